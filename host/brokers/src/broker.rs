@@ -1,0 +1,92 @@
+//! A connection to a broker: its topics, its groups, and a way to write.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use tokio::sync::Notify;
+use weir_engine::{Offset, Publish, Room};
+
+use crate::{BrokerError, SendError, Source};
+
+/// Every wait in here has a deadline.
+#[async_trait]
+pub trait Broker: Send + Sync {
+    /// The names of the topics that this client may see.
+    async fn topics(&self) -> Result<Vec<String>, BrokerError>;
+
+    /// `None` if there is no such topic. Never creates it.
+    async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>, BrokerError>;
+
+    /// Creates a topic without compaction, and waits until it can be used. One that exists is left as it is.
+    async fn create(&self, topic: &NewTopic) -> Result<(), BrokerError>;
+
+    /// Where `group` would begin on each partition of `topic`. Does not join the group.
+    async fn starting_points(&self, group: &str, topic: &str, start: Start) -> Result<Vec<StartingPoint>, BrokerError>;
+
+    /// Joins the group. `wake` is notified as [`Source`] describes.
+    fn subscribe(&self, subscription: Subscription, wake: Arc<Notify>) -> Result<Box<dyn Source>, BrokerError>;
+
+    /// Each pipeline has a sink of its own, so that one's flood does not hold up another's dead letters.
+    fn sink(&self) -> Result<Arc<dyn Sink>, BrokerError>;
+}
+
+#[async_trait]
+pub trait Sink: Send + Sync {
+    /// Writes records in order, and answers for each once the broker has acknowledged or refused
+    /// it, or a deadline has passed. Waits for room if its bounded buffer is full.
+    async fn send(&self, records: &[Publish]) -> Vec<Result<(), SendError>>;
+}
+
+#[derive(Clone, Debug)]
+pub struct TopicInfo {
+    pub partitions: u32,
+    pub replication: u32,
+    /// `None` where the client may not read the topic's settings.
+    pub max_record_bytes: Option<usize>,
+    /// `None` for ever, or unknown.
+    pub retention: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct NewTopic {
+    pub name: String,
+    pub partitions: u32,
+    pub replication: u32,
+    pub max_record_bytes: usize,
+    /// `None` keeps records for ever.
+    pub retention: Option<Duration>,
+}
+
+/// Where a group with no commit begins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Start {
+    #[default]
+    Earliest,
+    Latest,
+    /// Refuses to guess.
+    Committed,
+}
+
+#[derive(Clone, Debug)]
+pub struct StartingPoint {
+    pub partition: i32,
+    pub committed: Option<Offset>,
+    /// `None` if there is no commit and `start` refuses to guess.
+    pub start: Option<Offset>,
+    pub end: Offset,
+}
+
+#[derive(Clone, Debug)]
+pub struct Subscription {
+    pub group: String,
+    pub topics: Vec<String>,
+    /// Read like `topics`, but always from the earliest offset when there is no commit.
+    pub side_topics: Vec<String>,
+    pub start: Start,
+    /// The most that the client may hold of records not yet taken, over all partitions.
+    pub prefetch: Room,
+    /// How many partitions `topics` and `side_topics` have, in the whole group.
+    pub partitions: u32,
+    pub side_partitions: u32,
+}

@@ -1,0 +1,66 @@
+//! One pipeline's membership in its group.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use weir_engine::{Checkpoint, Epoch, Offset, Record, Room};
+
+use crate::BrokerError;
+
+/// No method but `close` blocks or waits for the broker. The source notifies the driver when it
+/// has an event, and when a partition whose last `take` left room unspent has records again.
+/// The driver also comes by at least once a second.
+#[async_trait]
+pub trait Source: Send {
+    /// Also keeps the group membership alive.
+    fn poll_event(&mut self) -> Option<SourceEvent>;
+
+    /// Appends records in offset order until `room` is spent or none is at hand. If the reader
+    /// came to the log's end, returns that offset: nothing below it is still to come.
+    ///
+    /// Not calling this is the valve: prefetch stops at its bound.
+    fn take(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset>;
+
+    /// Answered by exactly one [`SourceEvent::Committed`], before the next is asked for.
+    /// Checkpoints of epochs that have ended are never written.
+    fn commit(&mut self, checkpoints: Vec<(Epoch, Checkpoint)>);
+
+    /// Lets partitions go that [`SourceEvent::Revoked`] asked for, in any number of calls.
+    /// Epochs that were not asked for are ignored.
+    fn release(&mut self, epochs: &[Epoch]);
+
+    /// Reads these topics from now on: the side topics that a pipeline uses can change.
+    fn resubscribe(&mut self, side_topics: Vec<String>) -> Result<(), BrokerError>;
+
+    /// Leaves the group, or gives up on that after `deadline`.
+    async fn close(self: Box<Self>, deadline: Duration);
+}
+
+#[derive(Debug)]
+pub enum SourceEvent {
+    Assigned(Vec<Assignment>),
+    /// The group wants these back. Commits for them work until they are released.
+    Revoked(Vec<Epoch>),
+    /// These are no longer ours, or their log went back: nothing more may be done for them.
+    Lost(Vec<Epoch>),
+    Committed(Result<(), BrokerError>),
+    /// Where the logs end, about once a second, whether or not the partitions are being read.
+    Ends(Vec<(Epoch, Offset)>),
+    /// Retention deleted offsets `from..to` before they were read. Reading goes on at `to`.
+    Expired { epoch: Epoch, from: Offset, to: Offset },
+    /// Something that the source keeps retrying, in words for an operator; `None` once it is over.
+    Trouble(Option<String>),
+    /// The source cannot go on.
+    Failed(BrokerError),
+}
+
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub epoch: Epoch,
+    pub topic: Arc<str>,
+    /// `None` where the broker has no partitions, and so no lasting offsets.
+    pub partition: Option<i32>,
+    /// Reading starts at `start.next`.
+    pub start: Checkpoint,
+    pub end: Offset,
+}

@@ -1,0 +1,84 @@
+//! A record together with what Weir fixed about it at intake.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{Offset, Record};
+
+/// The same on every redelivery and replay of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct MessageId(pub Uuid);
+
+impl fmt::Display for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for MessageId {
+    type Err = uuid::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse().map(Self)
+    }
+}
+
+/// Classes in the order in which they are served.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Priority {
+    /// Never degraded. The default, so that nothing is shed by accident.
+    #[default]
+    Critical,
+    Important,
+    Normal,
+    Background,
+}
+
+impl Priority {
+    pub const ALL: [Self; 4] = [Self::Critical, Self::Important, Self::Normal, Self::Background];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Critical => "critical",
+            Self::Important => "important",
+            Self::Normal => "normal",
+            Self::Background => "background",
+        }
+    }
+
+    pub fn from_name(name: &[u8]) -> Option<Self> {
+        Self::ALL.into_iter().find(|class| class.name().as_bytes().eq_ignore_ascii_case(name))
+    }
+}
+
+impl fmt::Display for Priority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// A message as handlers see it. One that came back from a side topic keeps the topic,
+/// position and timestamp that it first had; `record.offset` is where it was read just now.
+#[derive(Clone, Debug)]
+pub struct Message {
+    pub id: MessageId,
+    pub topic: Arc<str>,
+    /// Partition and offset, where the broker has them.
+    pub position: Option<(i32, Offset)>,
+    pub timestamp_ms: i64,
+    pub priority: Priority,
+    /// An operator asked for it to run even if the idempotency log knows it.
+    pub forced: bool,
+    pub record: Record,
+}
+
+/// One try at a message.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub message: Arc<Message>,
+    /// Counts from 1.
+    pub attempt: u32,
+}

@@ -1,0 +1,38 @@
+//! What plugins answer.
+
+use std::time::Duration;
+
+use crate::Header;
+
+/// A handler's answer for one message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done(Vec<Publish>),
+    /// Spends an attempt.
+    Retry { reason: String, after: Option<Duration> },
+    /// The downstream's fault: spends no attempt, and slows the pipeline.
+    Unavailable { reason: String, after: Option<Duration> },
+    /// A dead letter at once.
+    Reject { reason: String },
+}
+
+/// A record to be written to the broker.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Publish {
+    pub topic: String,
+    pub key: Option<Box<[u8]>>,
+    pub payload: Option<Box<[u8]>>,
+    pub headers: Vec<Header>,
+}
+
+/// A policy's answer for one message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    Run,
+    RunDegraded,
+    /// Run with this payload.
+    Rewrite(Box<[u8]>),
+    /// Put aside until the pressure is gone, with another payload if one is given.
+    Defer(Option<Box<[u8]>>),
+    Drop { reason: String },
+}

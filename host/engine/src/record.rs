@@ -1,0 +1,66 @@
+//! A record as the broker holds it.
+
+use crate::Offset;
+
+/// What a record costs beyond its own bytes: its entry, lane, ledger and queue nodes.
+const BOOKKEEPING_BYTES: usize = 384;
+
+/// A header. Brokers allow any bytes in the name, and no value at all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub name: Box<[u8]>,
+    pub value: Option<Box<[u8]>>,
+}
+
+impl Header {
+    pub fn text(name: &str, value: &str) -> Self {
+        Self { name: name.as_bytes().into(), value: Some(value.as_bytes().into()) }
+    }
+}
+
+/// A record owns its bytes, so one that is stuck never pins a whole fetch response.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Record {
+    /// Rises within one assignment. A broker without offsets numbers its deliveries.
+    pub offset: Offset,
+    /// Milliseconds since the Unix epoch; negative when the producer gave none.
+    pub timestamp_ms: i64,
+    pub key: Option<Box<[u8]>>,
+    pub payload: Option<Box<[u8]>>,
+    pub headers: Vec<Header>,
+}
+
+impl Record {
+    /// The value of the last header with this name.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        let found = self.headers.iter().rfind(|header| *header.name == *name.as_bytes())?;
+        found.value.as_deref()
+    }
+
+    /// The memory that this record takes in the window.
+    pub fn weight(&self) -> usize {
+        let len = |bytes: &Option<Box<[u8]>>| bytes.as_deref().map_or(0, <[u8]>::len);
+        let header_weight = |header: &Header| size_of::<Header>() + header.name.len() + len(&header.value);
+        let headers: usize = self.headers.iter().map(header_weight).sum();
+        BOOKKEEPING_BYTES + len(&self.key) + len(&self.payload) + headers
+    }
+}
+
+/// An amount of window: a count of messages, and the sum of their [`Record::weight`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Room {
+    pub messages: usize,
+    pub bytes: usize,
+}
+
+impl Room {
+    pub fn is_spent(self) -> bool {
+        self.messages == 0 || self.bytes == 0
+    }
+
+    /// Takes one record's worth. The last record may be larger than what was left.
+    pub fn spend(&mut self, weight: usize) {
+        self.messages = self.messages.saturating_sub(1);
+        self.bytes = self.bytes.saturating_sub(weight);
+    }
+}

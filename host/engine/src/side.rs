@@ -1,0 +1,110 @@
+//! Side topics, and the `weir-*` headers that a copy carries there.
+
+use std::{str::FromStr, time::Duration};
+
+use crate::{Header, Message, MessageId, Offset, Priority, Publish, Record};
+
+/// Reasons are cut to this, so that a copy's headers have a bound.
+pub const MAX_REASON_BYTES: usize = 1024;
+/// The most that Weir's headers add to a record.
+pub const MAX_HEADER_BYTES: usize = 4096;
+
+const ID: &str = "weir-id";
+const TOPIC: &str = "weir-topic";
+const PARTITION: &str = "weir-partition";
+const OFFSET: &str = "weir-offset";
+const TIMESTAMP: &str = "weir-timestamp";
+const ATTEMPTS: &str = "weir-attempts";
+const REASON: &str = "weir-reason";
+const PLUGIN: &str = "weir-plugin";
+const PRIORITY: &str = "weir-priority";
+const FORCED: &str = "weir-forced";
+const NAMES: [&str; 10] = [ID, TOPIC, PARTITION, OFFSET, TIMESTAMP, ATTEMPTS, REASON, PLUGIN, PRIORITY, FORCED];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum SideTopic {
+    DeadLetters,
+    Replay,
+    Retry(Duration),
+    Deferred(Priority),
+}
+
+/// Where a copy came from, and why it was made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Provenance {
+    pub id: MessageId,
+    pub topic: String,
+    pub position: Option<(i32, Offset)>,
+    pub timestamp_ms: i64,
+    pub priority: Priority,
+    pub attempts: u32,
+    pub reason: String,
+    /// The digest of the plugin that ran or judged it last.
+    pub plugin: String,
+    /// Run it even if the idempotency log knows it.
+    pub forced: bool,
+}
+
+impl Provenance {
+    pub fn of(message: &Message, attempts: u32, reason: &str, plugin: &str) -> Self {
+        Self {
+            id: message.id,
+            topic: message.topic.to_string(),
+            position: message.position,
+            timestamp_ms: message.timestamp_ms,
+            priority: message.priority,
+            attempts,
+            reason: reason.to_owned(),
+            plugin: plugin.to_owned(),
+            forced: message.forced,
+        }
+    }
+
+    /// Reads a copy's headers. They are to be trusted only on the group's own side topics.
+    pub fn read(record: &Record) -> Option<Self> {
+        fn parsed<T: FromStr>(record: &Record, name: &str) -> Option<T> {
+            str::from_utf8(record.header(name)?).ok()?.parse().ok()
+        }
+        Some(Self {
+            id: parsed(record, ID)?,
+            topic: parsed(record, TOPIC)?,
+            position: parsed(record, PARTITION).zip(parsed(record, OFFSET).map(Offset)),
+            timestamp_ms: parsed(record, TIMESTAMP)?,
+            priority: record.header(PRIORITY).and_then(Priority::from_name).unwrap_or_default(),
+            attempts: parsed(record, ATTEMPTS).unwrap_or(0),
+            reason: parsed(record, REASON).unwrap_or_default(),
+            plugin: parsed(record, PLUGIN).unwrap_or_default(),
+            forced: parsed(record, FORCED).unwrap_or(false),
+        })
+    }
+
+    /// The record, byte for byte, with Weir's headers replaced by these.
+    pub fn copy(&self, record: &Record, to_topic: &str) -> Publish {
+        let mut headers: Vec<_> = record.headers.iter().filter(|header| !is_ours(header)).cloned().collect();
+        let mut add = |name, value: &str| headers.push(Header::text(name, value));
+        add(ID, &self.id.to_string());
+        add(TOPIC, &self.topic);
+        if let Some((partition, offset)) = self.position {
+            add(PARTITION, &partition.to_string());
+            add(OFFSET, &offset.to_string());
+        }
+        add(TIMESTAMP, &self.timestamp_ms.to_string());
+        add(PRIORITY, self.priority.name());
+        add(ATTEMPTS, &self.attempts.to_string());
+        add(REASON, clip_reason(&self.reason));
+        add(PLUGIN, &self.plugin);
+        if self.forced {
+            add(FORCED, "true");
+        }
+        Publish { topic: to_topic.to_owned(), key: record.key.clone(), payload: record.payload.clone(), headers }
+    }
+}
+
+/// Whether Weir writes a header of this name on its copies.
+pub fn is_ours(header: &Header) -> bool {
+    NAMES.iter().any(|name| *header.name == *name.as_bytes())
+}
+
+pub fn clip_reason(reason: &str) -> &str {
+    &reason[..reason.floor_char_boundary(MAX_REASON_BYTES)]
+}
