@@ -1,1 +1,129 @@
-fn main() {}
+//! The developer's one door: `cargo xtask TASK`.
+
+mod native;
+mod plugins;
+mod services;
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::{Command, ExitCode},
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
+use services::Service;
+
+/// Every task selects the same packages, so that they share one build of the dependencies.
+const WORKSPACE: [&str; 3] = ["--workspace", "--exclude", "xtask"];
+
+/// Builds, tests and measures Weir.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Install what is missing, start the servers, and run the tests
+    Test {
+        /// Passed to `cargo test`
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        args: Vec<String>,
+    },
+    /// Check the formatting, and run clippy with warnings denied
+    Lint,
+    /// Build the sample and test plugins into target/plugins
+    Plugins,
+    /// Start a server on loopback and leave it running
+    Up { service: Service },
+    /// Stop the servers that `up` started, and delete their data
+    Down,
+    /// Run the benchmark on a release build
+    #[command(disable_help_flag = true)]
+    Bench {
+        /// Passed to `weir-bench`
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        args: Vec<String>,
+    },
+}
+
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(task: Task) -> Result<()> {
+    match task {
+        Task::Test { args } => test(&args),
+        Task::Lint => lint(),
+        Task::Plugins => plugins::build(),
+        Task::Up { service } => {
+            service.up()?;
+            println!("{service:?} is up at {}", service.address());
+            Ok(())
+        }
+        Task::Down => Service::value_variants().iter().try_for_each(|service| service.down()),
+        Task::Bench { args } => bench(&args),
+    }
+}
+
+fn test(args: &[String]) -> Result<()> {
+    native::install_missing()?;
+    plugins::build()?;
+    let _services = services::start(Service::value_variants())?;
+    execute(cargo("build")?.args(WORKSPACE))?;
+    execute(cargo("test")?.args(WORKSPACE).args(args))
+}
+
+fn lint() -> Result<()> {
+    const STRICT: [&str; 4] = ["--all-targets", "--", "-D", "warnings"];
+    native::install_missing()?;
+    execute(cargo("fmt")?.args(["--all", "--check"]))?;
+    execute(cargo("clippy")?.args(WORKSPACE).args(STRICT))?;
+    execute(cargo("clippy")?.args(["-p", "xtask"]).args(STRICT))?;
+    plugins::lint()
+}
+
+fn bench(args: &[String]) -> Result<()> {
+    native::install_missing()?;
+    plugins::build()?;
+    let _services = services::start(&[Service::Kafka])?;
+    execute(cargo("build")?.arg("--release").args(WORKSPACE))?;
+    execute(Command::new(target_dir()?.join("release/weir-bench")).current_dir(root()).args(args))
+}
+
+fn cargo(subcommand: &str) -> Result<Command> {
+    let mut cargo = Command::new("cargo");
+    cargo.arg(subcommand).current_dir(root());
+    if env::var_os("CARGO_TARGET_DIR").is_some() {
+        cargo.env("CARGO_TARGET_DIR", target_dir()?);
+    }
+    // `cargo run` describes xtask in these, and build scripts that watch them would run again.
+    let describes_xtask = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(describes_xtask)) {
+        cargo.env_remove(name);
+    }
+    Ok(cargo)
+}
+
+fn execute(command: &mut Command) -> Result<()> {
+    let words: Vec<_> = [command.get_program()].into_iter().chain(command.get_args()).collect();
+    let line = words.join(" ".as_ref()).display().to_string();
+    eprintln!("$ {line}");
+    let status = command.status().with_context(|| format!("cannot run `{line}`"))?;
+    ensure!(status.success(), "`{line}` failed ({status})");
+    Ok(())
+}
+
+fn root() -> PathBuf {
+    let manifest_dir = env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    Path::new(&manifest_dir).parent().map(Path::to_owned).unwrap_or_default()
+}
+
+fn target_dir() -> Result<PathBuf> {
+    Ok(std::path::absolute(
+        env::var_os("CARGO_TARGET_DIR").map_or_else(|| root().join("target"), PathBuf::from),
+    )?)
+}

@@ -6,8 +6,10 @@
 
 mod broker;
 mod error;
+mod settings;
 mod source;
 
 pub use broker::{Broker, NewTopic, Sink, Start, StartingPoint, Subscription, TopicInfo};
 pub use error::{BrokerError, SendError};
+pub use settings::{BrokerKind, BrokerSettings};
 pub use source::{Assignment, Source, SourceEvent};

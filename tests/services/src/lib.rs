@@ -1,1 +1,11 @@
 
+//! The real servers that Weir's tests run against.
+//!
+//! Servers listen on loopback only. What is missing is installed on first use, under
+//! [`install::cache_dir`]; root is needed only for a Debian package that is not there yet.
+
+pub mod install;
+pub mod kafka;
+pub mod process;
+
+pub use kafka::Kafka;

@@ -1,0 +1,70 @@
+//! Installs what a service needs, once, however many processes ask at the same time.
+
+use std::{
+    env,
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+
+use crate::process::run;
+
+/// `~/.cache/weir`, created if need be.
+pub fn cache_dir() -> Result<PathBuf> {
+    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let base =
+        base.or_else(|| Some(env::home_dir()?.join(".cache"))).context("set HOME or XDG_CACHE_HOME")?;
+    let dir = base.join("weir");
+    fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    Ok(dir)
+}
+
+/// Excludes other processes that lock the same name, until the file is dropped.
+pub fn lock(name: &str) -> Result<File> {
+    let file = File::create(cache_dir()?.join(format!("{name}.lock")))?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// The cache's folder `name`. If it is missing, `fill` makes its contents; a failure leaves nothing behind.
+pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+    let dir = cache_dir()?.join(name);
+    let _lock = lock(name)?;
+    if !dir.exists() {
+        let staging = tempfile::tempdir_in(cache_dir()?)?;
+        fill(staging.path()).with_context(|| format!("cannot install {name}"))?;
+        fs::rename(staging.keep(), &dir)?;
+    }
+    Ok(dir)
+}
+
+/// Looks on `PATH`, and where Debian keeps servers.
+pub fn find(name: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path).chain(["/usr/sbin".into()]).map(|dir| dir.join(name)).find(|file| file.is_file())
+}
+
+/// Finds a program, installing its Debian package if it is missing.
+pub fn program(name: &str, package: &str) -> Result<PathBuf> {
+    if find(name).is_none() {
+        debian_packages(&[package])?;
+    }
+    find(name).with_context(|| format!("`{name}` is not on PATH, though the package {package} is installed"))
+}
+
+pub fn debian_packages(packages: &[&str]) -> Result<()> {
+    let _lock = lock("apt")?;
+    let names = packages.join(" ");
+    eprintln!("Installing {names}");
+    let apt_get = || {
+        let mut command = Command::new(if rustix::process::geteuid().is_root() { "env" } else { "sudo" });
+        command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-y", "-o", "DPkg::Lock::Timeout=300"]);
+        command
+    };
+    run(apt_get().arg("update"))
+        .and_then(|_| run(apt_get().args(["install", "--no-install-recommends"]).args(packages)))
+        .map(drop)
+        .with_context(|| format!("cannot install {names}: install it yourself, then run this again"))
+}

@@ -1,0 +1,53 @@
+//! The shared servers, and stopping those that a task started.
+
+use anyhow::{Context, Result};
+use weir_services::kafka;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Service {
+    Kafka,
+}
+
+impl Service {
+    /// Returns whether this call started it.
+    pub fn up(self) -> Result<bool> {
+        match self {
+            Self::Kafka => kafka::up(),
+        }
+        .with_context(|| format!("cannot start {self:?}"))
+    }
+
+    pub fn down(self) -> Result<()> {
+        match self {
+            Self::Kafka => kafka::down(),
+        }
+        .with_context(|| format!("cannot stop {self:?}"))
+    }
+
+    pub fn address(self) -> String {
+        match self {
+            Self::Kafka => kafka::SERVERS.to_owned(),
+        }
+    }
+}
+
+/// Stops, when dropped, the services that were not up before.
+pub struct Started(Vec<Service>);
+
+pub fn start(services: &[Service]) -> Result<Started> {
+    let mut started = Started(Vec::new());
+    for &service in services {
+        if service.up()? {
+            started.0.push(service);
+        }
+    }
+    Ok(started)
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        for error in self.0.iter().filter_map(|service| service.down().err()) {
+            eprintln!("warning: {error:#}");
+        }
+    }
+}
