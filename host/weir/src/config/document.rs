@@ -1,0 +1,149 @@
+//! The file with the environment laid over it, and the way back from a key to where it was set.
+//!
+//! A parser's own report shows the faulty line, which may hold a secret; only its position is passed on.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use figment::{
+    Figment,
+    providers::{Format, Serialized, Toml},
+};
+use serde_json::{Map, Value};
+use toml_edit::{ImDocument, Item};
+
+use super::{
+    ConfigError,
+    environment::{Environment, Override},
+    node::Node,
+    secret,
+};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+pub(super) struct Document {
+    path: PathBuf,
+    /// Absolute, so that what is resolved against it survives a change of directory.
+    pub directory: PathBuf,
+    pub environment: Environment,
+    syntax: ImDocument<String>,
+    overrides: Vec<Override>,
+    merged: Value,
+}
+
+impl Document {
+    pub fn read(path: &Path, environment: Environment) -> Result<Self, ConfigError> {
+        let unreadable = |error: io::Error| match error.kind() {
+            io::ErrorKind::NotFound => {
+                ConfigError::at(path.display(), "no such file; create it, or name another with --config FILE")
+            }
+            _ => ConfigError::at(path.display(), format!("cannot be read: {error}")),
+        };
+        let text = read_text(path).map_err(unreadable)?;
+        let mut directory = std::path::absolute(path).map_err(unreadable)?;
+        directory.pop();
+        let syntax = ImDocument::parse(text.clone()).map_err(|error| not_toml(path, &text, &error))?;
+
+        let invalid = |error: figment::Error| ConfigError::at(path.display(), error.kind);
+        let mut file: Value = Figment::from(Toml::string(&text)).extract().map_err(invalid)?;
+        if let Some(Value::Object(properties)) = file.pointer_mut("/broker/properties") {
+            let mut flat = Map::new();
+            flatten("", std::mem::take(properties), &mut flat);
+            *properties = flat;
+        }
+        let overrides = environment.overrides(&file);
+        let layers = overrides.iter().map(|set| Serialized::defaults(set.nested()));
+        let figment = layers.fold(Figment::from(Serialized::defaults(file)), Figment::merge);
+        let merged = figment.extract().map_err(invalid)?;
+        Ok(Self { path: path.to_owned(), directory, environment, syntax, overrides, merged })
+    }
+
+    pub fn root(&self) -> Node<'_> {
+        Node::root(self, &self.merged)
+    }
+
+    /// The variable that set this key; or else the file, with the line of the key or of its nearest parent.
+    pub fn origin(&self, keys: &[String]) -> String {
+        let (depth, offset) = self.find(keys);
+        let sets_it = |set: &&Override| {
+            keys.starts_with(&set.keys) || (depth < keys.len() && set.keys.starts_with(keys))
+        };
+        // A table that is missing a key, and that only the environment has.
+        let made_parent = |set: &&Override| {
+            keys.split_last().is_some_and(|(_, parent)| depth < parent.len() && set.keys.starts_with(parent))
+        };
+        match (self.overrides.iter().rfind(sets_it).or(self.overrides.iter().find(made_parent)), offset) {
+            (Some(set), _) => set.variable.escape_debug().to_string(),
+            (None, Some(offset)) => format!("{}:{}", self.path.display(), line_at(self.syntax.raw(), offset)),
+            (None, None) => self.path.display().to_string(),
+        }
+    }
+
+    /// How many of `keys` the file has, and the offset of the last of those.
+    fn find(&self, keys: &[String]) -> (usize, Option<usize>) {
+        let (mut item, mut offset) = (self.syntax.as_item(), None);
+        for (depth, key) in keys.iter().enumerate() {
+            let dotted = || key.split('.').try_fold((item, None), |(parent, _), part| child(parent, part));
+            let Some((found, found_at)) = child(item, key).or_else(dotted) else { return (depth, offset) };
+            (item, offset) = (found, found_at.or(offset));
+        }
+        (keys.len(), offset)
+    }
+}
+
+fn child<'a>(parent: &'a Item, key: &str) -> Option<(&'a Item, Option<usize>)> {
+    let (item, span) = match parent.as_table_like() {
+        Some(table) => table.get_key_value(key).map(|(key, item)| (item, key.span()))?,
+        None => parent.get(key.parse::<usize>().ok()?).map(|item| (item, item.span()))?,
+    };
+    Some((item, span.map(|span| span.start)))
+}
+
+/// TOML reads an unquoted `session.timeout.ms` as three nested tables; the client wants one name.
+fn flatten(prefix: &str, table: Map<String, Value>, flat: &mut Map<String, Value>) {
+    for (key, value) in table {
+        match value {
+            Value::Object(inner) if !secret::is_reference(&inner) => {
+                flatten(&format!("{prefix}{key}."), inner, flat)
+            }
+            value => drop(flat.insert(format!("{prefix}{key}"), value)),
+        }
+    }
+}
+
+/// A small UTF-8 file, without its byte-order mark.
+pub(super) fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("it is larger than 1 MiB; check that this is the right file"));
+    }
+    let text =
+        String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text; save it as UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn not_toml(path: &Path, text: &str, error: &toml_edit::TomlError) -> ConfigError {
+    let offset = error.span().map_or(0, |span| span.start);
+    let line_start = text.get(..offset).and_then(|before| before.rsplit('\n').next()).unwrap_or_default();
+    let place = format!("{}:{}:{}", path.display(), line_at(text, offset), line_start.chars().count() + 1);
+    let mut problem = error.message().lines().collect::<Vec<_>>().join(", ");
+    if problem.is_empty() {
+        problem.push_str("a character that does not belong here");
+    }
+    let mend = if problem.contains("escape") || problem.contains("unicode") {
+        "; text with backslashes goes in single quotes"
+    } else if problem.starts_with("invalid string") || problem.starts_with("expected newline") {
+        "; text, durations and sizes go in straight quotes, as in \"30s\""
+    } else {
+        ""
+    };
+    ConfigError::at(place, format!("not valid TOML: {problem}{mend}"))
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+}

@@ -1,0 +1,252 @@
+//! One `[pipelines.NAME]` table, with its defaults filled in.
+
+use std::{path::PathBuf, time::Duration};
+
+use serde_json::Value;
+use weir_brokers::Start;
+use weir_engine::{Exhausted, IdSource, Ordering, Room, side::SideTopic};
+
+use super::{
+    Allow,
+    node::{Node, Result},
+    topics::{MAX_PREFIX_CHARS, NAME_RULE, SideTopics, is_name, topic_list},
+    units::{DAY, GIB, HOUR, KIB, MIB, MILLISECOND, MINUTE, SECOND, duration_name},
+};
+
+pub(super) const KEYS: [&str; 16] = [
+    "topics",
+    "handler",
+    "group",
+    "settings",
+    "start",
+    "ordering",
+    "concurrency",
+    "timeout",
+    "memory",
+    "window",
+    "commit_interval",
+    "retry",
+    "batch",
+    "idempotency",
+    "allow",
+    "side_topics",
+];
+const MAX_KEEP: Duration = DAY.saturating_mul(3650);
+
+#[derive(Clone, Debug)]
+pub struct Pipeline {
+    pub name: String,
+    pub group: String,
+    pub topics: Vec<String>,
+    pub handler: PathBuf,
+    /// Always an object.
+    pub settings: Value,
+    pub start: Start,
+    pub ordering: Ordering,
+    pub concurrency: usize,
+    pub timeout: Duration,
+    /// Bytes for each instance of the plugin.
+    pub memory: usize,
+    /// The client's prefetch is part of it.
+    pub window: Room,
+    pub commit_interval: Duration,
+    pub retry: Retry,
+    pub batch: Option<Batch>,
+    pub idempotency: Option<Idempotency>,
+    pub allow: Allow,
+    /// `None` keeps them for ever.
+    pub dead_letters_keep: Option<Duration>,
+    pub(super) side_topics: SideTopics,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Retry {
+    pub attempts: u32,
+    pub backoff: Duration,
+    pub max_backoff: Duration,
+    pub patience: Duration,
+    pub exhausted: Exhausted,
+    /// The delays of the retry topics, rising.
+    pub topics: Vec<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Batch {
+    pub max: usize,
+    pub linger: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Idempotency {
+    pub id: IdSource,
+    pub keep: Duration,
+}
+
+impl Pipeline {
+    pub fn side_topic(&self, which: SideTopic) -> String {
+        self.side_topics.name(which)
+    }
+
+    /// Recognises this pipeline's retry topics, also one that is no longer configured.
+    pub fn retry_delay_of(&self, topic: &str) -> Option<Duration> {
+        self.side_topics.retry_delay_of(topic)
+    }
+
+    pub(super) fn read(name: &str, node: &Node) -> Result<Self> {
+        const STARTS: [(&str, Start); 3] =
+            [("earliest", Start::Earliest), ("latest", Start::Latest), ("committed", Start::Committed)];
+        const ORDERINGS: [(&str, Ordering); 3] =
+            [("key", Ordering::Key), ("partition", Ordering::Partition), ("none", Ordering::None)];
+
+        if !is_name(name, MAX_PREFIX_CHARS) {
+            return Err(
+                node.error(format!("cannot name a pipeline; use up to {MAX_PREFIX_CHARS} {NAME_RULE}"))
+            );
+        }
+        node.only(&KEYS)?;
+        let topics = topic_list(&node.get("topics"))?;
+        if topics.is_empty() {
+            return Err(node.get("topics").missing("[\"orders\"]"));
+        }
+        let group = group(&node.get("group"))?.unwrap_or(name);
+        let allow = Allow::read(&node.get("allow"))?;
+        let side_topics = node.get("side_topics");
+        Ok(Self {
+            name: name.to_owned(),
+            group: group.to_owned(),
+            topics,
+            settings: settings(&node.get("settings"))?,
+            start: node.get("start").choice(&STARTS)?.unwrap_or_default(),
+            ordering: node.get("ordering").choice(&ORDERINGS)?.unwrap_or(Ordering::Key),
+            concurrency: node.get("concurrency").count(1..=10_000)?.unwrap_or(256),
+            timeout: node.get("timeout").duration(MILLISECOND..=DAY)?.unwrap_or(30 * SECOND),
+            memory: node.get("memory").size(MIB..=4 * GIB)?.unwrap_or(64 * MIB),
+            window: window(&node.get("window"))?,
+            commit_interval: node
+                .get("commit_interval")
+                .duration(MILLISECOND..=HOUR)?
+                .unwrap_or(200 * MILLISECOND),
+            retry: retry(&node.get("retry"), &allow)?,
+            batch: batch(&node.get("batch"))?,
+            idempotency: idempotency(&node.get("idempotency"), &allow)?,
+            allow,
+            side_topics: SideTopics::read(&side_topics, group)?,
+            dead_letters_keep: side_topics.get("keep_dead_letters").duration(MINUTE..=MAX_KEEP)?,
+            handler: handler(&node.get("handler"))?,
+        })
+    }
+}
+
+fn group<'a>(node: &Node<'a>) -> Result<Option<&'a str>> {
+    match node.text()? {
+        Some(group) if group.len() > 255 || group.contains(char::is_control) => {
+            Err(node.error("cannot name a group; use up to 255 bytes, and no control characters"))
+        }
+        group => Ok(group),
+    }
+}
+
+fn handler(node: &Node) -> Result<PathBuf> {
+    let path = node.path()?.ok_or_else(|| node.missing("\"plugins/webhook.wasm\""))?;
+    let problem = match path.metadata() {
+        Ok(found) if found.is_file() => return Ok(path),
+        Ok(_) => "it is not a file".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    let mend = "name a built .wasm component (relative paths start at the configuration file)";
+    Err(node.error(format!("cannot read {}: {problem}; {mend}", path.display())))
+}
+
+fn settings(node: &Node) -> Result<Value> {
+    /// JSON has no dates, so a plugin gets TOML's as text.
+    fn plain(value: &Value) -> Value {
+        match value {
+            Value::Object(table) => match table.get("$__toml_private_datetime") {
+                Some(date) => date.clone(),
+                None => table.iter().map(|(key, inner)| (key.as_str(), plain(inner))).collect(),
+            },
+            Value::Array(items) => items.iter().map(plain).collect(),
+            other => other.clone(),
+        }
+    }
+    let entries = node.entries()?.into_iter();
+    Ok(entries.filter_map(|(key, setting)| Some((key, plain(setting.value?)))).collect())
+}
+
+fn window(node: &Node) -> Result<Room> {
+    node.only(&["messages", "bytes"])?;
+    Ok(Room {
+        messages: node.get("messages").count(1..=100_000_000)?.unwrap_or(100_000),
+        bytes: node.get("bytes").size(64 * KIB..=64 * GIB)?.unwrap_or(128 * MIB),
+    })
+}
+
+fn retry(node: &Node, allow: &Allow) -> Result<Retry> {
+    const ENDINGS: [(&str, Exhausted); 2] =
+        [("dead-letter", Exhausted::DeadLetter), ("hold", Exhausted::Hold)];
+    node.only(&["attempts", "backoff", "max_backoff", "patience", "exhausted", "topics"])?;
+    let backoff = node.get("backoff").duration(MILLISECOND..=DAY)?;
+    let max_backoff = node.get("max_backoff").duration(MILLISECOND..=DAY)?;
+    // A default yields to the value that the user did set.
+    let backoff = backoff.unwrap_or((200 * MILLISECOND).min(max_backoff.unwrap_or(DAY)));
+    let max_backoff = max_backoff.unwrap_or(backoff.max(30 * SECOND));
+    if max_backoff < backoff {
+        let problem = format!("is below backoff ({}); raise it, or lower that", duration_name(backoff));
+        return Err(node.get("max_backoff").error(problem));
+    }
+    Ok(Retry {
+        attempts: node.get("attempts").count(1..=1_000_000)?.unwrap_or(5),
+        backoff,
+        max_backoff,
+        patience: node.get("patience").duration(Duration::ZERO..=30 * DAY)?.unwrap_or(5 * MINUTE),
+        exhausted: node.get("exhausted").choice(&ENDINGS)?.unwrap_or(Exhausted::DeadLetter),
+        topics: retry_topics(&node.get("topics"), allow)?,
+    })
+}
+
+fn retry_topics(node: &Node, allow: &Allow) -> Result<Vec<Duration>> {
+    const MAX_TOPICS: usize = 16;
+    let mut delays: Vec<Duration> = Vec::new();
+    for item in node.items() {
+        let Some(delay) = item.duration(MILLISECOND..=30 * DAY)? else { continue };
+        if delay.subsec_nanos() % 1_000_000 != 0 {
+            return Err(item.error("is finer than a topic's name can say; use whole milliseconds"));
+        }
+        if delays.last().is_some_and(|&last| last >= delay) {
+            return Err(item.error("is no longer than the delay before it; list each once, shortest first"));
+        }
+        delays.push(delay);
+    }
+    if delays.len() > MAX_TOPICS {
+        return Err(node.error(format!("has {} delays; use at most {MAX_TOPICS}", delays.len())));
+    }
+    if !delays.is_empty() && !allow.reorder {
+        return Err(node.error(
+            "lets later messages of a key overtake a failed one; set allow.reorder = true to accept that",
+        ));
+    }
+    Ok(delays)
+}
+
+fn batch(node: &Node) -> Result<Option<Batch>> {
+    if !node.is_set() {
+        return Ok(None);
+    }
+    node.only(&["max", "linger"])?;
+    Ok(Some(Batch {
+        max: node.get("max").count(1..=10_000)?.ok_or_else(|| node.get("max").missing("500"))?,
+        linger: node.get("linger").duration(Duration::ZERO..=MINUTE)?.unwrap_or(50 * MILLISECOND),
+    }))
+}
+
+fn idempotency(node: &Node, allow: &Allow) -> Result<Option<Idempotency>> {
+    node.only(&["id", "keep"])?;
+    let source = node.get("id");
+    let id = match source.text()? {
+        Some(text) => text.parse().map_err(|problem: String| source.error(problem))?,
+        None if allow.writes_sql() => IdSource::Position,
+        None if node.is_set() => return Err(source.missing("\"header:message-id\"")),
+        None => return Ok(None),
+    };
+    Ok(Some(Idempotency { id, keep: node.get("keep").duration(SECOND..=MAX_KEEP)?.unwrap_or(7 * DAY) }))
+}
