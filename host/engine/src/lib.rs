@@ -3,15 +3,38 @@
 //! Nothing here reads a clock, a socket or a file. Time is an argument, so a seeded simulator
 //! can run the production logic through any order of events.
 
+mod action;
+mod batching;
+mod breaker;
 mod checkpoint;
+mod engine;
+mod entry;
+mod field;
+mod identity;
+mod lanes;
+mod ledger;
 mod message;
 mod outcome;
+mod partition;
 mod pressure;
+mod ready;
 mod record;
+mod retry;
+mod settings;
 pub mod side;
+mod status;
+mod window;
 
+pub use action::{Action, Call, CallId, Notice, SideCopy, Verdict};
+pub use batching::Batching;
 pub use checkpoint::{Checkpoint, Epoch, Offset};
+pub use engine::Engine;
+pub use entry::Ticket;
+pub use identity::IdSource;
 pub use message::{Delivery, Message, MessageId, Priority};
 pub use outcome::{Decision, Outcome, Publish};
+pub use partition::NewPartition;
 pub use pressure::{BreakerState, Level, Mode, Pressure};
 pub use record::{Header, Record, Room};
+pub use settings::{Exhausted, Ordering, RetrySettings, Settings};
+pub use status::{Counters, Status};

@@ -9,11 +9,19 @@ use crate::Header;
 pub enum Outcome {
     Done(Vec<Publish>),
     /// Spends an attempt.
-    Retry { reason: String, after: Option<Duration> },
+    Retry {
+        reason: String,
+        after: Option<Duration>,
+    },
     /// The downstream's fault: spends no attempt, and slows the pipeline.
-    Unavailable { reason: String, after: Option<Duration> },
+    Unavailable {
+        reason: String,
+        after: Option<Duration>,
+    },
     /// A dead letter at once.
-    Reject { reason: String },
+    Reject {
+        reason: String,
+    },
 }
 
 /// A record to be written to the broker.
@@ -34,5 +42,7 @@ pub enum Decision {
     Rewrite(Box<[u8]>),
     /// Put aside until the pressure is gone, with another payload if one is given.
     Defer(Option<Box<[u8]>>),
-    Drop { reason: String },
+    Drop {
+        reason: String,
+    },
 }

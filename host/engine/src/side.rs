@@ -19,7 +19,8 @@ const REASON: &str = "weir-reason";
 const PLUGIN: &str = "weir-plugin";
 const PRIORITY: &str = "weir-priority";
 const FORCED: &str = "weir-forced";
-const NAMES: [&str; 10] = [ID, TOPIC, PARTITION, OFFSET, TIMESTAMP, ATTEMPTS, REASON, PLUGIN, PRIORITY, FORCED];
+const NAMES: [&str; 10] =
+    [ID, TOPIC, PARTITION, OFFSET, TIMESTAMP, ATTEMPTS, REASON, PLUGIN, PRIORITY, FORCED];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum SideTopic {
@@ -96,7 +97,12 @@ impl Provenance {
         if self.forced {
             add(FORCED, "true");
         }
-        Publish { topic: to_topic.to_owned(), key: record.key.clone(), payload: record.payload.clone(), headers }
+        Publish {
+            topic: to_topic.to_owned(),
+            key: record.key.clone(),
+            payload: record.payload.clone(),
+            headers,
+        }
     }
 }
 

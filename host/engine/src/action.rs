@@ -1,0 +1,88 @@
+//! What the engine asks its driver to do, and how calls can end.
+
+use std::{sync::Arc, time::Duration};
+
+use crate::{Checkpoint, Delivery, Epoch, Message, Ticket, side::SideTopic};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct CallId(pub(crate) u64);
+
+#[derive(Debug)]
+pub enum Action {
+    /// Answer with [`Engine::settle`](crate::Engine::settle).
+    Call(Call),
+    /// Nobody wants this call's result any more.
+    Cancel(CallId),
+    /// Answer each with [`Engine::copied`](crate::Engine::copied).
+    Copy(Vec<SideCopy>),
+    /// Answer with [`Engine::committed`](crate::Engine::committed).
+    Commit(Vec<(Epoch, Checkpoint)>),
+    /// The engine has forgotten these partitions; the group may have them.
+    Release(Vec<Epoch>),
+    Tell(Notice),
+}
+
+#[derive(Debug)]
+pub struct Call {
+    pub id: CallId,
+    /// No two share a lane.
+    pub deliveries: Vec<Delivery>,
+}
+
+/// A message to be written to a side topic.
+#[derive(Debug)]
+pub struct SideCopy {
+    pub ticket: Ticket,
+    pub to: SideTopic,
+    pub message: Arc<Message>,
+    pub attempts: u32,
+    pub reason: String,
+}
+
+/// How a call went for one of its messages.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The handler said done, and what it published and its log entry are durable.
+    Done,
+    /// The idempotency log knows it.
+    Duplicate,
+    Retry {
+        reason: String,
+        after: Option<Duration>,
+    },
+    Unavailable {
+        reason: String,
+        after: Option<Duration>,
+    },
+    Reject {
+        reason: String,
+    },
+    /// The call trapped, timed out or ran out of memory, on this message or another.
+    Faulted {
+        reason: String,
+    },
+    /// It shared a transaction with a message that was not done.
+    RolledBack,
+    /// A message with its id is running, here or on another host.
+    TwinRuns,
+    /// The store is out of reach, so nothing can run.
+    StoreDown,
+}
+
+/// Something that an operator should hear of.
+#[derive(Debug)]
+pub enum Notice {
+    /// Its last attempt will count once another message succeeds, or patience runs out.
+    Unproven {
+        message: Arc<Message>,
+        reason: String,
+    },
+    Held {
+        message: Arc<Message>,
+        reason: String,
+    },
+    BreakerOpened {
+        reason: String,
+    },
+    BreakerClosed,
+}

@@ -1,0 +1,79 @@
+//! How many messages go into one call.
+
+use std::time::{Duration, Instant};
+
+use crate::CallId;
+
+const TARGET_WORK: Duration = Duration::from_millis(1);
+const LARGEST_SIZED_BATCH: usize = 1024;
+/// A sized call this old is stuck, and must not keep the healthy messages from a core.
+const OVERDUE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Batching {
+    /// For a plugin that waits.
+    Single,
+    /// For a plugin that only computes: about a millisecond of work, and this many calls at once.
+    Sized {
+        calls: usize,
+    },
+    Bulk {
+        max: usize,
+        linger: Duration,
+    },
+}
+
+pub(crate) struct Batcher {
+    pub batching: Batching,
+    size: usize,
+    /// Sized calls that run and are not overdue, oldest first.
+    computing: Vec<(CallId, Instant)>,
+    /// Since when some message has been ready.
+    pub filling_since: Option<Instant>,
+}
+
+impl Batcher {
+    pub fn new(batching: Batching) -> Self {
+        Self { batching, size: 1, computing: Vec::new(), filling_since: None }
+    }
+
+    pub fn size(&self) -> usize {
+        match self.batching {
+            Batching::Single => 1,
+            Batching::Sized { .. } => self.size,
+            Batching::Bulk { max, .. } => max,
+        }
+    }
+
+    /// The time before which no call should start, with this many messages ready.
+    pub fn not_before(&self, ready: usize) -> Option<Instant> {
+        match self.batching {
+            Batching::Single => None,
+            Batching::Sized { calls } => {
+                let (_, started) = self.computing.get(self.computing.len().checked_sub(calls)?)?;
+                Some(*started + OVERDUE)
+            }
+            Batching::Bulk { max, linger } => {
+                self.filling_since.filter(|_| ready < max).map(|since| since + linger)
+            }
+        }
+    }
+
+    pub fn started(&mut self, call: CallId, now: Instant) {
+        if matches!(self.batching, Batching::Sized { .. }) {
+            self.computing.retain(|(_, started)| now < *started + OVERDUE);
+            self.computing.push((call, now));
+        }
+    }
+
+    pub fn ended(&mut self, call: CallId) {
+        self.computing.retain(|(other, _)| *other != call);
+    }
+
+    /// Moves by at most a factor of two, since one measurement may have been descheduled.
+    pub fn measured(&mut self, messages: usize, busy: Duration) {
+        let fitting = TARGET_WORK.as_nanos() * messages as u128 / busy.as_nanos().max(1);
+        let fitting = usize::try_from(fitting).unwrap_or(usize::MAX);
+        self.size = fitting.clamp(self.size.div_ceil(2), self.size * 2).min(LARGEST_SIZED_BATCH);
+    }
+}

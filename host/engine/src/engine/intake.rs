@@ -1,0 +1,158 @@
+//! From a fetched record to a message in its lane.
+
+use std::{sync::Arc, time::Instant};
+
+use super::Engine;
+use crate::{
+    Epoch, IdSource, Message, NewPartition, Offset, Priority, Record, Room, Settings,
+    entry::{Entry, State},
+    identity::Namespace,
+    lanes::{Lanes, Link},
+    ledger::Ledger,
+    partition::{Partition, Tenure},
+    side::{Provenance, SideTopic},
+    window::{self, Valve},
+};
+
+/// A record made into a message.
+struct Arrival {
+    message: Message,
+    attempts_spent: u32,
+    lacks_id: bool,
+}
+
+impl Engine {
+    pub fn assign(&mut self, new: NewPartition) {
+        self.side_partitions += usize::from(new.side.is_some());
+        let partition = Partition {
+            ids: Namespace::new(&self.settings.group, &new.topic),
+            topic: new.topic,
+            number: new.number,
+            side: new.side,
+            end: new.end,
+            ledger: Ledger::new(new.start),
+            lanes: Lanes::new(self.settings.ordering, self.rng.u64(..)),
+            valve: Valve::default(),
+            tenure: Tenure::Owned,
+            in_flight: 0,
+            uncommitted: false,
+        };
+        self.partitions.insert(new.epoch, partition);
+    }
+
+    pub fn epochs(&self) -> impl Iterator<Item = Epoch> {
+        self.partitions.keys().copied()
+    }
+
+    /// The topic and number of an assigned partition.
+    pub fn partition_name(&self, epoch: Epoch) -> Option<(&str, Option<i32>)> {
+        self.partitions.get(&epoch).map(|partition| (&*partition.topic, partition.number))
+    }
+
+    pub fn log_ends_at(&mut self, epoch: Epoch, end: Offset) {
+        if let Some(partition) = self.partitions.get_mut(&epoch) {
+            partition.end = end;
+        }
+    }
+
+    /// How much this partition may take in now.
+    pub fn room(&mut self, epoch: Epoch) -> Room {
+        let source_partitions = self.partitions.len() - self.side_partitions;
+        let Some(partition) =
+            self.partitions.get_mut(&epoch).filter(|partition| partition.tenure == Tenure::Owned)
+        else {
+            return Room::default();
+        };
+        let sharers = match partition.side {
+            Some(_) => self.settings.side_partitions.max(self.side_partitions),
+            None => self.settings.partitions.max(source_partitions),
+        };
+        let share = window::share(self.settings.window, partition.side.is_some(), sharers);
+        partition.valve.room(share).min(self.settings.window.less(self.held))
+    }
+
+    /// Takes in records that fit the last [`room`](Self::room).
+    pub fn admit(&mut self, epoch: Epoch, records: impl IntoIterator<Item = Record>, now: Instant) {
+        let now_ms = self.unix_ms(now);
+        for record in records {
+            let serial = self.serial();
+            let Some(partition) = self.partitions.get_mut(&epoch) else { return };
+            let slot = self.entries.vacant_key();
+            partition.uncommitted = true;
+            if !partition.ledger.open(record.offset, slot) {
+                continue;
+            }
+            let weight = record.weight();
+            partition.valve.held.add(weight);
+            self.held.add(weight);
+            self.counters.fetched += 1;
+
+            let lane = partition.lanes.lane_of(record.key.as_deref());
+            let Arrival { message, attempts_spent, lacks_id } =
+                arrival(&self.settings, partition, record, now_ms);
+            self.entries.insert(Entry {
+                message: Arc::new(message),
+                epoch,
+                serial,
+                weight,
+                state: State::Blocked,
+                link: Link::default(),
+                attempts_spent,
+                batch_limit: usize::MAX,
+                delays: 0,
+                trouble: None,
+            });
+            if lacks_id {
+                let reason = format!("the message has no idempotency id at {}", self.settings.id_source);
+                self.reject(slot, &reason, now);
+            } else if partition.lanes.join(&mut self.entries, slot, lane) {
+                self.unblock(slot, now);
+            }
+        }
+    }
+
+    /// No record below `offset` is still to come: the rest were markers, compacted or expired.
+    pub fn reached(&mut self, epoch: Epoch, offset: Offset) {
+        if let Some(partition) = self.partitions.get_mut(&epoch) {
+            partition.uncommitted |= partition.ledger.advance(offset);
+        }
+    }
+}
+
+fn arrival(settings: &Settings, partition: &Partition, record: Record, now_ms: i64) -> Arrival {
+    if let Some((side, origin)) = partition.side.and_then(|side| Some((side, Provenance::read(&record)?))) {
+        return comeback(settings, side, origin, record);
+    }
+    let number = partition.number.unwrap_or_default();
+    let id = partition.ids.by_source(&settings.id_source, number, &record);
+    let message = Message {
+        id: id.unwrap_or_else(|| partition.ids.by_position(number, &record)),
+        topic: partition.topic.clone(),
+        position: partition.number.map(|number| (number, record.offset)),
+        timestamp_ms: if record.timestamp_ms < 0 { now_ms } else { record.timestamp_ms },
+        priority: Priority::default(),
+        forced: false,
+        record,
+    };
+    Arrival { message, attempts_spent: 0, lacks_id: id.is_none() }
+}
+
+fn comeback(settings: &Settings, side: SideTopic, origin: Provenance, record: Record) -> Arrival {
+    // A dead letter that lacked its id carries a stand-in, which would hide its twins.
+    let id = if side == SideTopic::Replay && settings.id_source != IdSource::Position {
+        Namespace::new(&settings.group, &origin.topic).by_source(&settings.id_source, 0, &record)
+    } else {
+        Some(origin.id)
+    };
+    let message = Message {
+        id: id.unwrap_or(origin.id),
+        topic: origin.topic.into(),
+        position: origin.position,
+        timestamp_ms: origin.timestamp_ms,
+        priority: origin.priority,
+        forced: origin.forced,
+        record,
+    };
+    let attempts_spent = if matches!(side, SideTopic::Retry(_)) { origin.attempts } else { 0 };
+    Arrival { message, attempts_spent, lacks_id: id.is_none() }
+}

@@ -1,0 +1,71 @@
+//! One unfinished message in the window.
+
+use std::{sync::Arc, time::Instant};
+
+use crate::{Epoch, Message, lanes::Link, retry::Trouble, side::SideTopic};
+
+/// An entry's index in the window. Indices are reused; serials never are.
+pub(crate) type Slot = usize;
+
+/// Names one message of one assignment. Once that assignment has ended the ticket matches
+/// nothing, even if the same offset is in the window again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket {
+    pub(crate) slot: Slot,
+    pub(crate) serial: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    /// Behind another message of its lane.
+    Blocked,
+    Ready,
+    Running,
+    /// Becomes ready at this time.
+    Waiting(Instant),
+    Copying(SideTopic),
+    /// The broker refused its copy, which is sent again at this time.
+    Recopying(SideTopic, Instant),
+    /// Stays unfinished for the next owner: it is held, or its partition is going.
+    Parked,
+}
+
+impl State {
+    pub fn is_in_flight(self) -> bool {
+        matches!(self, Self::Running | Self::Copying(_))
+    }
+
+    /// Whether it counts toward the window's watermarks, and not only its hard cap.
+    pub fn is_active(self) -> bool {
+        self == Self::Ready || self.is_in_flight()
+    }
+
+    pub fn timer(self) -> Option<Instant> {
+        match self {
+            Self::Waiting(at) | Self::Recopying(_, at) => Some(at),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) struct Entry {
+    pub message: Arc<Message>,
+    pub epoch: Epoch,
+    /// Rises with arrival.
+    pub serial: u64,
+    pub weight: usize,
+    pub state: State,
+    pub link: Link,
+    pub attempts_spent: u32,
+    /// The largest call that it may be part of. Shrinks when a batch fails as a whole.
+    pub batch_limit: usize,
+    /// How often it has waited for a twin or for the broker, which sets the next wait.
+    pub delays: u32,
+    pub trouble: Option<Box<Trouble>>,
+}
+
+impl AsMut<Link> for Entry {
+    fn as_mut(&mut self) -> &mut Link {
+        &mut self.link
+    }
+}

@@ -1,0 +1,43 @@
+//! Everything that belongs to one assignment of one partition, and is forgotten with it.
+
+use std::{sync::Arc, time::Instant};
+
+use crate::{
+    Checkpoint, Epoch, Offset, entry::Slot, identity::Namespace, lanes::Lanes, ledger::Ledger,
+    side::SideTopic, window::Valve,
+};
+
+#[derive(Clone, Debug)]
+pub struct NewPartition {
+    pub epoch: Epoch,
+    pub topic: Arc<str>,
+    pub number: Option<i32>,
+    /// Which of the group's own side topics this is, if any.
+    pub side: Option<SideTopic>,
+    pub start: Checkpoint,
+    pub end: Offset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tenure {
+    Owned,
+    /// Nothing new starts; what is in flight has until this time.
+    Draining(Instant),
+    /// Only the last commit is left, and it has until this time.
+    Committing(Instant),
+}
+
+pub(crate) struct Partition {
+    pub topic: Arc<str>,
+    pub number: Option<i32>,
+    pub side: Option<SideTopic>,
+    pub ids: Namespace,
+    pub end: Offset,
+    pub ledger: Ledger<Slot>,
+    pub lanes: Lanes,
+    pub valve: Valve,
+    pub tenure: Tenure,
+    pub in_flight: usize,
+    /// The ledger has changed since the last checkpoint that may yet be written.
+    pub uncommitted: bool,
+}

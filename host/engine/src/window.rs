@@ -1,0 +1,82 @@
+//! How much each partition may hold.
+
+use crate::Room;
+
+const STOP_PERCENT: usize = 80;
+const RESUME_PERCENT: usize = 40;
+/// Side topics are mostly idle, so together they get this much and no more.
+const SIDE_PERCENT: usize = 20;
+
+impl Room {
+    pub(crate) fn add(&mut self, weight: usize) {
+        self.messages += 1;
+        self.bytes += weight;
+    }
+
+    pub fn percent(self, percent: usize) -> Self {
+        self.map(|amount| (amount as u128 * percent as u128).div_ceil(100) as usize)
+    }
+
+    pub(crate) fn less(self, other: Self) -> Self {
+        Self {
+            messages: self.messages.saturating_sub(other.messages),
+            bytes: self.bytes.saturating_sub(other.bytes),
+        }
+    }
+
+    pub(crate) fn min(self, other: Self) -> Self {
+        Self { messages: self.messages.min(other.messages), bytes: self.bytes.min(other.bytes) }
+    }
+
+    fn map(self, change: impl Fn(usize) -> usize) -> Self {
+        Self { messages: change(self.messages), bytes: change(self.bytes) }
+    }
+}
+
+/// One partition's part of `window`, when `partitions` of its kind share it. Never empty.
+pub(crate) fn share(window: Room, is_side: bool, partitions: usize) -> Room {
+    let pool = window.percent(if is_side { SIDE_PERCENT } else { 100 - SIDE_PERCENT });
+    pool.map(|amount| (amount / partitions.max(1)).max(1))
+}
+
+/// One partition's use of its share.
+#[derive(Default)]
+pub(crate) struct Valve {
+    pub held: Room,
+    /// The part of `held` that is not in a blocked lane.
+    pub active: Room,
+    stopped: bool,
+}
+
+impl Valve {
+    /// The gap between the watermarks makes intake come in large gulps.
+    pub fn room(&mut self, share: Room) -> Room {
+        let below_stop = share.percent(STOP_PERCENT).less(self.active);
+        if below_stop.is_spent() {
+            self.stopped = true;
+        } else if self.active.less(share.percent(RESUME_PERCENT)) == Room::default() {
+            self.stopped = false;
+        }
+        if self.stopped { Room::default() } else { below_stop.min(share.less(self.held)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn intake_stops_at_the_high_watermark_and_resumes_at_the_low_one() {
+        let amount = |messages| Room { messages, bytes: messages };
+        let mut valve = Valve::default();
+        let mut room_at = |active, held| {
+            (valve.active, valve.held) = (amount(active), amount(held));
+            valve.room(amount(100)).messages
+        };
+        assert_eq!(room_at(79, 79), 1);
+        assert_eq!(room_at(80, 80), 0);
+        assert_eq!(room_at(41, 41), 0);
+        assert_eq!(room_at(40, 40), 40);
+        assert_eq!(room_at(1, 95), 5, "blocked messages count only against the hard cap");
+    }
+}
