@@ -1,1 +1,66 @@
+//! What Weir remembers outside the broker: on SQLite for one host, on PostgreSQL for a fleet.
+//!
+//! Both behave alike. Every call has a deadline, and a store that failed works again as soon as
+//! its disk or server does.
 
+mod backend;
+mod error;
+mod kv;
+mod log;
+mod postgres;
+mod sqlite;
+
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
+
+use tokio::runtime::Handle;
+
+use self::{backend::Backend, postgres::Postgres, sqlite::Sqlite};
+pub use self::{
+    error::StoreError,
+    kv::Kv,
+    log::{Claim, Claims, IdempotencyLog},
+    postgres::connect::{PostgresConnection, PostgresConnector, describe_postgres_error},
+};
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Location {
+    /// The host's `data_dir`.
+    Sqlite(PathBuf),
+    /// A `postgres://` URL.
+    Postgres(String),
+}
+
+impl fmt::Debug for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Sqlite(data_dir) => f.debug_tuple("Sqlite").field(data_dir).finish(),
+            Self::Postgres(_) => f.debug_tuple("Postgres").finish_non_exhaustive(),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct Store {
+    backend: Arc<dyn Backend>,
+    runtime: Handle,
+}
+
+impl Store {
+    /// A PostgreSQL server that cannot be reached is no error: the first use connects and migrates.
+    pub async fn open(location: &Location) -> Result<Self, StoreError> {
+        let backend: Arc<dyn Backend> = match location {
+            Location::Sqlite(data_dir) => Arc::new(Sqlite::open(data_dir.clone()).await?),
+            Location::Postgres(url) => Arc::new(Postgres::open(url).await?),
+        };
+        Ok(Self { backend, runtime: Handle::current() })
+    }
+
+    /// While the log lives, it expires the group's ids that are older than `keep`.
+    pub fn idempotency_log(&self, group: &str, keep: Duration) -> IdempotencyLog {
+        IdempotencyLog::start(&self.runtime, self.backend.clone(), group, keep)
+    }
+
+    pub fn kv(&self, pipeline: &str) -> Kv {
+        Kv::new(self.backend.clone(), pipeline)
+    }
+}

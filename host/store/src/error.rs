@@ -1,0 +1,41 @@
+//! What can go wrong with the store. No text here ever holds a URL or a password.
+
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    #[error(
+        "the store in {} is in use by another host; give each host its own data_dir, and set store.url to share one",
+        .0.display()
+    )]
+    Locked(PathBuf),
+    #[error("the store has schema version {found} and this Weir knows only up to {known}; run a newer Weir")]
+    TooNew { found: u32, known: u32 },
+    #[error("the PostgreSQL URL {0}")]
+    BadUrl(String),
+    /// The same call may succeed later.
+    #[error("the store is unavailable: {0}")]
+    Unavailable(String),
+    #[error("the {what} has {size} bytes and the limit is {limit}")]
+    TooLarge { what: &'static str, size: usize, limit: usize },
+    #[error("this pipeline's keys and values would pass {limit} bytes; delete some or give them an expiry")]
+    KvFull { limit: usize },
+}
+
+impl StoreError {
+    pub(crate) fn unavailable(cause: impl ToString) -> Self {
+        Self::Unavailable(cause.to_string())
+    }
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self::Unavailable(format!("SQLite: {error}"))
+    }
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self::Unavailable(format!("PostgreSQL: {}", crate::describe_postgres_error(&error)))
+    }
+}

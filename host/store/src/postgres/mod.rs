@@ -1,0 +1,145 @@
+//! The store for a fleet. Claims are rows, and only the server's clock is read.
+//!
+//! The logic is in the functions under `migrations/postgres`; this module carries their arguments.
+
+pub(crate) mod connect;
+mod pool;
+mod tls;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use foldhash::HashSet;
+use tokio_postgres::{Row, types::Type};
+use uuid::Uuid;
+use weir_engine::MessageId;
+
+use self::pool::Pool;
+use crate::{
+    Claim, StoreError,
+    backend::{Backend, GENERATIONS_PER_KEEP, Hold, KvEntry, LogName, millis},
+};
+
+/// How long `open` waits to learn whether the store is too new.
+const FIRST_CONTACT: Duration = Duration::from_secs(3);
+
+pub(crate) struct Postgres(Pool);
+
+impl Postgres {
+    pub async fn open(url: &str) -> Result<Self, StoreError> {
+        let pool = Pool::new(url)?;
+        match tokio::time::timeout(FIRST_CONTACT, pool.query("SELECT", &[])).await {
+            Ok(Ok(_)) => {}
+            Ok(Err(error @ StoreError::TooNew { .. })) => return Err(error),
+            Ok(Err(error)) => tracing::warn!(%error, "pipelines that need the store will wait for it"),
+            Err(_) => tracing::warn!("the store has not answered; pipelines that need it will wait for it"),
+        }
+        Ok(Self(pool))
+    }
+
+    async fn kv_write(
+        &self,
+        pipeline: &str,
+        key: &str,
+        entry: Option<&KvEntry>,
+        budget: usize,
+    ) -> Result<bool, StoreError> {
+        let rows = self
+            .0
+            .query(
+                "SELECT weir_kv_write($1, $2, $3, $4, $5, $6)",
+                &[
+                    (&pipeline, Type::TEXT),
+                    (&key.as_bytes(), Type::BYTEA),
+                    (&entry.map(|entry| entry.value.as_slice()), Type::BYTEA),
+                    (&entry.map_or(0, |entry| entry.size as i64), Type::INT8),
+                    (&entry.and_then(|entry| entry.ttl).map(millis), Type::INT8),
+                    (&(budget as i64), Type::INT8),
+                ],
+            )
+            .await?;
+        Ok(only_row(&rows)?.try_get(0)?)
+    }
+}
+
+#[async_trait]
+impl Backend for Postgres {
+    async fn claim(&self, log: &LogName, wanted: Vec<(Hold, Duration)>) -> Result<Vec<Claim>, StoreError> {
+        let (ids, holders) = columns(wanted.iter().map(|(hold, _)| hold));
+        let leases_ms: Vec<i64> = wanted.iter().map(|(_, lease)| millis(*lease)).collect();
+        let rows = self
+            .0
+            .query(
+                "SELECT granted, done FROM weir_claim($1, $2, $3, $4)",
+                &[
+                    (&log.group, Type::TEXT),
+                    (&ids, Type::UUID_ARRAY),
+                    (&holders, Type::UUID_ARRAY),
+                    (&leases_ms, Type::INT8_ARRAY),
+                ],
+            )
+            .await?;
+        let row = only_row(&rows)?;
+        let set = |column: usize| row.try_get::<_, Vec<Uuid>>(column).map(HashSet::from_iter);
+        let (granted, done) = (set(0)?, set(1)?);
+        let answer = |id| match (done.contains(id), granted.contains(id)) {
+            (true, _) => Claim::Done,
+            (false, true) => Claim::Granted,
+            (false, false) => Claim::Busy,
+        };
+        Ok(ids.iter().map(answer).collect())
+    }
+
+    async fn settle(
+        &self,
+        log: &LogName,
+        done: Vec<MessageId>,
+        released: Vec<Hold>,
+    ) -> Result<(), StoreError> {
+        let done: Vec<Uuid> = done.into_iter().map(|id| id.0).collect();
+        let (ids, holders) = columns(released.iter());
+        // A tiny `keep` must not mean a new table for every commit.
+        let span_ms = millis(log.keep / GENERATIONS_PER_KEEP).max(250);
+        self.0
+            .query(
+                "SELECT FROM weir_settle($1, $2, $3, $4, $5)",
+                &[
+                    (&log.group, Type::TEXT),
+                    (&span_ms, Type::INT8),
+                    (&done, Type::UUID_ARRAY),
+                    (&ids, Type::UUID_ARRAY),
+                    (&holders, Type::UUID_ARRAY),
+                ],
+            )
+            .await?;
+        Ok(())
+    }
+
+    async fn expire(&self, log: &LogName) -> Result<(), StoreError> {
+        let sql = "SELECT FROM weir_expire($1, $2)";
+        self.0.query(sql, &[(&log.group, Type::TEXT), (&millis(log.keep), Type::INT8)]).await?;
+        Ok(())
+    }
+
+    async fn kv_get(&self, pipeline: &str, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
+        let sql = "SELECT value FROM weir_kv WHERE pipeline = $1 AND key = $2 AND (expires IS NULL OR expires > now())";
+        let rows = self.0.query(sql, &[(&pipeline, Type::TEXT), (&key.as_bytes(), Type::BYTEA)]).await?;
+        Ok(rows.first().map(|row| row.try_get(0)).transpose()?)
+    }
+
+    async fn kv_set(&self, pipeline: &str, entry: KvEntry, budget: usize) -> Result<bool, StoreError> {
+        self.kv_write(pipeline, &entry.key, Some(&entry), budget).await
+    }
+
+    async fn kv_delete(&self, pipeline: &str, key: &str) -> Result<(), StoreError> {
+        self.kv_write(pipeline, key, None, 0).await.map(drop)
+    }
+}
+
+fn columns<'a>(holds: impl Iterator<Item = &'a Hold>) -> (Vec<Uuid>, Vec<Uuid>) {
+    holds.map(|hold| (hold.id.0, hold.holder)).unzip()
+}
+
+fn only_row(rows: &[Row]) -> Result<&Row, StoreError> {
+    rows.first().ok_or_else(|| StoreError::unavailable("PostgreSQL returned no row from a store function"))
+}

@@ -1,0 +1,1 @@
+use weir_store as _;
