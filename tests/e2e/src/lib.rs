@@ -1,1 +1,1 @@
-
+//! The end-to-end tests are in `tests/e2e`.

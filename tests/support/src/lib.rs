@@ -1,1 +1,25 @@
+//! What black-box tests and benchmarks need around the `weir` binary.
+//!
+//! It shares no code with the host, so a fault there cannot hide itself. Everything blocks, every wait
+//! has a deadline, and a failure panics with its cause.
 
+mod config;
+mod group;
+mod host;
+mod kafka;
+mod receiver;
+mod record;
+mod site;
+mod usage;
+mod wait;
+
+pub use config::{Config, plugin, weir_binary};
+pub use group::{Commit, Group};
+pub use host::{Host, Output, Process, output_of};
+pub use kafka::Kafka;
+pub use receiver::{Receiver, Reply, Request, Switch};
+pub use record::Record;
+pub use rustix::process::Signal;
+pub use site::{Site, free_address};
+pub use usage::Usage;
+pub use wait::{DEADLINE, eventually, eventually_within, throughout};

@@ -1,0 +1,28 @@
+//! The records of every benchmark: valid orders of one size, the same on every run.
+
+use weir_test_support::Record;
+
+const KEYS: u64 = 100_000;
+const ORDER_BYTES: usize = 200;
+pub const ID_HEADER: &str = "message-id";
+
+pub fn order(number: u64) -> Record {
+    let (key, amount, sku) = (number % KEYS, 1000 + number % 9000, number % 99_991);
+    let payload = format!(
+        concat!(
+            r#"{{"id":"order-{number:032}","customer":"customer-{key:015}","amount":{amount},"currency":"EUR","#,
+            r#""items":[{{"sku":"sku-{sku:09}","quantity":2}},{{"sku":"sku-{key:09}","quantity":1}}]}}"#,
+        ),
+        number = number,
+        key = key,
+        amount = amount,
+        sku = sku,
+    );
+    assert_eq!(payload.len(), ORDER_BYTES);
+    Record::keyed(format!("customer-{key}"), payload)
+}
+
+/// With a random 128-bit id, which depends only on the number.
+pub fn order_with_id(number: u64) -> Record {
+    order(number).with_header(ID_HEADER, format!("{:032x}", fastrand::Rng::with_seed(number).u128(..)))
+}

@@ -1,0 +1,16 @@
+//! Weir as its users meet it: the binary, real plugins, real Kafka and real databases.
+//!
+//! Run with `cargo xtask test`, which builds the binary and the plugins and starts the broker.
+//! Nothing here measures speed.
+
+mod bad_input;
+mod broker_down;
+mod bulk;
+mod dead_letters;
+mod groups;
+mod idempotency;
+mod nothing_lost;
+mod payments;
+mod pipelines;
+mod retries;
+mod scene;

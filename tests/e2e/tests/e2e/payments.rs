@@ -1,0 +1,129 @@
+//! SQL writes happen exactly once, through twins, crashes and a restart of the database.
+//!
+//! `E2E_FULL_SIZE=1` runs 100,000 payments across 20 kills.
+
+use std::{collections::BTreeSet, env, time::Duration};
+
+use serde_json::{Value, json};
+use weir_services::{mariadb::Mariadb, postgres::Postgres};
+use weir_test_support::{Host, Kafka, Record, Site, eventually_within, plugin};
+
+use crate::scene::quick_rebalances;
+
+const ACCOUNTS: u64 = 100;
+const PARTITIONS: i32 = 4;
+const DEADLINE: Duration = Duration::from_secs(180);
+
+enum Database {
+    Postgres(Postgres),
+    Mariadb(Mariadb),
+}
+
+impl Database {
+    fn dialect_and_url(&self) -> (&str, String) {
+        match self {
+            Self::Postgres(server) => ("postgres", server.url()),
+            Self::Mariadb(server) => ("mysql", server.url()),
+        }
+    }
+
+    fn query(&self, sql: &str) -> String {
+        match self {
+            Self::Postgres(server) => server.sql(sql).unwrap(),
+            Self::Mariadb(server) => server.sql(sql).unwrap(),
+        }
+    }
+
+    fn restart(&mut self) {
+        match self {
+            Self::Postgres(server) => server.restart().unwrap(),
+            Self::Mariadb(server) => server.restart().unwrap(),
+        }
+    }
+}
+
+fn account(payment: u64) -> u64 {
+    fastrand::Rng::with_seed(payment).u64(..ACCOUNTS)
+}
+
+fn amount(payment: u64) -> u64 {
+    1 + payment % 997
+}
+
+/// Every tenth payment is sent twice. Its twin has no key, and goes to any partition and so to either host.
+fn records(payment: u64) -> impl Iterator<Item = Record> {
+    let body =
+        json!({ "id": format!("pay-{payment}"), "account": account(payment), "amount": amount(payment) });
+    let twin = Record::new(body.to_string()).in_partition(fastrand::i32(0..PARTITIONS));
+    let original = Record::keyed(account(payment).to_string(), body.to_string());
+    [original].into_iter().chain(payment.is_multiple_of(10).then_some(twin))
+}
+
+fn balances_are_exact(mut database: Database) {
+    let full_size = env::var("E2E_FULL_SIZE").is_ok_and(|value| value == "1");
+    let (payments, kills): (u64, u64) = if full_size { (100_000, 20) } else { (4_000, 4) };
+
+    let rows: Vec<_> = (0..ACCOUNTS).map(|account| format!("({account}, 0)")).collect();
+    database.query("CREATE TABLE accounts (id BIGINT PRIMARY KEY, balance BIGINT NOT NULL)");
+    database.query(&format!("INSERT INTO accounts VALUES {}", rows.join(", ")));
+
+    let kafka = Kafka::shared();
+    let (topic, receipts) = (kafka.topic("payments", PARTITIONS), kafka.topic("receipts", 1));
+    let (name, (dialect, url)) = (kafka.name("ledger"), database.dialect_and_url());
+    let keys = json!({
+        "topics": [topic],
+        "handler": plugin("payments"),
+        "settings": { "dialect": dialect, "receipts": receipts },
+        "allow": { "sql": url, "publish": [receipts] },
+        "idempotency": { "id": "json:/id" },
+        "concurrency": 16,
+        "retry": { "backoff": "50ms", "max_backoff": "500ms" },
+    });
+    let config = kafka.config().client_properties(quick_rebalances()).pipeline(&name, keys);
+    // One host is a static member and comes straight back; the other's death causes a rebalance.
+    let static_member = config.clone().client_properties(json!({ "group.instance.id": "static" }));
+    let mut hosts = [Host::start(&static_member), Host::start(&config)];
+
+    // Each round's fault strikes while that round's payments are being booked.
+    let rounds = kills + 1;
+    for round in 0..rounds {
+        let (first, end) = (payments * round / rounds, payments * (round + 1) / rounds);
+        let under_way = kafka.count(&receipts).max(first) + (end - first) / 5;
+        kafka.produce(&topic, (first..end).flat_map(records));
+        eventually_within(DEADLINE, "the round is under way", || kafka.count(&receipts) >= under_way);
+        if round == rounds / 2 {
+            database.restart();
+        } else {
+            let host = &mut hosts[usize::from(round % 3 == 1)];
+            host.kill();
+            host.run();
+            host.await_ready();
+        }
+    }
+    kafka.group(&name, &topic).await_no_lag_within(DEADLINE);
+    hosts.iter_mut().for_each(Host::stop);
+
+    let mut expected = [0; ACCOUNTS as usize];
+    (0..payments).for_each(|payment| expected[account(payment) as usize] += amount(payment));
+    let balances = database.query("SELECT balance FROM accounts ORDER BY id");
+    assert_eq!(balances.lines().map(|line| line.trim().parse().unwrap()).collect::<Vec<u64>>(), expected);
+
+    assert_eq!(kafka.count(&topic), payments + payments / 10);
+    assert_eq!(kafka.count(&format!("{name}.dlq")), 0);
+    let id = |receipt: &Record| serde_json::from_str::<Value>(&receipt.text()).unwrap()["id"].to_string();
+    let receipted: BTreeSet<_> = kafka.read(&receipts).iter().map(id).collect();
+    let missing = (0..payments).filter(|payment| !receipted.contains(&format!("\"pay-{payment}\"")));
+    assert_eq!(missing.take(20).collect::<Vec<_>>(), Vec::<u64>::new(), "payments without a receipt");
+}
+
+#[test]
+fn every_balance_is_exact_on_postgres() {
+    let site = Site::reserve();
+    balances_are_exact(Database::Postgres(Postgres::start(site.dir(), site.port()).unwrap()));
+}
+
+#[test]
+fn every_balance_is_exact_on_mariadb() {
+    let site = Site::reserve();
+    balances_are_exact(Database::Mariadb(Mariadb::start(site.dir(), site.port()).unwrap()));
+}

@@ -1,0 +1,134 @@
+//! What one host does when all goes well, and how its pipelines keep out of each other's way.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use weir_test_support::{Host, Kafka, Receiver, Record, Reply, Switch, eventually, plugin, throughout};
+
+use crate::scene::{A_WHILE, Scene, numbered, sorted, webhook};
+
+#[test]
+fn pipelines_in_one_host_each_get_all_of_their_topics() {
+    let kafka = Kafka::shared();
+    let (orders, refunds) = (kafka.topic("orders", 2), kafka.topic("refunds", 1));
+    let (billing, audit) = (Receiver::accepting(), Receiver::accepting());
+    kafka.produce(&orders, numbered(0..200, 20));
+    kafka.produce(&refunds, numbered(200..250, 20));
+
+    let config = kafka
+        .config()
+        .with(json!({ "log": { "format": "json" } }))
+        .pipeline(&kafka.name("billing"), webhook(&orders, &billing))
+        .pipeline(&kafka.name("audit"), webhook(&orders, &audit))
+        .pipeline(&kafka.name("audit"), json!({ "topics": [orders, refunds] }));
+    let mut host = Host::start(&config);
+    assert_eq!(host.admin_status("/healthz"), Some(200));
+    for (group, topic) in [("billing", &orders), ("audit", &orders), ("audit", &refunds)] {
+        kafka.group(&kafka.name(group), topic).await_no_lag();
+    }
+    host.stop();
+
+    let texts = |count: u32| sorted((0..count).map(|number| number.to_string()));
+    assert_eq!(sorted(billing.accepted_bodies()), texts(200));
+    assert_eq!(sorted(audit.accepted_bodies()), texts(250));
+    let log = host.log();
+    assert!(!log.is_empty() && log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{log}");
+}
+
+#[test]
+fn what_a_handler_publishes_is_there_by_the_time_of_the_commit() {
+    let kafka = Kafka::shared();
+    let (orders, clean, name) = (kafka.topic("orders", 2), kafka.topic("clean", 3), kafka.name("validate"));
+    let order = |number: u32| {
+        let items = [json!({ "sku": "kettle", "quantity": 1 })];
+        let id = format!("order-{number}");
+        let order = json!({ "id": id, "customer": "c-1", "amount": 1250, "currency": "EUR", "items": items });
+        Record::keyed(format!("key-{}", number % 10), order.to_string())
+    };
+    kafka.produce(&orders, (0..2000).map(order).chain([Record::keyed("key-1", "no order")]));
+
+    let keys = json!({
+        "topics": [orders],
+        "handler": plugin("validate"),
+        "settings": { "publish": clean },
+        "allow": { "publish": [clean] },
+    });
+    let mut host = Host::start(&kafka.config().pipeline(&name, keys));
+    kafka.group(&name, &orders).await_no_lag();
+    host.kill();
+
+    let id = |record: &Record| serde_json::from_str::<Value>(&record.text()).unwrap()["id"].to_string();
+    assert_eq!(sorted(kafka.read(&clean).iter().map(id)), sorted((0..2000).map(|number| id(&order(number)))));
+    let dead = kafka.read(&format!("{name}.dlq"));
+    assert_eq!(dead.iter().map(Record::text).collect::<Vec<_>>(), ["no order"]);
+}
+
+#[test]
+fn null_keys_run_side_by_side_while_one_key_runs_singly() {
+    let gate = Switch::default();
+    let release = gate.clone();
+    let scene = Scene::new(1, Receiver::start(move |_| Reply::ok().once(&gate)));
+    scene.send(numbered(0..4, 1).chain((4..8).map(|number| Record::new(number.to_string()))));
+    let _host = Host::start(&scene.config(json!({})));
+
+    let running = || sorted(scene.receiver.requests().into_iter().map(|request| request.body));
+    eventually("five calls are running", || running().len() >= 5);
+    throughout(A_WHILE, "the key's other messages wait", || running() == ["0", "4", "5", "6", "7"]);
+    release.turn_on();
+    scene.group.await_no_lag();
+    assert_eq!(scene.receiver.accepted_count(), 8);
+}
+
+#[test]
+fn sigterm_lets_running_calls_end_and_commits_them() {
+    let scene = Scene::new(1, Receiver::start(|_| Reply::ok().after(Duration::from_secs(2))));
+    scene.send(numbered(0..4, 4));
+    let mut host = Host::start(&scene.config(json!({ "commit_interval": "1h" })));
+    eventually("the calls are running", || scene.receiver.requests().len() == 4);
+    host.stop();
+    assert_eq!(scene.group.offsets(), [4]);
+}
+
+#[test]
+fn a_new_group_that_starts_at_the_latest_offset_misses_nothing_from_then_on() {
+    let scene = Scene::new(2, Receiver::accepting());
+    scene.send(numbered(0..100, 10));
+    let mut host = Host::start(&scene.config(json!({ "start": "latest" })));
+    scene.group.await_no_lag();
+    host.stop();
+
+    scene.send(numbered(100..150, 10));
+    host.run();
+    scene.group.await_no_lag();
+    scene.assert_first_deliveries(100..150, 10);
+}
+
+#[test]
+fn a_misbehaving_guest_fails_only_its_own_calls() {
+    const FATAL: [&str; 7] = ["loop", "sleep", "recurse", "leak", "panic", "too-few", "publish-forbidden"];
+    let scene = Scene::new(2, Receiver::accepting());
+    let (topic, name) = (scene.kafka.topic("wild", 1), scene.kafka.name("misbehave"));
+    let keys = json!({
+        "topics": [topic],
+        "handler": plugin("misbehave"),
+        "timeout": "1s",
+        "memory": "32MiB",
+        "retry": { "attempts": 1, "backoff": "20ms", "max_backoff": "100ms", "patience": "1s" },
+    });
+    let mut host = Host::start(&scene.config(json!({})).pipeline(&name, keys));
+
+    let payloads = FATAL.into_iter().chain(["flood-log"]).flat_map(|payload| [payload, "harmless"]);
+    scene.kafka.produce(&topic, payloads.map(Record::new));
+    scene.send(numbered(0..1000, 50));
+    scene.group.await_no_lag();
+    scene.kafka.group(&name, &topic).await_no_lag();
+    host.stop();
+
+    scene.assert_first_deliveries(0..1000, 50);
+    assert_eq!(scene.dead_letter_count(), 0);
+    // A flood ends by itself or by the timeout, as the machine's speed has it.
+    let dead = scene.kafka.read(&format!("{name}.dlq"));
+    assert_eq!(sorted(dead.iter().map(Record::text).filter(|text| text != "flood-log")), sorted(FATAL));
+    assert!(dead.iter().all(|letter| !letter.header("weir-reason").is_empty()));
+    assert!(host.log().len() < 2 << 20, "the flood reached the log");
+}

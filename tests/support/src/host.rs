@@ -1,0 +1,246 @@
+//! A `weir` installation in a directory of its own, with at most one `weir run` alive.
+//!
+//! The process is killed on drop, and the end of its log is shown if the test is failing.
+
+use std::{
+    env,
+    fs::{self, File},
+    io::{Read, Write},
+    net::TcpStream,
+    path::{Path, PathBuf},
+    process::{Child, Command, ExitStatus, Stdio},
+    thread,
+    time::Duration,
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::{Config, DEADLINE, eventually, free_address, usage::Usage, wait::comes_true, weir_binary};
+
+const LOG_LINES_SHOWN: usize = 40;
+const LOG_LINE_CHARS_SHOWN: usize = 400;
+
+/// What a command that has ended left behind.
+#[derive(Debug)]
+pub struct Output {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    /// The objects on the standard output of a successful `--json` command.
+    #[track_caller]
+    pub fn json_lines(&self) -> Vec<Value> {
+        assert_eq!(self.code, Some(0), "{self:#?}");
+        let parse = |line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"));
+        self.stdout.lines().map(parse).collect()
+    }
+
+    pub fn text(&self) -> String {
+        format!("{}{}", self.stdout, self.stderr)
+    }
+}
+
+/// A child process that cannot outlive its test.
+pub struct Process(Child);
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Self {
+        Self(command.stdin(Stdio::null()).spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")))
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).expect("signalling a child");
+    }
+
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        self.0.try_wait().expect("polling a child")
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        eventually("the process exits", || self.exit_status().is_some());
+        self.0.wait().expect("reaping a child")
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage::of(self.0.id())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub struct Host {
+    process: Option<Process>,
+    admin_address: String,
+    dir: TempDir,
+}
+
+impl Host {
+    /// Writes the configuration and starts nothing.
+    pub fn install(config: &Config) -> Self {
+        let dir = tempfile::Builder::new().prefix("weir-host-").tempdir().expect("a temporary directory");
+        let admin_address = config.admin_address().map_or_else(free_address, str::to_owned);
+        let host = Self { process: None, admin_address, dir };
+        host.configure(config);
+        host
+    }
+
+    /// Installs, runs and waits until the host is ready.
+    #[track_caller]
+    pub fn start(config: &Config) -> Self {
+        let mut host = Self::install(config);
+        host.run();
+        host.await_ready();
+        host
+    }
+
+    /// Takes effect at the next start.
+    pub fn configure(&self, config: &Config) {
+        let config = config.clone().with(json!({ "admin": { "listen": self.admin_address } }));
+        fs::write(self.config_path(), config.to_toml()).expect("writing the configuration");
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.dir().join("weir.toml")
+    }
+
+    /// `weir ARGS -c FILE`, clear of the developer's own `WEIR_*` variables.
+    pub fn command(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(weir_binary());
+        for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"WEIR_")) {
+            command.env_remove(name);
+        }
+        command.env_remove("RUST_LOG").env_remove("RUST_BACKTRACE");
+        command.args(args).arg("-c").arg(self.config_path()).current_dir(self.dir());
+        command
+    }
+
+    /// Runs a command to its end.
+    #[track_caller]
+    pub fn weir(&self, args: &[&str]) -> Output {
+        output_of(self.command(args))
+    }
+
+    /// Starts `weir run`. The log goes on from earlier runs.
+    pub fn run(&mut self) {
+        assert!(self.process.is_none(), "the host is running already");
+        let log = File::options().create(true).append(true).open(self.log_path()).expect("opening the log");
+        self.process = Some(Process::spawn(self.command(&["run"]).stdout(Stdio::null()).stderr(log)));
+    }
+
+    #[track_caller]
+    pub fn await_ready(&mut self) {
+        eventually("the host is ready", || {
+            self.assert_running();
+            self.admin_status("/readyz") == Some(200)
+        });
+    }
+
+    #[track_caller]
+    pub fn assert_running(&mut self) {
+        assert_eq!(self.process().exit_status(), None, "the host has exited");
+    }
+
+    /// The status of a GET on the admin address, if anything answers.
+    pub fn admin_status(&self, path: &str) -> Option<u16> {
+        let mut stream = TcpStream::connect(&self.admin_address).ok()?;
+        stream.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
+        let request = format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
+        stream.write_all(request.as_bytes()).ok()?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response).ok()?;
+        response.split(' ').nth(1)?.parse().ok()
+    }
+
+    /// SIGTERM, which must end in exit code 0.
+    #[track_caller]
+    pub fn stop(&mut self) {
+        self.assert_running();
+        self.process().signal(Signal::TERM);
+        let status = self.process().wait();
+        self.process = None;
+        assert_eq!(status.code(), Some(0), "SIGTERM ended in {status}");
+    }
+
+    /// `kill -9`.
+    #[track_caller]
+    pub fn kill(&mut self) {
+        self.assert_running();
+        self.process = None;
+    }
+
+    pub fn freeze(&mut self) {
+        self.process().signal(Signal::STOP);
+    }
+
+    pub fn thaw(&mut self) {
+        self.process().signal(Signal::CONT);
+    }
+
+    pub fn usage(&mut self) -> Usage {
+        self.process().usage()
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log_path()).unwrap_or_default()).into_owned()
+    }
+
+    /// Waits for a warning or an error that holds all these words, in any case.
+    #[track_caller]
+    pub fn await_warning(&self, words: &[&str]) {
+        let says_it = |line: &str| {
+            (line.contains("WARN") || line.contains("ERROR"))
+                && words.iter().all(|word| line.to_lowercase().contains(&word.to_lowercase()))
+        };
+        assert!(comes_true(DEADLINE, || self.log().lines().any(says_it)), "no warning says {words:?}");
+    }
+
+    fn log_path(&self) -> PathBuf {
+        self.dir().join("weir.log")
+    }
+
+    fn process(&mut self) -> &mut Process {
+        self.process.as_mut().expect("the host was not started")
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        self.process = None;
+        let log = self.log();
+        let panicked = log.contains("panicked at host/");
+        if thread::panicking() || panicked {
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("--- the log of the host on {} ({} lines) ends:", self.admin_address, lines.len());
+            for line in &lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..] {
+                eprintln!("{}", line.chars().take(LOG_LINE_CHARS_SHOWN).collect::<String>());
+            }
+        }
+        assert!(thread::panicking() || !panicked, "a thread of the host panicked");
+    }
+}
+
+/// Runs a command to its end, within the usual deadline. Files take its output, since a pipe could fill.
+#[track_caller]
+pub fn output_of(mut command: Command) -> Output {
+    let dir = tempfile::tempdir().expect("a temporary directory");
+    let file = |name| File::create(dir.path().join(name)).expect("a file for the output");
+    let text = |name| String::from_utf8_lossy(&fs::read(dir.path().join(name)).unwrap()).into_owned();
+    let mut process = Process::spawn(command.stdout(file("stdout")).stderr(file("stderr")));
+    let ended = comes_true(DEADLINE, || process.exit_status().is_some());
+    assert!(ended, "{command:?} did not end:\n{}{}", text("stdout"), text("stderr"));
+    Output { code: process.wait().code(), stdout: text("stdout"), stderr: text("stderr") }
+}
