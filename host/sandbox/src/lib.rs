@@ -1,1 +1,29 @@
+//! Runs plugins on wasmtime. A plugin cannot hurt the host or another pipeline, and reaches only
+//! what its pipeline grants.
 
+mod bindings;
+mod capabilities;
+mod digest;
+mod error;
+mod handler;
+mod limits;
+mod linker;
+mod options;
+mod policy;
+mod pool;
+mod sandbox;
+mod state;
+mod ticker;
+mod turns;
+mod wire;
+
+pub use capabilities::http::{Http, HttpGrant};
+pub use capabilities::sql::{Database, SqlError, SqlGrant, Transaction};
+pub use digest::{Digest, ParseDigestError};
+pub use error::{Fault, LoadError};
+pub use handler::{Handled, Handler};
+pub use limits::{MAX_PLUGIN_BYTES, MAX_PUBLISH_BYTES, MAX_PUBLISH_RECORDS};
+pub use options::{Grants, PluginOptions};
+pub use policy::Policy;
+pub use sandbox::{Compiled, Sandbox};
+pub use weir_store::Kv;

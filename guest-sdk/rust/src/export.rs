@@ -1,0 +1,120 @@
+//! The macros that turn one plain function into a component's exports.
+
+use std::{panic, sync::OnceLock};
+
+use serde::de::DeserializeOwned;
+
+/// Exports `fn(&Message) -> Outcome`.
+///
+/// With `settings = T`, exports `fn(&T, &Message) -> Outcome`. Settings that do not deserialize
+/// into `T` are refused when the plugin loads.
+#[macro_export]
+macro_rules! handler {
+    ($handle:expr $(,)?) => {
+        $crate::bulk_handler!(|batch: &[$crate::Message]| batch.iter().map($handle).collect());
+    };
+    ($handle:expr, settings = $settings:ty $(,)?) => {
+        $crate::bulk_handler!(
+            |settings, batch: &[$crate::Message]| batch
+                .iter()
+                .map(|message| $handle(settings, message))
+                .collect(),
+            settings = $settings
+        );
+    };
+}
+
+/// Exports `fn(&[Message]) -> Vec<Outcome>`, which gives one outcome for each message, in order.
+///
+/// With `settings = T`, exports `fn(&T, &[Message]) -> Vec<Outcome>`.
+#[macro_export]
+macro_rules! bulk_handler {
+    ($handle:expr $(,)?) => {
+        $crate::bulk_handler!(|_, batch| $handle(batch), settings = $crate::export::Ignored);
+    };
+    ($handle:expr, settings = $settings:ty $(,)?) => {
+        const _: () = {
+            static WEIR_SETTINGS: $crate::export::Settings<$settings> = $crate::export::Settings::unset();
+            struct WeirPlugin;
+
+            impl $crate::bindings::handler::Guest for WeirPlugin {
+                fn init(settings: String) -> ::std::result::Result<(), String> {
+                    WEIR_SETTINGS.init(&settings)
+                }
+
+                fn handle(batch: Vec<$crate::Message>) -> Vec<$crate::Outcome> {
+                    let run: fn(&$settings, &[$crate::Message]) -> Vec<$crate::Outcome> = $handle;
+                    run(WEIR_SETTINGS.get(), &batch)
+                }
+            }
+
+            $crate::bindings::handler::export_handler!(WeirPlugin);
+        };
+    };
+}
+
+/// Exports `fn(&Pressure, &Message) -> Decision`.
+///
+/// With `settings = T`, exports `fn(&T, &Pressure, &Message) -> Decision`.
+#[macro_export]
+macro_rules! policy {
+    ($decide:expr $(,)?) => {
+        $crate::policy!(
+            |_, pressure, message| $decide(pressure, message),
+            settings = $crate::export::Ignored
+        );
+    };
+    ($decide:expr, settings = $settings:ty $(,)?) => {
+        const _: () = {
+            static WEIR_SETTINGS: $crate::export::Settings<$settings> = $crate::export::Settings::unset();
+            struct WeirPlugin;
+
+            impl $crate::bindings::policy::Guest for WeirPlugin {
+                fn init(settings: String) -> ::std::result::Result<(), String> {
+                    WEIR_SETTINGS.init(&settings)
+                }
+
+                fn decide(pressure: &$crate::Pressure, batch: Vec<$crate::Message>) -> Vec<$crate::Decision> {
+                    let run: fn(&$settings, &$crate::Pressure, &$crate::Message) -> $crate::Decision =
+                        $decide;
+                    batch.iter().map(|message| run(WEIR_SETTINGS.get(), pressure, message)).collect()
+                }
+            }
+
+            $crate::bindings::policy::export_policy!(WeirPlugin);
+        };
+    };
+}
+
+pub use serde::de::IgnoredAny as Ignored;
+
+pub struct Settings<T>(OnceLock<T>);
+
+impl<T: DeserializeOwned> Settings<T> {
+    pub const fn unset() -> Self {
+        Self(OnceLock::new())
+    }
+
+    pub fn init(&self, json: &str) -> Result<(), String> {
+        // The host reports the last error line before a trap as its reason.
+        panic::set_hook(Box::new(|panic| {
+            let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
+            crate::log::error(format_args!(
+                "panicked{place}: {}",
+                panic.payload_as_str().unwrap_or("no message")
+            ));
+        }));
+        let settings = serde_json::from_str(json).map_err(without_position)?;
+        self.0.set(settings).map_err(|_| "init ran twice".into())
+    }
+
+    pub fn get(&self) -> &T {
+        self.0.get().expect("the host calls init first")
+    }
+}
+
+/// A line and column would point into JSON that the operator never sees.
+fn without_position(error: serde_json::Error) -> String {
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    error.to_string().trim_end_matches(&position).to_owned()
+}

@@ -1,0 +1,117 @@
+//! HTTP through the host, to the addresses in the pipeline's `allow.http`.
+
+use std::time::Duration;
+
+pub use crate::bindings::http::{Error, Request, Response};
+use crate::{Header, Outcome, message::millis};
+
+/// How much of a failed response's body goes into the reason.
+const EXCERPT_BYTES: usize = 200;
+
+pub fn get(url: impl Into<String>) -> Request {
+    Request::new("GET", url)
+}
+
+pub fn post(url: impl Into<String>) -> Request {
+    Request::new("POST", url)
+}
+
+impl Request {
+    pub fn new(method: impl Into<String>, url: impl Into<String>) -> Self {
+        Self {
+            method: method.into(),
+            url: url.into(),
+            headers: Vec::new(),
+            body: Vec::new(),
+            timeout_ms: None,
+        }
+    }
+
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<Vec<u8>>) -> Self {
+        self.headers.push(Header::new(name, value));
+        self
+    }
+
+    pub fn body(self, body: impl Into<Vec<u8>>) -> Self {
+        Self { body: body.into(), ..self }
+    }
+
+    /// Without one, the request may take nearly all that is left of the call's timeout.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout_ms: Some(millis(timeout)), ..self }
+    }
+
+    /// Any status is a response, and no error.
+    pub fn send(&self) -> Result<Response, Error> {
+        crate::bindings::http::send(self)
+    }
+}
+
+impl Response {
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        self.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?.value.as_deref()
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after_ms.map(|ms| Duration::from_millis(ms.into()))
+    }
+
+    /// The status and the start of the body. A refusal of credentials may quote them, so its body is left out.
+    pub fn summary(&self) -> String {
+        let excerpt = String::from_utf8_lossy(&self.body[..self.body.len().min(EXCERPT_BYTES)]);
+        match (self.status, excerpt.trim()) {
+            (status @ (401 | 403), _) | (status, "") => format!("HTTP {status}"),
+            (status, excerpt) => format!("HTTP {status}: {excerpt}"),
+        }
+    }
+
+    /// See [`outcome_of_status`]. Honours `Retry-After`.
+    pub fn outcome(&self) -> Outcome {
+        outcome_of_status(self.status, || self.summary()).after(self.retry_after())
+    }
+}
+
+/// 2xx is done. 401, 403, 429 and 503 are unavailable. Other 4xx but 408 are reject. The rest is retry.
+pub fn outcome_of_status(status: u16, reason: impl FnOnce() -> String) -> Outcome {
+    match status {
+        200..=299 => Outcome::done(),
+        401 | 403 | 429 | 503 => Outcome::unavailable(reason()),
+        400..=499 if status != 408 => Outcome::reject(reason()),
+        _ => Outcome::retry(reason()),
+    }
+}
+
+impl Error {
+    /// A missing grant or connection is no fault of the message, so it is unavailable. The rest is retry.
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Denied(cause) => Outcome::unavailable(format_args!("HTTP request denied: {cause}")),
+            Self::Connect(cause) => Outcome::unavailable(format_args!("cannot connect to {cause}")),
+            Self::Timeout => Outcome::retry("the HTTP request timed out"),
+            Self::TooLarge => Outcome::retry("the HTTP response is past the pipeline's size limit"),
+            Self::Other(cause) => Outcome::retry(format_args!("the HTTP request failed: {cause}")),
+        }
+    }
+}
+
+/// A setting that must be an HTTP or HTTPS address.
+#[derive(Clone, serde::Deserialize)]
+#[serde(try_from = "String")]
+pub struct Url(String);
+
+impl Url {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Url {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match text.split_once("://") {
+            Some(("http" | "https", rest)) if !rest.is_empty() => Ok(Self(text)),
+            _ => Err("a url must start with http:// or https:// and name a host"),
+        }
+    }
+}

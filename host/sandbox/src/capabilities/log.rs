@@ -1,0 +1,196 @@
+//! The `log` import, and the guest's stdout and stderr. A guest can neither flood the host's log,
+//! nor forge a line in it, nor send a terminal control codes.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::io::AsyncWrite;
+use wasmtime_wasi::{
+    cli::{IsTerminal, StdoutStream},
+    p2::{OutputStream, Pollable, StreamResult},
+};
+
+use crate::{
+    bindings::weir::worker::log::{self as wit, Level},
+    state::State,
+};
+
+const LINES_PER_SECOND: u32 = 100;
+/// Leaves room for the host's words when a line becomes part of a dead letter's reason.
+const LINE_BYTES: usize = 900;
+const WRITE_BYTES: usize = 4096;
+const TARGET: &str = "weir::plugin";
+
+/// The text on one line of bounded length, with control codes spelt out.
+pub(crate) fn printable(text: &str) -> String {
+    let mut line = String::new();
+    for character in text.chars() {
+        if line.len() >= LINE_BYTES {
+            line.push('…');
+            break;
+        }
+        match character {
+            '"' | '\'' | '\\' => line.push(character),
+            _ => line.extend(character.escape_debug()),
+        }
+    }
+    line
+}
+
+/// Shared by all instances of one plugin.
+pub(crate) struct Log {
+    pipeline: Arc<str>,
+    second: Mutex<Second>,
+}
+
+struct Second {
+    began: Instant,
+    lines: u32,
+}
+
+impl Log {
+    pub fn new(pipeline: Arc<str>) -> Self {
+        Self { pipeline, second: Mutex::new(Second { began: Instant::now(), lines: 0 }) }
+    }
+
+    fn write(&self, level: Level, text: &str) {
+        // Lines that nobody would see must not use up the allowance.
+        let unseen = level == Level::Debug && !tracing::enabled!(target: TARGET, tracing::Level::DEBUG);
+        if unseen || !self.admit() {
+            return;
+        }
+        let (pipeline, line) = (&*self.pipeline, printable(text));
+        match level {
+            Level::Debug => tracing::debug!(target: TARGET, pipeline, "{line}"),
+            Level::Info => tracing::info!(target: TARGET, pipeline, "{line}"),
+            Level::Warn => tracing::warn!(target: TARGET, pipeline, "{line}"),
+            Level::Error => tracing::error!(target: TARGET, pipeline, "{line}"),
+        }
+    }
+
+    fn admit(&self) -> bool {
+        let mut second = self.second.lock();
+        if second.began.elapsed() >= Duration::from_secs(1) {
+            self.report_dropped(second.lines);
+            *second = Second { began: Instant::now(), lines: 0 };
+        }
+        second.lines = second.lines.saturating_add(1);
+        second.lines <= LINES_PER_SECOND
+    }
+
+    fn report_dropped(&self, lines: u32) {
+        if lines > LINES_PER_SECOND {
+            let (pipeline, dropped) = (&*self.pipeline, lines - LINES_PER_SECOND);
+            tracing::warn!(target: TARGET, pipeline, dropped, "the plugin logs over {LINES_PER_SECOND} lines a second");
+        }
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.report_dropped(self.second.lock().lines);
+    }
+}
+
+/// One instance's way to the log. It remembers the running call's last error line, whatever the
+/// rate, since that is where a panic's message goes before the trap.
+#[derive(Clone)]
+pub(crate) struct Voice {
+    log: Arc<Log>,
+    last_words: Arc<Mutex<Option<String>>>,
+}
+
+impl Voice {
+    pub fn new(log: Arc<Log>) -> Self {
+        Self { log, last_words: Arc::default() }
+    }
+
+    pub fn stdout(&self) -> Stream {
+        Stream { voice: self.clone(), level: Level::Info, line: Arc::default() }
+    }
+
+    pub fn stderr(&self) -> Stream {
+        Stream { level: Level::Error, ..self.stdout() }
+    }
+
+    pub fn last_words(&self) -> Option<String> {
+        self.last_words.lock().clone()
+    }
+
+    pub fn forget_last_words(&self) {
+        *self.last_words.lock() = None;
+    }
+
+    fn say(&self, level: Level, text: &str) {
+        if level == Level::Error {
+            *self.last_words.lock() = Some(printable(text));
+        }
+        self.log.write(level, text);
+    }
+}
+
+impl wit::Host for State {
+    async fn write(&mut self, level: Level, text: String) {
+        self.voice.say(level, &text);
+    }
+}
+
+/// Gathers what the guest writes into lines. Clones are handles to the same stream.
+#[derive(Clone)]
+pub(crate) struct Stream {
+    voice: Voice,
+    level: Level,
+    line: Arc<Mutex<Vec<u8>>>,
+}
+
+impl OutputStream for Stream {
+    fn write(&mut self, bytes: Bytes) -> StreamResult<()> {
+        if bytes.len() > WRITE_BYTES {
+            return Err(wasmtime_wasi::p2::StreamError::trap("it wrote more than `check-write` allowed"));
+        }
+        let mut line = self.line.lock();
+        for &byte in &bytes {
+            if byte == b'\n' && !line.is_empty() {
+                self.voice.say(self.level, &String::from_utf8_lossy(&line));
+                line.clear();
+            } else if byte != b'\n' && line.len() <= LINE_BYTES {
+                line.push(byte);
+            }
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> StreamResult<()> {
+        Ok(())
+    }
+
+    fn check_write(&mut self) -> StreamResult<usize> {
+        Ok(WRITE_BYTES)
+    }
+}
+
+#[async_trait::async_trait]
+impl Pollable for Stream {
+    async fn ready(&mut self) {}
+}
+
+impl IsTerminal for Stream {
+    fn is_terminal(&self) -> bool {
+        false
+    }
+}
+
+impl StdoutStream for Stream {
+    fn p2_stream(&self) -> Box<dyn OutputStream> {
+        Box::new(self.clone())
+    }
+
+    /// Only WASI 0.3 asks for this, and that is not linked.
+    fn async_stream(&self) -> Box<dyn AsyncWrite + Send + Sync> {
+        Box::new(tokio::io::sink())
+    }
+}

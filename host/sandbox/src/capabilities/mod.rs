@@ -1,0 +1,7 @@
+//! What a guest can ask of the host: one module for each import.
+
+pub(crate) mod http;
+mod kv;
+pub(crate) mod log;
+mod pressure;
+pub(crate) mod sql;

@@ -1,0 +1,61 @@
+//! Why a plugin did not load, and why a call failed. A guest's words in either are cut and escaped.
+
+use std::{path::PathBuf, time::Duration};
+
+use crate::{MAX_PLUGIN_BYTES, capabilities::log::printable};
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error("cannot start the WebAssembly engine: {0}")]
+    Engine(String),
+    #[error("cannot keep compiled plugins in {}: {cause}; make it a writable directory", path.display())]
+    Cache { path: PathBuf, cause: String },
+    #[error(
+        "the file has {0} bytes, and a plugin may have {MAX_PLUGIN_BYTES}; build it for release, stripped"
+    )]
+    TooLarge(usize),
+    #[error("the file is not WebAssembly; give the .wasm component that the plugin's build wrote")]
+    NotWasm,
+    #[error(
+        "the file is a core WebAssembly module and no component; \
+         build for wasm32-wasip2, or convert it with `wasm-tools component new`"
+    )]
+    CoreModule,
+    #[error("the component does not compile: {0}; build or copy it again")]
+    Invalid(String),
+    #[error("the component is not a {wanted}: {cause}; build it for the world weir:worker/{wanted}@1.0.0")]
+    WrongWorld { wanted: &'static str, cause: String },
+    #[error(
+        "the component needs an import that Weir does not offer a {world}: {cause}; \
+         use only WASI 0.2 and the imports of weir:worker/{world}@1.0.0"
+    )]
+    Import { world: &'static str, cause: String },
+    #[error("the plugin refused its settings: {0}")]
+    Refused(String),
+    #[error("the plugin failed in init: {0}")]
+    Init(Fault),
+    #[error("the HTTP grant for {origin} cannot be used: {cause}")]
+    HttpGrant { origin: String, cause: String },
+    #[error("allow.sql cannot be used: {0}")]
+    SqlGrant(String),
+}
+
+/// A call that gave no answer. The text is fit to be a dead letter's reason.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("the plugin trapped: {0}")]
+    Trap(String),
+    #[error("the plugin timed out after {0:?}")]
+    Timeout(Duration),
+    #[error("the plugin went past its memory limit of {limit_bytes} bytes")]
+    Memory { limit_bytes: usize },
+    #[error("the plugin gave the wrong number of outcomes: {answers} for {messages} messages")]
+    WrongCount { messages: usize, answers: usize },
+    #[error("a new instance of the plugin did not start: {0}")]
+    Start(String),
+}
+
+/// An error and its causes on one line.
+pub(crate) fn one_line(error: &wasmtime::Error) -> String {
+    printable(&format!("{error:#}"))
+}

@@ -1,0 +1,122 @@
+//! Calls a handler, and holds what it answers to the pipeline's grants and limits.
+
+use std::time::Duration;
+
+use weir_engine::{Delivery, Header, Outcome, Publish};
+
+use crate::{
+    Compiled, Digest, Fault, LoadError, MAX_PUBLISH_BYTES, MAX_PUBLISH_RECORDS, PluginOptions, Sandbox,
+    Transaction,
+    bindings::weir::worker::types as wit,
+    linker::{self, World},
+    pool::Pool,
+    wire,
+};
+
+pub struct Handler {
+    pool: Pool<(&'static [wire::Message<'static>],), (Vec<wit::Outcome>,)>,
+    digest: Digest,
+    reaches_out: bool,
+}
+
+#[derive(Debug)]
+pub struct Handled {
+    /// One for each message, in order.
+    pub outcomes: Vec<Outcome>,
+    /// Time spent computing, without waits and without starting an instance.
+    pub busy: Duration,
+}
+
+impl Handler {
+    /// Links the component, checks its world, and runs `init` on a first instance.
+    pub async fn load(
+        sandbox: &Sandbox,
+        compiled: &Compiled,
+        options: PluginOptions,
+    ) -> Result<Self, LoadError> {
+        let reaches_out = linker::reaches_out(&compiled.component, &options.grants);
+        let pool = Pool::load(sandbox, compiled, World::Handler, options).await?;
+        Ok(Self { pool, digest: compiled.digest(), reaches_out })
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    /// Whether calls spend time waiting: on an outward grant, or, once that was seen, on a clock.
+    pub fn waits(&self) -> bool {
+        self.reaches_out || self.pool.has_waited()
+    }
+
+    /// Dropping the future stops the guest and discards its instance.
+    pub async fn call(
+        &self,
+        batch: &[Delivery],
+        transaction: Option<&Transaction>,
+    ) -> Result<Handled, Fault> {
+        let mut lease = self.pool.lease().await?;
+        lease.instance.store.data_mut().transaction = transaction.cloned();
+        let names = wire::header_names(batch);
+        let headers = wire::headers(batch, &names);
+        let messages = wire::messages(batch, &headers);
+        let ((answers,), busy) = lease.call(lease.instance.entry, (messages.as_slice(),)).await?;
+        lease.finish(batch.len(), answers.len())?;
+
+        let granted = &self.pool.grants().publish;
+        Ok(Handled { outcomes: answers.into_iter().map(|answer| outcome(answer, granted)).collect(), busy })
+    }
+}
+
+fn outcome(answer: wit::Outcome, granted: &[String]) -> Outcome {
+    let delay = |failure: &wit::Failure| failure.after_ms.map(|ms| Duration::from_millis(ms.into()));
+    match answer {
+        wit::Outcome::Done(records) => match refusal(&records, granted) {
+            None => Outcome::Done(records.into_iter().map(publish).collect()),
+            Some(reason) => Outcome::Retry { reason, after: None },
+        },
+        wit::Outcome::Retry(failure) => {
+            Outcome::Retry { reason: wire::reason(&failure.reason), after: delay(&failure) }
+        }
+        wit::Outcome::Unavailable(failure) => {
+            Outcome::Unavailable { reason: wire::reason(&failure.reason), after: delay(&failure) }
+        }
+        wit::Outcome::Reject(reason) => Outcome::Reject { reason: wire::reason(&reason) },
+    }
+}
+
+/// Why these records may not be published, if so.
+fn refusal(records: &[wit::Publish], granted: &[String]) -> Option<String> {
+    let count = records.len();
+    if count > MAX_PUBLISH_RECORDS {
+        return Some(format!(
+            "the plugin published {count} records for one message; the limit is {MAX_PUBLISH_RECORDS}"
+        ));
+    }
+    if let Some(record) = records.iter().find(|record| !granted.contains(&record.topic)) {
+        let topic: String = record.topic.escape_debug().take(255).collect();
+        return Some(format!("the plugin published to \"{topic}\", which is not in allow.publish"));
+    }
+    let bytes: usize = records.iter().map(weight).sum();
+    (bytes > MAX_PUBLISH_BYTES).then(|| {
+        format!("the plugin published {bytes} bytes for one message; the limit is {MAX_PUBLISH_BYTES}")
+    })
+}
+
+fn weight(record: &wit::Publish) -> usize {
+    let len = |bytes: &Option<Vec<u8>>| bytes.as_ref().map_or(0, Vec::len);
+    let header_weight = |header: &wit::Header| size_of::<Header>() + header.name.len() + len(&header.value);
+    len(&record.key) + len(&record.payload) + record.headers.iter().map(header_weight).sum::<usize>()
+}
+
+fn publish(record: wit::Publish) -> Publish {
+    let header = |header: wit::Header| Header {
+        name: header.name.into_bytes().into(),
+        value: header.value.map(Into::into),
+    };
+    Publish {
+        topic: record.topic,
+        key: record.key.map(Into::into),
+        payload: record.payload.map(Into::into),
+        headers: record.headers.into_iter().map(header).collect(),
+    }
+}

@@ -1,0 +1,77 @@
+//! What one instance may take from the host, whatever it does.
+
+use wasmtime::ResourceLimiter;
+
+use crate::Fault;
+
+pub const MAX_PLUGIN_BYTES: usize = 64 << 20;
+/// For the outcome of one message.
+pub const MAX_PUBLISH_RECORDS: usize = 1000;
+/// Keys, payloads and headers in the outcome of one message.
+pub const MAX_PUBLISH_BYTES: usize = 16 << 20;
+
+pub(crate) const WASM_STACK_BYTES: usize = 512 << 10;
+/// Host functions, TLS included, run on the same stack as the guest, in what the guest cannot use.
+pub(crate) const FIBER_STACK_BYTES: usize = 2 << 20;
+pub(crate) const HANDLES: usize = 1024;
+pub(crate) const RANDOM_BYTES: u64 = 1 << 20;
+const TABLE_ELEMENTS: usize = 200_000;
+const CORE_INSTANCES: usize = 256;
+const TABLES: usize = 16;
+/// Each reserves 4 GiB of the process's address space.
+const MEMORIES: usize = 4;
+
+/// Counts all of an instance's memories together, and likewise its tables.
+pub(crate) struct Limiter {
+    limit_bytes: usize,
+    used_bytes: usize,
+    warm_bytes: usize,
+    table_elements: usize,
+}
+
+impl Limiter {
+    pub fn new(limit_bytes: usize) -> Self {
+        Self { limit_bytes, used_bytes: 0, warm_bytes: 0, table_elements: 0 }
+    }
+
+    /// What the instance holds now is what it needs to exist; the rest is growth.
+    pub fn mark_warm(&mut self) {
+        self.warm_bytes = self.used_bytes;
+    }
+
+    /// Linear memory never shrinks. Retiring at half the headroom keeps a slow leak from failing a call.
+    pub fn has_outgrown(&self) -> bool {
+        self.used_bytes - self.warm_bytes > (self.limit_bytes - self.warm_bytes) / 2
+    }
+}
+
+impl ResourceLimiter for Limiter {
+    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        let used_bytes = self.used_bytes.saturating_add(desired.saturating_sub(current));
+        if used_bytes > self.limit_bytes {
+            // A mere refusal would surface as the guest allocator's abort, which names no cause.
+            return Err(Fault::Memory { limit_bytes: self.limit_bytes }.into());
+        }
+        self.used_bytes = used_bytes;
+        Ok(true)
+    }
+
+    fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+        let elements = self.table_elements.saturating_add(desired.saturating_sub(current));
+        wasmtime::ensure!(elements <= TABLE_ELEMENTS, "its tables went past {TABLE_ELEMENTS} elements");
+        self.table_elements = elements;
+        Ok(true)
+    }
+
+    fn instances(&self) -> usize {
+        CORE_INSTANCES
+    }
+
+    fn tables(&self) -> usize {
+        TABLES
+    }
+
+    fn memories(&self) -> usize {
+        MEMORIES
+    }
+}

@@ -1,0 +1,208 @@
+//! The instances of one plugin in one pipeline. Each has its own `Store` and serves one call at a time.
+//!
+//! A call owns its instance and hands it back only after a whole answer, so one that traps, times out
+//! or is dropped takes its instance with it.
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use wasmtime::{
+    Store, Trap,
+    component::{ComponentNamedList, InstancePre, Lift, Lower, TypedFunc},
+};
+
+use crate::{
+    Compiled, Fault, Grants, LoadError, PluginOptions, Sandbox,
+    capabilities::log::{Log, printable},
+    error::one_line,
+    limits,
+    linker::World,
+    sandbox::engine_error,
+    state::State,
+    turns::{Meter, Turns},
+};
+
+/// Instances that a burst left behind go after this long.
+const MAX_IDLE: Duration = Duration::from_secs(60);
+
+pub(crate) struct Pool<Params, Results> {
+    world: World,
+    linked: InstancePre<State>,
+    options: PluginOptions,
+    settings: String,
+    grants: Arc<Grants>,
+    log: Arc<Log>,
+    turns: Arc<Turns>,
+    slots: Semaphore,
+    /// The most recently used is at the back.
+    idle: Mutex<VecDeque<Instance<Params, Results>>>,
+}
+
+pub(crate) struct Instance<Params, Results> {
+    pub store: Store<State>,
+    pub entry: TypedFunc<Params, Results>,
+    meter: Meter,
+    last_used: Instant,
+}
+
+pub(crate) struct Lease<'a, Params, Results> {
+    pub instance: Instance<Params, Results>,
+    pool: &'a Pool<Params, Results>,
+    _slot: SemaphorePermit<'a>,
+}
+
+impl<Params, Results> Pool<Params, Results>
+where
+    Params: ComponentNamedList + Lower,
+    Results: ComponentNamedList + Lift,
+{
+    pub async fn load(
+        sandbox: &Sandbox,
+        compiled: &Compiled,
+        world: World,
+        options: PluginOptions,
+    ) -> Result<Self, LoadError> {
+        let component = &compiled.component;
+        if !world.is_exported_by(component) {
+            let cause = match World::of(component) {
+                Some(other) => format!("it is a {}", other.name()),
+                None => format!("it does not export `init` and `{}`", world.entry()),
+            };
+            return Err(LoadError::WrongWorld { wanted: world.name(), cause });
+        }
+        let linker = world.linker(component.engine()).map_err(engine_error)?;
+        let linked = linker
+            .instantiate_pre(component)
+            .map_err(|error| LoadError::Import { world: world.name(), cause: one_line(&error) })?;
+        let pool = Self {
+            world,
+            linked,
+            settings: if options.settings.is_null() { "{}".into() } else { options.settings.to_string() },
+            grants: Arc::new(options.grants.clone()),
+            log: Arc::new(Log::new(options.pipeline.clone())),
+            turns: Arc::new(Turns::new(sandbox.ticker.clone())),
+            slots: Semaphore::new(options.max_instances.clamp(1, Semaphore::MAX_PERMITS)),
+            idle: Mutex::default(),
+            options,
+        };
+        let warm = pool.start().await?;
+        pool.idle.lock().push_back(warm);
+        Ok(pool)
+    }
+
+    pub fn grants(&self) -> &Grants {
+        &self.grants
+    }
+
+    pub fn has_waited(&self) -> bool {
+        self.turns.has_waited()
+    }
+
+    pub async fn lease(&self) -> Result<Lease<'_, Params, Results>, Fault> {
+        let slot = self.slots.acquire().await.map_err(|closed| Fault::Start(closed.to_string()))?;
+        let idle = self.idle.lock().pop_back();
+        let instance = match idle {
+            Some(instance) => instance,
+            // Boxed, so that the rare path does not enlarge every call's future.
+            None => Box::pin(self.start()).await.map_err(|error| Fault::Start(error.to_string()))?,
+        };
+        Ok(Lease { instance, pool: self, _slot: slot })
+    }
+
+    async fn start(&self) -> Result<Instance<Params, Results>, LoadError> {
+        let deadline = Instant::now() + self.options.timeout;
+        let state = State::new(&self.options, self.grants.clone(), self.log.clone(), deadline);
+        let mut store = Store::new(self.linked.engine(), state);
+        store.limiter(|state| &mut state.limiter);
+        // Lists may overlap in the guest, so its memory alone does not bound what the host copies out.
+        store.set_hostcall_fuel(self.options.memory_bytes);
+        store.set_max_component_handles(limits::HANDLES);
+        let meter = Meter::new(self.turns.clone());
+        let ticked = meter.clone();
+        store.epoch_deadline_callback(move |_| Ok(ticked.on_tick()));
+        store.set_epoch_deadline(1);
+
+        let started = tokio::time::timeout_at(deadline.into(), meter.run(self.init(&mut store))).await;
+        let (entry, _) = started.map_err(|_| LoadError::Init(Fault::Timeout(self.options.timeout)))?;
+        let entry = entry?;
+        store.data_mut().limiter.mark_warm();
+        Ok(Instance { store, entry, meter, last_used: Instant::now() })
+    }
+
+    async fn init(&self, store: &mut Store<State>) -> Result<TypedFunc<Params, Results>, LoadError> {
+        let mistyped = |error| LoadError::WrongWorld { wanted: self.world.name(), cause: one_line(&error) };
+        let instance = self.linked.instantiate_async(&mut *store).await;
+        let instance = instance.map_err(|error| LoadError::Init(explain(&error, store.data())))?;
+        let entry = instance.get_typed_func(&mut *store, self.world.entry()).map_err(mistyped)?;
+        let init: TypedFunc<(&str,), (Result<(), String>,)> =
+            instance.get_typed_func(&mut *store, "init").map_err(mistyped)?;
+        match init.call_async(&mut *store, (&self.settings,)).await {
+            Ok((Ok(()),)) => Ok(entry),
+            Ok((Err(refusal),)) => Err(LoadError::Refused(printable(&refusal))),
+            Err(error) => Err(LoadError::Init(explain(&error, store.data()))),
+        }
+    }
+}
+
+impl<Params, Results: ComponentNamedList + Lift + 'static> Lease<'_, Params, Results> {
+    /// Answers with the results and the time spent computing. `entry` is the instance's own, passed
+    /// in so that the caller can shorten the lifetimes in its parameters to those of one batch.
+    pub async fn call<Borrowed: ComponentNamedList + Lower>(
+        &mut self,
+        entry: TypedFunc<Borrowed, Results>,
+        params: Borrowed,
+    ) -> Result<(Results, Duration), Fault> {
+        let Instance { store, meter, last_used, .. } = &mut self.instance;
+        let timeout = self.pool.options.timeout;
+        *last_used = Instant::now();
+        let deadline = *last_used + timeout;
+        store.data_mut().deadline = deadline;
+        store.data().voice.forget_last_words();
+        store.set_epoch_deadline(1);
+
+        let call = meter.run(entry.call_async(&mut *store, params));
+        let answer = tokio::time::timeout_at(deadline.into(), call).await;
+        let (results, usage) = answer.map_err(|_| Fault::Timeout(timeout))?;
+        meter.note(&usage);
+        Ok((results.map_err(|error| explain(&error, store.data()))?, usage.busy))
+    }
+
+    /// Keeps the instance for another call, unless it answered for the wrong number of messages.
+    pub fn finish(mut self, messages: usize, answers: usize) -> Result<(), Fault> {
+        if answers != messages {
+            return Err(Fault::WrongCount { messages, answers });
+        }
+        let state = self.instance.store.data_mut();
+        state.transaction = None;
+        if state.limiter.has_outgrown() {
+            return Ok(());
+        }
+        let now = self.instance.last_used;
+        let mut idle = self.pool.idle.lock();
+        let stale = idle.pop_front_if(|oldest| now.duration_since(oldest.last_used) > MAX_IDLE);
+        idle.push_back(self.instance);
+        // Unmapping is slow, so it happens outside the lock.
+        drop(idle);
+        drop(stale);
+        Ok(())
+    }
+}
+
+fn explain(error: &wasmtime::Error, state: &State) -> Fault {
+    if let Some(fault) = error.downcast_ref::<Fault>() {
+        return fault.clone();
+    }
+    let cause = one_line(error);
+    let cause = cause.trim_start_matches("wasm trap: ");
+    Fault::Trap(match (state.voice.last_words(), error.downcast_ref()) {
+        // How a panic or an uncaught exception ends, which says nothing beside its message.
+        (Some(words), Some(Trap::UnreachableCodeReached)) => words,
+        (Some(words), _) => format!("{cause}, after: {words}"),
+        (None, _) => cause.to_owned(),
+    })
+}

@@ -1,0 +1,75 @@
+//! Turns bytes into machine code, once for each content, and never on an async worker.
+
+use std::{fmt::Display, path::Path, sync::Arc};
+
+use wasmtime::{Cache, CacheConfig, Config, Engine, component::Component};
+
+use crate::{Digest, LoadError, MAX_PLUGIN_BYTES, error::one_line, limits, ticker::Ticker};
+
+/// From this size on, instances share a component's initial memory rather than copy it. Sharing
+/// suits an interpreter's heap, but takes more of the 65,530 mappings that Linux allows a process.
+const SHARED_IMAGE_BYTES: usize = 2 << 20;
+
+/// One for each process.
+#[derive(Clone)]
+pub struct Sandbox {
+    copying: Engine,
+    sharing: Engine,
+    pub(crate) ticker: Arc<Ticker>,
+}
+
+/// A component that is ready to be loaded by the sandbox that compiled it.
+#[derive(Clone)]
+pub struct Compiled {
+    pub(crate) component: Component,
+    digest: Digest,
+}
+
+impl Compiled {
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+}
+
+impl Sandbox {
+    /// The cache holds machine code, so only the host's user should be able to write there.
+    pub fn new(cache_dir: Option<&Path>) -> Result<Self, LoadError> {
+        let mut config = Config::new();
+        config
+            .epoch_interruption(true)
+            .max_wasm_stack(limits::WASM_STACK_BYTES)
+            .async_stack_size(limits::FIBER_STACK_BYTES)
+            .wasm_backtrace_max_frames(None)
+            .cache(cache_dir.map(open_cache).transpose()?);
+        let copying = Engine::new(config.memory_init_cow(false)).map_err(engine_error)?;
+        let sharing = Engine::new(config.memory_init_cow(true)).map_err(engine_error)?;
+        let ticker = Ticker::start(vec![copying.clone(), sharing.clone()]).map_err(engine_error)?;
+        Ok(Self { copying, sharing, ticker: Arc::new(ticker) })
+    }
+
+    pub async fn compile(&self, bytes: Arc<[u8]>) -> Result<Compiled, LoadError> {
+        match *bytes {
+            _ if bytes.len() > MAX_PLUGIN_BYTES => return Err(LoadError::TooLarge(bytes.len())),
+            [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => return Err(LoadError::CoreModule),
+            [0, b'a', b's', b'm', ..] => {}
+            _ => return Err(LoadError::NotWasm),
+        }
+        let engine = if bytes.len() < SHARED_IMAGE_BYTES { &self.copying } else { &self.sharing }.clone();
+        let compile = move || match Component::from_binary(&engine, &bytes) {
+            Ok(component) => Ok(Compiled { component, digest: Digest::of(&bytes) }),
+            Err(error) => Err(LoadError::Invalid(one_line(&error))),
+        };
+        tokio::task::spawn_blocking(compile).await.map_err(|error| LoadError::Invalid(error.to_string()))?
+    }
+}
+
+fn open_cache(path: &Path) -> Result<Cache, LoadError> {
+    let unusable = |cause| LoadError::Cache { path: path.to_owned(), cause };
+    let mut config = CacheConfig::new();
+    config.with_directory(std::path::absolute(path).map_err(|error| unusable(error.to_string()))?);
+    Cache::new(config).map_err(|error| unusable(error.root_cause().to_string()))
+}
+
+pub(crate) fn engine_error(error: impl Display) -> LoadError {
+    LoadError::Engine(format!("{error:#}"))
+}

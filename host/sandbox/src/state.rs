@@ -1,0 +1,48 @@
+//! What the host keeps beside one instance. Capabilities reach their grants only through this.
+
+use std::{sync::Arc, time::Instant};
+
+use wasmtime::component::ResourceTable;
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+use crate::{
+    Grants, PluginOptions, Transaction,
+    capabilities::log::{Log, Voice},
+    limits::{self, Limiter},
+};
+
+pub(crate) struct State {
+    pub grants: Arc<Grants>,
+    /// The host's transaction, for the length of one call.
+    pub transaction: Option<Transaction>,
+    /// When the running call is cut off.
+    pub deadline: Instant,
+    pub voice: Voice,
+    pub limiter: Limiter,
+    pub table: ResourceTable,
+    wasi: WasiCtx,
+}
+
+impl State {
+    pub fn new(options: &PluginOptions, grants: Arc<Grants>, log: Arc<Log>, deadline: Instant) -> Self {
+        let voice = Voice::new(log);
+        let wasi = WasiCtx::builder()
+            .stdout(voice.stdout())
+            .stderr(voice.stderr())
+            .allow_tcp(false)
+            .allow_udp(false)
+            .allow_ip_name_lookup(false)
+            .max_random_size(limits::RANDOM_BYTES)
+            .build();
+        let mut table = ResourceTable::new();
+        table.set_max_capacity(limits::HANDLES);
+        let limiter = Limiter::new(options.memory_bytes);
+        Self { grants, transaction: None, deadline, voice, limiter, table, wasi }
+    }
+}
+
+impl WasiView for State {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+    }
+}

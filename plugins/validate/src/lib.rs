@@ -1,0 +1,81 @@
+//! Rejects a JSON order that is malformed, with the cause. With `settings.publish`, a good one goes to
+//! that topic under the same key, cleaned: unknown fields gone, names trimmed, the currency in capitals.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use weir_sdk::{Message, Outcome, Publish};
+
+#[derive(Deserialize)]
+struct Settings {
+    publish: Option<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Order<'a> {
+    #[serde(borrow)]
+    id: Cow<'a, str>,
+    #[serde(borrow)]
+    customer: Cow<'a, str>,
+    /// Kept as written: money must not pass through a float.
+    #[serde(borrow)]
+    amount: &'a RawValue,
+    #[serde(borrow)]
+    currency: Cow<'a, str>,
+    #[serde(borrow)]
+    items: Vec<Item<'a>>,
+}
+
+#[derive(Deserialize, Serialize)]
+struct Item<'a> {
+    #[serde(borrow)]
+    sku: Cow<'a, str>,
+    quantity: i64,
+}
+
+impl<'a> Order<'a> {
+    fn parse(payload: &'a [u8]) -> Result<Self, String> {
+        let text = str::from_utf8(payload).map_err(|error| error.to_string())?;
+        // Serde would also take an array of the fields' values.
+        if !text.trim_ascii_start().starts_with('{') {
+            return Err("the payload is not a JSON object".into());
+        }
+        let order: Self = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        if !order.amount.get().parse().is_ok_and(|amount: f64| amount > 0.0 && amount.is_finite()) {
+            return Err("amount must be a number above 0".into());
+        }
+        if order.currency.len() != 3 || !order.currency.bytes().all(|byte| byte.is_ascii_alphabetic()) {
+            return Err("currency must be 3 letters".into());
+        }
+        match order.items.iter().position(|item| item.quantity <= 0) {
+            Some(index) => Err(format!("items[{index}].quantity must be above 0")),
+            None => Ok(order),
+        }
+    }
+
+    fn cleaned(&self) -> serde_json::Result<Vec<u8>> {
+        let items =
+            self.items.iter().map(|item| Item { sku: item.sku.trim().into(), quantity: item.quantity });
+        serde_json::to_vec(&Order {
+            id: self.id.trim().into(),
+            customer: self.customer.trim().into(),
+            amount: self.amount,
+            currency: self.currency.to_ascii_uppercase().into(),
+            items: items.collect(),
+        })
+    }
+}
+
+fn validate(settings: &Settings, message: &Message) -> Outcome {
+    match (Order::parse(message.payload()), &settings.publish) {
+        (Err(cause), _) => Outcome::reject(format_args!("invalid order: {cause}")),
+        (Ok(_), None) => Outcome::done(),
+        (Ok(order), Some(topic)) => match order.cleaned() {
+            Ok(payload) => Outcome::publish(Publish::new(topic, payload).key(message.key.clone())),
+            Err(error) => Outcome::retry(error),
+        },
+    }
+}
+
+weir_sdk::handler!(validate, settings = Settings);
