@@ -30,5 +30,5 @@ pub fn init(log: &Log) {
 /// Levels below `info` apply to Weir alone: database and HTTP clients log users' data there.
 fn configured_filter(level: LevelFilter) -> EnvFilter {
     let libraries = level.min(LevelFilter::INFO);
-    EnvFilter::new(format!("{libraries},weir={level},plugin={level}"))
+    EnvFilter::new(format!("{libraries},weir={level}"))
 }

@@ -38,8 +38,12 @@ impl<'a> Node<'a> {
         self.value.is_some()
     }
 
+    pub fn origin(&self) -> String {
+        self.document.origin(&self.keys)
+    }
+
     pub fn error(&self, problem: impl fmt::Display) -> ConfigError {
-        let place = format!("{}: {}", self.document.origin(&self.keys), self.keys.join(".").escape_debug());
+        let place = format!("{}: {}", self.origin(), self.keys.join(".").escape_debug());
         ConfigError::at(place, problem)
     }
 

@@ -1,6 +1,6 @@
 //! One `[pipelines.NAME]` table, with its defaults filled in.
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde_json::Value;
 use weir_brokers::Start;
@@ -57,6 +57,8 @@ pub struct Pipeline {
     /// `None` keeps them for ever.
     pub dead_letters_keep: Option<Duration>,
     pub(super) side_topics: SideTopics,
+    /// Where each key was set, by its dotted name. The empty name is the table itself.
+    origins: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +85,12 @@ pub struct Idempotency {
 }
 
 impl Pipeline {
+    /// The place of a key such as `allow.http`, for a [`ConfigError`](super::ConfigError) that is found later.
+    pub fn key(&self, key: &str) -> String {
+        let origin = self.origins.get(key).or(self.origins.get("")).map_or("", String::as_str);
+        format!("{origin}: pipelines.{}.{key}", self.name)
+    }
+
     pub fn side_topic(&self, which: SideTopic) -> String {
         self.side_topics.name(which)
     }
@@ -133,8 +141,18 @@ impl Pipeline {
             side_topics: SideTopics::read(&side_topics, group)?,
             dead_letters_keep: side_topics.get("keep_dead_letters").duration(MINUTE..=MAX_KEEP)?,
             handler: handler(&node.get("handler"))?,
+            origins: origins(node)?,
         })
     }
+}
+
+fn origins(node: &Node) -> Result<BTreeMap<String, String>> {
+    let mut origins = BTreeMap::from([(String::new(), node.origin())]);
+    for (prefix, table) in [("", node), ("allow.", &node.get("allow"))] {
+        origins
+            .extend(table.entries()?.iter().map(|(key, value)| (format!("{prefix}{key}"), value.origin())));
+    }
+    Ok(origins)
 }
 
 fn group<'a>(node: &Node<'a>) -> Result<Option<&'a str>> {

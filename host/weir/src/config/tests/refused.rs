@@ -126,3 +126,11 @@ fn a_file_that_is_no_configuration_is_refused_whole() {
     assert!(Site::new().refusal("#".repeat(2 << 20)).contains("larger than 1 MiB"));
     assert!(Site::new().refusal(format!("a = {}", "[".repeat(100_000))).contains("not valid TOML"));
 }
+
+#[test]
+fn a_fault_found_after_loading_can_still_name_its_line() {
+    let orders = &Site::new().with("allow.publish = \"clean\"").pipelines["orders"];
+    for (key, line) in [("topics", 4), ("allow.publish", 6), ("start", 3)] {
+        assert!(orders.key(key).ends_with(&format!("weir.toml:{line}: pipelines.orders.{key}")), "{key}");
+    }
+}
