@@ -45,12 +45,11 @@ impl World {
     pub fn linker(self, engine: &Engine) -> wasmtime::Result<Linker<State>> {
         let mut linker = Linker::new(engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        // An SDK that serves both worlds leaves this type in handlers too. They can never hold one.
+        pressure::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
         match self {
             Self::Handler => bindings::Handler::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?,
-            Self::Policy => {
-                log::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
-                pressure::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
-            }
+            Self::Policy => log::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?,
         }
         Ok(linker)
     }
