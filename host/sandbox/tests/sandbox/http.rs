@@ -1,0 +1,140 @@
+//! The allow-list, credentials and limits of `http`, against loopback servers.
+
+use std::convert::Infallible;
+
+use axum::{
+    body::Body,
+    http::{StatusCode, header::LOCATION},
+    response::{IntoResponse, Response},
+};
+use serde_json::{Value, json};
+use weir_sandbox::{Handler, Http, HttpGrant};
+
+use crate::support::*;
+
+pub async fn fetcher(grants: Vec<HttpGrant>) -> Handler {
+    load("fetch", with_http(json!({}), grants)).await
+}
+
+/// The status and body that the guest saw, or its error.
+async fn send(fetcher: &Handler, method: &str, url: &str, headers: Value) -> String {
+    let order = json!({ "method": method, "url": url, "headers": headers });
+    reason(&outcome(fetcher, &order.to_string()).await).to_owned()
+}
+
+pub async fn post(fetcher: &Handler, url: &str) -> String {
+    send(fetcher, "POST", url, json!({})).await
+}
+
+/// `/PATH/STATUS?TARGET` redirects.
+fn redirect_or_ok(request: &Received) -> Response {
+    let Some(target) = request.uri.query() else { return "ok".into_response() };
+    let status: StatusCode = request.uri.path().rsplit('/').next().unwrap().parse().unwrap();
+    (status, [(LOCATION, target)]).into_response()
+}
+
+fn with_secret(url: &str) -> HttpGrant {
+    HttpGrant { headers: vec![("X-Api-Key".into(), "secret".into())], ..grant(url) }
+}
+
+#[tokio::test]
+async fn only_granted_origins_and_paths_are_reached() {
+    let (granted, other) = (Server::start(redirect_or_ok).await, Server::start(redirect_or_ok).await);
+    let fetcher = fetcher(vec![grant(&format!("{}/v1", granted.url))]).await;
+    for path in ["/v1", "/v1/", "/v1/orders", "/v1/a%2Fb"] {
+        assert_eq!(post(&fetcher, &format!("{}{path}", granted.url)).await, "200 ok");
+    }
+    for path in ["/", "/v10", "/v1/../admin", "/v1/%2e%2e/admin", "/v1/..%2Fadmin", "/v1/..;/admin"] {
+        assert_says(post(&fetcher, &format!("{}{path}", granted.url)).await, "Denied");
+    }
+    let inside = format!("{}/v1", granted.url);
+    for url in
+        [format!("{}/v1", other.url), inside.replace("http:", "https:"), inside.replace("//", "//user@")]
+    {
+        assert_says(post(&fetcher, &url).await, "Denied");
+    }
+    assert_says(send(&fetcher, "POST", &inside, json!({ "Host": "other" })).await, "Denied");
+    assert_says(send(&fetcher, "trace", &inside, json!({})).await, "Denied");
+    assert_says(send(&fetcher, "POST", &inside, json!({ "a": "b\r\nc: d" })).await, "control code");
+    assert_says(send(&fetcher, "POST", &inside, json!({ "a": "b".repeat(70_000) })).await, "65536 bytes");
+    assert_says(post(&load("fetch", options(json!({}))).await, &inside).await, "no allow.http");
+    assert_eq!((granted.received().len(), other.received().len()), (4, 0));
+}
+
+#[tokio::test]
+async fn every_redirect_is_held_to_the_allow_list() {
+    let (granted, other) = (Server::start(redirect_or_ok).await, Server::start(redirect_or_ok).await);
+    let fetcher = fetcher(vec![grant(&format!("{}/v1", granted.url))]).await;
+    let through = async |target: &str| post(&fetcher, &format!("{}/v1/307?{target}", granted.url)).await;
+    assert_eq!(through("/v1/end").await, "200 ok");
+    assert_says(through("/admin").await, "Denied");
+    assert_says(through(&format!("/v1/307?{}/v1", other.url)).await, "Denied");
+    assert_says(through(&"/v1/307?".repeat(6)).await, "more than 5 redirects");
+    assert!(other.received().is_empty());
+    assert!(granted.received().iter().all(|request| request.uri.path().starts_with("/v1/")));
+}
+
+#[tokio::test]
+async fn only_see_other_drops_the_body_on_a_redirect() {
+    let server = Server::start(redirect_or_ok).await;
+    let fetcher = fetcher(vec![grant(&server.url)]).await;
+    for (status, arrives) in [(301, "POST sent"), (302, "POST sent"), (308, "POST sent"), (303, "GET ")] {
+        post(&fetcher, &format!("{}/{status}?/end", server.url)).await;
+        let last = server.received().pop().unwrap();
+        assert_eq!(format!("{} {}", last.method, last.body), arrives);
+    }
+}
+
+#[tokio::test]
+async fn a_grants_headers_cannot_be_overridden_or_carried_to_another_grant() {
+    let (first, second) = (Server::start(redirect_or_ok).await, Server::start(redirect_or_ok).await);
+    let grants = vec![grant(&first.url), with_secret(&format!("{}/private", first.url)), grant(&second.url)];
+    let fetcher = fetcher(grants).await;
+    send(&fetcher, "POST", &format!("{}/private", first.url), json!({ "x-api-key": "mine" })).await;
+    let tour = format!("{}/private/307?/public/307?{}", first.url, second.url);
+    assert_eq!(send(&fetcher, "POST", &tour, json!({ "authorization": "mine" })).await, "200 ok");
+
+    let keys = |request: &Received| request.headers.get_all("x-api-key").iter().cloned().collect::<Vec<_>>();
+    assert_eq!(
+        first.received().iter().map(keys).collect::<Vec<_>>(),
+        [vec!["secret"], vec!["secret"], vec![]]
+    );
+    let arrived = &second.received()[0].headers;
+    assert!(!arrived.contains_key("x-api-key") && !arrived.contains_key("authorization"));
+}
+
+#[tokio::test]
+async fn a_response_past_the_limit_is_refused_with_or_without_a_length() {
+    let server = Server::start(|request| match request.uri.path() {
+        "/fits" => Body::from("x".repeat(MAX_RESPONSE_BYTES)),
+        "/over" => Body::from("x".repeat(MAX_RESPONSE_BYTES + 1)),
+        _ => Body::from_stream(futures_util::stream::repeat(Ok::<_, Infallible>("endless"))),
+    })
+    .await;
+    let fetcher = fetcher(vec![grant(&server.url)]).await;
+    assert_says(post(&fetcher, &format!("{}/fits", server.url)).await, "200 xxx");
+    assert_says(post(&fetcher, &format!("{}/over", server.url)).await, "TooLarge");
+    assert_says(post(&fetcher, &format!("{}/endless", server.url)).await, "TooLarge");
+}
+
+#[test]
+fn a_bad_grant_is_refused_without_showing_its_secret() {
+    let header = |name: &str, value: &str| HttpGrant {
+        headers: vec![(name.into(), value.into())],
+        ..grant("http://127.0.0.1")
+    };
+    let cases = [
+        (grant("ftp://127.0.0.1"), "must start with http"),
+        (grant("http://user:secret@127.0.0.1"), "user or password"),
+        (grant("http://127.0.0.1/?token=secret"), "query"),
+        (header("authorization", "secret\n"), "line break"),
+        (header("authorization: secret", ""), "header's name"),
+        (HttpGrant { ca_pem: Some(b"secret".into()), ..grant("https://127.0.0.1") }, "its CA"),
+        (HttpGrant { identity_pem: Some(b"secret".into()), ..grant("https://127.0.0.1") }, "client identity"),
+    ];
+    for (grant, cause) in cases {
+        let error = Http::new(vec![grant], 1).err().unwrap().to_string();
+        assert_says(&error, cause);
+        assert!(!error.contains("secret"), "{error}");
+    }
+}

@@ -1,0 +1,9 @@
+//! The sandbox's promises, tested on real components. `cargo xtask plugins` builds those.
+
+mod calls;
+mod http;
+mod loading;
+mod misbehaviour;
+mod samples;
+mod support;
+mod tls;

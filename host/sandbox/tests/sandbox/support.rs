@@ -1,0 +1,154 @@
+//! Real components, and loopback servers that record what they receive.
+
+use std::{
+    path::Path,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use axum::{
+    Router,
+    http::{HeaderMap, Method, Uri},
+    response::{IntoResponse, Response},
+};
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::net::TcpListener;
+use uuid::Uuid;
+use weir_engine::{Delivery, Message, MessageId, Offset, Outcome, Priority, Record};
+use weir_sandbox::{Compiled, Grants, Handler, Http, HttpGrant, LoadError, PluginOptions, Sandbox};
+
+pub const MAX_RESPONSE_BYTES: usize = 4096;
+
+pub static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| {
+    Sandbox::new(Some(&Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled-plugins"))).unwrap()
+});
+
+pub fn plugin_bytes(name: &str) -> Vec<u8> {
+    let path = format!("{}/../../target/plugins/{name}.wasm", env!("CARGO_MANIFEST_DIR"));
+    std::fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}; run `cargo xtask plugins`"))
+}
+
+pub async fn compiled(name: &str) -> Compiled {
+    SANDBOX.compile(plugin_bytes(name).into()).await.unwrap()
+}
+
+pub fn options(settings: Value) -> PluginOptions {
+    PluginOptions {
+        pipeline: "test".into(),
+        settings,
+        timeout: Duration::from_secs(30),
+        memory_bytes: 32 << 20,
+        max_instances: 8,
+        grants: Grants::default(),
+    }
+}
+
+pub fn grant(url: &str) -> HttpGrant {
+    HttpGrant { url: url.parse().unwrap(), headers: Vec::new(), ca_pem: None, identity_pem: None }
+}
+
+pub fn with_http(settings: Value, grants: Vec<HttpGrant>) -> PluginOptions {
+    let mut options = options(settings);
+    options.grants.http = Some(Arc::new(Http::new(grants, MAX_RESPONSE_BYTES).unwrap()));
+    options
+}
+
+pub async fn try_load(name: &str, options: PluginOptions) -> Result<Handler, LoadError> {
+    Handler::load(&SANDBOX, &compiled(name).await, options).await
+}
+
+pub async fn load(name: &str, options: PluginOptions) -> Handler {
+    try_load(name, options).await.unwrap()
+}
+
+pub fn delivery_of(record: Record) -> Delivery {
+    let message = Message {
+        id: MessageId(Uuid::new_v4()),
+        topic: "orders".into(),
+        position: Some((3, Offset(42))),
+        timestamp_ms: 1000,
+        priority: Priority::Normal,
+        forced: false,
+        record,
+    };
+    Delivery { message: Arc::new(message), attempt: 2 }
+}
+
+pub fn keyed(key: Option<&str>, payload: Option<&str>) -> Delivery {
+    let bytes = |text: &str| text.as_bytes().into();
+    delivery_of(Record { key: key.map(bytes), payload: payload.map(bytes), ..Record::default() })
+}
+
+pub fn delivery(payload: &str) -> Delivery {
+    keyed(None, Some(payload))
+}
+
+pub async fn outcomes(handler: &Handler, batch: &[Delivery]) -> Vec<Outcome> {
+    handler.call(batch, None).await.unwrap().outcomes
+}
+
+pub async fn outcome(handler: &Handler, payload: &str) -> Outcome {
+    outcomes(handler, &[delivery(payload)]).await.remove(0)
+}
+
+pub fn kind(outcome: &Outcome) -> &'static str {
+    match outcome {
+        Outcome::Done(_) => "done",
+        Outcome::Retry { .. } => "retry",
+        Outcome::Unavailable { .. } => "unavailable",
+        Outcome::Reject { .. } => "reject",
+    }
+}
+
+pub fn reason(outcome: &Outcome) -> &str {
+    match outcome {
+        Outcome::Done(_) => "",
+        Outcome::Retry { reason, .. } | Outcome::Unavailable { reason, .. } | Outcome::Reject { reason } => {
+            reason
+        }
+    }
+}
+
+#[track_caller]
+pub fn assert_says(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "{text:?} lacks {part:?}");
+}
+
+#[derive(Clone)]
+pub struct Received {
+    pub method: Method,
+    pub uri: Uri,
+    pub headers: HeaderMap,
+    pub body: String,
+}
+
+pub struct Server {
+    pub url: String,
+    received: Arc<Mutex<Vec<Received>>>,
+}
+
+impl Server {
+    /// Serves until the test's runtime ends.
+    pub async fn start<R: IntoResponse>(
+        answer: impl Fn(&Received) -> R + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let server =
+            Self { url: format!("http://{}", listener.local_addr().unwrap()), received: Arc::default() };
+        let received = server.received.clone();
+        let serve = move |method, uri, headers, body| async move {
+            let request = Received { method, uri, headers, body };
+            let response: Response = answer(&request).into_response();
+            received.lock().push(request);
+            response
+        };
+        tokio::spawn(axum::serve(listener, Router::new().fallback(serve)).into_future());
+        server
+    }
+
+    pub fn received(&self) -> Vec<Received> {
+        self.received.lock().clone()
+    }
+}
