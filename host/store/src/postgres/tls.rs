@@ -41,6 +41,7 @@ pub(super) fn roots(file: Option<&str>) -> Result<RootCertStore, StoreError> {
 }
 
 pub(super) fn client_config(check: Check) -> ClientConfig {
+    #[expect(deprecated, reason = "it picks ring, the only provider that Weir builds")]
     let builder = ClientConfig::builder();
     let verifier =
         Verifier { check, algorithms: builder.crypto_provider().signature_verification_algorithms };

@@ -1,0 +1,62 @@
+//! The database in the pipeline's `allow.sql`.
+//!
+//! With a grant for writing, a call's statements run in the host's transaction, which commits on
+//! `done` and so takes effect once for each message id.
+//!
+//! ```no_run
+//! # use weir_sdk::{Outcome, sql};
+//! # fn credit(account: i64, amount: i64) -> Outcome {
+//! let statement = "UPDATE accounts SET balance = balance + $1 WHERE id = $2";
+//! match sql::execute(statement, &[amount.into(), account.into()]) {
+//!     Ok(_) => Outcome::done(),
+//!     Err(error) => error.outcome(),
+//! }
+//! # }
+//! ```
+
+use crate::Outcome;
+pub use crate::bindings::sql::{Dialect, Error, OtherValue, Rows, Value, execute, granted_dialect, query};
+
+impl Error {
+    /// Data that the database refuses is reject. A missing grant, a full pool, a lost connection and
+    /// a conflict are unavailable. The rest is retry.
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Data(cause) => Outcome::reject(cause),
+            Self::Denied(cause) | Self::Unavailable(cause) | Self::Conflict(cause) => {
+                Outcome::unavailable(cause)
+            }
+            Self::Limit(cause) | Self::Other(cause) => Outcome::retry(cause),
+        }
+    }
+}
+
+macro_rules! value_from {
+    ($($case:ident: $($source:ty),+;)+) => {$($(
+        impl From<$source> for Value {
+            fn from(value: $source) -> Self {
+                Self::$case(value.into())
+            }
+        }
+    )+)+};
+}
+
+value_from! {
+    Boolean: bool;
+    Integer: i32, u32, i64;
+    Float: f64;
+    Text: &str, String;
+    Bytes: &[u8], Vec<u8>;
+}
+
+impl From<crate::MessageId> for Value {
+    fn from(id: crate::MessageId) -> Self {
+        Self::Uuid(id.to_string())
+    }
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}

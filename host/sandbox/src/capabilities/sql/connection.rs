@@ -1,0 +1,87 @@
+//! What each database must provide. Callers set the deadlines, and close a connection after a
+//! call that they cut short.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use weir_engine::MessageId;
+
+use super::{SqlError, limits};
+use crate::bindings::weir::worker::sql::{Dialect, Value};
+
+pub(super) struct Statement<'a> {
+    pub text: &'a str,
+    pub params: &'a [Value],
+    pub wants_rows: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Answer {
+    pub changed: u64,
+    pub columns: Vec<String>,
+    pub rows: Vec<Vec<Value>>,
+    bytes: usize,
+}
+
+impl Answer {
+    pub fn add_row(&mut self, row: Vec<Value>) -> Result<(), SqlError> {
+        self.bytes += limits::weight(&row);
+        if self.rows.len() >= limits::ROWS || self.bytes > limits::VALUE_BYTES {
+            return Err(too_large());
+        }
+        self.rows.push(row);
+        Ok(())
+    }
+}
+
+pub(super) fn too_large() -> SqlError {
+    let (rows, bytes) = (limits::ROWS, limits::VALUE_BYTES);
+    SqlError::Limit(format!("a result may have {rows} rows and {bytes} bytes; ask for less"))
+}
+
+/// A guest's statement that failed.
+pub(super) struct Failure {
+    pub error: SqlError,
+    /// Nothing more may run in this transaction.
+    pub is_fatal: bool,
+}
+
+impl Failure {
+    pub fn fatal(error: SqlError) -> Self {
+        Self { error, is_fatal: true }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    Write,
+}
+
+#[async_trait]
+pub(super) trait Connector: Send + Sync {
+    fn dialect(&self) -> Dialect;
+
+    async fn connect(&self) -> Result<Box<dyn Connection>, SqlError>;
+}
+
+#[async_trait]
+pub(super) trait Connection: Send {
+    /// The server ends the transaction if it hears nothing for `idle`.
+    async fn begin(&mut self, access: Access, idle: Duration) -> Result<(), SqlError>;
+
+    async fn run(&mut self, statement: &Statement<'_>) -> Result<Answer, Failure>;
+
+    async fn commit(&mut self) -> Result<(), SqlError>;
+
+    async fn rollback(&mut self) -> Result<(), SqlError>;
+
+    /// Outside a transaction.
+    async fn create_log(&mut self) -> Result<(), SqlError>;
+
+    /// Returns those that were new. `ids` ascend, so that two hosts cannot deadlock on them.
+    async fn insert_ids(&mut self, group: &str, ids: &[MessageId]) -> Result<Vec<MessageId>, SqlError>;
+
+    /// Deletes at most `limit` ids that are older than `keep`, by the server's clock.
+    async fn delete_ids(&mut self, group: &str, keep: Duration, limit: u64) -> Result<u64, SqlError>;
+}

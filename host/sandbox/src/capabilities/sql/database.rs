@@ -1,0 +1,138 @@
+//! One pipeline's database, and the idempotency log that lives in it.
+
+use std::time::Duration;
+
+use weir_engine::MessageId;
+
+use super::{
+    SqlError, Transaction,
+    connection::{Access, Answer, Connector, Statement},
+    limits,
+    mysql::MysqlConnector,
+    pool::Pool,
+    postgres::Postgres,
+};
+use crate::{LoadError, bindings::weir::worker::sql::Dialect};
+
+const MAX_POOL: usize = 10_000;
+const MAX_GROUP_BYTES: usize = 255;
+/// Expiry deletes in small transactions, and leaves what remains after these rounds to its next run.
+const EXPIRY_ROUND_IDS: u64 = 5_000;
+const EXPIRY_ROUNDS: usize = 2_000;
+/// A longer `keep` would reach back past the dates that the servers can hold.
+const LONGEST_KEEP: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// Not `Debug`: the URL holds a password.
+#[derive(Clone)]
+pub struct SqlGrant {
+    pub url: String,
+    pub read_only: bool,
+    pub pool_min: usize,
+    pub pool_max: usize,
+    /// The pool's cap grows from `pool_min` to `pool_max` over this time.
+    pub warm_up: Duration,
+}
+
+pub struct Database {
+    pool: Pool,
+    read_only: bool,
+}
+
+impl Database {
+    /// Connects on first use.
+    pub fn new(grant: SqlGrant) -> Result<Self, LoadError> {
+        if grant.pool_min == 0 || grant.pool_min > grant.pool_max || grant.pool_max > MAX_POOL {
+            return Err(LoadError::SqlGrant(format!("the pool needs 1 <= min <= max <= {MAX_POOL}")));
+        }
+        let connector: Box<dyn Connector> = match grant.url.split_once("://") {
+            Some(("postgres" | "postgresql", _)) => Box::new(Postgres::new(&grant.url)?),
+            Some(("mysql" | "mariadb", rest)) => Box::new(MysqlConnector::new(&format!("mysql://{rest}"))?),
+            _ => return Err(LoadError::SqlGrant("the URL must begin with postgres:// or mysql://".into())),
+        };
+        Ok(Self { pool: Pool::new(connector, &grant), read_only: grant.read_only })
+    }
+
+    /// How long a transaction may go without a statement before the server ends it: 60 s unless set.
+    /// It frees the locks of a frozen host, and should exceed a call's timeout plus the wait to publish.
+    pub fn with_idle_limit(mut self, limit: Duration) -> Self {
+        self.pool.idle_limit = limit.clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600));
+        self
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.read_only
+    }
+
+    pub(super) fn dialect(&self) -> Dialect {
+        self.pool.connector.dialect()
+    }
+
+    /// Opens a transaction that holds the distinct `ids`, and says of each whether it is new.
+    /// A twin's open transaction is waited for, for a bounded time.
+    pub async fn begin(&self, group: &str, ids: &[MessageId]) -> Result<(Transaction, Vec<bool>), SqlError> {
+        if self.read_only {
+            return Err(SqlError::Denied("the grant is read-only".into()));
+        }
+        if group.len() > MAX_GROUP_BYTES {
+            return Err(SqlError::Limit(format!("a group's name may have {MAX_GROUP_BYTES} bytes")));
+        }
+        let claimed = match self.claim(group, ids).await {
+            Err(SqlError::MissingTable(_)) => {
+                self.create_log().await.map_err(SqlError::in_the_log)?;
+                self.claim(group, ids).await
+            }
+            claimed => claimed,
+        };
+        claimed.map_err(SqlError::in_the_log)
+    }
+
+    async fn claim(&self, group: &str, ids: &[MessageId]) -> Result<(Transaction, Vec<bool>), SqlError> {
+        let mut lease = self.pool.begin(Access::Write).await?;
+        if ids.is_empty() {
+            return Ok((Transaction::new(lease), Vec::new()));
+        }
+        let mut ascending = ids.to_vec();
+        ascending.sort_unstable();
+        let mut new = limits::answered(lease.connection.insert_ids(group, &ascending)).await?;
+        new.sort_unstable();
+        Ok((Transaction::new(lease), ids.iter().map(|id| new.binary_search(id).is_ok()).collect()))
+    }
+
+    async fn create_log(&self) -> Result<(), SqlError> {
+        let mut lease = self.pool.begin(Access::Write).await?;
+        limits::answered(lease.connection.rollback()).await?;
+        limits::answered(lease.connection.create_log()).await?;
+        lease.give_back();
+        Ok(())
+    }
+
+    /// Deletes the group's ids that are older than `keep`, and returns how many went.
+    pub async fn expire(&self, group: &str, keep: Duration) -> Result<u64, SqlError> {
+        if self.read_only {
+            return Ok(0);
+        }
+        let mut total = 0;
+        for _ in 0..EXPIRY_ROUNDS {
+            let mut lease = self.pool.begin(Access::Write).await?;
+            let round = lease.connection.delete_ids(group, keep.min(LONGEST_KEEP), EXPIRY_ROUND_IDS);
+            let deleted = match limits::answered(round).await {
+                Err(SqlError::MissingTable(_)) => break,
+                deleted => deleted.map_err(SqlError::in_the_log)?,
+            };
+            lease.commit().await?;
+            total += deleted;
+            if deleted < EXPIRY_ROUND_IDS {
+                break;
+            }
+        }
+        Ok(total)
+    }
+
+    /// Runs a statement alone, in a transaction that the server keeps from writing.
+    pub(super) async fn read(&self, statement: &Statement<'_>) -> Result<Answer, SqlError> {
+        let transaction = Transaction::new(self.pool.begin(Access::Read).await?);
+        let answer = transaction.run(statement).await;
+        transaction.rollback().await;
+        answer
+    }
+}

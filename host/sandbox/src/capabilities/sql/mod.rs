@@ -1,0 +1,67 @@
+//! The `sql` import, and the host's transaction around a message's id and a handler's statements.
+//!
+//! A guest can write only inside that transaction and cannot end it. A connection whose state is
+//! in any doubt is closed, never reused, and the server then rolls back what it held.
+
+mod connection;
+mod database;
+mod error;
+mod guard;
+mod limits;
+mod mysql;
+mod pool;
+mod postgres;
+mod transaction;
+
+use self::connection::{Answer, Statement};
+pub use self::{
+    database::{Database, SqlGrant},
+    error::SqlError,
+    transaction::Transaction,
+};
+use crate::{
+    bindings::weir::worker::sql::{Dialect, Error, Host, Rows, Value},
+    state::State,
+};
+
+impl Host for State {
+    async fn granted_dialect(&mut self) -> Option<Dialect> {
+        self.grants.sql.as_ref().map(|database| database.dialect())
+    }
+
+    async fn execute(&mut self, text: String, params: Vec<Value>) -> Result<u64, Error> {
+        Ok(run(self, Statement { text: &text, params: &params, wants_rows: false }).await?.changed)
+    }
+
+    async fn query(&mut self, text: String, params: Vec<Value>) -> Result<Rows, Error> {
+        let Answer { columns, rows, .. } =
+            run(self, Statement { text: &text, params: &params, wants_rows: true }).await?;
+        Ok(Rows { columns, rows })
+    }
+}
+
+async fn run(state: &mut State, statement: Statement<'_>) -> Result<Answer, SqlError> {
+    let Some(database) = &state.grants.sql else {
+        return Err(SqlError::Denied("the pipeline does not set allow.sql".into()));
+    };
+    limits::check(&statement)?;
+    guard::check(statement.text, database.dialect(), state.transaction.is_some())?;
+    match &state.transaction {
+        Some(transaction) => transaction.run(&statement).await,
+        None => database.read(&statement).await,
+    }
+}
+
+impl From<SqlError> for Error {
+    fn from(error: SqlError) -> Self {
+        let text = error.to_string();
+        match error {
+            SqlError::Denied(_) => Self::Denied(text),
+            SqlError::Unavailable(_) => Self::Unavailable(text),
+            SqlError::Conflict(_) => Self::Conflict(text),
+            SqlError::Data(_) => Self::Data(text),
+            SqlError::Limit(_) => Self::Limit(text),
+            SqlError::MissingTable(_) | SqlError::Other(_) => Self::Other(text),
+        }
+    }
+}
