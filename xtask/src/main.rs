@@ -30,7 +30,11 @@ enum Task {
     /// Check the formatting, and run clippy with warnings denied
     Lint,
     /// Build the sample and test plugins into target/plugins
-    Plugins,
+    Plugins {
+        /// Also replace the prebuilt component that `weir demo` carries
+        #[arg(long)]
+        refresh_demo: bool,
+    },
     /// Start a server on loopback and leave it running
     Up { service: Service },
     /// Stop the servers that `up` started, and delete their data
@@ -58,7 +62,10 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Test { args } => test(&args),
         Task::Lint => lint(),
-        Task::Plugins => plugins::build(),
+        Task::Plugins { refresh_demo } => {
+            plugins::build()?;
+            if refresh_demo { copy_demo_component() } else { Ok(()) }
+        }
         Task::Up { service } => {
             service.up()?;
             println!("{service:?} is up at {}", service.address());
@@ -72,9 +79,15 @@ fn run(task: Task) -> Result<()> {
 fn test(args: &[String]) -> Result<()> {
     native::install_missing()?;
     plugins::build()?;
-    let _services = services::start(Service::value_variants())?;
+    let _services = services::start(&[Service::Kafka])?;
     execute(cargo("build")?.args(WORKSPACE))?;
     execute(cargo("test")?.args(WORKSPACE).args(args))
+}
+
+fn copy_demo_component() -> Result<()> {
+    let (built, carried) = ("target/plugins/webhook.wasm", "host/weir/assets/webhook.wasm");
+    std::fs::copy(root().join(built), root().join(carried)).with_context(|| format!("cannot write {carried}"))?;
+    Ok(())
 }
 
 fn lint() -> Result<()> {

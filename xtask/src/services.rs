@@ -1,11 +1,13 @@
 //! The shared servers, and stopping those that a task started.
 
 use anyhow::{Context, Result};
-use weir_services::kafka;
+use weir_services::{kafka, mariadb, postgres};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Service {
     Kafka,
+    Postgres,
+    Mariadb,
 }
 
 impl Service {
@@ -13,6 +15,8 @@ impl Service {
     pub fn up(self) -> Result<bool> {
         match self {
             Self::Kafka => kafka::up(),
+            Self::Postgres => postgres::up(),
+            Self::Mariadb => mariadb::up(),
         }
         .with_context(|| format!("cannot start {self:?}"))
     }
@@ -20,6 +24,8 @@ impl Service {
     pub fn down(self) -> Result<()> {
         match self {
             Self::Kafka => kafka::down(),
+            Self::Postgres => postgres::down(),
+            Self::Mariadb => mariadb::down(),
         }
         .with_context(|| format!("cannot stop {self:?}"))
     }
@@ -27,6 +33,8 @@ impl Service {
     pub fn address(self) -> String {
         match self {
             Self::Kafka => kafka::SERVERS.to_owned(),
+            Self::Postgres => postgres::url(postgres::PORT),
+            Self::Mariadb => mariadb::url(mariadb::PORT),
         }
     }
 }

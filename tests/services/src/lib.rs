@@ -4,8 +4,13 @@
 //! Servers listen on loopback only. What is missing is installed on first use, under
 //! [`install::cache_dir`]; root is needed only for a Debian package that is not there yet.
 
+mod certificates;
 pub mod install;
 pub mod kafka;
+pub mod mariadb;
+pub mod postgres;
 pub mod process;
 
 pub use kafka::Kafka;
+pub use mariadb::Mariadb;
+pub use postgres::Postgres;
