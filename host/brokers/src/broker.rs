@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tokio::sync::Notify;
 use weir_engine::{Offset, Publish, Room};
 
-use crate::{BrokerError, SendError, Source};
+use crate::{BrokerError, Browser, Replayed, Replayer, SendError, Source};
 
 /// Every wait in here has a deadline.
 #[async_trait]
@@ -21,13 +21,30 @@ pub trait Broker: Send + Sync {
     async fn create(&self, topic: &NewTopic) -> Result<(), BrokerError>;
 
     /// Where `group` would begin on each partition of `topic`. Does not join the group.
-    async fn starting_points(&self, group: &str, topic: &str, start: Start) -> Result<Vec<StartingPoint>, BrokerError>;
+    async fn starting_points(
+        &self,
+        group: &str,
+        topic: &str,
+        start: Start,
+    ) -> Result<Vec<StartingPoint>, BrokerError>;
 
     /// Joins the group. `wake` is notified as [`Source`] describes.
-    fn subscribe(&self, subscription: Subscription, wake: Arc<Notify>) -> Result<Box<dyn Source>, BrokerError>;
+    fn subscribe(
+        &self,
+        subscription: Subscription,
+        wake: Arc<Notify>,
+    ) -> Result<Box<dyn Source>, BrokerError>;
 
     /// Each pipeline has a sink of its own, so that one's flood does not hold up another's dead letters.
     fn sink(&self) -> Result<Arc<dyn Sink>, BrokerError>;
+
+    async fn browse(&self, topic: &str) -> Result<Box<dyn Browser>, BrokerError>;
+
+    /// What has been replayed from this dead-letter topic. Disturbs no replay that is running.
+    async fn replayed(&self, dead_letters: &str) -> Result<Replayed, BrokerError>;
+
+    /// Stops any replay of this dead-letter topic that is running, and takes its place.
+    async fn replayer(&self, dead_letters: &str) -> Result<Box<dyn Replayer>, BrokerError>;
 }
 
 #[async_trait]

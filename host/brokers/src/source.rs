@@ -47,7 +47,11 @@ pub enum SourceEvent {
     /// Where the logs end, about once a second, whether or not the partitions are being read.
     Ends(Vec<(Epoch, Offset)>),
     /// Retention deleted offsets `from..to` before they were read. Reading goes on at `to`.
-    Expired { epoch: Epoch, from: Offset, to: Offset },
+    Expired {
+        epoch: Epoch,
+        from: Offset,
+        to: Offset,
+    },
     /// Something that the source keeps retrying, in words for an operator; `None` once it is over.
     Trouble(Option<String>),
     /// The source cannot go on.

@@ -1,0 +1,69 @@
+//! Looks up where logs begin and end, and what a group has committed on them. Every call blocks.
+
+use std::{borrow::Borrow, collections::HashMap, hash::Hash, ops::Range, sync::Arc};
+
+use weir_engine::Offset;
+
+use super::{
+    fault::{Code, Fault},
+    native::{Bound, Client, Commit, Partition, TopicState},
+};
+
+#[derive(Clone, Debug)]
+pub struct Log {
+    pub first: Offset,
+    /// As far as a reader of committed records can go.
+    pub stable_end: Offset,
+    pub end: Offset,
+    pub commit: Option<Commit>,
+}
+
+pub fn topic(admin: &Arc<Client>, name: &str) -> Result<TopicState, Fault> {
+    answer(&admin.topic_states(&[name.to_owned()])?, name)
+}
+
+pub fn partitions(name: &str, state: &TopicState) -> Vec<Partition> {
+    let topic: Arc<str> = name.into();
+    (0..).take(state.led.len()).map(|index| Partition { topic: topic.clone(), index }).collect()
+}
+
+/// The offsets that can be read, for each partition in turn.
+pub fn spans(admin: &Arc<Client>, partitions: &[Partition]) -> Result<Vec<Range<Offset>>, Fault> {
+    let (firsts, ends) =
+        (admin.offsets(partitions, Bound::First)?, admin.offsets(partitions, Bound::StableEnd)?);
+    partitions.iter().map(|partition| Ok(answer(&firsts, partition)?..answer(&ends, partition)?)).collect()
+}
+
+/// An answer for each partition in turn.
+pub fn inspect(
+    admin: &Arc<Client>,
+    group: &str,
+    partitions: &[Partition],
+) -> Result<Vec<Result<Log, Fault>>, Fault> {
+    // Commits are read first: one that is then past the end means that the log went back.
+    let commits = admin.commits(group, partitions)?;
+    let firsts = admin.offsets(partitions, Bound::First)?;
+    let stable_ends = admin.offsets(partitions, Bound::StableEnd)?;
+    let ends = admin.offsets(partitions, Bound::End)?;
+    let log = |partition| {
+        Ok(Log {
+            first: answer(&firsts, partition)?,
+            stable_end: answer(&stable_ends, partition)?,
+            end: answer(&ends, partition)?,
+            commit: answer(&commits, partition)?,
+        })
+    };
+    Ok(partitions.iter().map(log).collect())
+}
+
+pub fn answer<K, Q, T>(answers: &HashMap<K, Result<T, Fault>>, key: &Q) -> Result<T, Fault>
+where
+    K: Borrow<Q> + Eq + Hash,
+    Q: Eq + Hash + ?Sized,
+    T: Clone,
+{
+    answers
+        .get(key)
+        .cloned()
+        .unwrap_or_else(|| Err(Fault::new(Code::Partial, "the broker's answer left it out")))
+}

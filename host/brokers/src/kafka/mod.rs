@@ -1,0 +1,184 @@
+//! Apache Kafka, through librdkafka.
+
+mod browser;
+mod clients;
+mod fault;
+mod logs;
+mod native;
+mod observer;
+mod properties;
+mod replay;
+mod sink;
+mod source;
+
+use std::{
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use clients::Clients;
+use fault::{Code, Fault};
+use native::Client;
+pub use native::EmbeddedCluster;
+use tokio::sync::{Notify, oneshot};
+
+use crate::{
+    Broker, BrokerError, BrokerSettings, Browser, NewTopic, Replayed, Replayer, Sink, Source, Start,
+    StartingPoint, Subscription, TopicInfo,
+};
+
+/// How long a new topic or a new leader may take to be known everywhere.
+const SETTLING_TIME: Duration = Duration::from_secs(15);
+
+#[derive(Clone)]
+pub struct Kafka {
+    clients: Arc<Clients>,
+    admin: Arc<Client>,
+}
+
+impl Kafka {
+    pub fn new(settings: &BrokerSettings) -> Result<Self, BrokerError> {
+        let clients = Clients::new(settings)?;
+        Ok(Self { admin: clients.admin()?, clients: Arc::new(clients) })
+    }
+
+    /// Runs blocking calls on the admin client. `action` completes "cannot …".
+    async fn ask<T: Send + 'static>(
+        &self,
+        action: &str,
+        calls: impl FnOnce(&Arc<Client>) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, BrokerError> {
+        offload(&self.admin, action, calls).await
+    }
+}
+
+#[async_trait]
+impl Broker for Kafka {
+    async fn topics(&self) -> Result<Vec<String>, BrokerError> {
+        self.ask("list the topics", |admin| admin.topic_names()).await
+    }
+
+    async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>, BrokerError> {
+        let name = topic.to_owned();
+        self.ask(&format!("describe topic `{topic}`"), move |admin| {
+            let state = match logs::topic(admin, &name) {
+                Err(fault) if fault.is_missing_topic() => return Ok(None),
+                state => state?,
+            };
+            let settings = match admin.topic_settings(&name) {
+                Err(fault) if fault.is_silence() => return Err(fault),
+                settings => settings.unwrap_or_default(),
+            };
+            let number = |name: &str| settings.get(name)?.parse::<u64>().ok();
+            Ok(Some(TopicInfo {
+                partitions: state.led.len() as u32,
+                replication: state.replication as u32,
+                max_record_bytes: number("max.message.bytes").map(|bytes| bytes as usize),
+                retention: number("retention.ms").map(Duration::from_millis),
+            }))
+        })
+        .await
+    }
+
+    async fn create(&self, topic: &NewTopic) -> Result<(), BrokerError> {
+        let NewTopic { name, partitions, replication, max_record_bytes, retention } = topic.clone();
+        let settings = [
+            ("cleanup.policy", "delete".to_owned()),
+            ("max.message.bytes", max_record_bytes.min(i32::MAX as usize).to_string()),
+            ("retention.ms", retention.map_or("-1".to_owned(), |keep| keep.as_millis().to_string())),
+            ("retention.bytes", "-1".to_owned()),
+        ];
+        self.ask(&format!("create topic `{name}`"), move |admin| {
+            // Asking first spares a user who may not create topics a refusal.
+            if logs::topic(admin, &name).is_err() {
+                match admin.create_topic(
+                    &name,
+                    partitions.cast_signed(),
+                    replication.cast_signed(),
+                    &settings,
+                ) {
+                    Err(fault) if fault.code == Code::TopicAlreadyExists => {}
+                    created => created?,
+                }
+            }
+            settled(|| logs::spans(admin, &logs::partitions(&name, &logs::topic(admin, &name)?))).map(drop)
+        })
+        .await
+    }
+
+    async fn starting_points(
+        &self,
+        group: &str,
+        topic: &str,
+        start: Start,
+    ) -> Result<Vec<StartingPoint>, BrokerError> {
+        let action = format!("read the offsets of group `{group}` on topic `{topic}`");
+        let (group, topic) = (group.to_owned(), topic.to_owned());
+        self.ask(&action, move |admin| {
+            let partitions = logs::partitions(&topic, &logs::topic(admin, &topic)?);
+            let logs: Vec<_> = settled(|| logs::inspect(admin, &group, &partitions)?.into_iter().collect())?;
+            let point = |(partition, log): (i32, logs::Log)| StartingPoint {
+                partition,
+                committed: log.commit.as_ref().map(|commit| commit.offset),
+                start: source::opening(&log, start, None)
+                    .map(|opening| opening.checkpoint.next.max(log.first)),
+                end: log.stable_end,
+            };
+            Ok((0..).zip(logs).map(point).collect())
+        })
+        .await
+    }
+
+    fn subscribe(
+        &self,
+        subscription: Subscription,
+        wake: Arc<Notify>,
+    ) -> Result<Box<dyn Source>, BrokerError> {
+        Ok(Box::new(source::KafkaSource::new(self.clone(), subscription, wake)?))
+    }
+
+    fn sink(&self) -> Result<Arc<dyn Sink>, BrokerError> {
+        Ok(Arc::new(sink::KafkaSink::new(self.clients.clone())))
+    }
+
+    async fn browse(&self, topic: &str) -> Result<Box<dyn Browser>, BrokerError> {
+        Ok(Box::new(browser::KafkaBrowser::open(self.clone(), topic).await?))
+    }
+
+    async fn replayed(&self, dead_letters: &str) -> Result<Replayed, BrokerError> {
+        replay::replayed(self, dead_letters).await
+    }
+
+    async fn replayer(&self, dead_letters: &str) -> Result<Box<dyn Replayer>, BrokerError> {
+        Ok(Box::new(replay::KafkaReplayer::take_over(self, dead_letters).await?))
+    }
+}
+
+/// Runs blocking calls on a thread of their own: tokio's pool would hold up the process's exit for them.
+async fn offload<T: Send + 'static>(
+    client: &Arc<Client>,
+    action: &str,
+    calls: impl FnOnce(&Arc<Client>) -> Result<T, Fault> + Send + 'static,
+) -> Result<T, BrokerError> {
+    let (answer, answered) = oneshot::channel();
+    let held = client.clone();
+    let _ = thread::Builder::new().name("kafka-call".into()).spawn(move || drop(answer.send(calls(&held))));
+    let result =
+        answered.await.unwrap_or_else(|_| Err(Fault::new(Code::Fail, "no thread could make the call")));
+    result.map_err(|fault| client.observer.explain(action, &fault))
+}
+
+/// Tries again while the cluster answers, but is not ready.
+fn settled<T>(mut attempt: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
+    let deadline = Instant::now() + SETTLING_TIME;
+    loop {
+        match attempt() {
+            Err(fault) if fault.mend().is_none() && !fault.is_silence() && Instant::now() < deadline => {
+                thread::sleep(Duration::from_millis(50));
+            }
+            result => return result,
+        }
+    }
+}

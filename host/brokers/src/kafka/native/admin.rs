@@ -1,0 +1,281 @@
+//! Questions about topics and groups. Each call blocks, for [`PATIENCE`] at most.
+
+use std::{
+    collections::HashMap,
+    ptr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use sys::rd_kafka_admin_op_t as Op;
+use weir_engine::Offset;
+
+use super::{
+    Client, Complaint, Partition, c_string, check, check_borrowed, check_owned, check_with, items, millis,
+    partitions::{entries, list},
+    queue::{Event, Queue},
+    sys, text,
+};
+use crate::kafka::fault::{Code, Fault};
+
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// An answer for each thing asked about.
+type Each<K, T> = HashMap<K, Result<T, Fault>>;
+
+#[derive(Clone, Debug)]
+pub struct TopicState {
+    /// A topic that is created again gets another. Zero on brokers before 2.8.
+    pub id: u128,
+    /// For each partition, whether it has a leader.
+    pub led: Vec<bool>,
+    pub replication: usize,
+}
+
+#[derive(Clone, Copy)]
+pub enum Bound {
+    First,
+    /// Below it, every transaction is decided.
+    StableEnd,
+    End,
+}
+
+#[derive(Clone, Debug)]
+pub struct Commit {
+    pub offset: Offset,
+    pub metadata: Vec<u8>,
+}
+
+// SAFETY, for each call below: librdkafka copies a request before it returns, so its parts are
+// destroyed at once; whatever is read from an answer is copied while its event is alive.
+impl Client {
+    pub fn topic_names(&self) -> Result<Vec<String>, Fault> {
+        let mut metadata = ptr::null();
+        unsafe {
+            check(sys::rd_kafka_metadata(self.raw(), 1, ptr::null_mut(), &mut metadata, millis(PATIENCE)))?;
+            let topics = items((*metadata).topics, (*metadata).topic_cnt as usize).unwrap_or_default();
+            let names = topics.iter().map(|topic| text(topic.topic)).collect();
+            sys::rd_kafka_metadata_destroy(metadata);
+            Ok(names)
+        }
+    }
+
+    pub fn topic_states(self: &Arc<Self>, topics: &[String]) -> Result<Each<String, TopicState>, Fault> {
+        let names = topics.iter().map(|topic| c_string(topic)).collect::<Result<Vec<_>, _>>()?;
+        let mut names: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
+        let answer = self.ask(Op::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, |options, queue| unsafe {
+            let request = sys::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len());
+            sys::rd_kafka_DescribeTopics(self.raw(), request, options, queue);
+            sys::rd_kafka_TopicCollection_destroy(request);
+        })?;
+        unsafe {
+            let topics = array(|count| sys::rd_kafka_DescribeTopics_result_topics(answer.0, count));
+            let named = |&topic| (text(sys::rd_kafka_TopicDescription_name(topic)), topic_state(topic));
+            Ok(topics.iter().map(named).collect())
+        }
+    }
+
+    pub fn offsets(
+        self: &Arc<Self>,
+        partitions: &[Partition],
+        bound: Bound,
+    ) -> Result<Each<Partition, Offset>, Fault> {
+        use sys::rd_kafka_IsolationLevel_t::*;
+        if partitions.is_empty() {
+            return Ok(Each::new());
+        }
+        let (offset, isolation) = match bound {
+            Bound::First => (sys::RD_KAFKA_OFFSET_BEGINNING, RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
+            Bound::StableEnd => (sys::RD_KAFKA_OFFSET_END, RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED),
+            Bound::End => (sys::RD_KAFKA_OFFSET_END, RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
+        };
+        let request = list(partitions, offset.into())?;
+        let answer = self.ask(Op::RD_KAFKA_ADMIN_OP_LISTOFFSETS, |options, queue| unsafe {
+            let _ = check_owned(sys::rd_kafka_AdminOptions_set_isolation_level(options, isolation));
+            sys::rd_kafka_ListOffsets(self.raw(), request.ptr(), options, queue);
+        })?;
+        unsafe {
+            let infos = array(|count| sys::rd_kafka_ListOffsets_result_infos(answer.0, count));
+            let entries =
+                infos.iter().map(|&info| &*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info));
+            let known = |offset| match offset {
+                0.. => Ok(Offset(offset)),
+                _ => Err(Fault::new(Code::OffsetNotAvailable, "its leader gave no offset")),
+            };
+            Ok(entries
+                .map(|entry| (Partition::of(entry), check(entry.err).and_then(|()| known(entry.offset))))
+                .collect())
+        }
+    }
+
+    pub fn commits(
+        self: &Arc<Self>,
+        group: &str,
+        partitions: &[Partition],
+    ) -> Result<Each<Partition, Option<Commit>>, Fault> {
+        if partitions.is_empty() {
+            return Ok(Each::new());
+        }
+        let (group, partitions) = (c_string(group)?, list(partitions, sys::RD_KAFKA_OFFSET_INVALID.into())?);
+        let answer = self.ask(Op::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS, |options, queue| unsafe {
+            let _ = check_owned(sys::rd_kafka_AdminOptions_set_require_stable_offsets(options, 1));
+            let mut request = sys::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), partitions.ptr());
+            sys::rd_kafka_ListConsumerGroupOffsets(self.raw(), &mut request, 1, options, queue);
+            sys::rd_kafka_ListConsumerGroupOffsets_destroy(request);
+        })?;
+        let mut commits = Each::new();
+        unsafe {
+            for &group in array(|count| sys::rd_kafka_ListConsumerGroupOffsets_result_groups(answer.0, count))
+            {
+                check_borrowed(sys::rd_kafka_group_result_error(group))?;
+                for entry in entries(sys::rd_kafka_group_result_partitions(group)) {
+                    let metadata =
+                        items(entry.metadata.cast::<u8>(), entry.metadata_size).unwrap_or_default().to_vec();
+                    let commit =
+                        (entry.offset >= 0).then_some(Commit { offset: Offset(entry.offset), metadata });
+                    commits.insert(Partition::of(entry), check(entry.err).map(|()| commit));
+                }
+            }
+        }
+        Ok(commits)
+    }
+
+    pub fn topic_settings(self: &Arc<Self>, topic: &str) -> Result<HashMap<String, String>, Fault> {
+        self.settings(sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, topic)
+    }
+
+    pub fn group_settings(self: &Arc<Self>, group: &str) -> Result<HashMap<String, String>, Fault> {
+        self.settings(sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_GROUP, group)
+    }
+
+    fn settings(
+        self: &Arc<Self>,
+        kind: sys::rd_kafka_ResourceType_t,
+        name: &str,
+    ) -> Result<HashMap<String, String>, Fault> {
+        if name.is_empty() {
+            return Err(Fault::new(Code::InvalidArgument, "the name is empty"));
+        }
+        let name = c_string(name)?;
+        let answer = self.ask(Op::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, |options, queue| unsafe {
+            let mut request = sys::rd_kafka_ConfigResource_new(kind, name.as_ptr());
+            sys::rd_kafka_DescribeConfigs(self.raw(), &mut request, 1, options, queue);
+            sys::rd_kafka_ConfigResource_destroy(request);
+        })?;
+        let mut settings = HashMap::new();
+        unsafe {
+            for &resource in array(|count| sys::rd_kafka_DescribeConfigs_result_resources(answer.0, count)) {
+                check(sys::rd_kafka_ConfigResource_error(resource))?;
+                for &entry in array(|count| sys::rd_kafka_ConfigResource_configs(resource, count)) {
+                    settings.insert(
+                        text(sys::rd_kafka_ConfigEntry_name(entry)),
+                        text(sys::rd_kafka_ConfigEntry_value(entry)),
+                    );
+                }
+            }
+        }
+        Ok(settings)
+    }
+
+    pub fn create_topic(
+        self: &Arc<Self>,
+        name: &str,
+        partitions: i32,
+        replication: i32,
+        settings: &[(&str, String)],
+    ) -> Result<(), Fault> {
+        let name = c_string(name)?;
+        let settings = settings.iter().map(|(name, value)| Ok((c_string(name)?, c_string(value)?)));
+        let settings = settings.collect::<Result<Vec<_>, Fault>>()?;
+        let mut complaint: Complaint = [0; _];
+        unsafe {
+            let mut request = sys::rd_kafka_NewTopic_new(
+                name.as_ptr(),
+                partitions,
+                replication,
+                complaint.as_mut_ptr(),
+                complaint.len(),
+            );
+            if request.is_null() {
+                return Err(Fault::new(Code::InvalidArgument, text(complaint.as_ptr())));
+            }
+            let answer = self.ask(Op::RD_KAFKA_ADMIN_OP_CREATETOPICS, |options, queue| {
+                for (name, value) in &settings {
+                    sys::rd_kafka_NewTopic_set_config(request, name.as_ptr(), value.as_ptr());
+                }
+                sys::rd_kafka_CreateTopics(self.raw(), &mut request, 1, options, queue);
+                sys::rd_kafka_NewTopic_destroy(request);
+            })?;
+            array(|count| sys::rd_kafka_CreateTopics_result_topics(answer.0, count)).iter().try_for_each(
+                |&topic| {
+                    check_with(
+                        sys::rd_kafka_topic_result_error(topic),
+                        sys::rd_kafka_topic_result_error_string(topic),
+                    )
+                },
+            )
+        }
+    }
+
+    /// Gives up early once the client knows why no answer will come.
+    fn ask(
+        self: &Arc<Self>,
+        op: Op,
+        send: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
+    ) -> Result<Event, Fault> {
+        let (queue, asked) = (Queue::new(self), Instant::now());
+        let mut complaint: Complaint = [0; _];
+        unsafe {
+            let options = sys::rd_kafka_AdminOptions_new(self.raw(), op);
+            sys::rd_kafka_AdminOptions_set_request_timeout(
+                options,
+                millis(PATIENCE),
+                complaint.as_mut_ptr(),
+                complaint.len(),
+            );
+            send(options, queue.raw);
+            sys::rd_kafka_AdminOptions_destroy(options);
+        }
+        loop {
+            if let Some(answer) = queue.poll(Duration::from_millis(500)) {
+                answer.result()?;
+                self.observer.note_answer();
+                return Ok(answer);
+            }
+            if asked.elapsed() > PATIENCE || self.observer.is_hopeless(asked.elapsed()) {
+                return Err(Fault::timed_out());
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `get` returns null, or an array that outlives `'a` and whose length it has written.
+unsafe fn array<'a, T>(get: impl FnOnce(*mut usize) -> *mut *const T) -> &'a [*const T] {
+    let mut count = 0;
+    let start = get(&mut count);
+    unsafe { items(start, count) }.unwrap_or_default()
+}
+
+unsafe fn topic_state(topic: *const sys::rd_kafka_TopicDescription_t) -> Result<TopicState, Fault> {
+    unsafe {
+        check_borrowed(sys::rd_kafka_TopicDescription_error(topic))?;
+        let id = sys::rd_kafka_TopicDescription_topic_id(topic);
+        let halves =
+            [sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id)];
+        let [high, low] = halves.map(|half| u128::from(half.cast_unsigned()));
+        let partitions = array(|count| sys::rd_kafka_TopicDescription_partitions(topic, count));
+        let mut state =
+            TopicState { id: high << 64 | low, led: vec![false; partitions.len()], replication: 1 };
+        for &partition in partitions {
+            let replicas = array(|count| sys::rd_kafka_TopicPartitionInfo_replicas(partition, count));
+            state.replication = state.replication.max(replicas.len());
+            if let Some(led) =
+                state.led.get_mut(sys::rd_kafka_TopicPartitionInfo_partition(partition) as usize)
+            {
+                *led = !sys::rd_kafka_TopicPartitionInfo_leader(partition).is_null();
+            }
+        }
+        Ok(state)
+    }
+}

@@ -1,0 +1,61 @@
+//! librdkafka's mock cluster. It keeps only the last 5 MiB of a partition, so it is for the demo alone.
+
+use std::sync::Arc;
+
+use rdkafka::ClientConfig;
+
+use super::{Client, Role, c_string, check, sys, text};
+use crate::{BrokerError, kafka::observer::Observer};
+
+const BROKER_ID: i32 = 1;
+
+/// A broker on loopback that lives in this process, until it is dropped.
+pub struct EmbeddedCluster {
+    raw: *mut sys::rd_kafka_mock_cluster_t,
+    _client: Arc<Client>,
+}
+
+// SAFETY: calls are handed to the cluster's own thread, or take its lock.
+unsafe impl Send for EmbeddedCluster {}
+unsafe impl Sync for EmbeddedCluster {}
+
+impl EmbeddedCluster {
+    pub fn start() -> Result<Self, BrokerError> {
+        let failed = |why: &str| BrokerError::Unavailable(format!("cannot start the embedded broker: {why}"));
+        let client =
+            Client::new(Role::Producer, ClientConfig::new().set("log_level", "0"), Observer::default())
+                .map_err(|fault| failed(&fault.detail))?;
+        // SAFETY: the cluster is checked, and is destroyed before its client.
+        unsafe {
+            let raw = sys::rd_kafka_mock_cluster_new(client.raw(), BROKER_ID);
+            if raw.is_null() {
+                return Err(failed("it cannot listen on 127.0.0.1"));
+            }
+            sys::rd_kafka_mock_group_initial_rebalance_delay_ms(raw, 0);
+            // With a controller, an admin call that the mock lacks fails at once instead of timing out.
+            sys::rd_kafka_mock_set_controller_id(raw, BROKER_ID);
+            Ok(Self { raw, _client: client })
+        }
+    }
+
+    pub fn servers(&self) -> String {
+        // SAFETY: the string lives as long as the cluster.
+        unsafe { text(sys::rd_kafka_mock_cluster_bootstraps(self.raw)) }
+    }
+
+    pub fn create_topic(&self, name: &str, partitions: i32) -> Result<(), BrokerError> {
+        c_string(name)
+            // SAFETY: the name is copied.
+            .and_then(|name| {
+                check(unsafe { sys::rd_kafka_mock_topic_create(self.raw, name.as_ptr(), partitions, 1) })
+            })
+            .map_err(|fault| BrokerError::Refused(format!("cannot create topic `{name}`: {}", fault.detail)))
+    }
+}
+
+impl Drop for EmbeddedCluster {
+    fn drop(&mut self) {
+        // SAFETY: this is the only owner.
+        unsafe { sys::rd_kafka_mock_cluster_destroy(self.raw) }
+    }
+}

@@ -1,0 +1,89 @@
+//! librdkafka's queues and the events on them.
+
+use std::{
+    ffi::{c_int, c_void},
+    ptr,
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::sync::Notify;
+
+use super::{Client, check_with, millis, sys};
+use crate::kafka::fault::Fault;
+
+pub(super) struct Queue {
+    pub raw: *mut sys::rd_kafka_queue_t,
+    wake: Option<Arc<Notify>>,
+    pub client: Arc<Client>,
+}
+
+// SAFETY: a queue has a lock of its own.
+unsafe impl Send for Queue {}
+
+impl Queue {
+    pub fn new(client: &Arc<Client>) -> Self {
+        // SAFETY: the client is alive.
+        Self { raw: unsafe { sys::rd_kafka_queue_new(client.raw()) }, wake: None, client: client.clone() }
+    }
+
+    /// `None` for a client without a group.
+    pub fn of_group(client: &Arc<Client>) -> Option<Self> {
+        // SAFETY: the client is alive.
+        let raw = unsafe { sys::rd_kafka_queue_get_consumer(client.raw()) };
+        (!raw.is_null()).then(|| Self { raw, wake: None, client: client.clone() })
+    }
+
+    /// Notifies `wake` only when the queue stops being empty: who waits must have emptied it first.
+    pub fn waking(mut self, wake: Arc<Notify>) -> Self {
+        unsafe extern "C" fn notify(_: *mut sys::rd_kafka_t, wake: *mut c_void) {
+            // SAFETY: the queue holds the `Notify` until it has removed this callback.
+            unsafe { &*wake.cast::<Notify>() }.notify_one();
+        }
+        // SAFETY: as above.
+        unsafe {
+            sys::rd_kafka_queue_cb_event_enable(self.raw, Some(notify), Arc::as_ptr(&wake).cast_mut().cast())
+        };
+        self.wake = Some(wake);
+        self
+    }
+
+    /// The event is to be dropped before the queue.
+    pub fn poll(&self, wait: Duration) -> Option<Event> {
+        // SAFETY: the queue is alive.
+        let event = unsafe { sys::rd_kafka_queue_poll(self.raw, millis(wait)) };
+        (!event.is_null()).then(|| Event(event))
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // SAFETY: the callback runs under the queue's lock, so it is not running once it is removed.
+        unsafe {
+            sys::rd_kafka_queue_cb_event_enable(self.raw, None, ptr::null_mut());
+            sys::rd_kafka_queue_destroy(self.raw);
+        }
+    }
+}
+
+/// Owns an event that is not null.
+pub(super) struct Event(pub *mut sys::rd_kafka_event_t);
+
+impl Event {
+    pub fn kind(&self) -> c_int {
+        // SAFETY: the event is alive.
+        unsafe { sys::rd_kafka_event_type(self.0) }
+    }
+
+    pub fn result(&self) -> Result<(), Fault> {
+        // SAFETY: the event is alive.
+        unsafe { check_with(sys::rd_kafka_event_error(self.0), sys::rd_kafka_event_error_string(self.0)) }
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: this is the only owner.
+        unsafe { sys::rd_kafka_event_destroy(self.0) }
+    }
+}

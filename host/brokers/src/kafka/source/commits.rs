@@ -1,0 +1,141 @@
+//! Commits, one at a time and each with a deadline.
+//!
+//! A commit that is past its deadline may still be with librdkafka. The next one waits for its
+//! answer, so that an older checkpoint never lands on a newer one.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::{Duration, Instant},
+};
+
+use weir_engine::{Checkpoint, Epoch};
+
+use super::slot::Slot;
+use crate::kafka::{
+    fault::{Code, Fault},
+    native::Member,
+};
+
+const DEADLINE: Duration = Duration::from_secs(10);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
+/// Brokers take this much unless `offset.metadata.max.bytes` says otherwise.
+const METADATA_BYTES: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Progress,
+    /// Fixes where a partition starts, before it is announced.
+    Pin,
+}
+
+pub struct Request {
+    pub purpose: Purpose,
+    pub checkpoints: Vec<(Epoch, Checkpoint)>,
+    deadline: Instant,
+    not_before: Instant,
+    sent: bool,
+    result: Option<Result<(), Fault>>,
+    last_refusal: Option<Fault>,
+}
+
+pub struct Commits {
+    /// At most one from the driver, and one pin for each partition.
+    requests: VecDeque<Request>,
+    awaits_answer: bool,
+    metadata_bytes: usize,
+}
+
+impl Commits {
+    pub fn new() -> Self {
+        Self { requests: VecDeque::new(), awaits_answer: false, metadata_bytes: METADATA_BYTES }
+    }
+
+    pub fn request(&mut self, purpose: Purpose, checkpoints: Vec<(Epoch, Checkpoint)>) {
+        self.enqueue(purpose, checkpoints, Instant::now());
+    }
+
+    pub fn request_later(&mut self, purpose: Purpose, checkpoints: Vec<(Epoch, Checkpoint)>) {
+        self.enqueue(purpose, checkpoints, Instant::now() + RETRY_DELAY);
+    }
+
+    fn enqueue(&mut self, purpose: Purpose, checkpoints: Vec<(Epoch, Checkpoint)>, not_before: Instant) {
+        let deadline = not_before + DEADLINE;
+        self.requests.push_back(Request {
+            purpose,
+            checkpoints,
+            deadline,
+            not_before,
+            sent: false,
+            result: None,
+            last_refusal: None,
+        });
+    }
+
+    pub fn on_answer(&mut self, answer: Result<(), Fault>) {
+        self.awaits_answer = false;
+        let Some(request) = self.requests.front_mut().filter(|request| request.sent) else { return };
+        request.sent = false;
+        match answer {
+            Err(fault) if fault.code == Code::OffsetMetadataTooLarge && self.metadata_bytes > 0 => {
+                self.metadata_bytes /= 2
+            }
+            Err(fault) if passes(&fault) => {
+                (request.not_before, request.last_refusal) = (Instant::now() + RETRY_DELAY, Some(fault));
+            }
+            answer => request.result = Some(answer),
+        }
+    }
+
+    /// The member is gone, and its answer with it.
+    pub fn forget_answer(&mut self) {
+        self.on_answer(Err(Fault::new(Code::UnknownMemberId, "the membership was lost")));
+    }
+
+    /// Sends what is due, and returns a request that has come to its end.
+    pub fn advance(
+        &mut self,
+        member: &Member,
+        slots: &BTreeMap<Epoch, Slot>,
+    ) -> Option<(Request, Result<(), Fault>)> {
+        let request = self.requests.front_mut()?;
+        let now = Instant::now();
+        request.checkpoints.retain(|(epoch, _)| slots.contains_key(epoch));
+        let result = if let Some(result) = request.result.take() {
+            result
+        } else if request.checkpoints.is_empty() {
+            Ok(())
+        } else if now >= request.deadline {
+            Err(request.last_refusal.take().unwrap_or_else(Fault::timed_out))
+        } else if self.awaits_answer || now < request.not_before {
+            return None;
+        } else {
+            let entry = |(epoch, checkpoint): &(Epoch, Checkpoint)| {
+                Some((
+                    &slots.get(epoch)?.partition,
+                    checkpoint.next,
+                    checkpoint.to_metadata(self.metadata_bytes),
+                ))
+            };
+            let sent = member.commit(&request.checkpoints.iter().filter_map(entry).collect::<Vec<_>>());
+            if sent.is_ok() {
+                (request.sent, self.awaits_answer) = (true, true);
+                return None;
+            }
+            sent
+        };
+        Some((self.requests.pop_front()?, result))
+    }
+}
+
+fn passes(fault: &Fault) -> bool {
+    use Code::*;
+    matches!(
+        fault.code,
+        RebalanceInProgress
+            | IllegalGeneration
+            | StaleMemberEpoch
+            | NotCoordinator
+            | CoordinatorNotAvailable
+            | CoordinatorLoadInProgress
+    )
+}

@@ -1,0 +1,208 @@
+//! One pipeline's membership in a Kafka group.
+//!
+//! Everything here runs on the driver's thread and waits for no broker. The member client holds
+//! the partitions and commits; reader clients fetch; the surveyor asks whatever takes a round trip.
+//! `group.rs` follows the group, and `reading.rs` follows the logs.
+
+mod commits;
+mod group;
+mod opening;
+mod reading;
+mod slot;
+mod survey;
+
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use commits::{Commits, Purpose};
+use group::Lease;
+pub use opening::opening;
+use slot::{Slot, Stage};
+use survey::{Finding, Surveyor};
+use tokio::{sync::Notify, time::timeout};
+use weir_engine::{Checkpoint, Epoch, Offset, Record, Room};
+
+use super::{
+    Kafka,
+    fault::Fault,
+    native::{Client, Member, TopicState},
+    offload,
+};
+use crate::{BrokerError, Source, SourceEvent, Subscription};
+
+pub struct KafkaSource {
+    kafka: Kafka,
+    subscription: Subscription,
+    wake: Arc<Notify>,
+    events: VecDeque<SourceEvent>,
+    slots: BTreeMap<Epoch, Slot>,
+    member: Member,
+    /// When to replace a member that the group would not have.
+    rejoin_at: Option<Instant>,
+    lease: Option<Lease>,
+    commits: Commits,
+    main_reader: Option<Arc<Client>>,
+    side_reader: Option<Arc<Client>>,
+    surveyor: Surveyor,
+    next_survey: Instant,
+    /// Each topic as it was when this source first saw it.
+    first_seen: HashMap<String, TopicState>,
+    troubles: Troubles,
+    failed: bool,
+}
+
+#[derive(Default)]
+struct Troubles {
+    survey: Option<String>,
+    group: Option<String>,
+    feed: Option<String>,
+    reported: Option<String>,
+}
+
+impl KafkaSource {
+    pub fn new(kafka: Kafka, subscription: Subscription, wake: Arc<Notify>) -> Result<Self, BrokerError> {
+        let member = group::join(&kafka, &subscription, &wake)?;
+        let surveyor = Surveyor::start(kafka.admin.clone(), subscription.group.clone(), wake.clone())
+            .map_err(|error| BrokerError::Unavailable(format!("cannot start a thread: {error}")))?;
+        Ok(Self {
+            lease: Lease::if_needed(&kafka.clients),
+            kafka,
+            subscription,
+            wake,
+            events: VecDeque::new(),
+            slots: BTreeMap::new(),
+            member,
+            rejoin_at: None,
+            commits: Commits::new(),
+            main_reader: None,
+            side_reader: None,
+            surveyor,
+            next_survey: Instant::now(),
+            first_seen: HashMap::new(),
+            troubles: Troubles::default(),
+            failed: false,
+        })
+    }
+
+    fn advance(&mut self) -> Result<(), BrokerError> {
+        self.follow_group()?;
+        while let Some(finding) = self.surveyor.poll() {
+            match (finding, &mut self.lease) {
+                (Finding::Logs(logs), _) => self.on_logs(logs)?,
+                (Finding::Contact(at), Some(lease)) => lease.renew(at),
+                (Finding::SessionTimeout(timeout), Some(lease)) => lease.learn(timeout),
+                (_, None) => {}
+            }
+        }
+        self.keep_membership()?;
+        self.survey_if_due();
+        Ok(())
+    }
+
+    fn advance_commits(&mut self) -> Result<(), BrokerError> {
+        while let Some((request, result)) = self.commits.advance(&self.member, &self.slots) {
+            let result = result.map_err(|fault| self.explain_group("commit offsets for", &fault));
+            match request.purpose {
+                Purpose::Progress => self.events.push_back(SourceEvent::Committed(result)),
+                Purpose::Pin => {
+                    self.on_pinned(request.checkpoints.into_iter().map(|(epoch, _)| epoch), result)?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn explain_group(&self, verb: &str, fault: &Fault) -> BrokerError {
+        self.member.client().observer.explain(&format!("{verb} group `{}`", self.subscription.group), fault)
+    }
+
+    fn report_trouble(&mut self) {
+        let Troubles { survey, group, feed, reported } = &mut self.troubles;
+        let current = survey.as_ref().or(group.as_ref()).or(feed.as_ref());
+        if current != reported.as_ref() {
+            *reported = current.cloned();
+            self.events.push_back(SourceEvent::Trouble(reported.clone()));
+        }
+    }
+
+    /// Ends the epochs of these slots, and tells the driver of those that it knows.
+    fn lose(&mut self, is_lost: impl Fn(&Slot) -> bool) {
+        let lost = self.slots.extract_if(.., |_, slot| is_lost(slot));
+        let epochs: Vec<_> = lost.filter(|(_, slot)| slot.is_announced()).map(|(epoch, _)| epoch).collect();
+        if !epochs.is_empty() {
+            self.events.push_back(SourceEvent::Lost(epochs));
+        }
+    }
+
+    fn fail_on(&mut self, result: Result<(), BrokerError>) {
+        if let Err(error) = result {
+            self.failed = true;
+            self.lose(|_| true);
+            self.events.push_back(SourceEvent::Failed(error));
+        }
+    }
+}
+
+#[async_trait]
+impl Source for KafkaSource {
+    fn poll_event(&mut self) -> Option<SourceEvent> {
+        if self.events.is_empty() {
+            let advanced = if self.failed { Ok(()) } else { self.advance() };
+            self.fail_on(advanced);
+            let committed = self.advance_commits();
+            self.fail_on(committed);
+            self.report_trouble();
+        }
+        self.events.pop_front()
+    }
+
+    fn take(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
+        let slot = self.slots.get_mut(&epoch)?;
+        let was_sound = slot.fault.is_none();
+        let end = slot.take(room, into);
+        // Retention does not wait, so the first fault is looked into at once.
+        if was_sound && matches!(slot.stage, Stage::Stalled { .. }) {
+            self.next_survey = Instant::now();
+            self.wake.notify_one();
+        }
+        end
+    }
+
+    fn commit(&mut self, checkpoints: Vec<(Epoch, Checkpoint)>) {
+        // It is sent from `poll_event`, after any news of partitions that are no longer ours.
+        self.commits.request(Purpose::Progress, checkpoints);
+        self.wake.notify_one();
+    }
+
+    fn release(&mut self, epochs: &[Epoch]) {
+        self.slots.retain(|epoch, slot| !(slot.revoked && epochs.contains(epoch)));
+        self.wake.notify_one();
+    }
+
+    fn resubscribe(&mut self, side_topics: Vec<String>) -> Result<(), BrokerError> {
+        if side_topics == self.subscription.side_topics {
+            return Ok(());
+        }
+        let topics = self.subscription.topics.iter().chain(&side_topics);
+        self.member.subscribe(topics).map_err(|fault| self.explain_group("change the topics of", &fault))?;
+        self.subscription.side_topics = side_topics;
+        // Partitions opened from now on get a reader that is sized for the new count.
+        self.side_reader = None;
+        Ok(())
+    }
+
+    async fn close(self: Box<Self>, deadline: Duration) {
+        let (client, give_up_at) = (self.member.client().clone(), Instant::now() + deadline);
+        let leaving = offload(&client, "leave the group", move |_| {
+            let mut source = *self;
+            source.slots.clear();
+            source.member.leave(give_up_at);
+            Ok(())
+        });
+        let _ = timeout(deadline, leaving).await;
+    }
+}

@@ -1,0 +1,269 @@
+//! Follows the logs: opens partitions, and copes with logs that shrink at either end.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use weir_engine::{Epoch, Offset, Room};
+
+use super::{
+    KafkaSource,
+    commits::Purpose,
+    opening,
+    slot::{Slot, Stage, new_epoch},
+    survey::{Logs, Survey},
+};
+use crate::{
+    Assignment, BrokerError, SourceEvent, Start,
+    kafka::{
+        fault::{Code, Fault},
+        logs::Log,
+        native::{Client, Feed, Partition, TopicState},
+    },
+};
+
+const SURVEY_INTERVAL: Duration = Duration::from_millis(900);
+const MAIN_FETCH_WAIT: Duration = Duration::from_millis(20);
+const SIDE_FETCH_WAIT: Duration = Duration::from_millis(200);
+/// Side partitions share one in this many parts of the prefetch.
+const PREFETCH_PARTS: usize = 5;
+
+type Topics = HashMap<String, Result<TopicState, Fault>>;
+
+impl KafkaSource {
+    pub(super) fn survey_if_due(&mut self) {
+        let now = Instant::now();
+        if self.surveyor.is_busy() || now < self.next_survey {
+            return;
+        }
+        self.next_survey = now + SURVEY_INTERVAL;
+        let named = |is_wanted: fn(&Slot) -> bool| {
+            let wanted = self.slots.iter().filter(|(_, slot)| is_wanted(slot));
+            wanted.map(|(&epoch, slot)| (epoch, slot.partition.clone())).collect()
+        };
+        let mut topics = [&self.subscription.topics[..], &self.subscription.side_topics].concat();
+        topics.sort();
+        topics.dedup();
+        self.surveyor.ask(Survey {
+            topics,
+            reading: named(Slot::is_announced),
+            to_inspect: named(Slot::needs_inspection),
+            probe: self.lease.as_ref().map(|_| self.member.client().clone()),
+        });
+    }
+
+    pub(super) fn on_logs(&mut self, logs: Result<Logs, Fault>) -> Result<(), BrokerError> {
+        let observer = self.kafka.admin.observer.clone();
+        let trouble =
+            |what: String, fault: &Fault| observer.explain(&format!("read {what}"), fault).to_string();
+        let Logs { topics, mut ends, inspected, unanswered } = match logs {
+            Ok(logs) => logs,
+            Err(fault) => {
+                self.troubles.survey =
+                    Some(trouble(format!("the offsets of group `{}`", self.subscription.group), &fault));
+                return Ok(());
+            }
+        };
+        let bad_topic = topics
+            .iter()
+            .filter_map(|(name, state)| Some((name, state.as_ref().err()?)))
+            .min_by_key(|(name, _)| *name);
+        self.troubles.survey = bad_topic
+            .map(|(name, fault)| trouble(format!("topic `{name}`"), fault))
+            .or(unanswered.map(|(partition, fault)| trouble(partition.to_string(), &fault)));
+        self.troubles.feed = self.slots.values().find_map(|slot| {
+            let fault = slot.fault.as_ref().filter(|fault| fault.code != Code::AutoOffsetReset)?;
+            Some(trouble(slot.partition.to_string(), fault))
+        });
+
+        self.notice_replaced_topics(&topics);
+        self.on_inspected(inspected, &topics)?;
+        ends.retain(|(epoch, _)| self.slots.contains_key(epoch));
+        if !ends.is_empty() {
+            self.events.push_back(SourceEvent::Ends(ends));
+        }
+        Ok(())
+    }
+
+    /// A topic that was created again may already be longer than the old one, so only its id tells.
+    fn notice_replaced_topics(&mut self, topics: &Topics) {
+        for (name, state) in topics {
+            if let Ok(state) = state {
+                self.first_seen.entry(name.clone()).or_insert_with(|| state.clone());
+            }
+        }
+        let change = |(&epoch, slot): (&Epoch, &Slot)| match topics.get(&*slot.partition.topic)? {
+            Ok(state) if slot.topic_id.is_some_and(|id| id != state.id) => Some((epoch, Some(Offset(0)))),
+            // A broker that has just started may not know the topic yet, so its commits stand for now.
+            Err(fault) if fault.is_missing_topic() && slot.is_announced() => Some((epoch, None)),
+            _ => None,
+        };
+        for (epoch, rewound_to) in self.slots.iter().filter_map(change).collect::<Vec<_>>() {
+            self.reopen(epoch, rewound_to);
+        }
+    }
+
+    /// Ends the epoch, and opens the partition under a new one unless the group wants it back.
+    fn reopen(&mut self, epoch: Epoch, rewound_to: Option<Offset>) {
+        let Some(old) = self.slots.remove(&epoch) else { return };
+        if old.is_announced() {
+            self.events.push_back(SourceEvent::Lost(vec![epoch]));
+        }
+        if !old.revoked {
+            let topic_id = old.topic_id.filter(|_| rewound_to.is_none());
+            self.slots.insert(
+                new_epoch(),
+                Slot { stage: Stage::Opening { rewound_to }, topic_id, ..Slot::new(old.partition) },
+            );
+            self.next_survey = Instant::now();
+        }
+    }
+
+    fn on_inspected(&mut self, inspected: Vec<(Epoch, Log)>, topics: &Topics) -> Result<(), BrokerError> {
+        let (mut ready, mut pins) = (Vec::new(), Vec::new());
+        for (epoch, log) in inspected {
+            let Some(slot) = self.slots.get(&epoch) else { continue };
+            let Some(Ok(topic)) = topics.get(&*slot.partition.topic) else { continue };
+            match slot.stage {
+                Stage::Opening { rewound_to } => {
+                    let partition = &slot.partition;
+                    let opening = opening(&log, self.start_of(partition, topic), rewound_to)
+                        .ok_or_else(|| self.no_commit(partition))?;
+                    let (start, end) = (opening.checkpoint, log.stable_end);
+                    if rewound_to.is_some() || log.commit.is_some_and(|commit| commit.offset > log.end) {
+                        tracing::warn!(
+                            group = self.subscription.group,
+                            "the log of {partition} went back; reading it from offset {}",
+                            start.next
+                        );
+                    }
+                    let assignment = Assignment {
+                        epoch,
+                        topic: partition.topic.clone(),
+                        partition: Some(partition.index),
+                        start,
+                        end,
+                    };
+                    let Some(slot) = self.slots.get_mut(&epoch) else { continue };
+                    slot.topic_id = Some(topic.id);
+                    if opening.needs_pin {
+                        pins.push((epoch, assignment.start.clone()));
+                        slot.stage = Stage::Pinning(assignment);
+                    } else {
+                        ready.push(assignment);
+                    }
+                }
+                Stage::Stalled { next } if next < log.first => {
+                    self.events.push_back(SourceEvent::Expired { epoch, from: next, to: log.first });
+                    self.read_from(epoch, log.first)?;
+                }
+                Stage::Stalled { next } => match slot.divergence(next) {
+                    Some(offset) => self.reopen(epoch, Some(offset)),
+                    None => self.read_from(epoch, next)?,
+                },
+                Stage::Pinning(_) | Stage::Reading { .. } => {}
+            }
+        }
+        if !pins.is_empty() {
+            self.commits.request(Purpose::Pin, pins);
+        }
+        self.announce(ready)
+    }
+
+    /// `start` is about a new group. A partition that appears under a running one is read whole.
+    fn start_of(&self, partition: &Partition, topic: &TopicState) -> Start {
+        let is_new = |first: &TopicState| first.id != topic.id || partition.index as usize >= first.led.len();
+        if self.is_side(partition) || self.first_seen.get(&*partition.topic).is_some_and(is_new) {
+            Start::Earliest
+        } else {
+            self.subscription.start
+        }
+    }
+
+    fn no_commit(&self, partition: &Partition) -> BrokerError {
+        BrokerError::Config(format!(
+            "group `{}` has no commit on {partition}, and `start` is \"committed\"; \
+             check the group's name, or set `start` to \"earliest\" or \"latest\"",
+            self.subscription.group
+        ))
+    }
+
+    pub(super) fn on_pinned(
+        &mut self,
+        epochs: impl Iterator<Item = Epoch>,
+        result: Result<(), BrokerError>,
+    ) -> Result<(), BrokerError> {
+        let pinning = |epoch| match &self.slots.get(&epoch)?.stage {
+            Stage::Pinning(assignment) => Some(assignment.clone()),
+            _ => None,
+        };
+        let assignments: Vec<_> = epochs.filter_map(pinning).collect();
+        self.troubles.group = result.as_ref().err().map(ToString::to_string);
+        if result.is_ok() {
+            return self.announce(assignments);
+        }
+        self.commits
+            .request_later(Purpose::Pin, assignments.into_iter().map(|pin| (pin.epoch, pin.start)).collect());
+        Ok(())
+    }
+
+    fn announce(&mut self, assignments: Vec<Assignment>) -> Result<(), BrokerError> {
+        for assignment in &assignments {
+            self.read_from(assignment.epoch, assignment.start.next)?;
+        }
+        if !assignments.is_empty() {
+            self.events.push_back(SourceEvent::Assigned(assignments));
+        }
+        Ok(())
+    }
+
+    fn read_from(&mut self, epoch: Epoch, next: Offset) -> Result<(), BrokerError> {
+        let Some(partition) = self.slots.get(&epoch).map(|slot| slot.partition.clone()) else {
+            return Ok(());
+        };
+        let reader = self.reader(self.is_side(&partition))?;
+        let feed = Feed::start(&reader, &partition, next, self.wake.clone())
+            .map_err(|fault| reader.observer.explain(&format!("read {partition}"), &fault))?;
+        self.slots.entry(epoch).and_modify(|slot| slot.stage = Stage::Reading { feed, next });
+        Ok(())
+    }
+
+    fn is_side(&self, partition: &Partition) -> bool {
+        !self.subscription.topics.iter().any(|topic| **topic == *partition.topic)
+    }
+
+    /// Side topics have a reader of their own, so that waiting on them, idle as they mostly are, holds nothing up.
+    fn reader(&mut self, is_side: bool) -> Result<Arc<Client>, BrokerError> {
+        let subscription = &self.subscription;
+        let (reader, topics, partitions, parts, wait) = if is_side {
+            (
+                &mut self.side_reader,
+                &subscription.side_topics,
+                subscription.side_partitions,
+                1,
+                SIDE_FETCH_WAIT,
+            )
+        } else {
+            (
+                &mut self.main_reader,
+                &subscription.topics,
+                subscription.partitions,
+                PREFETCH_PARTS - 1,
+                MAIN_FETCH_WAIT,
+            )
+        };
+        if let Some(reader) = reader {
+            return Ok(reader.clone());
+        }
+        let seen: usize =
+            topics.iter().filter_map(|topic| self.first_seen.get(topic)).map(|topic| topic.led.len()).sum();
+        let share = |whole: usize| whole / PREFETCH_PARTS * parts;
+        let room = Room {
+            messages: share(subscription.prefetch.messages),
+            bytes: share(subscription.prefetch.bytes),
+        };
+        Ok(reader.insert(self.kafka.clients.reader(room, seen.max(partitions as usize), wait)?).clone())
+    }
+}

@@ -1,0 +1,105 @@
+//! One partition that the group has given this member, and how far along it is.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use weir_engine::{Epoch, Offset, Record, Room};
+
+use crate::{
+    Assignment,
+    kafka::{
+        fault::{Code, Fault},
+        native::{Feed, Item, Partition},
+    },
+};
+
+pub struct Slot {
+    pub partition: Partition,
+    pub stage: Stage,
+    /// The topic that was being read, once that is known.
+    pub topic_id: Option<u128>,
+    /// The group waits for the driver to release it.
+    pub revoked: bool,
+    /// Why its last feed ended, until a new one delivers.
+    pub fault: Option<Fault>,
+}
+
+pub enum Stage {
+    /// Waits for its commit and bounds.
+    Opening {
+        rewound_to: Option<Offset>,
+    },
+    /// Waits for its starting point to be committed.
+    Pinning(Assignment),
+    Reading {
+        feed: Feed,
+        next: Offset,
+    },
+    /// Its feed failed, and it waits for the log's bounds to tell why.
+    Stalled {
+        next: Offset,
+    },
+}
+
+/// Epochs are unique in the process, so none of a source that was replaced can be mistaken.
+pub fn new_epoch() -> Epoch {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    Epoch(NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+impl Slot {
+    pub fn new(partition: Partition) -> Self {
+        Self {
+            partition,
+            stage: Stage::Opening { rewound_to: None },
+            topic_id: None,
+            revoked: false,
+            fault: None,
+        }
+    }
+
+    /// Whether the driver has been told of it.
+    pub fn is_announced(&self) -> bool {
+        matches!(self.stage, Stage::Reading { .. } | Stage::Stalled { .. })
+    }
+
+    pub fn needs_inspection(&self) -> bool {
+        matches!(self.stage, Stage::Opening { .. } | Stage::Stalled { .. })
+    }
+
+    pub fn take(&mut self, mut room: Room, into: &mut Vec<Record>) -> Option<Offset> {
+        let Stage::Reading { feed, next } = &mut self.stage else { return None };
+        let mut end = None;
+        while !room.is_spent() {
+            match feed.pull() {
+                Some(Item::Record(record)) if record.offset >= *next => {
+                    (*next, end) = (record.offset.next(), None);
+                    room.spend(record.weight());
+                    into.push(record);
+                }
+                Some(Item::End(offset)) if offset >= *next => (*next, end) = (offset, Some(offset)),
+                Some(Item::Fault(fault)) => {
+                    (self.stage, self.fault) = (Stage::Stalled { next: *next }, Some(fault));
+                    break;
+                }
+                // The client went back over what it had delivered.
+                Some(_) => {}
+                None => break,
+            }
+            if self.fault.is_some() {
+                self.fault = None;
+            }
+        }
+        end
+    }
+
+    /// If the feed ended because its position was not in the log: the last offset at which the two may agree.
+    pub fn divergence(&self, next: Offset) -> Option<Offset> {
+        let fault = self.fault.as_ref().filter(|fault| fault.code == Code::AutoOffsetReset)?;
+        // librdkafka gives the point of a truncation only in its text.
+        let stated = fault
+            .detail
+            .split_once("broker end offset is ")
+            .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+        Some(stated.map_or(next, Offset))
+    }
+}

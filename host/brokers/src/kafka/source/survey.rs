@@ -1,0 +1,159 @@
+//! A thread that asks the broker what the source needs to know, so that the driver never waits.
+//!
+//! It has one survey at a time. Between surveys it wakes the driver now and then, for the source's timers.
+
+use std::{
+    collections::HashMap,
+    io,
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::Notify;
+use weir_engine::{Epoch, Offset};
+
+use crate::kafka::{
+    fault::{Code, Fault},
+    logs::{self, Log},
+    native::{Bound, Client, Partition, TopicState},
+};
+
+const TICK: Duration = Duration::from_millis(200);
+const PROBE_WAIT: Duration = Duration::from_secs(2);
+
+pub struct Survey {
+    pub topics: Vec<String>,
+    /// Only the end is wanted of these.
+    pub reading: Vec<(Epoch, Partition)>,
+    pub to_inspect: Vec<(Epoch, Partition)>,
+    /// A member whose contact with its coordinator is to be tried.
+    pub probe: Option<Arc<Client>>,
+}
+
+pub enum Finding {
+    /// The coordinator answered a question that was put at this time.
+    Contact(Instant),
+    SessionTimeout(Duration),
+    /// Ends the survey.
+    Logs(Result<Logs, Fault>),
+}
+
+pub struct Logs {
+    pub topics: HashMap<String, Result<TopicState, Fault>>,
+    pub ends: Vec<(Epoch, Offset)>,
+    pub inspected: Vec<(Epoch, Log)>,
+    /// Of the partitions that gave no answer, one and why.
+    pub unanswered: Option<(Partition, Fault)>,
+}
+
+pub struct Surveyor {
+    surveys: SyncSender<Survey>,
+    findings: Receiver<Finding>,
+    busy: bool,
+}
+
+impl Surveyor {
+    /// The thread ends once the surveyor is dropped.
+    pub fn start(admin: Arc<Client>, group: String, wake: Arc<Notify>) -> io::Result<Self> {
+        let (surveys, asked) = mpsc::sync_channel(1);
+        let (found, findings) = mpsc::sync_channel(3);
+        let mut worker = Worker { admin, group, found, knows_session_timeout: false };
+        thread::Builder::new().name("kafka-survey".into()).spawn(move || {
+            loop {
+                match asked.recv_timeout(TICK) {
+                    Ok(survey) => worker.carry_out(&survey),
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(RecvTimeoutError::Disconnected) => return,
+                }
+                wake.notify_one();
+            }
+        })?;
+        Ok(Self { surveys, findings, busy: false })
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.busy
+    }
+
+    pub fn ask(&mut self, survey: Survey) {
+        self.busy = self.surveys.try_send(survey).is_ok();
+    }
+
+    pub fn poll(&mut self) -> Option<Finding> {
+        let finding = self.findings.try_recv().ok()?;
+        self.busy &= !matches!(finding, Finding::Logs(_));
+        Some(finding)
+    }
+}
+
+struct Worker {
+    admin: Arc<Client>,
+    group: String,
+    found: SyncSender<Finding>,
+    knows_session_timeout: bool,
+}
+
+impl Worker {
+    fn carry_out(&mut self, survey: &Survey) {
+        if let (Some(member), Some((_, partition))) =
+            (&survey.probe, survey.reading.iter().chain(&survey.to_inspect).next())
+        {
+            let asked = Instant::now();
+            if member.reaches_coordinator(partition, PROBE_WAIT) {
+                let _ = self.found.send(Finding::Contact(asked));
+                self.learn_session_timeout();
+            }
+        }
+        let _ = self.found.send(Finding::Logs(self.logs(survey)));
+    }
+
+    fn learn_session_timeout(&mut self) {
+        if self.knows_session_timeout {
+            return;
+        }
+        let settings = self.admin.group_settings(&self.group);
+        self.knows_session_timeout = !settings.as_ref().is_err_and(Fault::is_silence);
+        if let Some(ms) =
+            settings.ok().and_then(|settings| settings.get("consumer.session.timeout.ms")?.parse().ok())
+        {
+            let _ = self.found.send(Finding::SessionTimeout(Duration::from_millis(ms)));
+        }
+    }
+
+    fn logs(&self, survey: &Survey) -> Result<Logs, Fault> {
+        let topics = self.admin.topic_states(&survey.topics)?;
+        let mut unanswered = None;
+        // One partition without a leader would hold up the answer for all.
+        let mut with_leader = |wanted: &[(Epoch, Partition)]| -> (Vec<Epoch>, Vec<Partition>) {
+            let is_led = |(_, partition): &&(Epoch, Partition)| {
+                let Some(Ok(topic)) = topics.get(&*partition.topic) else { return false };
+                let led = topic.led.get(partition.index as usize) == Some(&true);
+                if !led {
+                    unanswered =
+                        Some((partition.clone(), Fault::new(Code::LeaderNotAvailable, "it has no leader")));
+                }
+                led
+            };
+            wanted.iter().filter(is_led).cloned().unzip()
+        };
+        let (reading, to_inspect) = (with_leader(&survey.reading), with_leader(&survey.to_inspect));
+
+        let mut inspected = Vec::new();
+        let answers = logs::inspect(&self.admin, &self.group, &to_inspect.1)?;
+        for ((epoch, partition), answer) in to_inspect.0.into_iter().zip(to_inspect.1).zip(answers) {
+            match answer {
+                Ok(log) => inspected.push((epoch, log)),
+                Err(fault) => unanswered = Some((partition, fault)),
+            }
+        }
+        let ends = self.admin.offsets(&reading.1, Bound::StableEnd)?;
+        let end =
+            |(epoch, partition): (Epoch, Partition)| Some((epoch, logs::answer(&ends, &partition).ok()?));
+        let ends = reading.0.into_iter().zip(reading.1).filter_map(end).collect();
+        Ok(Logs { topics, ends, inspected, unanswered })
+    }
+}
