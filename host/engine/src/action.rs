@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Checkpoint, Delivery, Epoch, Message, Ticket, side::SideTopic};
+use crate::{Checkpoint, Delivery, Epoch, Message, Outcome, Ticket, side::SideTopic};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct CallId(pub(crate) u64);
@@ -67,6 +67,27 @@ pub enum Verdict {
     TwinRuns,
     /// The store is out of reach, so nothing can run.
     StoreDown,
+}
+
+impl Verdict {
+    /// The verdicts of messages whose shared transaction was rolled back. One failed statement
+    /// can spoil the rest, so in a bulk call none is blamed, unless the database itself is down.
+    pub fn after_rollback(verdicts: Vec<Self>) -> Vec<Self> {
+        let is_outage = verdicts.iter().all(|verdict| matches!(verdict, Self::Unavailable { .. }));
+        if verdicts.len() == 1 || is_outage { verdicts } else { vec![Self::RolledBack; verdicts.len()] }
+    }
+}
+
+/// What was to be published is the caller's to see to first.
+impl From<Outcome> for Verdict {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Done(_) => Self::Done,
+            Outcome::Retry { reason, after } => Self::Retry { reason, after },
+            Outcome::Unavailable { reason, after } => Self::Unavailable { reason, after },
+            Outcome::Reject { reason } => Self::Reject { reason },
+        }
+    }
 }
 
 /// Something that an operator should hear of.

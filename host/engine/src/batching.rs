@@ -29,12 +29,14 @@ pub(crate) struct Batcher {
     /// Sized calls that run and are not overdue, oldest first.
     computing: Vec<(CallId, Instant)>,
     /// Since when some message has been ready.
-    pub filling_since: Option<Instant>,
+    filling_since: Option<Instant>,
+    /// The parts of a failed batch are ready, and have lingered once already.
+    pub hurry: bool,
 }
 
 impl Batcher {
     pub fn new(batching: Batching) -> Self {
-        Self { batching, size: 1, computing: Vec::new(), filling_since: None }
+        Self { batching, size: 1, computing: Vec::new(), filling_since: None, hurry: false }
     }
 
     pub fn size(&self) -> usize {
@@ -54,9 +56,14 @@ impl Batcher {
                 Some(*started + OVERDUE)
             }
             Batching::Bulk { max, linger } => {
-                self.filling_since.filter(|_| ready < max).map(|since| since + linger)
+                self.filling_since.filter(|_| ready < max && !self.hurry).map(|since| since + linger)
             }
         }
+    }
+
+    pub fn observe(&mut self, ready: usize, now: Instant) {
+        self.filling_since = (ready > 0).then(|| self.filling_since.unwrap_or(now));
+        self.hurry &= ready > 0;
     }
 
     pub fn started(&mut self, call: CallId, now: Instant) {

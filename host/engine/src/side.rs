@@ -30,6 +30,13 @@ pub enum SideTopic {
     Deferred(Priority),
 }
 
+impl SideTopic {
+    /// Whether the pipeline reads it. Dead letters wait for an operator.
+    pub fn comes_back(self) -> bool {
+        self != Self::DeadLetters
+    }
+}
+
 /// Where a copy came from, and why it was made.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Provenance {

@@ -48,8 +48,7 @@ impl Engine {
     }
 
     pub(super) fn next_call(&mut self, now: Instant) -> Option<Call> {
-        self.batcher.filling_since =
-            (self.ready.len() > 0).then(|| self.batcher.filling_since.unwrap_or(now));
+        self.batcher.observe(self.ready.len(), now);
         self.next_call_at(now).filter(|at| *at <= now)?;
         let slots = match self.breaker.state() {
             BreakerState::Open => vec![self.take_probe(now)?],

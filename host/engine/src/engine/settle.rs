@@ -97,6 +97,7 @@ impl Engine {
     /// Looks for the culprit of a failed batch, at no cost in attempts.
     fn rerun(&mut self, slot: Slot, batch_limit: usize) {
         self.entries[slot].batch_limit = batch_limit;
+        self.batcher.hurry = true;
         self.set_state(slot, State::Ready);
     }
 

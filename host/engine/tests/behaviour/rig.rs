@@ -1,0 +1,147 @@
+//! One engine, a virtual clock, and a broker that takes every copy and commit.
+
+use std::time::{Duration, Instant};
+
+use weir_engine::{side::SideTopic, *};
+
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const FIRST: Epoch = Epoch(1);
+
+pub struct Rig {
+    pub engine: Engine,
+    pub now: Instant,
+    pub commit: Checkpoint,
+    pub copies: Vec<(SideTopic, i64, String)>,
+    pub notices: Vec<Notice>,
+    pub released: Vec<Epoch>,
+    pub cancelled: Vec<CallId>,
+    next_offset: i64,
+}
+
+pub fn retry() -> Verdict {
+    Verdict::Retry { reason: "500".to_owned(), after: None }
+}
+
+pub fn unavailable() -> Verdict {
+    Verdict::Unavailable { reason: "503".to_owned(), after: None }
+}
+
+pub fn offset(delivery: &Delivery) -> i64 {
+    delivery.message.record.offset.0
+}
+
+pub fn offsets(calls: &[Call]) -> Vec<i64> {
+    calls.iter().flat_map(|call| &call.deliveries).map(offset).collect()
+}
+
+pub fn key(number: impl ToString) -> Record {
+    Record { key: Some(number.to_string().into_bytes().into()), ..Record::default() }
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        Self::with(Batching::Single, |_| {})
+    }
+
+    pub fn with(batching: Batching, change: impl FnOnce(&mut Settings)) -> Self {
+        let mut settings = Settings {
+            group: "group".to_owned(),
+            ordering: Ordering::Key,
+            id_source: IdSource::Position,
+            concurrency: 64,
+            window: Room { messages: 10_000, bytes: 64 << 20 },
+            partitions: 1,
+            side_partitions: 1,
+            batch_bytes: 1 << 20,
+            retry: RetrySettings {
+                attempts: 3,
+                backoff: SECOND / 5,
+                max_backoff: 30 * SECOND,
+                patience: 300 * SECOND,
+                exhausted: Exhausted::DeadLetter,
+                topics: Vec::new(),
+            },
+            commit_interval: Duration::ZERO,
+            handover_timeout: 5 * SECOND,
+        };
+        change(&mut settings);
+        let now = Instant::now();
+        let mut rig = Self {
+            engine: Engine::new(settings, batching, 7, now, 0),
+            now,
+            commit: Checkpoint::default(),
+            copies: Vec::new(),
+            notices: Vec::new(),
+            released: Vec::new(),
+            cancelled: Vec::new(),
+            next_offset: 0,
+        };
+        rig.assign(FIRST, None);
+        rig
+    }
+
+    pub fn assign(&mut self, epoch: Epoch, side: Option<SideTopic>) {
+        let start = if side.is_some() { Checkpoint::default() } else { self.commit.clone() };
+        self.engine.assign(NewPartition {
+            epoch,
+            topic: "orders".into(),
+            number: Some(0),
+            side,
+            start,
+            end: Offset(0),
+        });
+    }
+
+    pub fn feed(&mut self, records: impl IntoIterator<Item = Record>) {
+        for record in records {
+            self.engine.admit(FIRST, [Record { offset: Offset(self.next_offset), ..record }], self.now);
+            self.next_offset += 1;
+        }
+    }
+
+    /// Carries out everything else that the engine asks for now, and returns its calls.
+    pub fn calls(&mut self) -> Vec<Call> {
+        let mut calls = Vec::new();
+        while let Some(action) = self.engine.poll_action(self.now) {
+            match action {
+                Action::Call(call) => calls.push(call),
+                Action::Cancel(call) => self.cancelled.push(call),
+                Action::Copy(copies) => {
+                    for copy in copies {
+                        self.engine.copied(copy.ticket, true, self.now);
+                        self.copies.push((copy.to, copy.message.record.offset.0, copy.reason));
+                    }
+                }
+                Action::Commit(mut checkpoints) => {
+                    self.commit = checkpoints.remove(0).1;
+                    self.engine.committed(true, self.now);
+                }
+                Action::Release(epochs) => self.released.extend(epochs),
+                Action::Tell(notice) => self.notices.push(notice),
+            }
+        }
+        calls
+    }
+
+    pub fn settle(&mut self, call: &Call, verdict: Verdict) {
+        self.engine.settle(call.id, vec![verdict; call.deliveries.len()], self.now);
+    }
+
+    /// Answers every call at once, for this long. Returns the offsets that were tried.
+    pub fn serve(&mut self, time: Duration, handler: impl Fn(&Delivery) -> Verdict) -> Vec<i64> {
+        let (end, mut tried) = (self.now + time, Vec::new());
+        loop {
+            let calls = self.calls();
+            tried.extend(offsets(&calls));
+            for call in &calls {
+                self.engine.settle(call.id, call.deliveries.iter().map(&handler).collect(), self.now);
+            }
+            if calls.is_empty() {
+                if self.now == end {
+                    return tried;
+                }
+                self.now = self.engine.next_wake(self.now).map_or(end, |at| at.min(end));
+            }
+        }
+    }
+}

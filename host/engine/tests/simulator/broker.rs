@@ -1,0 +1,91 @@
+//! Partition logs and their commits.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use weir_engine::{Checkpoint, Epoch, Header, Offset, Record, Room, side::SideTopic};
+
+use crate::scenario::{LARGEST_PAYLOAD, Scenario, pick};
+
+/// Names a source message wherever its copies go.
+pub type Number = usize;
+
+pub fn number_of(record: &Record) -> Number {
+    str::from_utf8(record.header("number").unwrap()).unwrap().parse().unwrap()
+}
+
+pub struct Log {
+    pub topic: Arc<str>,
+    pub partition: i32,
+    pub side: Option<SideTopic>,
+    pub records: Vec<Record>,
+    pub end: Offset,
+    pub commit: (Offset, String),
+    pub owner: Option<Owner>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Owner {
+    pub host: usize,
+    pub epoch: Epoch,
+    pub position: Offset,
+}
+
+impl Log {
+    fn new(topic: &str, partition: usize, side: Option<SideTopic>) -> Self {
+        let (topic, partition) = (topic.into(), partition as i32);
+        Self {
+            topic,
+            partition,
+            side,
+            records: Vec::new(),
+            end: Offset(0),
+            commit: Default::default(),
+            owner: None,
+        }
+    }
+
+    pub fn append(&mut self, record: Record) {
+        self.records.push(Record { offset: self.end, ..record });
+        self.end = self.end.next();
+    }
+
+    pub fn committed(&self) -> Checkpoint {
+        Checkpoint::from_commit(self.commit.0, self.commit.1.as_bytes(), self.end)
+    }
+
+    /// Also says whether the owner has come to the end.
+    pub fn read(&mut self, mut room: Room) -> (Vec<Record>, bool) {
+        let owner = self.owner.as_mut().unwrap();
+        let mut records = Vec::new();
+        for record in &self.records[self.records.partition_point(|record| record.offset < owner.position)..] {
+            if room.is_spent() {
+                return (records, false);
+            }
+            room.spend(record.weight());
+            owner.position = record.offset.next();
+            records.push(record.clone());
+        }
+        (records, true)
+    }
+}
+
+/// Source partitions with null keys and gaps, as compaction and transactions leave, then the side topics.
+pub fn logs(scenario: &Scenario, rng: &mut Rng) -> Vec<Log> {
+    let partitions = scenario.settings.partitions;
+    let mut logs: Vec<_> = (0..partitions).map(|partition| Log::new("source", partition, None)).collect();
+    for number in 0..scenario.messages {
+        let key = (rng.u8(..10) > 0).then(|| rng.u32(..scenario.keys));
+        let log = &mut logs[key.map_or(number, |key| key as usize) % partitions];
+        log.append(Record {
+            key: key.map(|key| key.to_be_bytes().into()),
+            payload: Some(vec![0; pick(rng, [0, 10, 10, 200, LARGEST_PAYLOAD])].into()),
+            headers: vec![Header::text("number", &number.to_string())],
+            ..Record::default()
+        });
+        log.end.0 += pick(rng, [0, 0, 0, 0, 0, 0, 1, 1_000_000]);
+    }
+    let retries = scenario.settings.retry.topics.iter().map(|delay| SideTopic::Retry(*delay));
+    logs.extend(retries.map(|side| Log::new(&format!("{side:?}"), 0, Some(side))));
+    logs
+}

@@ -1,0 +1,97 @@
+//! The promises, checked from outside the engine.
+
+use std::collections::{HashMap, HashSet};
+
+use weir_engine::{Checkpoint, Epoch, Offset, Ordering, Record, Room};
+
+use crate::{
+    broker::{Log, number_of},
+    scenario::{LARGEST_PAYLOAD, Scenario},
+};
+
+/// A record: the index of its log, and its offset there.
+pub type Place = (usize, Offset);
+type Lane = (Epoch, Option<Box<[u8]>>);
+
+pub struct Checker {
+    scenario: Scenario,
+    /// Its effect happened, or its copy was acknowledged.
+    finished: HashSet<Place>,
+    last_dispatched: HashMap<Lane, Offset>,
+    busy_lanes: HashSet<Lane>,
+    pub repeats: usize,
+}
+
+impl Checker {
+    pub fn new(scenario: Scenario) -> Self {
+        Self {
+            scenario,
+            finished: HashSet::new(),
+            last_dispatched: HashMap::new(),
+            busy_lanes: HashSet::new(),
+            repeats: 0,
+        }
+    }
+
+    fn lane(&self, epoch: Epoch, record: &Record) -> Option<Lane> {
+        match self.scenario.settings.ordering {
+            Ordering::Key => record.key.clone().map(|key| (epoch, Some(key))),
+            Ordering::Partition => Some((epoch, None)),
+            Ordering::None => None,
+        }
+    }
+
+    /// Promise 2: all before it in its lane is finished, and an owner runs an unbroken tail of the lane.
+    pub fn dispatched(&mut self, index: usize, log: &Log, epoch: Epoch, record: &Record) {
+        let Some(lane) = self.lane(epoch, record) else { return };
+        assert!(self.busy_lanes.insert(lane.clone()), "two messages of one lane run at once");
+        let earlier = log.records.iter().rev().filter(|other| other.offset < record.offset);
+        let before = earlier
+            .filter(|other| self.lane(epoch, other).as_ref() == Some(&lane))
+            .map(|other| other.offset)
+            .next();
+        if let Some(before) = before {
+            assert!(self.finished.contains(&(index, before)), "{} overtook {before}", record.offset);
+        }
+        if let Some(last) = self.last_dispatched.insert(lane, record.offset) {
+            assert!(
+                last == record.offset || Some(last) == before,
+                "the lane jumped from {last} to {}",
+                record.offset
+            );
+        }
+    }
+
+    pub fn returned(&mut self, epoch: Epoch, record: &Record) {
+        if let Some(lane) = self.lane(epoch, record) {
+            self.busy_lanes.remove(&lane);
+        }
+    }
+
+    pub fn finish(&mut self, place: Place) {
+        if !self.finished.insert(place) {
+            assert!(!self.scenario.gentle, "{place:?} was repeated without a crash");
+            self.repeats += 1;
+        }
+    }
+
+    /// Promise 1: no commit covers an unfinished message.
+    pub fn committing(&self, index: usize, log: &Log, checkpoint: &Checkpoint) {
+        assert!(checkpoint.next >= log.commit.0, "the commit went backwards");
+        assert!(checkpoint.next <= log.end, "the commit is past the log's end");
+        for record in &log.records {
+            let offset = record.offset;
+            if offset < checkpoint.next || checkpoint.finished.iter().any(|range| range.contains(&offset)) {
+                assert!(self.finished.contains(&(index, offset)), "message {} is lost", number_of(record));
+            }
+        }
+    }
+
+    /// Promise 3: the window holds, give or take the one record that it admits at any size.
+    pub fn holding(&self, held: Room, calls: usize) {
+        let settings = &self.scenario.settings;
+        assert!(held.messages <= settings.window.messages, "{held:?} is over the window");
+        assert!(held.bytes <= settings.window.bytes + 2 * LARGEST_PAYLOAD, "{held:?} is over the window");
+        assert!(calls <= settings.concurrency, "{calls} calls at once");
+    }
+}

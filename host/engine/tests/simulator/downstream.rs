@@ -1,0 +1,77 @@
+//! The handler and what it calls.
+
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use weir_engine::Verdict;
+
+use crate::{
+    broker::Number,
+    scenario::{Scenario, pick},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Nature {
+    /// Fails this many more times, which is fewer than its attempts.
+    Healthy(u32),
+    Fails,
+    Rejected,
+    Traps,
+}
+
+pub struct Downstream {
+    natures: Vec<Nature>,
+    flaky_percent: u8,
+    pub down_until: Option<Instant>,
+}
+
+impl Downstream {
+    pub fn new(scenario: &Scenario, rng: &mut Rng) -> Self {
+        let nature = |_| match rng.u8(..100) {
+            roll if roll < scenario.poison_percent => {
+                pick(rng, [Nature::Fails, Nature::Rejected, Nature::Traps])
+            }
+            roll if roll < scenario.flaky_percent => {
+                Nature::Healthy(rng.u32(..scenario.settings.retry.attempts))
+            }
+            _ => Nature::Healthy(0),
+        };
+        let natures = (0..scenario.messages).map(nature).collect();
+        Self { natures, flaky_percent: scenario.flaky_percent, down_until: None }
+    }
+
+    pub fn is_poison(&self, number: Number) -> bool {
+        !matches!(self.natures[number], Nature::Healthy(_))
+    }
+
+    pub fn call(&mut self, numbers: &[Number], rng: &mut Rng, now: Instant) -> Vec<Verdict> {
+        let all = |verdict| vec![verdict; numbers.len()];
+        if self.down_until.is_some_and(|until| now < until) {
+            let after = rng.bool().then_some(Duration::from_millis(300));
+            return all(pick(
+                rng,
+                [Verdict::Unavailable { reason: "down".to_owned(), after }, Verdict::StoreDown],
+            ));
+        }
+        if numbers.iter().any(|number| self.natures[*number] == Nature::Traps) {
+            return all(Verdict::Faulted { reason: "trap".to_owned() });
+        }
+        let verdicts: Vec<_> = numbers.iter().map(|number| self.verdict(*number, rng)).collect();
+        let rolls_back = rng.bool() && verdicts.iter().any(|verdict| *verdict != Verdict::Done);
+        if rolls_back { Verdict::after_rollback(verdicts) } else { verdicts }
+    }
+
+    fn verdict(&mut self, number: Number, rng: &mut Rng) -> Verdict {
+        let retry = Verdict::Retry { reason: "failed".to_owned(), after: None };
+        match &mut self.natures[number] {
+            _ if rng.u8(..200) < self.flaky_percent => Verdict::TwinRuns,
+            Nature::Healthy(0) => Verdict::Done,
+            Nature::Healthy(failures) => {
+                *failures -= 1;
+                retry
+            }
+            Nature::Fails | Nature::Traps => retry,
+            Nature::Rejected => Verdict::Reject { reason: "rejected".to_owned() },
+        }
+    }
+}

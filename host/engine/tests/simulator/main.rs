@@ -1,0 +1,41 @@
+//! Drives the real engine through failures, crashes and rebalances, in simulated time.
+//!
+//! One seed picks the workload, the settings and the faults, and replays the whole run:
+//! `SIMULATOR_SEEDS=17..18 cargo test -p weir-engine --test simulator`. A run first checks safety
+//! under faults, then heals everything and demands that the backlog clears.
+
+mod broker;
+mod checker;
+mod downstream;
+mod scenario;
+mod world;
+
+use std::{ops::Range, panic};
+
+use crate::{scenario::Scenario, world::World};
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("SIMULATOR_SEEDS") else { return 0..1000 };
+    let (from, to) = text.split_once("..").expect("SIMULATOR_SEEDS is FROM..TO");
+    from.parse().unwrap()..to.parse().unwrap()
+}
+
+#[test]
+fn nothing_is_lost_keys_keep_their_order_and_the_window_holds() {
+    let mut faults = 0;
+    for seed in seeds() {
+        match panic::catch_unwind(|| World::new(Scenario::from_seed(seed)).run()) {
+            Ok(summary) => faults += summary.faults,
+            Err(_) => panic!("seed {seed} failed: {:#?}", Scenario::from_seed(seed)),
+        }
+    }
+    println!("{} seeds, {faults} faults", seeds().count());
+}
+
+#[test]
+fn a_seed_replays_the_same_run() {
+    for seed in 0..20 {
+        let run = || World::new(Scenario::from_seed(seed)).run();
+        assert_eq!(run(), run(), "seed {seed}");
+    }
+}

@@ -1,0 +1,82 @@
+//! What one seed decides before a run begins.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+use weir_engine::{Batching, Exhausted, IdSource, Ordering, RetrySettings, Room, Settings};
+
+pub const LARGEST_PAYLOAD: usize = 3000;
+pub const LONGEST_OUTAGE_MS: u64 = 5000;
+
+#[derive(Clone, Debug)]
+pub struct Scenario {
+    pub seed: u64,
+    pub settings: Settings,
+    pub batching: Batching,
+    pub hosts: usize,
+    pub messages: usize,
+    pub keys: u32,
+    pub metadata_limit: usize,
+    pub poison_percent: u8,
+    pub flaky_percent: u8,
+    /// Of commits and copies.
+    pub refusal_percent: u8,
+    pub longest_call_ms: u64,
+    /// Faults come in this first part of the run.
+    pub storm: Duration,
+    pub faults: usize,
+    /// Only rebalances that give running calls and commits their time, so nothing may repeat.
+    pub gentle: bool,
+}
+
+impl Scenario {
+    pub fn from_seed(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(seed);
+        let ms = Duration::from_millis;
+        let gentle = rng.u8(..4) == 0;
+        let retry_topics = pick(rng, [vec![], vec![], vec![ms(700)], vec![ms(300), ms(2000)]]);
+        let settings = Settings {
+            group: "group".to_owned(),
+            ordering: pick(rng, [Ordering::Key, Ordering::Key, Ordering::Partition, Ordering::None]),
+            id_source: IdSource::Position,
+            concurrency: pick(rng, [1, 3, 16, 200]),
+            window: Room { messages: pick(rng, [8, 40, 1000]), bytes: pick(rng, [8000, 50_000, 1 << 20]) },
+            partitions: rng.usize(1..=4),
+            side_partitions: retry_topics.len(),
+            batch_bytes: pick(rng, [2000, 1 << 20]),
+            retry: RetrySettings {
+                attempts: rng.u32(1..=4),
+                backoff: ms(pick(rng, [5, 100])),
+                max_backoff: ms(2000),
+                patience: ms(60_000),
+                exhausted: Exhausted::DeadLetter,
+                topics: retry_topics,
+            },
+            commit_interval: ms(pick(rng, [10, 200, 2000])),
+            handover_timeout: ms(if gentle { 10_000 } else { pick(rng, [5, 100, 3000]) }),
+        };
+        Self {
+            seed,
+            settings,
+            batching: pick(
+                rng,
+                [Batching::Single, Batching::Sized { calls: 2 }, Batching::Bulk { max: 9, linger: ms(20) }],
+            ),
+            hosts: rng.usize(1..=3),
+            messages: rng.usize(1..400),
+            keys: pick(rng, [1, 5, 40, 1000]),
+            metadata_limit: if gentle { 4096 } else { pick(rng, [0, 18, 4096]) },
+            poison_percent: pick(rng, [0, 2, 15]),
+            flaky_percent: pick(rng, [0, 10, 50]),
+            refusal_percent: pick(rng, [0, 5, 30]),
+            longest_call_ms: pick(rng, [2, 40, 400]),
+            storm: ms(pick(rng, [300, 3000, 20_000])),
+            faults: rng.usize(..40),
+            gentle,
+        }
+    }
+}
+
+pub fn pick<T, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
+    rng.choice(choices).unwrap()
+}

@@ -1,0 +1,319 @@
+//! Hosts, a group coordinator and a clock, around real engines.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use weir_engine::{
+    Action, Call, Checkpoint, Engine, Epoch, Message, NewPartition, Record, SideCopy, Verdict,
+    side::{Provenance, SideTopic},
+};
+
+use crate::{
+    broker::{self, Log, Owner, number_of},
+    checker::Checker,
+    downstream::Downstream,
+    scenario::{LONGEST_OUTAGE_MS, Scenario},
+};
+
+const MOST_STEPS: usize = 2_000_000;
+
+/// An assignment: the index of its log, and its epoch.
+type Source = (usize, Epoch);
+
+struct Host {
+    engine: Engine,
+    /// Rises with each crash. Answers meant for an earlier life reach nobody.
+    life: u32,
+}
+
+enum Answer {
+    Call(Call, Vec<Source>),
+    Copy(SideCopy, Source),
+    Commit(Vec<(Epoch, Checkpoint)>),
+}
+
+enum Event {
+    Answer { host: usize, life: u32, answer: Answer },
+    Fault,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Summary {
+    pub faults: usize,
+    steps: usize,
+    repeats: usize,
+    took: Duration,
+}
+
+pub struct World {
+    scenario: Scenario,
+    rng: Rng,
+    began: Instant,
+    now: Instant,
+    events: BTreeMap<(Instant, u64), Event>,
+    serial: u64,
+    hosts: Vec<Host>,
+    logs: Vec<Log>,
+    downstream: Downstream,
+    checker: Checker,
+    faults: usize,
+}
+
+impl World {
+    pub fn new(scenario: Scenario) -> Self {
+        let mut rng = Rng::with_seed(!scenario.seed);
+        let now = Instant::now();
+        let mut world = Self {
+            logs: broker::logs(&scenario, &mut rng),
+            downstream: Downstream::new(&scenario, &mut rng),
+            checker: Checker::new(scenario.clone()),
+            scenario,
+            rng,
+            began: now,
+            now,
+            events: BTreeMap::new(),
+            serial: 0,
+            hosts: Vec::new(),
+            faults: 0,
+        };
+        world.hosts = (0..world.scenario.hosts).map(|_| Host { engine: world.engine(), life: 0 }).collect();
+        for _ in 0..world.scenario.faults {
+            world.schedule(world.scenario.storm.as_millis() as u64, Event::Fault);
+        }
+        world
+    }
+
+    pub fn run(mut self) -> Summary {
+        for steps in 0..MOST_STEPS {
+            while self.assign_orphans()
+                | (0..self.hosts.len()).fold(false, |busy, host| self.drive(host) | busy)
+            {}
+            if self.logs.iter().all(|log| log.commit.0 == log.end) {
+                return Summary {
+                    faults: self.faults,
+                    steps,
+                    repeats: self.checker.repeats,
+                    took: self.now - self.began,
+                };
+            }
+            let wakes = self.hosts.iter().filter_map(|host| host.engine.next_wake(self.now));
+            let next_event = self.events.first_key_value().map(|((at, _), _)| *at);
+            self.now =
+                wakes.chain(next_event).min().expect("work is left, yet nothing will happen").max(self.now);
+            if next_event.is_some_and(|at| at <= self.now) {
+                match self.events.pop_first().unwrap().1 {
+                    Event::Answer { host, life, answer } => self.answer(host, life, answer),
+                    Event::Fault => self.fault(),
+                }
+            }
+        }
+        panic!("the backlog never cleared");
+    }
+
+    fn engine(&mut self) -> Engine {
+        let (settings, batching) = (self.scenario.settings.clone(), self.scenario.batching);
+        Engine::new(settings, batching, self.rng.u64(..), self.now, self.unix_ms())
+    }
+
+    fn unix_ms(&self) -> i64 {
+        (self.now - self.began).as_millis() as i64
+    }
+
+    fn schedule(&mut self, within_ms: u64, event: Event) {
+        self.serial += 1;
+        let at = self.now + Duration::from_millis(self.rng.u64(1..=within_ms));
+        self.events.insert((at, self.serial), event);
+    }
+
+    fn refuses(&mut self) -> bool {
+        self.now < self.began + self.scenario.storm && self.rng.u8(..100) < self.scenario.refusal_percent
+    }
+
+    fn assign_orphans(&mut self) -> bool {
+        let mut any = false;
+        for log in self.logs.iter_mut().filter(|log| log.owner.is_none()) {
+            self.serial += 1;
+            let (host, epoch, start) =
+                (self.rng.usize(..self.hosts.len()), Epoch(self.serial), log.committed());
+            log.owner = Some(Owner { host, epoch, position: start.next });
+            let (topic, number) = (log.topic.clone(), Some(log.partition));
+            self.hosts[host].engine.assign(NewPartition {
+                epoch,
+                topic,
+                number,
+                side: log.side,
+                start,
+                end: log.end,
+            });
+            any = true;
+        }
+        any
+    }
+
+    /// What the real driver does in one turn. True if the engine asked for anything.
+    fn drive(&mut self, host: usize) -> bool {
+        let engine = &mut self.hosts[host].engine;
+        for log in &mut self.logs {
+            let Some(Owner { epoch, .. }) = log.owner.filter(|owner| owner.host == host) else { continue };
+            let (records, at_end) = log.read(engine.room(epoch));
+            engine.admit(epoch, records, self.now);
+            if at_end {
+                engine.reached(epoch, log.end);
+            }
+        }
+        let mut any = false;
+        while let Some(action) = self.hosts[host].engine.poll_action(self.now) {
+            self.act(host, action);
+            any = true;
+        }
+        let status = self.hosts[host].engine.status();
+        self.checker.holding(status.window, status.running);
+        any
+    }
+
+    fn act(&mut self, host: usize, action: Action) {
+        let life = self.hosts[host].life;
+        let event = |answer| Event::Answer { host, life, answer };
+        match action {
+            Action::Call(call) => {
+                let sources: Vec<_> =
+                    call.deliveries.iter().map(|each| self.source(host, &each.message)).collect();
+                for (delivery, (index, epoch)) in call.deliveries.iter().zip(&sources) {
+                    let (log, record) = (&self.logs[*index], &delivery.message.record);
+                    self.checker.dispatched(*index, log, *epoch, record);
+                    if let Some(SideTopic::Retry(delay)) = log.side {
+                        assert!(
+                            self.unix_ms() >= record.timestamp_ms + delay.as_millis() as i64,
+                            "a retry ran early"
+                        );
+                    }
+                }
+                self.schedule(self.scenario.longest_call_ms, event(Answer::Call(call, sources)));
+            }
+            Action::Copy(copies) => {
+                for copy in copies {
+                    let source = self.source(host, &copy.message);
+                    self.schedule(30, event(Answer::Copy(copy, source)));
+                }
+            }
+            Action::Commit(checkpoints) => {
+                for (epoch, checkpoint) in &checkpoints {
+                    let index = self.log_of(*epoch).expect("a commit for an assignment that has ended");
+                    self.checker.committing(index, &self.logs[index], checkpoint);
+                }
+                self.schedule(30, event(Answer::Commit(checkpoints)));
+            }
+            Action::Release(epochs) => {
+                for index in epochs.into_iter().filter_map(|epoch| self.log_of(epoch)).collect::<Vec<_>>() {
+                    self.logs[index].owner = None;
+                }
+            }
+            // A cancelled call lands all the same, late, and its result is still reported.
+            Action::Cancel(_) | Action::Tell(_) => {}
+        }
+    }
+
+    fn log_of(&self, epoch: Epoch) -> Option<usize> {
+        self.logs.iter().position(|log| log.owner.is_some_and(|owner| owner.epoch == epoch))
+    }
+
+    fn source(&self, host: usize, message: &Message) -> Source {
+        let holds = |log: &Log| {
+            let found = log.records.binary_search_by_key(&message.record.offset, |record| record.offset);
+            found.is_ok_and(|index| log.records[index].headers == message.record.headers)
+        };
+        let index = self.logs.iter().position(holds).unwrap();
+        let owner = self.logs[index].owner.filter(|owner| owner.host == host);
+        (index, owner.expect("a former owner started work").epoch)
+    }
+
+    fn answer(&mut self, host: usize, life: u32, answer: Answer) {
+        let (alive, now) = (self.hosts[host].life == life, self.now);
+        match answer {
+            Answer::Call(call, sources) => {
+                let numbers: Vec<_> =
+                    call.deliveries.iter().map(|each| number_of(&each.message.record)).collect();
+                let verdicts = self.downstream.call(&numbers, &mut self.rng, now);
+                for ((delivery, (index, epoch)), verdict) in
+                    call.deliveries.iter().zip(sources).zip(&verdicts)
+                {
+                    self.checker.returned(epoch, &delivery.message.record);
+                    if *verdict == Verdict::Done {
+                        self.checker.finish((index, delivery.message.record.offset));
+                    }
+                }
+                if alive {
+                    let engine = &mut self.hosts[host].engine;
+                    engine.ran(call.id, numbers.len(), Duration::from_micros(self.rng.u64(..2000)));
+                    engine.settle(call.id, verdicts, now);
+                }
+            }
+            Answer::Copy(copy, (index, _)) => {
+                let acknowledged = !self.refuses();
+                if acknowledged {
+                    self.write_copy(&copy);
+                    self.checker.finish((index, copy.message.record.offset));
+                }
+                if alive {
+                    self.hosts[host].engine.copied(copy.ticket, acknowledged, now);
+                }
+            }
+            Answer::Commit(checkpoints) => {
+                let succeeded = !self.refuses();
+                for (epoch, checkpoint) in checkpoints.into_iter().filter(|_| succeeded) {
+                    if let Some(index) = self.log_of(epoch) {
+                        self.logs[index].commit =
+                            (checkpoint.next, checkpoint.to_metadata(self.scenario.metadata_limit));
+                    }
+                }
+                if alive {
+                    self.hosts[host].engine.committed(succeeded, now);
+                }
+            }
+        }
+    }
+
+    fn write_copy(&mut self, copy: &SideCopy) {
+        let number = number_of(&copy.message.record);
+        assert!(self.downstream.is_poison(number), "healthy message {number} went to {:?}", copy.to);
+        let timestamp_ms = self.unix_ms();
+        if let Some(log) = self.logs.iter_mut().find(|log| log.side == Some(copy.to)) {
+            // The log's name as the plugin's digest lets `source` tell the copies of one message apart.
+            let provenance = Provenance::of(&copy.message, copy.attempts, &copy.reason, &log.topic);
+            let sent = provenance.copy(&copy.message.record, &log.topic);
+            log.append(Record {
+                key: sent.key,
+                payload: sent.payload,
+                headers: sent.headers,
+                timestamp_ms,
+                ..Record::default()
+            });
+        }
+    }
+
+    fn fault(&mut self) {
+        self.faults += 1;
+        let index = self.rng.usize(..self.logs.len());
+        let Some(Owner { host, epoch, .. }) = self.logs[index].owner else { return };
+        match self.rng.u8(..if self.scenario.gentle { 3 } else { 5 }) {
+            0 => {
+                self.downstream.down_until =
+                    Some(self.now + Duration::from_millis(self.rng.u64(..LONGEST_OUTAGE_MS)))
+            }
+            1 | 2 => self.hosts[host].engine.revoke(&[epoch], self.now),
+            3 => {
+                self.hosts[host].engine.lose(&[epoch]);
+                self.logs[index].owner = None;
+            }
+            _ => {
+                self.hosts[host] = Host { engine: self.engine(), life: self.hosts[host].life + 1 };
+                for log in &mut self.logs {
+                    log.owner.take_if(|owner| owner.host == host);
+                }
+            }
+        }
+    }
+}
