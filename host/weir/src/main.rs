@@ -1,1 +1,61 @@
-fn main() {}
+//! The `weir` command.
+
+mod admin;
+mod check;
+mod config;
+mod demo;
+mod dlq;
+mod host;
+mod logging;
+mod pipeline;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::config::ConfigError;
+
+/// Records are allocated on one thread and freed on another, which the system allocator does slowly.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const BAD_CONFIGURATION: u8 = 2;
+
+/// A consumer worker that runs WebAssembly handlers and loses nothing.
+#[derive(Parser)]
+#[command(name = "weir", version)]
+enum Command {
+    /// Run the pipelines until SIGTERM, then drain
+    Run(run::Args),
+    /// Validate the configuration and its plugins, and show where each pipeline would start
+    Check(check::Args),
+    /// Watch a pipeline at work on an embedded broker
+    Demo(demo::Args),
+    /// List, show and replay dead letters
+    Dlq(dlq::Args),
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Run(args) => run::run(args).await,
+            Self::Check(args) => check::run(args).await,
+            Self::Demo(args) => demo::run(args).await,
+            Self::Dlq(args) => dlq::run(args).await,
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let result = runtime.block_on(command.run());
+        // A client that is stuck on a dead broker must not hold up the exit.
+        runtime.shutdown_background();
+        result
+    });
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    if error.is::<ConfigError>() { BAD_CONFIGURATION.into() } else { ExitCode::FAILURE }
+}

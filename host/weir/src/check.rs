@@ -1,0 +1,135 @@
+//! `weir check`: everything that a start would verify, with nothing created and no group joined.
+
+use std::fmt;
+
+use anyhow::Context;
+use serde::Serialize;
+use weir_brokers::Broker;
+use weir_engine::{IdSource, Offset};
+use weir_sandbox::Sandbox;
+use weir_store::{Location, Store};
+
+use crate::{
+    config::{self, ConfigArg},
+    host,
+    pipeline::{Plugins, Topics},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigArg,
+    /// Check the file and the plugins only, without asking the broker
+    #[arg(long)]
+    offline: bool,
+    /// Print one JSON object for each pipeline
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    pipeline: String,
+    group: String,
+    handler: String,
+    starts: Vec<PartitionStart>,
+    creates: Vec<String>,
+    reads: Vec<String>,
+    writes: Vec<String>,
+    warnings: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+struct PartitionStart {
+    topic: String,
+    partition: i32,
+    offset: Offset,
+    committed: bool,
+    behind: u64,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let config = args.config.load()?;
+    let broker = host::connect(&config)?;
+    let sandbox = Sandbox::new(None)?;
+    // The real store may be locked by a running host, and a check must not write to it.
+    let scratch = tempfile::tempdir().context("cannot make a temporary directory")?;
+    let store = Store::open(&Location::Sqlite(scratch.path().to_owned())).await?;
+    let mut reports = Vec::new();
+    for pipeline in config.pipelines.values() {
+        reports.push(Report::new(pipeline, &Plugins::load(&sandbox, &store, pipeline).await?));
+    }
+    for (pipeline, mut report) in config.pipelines.values().zip(reports) {
+        if !args.offline {
+            report
+                .ask(&*broker, pipeline)
+                .await
+                .context("the file and plugins are sound (see --offline), but")?;
+        }
+        if args.json {
+            println!("{}", serde_json::to_string(&report)?);
+        } else {
+            println!("{report}");
+        }
+    }
+    Ok(())
+}
+
+impl Report {
+    fn new(config: &config::Pipeline, plugins: &Plugins) -> Self {
+        let mut warnings = Vec::new();
+        if config.idempotency.as_ref().is_some_and(|idempotency| idempotency.id == IdSource::Key) {
+            warnings.push(
+                r#"idempotency.id = "key" discards every later update of an entity while its id is kept"#,
+            );
+        }
+        let side_topics = Topics::needed(config).map(|side| config.side_topic(side));
+        let side_sources =
+            Topics::needed(config).filter(|side| side.comes_back()).map(|side| config.side_topic(side));
+        Self {
+            pipeline: config.name.clone(),
+            group: config.group.clone(),
+            handler: plugins.handler.digest().to_string(),
+            starts: Vec::new(),
+            creates: Vec::new(),
+            reads: config.topics.iter().cloned().chain(side_sources).collect(),
+            writes: side_topics.chain(config.allow.publish.iter().cloned()).collect(),
+            warnings,
+        }
+    }
+
+    async fn ask(&mut self, broker: &dyn Broker, config: &config::Pipeline) -> anyhow::Result<()> {
+        let topics = Topics::survey(broker, config).await?;
+        self.creates = topics.missing.into_iter().map(|topic| topic.name).collect();
+        for (topic, point) in topics.starts {
+            let offset = point.start.unwrap_or(point.end);
+            let (partition, committed) = (point.partition, point.committed.is_some());
+            self.starts.push(PartitionStart {
+                topic,
+                partition,
+                offset,
+                committed,
+                behind: offset.until(point.end),
+            });
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "pipeline {} is sound", self.pipeline)?;
+        writeln!(f, "  handler  sha256 {}", self.handler)?;
+        for PartitionStart { topic, partition, offset, committed, behind } in &self.starts {
+            let source = if *committed { "the group's commit" } else { "no commit yet" };
+            writeln!(f, "  starts   {topic}/{partition} at {offset} ({source}), {behind} behind")?;
+        }
+        writeln!(f, "  needs    read on group {}", self.group)?;
+        for (right, topics) in [("read", &self.reads), ("write", &self.writes), ("create", &self.creates)] {
+            if !topics.is_empty() {
+                writeln!(f, "  needs    {right} on {}", topics.join(", "))?;
+            }
+        }
+        self.warnings.iter().try_for_each(|warning| writeln!(f, "  warning  {warning}"))
+    }
+}

@@ -1,0 +1,60 @@
+//! Writes messages to side topics.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+use weir_brokers::Sink;
+use weir_engine::{
+    SideCopy,
+    side::{Provenance, SideTopic},
+};
+use weir_sandbox::Digest;
+
+use super::{
+    Event,
+    voice::{Subject, Voice},
+};
+use crate::config;
+
+pub struct Copier {
+    config: Arc<config::Pipeline>,
+    plugin: String,
+    sink: Arc<dyn Sink>,
+    voice: Arc<Voice>,
+    events: mpsc::UnboundedSender<Event>,
+}
+
+impl Copier {
+    pub fn new(
+        config: Arc<config::Pipeline>,
+        plugin: Digest,
+        sink: Arc<dyn Sink>,
+        voice: Arc<Voice>,
+        events: mpsc::UnboundedSender<Event>,
+    ) -> Self {
+        Self { config, plugin: plugin.to_string(), sink, voice, events }
+    }
+
+    pub async fn copy(self: Arc<Self>, copies: Vec<SideCopy>) {
+        let records = copies.iter().map(|copy| {
+            let provenance = Provenance::of(&copy.message, copy.attempts, &copy.reason, &self.plugin);
+            provenance.copy(&copy.message.record, &self.config.side_topic(copy.to))
+        });
+        let records: Vec<_> = records.collect();
+        let results = self.sink.send(&records).await;
+
+        let refusal = records
+            .iter()
+            .zip(&results)
+            .find_map(|(record, result)| Some(format!("{}: {}", record.topic, result.as_ref().err()?)));
+        self.voice.condition(Subject::SideTopics, refusal);
+        let mut acknowledged = Vec::with_capacity(copies.len());
+        for (copy, result) in copies.iter().zip(&results) {
+            if copy.to == SideTopic::DeadLetters && result.is_ok() {
+                self.voice.about(&copy.message, &copy.reason, "dead letter");
+            }
+            acknowledged.push((copy.ticket, result.is_ok()));
+        }
+        self.events.send(Event::Copied(acknowledged)).ok();
+    }
+}

@@ -1,0 +1,127 @@
+//! One call, in the order effect, acknowledged publishes, durable log entry, verdict.
+
+use std::{panic::AssertUnwindSafe, sync::Arc, thread};
+
+use futures_util::FutureExt;
+use tokio::sync::mpsc;
+use weir_brokers::{SendError, Sink};
+use weir_engine::{Batching, Call, CallId, Delivery, Outcome, Verdict};
+use weir_sandbox::{Fault, Handler, Transaction};
+
+use super::{Event, Work, once::Once, voice::Voice};
+use crate::config;
+
+pub struct Runner {
+    handler: Handler,
+    once: Once,
+    sink: Arc<dyn Sink>,
+    voice: Arc<Voice>,
+    events: mpsc::UnboundedSender<Event>,
+    bulk: Option<Batching>,
+    sized: Batching,
+}
+
+/// A call on its way through the runner.
+pub struct Run<'a> {
+    runner: &'a Runner,
+    id: CallId,
+    /// What the driver has yet to hear of.
+    work: Option<Work>,
+}
+
+impl Runner {
+    pub fn new(
+        config: Arc<config::Pipeline>,
+        handler: Handler,
+        once: Once,
+        sink: Arc<dyn Sink>,
+        voice: Arc<Voice>,
+        events: mpsc::UnboundedSender<Event>,
+    ) -> Self {
+        let bulk = config.batch.as_ref().map(|batch| Batching::Bulk { max: batch.max, linger: batch.linger });
+        // One call on each core, and one behind it so that the core never waits for the driver.
+        let sized = Batching::Sized { calls: 2 * thread::available_parallelism().map_or(1, usize::from) };
+        Self { handler, once, sink, voice, events, bulk, sized }
+    }
+
+    pub fn batching(&self) -> Batching {
+        self.bulk.unwrap_or(if self.handler.waits() { Batching::Single } else { self.sized })
+    }
+
+    pub async fn run(self: Arc<Self>, call: Call) {
+        let mut run = Run { runner: &self, id: call.id, work: None };
+        // Without a verdict, a bug in the host would hold these lanes for ever.
+        let verdicts = AssertUnwindSafe(self.once.guard(&mut run, &call.deliveries)).catch_unwind().await;
+        let verdicts = verdicts.unwrap_or_else(|_| faulted("the host failed in this call", &call.deliveries));
+        self.events.send(Event::Settled { call: call.id, work: run.work, verdicts }).ok();
+    }
+}
+
+impl Run<'_> {
+    pub fn voice(&self) -> &Voice {
+        &self.runner.voice
+    }
+
+    /// Runs the handler outside any transaction, and publishes what it asks for.
+    pub async fn handle_and_publish(&mut self, deliveries: &[Delivery]) -> Vec<Verdict> {
+        match self.handle(deliveries, None).await {
+            Ok(outcomes) => {
+                if outcomes
+                    .iter()
+                    .any(|outcome| matches!(outcome, Outcome::Done(records) if !records.is_empty()))
+                {
+                    self.free_slot();
+                }
+                self.publish(outcomes).await
+            }
+            Err(fault) => faulted(fault, deliveries),
+        }
+    }
+
+    pub async fn handle(
+        &mut self,
+        deliveries: &[Delivery],
+        transaction: Option<&Transaction>,
+    ) -> Result<Vec<Outcome>, Fault> {
+        let handled = self.runner.handler.call(deliveries, transaction).await?;
+        self.work = Some(Work { messages: deliveries.len(), busy: handled.busy });
+        Ok(handled.outcomes)
+    }
+
+    /// Lets another call start, since what is left of this one does not load the downstream.
+    pub fn free_slot(&mut self) {
+        if let Some(work) = self.work.take() {
+            self.runner.events.send(Event::Ran { call: self.id, work }).ok();
+        }
+    }
+
+    /// A message is done only if the broker acknowledges all that it published.
+    pub async fn publish(&self, outcomes: Vec<Outcome>) -> Vec<Verdict> {
+        let (mut records, mut publishers) = (Vec::new(), Vec::new());
+        let mut verdicts = Vec::with_capacity(outcomes.len());
+        for (index, mut outcome) in outcomes.into_iter().enumerate() {
+            if let Outcome::Done(published) = &mut outcome {
+                records.append(published);
+                publishers.resize(records.len(), index);
+            }
+            verdicts.push(outcome.into());
+        }
+        if records.is_empty() {
+            return verdicts;
+        }
+        let results = self.runner.sink.send(&records).await;
+        for ((result, record), index) in results.into_iter().zip(&records).zip(publishers) {
+            let Err(error) = result else { continue };
+            let reason = format!("cannot publish to {}: {error}", record.topic);
+            verdicts[index] = match error {
+                SendError::BadRecord(_) => Verdict::Retry { reason, after: None },
+                SendError::Unavailable(_) => Verdict::Unavailable { reason, after: None },
+            };
+        }
+        verdicts
+    }
+}
+
+pub fn faulted(reason: impl ToString, deliveries: &[Delivery]) -> Vec<Verdict> {
+    vec![Verdict::Faulted { reason: reason.to_string() }; deliveries.len()]
+}

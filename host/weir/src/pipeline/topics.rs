@@ -1,0 +1,134 @@
+//! The topics that a pipeline needs, and which of them Weir must create.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tracing::info;
+use weir_brokers::{Broker, BrokerError, NewTopic, StartingPoint, TopicInfo};
+use weir_engine::side::{MAX_HEADER_BYTES, SideTopic};
+
+use crate::config::{self, ConfigError};
+
+/// Kafka's default, for a source whose settings this client may not read.
+const USUAL_RECORD_BYTES: usize = 1_048_588;
+/// A topic's limit holds for compressed bytes, so a record in it can be many times larger.
+const COMPRESSION_HEADROOM: usize = 16;
+const MOST_HEADROOM_BYTES: usize = 64 << 20;
+/// How long a message that is due back may wait for a pipeline that is stopped.
+const COMEBACK_RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
+
+pub struct Topics {
+    pub partitions: u32,
+    pub side_partitions: u32,
+    /// The side topics that the pipeline reads, with those that are no longer configured.
+    pub comebacks: BTreeMap<String, SideTopic>,
+    pub missing: Vec<NewTopic>,
+    pub starts: Vec<(String, StartingPoint)>,
+}
+
+impl Topics {
+    pub fn needed(config: &config::Pipeline) -> impl Iterator<Item = SideTopic> {
+        let retries = config.retry.topics.iter().copied().map(SideTopic::Retry);
+        [SideTopic::DeadLetters, SideTopic::Replay].into_iter().chain(retries)
+    }
+
+    /// Changes nothing.
+    pub async fn survey(broker: &dyn Broker, config: &config::Pipeline) -> anyhow::Result<Self> {
+        let existing = broker.topics().await?;
+        let (mut sources, mut starts) = (Vec::new(), Vec::new());
+        for topic in &config.topics {
+            sources.push(require(broker, topic, &existing, config.key("topics")).await?);
+            starts.extend(
+                starting_points(broker, config, topic).await?.into_iter().map(|point| (topic.clone(), point)),
+            );
+        }
+        for topic in &config.allow.publish {
+            require(broker, topic, &existing, config.key("allow.publish")).await?;
+        }
+
+        let mut sides: BTreeMap<_, _> =
+            Self::needed(config).map(|side| (config.side_topic(side), side)).collect();
+        for name in existing {
+            sides.extend(config.retry_delay_of(&name).map(|delay| (name, SideTopic::Retry(delay))));
+        }
+        let (mut missing, mut side_partitions) = (Vec::new(), 0);
+        for (name, side) in &sides {
+            let partitions = match broker.describe(name).await? {
+                Some(info) => info.partitions,
+                None => missing.push_mut(new_topic(config, name, *side, &sources)).partitions,
+            };
+            side_partitions += if side.comes_back() { partitions } else { 0 };
+        }
+        sides.retain(|_, side| side.comes_back());
+        let partitions = sources.iter().map(|source| source.partitions).sum();
+        Ok(Self { partitions, side_partitions, comebacks: sides, missing, starts })
+    }
+
+    /// Surveys, and creates the side topics that are missing.
+    pub async fn prepare(broker: &dyn Broker, config: &config::Pipeline) -> anyhow::Result<Self> {
+        let topics = Self::survey(broker, config).await?;
+        for topic in &topics.missing {
+            match broker.create(topic).await {
+                Ok(()) => info!(pipeline = config.name, topic = topic.name, "created a side topic"),
+                Err(error @ BrokerError::Unavailable(_)) => return Err(error.into()),
+                Err(error) => {
+                    let names: Vec<_> = topics.missing.iter().map(|topic| topic.name.as_str()).collect();
+                    let problem = format!("{error}; create {} or allow Weir to", names.join(", "));
+                    return Err(ConfigError::at(config.key("side_topics"), problem).into());
+                }
+            }
+        }
+        Ok(topics)
+    }
+}
+
+async fn require(
+    broker: &dyn Broker,
+    topic: &str,
+    existing: &[String],
+    key: String,
+) -> anyhow::Result<TopicInfo> {
+    broker.describe(topic).await?.ok_or_else(|| {
+        let nearest = existing.iter().min_by_key(|name| strsim::levenshtein(name, topic));
+        let mend = match nearest.filter(|name| strsim::levenshtein(name, topic) <= 2) {
+            Some(name) => format!("did you mean {name:?}?"),
+            None => "create it, or correct the name".to_owned(),
+        };
+        ConfigError::at(key, format!("the broker has no topic {topic:?}; {mend}")).into()
+    })
+}
+
+async fn starting_points(
+    broker: &dyn Broker,
+    config: &config::Pipeline,
+    topic: &str,
+) -> anyhow::Result<Vec<StartingPoint>> {
+    let points = broker.starting_points(&config.group, topic, config.start).await?;
+    if let Some(point) = points.iter().find(|point| point.start.is_none()) {
+        let problem = format!(
+            r#"group {:?} has no commit on {topic}/{}; correct `group`, or set start to "earliest" or "latest""#,
+            config.group, point.partition
+        );
+        return Err(ConfigError::at(config.key("start"), problem).into());
+    }
+    Ok(points)
+}
+
+fn new_topic(config: &config::Pipeline, name: &str, side: SideTopic, sources: &[TopicInfo]) -> NewTopic {
+    let largest = |measure: fn(&TopicInfo) -> u32| sources.iter().map(measure).max().unwrap_or(1);
+    let limit =
+        sources.iter().filter_map(|source| source.max_record_bytes).max().unwrap_or(USUAL_RECORD_BYTES);
+    let (partitions, retention) = match side {
+        SideTopic::DeadLetters => (1, config.dead_letters_keep),
+        SideTopic::Replay => (1, Some(COMEBACK_RETENTION)),
+        SideTopic::Retry(delay) => (largest(|source| source.partitions), Some(delay + COMEBACK_RETENTION)),
+        SideTopic::Deferred(_) => (largest(|source| source.partitions), Some(COMEBACK_RETENTION)),
+    };
+    let uncompressed = limit.saturating_mul(COMPRESSION_HEADROOM).min(MOST_HEADROOM_BYTES).max(limit);
+    NewTopic {
+        name: name.to_owned(),
+        partitions,
+        replication: largest(|source| source.replication),
+        max_record_bytes: (uncompressed + MAX_HEADER_BYTES).min(i32::MAX as usize),
+        retention,
+    }
+}

@@ -1,0 +1,152 @@
+//! What a pipeline says in the log, at a pace that a person can read.
+//!
+//! Reasons come from plugins and records, so they are logged as escaped fields, never as the message.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tracing::{info, warn};
+use weir_engine::{Message, MessageId, Notice, Status};
+
+const PERIOD: Duration = Duration::from_secs(10);
+const MESSAGES_PER_PERIOD: u64 = 20;
+
+/// Something that can be wrong for a while.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Subject {
+    Broker,
+    Commits,
+    SideTopics,
+    Store,
+    Database,
+}
+
+impl Subject {
+    fn failing(self) -> &'static str {
+        match self {
+            Self::Broker => "trouble with the broker; trying again",
+            Self::Commits => "a commit failed; trying again",
+            Self::SideTopics => "the broker refuses a copy, so its message stays unfinished",
+            Self::Store => "waiting for the store",
+            Self::Database => "waiting for the database",
+        }
+    }
+
+    fn mended(self) -> &'static str {
+        match self {
+            Self::Broker => "the broker answers again",
+            Self::Commits => "commits work again",
+            Self::SideTopics => "the broker takes copies again",
+            Self::Store => "the store answers again",
+            Self::Database => "the database answers again",
+        }
+    }
+}
+
+pub struct Voice {
+    pub pipeline: String,
+    state: Mutex<State>,
+}
+
+struct State {
+    period_began: Instant,
+    messages_in_period: u64,
+    conditions: BTreeMap<Subject, Condition>,
+    last_stuck: Option<MessageId>,
+}
+
+#[derive(Default)]
+struct Condition {
+    /// When the log last said that it fails.
+    told_at: Option<Instant>,
+    owes_mended: bool,
+}
+
+impl Voice {
+    pub fn new(pipeline: &str) -> Self {
+        let state = State {
+            period_began: Instant::now(),
+            messages_in_period: 0,
+            conditions: BTreeMap::new(),
+            last_stuck: None,
+        };
+        Self { pipeline: pipeline.to_owned(), state: Mutex::new(state) }
+    }
+
+    /// Reports how the latest try went. Says so when it first fails, now and then while it does, and when it is mended.
+    pub fn condition(&self, subject: Subject, failure: Option<impl Display>) {
+        let mut state = self.state.lock();
+        let condition = state.conditions.entry(subject).or_default();
+        match failure {
+            Some(cause) if condition.told_at.is_none_or(|at| at.elapsed() >= PERIOD) => {
+                *condition = Condition { told_at: Some(Instant::now()), owes_mended: true };
+                warn!(pipeline = self.pipeline, cause = cause.to_string(), "{}", subject.failing());
+            }
+            None if std::mem::take(&mut condition.owes_mended) => {
+                info!(pipeline = self.pipeline, "{}", subject.mended())
+            }
+            _ => {}
+        }
+    }
+
+    pub fn tell(&self, notice: Notice) {
+        match notice {
+            Notice::Unproven { message, reason } => self.about(
+                &message,
+                &reason,
+                "its last attempt will count once another message succeeds or retry.patience has passed",
+            ),
+            Notice::Held { message, reason } => {
+                self.about(&message, &reason, "out of attempts and held; later messages of its lane wait");
+            }
+            Notice::BreakerOpened { reason } => {
+                warn!(
+                    pipeline = self.pipeline,
+                    reason, "many messages fail and none succeeds; only probes run now"
+                );
+            }
+            Notice::BreakerClosed => {
+                info!(pipeline = self.pipeline, "a message succeeded; dispatch starts again, slowly")
+            }
+        }
+    }
+
+    pub fn about(&self, message: &Message, reason: &str, what: &str) {
+        let mut state = self.state.lock();
+        state.messages_in_period += 1;
+        if state.messages_in_period <= MESSAGES_PER_PERIOD {
+            self.name(message, reason, what);
+        }
+    }
+
+    /// Ends a period: counts what went unsaid, and names a message that pinned a commit all through it.
+    pub fn review(&self, status: &Status, now: Instant) {
+        let mut state = self.state.lock();
+        if now - state.period_began < PERIOD {
+            return;
+        }
+        state.period_began = now;
+        let unsaid = std::mem::take(&mut state.messages_in_period).saturating_sub(MESSAGES_PER_PERIOD);
+        if unsaid > 0 {
+            warn!(pipeline = self.pipeline, count = unsaid, "more lines about single messages were left out");
+        }
+        let before =
+            std::mem::replace(&mut state.last_stuck, status.stuck.as_ref().map(|(message, _)| message.id));
+        if let Some((message, reason)) = status.stuck.as_ref().filter(|_| before == state.last_stuck) {
+            self.name(
+                message,
+                reason,
+                &format!("stuck, and pins the commit; {} messages are unfinished", status.lag),
+            );
+        }
+    }
+
+    fn name(&self, message: &Message, reason: &str, what: &str) {
+        let (partition, offset) = message.position.map(|(partition, offset)| (partition, offset.0)).unzip();
+        warn!(pipeline = self.pipeline, id = %message.id, topic = &*message.topic, partition, offset, reason, "{what}");
+    }
+}

@@ -1,0 +1,34 @@
+//! `weir run`: a host, for as long as the process lives.
+
+use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
+
+use crate::{config::ConfigArg, host::Host, logging};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigArg,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let listen = |kind| signal(kind).context("cannot listen for signals");
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut told_to_stop = async || {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    };
+
+    let config = args.config.load()?;
+    logging::init(&config.log);
+    let host = tokio::select! {
+        host = Host::start(config) => host?,
+        () = told_to_stop() => return Ok(()),
+    };
+    tokio::select! {
+        () = told_to_stop() => {}
+        () = host.failure() => {}
+    }
+    info!("draining");
+    host.drain().await
+}
