@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Checkpoint, Delivery, Epoch, Message, Outcome, Ticket, side::SideTopic};
+use crate::{
+    Checkpoint, Delivery, Epoch, Level, Message, Mode, Offset, Outcome, Pressure, Priority, Route, Ticket,
+    TrialResult, side::SideTopic,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct CallId(pub(crate) u64);
@@ -15,6 +18,10 @@ pub enum Action {
     Cancel(CallId),
     /// Answer each with [`Engine::copied`](crate::Engine::copied).
     Copy(Vec<SideCopy>),
+    /// Ask the policy, and answer with [`Engine::judged`](crate::Engine::judged).
+    Review(Review),
+    /// Write these to the journal, and then call [`Engine::drops_recorded`](crate::Engine::drops_recorded).
+    RecordDrops(Vec<Dropped>),
     /// Answer with [`Engine::committed`](crate::Engine::committed).
     Commit(Vec<(Epoch, Checkpoint)>),
     /// The engine has forgotten these partitions; the group may have them.
@@ -25,8 +32,34 @@ pub enum Action {
 #[derive(Debug)]
 pub struct Call {
     pub id: CallId,
+    pub route: Route,
     /// No two share a lane.
     pub deliveries: Vec<Delivery>,
+}
+
+#[derive(Debug)]
+pub struct Review {
+    pub pressure: Pressure,
+    pub deliveries: Vec<Delivery>,
+}
+
+#[derive(Debug)]
+pub struct Dropped {
+    /// Where it was read, which may be a side topic.
+    pub topic: Arc<str>,
+    pub partition: Option<i32>,
+    pub offset: Offset,
+    pub class: Priority,
+    pub cause: DropCause,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DropCause {
+    Policy,
+    Superseded,
+    TooOld,
+    Skipped,
 }
 
 /// A message to be written to a side topic.
@@ -34,6 +67,8 @@ pub struct Call {
 pub struct SideCopy {
     pub ticket: Ticket,
     pub to: SideTopic,
+    /// Which plugin ran it last.
+    pub route: Route,
     pub message: Arc<Message>,
     pub attempts: u32,
     pub reason: String,
@@ -106,4 +141,11 @@ pub enum Notice {
         reason: String,
     },
     BreakerClosed,
+    Level {
+        level: Level,
+        mode: Mode,
+        mode_changed: bool,
+    },
+    /// A canary that failed gets no more messages. One that passed keeps its share until it is promoted.
+    Trial(TrialResult),
 }

@@ -16,7 +16,8 @@ const RECOVERY_CALLS: usize = 4;
 
 #[derive(Default)]
 pub(crate) struct Breaker {
-    pub successes: u64,
+    /// The pipeline's count of successes at this downstream's last one.
+    pub last_success: u64,
     /// Messages that failed for the first time after the last success.
     pub new_failures: u32,
     failing_since: Option<Instant>,
@@ -30,8 +31,8 @@ struct Probes {
 }
 
 impl Breaker {
-    pub fn succeeded(&mut self) {
-        self.successes += 1;
+    pub fn succeeded(&mut self, successes: u64) {
+        self.last_success = successes;
         self.new_failures = 0;
         self.failing_since = None;
         self.recovery_limit = match self.probes.take() {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use crate::{Epoch, Message, lanes::Link, retry::Trouble, side::SideTopic};
+use crate::{Delivery, Epoch, Message, lanes::Link, retry::Trouble, route::Queue, side::SideTopic};
 
 /// An entry's index in the window. Indices are reused; serials never are.
 pub(crate) type Slot = usize;
@@ -17,7 +17,7 @@ pub struct Ticket {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
-    /// Behind another message of its lane.
+    /// Behind another message of its lane, not yet seen by the policy, or deferred until an operator says.
     Blocked,
     Ready,
     Running,
@@ -26,13 +26,20 @@ pub(crate) enum State {
     Copying(SideTopic),
     /// The broker refused its copy, which is sent again at this time.
     Recopying(SideTopic, Instant),
+    /// Until the journal has it.
+    Dropping,
     /// Stays unfinished for the next owner: it is held, or its partition is going.
     Parked,
 }
 
 impl State {
     pub fn is_in_flight(self) -> bool {
-        matches!(self, Self::Running | Self::Copying(_))
+        matches!(self, Self::Running | Self::Copying(_) | Self::Dropping)
+    }
+
+    /// Whether it is still to run, so that a rule may decide otherwise.
+    pub fn is_waiting(self) -> bool {
+        matches!(self, Self::Blocked | Self::Ready | Self::Waiting(_))
     }
 
     /// Whether it counts toward the window's watermarks, and not only its hard cap.
@@ -48,6 +55,22 @@ impl State {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Source,
+    Deferred,
+    /// A replay or a retry topic.
+    OtherSide,
+}
+
+/// The policy's last word on where a message runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ruling {
+    Pending,
+    Run,
+    Degraded,
+}
+
 pub(crate) struct Entry {
     pub message: Arc<Message>,
     pub epoch: Epoch,
@@ -56,12 +79,33 @@ pub(crate) struct Entry {
     pub weight: usize,
     pub state: State,
     pub link: Link,
+    pub origin: Origin,
+    pub ruling: Ruling,
+    pub rewritten: Option<Arc<Message>>,
+    /// Where it waits while it is ready, or last did.
+    pub queue: Queue,
+    pub failed_on_canary: bool,
+    /// Its key in the partition's `latest`.
+    pub collapse: Option<u64>,
     pub attempts_spent: u32,
     /// The largest call that it may be part of. Shrinks when a batch fails as a whole.
     pub batch_limit: usize,
     /// How often it has waited for a twin or for the broker, which sets the next wait.
     pub delays: u32,
     pub trouble: Option<Box<Trouble>>,
+}
+
+impl Entry {
+    /// As the policy sees it.
+    pub fn original(&self) -> Delivery {
+        Delivery { message: self.message.clone(), attempt: self.attempts_spent.saturating_add(1) }
+    }
+
+    /// As a handler sees it.
+    pub fn delivery(&self) -> Delivery {
+        let message = self.rewritten.as_ref().unwrap_or(&self.message).clone();
+        Delivery { message, attempt: self.attempts_spent.saturating_add(1) }
+    }
 }
 
 impl AsMut<Link> for Entry {

@@ -1,12 +1,74 @@
-//! Reading one value out of a JSON payload.
+//! Reading one value out of a record.
 
-use std::collections::HashMap;
+use std::{borrow::Cow, collections::HashMap, fmt, str::FromStr};
 
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+
+use crate::Record;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Field {
+    Header(String),
+    /// A JSON Pointer into the payload.
+    Json(String),
+    Key,
+}
+
+impl Field {
+    pub(crate) fn read<'a>(&self, record: &'a Record) -> Option<Cow<'a, [u8]>> {
+        Some(match self {
+            Self::Header(name) => record.header(name)?.into(),
+            Self::Json(pointer) => json_scalar(record.payload.as_deref()?, pointer)?.into_bytes().into(),
+            Self::Key => record.key.as_deref()?.into(),
+        })
+    }
+}
+
+impl FromStr for Field {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.split_once(':').map(|(kind, rest)| (kind.trim(), rest.trim())) {
+            None if text == "key" => Ok(Self::Key),
+            Some(("header", name)) if !name.is_empty() => Ok(Self::Header(name.to_owned())),
+            Some(("json", pointer)) if pointer.starts_with('/') => Ok(Self::Json(pointer.to_owned())),
+            Some(("json", _)) => {
+                Err(r#"a JSON Pointer starts with a slash, as in "json:/order/id""#.to_owned())
+            }
+            _ => Err(r#"expected "header:NAME", "json:/POINTER" or "key""#.to_owned()),
+        }
+    }
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Header(name) => write!(f, "header:{name}"),
+            Self::Json(pointer) => write!(f, "json:{pointer}"),
+            Self::Key => f.write_str("key"),
+        }
+    }
+}
+
+impl TryFrom<String> for Field {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<Field> for String {
+    fn from(field: Field) -> Self {
+        field.to_string()
+    }
+}
 
 /// The string or number at a JSON Pointer. A number keeps its digits as they were written:
 /// through a float, two long ids could become one.
-pub(crate) fn json_scalar(payload: &[u8], pointer: &str) -> Option<String> {
+fn json_scalar(payload: &[u8], pointer: &str) -> Option<String> {
     let mut value: &RawValue = serde_json::from_slice(payload).ok()?;
     for token in pointer.split('/').skip(1) {
         value = if value.get().starts_with('[') {

@@ -18,6 +18,12 @@ pub(crate) struct Link {
     behind: Option<Slot>,
 }
 
+impl Link {
+    pub fn is_head(&self) -> bool {
+        self.ahead.is_none()
+    }
+}
+
 pub(crate) struct Lanes {
     ordering: Ordering,
     /// Two keys with one hash share a lane, which is slower and never wrong.
@@ -38,14 +44,13 @@ impl Lanes {
         }
     }
 
-    /// Puts an entry at the end of its lane. True if nothing is ahead of it.
-    pub fn join(&mut self, entries: &mut Slab<impl AsMut<Link>>, slot: Slot, lane: Option<u64>) -> bool {
+    /// Puts an entry at the end of its lane.
+    pub fn join(&mut self, entries: &mut Slab<impl AsMut<Link>>, slot: Slot, lane: Option<u64>) {
         let ahead = lane.and_then(|lane| self.tails.insert(lane, slot));
         *entries[slot].as_mut() = Link { lane, ahead, behind: None };
         if let Some(ahead) = ahead {
             entries[ahead].as_mut().behind = Some(slot);
         }
-        ahead.is_none()
     }
 
     /// Takes an entry out of its lane, and returns the one that this makes the head.

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Offset, Record};
+use crate::{Offset, Record, identity::Namespace};
 
 /// The same on every redelivery and replay of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -73,6 +73,18 @@ pub struct Message {
     /// An operator asked for it to run even if the idempotency log knows it.
     pub forced: bool,
     pub record: Record,
+}
+
+impl Message {
+    /// Its id in the idempotency log. A forced replay has one of its own: it gets past the entry
+    /// of its first run, and still happens only once.
+    pub fn log_id(&self) -> MessageId {
+        if self.forced {
+            Namespace::new("forced", &self.id.to_string()).by_position(0, &self.record)
+        } else {
+            self.id
+        }
+    }
 }
 
 /// One try at a message.

@@ -46,3 +46,15 @@ pub enum Decision {
         reason: String,
     },
 }
+
+impl Decision {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Run => "run",
+            Self::RunDegraded => "degrade",
+            Self::Rewrite(_) => "rewrite",
+            Self::Defer(_) => "defer",
+            Self::Drop { .. } => "drop",
+        }
+    }
+}

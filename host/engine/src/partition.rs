@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Instant};
 
+use foldhash::HashMap;
+
 use crate::{
     Checkpoint, Epoch, Offset, entry::Slot, identity::Namespace, lanes::Lanes, ledger::Ledger,
     side::SideTopic, window::Valve,
@@ -36,6 +38,8 @@ pub(crate) struct Partition {
     pub ledger: Ledger<Slot>,
     pub lanes: Lanes,
     pub valve: Valve,
+    /// For `keep_latest`: the newest message of each key and field.
+    pub latest: HashMap<u64, Slot>,
     pub tenure: Tenure,
     pub in_flight: usize,
     /// The ledger has changed since the last checkpoint that may yet be written.

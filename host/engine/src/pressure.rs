@@ -14,6 +14,20 @@ pub enum Level {
     Red,
 }
 
+impl Level {
+    /// Yellow from a quarter of the SLA, orange from half, red past it. A level is left downwards
+    /// only once the age is well below its threshold, so that degraded mode does not flap.
+    pub(crate) fn after(self, oldest_age: Duration, sla: Duration) -> Self {
+        const HYSTERESIS: f64 = 0.8;
+        let used = oldest_age.div_duration_f64(sla);
+        let reaches = |&(level, threshold): &(Self, f64)| {
+            used >= threshold * if level <= self { HYSTERESIS } else { 1.0 }
+        };
+        let levels = [(Self::Red, 1.0), (Self::Orange, 0.5), (Self::Yellow, 0.25)];
+        levels.into_iter().find(reaches).map_or(Self::Green, |(level, _)| level)
+    }
+}
+
 /// The mode in force. In degraded mode, all but critical messages go to the degraded handler.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

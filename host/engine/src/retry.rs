@@ -56,12 +56,12 @@ impl Trouble {
         now: Instant,
     ) -> Cost {
         let out_of_patience = now - self.first_failed >= patience;
-        let others_succeed = breaker.successes > self.successes_at_last_failure;
+        let others_succeed = breaker.last_success > self.successes_at_last_failure;
         // An old success proves nothing if another message has begun to fail since.
         let others_succeeded =
-            breaker.successes > self.successes_at_first_failure && breaker.new_failures == 0;
+            breaker.last_success > self.successes_at_first_failure && breaker.new_failures == 0;
         self.failures = self.failures.saturating_add(1);
-        self.successes_at_last_failure = breaker.successes;
+        self.successes_at_last_failure = self.successes_at_last_failure.max(breaker.last_success);
         match blame {
             Blame::Downstream if out_of_patience && others_succeed && !breaker.suspects_outage() => {
                 Cost::Attempt

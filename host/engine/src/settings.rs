@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{IdSource, Room};
+use crate::{Field, IdSource, Room};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub group: String,
     pub ordering: Ordering,
     pub id_source: IdSource,
-    /// The most calls at once.
-    pub concurrency: usize,
+    /// How old a message may get. The pressure level is the oldest one's age against this.
+    pub sla: Duration,
+    pub keep_latest: Option<KeepLatest>,
+    /// A deferred message that is older than this is dropped.
+    pub deferred_max_age: Option<Duration>,
     pub window: Room,
     /// How many partitions the pipeline's topics have. Shares are cut for all of them, so a
     /// rebalance never has to take room back from a partition that is stuck.
@@ -54,4 +57,10 @@ pub enum Exhausted {
     DeadLetter,
     /// It keeps its lane, so nothing of its key overtakes it.
     Hold,
+}
+
+/// Waiting messages of one key, and of one value of `field`, collapse into the newest.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeepLatest {
+    pub field: Option<Field>,
 }

@@ -2,7 +2,10 @@
 
 use std::{str::FromStr, time::Duration};
 
-use crate::{Header, Message, MessageId, Offset, Priority, Publish, Record};
+use crate::{
+    Header, IdSource, Message, MessageId, Offset, Priority, PriorityRule, Publish, Record,
+    identity::Namespace,
+};
 
 /// Reasons are cut to this, so that a copy's headers have a bound.
 pub const MAX_REASON_BYTES: usize = 1024;
@@ -65,6 +68,31 @@ impl Provenance {
             reason: reason.to_owned(),
             plugin: plugin.to_owned(),
             forced: message.forced,
+        }
+    }
+
+    /// For a record of a source topic that an operator wants to run again.
+    pub fn of_source(
+        group: &str,
+        id_source: &IdSource,
+        priority: Option<&PriorityRule>,
+        topic: &str,
+        partition: i32,
+        record: &Record,
+    ) -> Self {
+        let ids = Namespace::new(group, topic);
+        Self {
+            id: ids
+                .by_source(id_source, partition, record)
+                .unwrap_or_else(|| ids.by_position(partition, record)),
+            topic: topic.to_owned(),
+            position: Some((partition, record.offset)),
+            timestamp_ms: record.timestamp_ms,
+            priority: PriorityRule::classify(priority, record),
+            attempts: 0,
+            reason: "replayed".to_owned(),
+            plugin: String::new(),
+            forced: false,
         }
     }
 

@@ -1,13 +1,14 @@
 //! How a pipeline is doing on this host.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{BreakerState, Message, Room};
+use crate::{BreakerState, Level, Message, Mode, Room};
 
 /// Counts since the pipeline started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Counters {
     pub fetched: u64,
     pub done: u64,
@@ -16,13 +17,21 @@ pub struct Counters {
     pub failures: u64,
     pub dead_letters: u64,
     pub sent_to_retry_topics: u64,
+    /// Of `done`, those on the degraded handler.
+    pub degraded: u64,
+    pub deferred: u64,
+    pub dropped: u64,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Status {
     pub partitions: usize,
-    /// Unfinished messages, in the window or still in the broker.
+    /// Unfinished messages, in the window or still in the broker, apart from the deferred ones.
     pub lag: u64,
+    pub deferred: u64,
+    pub oldest_age: Duration,
+    pub level: Level,
+    pub mode: Mode,
     pub window: Room,
     /// Calls that hold a concurrency slot.
     pub running: usize,
@@ -30,6 +39,27 @@ pub struct Status {
     pub waiting: usize,
     pub breaker: BreakerState,
     pub counters: Counters,
-    /// The oldest message that pins a commit after failing, and why it failed.
-    pub stuck: Option<(Arc<Message>, String)>,
+    /// The oldest messages that have failed and are not finished.
+    pub stuck: Vec<Stuck>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Stuck {
+    pub message: Arc<Message>,
+    /// Where it was read, which may be a side topic.
+    pub topic: Arc<str>,
+    pub partition: Option<i32>,
+    pub attempts: u32,
+    pub reason: String,
+}
+
+impl Counters {
+    pub fn finished(&self) -> u64 {
+        self.done
+            + self.duplicates
+            + self.dead_letters
+            + self.sent_to_retry_topics
+            + self.deferred
+            + self.dropped
+    }
 }

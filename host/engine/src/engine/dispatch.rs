@@ -7,72 +7,115 @@ use std::{
 
 use super::Engine;
 use crate::{
-    BreakerState, Call, CallId, Delivery, Ticket,
+    Batching, BreakerState, Call, CallId, Route, Ticket,
     entry::{Slot, State},
+    pace::Rate,
+    route::Queue,
 };
 
 pub(super) struct RunningCall {
     pub tickets: Vec<Ticket>,
-    pub holds_slot: bool,
+    pub queue: Queue,
+    holds_slot: bool,
 }
 
 impl Engine {
+    pub fn set_batching(&mut self, route: Route, batching: Batching) {
+        for queue in Queue::ALL.into_iter().filter(|queue| queue.route() == route) {
+            self.outlets[queue as usize].batcher.batching = batching;
+        }
+    }
+
     /// The plugin ran `messages` in `busy`. The call's concurrency slot is free, though its
     /// messages stay unfinished while what they published and logged becomes durable.
     pub fn ran(&mut self, id: CallId, messages: usize, busy: Duration) {
-        self.batcher.measured(messages, busy);
+        if let Some(call) = self.calls.get(&id) {
+            self.outlets[call.queue as usize].batcher.measured(messages, busy);
+        }
         self.free_slot(id);
     }
 
-    pub(super) fn end_call(&mut self, id: CallId) -> Option<Vec<Ticket>> {
+    pub(super) fn end_call(&mut self, id: CallId) -> Option<RunningCall> {
         self.free_slot(id);
-        self.calls.remove(&id).map(|call| call.tickets)
+        self.calls.remove(&id)
     }
 
     fn free_slot(&mut self, id: CallId) {
         if let Some(call) = self.calls.get_mut(&id).filter(|call| call.holds_slot) {
             call.holds_slot = false;
-            self.slots_in_use -= 1;
-            self.batcher.ended(id);
+            let outlet = &mut self.outlets[call.queue as usize];
+            outlet.slots_in_use -= 1;
+            outlet.batcher.ended(id);
         }
     }
 
     /// `None` while only news can make a call possible.
-    pub(super) fn next_call_at(&self, now: Instant) -> Option<Instant> {
-        let ready = self.ready.len();
-        if ready == 0 || self.slots_in_use >= self.settings.concurrency.min(self.breaker.call_limit()) {
+    pub(super) fn next_call_at(&self, queue: Queue, now: Instant) -> Option<Instant> {
+        let outlet = &self.outlets[queue as usize];
+        let ready = outlet.ready.len();
+        if ready == 0 || self.steering.paused || !self.has_free_slot(queue, now) {
             return None;
         }
-        let gate = self.breaker.next_probe().or_else(|| self.batcher.not_before(ready));
-        [Some(now), gate, self.resting_until].into_iter().flatten().max()
+        let gate = self.breakers[queue.breaker()].next_probe().or_else(|| outlet.batcher.not_before(ready));
+        let paced = self.rate_for(queue).and(self.rate.free_at);
+        [Some(now), gate, paced, self.resting_until].into_iter().flatten().max()
+    }
+
+    fn has_free_slot(&self, queue: Queue, now: Instant) -> bool {
+        let concurrency = self.steering.concurrency;
+        let in_use = |queue: Queue| self.outlets[queue as usize].slots_in_use;
+        let own_limit = match queue {
+            Queue::Handler | Queue::Degraded => concurrency,
+            // A canary that hangs must not take the old plugin down with it.
+            Queue::Canary => concurrency.div_ceil(2),
+            Queue::Returning if self.outlets[Queue::Handler as usize].ready.len() > 0 => 0,
+            Queue::Returning => self.return_gate.calls(concurrency, now),
+        };
+        let on_downstream: usize =
+            Queue::ALL.into_iter().filter(|other| other.breaker() == queue.breaker()).map(in_use).sum();
+        in_use(queue) < own_limit
+            && on_downstream < concurrency.min(self.breakers[queue.breaker()].call_limit())
+    }
+
+    /// This host's part of the group's rate follows its part of the partitions.
+    fn rate_for(&self, queue: Queue) -> Option<f64> {
+        let rate = self.steering.rate.filter(|_| queue != Queue::Degraded)?;
+        let owned = (self.partitions.len() - self.side_partitions).max(1);
+        Some(rate * owned as f64 / self.settings.partitions.max(owned) as f64)
     }
 
     pub(super) fn next_call(&mut self, now: Instant) -> Option<Call> {
-        self.batcher.observe(self.ready.len(), now);
-        self.next_call_at(now).filter(|at| *at <= now)?;
-        let slots = match self.breaker.state() {
-            BreakerState::Open => vec![self.take_probe(now)?],
-            BreakerState::Closed => self.take_batch(),
+        for outlet in &mut self.outlets {
+            outlet.batcher.observe(outlet.ready.len(), now);
+        }
+        let queue = Queue::ALL
+            .into_iter()
+            .find(|queue| self.next_call_at(*queue, now).is_some_and(|at| at <= now))?;
+        let slots = match self.breakers[queue.breaker()].state() {
+            BreakerState::Open => vec![self.take_probe(queue, now)?],
+            BreakerState::Closed => self.take_batch(queue),
         };
+        if let Some(per_second) = self.rate_for(queue) {
+            self.rate.spend(slots.len(), per_second, now);
+        }
         let id = CallId(self.serial());
-        let deliveries = slots.iter().map(|slot| {
-            let entry = &self.entries[*slot];
-            Delivery { message: entry.message.clone(), attempt: entry.attempts_spent.saturating_add(1) }
-        });
-        let call = Call { id, deliveries: deliveries.collect() };
+        let deliveries = slots.iter().map(|slot| self.entries[*slot].delivery()).collect();
         let tickets = slots.into_iter().map(|slot| self.ticket(slot)).collect();
-        self.calls.insert(id, RunningCall { tickets, holds_slot: true });
-        self.slots_in_use += 1;
-        self.batcher.started(id, now);
-        Some(call)
+        self.calls.insert(id, RunningCall { tickets, queue, holds_slot: true });
+        let outlet = &mut self.outlets[queue as usize];
+        outlet.slots_in_use += 1;
+        outlet.batcher.started(id, now);
+        Some(Call { id, route: queue.route(), deliveries })
     }
 
-    fn take_batch(&mut self) -> Vec<Slot> {
-        let mut limit = self.batcher.size();
-        let mut slots = Vec::with_capacity(limit.min(self.ready.len()));
+    fn take_batch(&mut self, queue: Queue) -> Vec<Slot> {
+        let outlet = &self.outlets[queue as usize];
+        let mut limit =
+            outlet.batcher.size().min(self.rate_for(queue).map_or(usize::MAX, Rate::largest_batch));
+        let mut slots = Vec::with_capacity(limit.min(outlet.ready.len()));
         let mut bytes = 0;
         while slots.len() < limit
-            && let Some(slot) = self.ready.peek()
+            && let Some(slot) = self.outlets[queue as usize].ready.peek()
         {
             let entry = &self.entries[slot];
             limit = limit.min(entry.batch_limit);
@@ -80,7 +123,7 @@ impl Engine {
             if !slots.is_empty() && (slots.len() >= limit || bytes > self.settings.batch_bytes) {
                 break;
             }
-            self.ready.spend_turn(entry.message.priority);
+            self.outlets[queue as usize].ready.spend_turn(entry.message.priority);
             self.set_state(slot, State::Running);
             slots.push(slot);
         }
@@ -88,12 +131,12 @@ impl Engine {
     }
 
     /// Untried lanes first, and the newest of them: it is the furthest from a run of poison.
-    fn take_probe(&mut self, now: Instant) -> Option<Slot> {
-        let slot = self.ready.iter().min_by_key(|slot| {
+    fn take_probe(&mut self, queue: Queue, now: Instant) -> Option<Slot> {
+        let slot = self.outlets[queue as usize].ready.iter().min_by_key(|slot| {
             let entry = &self.entries[*slot];
             (entry.trouble.as_ref().map_or(0, |trouble| trouble.failures), Reverse(entry.serial))
         })?;
-        self.breaker.probed(now);
+        self.breakers[queue.breaker()].probed(now);
         self.set_state(slot, State::Running);
         Some(slot)
     }

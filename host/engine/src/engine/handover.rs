@@ -131,6 +131,10 @@ impl Engine {
             self.end_call(id);
             self.actions.push_back(Action::Cancel(id));
         }
+
+        let mut unjudged = mem::take(&mut self.docket.new);
+        unjudged.retain(|ticket| self.redeem(*ticket).is_some());
+        self.docket.new = unjudged;
         let copies = mem::take(&mut self.copies);
         self.copies = copies.into_iter().filter(|copy| self.redeem(copy.ticket).is_some()).collect();
     }

@@ -4,12 +4,13 @@ use std::{sync::Arc, time::Instant};
 
 use super::Engine;
 use crate::{
-    Epoch, IdSource, Message, NewPartition, Offset, Priority, Record, Room, Settings,
-    entry::{Entry, State},
+    Epoch, IdSource, Message, NewPartition, Offset, PriorityRule, Record, Room, Settings,
+    entry::{Entry, Origin, Ruling, Slot, State},
     identity::Namespace,
     lanes::{Lanes, Link},
     ledger::Ledger,
     partition::{Partition, Tenure},
+    route::Queue,
     side::{Provenance, SideTopic},
     window::{self, Valve},
 };
@@ -33,6 +34,7 @@ impl Engine {
             ledger: Ledger::new(new.start),
             lanes: Lanes::new(self.settings.ordering, self.rng.u64(..)),
             valve: Valve::default(),
+            latest: Default::default(),
             tenure: Tenure::Owned,
             in_flight: 0,
             uncommitted: false,
@@ -89,7 +91,12 @@ impl Engine {
 
             let lane = partition.lanes.lane_of(record.key.as_deref());
             let Arrival { message, attempts_spent, lacks_id } =
-                arrival(&self.settings, partition, record, now_ms);
+                arrival(&self.settings, self.steering.priority.as_ref(), partition, record, now_ms);
+            let origin = match partition.side {
+                None => Origin::Source,
+                Some(SideTopic::Deferred(_)) => Origin::Deferred,
+                Some(_) => Origin::OtherSide,
+            };
             self.entries.insert(Entry {
                 message: Arc::new(message),
                 epoch,
@@ -97,18 +104,39 @@ impl Engine {
                 weight,
                 state: State::Blocked,
                 link: Link::default(),
+                origin,
+                ruling: Ruling::Run,
+                rewritten: None,
+                queue: Queue::Handler,
+                failed_on_canary: false,
+                collapse: None,
                 attempts_spent,
                 batch_limit: usize::MAX,
                 delays: 0,
                 trouble: None,
             });
-            if lacks_id {
-                let reason = format!("the message has no idempotency id at {}", self.settings.id_source);
-                self.reject(slot, &reason, now);
-            } else if partition.lanes.join(&mut self.entries, slot, lane) {
-                self.unblock(slot, now);
-            }
+            partition.lanes.join(&mut self.entries, slot, lane);
+            self.place(slot, lacks_id, now);
         }
+    }
+
+    fn place(&mut self, slot: Slot, lacks_id: bool, now: Instant) {
+        if let Some(sample) = &mut self.sample {
+            sample.offer(&self.entries[slot]);
+        }
+        if self.skip_if_asked(slot, now) {
+            return;
+        }
+        if lacks_id {
+            let reason = format!("the message has no idempotency id at {}", self.settings.id_source);
+            return self.reject(slot, &reason, now);
+        }
+        self.supersede(slot, now);
+        if self.is_for_policy(&self.entries[slot], now) {
+            self.entries[slot].ruling = Ruling::Pending;
+            self.docket.new.push_back(self.ticket(slot));
+        }
+        self.unblock(slot, now);
     }
 
     /// No record below `offset` is still to come: the rest were markers, compacted or expired.
@@ -119,7 +147,13 @@ impl Engine {
     }
 }
 
-fn arrival(settings: &Settings, partition: &Partition, record: Record, now_ms: i64) -> Arrival {
+fn arrival(
+    settings: &Settings,
+    priority: Option<&PriorityRule>,
+    partition: &Partition,
+    record: Record,
+    now_ms: i64,
+) -> Arrival {
     if let Some((side, origin)) = partition.side.and_then(|side| Some((side, Provenance::read(&record)?))) {
         return comeback(settings, side, origin, record);
     }
@@ -130,7 +164,7 @@ fn arrival(settings: &Settings, partition: &Partition, record: Record, now_ms: i
         topic: partition.topic.clone(),
         position: partition.number.map(|number| (number, record.offset)),
         timestamp_ms: if record.timestamp_ms < 0 { now_ms } else { record.timestamp_ms },
-        priority: Priority::default(),
+        priority: PriorityRule::classify(priority, &record),
         forced: false,
         record,
     };

@@ -2,13 +2,18 @@
 //!
 //! The driver reports what happened, takes actions from [`Engine::poll_action`] until there are
 //! none, and sleeps until news comes or [`Engine::next_wake`]. A message goes through `intake`,
-//! `dispatch` and `settle`; `handover` commits and lets partitions go. Every change of a
+//! `judge`, `dispatch` and `settle`, or ends in `drops`; `handover` commits and lets partitions go;
+//! `steer` follows levers and pressure. Every change of a
 //! message's state passes through `set_state`, which keeps the queues and counts true.
 
 mod dispatch;
+mod drops;
 mod handover;
 mod intake;
+mod judge;
+mod report;
 mod settle;
+mod steer;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -19,19 +24,23 @@ use std::{
 use fastrand::Rng;
 use slab::Slab;
 
-use self::{dispatch::RunningCall, handover::Commits};
+use self::{
+    dispatch::RunningCall, drops::Drops, handover::Commits, judge::Docket, report::Sample, steer::Surveys,
+};
 use crate::{
-    Action, Batching, CallId, Counters, Epoch, Room, Settings, SideCopy, Status, Ticket,
-    batching::Batcher,
+    Action, CallId, Counters, Epoch, Level, Room, Settings, SideCopy, Steering, Ticket,
     breaker::Breaker,
-    entry::{Entry, Slot, State},
+    entry::{Entry, Ruling, Slot, State},
+    pace::{Rate, ReturnGate},
     partition::{Partition, Tenure},
-    ready::Ready,
+    route::{Outlet, Queue, Router},
     side::SideTopic,
+    trial::Trial,
 };
 
 pub struct Engine {
     settings: Settings,
+    steering: Steering,
     rng: Rng,
     /// An instant, and the Unix time in milliseconds that it had.
     wall_clock: (Instant, i64),
@@ -42,12 +51,21 @@ pub struct Engine {
     held: Room,
     /// Numbers entries and calls.
     next_serial: u64,
-    ready: Ready,
+    router: Router,
+    /// By [`Queue`].
+    outlets: [Outlet; 4],
     timers: BTreeSet<(Instant, Slot)>,
     calls: BTreeMap<CallId, RunningCall>,
-    slots_in_use: usize,
-    batcher: Batcher,
-    breaker: Breaker,
+    breakers: [Breaker; 2],
+    successes: u64,
+    rate: Rate,
+    return_gate: ReturnGate,
+    trial: Option<Trial>,
+    level: Level,
+    surveys: Surveys,
+    docket: Docket,
+    drops: Drops,
+    sample: Option<Sample>,
     /// Dispatch rests until then, because the store was out of reach.
     resting_until: Option<Instant>,
     commits: Commits,
@@ -57,9 +75,10 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(settings: Settings, batching: Batching, seed: u64, now: Instant, unix_ms: i64) -> Self {
-        Self {
+    pub fn new(settings: Settings, steering: Steering, seed: u64, now: Instant, unix_ms: i64) -> Self {
+        let mut engine = Self {
             settings,
+            steering: Steering::new(steering.concurrency),
             rng: Rng::with_seed(seed),
             wall_clock: (now, unix_ms),
             partitions: BTreeMap::new(),
@@ -67,18 +86,28 @@ impl Engine {
             entries: Slab::new(),
             held: Room::default(),
             next_serial: 0,
-            ready: Ready::default(),
+            router: Router::default(),
+            outlets: Default::default(),
             timers: BTreeSet::new(),
             calls: BTreeMap::new(),
-            slots_in_use: 0,
-            batcher: Batcher::new(batching),
-            breaker: Breaker::default(),
+            breakers: Default::default(),
+            successes: 0,
+            rate: Rate::default(),
+            return_gate: ReturnGate::default(),
+            trial: None,
+            level: Level::Green,
+            surveys: Surveys { next_at: now, count: 0 },
+            docket: Docket::default(),
+            drops: Drops::default(),
+            sample: None,
             resting_until: None,
             commits: Commits::new(now),
             copies: Vec::new(),
             actions: VecDeque::new(),
             counters: Counters::default(),
-        }
+        };
+        engine.steer(steering, now);
+        engine
     }
 
     /// Records carry wall-clock times, and that clock can be stepped.
@@ -86,45 +115,36 @@ impl Engine {
         self.wall_clock = (now, unix_ms);
     }
 
-    pub fn set_batching(&mut self, batching: Batching) {
-        self.batcher.batching = batching;
-    }
-
     pub fn poll_action(&mut self, now: Instant) -> Option<Action> {
         self.fire_timers(now);
+        self.survey(now);
         self.advance_handovers(now);
         self.actions
             .pop_front()
             .or_else(|| (!self.copies.is_empty()).then(|| Action::Copy(mem::take(&mut self.copies))))
             .or_else(|| self.next_commit(now).map(Action::Commit))
+            .or_else(|| self.next_drops(now).map(Action::RecordDrops))
+            .or_else(|| self.next_review(now).map(Action::Review))
             .or_else(|| self.next_call(now).map(Action::Call))
     }
 
     /// When there will be something to do even without news.
     pub fn next_wake(&self, now: Instant) -> Option<Instant> {
         let timer = self.timers.first().map(|(at, _)| *at);
-        [timer, self.next_call_at(now), self.next_commit_at(), self.next_handover_deadline()]
-            .into_iter()
-            .flatten()
-            .min()
+        let survey = (!self.entries.is_empty()).then_some(self.surveys.next_at);
+        let calls = Queue::ALL.map(|queue| self.next_call_at(queue, now));
+        let others = [
+            timer,
+            survey,
+            self.drops.next_record_at(),
+            self.next_commit_at(),
+            self.next_handover_deadline(),
+        ];
+        calls.into_iter().chain(others).flatten().min()
     }
 
-    pub fn status(&self) -> Status {
-        let pinning = self.partitions.values().filter_map(|partition| partition.ledger.unfinished().next());
-        let failed = pinning
-            .map(|slot| &self.entries[slot])
-            .filter_map(|entry| Some((entry, entry.trouble.as_ref()?)));
-        let stuck = failed.min_by_key(|(entry, _)| entry.message.timestamp_ms);
-        Status {
-            partitions: self.partitions.len() - self.side_partitions,
-            lag: self.partitions.values().map(|partition| partition.ledger.lag(partition.end)).sum(),
-            window: self.held,
-            running: self.slots_in_use,
-            waiting: self.timers.len(),
-            breaker: self.breaker.state(),
-            counters: self.counters,
-            stuck: stuck.map(|(entry, trouble)| (entry.message.clone(), trouble.reason.clone())),
-        }
+    fn age(&self, timestamp_ms: i64, now: Instant) -> Duration {
+        Duration::from_millis(self.unix_ms(now).saturating_sub(timestamp_ms).try_into().unwrap_or(0))
     }
 
     fn unix_ms(&self, now: Instant) -> i64 {
@@ -155,19 +175,23 @@ impl Engine {
         }
     }
 
-    /// Lets the head of a lane go: at once, or when its retry topic's delay is over.
+    /// Lets a blocked message go if nothing holds it any more: at once, or when its retry topic's delay is over.
     fn unblock(&mut self, slot: Slot, now: Instant) {
         let entry = &self.entries[slot];
+        if entry.state != State::Blocked || !entry.link.is_head() || entry.ruling == Ruling::Pending {
+            return;
+        }
+        let copied_at_ms = entry.message.record.timestamp_ms;
         let state = match self.partitions.get(&entry.epoch).and_then(|partition| partition.side) {
             Some(SideTopic::Retry(delay)) => {
-                let waited_ms = self.unix_ms(now).saturating_sub(entry.message.record.timestamp_ms);
-                State::Waiting(
-                    now + delay.saturating_sub(Duration::from_millis(waited_ms.max(0).unsigned_abs())),
-                )
+                State::Waiting(now + delay.saturating_sub(self.age(copied_at_ms, now)))
             }
+            Some(SideTopic::Deferred(_)) if copied_at_ms > self.steering.deferred_up_to_ms => return,
             _ => State::Ready,
         };
-        self.set_state(slot, state);
+        if !self.drop_if_stale(slot, now) {
+            self.set_state(slot, state);
+        }
     }
 
     /// A partition that is going starts nothing, so there every new state is `Parked`.
@@ -178,10 +202,11 @@ impl Engine {
         let old = mem::replace(&mut entry.state, new);
 
         if old == State::Ready {
-            self.ready.remove(entry.message.priority, entry.serial);
+            self.outlets[entry.queue as usize].ready.remove(entry.message.priority, entry.serial);
         }
         if new == State::Ready {
-            self.ready.insert(entry.message.priority, entry.serial, slot);
+            entry.queue = self.router.queue(entry);
+            self.outlets[entry.queue as usize].ready.insert(entry.message.priority, entry.serial, slot);
         }
         if let Some(at) = old.timer() {
             self.timers.remove(&(at, slot));
@@ -206,9 +231,12 @@ impl Engine {
         let entry = self.entries.remove(slot);
         partition.ledger.finish(entry.message.record.offset);
         partition.uncommitted = true;
+        if let Some(hash) = entry.collapse.filter(|hash| partition.latest.get(hash) == Some(&slot)) {
+            partition.latest.remove(&hash);
+        }
         partition.valve.held.spend(entry.weight);
         self.held.spend(entry.weight);
-        if let Some(next) = next_in_lane.filter(|next| self.entries[*next].state == State::Blocked) {
+        if let Some(next) = next_in_lane {
             self.unblock(next, now);
         }
     }

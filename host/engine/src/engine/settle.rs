@@ -2,11 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use super::Engine;
+use super::{Engine, dispatch::RunningCall};
 use crate::{
     Action, BreakerState, CallId, Exhausted, Notice, SideCopy, Ticket, Verdict,
     entry::{Slot, State},
     retry::{self, Blame, Cost, Trouble},
+    route::Queue,
     side::{SideTopic, clip_reason},
 };
 
@@ -19,6 +20,7 @@ const COPY_WAITS: (Duration, Duration) = (Duration::from_millis(250), Duration::
 #[derive(Clone, Copy)]
 struct Ending {
     batch_len: usize,
+    queue: Queue,
     successes_before: u64,
     now: Instant,
 }
@@ -26,14 +28,18 @@ struct Ending {
 impl Engine {
     /// Takes one verdict for each of the call's messages, in order.
     pub fn settle(&mut self, id: CallId, verdicts: Vec<Verdict>, now: Instant) {
-        let Some(tickets) = self.end_call(id) else { return };
-        let ending = Ending { batch_len: tickets.len(), successes_before: self.breaker.successes, now };
+        let Some(RunningCall { tickets, queue, .. }) = self.end_call(id) else { return };
+        let ending = Ending { batch_len: tickets.len(), queue, successes_before: self.successes, now };
         // Successes go first: they speak for the downstream when their neighbours are judged.
-        for _ in verdicts.iter().filter(|verdict| matches!(verdict, Verdict::Done)) {
-            if self.breaker.state() == BreakerState::Open {
+        // A canary's do not, since it may not have called the downstream at all.
+        for _ in verdicts.iter().filter(|verdict| matches!(verdict, Verdict::Done) && queue != Queue::Canary)
+        {
+            let breaker = &mut self.breakers[queue.breaker()];
+            if breaker.state() == BreakerState::Open {
                 self.actions.push_back(Action::Tell(Notice::BreakerClosed));
             }
-            self.breaker.succeeded();
+            self.successes += 1;
+            breaker.succeeded(self.successes);
         }
         let mut verdicts = verdicts.into_iter();
         for ticket in tickets {
@@ -43,6 +49,8 @@ impl Engine {
                 self.apply(slot, verdict, ending);
             }
         }
+        self.conclude_trial(now);
+        self.reroute();
     }
 
     /// The broker acknowledged a copy, or refused it.
@@ -50,11 +58,15 @@ impl Engine {
         let Some(slot) = self.redeem(ticket) else { return };
         let State::Copying(to) = self.entries[slot].state else { return };
         if !acknowledged {
+            if self.skip_if_asked(slot, now) {
+                return;
+            }
             let at = now + self.next_delay(slot, COPY_WAITS);
             return self.set_state(slot, State::Recopying(to, at));
         }
         match to {
             SideTopic::DeadLetters => self.counters.dead_letters += 1,
+            SideTopic::Deferred(_) => self.counters.deferred += 1,
             _ => self.counters.sent_to_retry_topics += 1,
         }
         self.finish(slot, now);
@@ -62,8 +74,24 @@ impl Engine {
 
     fn apply(&mut self, slot: Slot, verdict: Verdict, ending: Ending) {
         let now = ending.now;
+        let failed = match verdict {
+            Verdict::Retry { .. } | Verdict::Unavailable { .. } | Verdict::Reject { .. } => true,
+            Verdict::Faulted { .. } => ending.batch_len == 1,
+            _ => false,
+        };
+        if failed || verdict == Verdict::Done {
+            self.tally(slot, ending.queue, failed);
+        }
+        if !matches!(verdict, Verdict::Done | Verdict::Duplicate) && self.skip_if_asked(slot, now) {
+            return;
+        }
         match verdict {
+            _ if failed && ending.queue == Queue::Canary => {
+                self.entries[slot].failed_on_canary = true;
+                self.set_state(slot, State::Ready);
+            }
             Verdict::Done => {
+                self.counters.degraded += u64::from(ending.queue == Queue::Degraded);
                 self.counters.done += 1;
                 self.finish(slot, now);
             }
@@ -94,11 +122,21 @@ impl Engine {
         }
     }
 
+    /// Only first tries count, or one poison message would weigh as much as all its retries.
+    fn tally(&mut self, slot: Slot, queue: Queue, failed: bool) {
+        match (&mut self.trial, queue) {
+            _ if self.entries[slot].trouble.is_some() => {}
+            (Some(trial), Queue::Canary) => trial.canary.count(failed),
+            (Some(trial), Queue::Handler) => trial.old.count(failed),
+            _ => {}
+        }
+    }
+
     /// Looks for the culprit of a failed batch, at no cost in attempts.
     fn rerun(&mut self, slot: Slot, batch_limit: usize) {
         self.entries[slot].batch_limit = batch_limit;
-        self.batcher.hurry = true;
         self.set_state(slot, State::Ready);
+        self.outlets[self.entries[slot].queue as usize].batcher.hurry = true;
     }
 
     fn fail(&mut self, slot: Slot, blame: Blame, reason: &str, after: Option<Duration>, ending: Ending) {
@@ -107,9 +145,10 @@ impl Engine {
         let entry = &mut self.entries[slot];
         self.counters.failures += 1;
 
-        let was_closed = self.breaker.state() == BreakerState::Closed;
-        self.breaker.failed(entry.trouble.is_none(), now);
-        if was_closed && self.breaker.state() == BreakerState::Open {
+        let breaker = &mut self.breakers[ending.queue.breaker()];
+        let was_closed = breaker.state() == BreakerState::Closed;
+        breaker.failed(entry.trouble.is_none(), now);
+        if was_closed && breaker.state() == BreakerState::Open {
             self.actions.push_back(Action::Tell(Notice::BreakerOpened { reason: reason.to_owned() }));
         }
 
@@ -117,7 +156,7 @@ impl Engine {
             entry.trouble.get_or_insert_with(|| Box::new(Trouble::new(ending.successes_before, now)));
         reason.clone_into(&mut trouble.reason);
         let is_last = entry.attempts_spent >= retry.attempts.saturating_sub(1);
-        match trouble.charge(blame, is_last, &self.breaker, retry.patience, now) {
+        match trouble.charge(blame, is_last, breaker, retry.patience, now) {
             Cost::Attempt => {
                 entry.attempts_spent = entry.attempts_spent.saturating_add(1);
                 if is_last {
@@ -155,7 +194,7 @@ impl Engine {
     }
 
     pub(super) fn reject(&mut self, slot: Slot, reason: &str, now: Instant) {
-        let successes = self.breaker.successes;
+        let successes = self.successes;
         let trouble =
             self.entries[slot].trouble.get_or_insert_with(|| Box::new(Trouble::new(successes, now)));
         clip_reason(reason).clone_into(&mut trouble.reason);
@@ -166,13 +205,16 @@ impl Engine {
         self.set_state(slot, State::Copying(to));
         let entry = &self.entries[slot];
         if entry.state == State::Copying(to) {
-            self.copies.push(SideCopy {
-                ticket: self.ticket(slot),
-                to,
-                message: entry.message.clone(),
-                attempts: entry.attempts_spent,
-                reason: entry.trouble.as_ref().map(|trouble| trouble.reason.clone()).unwrap_or_default(),
-            });
+            // A dead letter is the record as it came; only a deferral keeps a rewrite.
+            let (message, reason) = match to {
+                SideTopic::Deferred(_) => (entry.delivery().message, "deferred by the policy".to_owned()),
+                _ => (
+                    entry.message.clone(),
+                    entry.trouble.as_ref().map(|trouble| trouble.reason.clone()).unwrap_or_default(),
+                ),
+            };
+            let (ticket, route, attempts) = (self.ticket(slot), entry.queue.route(), entry.attempts_spent);
+            self.copies.push(SideCopy { ticket, to, route, message, attempts, reason });
         }
     }
 

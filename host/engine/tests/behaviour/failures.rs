@@ -10,7 +10,8 @@ fn poison_at(poison: i64) -> impl Fn(&Delivery) -> Verdict {
 
 #[test]
 fn a_retry_holds_up_its_own_key_only_and_takes_no_slot() {
-    let mut rig = Rig::with(Batching::Single, |settings| settings.concurrency = 1);
+    let mut rig = Rig::new();
+    rig.steer(|steering| steering.concurrency = 1);
     rig.feed(["a", "a", "b", "b"].map(key));
     assert_eq!(rig.serve(10 * SECOND, poison_at(0)), [0, 2, 3, 0, 0, 1]);
     assert_eq!(rig.copies, [(SideTopic::DeadLetters, 0, "500".to_owned())]);
@@ -30,8 +31,8 @@ fn a_held_message_keeps_its_lane_pins_the_commit_and_is_named() {
     rig.feed(["a", "a", "b"].map(key));
     assert_eq!(rig.serve(3600 * SECOND, poison_at(0)), [0, 2, 0, 0]);
     assert_eq!(rig.commit, Checkpoint { next: Offset(0), finished: vec![Offset(2)..Offset(3)] });
-    let status = rig.engine.status();
-    assert_eq!((status.lag, status.stuck.unwrap().0.position), (2, Some((0, Offset(0)))));
+    let status = rig.status();
+    assert_eq!((status.lag, status.stuck[0].message.position), (2, Some((0, Offset(0)))));
     assert!(rig.copies.is_empty());
 }
 
@@ -41,7 +42,7 @@ fn a_lone_failing_message_is_dead_lettered_only_after_patience() {
     rig.feed([key("a")]);
     rig.serve(299 * SECOND, poison_at(0));
     assert!(rig.copies.is_empty());
-    assert!(matches!(rig.notices[..], [Notice::Unproven { .. }]));
+    assert!(matches!(rig.notices[0], Notice::Unproven { .. }));
     rig.serve(32 * SECOND, poison_at(0));
     assert_eq!(rig.copies.len(), 1);
 }
@@ -76,7 +77,7 @@ fn recovery_starts_slowly() {
     let mut rig = Rig::new();
     rig.feed((0..1000).map(key));
     rig.serve(10 * SECOND, |_| unavailable());
-    assert_eq!(rig.engine.status().breaker, BreakerState::Open);
+    assert_eq!(rig.status().breaker, BreakerState::Open);
     rig.now += SECOND;
     let probes = rig.calls();
     assert_eq!(probes.len(), 1);
@@ -89,7 +90,7 @@ fn a_long_run_of_poison_does_not_hide_the_healthy_messages_behind_it() {
     let mut rig = Rig::new();
     rig.feed((0..2000).map(key));
     rig.serve(60 * SECOND, |delivery| if offset(delivery) < 1000 { retry() } else { Verdict::Done });
-    assert_eq!(rig.engine.status().counters.done, 1000);
+    assert_eq!(rig.status().counters.done, 1000);
 }
 
 #[test]

@@ -66,5 +66,5 @@ fn one_stuck_message_costs_one_range_however_many_finish_behind_it() {
         rig.serve(SECOND, |_| Verdict::Done);
     }
     assert_eq!(rig.commit, Checkpoint { next: Offset(0), finished: vec![Offset(1)..Offset(200_001)] });
-    assert_eq!(rig.engine.status().window.messages, 1);
+    assert_eq!(rig.status().window.messages, 1);
 }

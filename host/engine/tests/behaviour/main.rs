@@ -1,7 +1,10 @@
 //! The engine in situations that are set up by hand.
 
 mod batches;
+mod canaries;
 mod failures;
 mod formats;
 mod handover;
+mod levers;
+mod policies;
 mod rig;

@@ -9,6 +9,10 @@ pub const FIRST: Epoch = Epoch(1);
 
 pub struct Rig {
     pub engine: Engine,
+    steering: Steering,
+    pub policy: fn(&Pressure, &Message) -> Decision,
+    pub drops: Vec<(DropCause, i64)>,
+    began: Instant,
     pub now: Instant,
     pub commit: Checkpoint,
     pub copies: Vec<(SideTopic, i64, String)>,
@@ -48,7 +52,9 @@ impl Rig {
             group: "group".to_owned(),
             ordering: Ordering::Key,
             id_source: IdSource::Position,
-            concurrency: 64,
+            sla: 300 * SECOND,
+            keep_latest: None,
+            deferred_max_age: None,
             window: Room { messages: 10_000, bytes: 64 << 20 },
             partitions: 1,
             side_partitions: 1,
@@ -67,7 +73,11 @@ impl Rig {
         change(&mut settings);
         let now = Instant::now();
         let mut rig = Self {
-            engine: Engine::new(settings, batching, 7, now, 0),
+            engine: Engine::new(settings, Steering::new(64), 7, now, 0),
+            steering: Steering::new(64),
+            policy: |_, _| Decision::Run,
+            drops: Vec::new(),
+            began: now,
             now,
             commit: Checkpoint::default(),
             copies: Vec::new(),
@@ -76,8 +86,22 @@ impl Rig {
             cancelled: Vec::new(),
             next_offset: 0,
         };
+        rig.engine.set_batching(Route::Handler, batching);
         rig.assign(FIRST, None);
         rig
+    }
+
+    pub fn steer(&mut self, change: impl FnOnce(&mut Steering)) {
+        change(&mut self.steering);
+        self.engine.steer(self.steering.clone(), self.now);
+    }
+
+    pub fn status(&self) -> Status {
+        self.engine.status(self.now)
+    }
+
+    pub fn unix_ms(&self) -> i64 {
+        (self.now - self.began).as_millis() as i64
     }
 
     pub fn assign(&mut self, epoch: Epoch, side: Option<SideTopic>) {
@@ -116,6 +140,14 @@ impl Rig {
                     self.commit = checkpoints.remove(0).1;
                     self.engine.committed(true, self.now);
                 }
+                Action::Review(review) => {
+                    let decide = |delivery: &Delivery| (self.policy)(&review.pressure, &delivery.message);
+                    self.engine.judged(Some(review.deliveries.iter().map(decide).collect()), self.now);
+                }
+                Action::RecordDrops(drops) => {
+                    self.drops.extend(drops.iter().map(|dropped| (dropped.cause, dropped.offset.0)));
+                    self.engine.drops_recorded(self.now);
+                }
                 Action::Release(epochs) => self.released.extend(epochs),
                 Action::Tell(notice) => self.notices.push(notice),
             }
@@ -129,12 +161,27 @@ impl Rig {
 
     /// Answers every call at once, for this long. Returns the offsets that were tried.
     pub fn serve(&mut self, time: Duration, handler: impl Fn(&Delivery) -> Verdict) -> Vec<i64> {
+        self.serve_routes(time, |_, delivery| handler(delivery))
+            .into_iter()
+            .map(|(_, offset)| offset)
+            .collect()
+    }
+
+    pub fn serve_routes(
+        &mut self,
+        time: Duration,
+        handler: impl Fn(Route, &Delivery) -> Verdict,
+    ) -> Vec<(Route, i64)> {
         let (end, mut tried) = (self.now + time, Vec::new());
         loop {
             let calls = self.calls();
-            tried.extend(offsets(&calls));
             for call in &calls {
-                self.engine.settle(call.id, call.deliveries.iter().map(&handler).collect(), self.now);
+                tried.extend(call.deliveries.iter().map(|delivery| (call.route, offset(delivery))));
+                self.engine.settle(
+                    call.id,
+                    call.deliveries.iter().map(|delivery| handler(call.route, delivery)).collect(),
+                    self.now,
+                );
             }
             if calls.is_empty() {
                 if self.now == end {

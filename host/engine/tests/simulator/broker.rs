@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use weir_engine::{Checkpoint, Epoch, Header, Offset, Record, Room, side::SideTopic};
+use weir_engine::{Checkpoint, Epoch, Header, Offset, Priority, Record, Room, side::SideTopic};
 
 use crate::scenario::{LARGEST_PAYLOAD, Scenario, pick};
 
@@ -12,6 +12,10 @@ pub type Number = usize;
 
 pub fn number_of(record: &Record) -> Number {
     str::from_utf8(record.header("number").unwrap()).unwrap().parse().unwrap()
+}
+
+pub fn is_critical(record: &Record) -> bool {
+    record.header("class") == Some(b"critical")
 }
 
 pub struct Log {
@@ -80,12 +84,16 @@ pub fn logs(scenario: &Scenario, rng: &mut Rng) -> Vec<Log> {
         log.append(Record {
             key: key.map(|key| key.to_be_bytes().into()),
             payload: Some(vec![0; pick(rng, [0, 10, 10, 200, LARGEST_PAYLOAD])].into()),
-            headers: vec![Header::text("number", &number.to_string())],
+            headers: vec![
+                Header::text("number", &number.to_string()),
+                Header::text("class", pick(rng, Priority::ALL).name()),
+            ],
             ..Record::default()
         });
         log.end.0 += pick(rng, [0, 0, 0, 0, 0, 0, 1, 1_000_000]);
     }
     let retries = scenario.settings.retry.topics.iter().map(|delay| SideTopic::Retry(*delay));
-    logs.extend(retries.map(|side| Log::new(&format!("{side:?}"), 0, Some(side))));
+    let deferrals = Priority::ALL[1..].iter().copied().map(SideTopic::Deferred);
+    logs.extend(retries.chain(deferrals).map(|side| Log::new(&format!("{side:?}"), 0, Some(side))));
     logs
 }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use weir_engine::{Checkpoint, Epoch, Offset, Ordering, Record, Room};
 
 use crate::{
-    broker::{Log, number_of},
+    broker::{Log, is_critical, number_of},
     scenario::{LARGEST_PAYLOAD, Scenario},
 };
 
@@ -17,6 +17,9 @@ pub struct Checker {
     scenario: Scenario,
     /// Its effect happened, or its copy was acknowledged.
     finished: HashSet<Place>,
+    /// Dropped or deferred at some time, perhaps from the middle of its lane.
+    shed: HashSet<Place>,
+
     last_dispatched: HashMap<Lane, Offset>,
     busy_lanes: HashSet<Lane>,
     pub repeats: usize,
@@ -27,6 +30,7 @@ impl Checker {
         Self {
             scenario,
             finished: HashSet::new(),
+            shed: HashSet::new(),
             last_dispatched: HashMap::new(),
             busy_lanes: HashSet::new(),
             repeats: 0,
@@ -46,20 +50,24 @@ impl Checker {
         let Some(lane) = self.lane(epoch, record) else { return };
         assert!(self.busy_lanes.insert(lane.clone()), "two messages of one lane run at once");
         let earlier = log.records.iter().rev().filter(|other| other.offset < record.offset);
-        let before = earlier
+        let before: Vec<_> = earlier
             .filter(|other| self.lane(epoch, other).as_ref() == Some(&lane))
             .map(|other| other.offset)
-            .next();
-        if let Some(before) = before {
-            assert!(self.finished.contains(&(index, before)), "{} overtook {before}", record.offset);
+            .collect();
+        for before in &before {
+            assert!(self.finished.contains(&(index, *before)), "{} overtook {before}", record.offset);
         }
         if let Some(last) = self.last_dispatched.insert(lane, record.offset) {
-            assert!(
-                last == record.offset || Some(last) == before,
-                "the lane jumped from {last} to {}",
-                record.offset
-            );
+            let skipped =
+                before.iter().any(|between| *between > last && !self.shed.contains(&(index, *between)));
+            assert!(last <= record.offset && !skipped, "the lane jumped from {last} to {}", record.offset);
         }
+    }
+
+    /// Promise 6: a critical message is never shed.
+    pub fn shed(&mut self, place: Place, record: &Record) {
+        assert!(!is_critical(record), "critical message {} was shed", number_of(record));
+        self.shed.insert(place);
     }
 
     pub fn returned(&mut self, epoch: Epoch, record: &Record) {
@@ -91,7 +99,12 @@ impl Checker {
     pub fn holding(&self, held: Room, calls: usize) {
         let settings = &self.scenario.settings;
         assert!(held.messages <= settings.window.messages, "{held:?} is over the window");
-        assert!(held.bytes <= settings.window.bytes + 2 * LARGEST_PAYLOAD, "{held:?} is over the window");
-        assert!(calls <= settings.concurrency, "{calls} calls at once");
+        // A rewrite is held beside its original, and the degraded handler has slots of its own.
+        let factor = 1 + usize::from(self.scenario.steered);
+        assert!(
+            held.bytes <= factor * (settings.window.bytes + 2 * LARGEST_PAYLOAD),
+            "{held:?} is over the window"
+        );
+        assert!(calls <= factor * self.scenario.concurrency, "{calls} calls at once");
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use weir_engine::{Batching, Exhausted, IdSource, Ordering, RetrySettings, Room, Settings};
+use weir_engine::{Batching, Exhausted, IdSource, KeepLatest, Ordering, RetrySettings, Room, Settings};
 
 pub const LARGEST_PAYLOAD: usize = 3000;
 pub const LONGEST_OUTAGE_MS: u64 = 5000;
@@ -13,6 +13,9 @@ pub struct Scenario {
     pub seed: u64,
     pub settings: Settings,
     pub batching: Batching,
+    pub concurrency: usize,
+    /// An operator pulls levers, and a policy sheds.
+    pub steered: bool,
     pub hosts: usize,
     pub messages: usize,
     pub keys: u32,
@@ -34,15 +37,18 @@ impl Scenario {
         let rng = &mut Rng::with_seed(seed);
         let ms = Duration::from_millis;
         let gentle = rng.u8(..4) == 0;
+        let steered = rng.bool();
         let retry_topics = pick(rng, [vec![], vec![], vec![ms(700)], vec![ms(300), ms(2000)]]);
         let settings = Settings {
             group: "group".to_owned(),
             ordering: pick(rng, [Ordering::Key, Ordering::Key, Ordering::Partition, Ordering::None]),
             id_source: IdSource::Position,
-            concurrency: pick(rng, [1, 3, 16, 200]),
+            sla: ms(pick(rng, [500, 10_000_000])),
+            keep_latest: (steered && rng.u8(..3) == 0).then_some(KeepLatest { field: None }),
+            deferred_max_age: pick(rng, [None, Some(ms(8000))]),
             window: Room { messages: pick(rng, [8, 40, 1000]), bytes: pick(rng, [8000, 50_000, 1 << 20]) },
             partitions: rng.usize(1..=4),
-            side_partitions: retry_topics.len(),
+            side_partitions: retry_topics.len() + 3,
             batch_bytes: pick(rng, [2000, 1 << 20]),
             retry: RetrySettings {
                 attempts: rng.u32(1..=4),
@@ -57,6 +63,8 @@ impl Scenario {
         };
         Self {
             seed,
+            steered,
+            concurrency: pick(rng, [1, 3, 16, 200]),
             settings,
             batching: pick(
                 rng,

@@ -7,14 +7,16 @@ use std::{
 
 use fastrand::Rng;
 use weir_engine::{
-    Action, Call, Checkpoint, Engine, Epoch, Message, NewPartition, Record, SideCopy, Verdict,
+    Action, Call, Checkpoint, Dropped, Engine, Epoch, Message, NewPartition, Record, Review, Route, SideCopy,
+    Steering, Verdict,
     side::{Provenance, SideTopic},
 };
 
 use crate::{
-    broker::{self, Log, Owner, number_of},
+    broker::{self, Log, Owner, is_critical, number_of},
     checker::Checker,
     downstream::Downstream,
+    operator,
     scenario::{LONGEST_OUTAGE_MS, Scenario},
 };
 
@@ -33,11 +35,19 @@ enum Answer {
     Call(Call, Vec<Source>),
     Copy(SideCopy, Source),
     Commit(Vec<(Epoch, Checkpoint)>),
+    Review(Review),
+    Drops(Vec<Dropped>),
 }
 
 enum Event {
-    Answer { host: usize, life: u32, answer: Answer },
+    Answer {
+        host: usize,
+        life: u32,
+        answer: Answer,
+    },
     Fault,
+    /// The operator lets go of whatever would keep the backlog from clearing.
+    Heal,
 }
 
 #[derive(Debug, PartialEq)]
@@ -51,6 +61,7 @@ pub struct Summary {
 pub struct World {
     scenario: Scenario,
     rng: Rng,
+    steering: Steering,
     began: Instant,
     now: Instant,
     events: BTreeMap<(Instant, u64), Event>,
@@ -70,6 +81,7 @@ impl World {
             logs: broker::logs(&scenario, &mut rng),
             downstream: Downstream::new(&scenario, &mut rng),
             checker: Checker::new(scenario.clone()),
+            steering: operator::steering(&scenario, &mut rng),
             scenario,
             rng,
             began: now,
@@ -83,6 +95,7 @@ impl World {
         for _ in 0..world.scenario.faults {
             world.schedule(world.scenario.storm.as_millis() as u64, Event::Fault);
         }
+        world.events.insert((now + world.scenario.storm, u64::MAX), Event::Heal);
         world
     }
 
@@ -107,6 +120,7 @@ impl World {
                 match self.events.pop_first().unwrap().1 {
                     Event::Answer { host, life, answer } => self.answer(host, life, answer),
                     Event::Fault => self.fault(),
+                    Event::Heal => self.steer(operator::healed(self.steering.clone())),
                 }
             }
         }
@@ -114,8 +128,17 @@ impl World {
     }
 
     fn engine(&mut self) -> Engine {
-        let (settings, batching) = (self.scenario.settings.clone(), self.scenario.batching);
-        Engine::new(settings, batching, self.rng.u64(..), self.now, self.unix_ms())
+        let (settings, steering) = (self.scenario.settings.clone(), self.steering.clone());
+        let mut engine = Engine::new(settings, steering, self.rng.u64(..), self.now, self.unix_ms());
+        for route in [Route::Handler, Route::Degraded, Route::Canary] {
+            engine.set_batching(route, self.scenario.batching);
+        }
+        engine
+    }
+
+    fn steer(&mut self, steering: Steering) {
+        self.hosts.iter_mut().for_each(|host| host.engine.steer(steering.clone(), self.now));
+        self.steering = steering;
     }
 
     fn unix_ms(&self) -> i64 {
@@ -169,7 +192,7 @@ impl World {
             self.act(host, action);
             any = true;
         }
-        let status = self.hosts[host].engine.status();
+        let status = self.hosts[host].engine.status(self.now);
         self.checker.holding(status.window, status.running);
         any
     }
@@ -184,6 +207,11 @@ impl World {
                 for (delivery, (index, epoch)) in call.deliveries.iter().zip(&sources) {
                     let (log, record) = (&self.logs[*index], &delivery.message.record);
                     self.checker.dispatched(*index, log, *epoch, record);
+                    let intact = record.payload.as_deref() != Some(operator::REWRITTEN);
+                    assert!(
+                        !is_critical(record) || (intact && call.route != Route::Degraded),
+                        "a critical message was degraded"
+                    );
                     if let Some(SideTopic::Retry(delay)) = log.side {
                         assert!(
                             self.unix_ms() >= record.timestamp_ms + delay.as_millis() as i64,
@@ -206,6 +234,8 @@ impl World {
                 }
                 self.schedule(30, event(Answer::Commit(checkpoints)));
             }
+            Action::Review(review) => self.schedule(150, event(Answer::Review(review))),
+            Action::RecordDrops(drops) => self.schedule(30, event(Answer::Drops(drops))),
             Action::Release(epochs) => {
                 for index in epochs.into_iter().filter_map(|epoch| self.log_of(epoch)).collect::<Vec<_>>() {
                     self.logs[index].owner = None;
@@ -236,7 +266,12 @@ impl World {
             Answer::Call(call, sources) => {
                 let numbers: Vec<_> =
                     call.deliveries.iter().map(|each| number_of(&each.message.record)).collect();
-                let verdicts = self.downstream.call(&numbers, &mut self.rng, now);
+                let verdicts = match call.route {
+                    Route::Canary if self.rng.bool() => {
+                        vec![Verdict::Reject { reason: "a bad canary".to_owned() }; numbers.len()]
+                    }
+                    _ => self.downstream.call(&numbers, &mut self.rng, now),
+                };
                 for ((delivery, (index, epoch)), verdict) in
                     call.deliveries.iter().zip(sources).zip(&verdicts)
                 {
@@ -254,11 +289,32 @@ impl World {
             Answer::Copy(copy, (index, _)) => {
                 let acknowledged = !self.refuses();
                 if acknowledged {
-                    self.write_copy(&copy);
+                    self.write_copy(&copy, index);
                     self.checker.finish((index, copy.message.record.offset));
                 }
                 if alive {
                     self.hosts[host].engine.copied(copy.ticket, acknowledged, now);
+                }
+            }
+            Answer::Review(review) if alive => {
+                let decisions = operator::decide(&review, &mut self.rng);
+                self.hosts[host].engine.judged(decisions, now);
+            }
+            Answer::Review(_) => {}
+            Answer::Drops(drops) => {
+                for Dropped { topic, partition, offset, .. } in drops {
+                    let index = self
+                        .logs
+                        .iter()
+                        .position(|log| log.topic == topic && Some(log.partition) == partition)
+                        .unwrap();
+                    let record =
+                        self.logs[index].records.iter().find(|record| record.offset == offset).unwrap();
+                    self.checker.shed((index, offset), record);
+                    self.checker.finish((index, offset));
+                }
+                if alive {
+                    self.hosts[host].engine.drops_recorded(now);
                 }
             }
             Answer::Commit(checkpoints) => {
@@ -276,9 +332,13 @@ impl World {
         }
     }
 
-    fn write_copy(&mut self, copy: &SideCopy) {
+    fn write_copy(&mut self, copy: &SideCopy, index: usize) {
         let number = number_of(&copy.message.record);
-        assert!(self.downstream.is_poison(number), "healthy message {number} went to {:?}", copy.to);
+        if matches!(copy.to, SideTopic::Deferred(_)) {
+            self.checker.shed((index, copy.message.record.offset), &copy.message.record);
+        } else {
+            assert!(self.downstream.is_poison(number), "healthy message {number} went to {:?}", copy.to);
+        }
         let timestamp_ms = self.unix_ms();
         if let Some(log) = self.logs.iter_mut().find(|log| log.side == Some(copy.to)) {
             // The log's name as the plugin's digest lets `source` tell the copies of one message apart.
@@ -302,6 +362,10 @@ impl World {
             0 => {
                 self.downstream.down_until =
                     Some(self.now + Duration::from_millis(self.rng.u64(..LONGEST_OUTAGE_MS)))
+            }
+            1 if self.scenario.steered => {
+                let steering = operator::steering(&self.scenario, &mut self.rng);
+                self.steer(steering);
             }
             1 | 2 => self.hosts[host].engine.revoke(&[epoch], self.now),
             3 => {

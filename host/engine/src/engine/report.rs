@@ -1,0 +1,109 @@
+//! What the engine shows of itself.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::Engine;
+use crate::{
+    Delivery, Pressure, Room, Status, Stuck,
+    entry::{Entry, Origin, State},
+    route::Queue,
+    side::SideTopic,
+};
+
+const MOST_STUCK_LISTED: usize = 20;
+const LARGEST_SAMPLE: Room = Room { messages: 10_000, bytes: 16 << 20 };
+
+/// Messages kept for a policy's dry run.
+pub(super) struct Sample {
+    deliveries: Vec<Delivery>,
+    room: Room,
+}
+
+impl Sample {
+    pub fn offer(&mut self, entry: &Entry) {
+        if entry.origin == Origin::Source && !self.room.is_spent() {
+            self.room.spend(entry.weight);
+            self.deliveries.push(entry.original());
+        }
+    }
+}
+
+impl Engine {
+    pub fn status(&self, now: Instant) -> Status {
+        let Pressure { level, mode, lag, oldest_age, breaker, .. } = self.pressure(now);
+        Status {
+            partitions: self.partitions.len() - self.side_partitions,
+            lag,
+            deferred: self.lag(true),
+            oldest_age,
+            level,
+            mode,
+            window: self.held,
+            running: self.outlets.iter().map(|outlet| outlet.slots_in_use).sum(),
+            waiting: self.timers.len(),
+            breaker,
+            counters: self.counters,
+            stuck: self.stuck(),
+        }
+    }
+
+    pub fn pressure(&self, now: Instant) -> Pressure {
+        Pressure {
+            level: self.level,
+            mode: self.mode(),
+            lag: self.lag(false),
+            oldest_age: self.oldest_age(now),
+            breaker: self.breakers[Queue::Handler.breaker()].state(),
+            now_ms: self.unix_ms(now),
+        }
+    }
+
+    /// Keeps what is in the window and what arrives, up to a bound, until [`end_sample`](Self::end_sample).
+    pub fn begin_sample(&mut self) {
+        let mut sample = Sample { deliveries: Vec::new(), room: LARGEST_SAMPLE };
+        self.entries.iter().for_each(|(_, entry)| sample.offer(entry));
+        self.sample = Some(sample);
+    }
+
+    pub fn end_sample(&mut self) -> Vec<Delivery> {
+        self.sample.take().map(|sample| sample.deliveries).unwrap_or_default()
+    }
+
+    /// Of the source topics: what comes back from a side topic is old on purpose.
+    pub(super) fn oldest_age(&self, now: Instant) -> Duration {
+        let sources = self.partitions.values().filter(|partition| partition.side.is_none());
+        let firsts = sources.filter_map(|partition| partition.ledger.unfinished().next());
+        let oldest = firsts.map(|slot| self.entries[slot].message.timestamp_ms).min();
+        oldest.map_or(Duration::ZERO, |timestamp_ms| self.age(timestamp_ms, now))
+    }
+
+    fn lag(&self, deferred: bool) -> u64 {
+        let partitions = self.partitions.values();
+        let chosen =
+            partitions.filter(|partition| matches!(partition.side, Some(SideTopic::Deferred(_))) == deferred);
+        chosen.map(|partition| partition.ledger.lag(partition.end)).sum()
+    }
+
+    fn stuck(&self) -> Vec<Stuck> {
+        let entries = self.entries.iter().map(|(_, entry)| entry);
+        let is_leaving =
+            |entry: &Entry| entry.delays == 0 && matches!(entry.state, State::Copying(_) | State::Dropping);
+        let mut failed: Vec<_> =
+            entries.filter(|entry| entry.trouble.is_some() && !is_leaving(entry)).collect();
+        failed.sort_unstable_by_key(|entry| entry.serial);
+        let describe = |entry: &Entry| {
+            let partition = self.partitions.get(&entry.epoch)?;
+            Some(Stuck {
+                message: Arc::clone(&entry.message),
+                topic: partition.topic.clone(),
+                partition: partition.number,
+                attempts: entry.attempts_spent,
+                reason: entry.trouble.as_ref()?.reason.clone(),
+            })
+        };
+        failed.into_iter().take(MOST_STUCK_LISTED).filter_map(describe).collect()
+    }
+}

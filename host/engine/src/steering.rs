@@ -1,0 +1,53 @@
+//! What an operator can change while the engine runs.
+
+use crate::{MessageId, Mode, Offset, PriorityRule};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Steering {
+    /// Nothing is dispatched, judged or dropped by a rule.
+    pub paused: bool,
+    /// The most calls at once on the handler. The degraded handler has as many of its own, so
+    /// that it works while the handler's calls hang.
+    pub concurrency: usize,
+    /// Messages a second for the handler, over the whole group.
+    pub rate: Option<f64>,
+    pub priority: Option<PriorityRule>,
+    pub reorder: bool,
+    /// `None` follows the pressure level.
+    pub mode: Option<Mode>,
+    pub has_policy: bool,
+    pub has_degraded_handler: bool,
+    pub canary: Option<Canary>,
+    /// What was deferred after this time, in Unix milliseconds, does not come back yet.
+    pub deferred_up_to_ms: i64,
+    /// Messages to drop, each with the offset at which it is stuck: its twins and replays still run.
+    pub skips: Vec<(MessageId, Offset)>,
+}
+
+impl Steering {
+    pub fn new(concurrency: usize) -> Self {
+        Self {
+            paused: false,
+            concurrency,
+            rate: None,
+            priority: None,
+            reorder: false,
+            mode: None,
+            has_policy: false,
+            has_degraded_handler: false,
+            canary: None,
+            deferred_up_to_ms: i64::MAX,
+            skips: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Canary {
+    /// Tells one trial from the next.
+    pub id: u128,
+    /// Of the keys, between 0 and 1.
+    pub share: f64,
+    /// How many it must show before it is promoted.
+    pub outcomes: u64,
+}

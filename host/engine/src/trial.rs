@@ -1,0 +1,79 @@
+//! Whether a canary does clearly worse than the plugin that it may replace.
+
+use std::time::{Duration, Instant};
+
+use crate::Canary;
+
+/// The question is asked after every outcome, so the bar for "clearly" is high.
+const CLEAR_DEVIATIONS: f64 = 4.0;
+const FEWEST_FAILURES: u64 = 5;
+/// A failure rate within this of the old plugin's is no worse.
+const TOLERANCE: f64 = 0.01;
+/// On a fast pipeline, enough outcomes come in milliseconds.
+const SHORTEST_TRIAL: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub outcomes: u64,
+    /// Of any kind, and rejects.
+    pub failures: u64,
+}
+
+impl Tally {
+    pub(crate) fn count(&mut self, failed: bool) {
+        self.outcomes += 1;
+        self.failures += u64::from(failed);
+    }
+
+    fn rate(self) -> f64 {
+        self.failures as f64 / self.outcomes.max(1) as f64
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TrialResult {
+    pub id: u128,
+    pub passed: bool,
+    pub canary: Tally,
+    pub old: Tally,
+}
+
+pub(crate) struct Trial {
+    pub terms: Canary,
+    began: Instant,
+    pub canary: Tally,
+    pub old: Tally,
+    pub passed: Option<bool>,
+}
+
+impl Trial {
+    pub fn new(terms: Canary, now: Instant) -> Self {
+        Self { terms, began: now, canary: Tally::default(), old: Tally::default(), passed: None }
+    }
+
+    /// The result, once, when the evidence is in.
+    pub fn conclude(&mut self, now: Instant) -> Option<TrialResult> {
+        if self.passed.is_some() {
+            return None;
+        }
+        let (canary, old) = (self.canary, self.old);
+        let excess = canary.rate() - old.rate();
+        let passed = if excess > TOLERANCE {
+            (canary.failures >= FEWEST_FAILURES && excess > CLEAR_DEVIATIONS * self.standard_error())
+                .then_some(false)
+        } else {
+            (canary.outcomes >= self.terms.outcomes && now - self.began >= SHORTEST_TRIAL).then_some(true)
+        };
+        self.passed = passed;
+        passed.map(|passed| TrialResult { id: self.terms.id, passed, canary, old })
+    }
+
+    /// Of the difference between the two rates, if both plugins were alike.
+    fn standard_error(&self) -> f64 {
+        let (canary, old) = (self.canary, self.old);
+        let both =
+            Tally { outcomes: canary.outcomes + old.outcomes, failures: canary.failures + old.failures }
+                .rate();
+        (both * (1.0 - both) * (1.0 / canary.outcomes as f64 + 1.0 / old.outcomes as f64)).sqrt()
+    }
+}

@@ -1,0 +1,251 @@
+//! What operators ask of a host, and what it answers: the bodies of the admin API.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+use weir_engine::{BreakerState, Counters, Level, Mode, PriorityRule};
+
+/// Who asks, and why. Both go into the journal.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Intent {
+    pub by: String,
+    #[serde(default)]
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Handler,
+    DegradedHandler,
+    Policy,
+}
+
+impl Role {
+    pub const ALL: [Self; 3] = [Self::Handler, Self::DegradedHandler, Self::Policy];
+
+    /// Its key in the configuration.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Handler => "handler",
+            Self::DegradedHandler => "degraded_handler",
+            Self::Policy => "policy",
+        }
+    }
+}
+
+/// The plugin's bytes travel beside this. Without them, the running plugin gets new settings.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SwapRequest {
+    pub role: Role,
+    /// The file's name, for the status and the journal.
+    #[serde(default)]
+    pub name: Option<String>,
+    /// Laid over the pipeline's settings, for this plugin alone. A dot in a key steps into a table.
+    #[serde(default)]
+    pub settings: BTreeMap<String, Value>,
+    #[serde(default)]
+    pub canary: Option<CanaryRequest>,
+    /// Revert by itself after this long.
+    #[serde(default)]
+    pub for_ms: Option<u64>,
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CanaryRequest {
+    /// The share of keys: above 0, below 100.
+    pub percent: f64,
+    /// How many outcomes one host must see before it promotes the plugin.
+    pub outcomes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum ModeLever {
+    Normal,
+    Degraded,
+    /// Degraded while the pressure level is red.
+    Auto,
+}
+
+/// Values that stand in for the file's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Overrides {
+    pub concurrency: Option<usize>,
+    /// Messages a second, for the whole fleet.
+    pub rate: Option<f64>,
+    #[schema(value_type = Option<Object>)]
+    pub priority: Option<PriorityRule>,
+    pub reorder: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum OverrideKey {
+    Concurrency,
+    Rate,
+    Priority,
+    Reorder,
+}
+
+/// Every lever but the swap.
+#[derive(Clone, Debug)]
+pub enum Lever {
+    Pause,
+    Resume,
+    /// Lets what has been deferred so far come back, where `deferred.return` is manual.
+    ReleaseDeferred,
+    Mode(ModeLever),
+    /// `reset` goes back to the file's values.
+    Set { values: Overrides, reset: Vec<OverrideKey> },
+    /// Undoes the latest swap, or the latest of one role.
+    Rollback(Option<Role>),
+    Skip(SkipTarget),
+}
+
+/// One of the messages that the status lists as stuck.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SkipTarget {
+    Id(String),
+    Position { topic: Option<String>, partition: i32, offset: i64 },
+}
+
+/// The answer to a lever or a swap.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Change {
+    pub summary: String,
+    /// Why the change holds on this host alone, if it does.
+    pub only_here: Option<String>,
+    /// Every live host with this pipeline. Empty for a dry run.
+    pub hosts: Vec<HostResult>,
+    pub warnings: Vec<String>,
+    /// What a policy would decide for the messages that this host holds or just received: class, then decision.
+    pub decisions: Option<BTreeMap<String, BTreeMap<String, u64>>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct HostResult {
+    pub host: String,
+    /// Why the host has not followed, if it has not.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct FleetStatus {
+    pub hosts: Vec<HostStatus>,
+    /// Why the store is out of reach, in which case only the answering host is listed.
+    pub store_problem: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct HostStatus {
+    pub host: String,
+    pub version: String,
+    /// Since its last heartbeat.
+    pub silent_ms: u64,
+    /// False once it has missed its heartbeats; its figures are then old.
+    pub live: bool,
+    pub pipelines: Vec<PipelineStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct PipelineStatus {
+    pub name: String,
+    pub group: String,
+    pub topics: Vec<String>,
+    /// Of the source topics, on this host.
+    pub partitions: usize,
+    /// Unfinished messages, apart from the deferred ones.
+    pub lag: u64,
+    pub deferred: u64,
+    pub oldest_age_ms: u64,
+    pub sla_ms: u64,
+    #[schema(value_type = String)]
+    pub level: Level,
+    /// The mode in force.
+    #[schema(value_type = String)]
+    pub mode: Mode,
+    /// `None` is auto.
+    pub mode_lever: Option<ModeLever>,
+    pub paused: bool,
+    #[schema(value_type = String)]
+    pub breaker: BreakerState,
+    pub concurrency: usize,
+    pub running: usize,
+    pub waiting: usize,
+    pub finished_per_second: f64,
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub counters: Counters,
+    /// How often this host has gained or lost partitions.
+    pub rebalances: u64,
+    pub plugins: Vec<PluginStatus>,
+    pub overrides: Overrides,
+    pub stuck: Vec<StuckMessage>,
+    /// What is wrong now, in words.
+    pub problems: Vec<String>,
+    /// The version of the stored levers that this host has acted on.
+    pub levers_version: u64,
+    /// Why what runs is not what the levers say.
+    pub levers_problem: Option<String>,
+    /// It was changed on this host alone, while the store was out of reach.
+    pub only_here: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct PluginStatus {
+    pub role: Role,
+    pub name: String,
+    pub digest: String,
+    /// Present when what runs differs from the file.
+    pub swap: Option<SwapStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SwapStatus {
+    pub by: String,
+    pub reason: Option<String>,
+    #[schema(value_type = String)]
+    pub at: Timestamp,
+    #[schema(value_type = Option<String>)]
+    pub until: Option<Timestamp>,
+    /// The keys of the settings that it overrides.
+    pub settings: Vec<String>,
+    /// While it is on trial, the share of keys that it gets. The plugin that it may replace is listed too.
+    pub canary_percent: Option<f64>,
+}
+
+/// Carries no key or payload.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct StuckMessage {
+    pub id: String,
+    /// Where it was read, which may be a side topic.
+    pub topic: String,
+    pub partition: Option<i32>,
+    pub offset: i64,
+    pub attempts: u32,
+    pub reason: String,
+}
+
+/// Why a request changed nothing.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ControlError {
+    #[error("{0}")]
+    NotFound(String),
+    /// The request is wrong, or its plugin is.
+    #[error("{0}")]
+    Refused(String),
+    /// It may work later.
+    #[error("{0}")]
+    Unavailable(String),
+}
