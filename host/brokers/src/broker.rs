@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tokio::sync::Notify;
 use weir_engine::{Offset, Publish, Room};
 
-use crate::{BrokerError, Browser, Replayed, Replayer, SendError, Source};
+use crate::{BrokerError, Browser, Replayed, Replayer, SendError, Source, Stretch};
 
 /// Every wait in here has a deadline.
 #[async_trait]
@@ -39,6 +39,17 @@ pub trait Broker: Send + Sync {
     fn sink(&self) -> Result<Arc<dyn Sink>, BrokerError>;
 
     async fn browse(&self, topic: &str) -> Result<Box<dyn Browser>, BrokerError>;
+
+    /// For each partition in turn, the offsets that can be read: all of them, or those from the
+    /// first record whose timestamp is `since_ms` or later.
+    async fn stretches(&self, topic: &str, since_ms: Option<i64>) -> Result<Vec<Stretch>, BrokerError>;
+
+    /// Reads what the broker still has of these stretches, of which a partition may have one.
+    async fn browse_stretches(
+        &self,
+        topic: &str,
+        stretches: &[Stretch],
+    ) -> Result<Box<dyn Browser>, BrokerError>;
 
     /// What has been replayed from this dead-letter topic. Disturbs no replay that is running.
     async fn replayed(&self, dead_letters: &str) -> Result<Replayed, BrokerError>;

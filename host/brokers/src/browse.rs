@@ -1,13 +1,20 @@
 //! Reading a topic outside its group, and giving dead letters a way back.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
 use async_trait::async_trait;
 use weir_engine::{Offset, Publish, Record};
 
 use crate::BrokerError;
 
-/// Reads a topic from its start to the end that it had when it was opened. Commits nothing.
+/// Some offsets of one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stretch {
+    pub partition: i32,
+    pub offsets: Range<Offset>,
+}
+
+/// Reads a topic, or stretches of it, up to the end that it had when it was opened. Commits nothing.
 #[async_trait]
 pub trait Browser: Send {
     /// The next record and its partition. Each partition's records come in order.
@@ -15,6 +22,9 @@ pub trait Browser: Send {
 
     /// How many offsets the whole reading covers. There may be fewer records.
     fn offsets(&self) -> u64;
+
+    /// Reads no more of this partition.
+    fn leave(&mut self, partition: i32);
 }
 
 /// The sole right to replay one dead-letter topic, until the next replayer takes it over.

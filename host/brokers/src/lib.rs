@@ -14,7 +14,7 @@ mod source;
 use std::sync::Arc;
 
 pub use broker::{Broker, NewTopic, Sink, Start, StartingPoint, Subscription, TopicInfo};
-pub use browse::{Browser, Replayed, Replayer};
+pub use browse::{Browser, Replayed, Replayer, Stretch};
 pub use error::{BrokerError, SendError};
 pub use kafka::EmbeddedCluster;
 pub use settings::{BrokerKind, BrokerSettings};

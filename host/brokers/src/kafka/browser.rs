@@ -11,9 +11,8 @@ use super::{
     fault::{Code, Fault},
     logs,
     native::{Client, Feed, Item, Partition},
-    settled,
 };
-use crate::{BrokerError, Browser};
+use crate::{BrokerError, Browser, Stretch};
 
 const PARTITIONS_AT_ONCE: usize = 8;
 const PREFETCH: Room = Room { messages: 1 << 15, bytes: 32 << 20 };
@@ -37,15 +36,14 @@ struct Cursor {
 }
 
 impl KafkaBrowser {
-    pub async fn open(kafka: Kafka, topic: &str) -> Result<Self, BrokerError> {
-        let (action, topic) = (format!("read topic `{topic}`"), topic.to_owned());
-        let waiting: Vec<_> = kafka
-            .ask(&action, move |admin| {
-                let partitions = logs::partitions(&topic, &logs::topic(admin, &topic)?);
-                let spans = settled(|| logs::spans(admin, &partitions))?;
-                Ok(partitions.into_iter().zip(spans).filter(|(_, span)| !span.is_empty()).rev().collect())
-            })
-            .await?;
+    pub fn open(kafka: Kafka, topic: &str, stretches: Vec<Stretch>) -> Result<Self, BrokerError> {
+        let (action, topic) = (format!("read topic `{topic}`"), Arc::<str>::from(topic));
+        let waiting: Vec<_> = stretches
+            .into_iter()
+            .filter(|stretch| !stretch.offsets.is_empty())
+            .map(|stretch| (Partition { topic: topic.clone(), index: stretch.partition }, stretch.offsets))
+            .rev()
+            .collect();
         let reader = kafka.clients.reader(PREFETCH, PARTITIONS_AT_ONCE, Duration::from_millis(10))?;
         let offsets = waiting.iter().map(|(_, span)| span.start.until(span.end)).sum();
         Ok(Self { kafka, reader, wake: Arc::default(), action, offsets, waiting, open: Vec::new() })
@@ -110,5 +108,10 @@ impl Browser for KafkaBrowser {
 
     fn offsets(&self) -> u64 {
         self.offsets
+    }
+
+    fn leave(&mut self, partition: i32) {
+        self.waiting.retain(|(waiting, _)| waiting.index != partition);
+        self.open.retain(|cursor| cursor.partition.index != partition);
     }
 }

@@ -34,6 +34,21 @@ pub fn spans(admin: &Arc<Client>, partitions: &[Partition]) -> Result<Vec<Range<
     partitions.iter().map(|partition| Ok(answer(&firsts, partition)?..answer(&ends, partition)?)).collect()
 }
 
+/// Like [`spans`], but each begins at its first record with a timestamp of `since_ms` or later.
+pub fn spans_since(
+    admin: &Arc<Client>,
+    partitions: &[Partition],
+    since_ms: i64,
+) -> Result<Vec<Range<Offset>>, Fault> {
+    let starts = admin.offsets(partitions, Bound::Since(since_ms))?;
+    let ends = admin.offsets(partitions, Bound::StableEnd)?;
+    let span = |partition| {
+        let end = answer(&ends, partition)?;
+        Ok(answer(&starts, partition)?.min(end)..end)
+    };
+    partitions.iter().map(span).collect()
+}
+
 /// An answer for each partition in turn.
 pub fn inspect(
     admin: &Arc<Client>,

@@ -26,7 +26,7 @@ use tokio::sync::{Notify, oneshot};
 
 use crate::{
     Broker, BrokerError, BrokerSettings, Browser, NewTopic, Replayed, Replayer, Sink, Source, Start,
-    StartingPoint, Subscription, TopicInfo,
+    StartingPoint, Stretch, Subscription, TopicInfo,
 };
 
 /// How long a new topic or a new leader may take to be known everywhere.
@@ -144,7 +144,33 @@ impl Broker for Kafka {
     }
 
     async fn browse(&self, topic: &str) -> Result<Box<dyn Browser>, BrokerError> {
-        Ok(Box::new(browser::KafkaBrowser::open(self.clone(), topic).await?))
+        Ok(Box::new(browser::KafkaBrowser::open(self.clone(), topic, self.stretches(topic, None).await?)?))
+    }
+
+    async fn stretches(&self, topic: &str, since_ms: Option<i64>) -> Result<Vec<Stretch>, BrokerError> {
+        let name = topic.to_owned();
+        self.ask(&format!("read topic `{topic}`"), move |admin| {
+            let partitions = logs::partitions(&name, &logs::topic(admin, &name)?);
+            let spans = settled(|| match since_ms {
+                Some(since_ms) => logs::spans_since(admin, &partitions, since_ms),
+                None => logs::spans(admin, &partitions),
+            })?;
+            Ok((0..).zip(spans).map(|(partition, offsets)| Stretch { partition, offsets }).collect())
+        })
+        .await
+    }
+
+    async fn browse_stretches(
+        &self,
+        topic: &str,
+        stretches: &[Stretch],
+    ) -> Result<Box<dyn Browser>, BrokerError> {
+        let overlap = |Stretch { partition, offsets: kept }| {
+            let asked = &stretches.iter().find(|asked| asked.partition == partition)?.offsets;
+            Some(Stretch { partition, offsets: asked.start.max(kept.start)..asked.end.min(kept.end) })
+        };
+        let readable = self.stretches(topic, None).await?.into_iter().filter_map(overlap).collect();
+        Ok(Box::new(browser::KafkaBrowser::open(self.clone(), topic, readable)?))
     }
 
     async fn replayed(&self, dead_letters: &str) -> Result<Replayed, BrokerError> {

@@ -38,6 +38,8 @@ pub enum Bound {
     /// Below it, every transaction is decided.
     StableEnd,
     End,
+    /// The first record with this timestamp or a later one. Without one, the greatest offset there can be.
+    Since(i64),
 }
 
 #[derive(Clone, Debug)]
@@ -85,11 +87,15 @@ impl Client {
             return Ok(Each::new());
         }
         let (offset, isolation) = match bound {
-            Bound::First => (sys::RD_KAFKA_OFFSET_BEGINNING, RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
-            Bound::StableEnd => (sys::RD_KAFKA_OFFSET_END, RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED),
-            Bound::End => (sys::RD_KAFKA_OFFSET_END, RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
+            Bound::First => {
+                (sys::RD_KAFKA_OFFSET_BEGINNING.into(), RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED)
+            }
+            Bound::StableEnd => (sys::RD_KAFKA_OFFSET_END.into(), RD_KAFKA_ISOLATION_LEVEL_READ_COMMITTED),
+            Bound::End => (sys::RD_KAFKA_OFFSET_END.into(), RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
+            // Negative values have meanings of their own.
+            Bound::Since(unix_ms) => (unix_ms.max(0), RD_KAFKA_ISOLATION_LEVEL_READ_UNCOMMITTED),
         };
-        let request = list(partitions, offset.into())?;
+        let request = list(partitions, offset)?;
         let answer = self.ask(Op::RD_KAFKA_ADMIN_OP_LISTOFFSETS, |options, queue| unsafe {
             let _ = check_owned(sys::rd_kafka_AdminOptions_set_isolation_level(options, isolation));
             sys::rd_kafka_ListOffsets(self.raw(), request.ptr(), options, queue);
@@ -100,6 +106,7 @@ impl Client {
                 infos.iter().map(|&info| &*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info));
             let known = |offset| match offset {
                 0.. => Ok(Offset(offset)),
+                _ if matches!(bound, Bound::Since(_)) => Ok(Offset(i64::MAX)),
                 _ => Err(Fault::new(Code::OffsetNotAvailable, "its leader gave no offset")),
             };
             Ok(entries
