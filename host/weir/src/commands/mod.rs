@@ -1,0 +1,55 @@
+//! The operator's commands, which talk to a running host through its admin API.
+//!
+//! They ask nothing, and fail if a request is refused or some host did not follow.
+
+mod change;
+mod client;
+mod journal;
+mod levers;
+pub mod pacing;
+mod replay;
+mod status;
+mod swap;
+pub mod terminal;
+pub mod time;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show how each pipeline is doing, on every host
+    Status(status::Args),
+    /// Show who changed what and why, and what was dropped
+    Journal(journal::Args),
+    /// Replace a plugin or its settings on every host, without a restart
+    Swap(swap::Args),
+    /// Undo the latest swap
+    Rollback(levers::Rollback),
+    /// Start no more messages, and stay in the group
+    Pause(levers::Pause),
+    /// End a pause
+    Resume(levers::Resume),
+    /// Choose between the handler and the degraded handler
+    Mode(levers::Mode),
+    /// Override the file's concurrency, rate, priority rule or permission to reorder
+    Set(levers::Set),
+    /// Give up on one stuck message
+    Skip(levers::Skip),
+    /// Run a time range, or the messages that a journal entry dropped, again
+    Replay(replay::Args),
+}
+
+impl Command {
+    pub async fn run(self) -> anyhow::Result<()> {
+        terminal::ignore_closed_pipe(match self {
+            Self::Status(args) => status::run(args).await,
+            Self::Journal(args) => journal::run(args).await,
+            Self::Swap(args) => swap::run(args).await,
+            Self::Rollback(lever) => lever.pull().await,
+            Self::Pause(lever) => lever.pull().await,
+            Self::Resume(lever) => lever.pull().await,
+            Self::Mode(lever) => lever.pull().await,
+            Self::Set(lever) => lever.pull().await,
+            Self::Skip(lever) => lever.pull().await,
+            Self::Replay(args) => replay::run(args).await,
+        })
+    }
+}

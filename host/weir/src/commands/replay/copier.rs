@@ -1,0 +1,119 @@
+//! Writes copies to the replay topic at an even pace, holding one batch at most.
+
+use std::{mem::take, sync::Arc};
+
+use anyhow::{Context, Result, ensure};
+use indicatif::ProgressBar;
+use serde::Serialize;
+use tokio_util::sync::CancellationToken;
+use weir_brokers::{Broker, Browser, Sink};
+use weir_engine::{
+    IdSource, Priority, Publish, Record,
+    side::{Provenance, SideTopic},
+};
+
+use super::Args;
+use crate::{
+    commands::pacing::{Pace, progress_bar, stop_on_signal},
+    config::Pipeline,
+};
+
+#[derive(Default, Serialize)]
+pub struct Tally {
+    pub replayed: u64,
+    /// Journalled messages that the broker no longer has.
+    pub gone: u64,
+    /// Partitions that have lost records from their start, and kept none older than the period.
+    pub truncated_partitions: u64,
+}
+
+pub struct Copier<'a> {
+    pub broker: &'a dyn Broker,
+    pub pipeline: &'a Pipeline,
+    pub bar: ProgressBar,
+    pub tally: Tally,
+    /// `None` in a dry run.
+    sink: Option<Arc<dyn Sink>>,
+    replay_topic: String,
+    id_source: IdSource,
+    force: bool,
+    pace: Pace,
+    batch: Vec<Publish>,
+    batch_bytes: usize,
+    stop: CancellationToken,
+}
+
+impl<'a> Copier<'a> {
+    pub async fn new(broker: &'a dyn Broker, pipeline: &'a Pipeline, args: &Args) -> Result<Self> {
+        let replay_topic = pipeline.side_topic(SideTopic::Replay);
+        ensure!(
+            broker.describe(&replay_topic).await?.is_some(),
+            "the broker has no topic {replay_topic:?}; `weir run` creates it when it starts the pipeline"
+        );
+        Ok(Self {
+            broker,
+            pipeline,
+            bar: progress_bar()?,
+            tally: Tally::default(),
+            sink: (!args.dry_run).then(|| broker.sink()).transpose()?,
+            replay_topic,
+            id_source: pipeline.idempotency.as_ref().map(|log| log.id.clone()).unwrap_or_default(),
+            force: args.force,
+            pace: Pace::new((!args.dry_run).then_some(args.rate)),
+            batch: Vec::new(),
+            batch_bytes: 0,
+            stop: stop_on_signal()?,
+        })
+    }
+
+    pub async fn next(&self, browser: &mut dyn Browser) -> Result<Option<(i32, Record)>> {
+        Ok(unless_stopped(&self.stop, browser.next()).await??)
+    }
+
+    pub async fn add(&mut self, topic: &str, partition: i32, record: &Record) -> Result<()> {
+        let Pipeline { group, priority, .. } = self.pipeline;
+        // Anyone can put Weir's headers on a record of a source topic.
+        let carried = self.is_side_topic(topic).then(|| Provenance::read(record)).flatten();
+        let origin = carried.unwrap_or_else(|| {
+            Provenance::of_source(group, &self.id_source, priority.as_ref(), topic, partition, record)
+        });
+        let origin = Provenance { attempts: 0, forced: self.force || origin.forced, ..origin };
+        self.batch.push(origin.copy(record, &self.replay_topic));
+        self.batch_bytes += record.weight();
+        self.bar.inc(1);
+        if self.pace.is_full_batch(self.batch.len(), self.batch_bytes) { self.flush().await } else { Ok(()) }
+    }
+
+    pub async fn flush(&mut self) -> Result<()> {
+        let batch = take(&mut self.batch);
+        self.batch_bytes = 0;
+        if batch.is_empty() {
+            return Ok(());
+        }
+        unless_stopped(&self.stop, self.pace.turn(batch.len())).await?;
+        // A signal waits for the broker's answers, so that the tally is true.
+        let answers = match &self.sink {
+            Some(sink) => sink.send(&batch).await,
+            None => vec![Ok(()); batch.len()],
+        };
+        self.tally.replayed += answers.iter().filter(|answer| answer.is_ok()).count() as u64;
+        let written: Result<(), _> = answers.into_iter().collect();
+        written.with_context(|| format!("cannot write to topic {:?}", self.replay_topic))
+    }
+
+    pub fn finish(self) -> Tally {
+        self.bar.finish_and_clear();
+        self.tally
+    }
+
+    fn is_side_topic(&self, topic: &str) -> bool {
+        let is_deferred = |class| self.pipeline.side_topic(SideTopic::Deferred(class)) == topic;
+        topic == self.replay_topic
+            || self.pipeline.retry_delay_of(topic).is_some()
+            || Priority::ALL.into_iter().any(is_deferred)
+    }
+}
+
+async fn unless_stopped<T>(stop: &CancellationToken, work: impl Future<Output = T>) -> Result<T> {
+    stop.run_until_cancelled(work).await.context("interrupted; a second run would start from the beginning")
+}

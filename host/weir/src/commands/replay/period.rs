@@ -1,0 +1,47 @@
+//! Finds the messages of a time range in the source topics.
+//!
+//! The broker seeks the start. It cannot seek the end: producers' clocks differ, and one record from
+//! the future would cut the range short. So a partition is left after a long run of later records.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use weir_engine::Offset;
+
+use super::copier::Copier;
+
+const LATER_RECORDS_THAT_END_IT: u32 = 10_000;
+
+pub async fn copy(copier: &mut Copier<'_>, since: Timestamp, until: Timestamp) -> Result<()> {
+    let (broker, period) = (copier.broker, since.as_millisecond().max(0)..until.as_millisecond().max(0));
+    let mut topics = Vec::new();
+    let mut expected = 0_u64;
+    for topic in &copier.pipeline.topics {
+        let kept = broker.stretches(topic, None).await?;
+        let from_start = broker.stretches(topic, Some(period.start)).await?;
+        let from_end = broker.stretches(topic, Some(period.end)).await?;
+        for ((kept, from_start), from_end) in kept.iter().zip(&from_start).zip(&from_end) {
+            let (first, start) = (kept.offsets.start, from_start.offsets.start);
+            copier.tally.truncated_partitions += u64::from(first > Offset(0) && start <= first);
+            expected += start.until(from_end.offsets.start.max(start));
+        }
+        topics.push((topic, from_start));
+    }
+    copier.bar.set_length(expected);
+
+    for (topic, stretches) in topics {
+        let mut browser = broker.browse_stretches(topic, &stretches).await?;
+        let mut later_in_a_row = HashMap::<i32, u32>::new();
+        while let Some((partition, record)) = copier.next(&mut *browser).await? {
+            let later = later_in_a_row.entry(partition).or_default();
+            *later = if record.timestamp_ms >= period.end { *later + 1 } else { 0 };
+            if *later >= LATER_RECORDS_THAT_END_IT {
+                browser.leave(partition);
+            } else if period.contains(&record.timestamp_ms) {
+                copier.add(topic, partition, &record).await?;
+            }
+        }
+    }
+    copier.flush().await
+}

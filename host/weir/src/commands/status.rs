@@ -1,0 +1,283 @@
+//! `weir status`: the pipeline in most trouble comes first, and its first line says what is wrong.
+//!
+//! A silent host's figures are old, so they count towards no total.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use anyhow::Result;
+use indicatif::HumanCount;
+use weir_engine::{BreakerState, Counters, Level, Mode};
+
+use super::{
+    client::Connection,
+    terminal::{say, say_json, table},
+    time,
+};
+use crate::{
+    admin::bodies::Access,
+    control::{FleetStatus, HostStatus, ModeLever, Overrides, PipelineStatus, PluginStatus, StuckMessage},
+};
+
+const DIGEST_CHARS: usize = 12;
+const STUCK_SHOWN: usize = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(Args { connection }: Args) -> Result<()> {
+    let status: FleetStatus = connection.open(Access::Read)?.get(&["status"]).await?;
+    Ok(if connection.json { say_json(&status) } else { lines(&status).iter().try_for_each(say) }?)
+}
+
+/// One pipeline, on each host that has it.
+struct Spread<'a> {
+    name: &'a str,
+    hosts: Vec<(&'a HostStatus, &'a PipelineStatus)>,
+}
+
+fn lines(status: &FleetStatus) -> Vec<String> {
+    let mut by_name = BTreeMap::<_, Vec<_>>::new();
+    for host in &status.hosts {
+        for pipeline in &host.pipelines {
+            by_name.entry(pipeline.name.as_str()).or_default().push((host, pipeline));
+        }
+    }
+    let mut pipelines: Vec<_> = by_name.into_iter().map(|(name, hosts)| Spread { name, hosts }).collect();
+    pipelines.sort_by_cached_key(|pipeline| Reverse((pipeline.level(), pipeline.alarms().len())));
+
+    let store = status.store_problem.iter();
+    let store =
+        store.map(|why| vec![format!("THE STORE IS OUT OF REACH, so only this host is shown: {why}")]);
+    let sections: Vec<_> = store.chain(pipelines.iter().map(Spread::lines)).collect();
+    if sections.is_empty() {
+        vec!["No pipeline is running.".to_owned()]
+    } else {
+        sections.join(&String::new())
+    }
+}
+
+impl Spread<'_> {
+    fn live(&self) -> impl Iterator<Item = &PipelineStatus> {
+        self.hosts.iter().filter(|(host, _)| host.live).map(|(_, pipeline)| *pipeline)
+    }
+
+    fn total(&self, figure: impl Fn(&PipelineStatus) -> u64) -> u64 {
+        self.live().map(figure).fold(0, u64::saturating_add)
+    }
+
+    fn level(&self) -> Option<Level> {
+        self.live().map(|pipeline| pipeline.level).max()
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let level = self.level().map_or("NO LIVE HOST", level_name).to_owned();
+        let headline = format!("{}: {}", self.name, [vec![level], self.alarms()].concat().join(", "));
+        let details = [
+            self.totals(),
+            self.host_table(),
+            self.labelled("runs", |pipeline| pipeline.plugins.iter().map(plugin).collect()),
+            self.labelled("changed", changes),
+            self.labelled("STUCK", |pipeline| stuck(&pipeline.stuck)),
+            self.labelled("PROBLEM", problems),
+        ];
+        [headline].into_iter().chain(details.concat().iter().map(|line| format!("  {line}"))).collect()
+    }
+
+    fn alarms(&self) -> Vec<String> {
+        let mut alarms: Vec<_> = self.live().flat_map(states).map(str::to_owned).collect();
+        alarms.sort();
+        alarms.dedup();
+        let counts = [
+            (self.total(|pipeline| pipeline.stuck.len() as u64), "stuck message"),
+            (self.total(|pipeline| problems(pipeline).len() as u64), "problem"),
+            ((self.hosts.len() - self.live().count()) as u64, "silent host"),
+        ];
+        let counts = counts.into_iter().filter(|(count, _)| *count > 0);
+        alarms.extend(
+            counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" })),
+        );
+        alarms
+    }
+
+    fn totals(&self) -> Vec<String> {
+        let Some(oldest) = self.live().max_by_key(|pipeline| pipeline.oldest_age_ms) else {
+            return Vec::new();
+        };
+        let now = format!(
+            "lag {}, oldest {} (SLA {}), finishing {}/s, {} deferred",
+            HumanCount(self.total(|pipeline| pipeline.lag)),
+            time::span(oldest.oldest_age_ms),
+            time::span(oldest.sla_ms),
+            per_second(self.live().map(|pipeline| pipeline.finished_per_second).sum()),
+            HumanCount(self.total(|pipeline| pipeline.deferred)),
+        );
+        let count = |what, counter: fn(&Counters) -> u64| {
+            let count = self.total(|pipeline| counter(&pipeline.counters));
+            (count > 0 || what == "done").then(|| format!("{what} {}", HumanCount(count)))
+        };
+        let counts = [
+            count("done", |counters| counters.done),
+            count("duplicates", |counters| counters.duplicates),
+            count("failures", |counters| counters.failures),
+            count("dead letters", |counters| counters.dead_letters),
+            count("degraded", |counters| counters.degraded),
+            count("deferred", |counters| counters.deferred),
+            count("dropped", |counters| counters.dropped),
+        ];
+        vec![now, format!("since start: {}", counts.into_iter().flatten().collect::<Vec<_>>().join(", "))]
+    }
+
+    fn host_table(&self) -> Vec<String> {
+        let row = |(host, pipeline): &(&HostStatus, &PipelineStatus)| {
+            let state = match host.live {
+                true => [vec![level_name(pipeline.level)], states(pipeline)].concat().join(", "),
+                false => format!("SILENT for {}", time::span(host.silent_ms)),
+            };
+            [
+                host.host.clone(),
+                pipeline.partitions.to_string(),
+                HumanCount(pipeline.lag).to_string(),
+                time::span(pipeline.oldest_age_ms),
+                per_second(pipeline.finished_per_second),
+                format!("{}/{}", pipeline.running, pipeline.concurrency),
+                pipeline.waiting.to_string(),
+                state,
+            ]
+        };
+        let heading = ["HOST", "PARTITIONS", "LAG", "OLDEST", "PER SECOND", "RUNNING", "WAITING", "STATE"];
+        table(heading, self.hosts.iter().map(row))
+    }
+
+    /// Says each thing once, and names the hosts if it is not true of all.
+    fn labelled(&self, label: &str, facts: impl Fn(&PipelineStatus) -> Vec<String>) -> Vec<String> {
+        let mut found = Vec::<(String, Vec<&str>)>::new();
+        for (host, pipeline) in self.hosts.iter().filter(|(host, _)| host.live) {
+            for fact in facts(pipeline) {
+                match found.iter_mut().find(|(known, _)| *known == fact) {
+                    Some((_, hosts)) => hosts.push(&host.host),
+                    None => found.push((fact, vec![&host.host])),
+                }
+            }
+        }
+        let line = |(fact, hosts): (String, Vec<&str>)| match hosts.len() < self.live().count() {
+            true => format!("{label:9}on {}: {fact}", hosts.join(", ")),
+            false => format!("{label:9}{fact}"),
+        };
+        found.into_iter().map(line).collect()
+    }
+}
+
+fn stuck(messages: &[StuckMessage]) -> Vec<String> {
+    let line = |StuckMessage { id, topic, partition, offset, attempts, reason }: &StuckMessage| {
+        let partition = partition.map(|partition| format!(", partition {partition}")).unwrap_or_default();
+        format!("{id} ({topic}{partition}, offset {offset}; attempt {attempts}): {reason}")
+    };
+    let mut lines: Vec<_> = messages.iter().take(STUCK_SHOWN).map(line).collect();
+    if messages.len() > STUCK_SHOWN {
+        lines.push(format!("and {} more, which --json lists", messages.len() - STUCK_SHOWN));
+    }
+    lines
+}
+
+fn level_name(level: Level) -> &'static str {
+    match level {
+        Level::Green => "green",
+        Level::Yellow => "YELLOW",
+        Level::Orange => "ORANGE",
+        Level::Red => "RED",
+    }
+}
+
+fn states(pipeline: &PipelineStatus) -> Vec<&'static str> {
+    let states = [
+        (pipeline.paused, "PAUSED"),
+        (pipeline.mode == Mode::Degraded, "DEGRADED"),
+        (pipeline.breaker == BreakerState::Open, "BREAKER OPEN"),
+    ];
+    states.into_iter().filter_map(|(holds, name)| holds.then_some(name)).collect()
+}
+
+fn per_second(rate: f64) -> String {
+    if 0.0 < rate && rate < 10.0 { format!("{rate:.1}") } else { HumanCount(rate.round() as u64).to_string() }
+}
+
+fn plugin(plugin: &PluginStatus) -> String {
+    let digest: String = plugin.digest.chars().take(DIGEST_CHARS).collect();
+    let share = plugin.swap.as_ref().and_then(|swap| swap.canary_percent);
+    let share = share.map(|percent| format!(", as a canary on {percent}% of the keys")).unwrap_or_default();
+    format!("{} {} ({digest}){share}", plugin.role.key(), plugin.name)
+}
+
+/// What differs from the file.
+fn changes(pipeline: &PipelineStatus) -> Vec<String> {
+    let Overrides { concurrency, rate, priority, reorder } = &pipeline.overrides;
+    let levers = [
+        pipeline.paused.then(|| format!("paused, until `weir resume {}`", pipeline.name)),
+        pipeline.mode_lever.and_then(|lever| match lever {
+            ModeLever::Normal => Some("mode is held at normal".to_owned()),
+            ModeLever::Degraded => Some("mode is held at degraded".to_owned()),
+            ModeLever::Auto => None,
+        }),
+        concurrency.map(|calls| format!("concurrency {calls}")),
+        rate.map(|rate| format!("rate {rate}/s")),
+        priority.as_ref().map(|rule| {
+            let map: String = rule.map.iter().map(|(value, class)| format!(", {value}={class}")).collect();
+            format!("priority from {}, default {}{map}", rule.from, rule.default)
+        }),
+        reorder.map(|allowed| format!("reorder {allowed}")),
+    ];
+    pipeline.plugins.iter().map(swap).chain(levers).flatten().collect()
+}
+
+fn swap(plugin: &PluginStatus) -> Option<String> {
+    let swap = plugin.swap.as_ref()?;
+    let mut line =
+        format!("{} swapped to {} by {} at {:.0}", plugin.role.key(), plugin.name, swap.by, swap.at);
+    if !swap.settings.is_empty() {
+        line += &format!(", setting {}", swap.settings.join(" and "));
+    }
+    line.extend(swap.until.map(|until| format!(", reverts at {until:.0}")));
+    line.extend(swap.reason.iter().map(|reason| format!(": {reason}")));
+    Some(line)
+}
+
+fn problems(pipeline: &PipelineStatus) -> Vec<String> {
+    let alone =
+        pipeline.only_here.then(|| "changed on this host alone, while the store was out of reach".to_owned());
+    let mut problems = pipeline.problems.clone();
+    problems.extend(pipeline.levers_problem.clone().filter(|problem| !pipeline.problems.contains(problem)));
+    problems.extend(alone);
+    problems
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn host(name: &str, live: bool, pipelines: Vec<PipelineStatus>) -> HostStatus {
+        HostStatus { host: name.to_owned(), live, silent_ms: 75_000, pipelines, ..HostStatus::default() }
+    }
+
+    fn pipeline(name: &str, level: Level, lag: u64) -> PipelineStatus {
+        PipelineStatus { name: name.to_owned(), level, lag, ..PipelineStatus::default() }
+    }
+
+    #[test]
+    fn the_worst_pipeline_comes_first_and_silent_hosts_count_for_nothing() {
+        let troubled =
+            PipelineStatus { problems: vec!["no answer".into()], ..pipeline("orders", Level::Red, 1000) };
+        let hosts = vec![
+            host("a", true, vec![pipeline("audit", Level::Green, 0), troubled]),
+            host("b", true, vec![pipeline("orders", Level::Green, 200)]),
+            host("c", false, vec![pipeline("orders", Level::Green, 30)]),
+        ];
+        let lines = lines(&FleetStatus { hosts, store_problem: None });
+        assert_eq!(lines[0], "orders: RED, 1 problem, 1 silent host");
+        assert!(lines[1].starts_with("  lag 1,200,"), "{lines:#?}");
+        assert!(lines.iter().any(|line| line.ends_with("SILENT for 1m 15s")), "{lines:#?}");
+        assert!(lines.contains(&"  PROBLEM  on a: no answer".to_owned()), "{lines:#?}");
+    }
+}

@@ -1,0 +1,143 @@
+//! `weir swap`: uploads a plugin, or gives the running one new settings.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+use reqwest::{Method, header::CONTENT_TYPE};
+use serde_json::Value;
+use weir_sandbox::MAX_PLUGIN_BYTES;
+
+use super::{change::Target, terminal::json_line};
+use crate::{
+    admin::bodies::{Access, Caller, SETTINGS_HEADER, SwapQuery},
+    control::Role,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The new handler
+    #[arg(long, value_name = "FILE", group = "plugin")]
+    handler: Option<PathBuf>,
+    /// The new degraded handler
+    #[arg(long, value_name = "FILE", group = "plugin")]
+    degraded_handler: Option<PathBuf>,
+    /// The new policy
+    #[arg(long, value_name = "FILE", group = "plugin")]
+    policy: Option<PathBuf>,
+    /// With no file, whose settings change: handler (the default), degraded-handler or policy
+    #[arg(long, group = "plugin", requires = "set", value_parser = role)]
+    role: Option<Role>,
+    /// A setting for this plugin. The value is JSON if it parses, and text otherwise
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting, required_unless_present = "plugin")]
+    set: Vec<(String, Value)>,
+    /// Try it on this share of the keys first, such as 5%
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    canary: Option<f64>,
+    /// Promote the canary after this many outcomes [default: 1000]
+    #[arg(long, value_name = "N", requires = "canary")]
+    canary_outcomes: Option<u64>,
+    /// Revert by itself after this long, such as 30m
+    #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    lasts: Option<Duration>,
+    /// Load and check it, count what a policy would decide, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let files = Role::ALL.into_iter().zip([args.handler, args.degraded_handler, args.policy]);
+    let (role, path) = files
+        .into_iter()
+        .find(|(_, path)| path.is_some())
+        .unwrap_or((args.role.unwrap_or(Role::Handler), None));
+    let plugin = path.as_deref().map(read).transpose()?;
+
+    let client = args.target.connection.open(Access::Change)?;
+    // A host refuses a token before it reads the body, and a broken upload would hide that answer.
+    ensure!(client.get::<Access>(&["access"]).await? == Access::Change, Access::READ_ONLY);
+
+    let Caller { by, reason } = args.target.caller();
+    let query = SwapQuery {
+        role,
+        by,
+        reason,
+        name: path.as_deref().and_then(Path::file_name).map(|name| name.to_string_lossy().into_owned()),
+        settings_only: plugin.is_none(),
+        canary: args.canary,
+        canary_outcomes: args.canary_outcomes,
+        lasts: args.lasts.map(|lasts| humantime::format_duration(lasts).to_string()),
+        dry_run: args.dry_run,
+    };
+    let settings = serde_json::to_value(BTreeMap::from_iter(args.set))?;
+    let request = client
+        .request(Method::POST, &["pipelines", &args.target.pipeline, "swap"])
+        .query(&query)
+        .header(SETTINGS_HEADER, json_line(&settings))
+        .header(CONTENT_TYPE, "application/wasm")
+        .body(plugin.unwrap_or_default());
+    args.target.report(&client.ask(request).await?)
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    let (mut bytes, limit, name) = (Vec::new(), ByteSize(MAX_PLUGIN_BYTES as u64), path.display());
+    File::open(path)
+        .and_then(|file| file.take(limit.0 + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read the plugin {name}"))?;
+    ensure!(!bytes.is_empty(), "{name} is empty; build the plugin again");
+    ensure!(
+        bytes.len() <= MAX_PLUGIN_BYTES,
+        "{name} is larger than a plugin's limit of {limit}; build it for release, stripped"
+    );
+    Ok(bytes)
+}
+
+pub fn role(text: &str) -> Result<Role, &'static str> {
+    let role = Role::ALL.into_iter().find(|role| role.key() == text.replace('-', "_"));
+    role.ok_or("the roles are handler, degraded-handler and policy")
+}
+
+fn setting(text: &str) -> Result<(String, Value), &'static str> {
+    let (key, value) = text
+        .split_once('=')
+        .filter(|(key, _)| !key.is_empty())
+        .ok_or("give a key and a value, such as limit=5")?;
+    Ok((key.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+}
+
+/// The sign is required: a bare 0.05 could mean two things.
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.strip_suffix('%').and_then(|number| number.parse().ok());
+    percent
+        .filter(|&percent| 0.0 < percent && percent < 100.0)
+        .ok_or("give a share between 0% and 100%, such as 5%")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_setting_is_json_if_it_parses_and_text_otherwise() {
+        for (text, value) in [
+            ("k=5", json!(5)),
+            (r#"k="5""#, json!("5")),
+            (r#"k=["a"]"#, json!(["a"])),
+            ("k=http://h/?a=b", json!("http://h/?a=b")),
+            ("k=", json!("")),
+        ] {
+            assert_eq!(setting(text), Ok(("k".to_owned(), value)));
+        }
+        assert!(setting("=5").is_err() && setting("k").is_err());
+    }
+}
