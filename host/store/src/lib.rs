@@ -5,6 +5,7 @@
 
 mod backend;
 mod error;
+mod fleet;
 mod kv;
 mod log;
 mod postgres;
@@ -17,6 +18,7 @@ use tokio::runtime::Handle;
 use self::{backend::Backend, postgres::Postgres, sqlite::Sqlite};
 pub use self::{
     error::StoreError,
+    fleet::{DroppedRange, Entry, Fleet, Heartbeat, JournalQuery, NewEntry, Replaced, StoredLevers},
     kv::Kv,
     log::{Claim, Claims, IdempotencyLog},
     postgres::connect::{PostgresConnection, PostgresConnector, describe_postgres_error},
@@ -42,6 +44,7 @@ impl fmt::Debug for Location {
 #[derive(Clone)]
 pub struct Store {
     backend: Arc<dyn Backend>,
+    location: Location,
     runtime: Handle,
 }
 
@@ -52,7 +55,7 @@ impl Store {
             Location::Sqlite(data_dir) => Arc::new(Sqlite::open(data_dir.clone()).await?),
             Location::Postgres(url) => Arc::new(Postgres::open(url).await?),
         };
-        Ok(Self { backend, runtime: Handle::current() })
+        Ok(Self { backend, location: location.clone(), runtime: Handle::current() })
     }
 
     /// While the log lives, it expires the group's ids that are older than `keep`.

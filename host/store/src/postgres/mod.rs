@@ -3,7 +3,7 @@
 //! The logic is in the functions under `migrations/postgres`; this module carries their arguments.
 
 pub(crate) mod connect;
-mod pool;
+pub(crate) mod pool;
 mod tls;
 
 use std::time::Duration;

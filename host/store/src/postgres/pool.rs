@@ -11,7 +11,10 @@ use tokio_postgres::{
 use super::connect::{PostgresConnection, PostgresConnector};
 use crate::StoreError;
 
-const MIGRATIONS: &[&str] = &[include_str!("../../migrations/postgres/1_log_and_kv.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/postgres/1_log_and_kv.sql"),
+    include_str!("../../migrations/postgres/2_fleet.sql"),
+];
 
 const MAX_CONNECTIONS: usize = 16;
 /// For a whole call: the wait for a connection, connecting, and the statement.
@@ -58,7 +61,7 @@ impl Pool {
     }
 }
 
-struct Manager(PostgresConnector);
+pub(crate) struct Manager(pub PostgresConnector);
 
 impl managed::Manager for Manager {
     type Type = PostgresConnection;

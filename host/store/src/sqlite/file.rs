@@ -16,7 +16,7 @@ const MIGRATIONS: &[&str] = &[include_str!("../../migrations/sqlite/1_log_and_kv
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 
 /// The lock lasts while the returned file is open, and never outlives the process.
-pub(super) fn lock(data_dir: &Path) -> Result<File, StoreError> {
+pub(crate) fn lock(data_dir: &Path) -> Result<File, StoreError> {
     let failed = |error| StoreError::Unavailable(format!("cannot write to {}: {error}", data_dir.display()));
     std::fs::create_dir_all(data_dir).map_err(failed)?;
     let file = File::options().create(true).append(true).open(data_dir.join("store.lock")).map_err(failed)?;
@@ -34,19 +34,22 @@ pub(super) fn lock(data_dir: &Path) -> Result<File, StoreError> {
 }
 
 pub(super) fn open(data_dir: &Path) -> Result<Connection, StoreError> {
-    let path = data_dir.join("store.sqlite");
+    open_at(&data_dir.join("store.sqlite"), MIGRATIONS)
+}
+
+pub(crate) fn open_at(path: &Path, migrations: &[&str]) -> Result<Connection, StoreError> {
     let failed = |error| StoreError::Unavailable(format!("cannot open {}: {error}", path.display()));
-    let mut connection = Connection::open(&path).map_err(failed)?;
+    let mut connection = Connection::open(path).map_err(failed)?;
     let found: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failed)?;
-    let known = MIGRATIONS.len() as u32;
+    let known = migrations.len() as u32;
     if found > known {
         return Err(StoreError::TooNew { found, known });
     }
-    migrate(&mut connection, found).map_err(failed)?;
+    migrate(&mut connection, found, migrations).map_err(failed)?;
     Ok(connection)
 }
 
-fn migrate(connection: &mut Connection, found: u32) -> rusqlite::Result<()> {
+fn migrate(connection: &mut Connection, found: u32, migrations: &[&str]) -> rusqlite::Result<()> {
     if found == 0 {
         connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
     }
@@ -56,7 +59,7 @@ fn migrate(connection: &mut Connection, found: u32) -> rusqlite::Result<()> {
          PRAGMA journal_size_limit = 16777216;
          PRAGMA cache_size = -16384;",
     )?;
-    for (version, migration) in (1_u32..).zip(MIGRATIONS).skip(found as usize) {
+    for (version, migration) in (1_u32..).zip(migrations).skip(found as usize) {
         let transaction = connection.transaction()?;
         transaction.execute_batch(migration)?;
         transaction.pragma_update(None, "user_version", version)?;

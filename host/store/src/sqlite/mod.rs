@@ -2,7 +2,7 @@
 //!
 //! There is one connection. Callers queue for it without holding a thread.
 
-mod file;
+pub(crate) mod file;
 mod filter;
 mod ids;
 
