@@ -104,7 +104,8 @@ impl<T: DeserializeOwned> Settings<T> {
                 panic.payload_as_str().unwrap_or("no message")
             ));
         }));
-        let settings = serde_json::from_str(json).map_err(without_position)?;
+        let mut json = serde_json::Deserializer::from_str(json);
+        let settings = serde_path_to_error::deserialize(&mut json).map_err(refusal)?;
         self.0.set(settings).map_err(|_| "init ran twice".into())
     }
 
@@ -113,8 +114,15 @@ impl<T: DeserializeOwned> Settings<T> {
     }
 }
 
-/// A line and column would point into JSON that the operator never sees.
-fn without_position(error: serde_json::Error) -> String {
-    let position = format!(" at line {} column {}", error.line(), error.column());
-    error.to_string().trim_end_matches(&position).to_owned()
+/// Names the key and what it should hold. Serde also quotes the value, which may be a secret, and a
+/// position in JSON that the operator never sees.
+fn refusal(error: serde_path_to_error::Error<serde_json::Error>) -> String {
+    let position = format!(" at line {} column {}", error.inner().line(), error.inner().column());
+    let text = error.inner().to_string();
+    let text = text.trim_end_matches(&position);
+    let cause = text.rfind(", expected ").map_or(text, |at| &text[at + ", ".len()..]);
+    match error.path().iter().len() {
+        0 => cause.to_owned(),
+        _ => format!("{}: {cause}", error.path()),
+    }
 }

@@ -53,7 +53,11 @@ async fn an_import_that_weir_lacks_is_named() {
 async fn init_may_refuse_its_settings() {
     let refusal = async |settings| try_load("webhook", options(settings)).await.err().unwrap().to_string();
     assert_eq!(refusal(json!({})).await, "the plugin refused its settings: missing field `url`");
-    assert_says(refusal(json!({ "url": "127.0.0.1" })).await, "must start with http://");
+    assert_says(refusal(json!({ "url": "127.0.0.1" })).await, "url: a url must start with http://");
+    assert_eq!(
+        refusal(json!({ "url": 1234 })).await,
+        "the plugin refused its settings: url: expected a string"
+    );
 }
 
 #[tokio::test]

@@ -2,7 +2,10 @@
 
 use std::{
     io::{Read, Seek},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
@@ -48,6 +51,15 @@ async fn recursion_leaks_panics_and_missing_outcomes_each_name_their_cause() {
     let panic = fault(&handler, "panic").await;
     assert_says(&panic, "misbehave/src/lib.rs");
     assert_says(&panic, "asked to panic");
+}
+
+#[tokio::test]
+async fn wasi_shows_nothing_of_the_host_and_its_stderr_explains_a_trap() {
+    let handler = load("wasi-user", options(json!({}))).await;
+    assert_eq!(reason(&outcome(&handler, "look").await), "0 variables, 0 arguments, 0 folders");
+    let fault = async |wrong| handler.call(&[delivery(wrong)], None).await.unwrap_err();
+    assert_eq!(fault("throw").await, Fault::Trap(r"ValueError: \u{1b}[0mbad".into()));
+    assert_says(fault("hoard-handles").await, "table");
 }
 
 #[tokio::test]
@@ -113,20 +125,20 @@ async fn spinning_calls_do_not_crowd_out_other_calls() {
         PluginOptions { max_instances: 257, timeout: Duration::from_secs(600), ..options(json!({})) };
     let spinning = Arc::new(load("misbehave", settings).await);
     let neighbour = patient().await;
-    let polls = Arc::new(std::sync::atomic::AtomicUsize::new(0));
+    let polls = Arc::new(AtomicUsize::new(0));
     let mut spinners = tokio::task::JoinSet::new();
     for _ in 0..256 {
         let (handler, polls) = (spinning.clone(), polls.clone());
         spinners.spawn(async move {
             let mut call = Box::pin(outcome(&handler, "loop"));
             std::future::poll_fn(|context| {
-                polls.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
+                polls.fetch_add(1, Ordering::Relaxed);
                 call.as_mut().poll(context)
             })
             .await
         });
     }
-    let polls_so_far = || polls.load(std::sync::atomic::Ordering::Relaxed);
+    let polls_so_far = || polls.load(Ordering::Relaxed);
     while polls_so_far() < 256 {
         tokio::task::yield_now().await;
     }

@@ -32,6 +32,7 @@ fn issue(folder: &Path, name: &str, signing: &str) -> (Vec<u8>, Vec<u8>) {
     (read("pem"), read("key"))
 }
 
+#[expect(deprecated, reason = "the builders pick ring, the only provider that Weir builds")]
 fn serve(ca: &[u8], (certificate, key): (Vec<u8>, Vec<u8>)) -> String {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_slice(ca).unwrap()).unwrap();
