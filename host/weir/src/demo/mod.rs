@@ -1,0 +1,177 @@
+//! `weir demo`: the real host, led through an incident.
+//!
+//! It needs nothing but the binary, and touches only a temporary directory and free loopback ports.
+//! The verdict comes from what the service and the dead-letter topic received, never from the host's
+//! own counters.
+
+mod orders;
+mod progress;
+mod shop;
+mod stage;
+mod tally;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::{Instant, sleep},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::level_filters::LevelFilter;
+
+use self::{orders::Producer, progress::Progress, stage::Stage, tally::Tally};
+use crate::{config::Log, host::Host, logging};
+
+const ORDERS_PER_SECOND: usize = 500;
+const TICK: Duration = Duration::from_millis(50);
+const LONGEST_OUTAGE: Duration = Duration::from_secs(6);
+/// The embedded broker keeps only 5 MiB a partition, so production waits at this backlog.
+const MAX_BACKLOG: usize = 20_000;
+/// For joining the group, and for any sign of progress while catching up.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How long orders keep coming, from 1s to 30m
+    #[arg(long = "for", value_name = "DURATION", default_value = "30s", value_parser = length)]
+    length: Duration,
+    /// Print the tally as one line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn length(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_secs(1)..=Duration::from_mins(30);
+    let length = humantime::parse_duration(text).ok().filter(|length| allowed.contains(length));
+    length.ok_or("use a duration from 1s to 30m, with its unit")
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    // The incident makes hundreds of warnings, which would bury the progress. RUST_LOG shows them.
+    logging::init(&Log { level: LevelFilter::ERROR, ..Log::default() });
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let stop = CancellationToken::new();
+    let stopped_twice = async {
+        for _ in 0..2 {
+            tokio::select! {
+                _ = interrupt.recv() => stop.cancel(),
+                _ = terminate.recv() => stop.cancel(),
+            }
+        }
+    };
+    let tally = tokio::select! {
+        tally = perform(args.length, &stop) => tally?,
+        () = stopped_twice => bail!("stopped before the tally"),
+    };
+    tally.print(args.json).context("cannot write the tally")?;
+    ensure!(tally.is_clean(), "the demo lost, reordered or wrongly gave up orders, which is a fault in Weir");
+    Ok(())
+}
+
+async fn perform(length: Duration, stop: &CancellationToken) -> Result<Tally> {
+    let progress = Progress::new();
+    progress.say("Starting an embedded Kafka broker, a flaky web shop, and Weir with its `webhook` plugin.");
+    let stage = Stage::build().await.context("cannot set the demo up")?;
+    let host = Host::start(stage.config.clone()).await?;
+    let mut demo =
+        Demo { stage: &stage, host: &host, producer: Producer::new(stage.broker.sink()?), progress };
+    let played = demo.play(length, stop).await;
+    let produced = demo.producer.produced();
+    drop(demo);
+    host.drain().await?;
+    played?;
+    Ok(Tally::count(produced, &stage.shop.receipts(), &stage.dead_letters().await?))
+}
+
+struct Demo<'a> {
+    stage: &'a Stage,
+    host: &'a Host,
+    producer: Producer,
+    progress: Progress,
+}
+
+impl Demo<'_> {
+    async fn play(&mut self, length: Duration, stop: &CancellationToken) -> Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        while self.status().partitions == 0 && !stop.is_cancelled() {
+            ensure!(
+                Instant::now() < deadline,
+                "Weir got no partitions; run again with RUST_LOG=info to see why"
+            );
+            sleep(TICK).await;
+        }
+
+        let outage = (length / 5).min(LONGEST_OUTAGE);
+        let before = (length - outage) * 2 / 5;
+        let acts = [
+            (
+                before,
+                false,
+                "Orders arrive. The shop fails some at first (500) and refuses a few for good (422).",
+            ),
+            (
+                outage,
+                true,
+                "The shop is down (503). The backlog waits, and none of it becomes a dead letter.",
+            ),
+            (
+                length - outage - before,
+                false,
+                "The shop is back. Weir works off the backlog, each key in order.",
+            ),
+        ];
+        for (length, is_down, story) in acts {
+            if !stop.is_cancelled() {
+                self.stage.shop.set_down(is_down);
+                self.progress.say(story);
+                self.produce_for(length, stop).await?;
+            }
+        }
+        self.stage.shop.set_down(false);
+        self.progress.say("No more orders. Finishing those under way, then counting.");
+        self.catch_up().await;
+        Ok(())
+    }
+
+    async fn produce_for(&mut self, length: Duration, stop: &CancellationToken) -> Result<()> {
+        let (start, earlier) = (Instant::now(), self.producer.produced());
+        let mut elapsed = Duration::ZERO;
+        while elapsed < length && !stop.is_cancelled() {
+            sleep(TICK).await;
+            elapsed = start.elapsed().min(length);
+            let due = earlier + elapsed.as_millis() as usize * ORDERS_PER_SECOND / 1000;
+            self.producer.produce_until(due.min(self.finished() + MAX_BACKLOG)).await?;
+            self.show();
+        }
+        Ok(())
+    }
+
+    /// Gives up when nothing moves any more. The tally then shows what is missing.
+    async fn catch_up(&mut self) {
+        let (mut finished, mut moved) = (self.finished(), Instant::now());
+        while finished < self.producer.produced() && moved.elapsed() < PATIENCE {
+            sleep(TICK).await;
+            self.show();
+            let now_finished = self.finished();
+            if now_finished > finished {
+                (finished, moved) = (now_finished, Instant::now());
+            }
+        }
+    }
+
+    /// Orders that the shop has answered for good, as far as the host is through with them too.
+    fn finished(&self) -> usize {
+        let counters = self.status().counters;
+        self.stage.shop.answered().min((counters.done + counters.dead_letters) as usize)
+    }
+
+    fn status(&self) -> weir_engine::Status {
+        self.host.statuses().pop().map(|(_, status)| status).unwrap_or_default()
+    }
+
+    fn show(&mut self) {
+        self.progress.show(self.producer.produced(), &self.status());
+    }
+}

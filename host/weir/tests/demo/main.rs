@@ -1,0 +1,4 @@
+//! `weir demo` through the binary, and the component that it carries.
+
+mod command;
+mod prebuilt;
