@@ -96,7 +96,7 @@ impl<T: DeserializeOwned> Settings<T> {
     }
 
     pub fn init(&self, json: &str) -> Result<(), String> {
-        // The host reports the last error line before a trap as its reason.
+        // The host reports the last error lines before a trap as its reason.
         panic::set_hook(Box::new(|panic| {
             let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
             crate::log::error(format_args!(

@@ -2,6 +2,7 @@
 //! nor forge a line in it, nor send a terminal control codes.
 
 use std::{
+    collections::VecDeque,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -23,6 +24,7 @@ const LINES_PER_SECOND: u32 = 100;
 /// Leaves room for the host's words when a line becomes part of a dead letter's reason.
 const LINE_BYTES: usize = 900;
 const WRITE_BYTES: usize = 4096;
+const SEPARATOR: &str = " | ";
 const TARGET: &str = "weir::plugin";
 
 /// The text on one line of bounded length, with control codes spelt out.
@@ -96,12 +98,12 @@ impl Drop for Log {
     }
 }
 
-/// One instance's way to the log. It remembers the running call's last error line, whatever the
-/// rate, since that is where a panic's message goes before the trap.
+/// One instance's way to the log. It remembers the running call's last error lines, whatever the
+/// rate, since that is where a panic's message or a traceback goes before the trap.
 #[derive(Clone)]
 pub(crate) struct Voice {
     log: Arc<Log>,
-    last_words: Arc<Mutex<Option<String>>>,
+    last_words: Arc<Mutex<VecDeque<String>>>,
 }
 
 impl Voice {
@@ -118,16 +120,22 @@ impl Voice {
     }
 
     pub fn last_words(&self) -> Option<String> {
-        self.last_words.lock().clone()
+        let mut lines = self.last_words.lock();
+        (!lines.is_empty()).then(|| lines.make_contiguous().join(SEPARATOR))
     }
 
     pub fn forget_last_words(&self) {
-        *self.last_words.lock() = None;
+        self.last_words.lock().clear();
     }
 
     fn say(&self, level: Level, text: &str) {
         if level == Level::Error {
-            *self.last_words.lock() = Some(printable(text));
+            let mut lines = self.last_words.lock();
+            lines.push_back(printable(text.trim()));
+            let length = |line: &String| line.len() + SEPARATOR.len();
+            while lines.len() > 1 && lines.iter().map(length).sum::<usize>() > LINE_BYTES {
+                lines.pop_front();
+            }
         }
         self.log.write(level, text);
     }

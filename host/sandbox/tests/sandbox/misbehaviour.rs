@@ -58,7 +58,7 @@ async fn wasi_shows_nothing_of_the_host_and_its_stderr_explains_a_trap() {
     let handler = load("wasi-user", options(json!({}))).await;
     assert_eq!(reason(&outcome(&handler, "look").await), "0 variables, 0 arguments, 0 folders");
     let fault = async |wrong| handler.call(&[delivery(wrong)], None).await.unwrap_err();
-    assert_eq!(fault("throw").await, Fault::Trap(r"ValueError: \u{1b}[0mbad".into()));
+    assert_eq!(fault("throw").await, Fault::Trap(r"Traceback | ValueError: \u{1b}[0mbad".into()));
     assert_says(fault("hoard-handles").await, "table");
 }
 
