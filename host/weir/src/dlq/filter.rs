@@ -1,0 +1,50 @@
+//! Which dead letters a command is about. A letter must meet every condition that is given.
+
+use jiff::Timestamp;
+use weir_engine::MessageId;
+
+use super::letters::Letter;
+
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Dead-lettered at or after this: a time such as 2026-05-01T12:00:00Z, or an age such as 2h
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub since: Option<Timestamp>,
+    /// Dead-lettered before this
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub until: Option<Timestamp>,
+    /// With this text anywhere in the reason
+    #[arg(long, value_name = "TEXT")]
+    pub reason: Option<String>,
+    /// With exactly this key
+    #[arg(long)]
+    pub key: Option<String>,
+    /// With this message id
+    #[arg(long, value_parser = id)]
+    pub id: Option<MessageId>,
+}
+
+impl Filter {
+    pub fn matches(&self, letter: &Letter) -> bool {
+        let at = letter.record.timestamp_ms;
+        self.since.is_none_or(|since| at >= since.as_millisecond())
+            && self.until.is_none_or(|until| at < until.as_millisecond())
+            && self.reason.as_ref().is_none_or(|text| letter.reason().contains(text))
+            && self.key.as_ref().is_none_or(|key| letter.record.key.as_deref() == Some(key.as_bytes()))
+            && self
+                .id
+                .is_none_or(|id| letter.provenance.as_ref().is_some_and(|provenance| provenance.id == id))
+    }
+}
+
+pub fn id(text: &str) -> Result<MessageId, &'static str> {
+    text.parse().map_err(|_| "give a message id as `weir dlq list` prints it")
+}
+
+fn time(text: &str) -> Result<Timestamp, &'static str> {
+    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
+    text.parse()
+        .ok()
+        .or_else(ago)
+        .ok_or("give a time with its zone, such as 2026-05-01T12:00:00Z, or an age such as 2h")
+}

@@ -1,0 +1,115 @@
+//! `weir dlq`: looks at a pipeline's dead letters, and sends them back to it.
+//!
+//! It talks only to the broker, so it needs no running host. Letters are streamed, never collected.
+
+mod filter;
+mod letters;
+mod replay;
+mod terminal;
+mod views;
+
+use std::{io, num::NonZeroU32};
+
+use anyhow::Context;
+use weir_engine::{MessageId, side::SideTopic};
+
+use self::{filter::Filter, letters::DeadLetters};
+use crate::config::ConfigArg;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List dead letters, a line each
+    List {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        filter: Filter,
+        /// Count them by reason instead
+        #[arg(long)]
+        group_by_reason: bool,
+    },
+    /// Show dead letters in full, with headers and payload
+    Show {
+        #[command(flatten)]
+        target: Target,
+        /// The same as --id
+        #[arg(value_name = "ID", value_parser = filter::id, conflicts_with = "id")]
+        #[arg(required_unless_present_any = ["id", "key", "reason", "since", "until"])]
+        message: Option<MessageId>,
+        #[command(flatten)]
+        filter: Filter,
+    },
+    /// Send dead letters that have not been replayed back to this pipeline
+    Replay {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        filter: Filter,
+        /// Count what would be replayed, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// At most this many messages a second
+        #[arg(long, value_name = "N")]
+        rate: Option<NonZeroU32>,
+    },
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// The pipeline's name in the configuration
+    pipeline: String,
+    #[command(flatten)]
+    config: ConfigArg,
+    /// Print JSON, one object a line
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let result = match args.command {
+        Command::List { target, filter, group_by_reason: true } => {
+            views::reasons(&target.open().await?, &filter, target.json).await
+        }
+        Command::List { target, filter, .. } => {
+            views::list(&target.open().await?, &filter, target.json).await
+        }
+        Command::Show { target, message, filter } => {
+            views::show(&target.open().await?, &Filter { id: message.or(filter.id), ..filter }, target.json)
+                .await
+        }
+        Command::Replay { target, filter, dry_run, rate } => {
+            replay::run(&target.open().await?, &filter, replay::Options { dry_run, rate, json: target.json })
+                .await
+        }
+    };
+    // A reader such as `head` has seen enough.
+    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    result.or_else(|error| if error.downcast_ref().is_some_and(is_closed_pipe) { Ok(()) } else { Err(error) })
+}
+
+impl Target {
+    async fn open(&self) -> anyhow::Result<DeadLetters> {
+        let config = self.config.load()?;
+        let pipeline = config.pipeline(&self.pipeline)?;
+        let letters = DeadLetters {
+            broker: weir_brokers::connect(&config.broker_settings())?,
+            topic: pipeline.side_topic(SideTopic::DeadLetters),
+            replay_topic: pipeline.side_topic(SideTopic::Replay),
+        };
+        require(&letters, &letters.topic).await?;
+        Ok(letters)
+    }
+}
+
+async fn require(letters: &DeadLetters, topic: &str) -> anyhow::Result<()> {
+    let info = letters.broker.describe(topic).await?;
+    info.map(drop).with_context(|| {
+        format!("the broker has no topic {topic:?}; `weir run` creates it when it starts the pipeline")
+    })
+}

@@ -1,0 +1,187 @@
+//! `list` and `show`, as text or JSON.
+
+use std::{
+    cmp::Reverse,
+    collections::BTreeMap,
+    io::{Write, stdout},
+};
+
+use anyhow::{Result, ensure};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use weir_engine::side::{clip_reason, is_ours};
+
+use super::{
+    Filter,
+    letters::{DeadLetters, Letter},
+    terminal::{json_line, printable},
+};
+
+/// Reasons that hold an id or a time may all differ. Those beyond this many are counted as one.
+const MAX_REASONS: usize = 10_000;
+const OTHER_REASONS: &str = "(other reasons)";
+const KEY_COLUMN: usize = 20;
+
+pub async fn list(letters: &DeadLetters, filter: &Filter, json: bool) -> Result<()> {
+    let mut is_first = true;
+    let count = for_each(letters, filter, |letter, replayed| {
+        if json {
+            return json_line(&summary(letter, replayed));
+        }
+        let heading = if std::mem::take(&mut is_first) {
+            row(["ID", "TIME", "STATE", "KEY", "REASON"]) + "\n"
+        } else {
+            String::new()
+        };
+        let id = letter.provenance.as_ref().map_or("-".to_owned(), |provenance| provenance.id.to_string());
+        let time = time(letter.record.timestamp_ms);
+        let key = cut(printable(letter.record.key.as_deref().unwrap_or(b"-")), KEY_COLUMN);
+        heading + &row([&id, &time, state(replayed), &key, &printable(letter.reason().as_bytes())])
+    })
+    .await?;
+    if count == 0 && !json {
+        writeln!(stdout(), "No dead letters.")?;
+    }
+    Ok(())
+}
+
+pub async fn show(letters: &DeadLetters, filter: &Filter, json: bool) -> Result<()> {
+    let view = |letter: &Letter, replayed| {
+        if json { json_line(&whole(letter, replayed)) } else { page(letter, replayed) }
+    };
+    let count = for_each(letters, filter, view).await?;
+    ensure!(
+        count > 0,
+        "topic {:?} has no such dead letter; `weir dlq list` shows what it has",
+        letters.topic
+    );
+    Ok(())
+}
+
+pub async fn reasons(letters: &DeadLetters, filter: &Filter, json: bool) -> Result<()> {
+    #[derive(Default)]
+    struct Tally {
+        count: u64,
+        waiting: u64,
+    }
+    let replayed = letters.broker.replayed(&letters.topic).await?;
+    let mut browser = letters.broker.browse(&letters.topic).await?;
+    let mut tallies = BTreeMap::<String, Tally>::new();
+    while let Some(letter) = Letter::next_matching(&mut *browser, filter).await? {
+        let reason = clip_reason(letter.reason());
+        let has_room = tallies.len() < MAX_REASONS || tallies.contains_key(reason);
+        let tally = tallies.entry(if has_room { reason } else { OTHER_REASONS }.to_owned()).or_default();
+        tally.count += 1;
+        tally.waiting += u64::from(!replayed.contains(letter.partition, letter.record.offset));
+    }
+    let mut tallies = Vec::from_iter(tallies);
+    tallies.sort_by_key(|(_, tally)| Reverse(tally.count));
+    let mut out = stdout().lock();
+    if !json {
+        writeln!(
+            out,
+            "{}",
+            if tallies.is_empty() { "No dead letters." } else { "    COUNT    WAITING  REASON" }
+        )?;
+    }
+    for (reason, Tally { count, waiting }) in tallies {
+        if json {
+            writeln!(out, "{}", json_line(&json!({ "reason": reason, "count": count, "waiting": waiting })))?;
+        } else {
+            writeln!(out, "{count:>9}  {waiting:>9}  {}", printable(reason.as_bytes()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Prints a view of each letter, which is also told whether it has been replayed. Returns their number.
+async fn for_each(
+    letters: &DeadLetters,
+    filter: &Filter,
+    mut view: impl FnMut(&Letter, bool) -> String,
+) -> Result<u64> {
+    let replayed = letters.broker.replayed(&letters.topic).await?;
+    let mut browser = letters.broker.browse(&letters.topic).await?;
+    let mut count = 0;
+    while let Some(letter) = Letter::next_matching(&mut *browser, filter).await? {
+        writeln!(stdout(), "{}", view(&letter, replayed.contains(letter.partition, letter.record.offset)))?;
+        count += 1;
+    }
+    Ok(count)
+}
+
+fn row([id, time, state, key, reason]: [&str; 5]) -> String {
+    format!("{id:36}  {time:24}  {state:8}  {key:KEY_COLUMN$}  {reason}")
+}
+
+fn page(letter: &Letter, replayed: bool) -> String {
+    let mut page = String::new();
+    let mut line = |name: &str, value: &[u8]| page += &format!("{name:14}{}\n", printable(value));
+    if let Some(from) = &letter.provenance {
+        let position =
+            from.position.map(|(partition, offset)| format!(", partition {partition}, offset {offset}"));
+        line("id", from.id.to_string().as_bytes());
+        line("source", (from.topic.clone() + &position.unwrap_or_default()).as_bytes());
+        line("produced", time(from.timestamp_ms).as_bytes());
+        line("attempts", from.attempts.to_string().as_bytes());
+        line("plugin", from.plugin.as_bytes());
+    }
+    let record = &letter.record;
+    line("dead since", time(record.timestamp_ms).as_bytes());
+    line("state", state(replayed).as_bytes());
+    line("reason", letter.reason().as_bytes());
+    line("key", record.key.as_deref().unwrap_or(b"(none)"));
+    for header in record.headers.iter().filter(|header| !is_ours(header)) {
+        line("header", &[&header.name[..], header.value.as_deref().unwrap_or(b"(none)")].join(&b": "[..]));
+    }
+    line("payload", record.payload.as_deref().unwrap_or(b"(none)"));
+    page
+}
+
+fn summary(letter: &Letter, replayed: bool) -> Value {
+    let (from, record) = (letter.provenance.as_ref(), &letter.record);
+    let position = from.and_then(|from| from.position);
+    json!({
+        "id": from.map(|from| from.id.to_string()),
+        "time": time(record.timestamp_ms),
+        "reason": letter.reason(),
+        "replayed": replayed,
+        "key": record.key.as_deref().map(bytes),
+        "topic": from.map(|from| &from.topic),
+        "partition": position.map(|(partition, _)| partition),
+        "offset": position.map(|(_, offset)| offset),
+        "produced": from.map(|from| time(from.timestamp_ms)),
+        "attempts": from.map(|from| from.attempts),
+        "plugin": from.map(|from| &from.plugin),
+    })
+}
+
+fn whole(letter: &Letter, replayed: bool) -> Value {
+    let headers = letter.record.headers.iter().filter(|header| !is_ours(header));
+    let mut value = summary(letter, replayed);
+    value["headers"] = headers
+        .map(|header| json!({ "name": bytes(&header.name), "value": header.value.as_deref().map(bytes) }))
+        .collect();
+    value["payload"] = letter.record.payload.as_deref().map(bytes).into();
+    value
+}
+
+fn bytes(bytes: &[u8]) -> Value {
+    str::from_utf8(bytes).map_or_else(|_| json!({ "base64": STANDARD.encode(bytes) }), Value::from)
+}
+
+fn time(unix_ms: i64) -> String {
+    Timestamp::from_millisecond(unix_ms)
+        .ok()
+        .filter(|_| unix_ms >= 0)
+        .map_or("-".to_owned(), |time| format!("{time:.3}"))
+}
+
+fn state(replayed: bool) -> &'static str {
+    if replayed { "replayed" } else { "waiting" }
+}
+
+fn cut(text: String, width: usize) -> String {
+    if text.chars().count() <= width { text } else { text.chars().take(width - 1).chain(['…']).collect() }
+}
