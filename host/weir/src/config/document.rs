@@ -130,18 +130,23 @@ fn not_toml(path: &Path, text: &str, error: &toml_edit::TomlError) -> ConfigErro
     let offset = error.span().map_or(0, |span| span.start);
     let line_start = text.get(..offset).and_then(|before| before.rsplit('\n').next()).unwrap_or_default();
     let place = format!("{}:{}:{}", path.display(), line_at(text, offset), line_start.chars().count() + 1);
-    let mut problem = error.message().lines().collect::<Vec<_>>().join(", ");
-    if problem.is_empty() {
-        problem.push_str("a character that does not belong here");
-    }
-    let mend = if problem.contains("escape") || problem.contains("unicode") {
-        "; text with backslashes goes in single quotes"
-    } else if problem.starts_with("invalid string") || problem.starts_with("expected newline") {
-        "; text, durations and sizes go in straight quotes, as in \"30s\""
-    } else {
-        ""
+    let reported = error.message().lines().collect::<Vec<_>>().join(", ");
+    // The first three look right in an editor, so the parser's words would not help.
+    let problem = match text.get(offset..).and_then(|rest| rest.chars().next()) {
+        Some('\u{a0}') => "a no-break space; replace it with a plain one".to_owned(),
+        Some('\r') if !text.contains('\n') => "a line ends in CR alone; save with LF or CRLF".to_owned(),
+        Some('“' | '”' | '‘' | '’') => "a curly quote; replace it with a straight one".to_owned(),
+        Some('`') => "a backtick; remove any Markdown fence, and put text in quotes".to_owned(),
+        _ if reported.is_empty() => "a character that does not belong here; remove it".to_owned(),
+        _ if reported.contains("escape") || reported.contains("unicode") => {
+            format!("{reported}; text with backslashes goes in single quotes")
+        }
+        _ if reported.starts_with("invalid string") || reported.starts_with("expected newline") => {
+            format!("{reported}; text, durations and sizes go in straight quotes, as in \"30s\"")
+        }
+        _ => reported,
     };
-    ConfigError::at(place, format!("not valid TOML: {problem}{mend}"))
+    ConfigError::at(place, format!("not valid TOML: {problem}"))
 }
 
 fn line_at(text: &str, offset: usize) -> usize {

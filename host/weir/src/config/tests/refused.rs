@@ -134,3 +134,14 @@ fn a_fault_found_after_loading_can_still_name_its_line() {
         assert!(orders.key(key).ends_with(&format!("weir.toml:{line}: pipelines.orders.{key}")), "{key}");
     }
 }
+
+#[test]
+fn a_character_that_only_looks_right_is_named() {
+    assert_refused(&[
+        ("timeout =\u{a0}\"1s\"", "6:10:", "no-break space"),
+        ("timeout = “1s”", "6:11:", "curly quote"),
+        ("```", "6:1:", "Markdown fence"),
+        ("group = \"C:\\weir\"", "6:", "single quotes"),
+    ]);
+    assert!(Site::new().refusal(MINIMAL.replace('\n', "\r")).contains("CR alone"));
+}
