@@ -90,7 +90,7 @@ async fn the_prebuilt_webhook_sends_and_answers_what_a_fresh_build_does() {
 #[tokio::test]
 async fn the_prebuilt_webhook_refuses_the_settings_that_a_fresh_build_does() {
     let url = serve(Requests::default()).await;
-    for settings in [json!({}), json!({ "url": "nowhere" }), json!({ "url": url, "ulr": 1 })] {
+    for settings in [json!({}), json!({ "url": "nowhere" }), json!({ "url": url, "content_type": 1 })] {
         let refusal = async |component: &[u8]| {
             load(component, &url, settings.clone()).await.err().map(|error| error.to_string())
         };
