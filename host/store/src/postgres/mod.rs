@@ -3,6 +3,7 @@
 //! The logic is in the functions under `migrations/postgres`; this module carries their arguments.
 
 pub(crate) mod connect;
+mod metered;
 mod pool;
 mod tls;
 

@@ -14,6 +14,7 @@ use crate::StoreError;
 const MIGRATIONS: &[&str] = &[include_str!("../../migrations/postgres/1_log_and_kv.sql")];
 
 const MAX_CONNECTIONS: usize = 16;
+const MAX_REPLY_BYTES: usize = 256 << 20;
 /// For a whole call: the wait for a connection, connecting, and the statement.
 const DEADLINE: Duration = Duration::from_secs(12);
 
@@ -29,7 +30,7 @@ pub(super) struct Pool(managed::Pool<Manager>);
 
 impl Pool {
     pub fn new(url: &str) -> Result<Self, StoreError> {
-        let builder = managed::Pool::builder(Manager(PostgresConnector::new(url)?));
+        let builder = managed::Pool::builder(Manager(PostgresConnector::new(url, MAX_REPLY_BYTES)?));
         builder.max_size(MAX_CONNECTIONS).build().map(Self).map_err(StoreError::unavailable)
     }
 
@@ -65,7 +66,11 @@ impl managed::Manager for Manager {
     type Error = StoreError;
 
     async fn create(&self) -> Result<PostgresConnection, StoreError> {
-        let connection = self.0.connect().await?;
+        let connection = self
+            .0
+            .connect()
+            .await
+            .map_err(|cause| StoreError::Unavailable(format!("PostgreSQL: {cause}")))?;
         connection.batch_execute(SESSION).await?;
         migrate(&connection).await?;
         Ok(connection)

@@ -15,6 +15,15 @@ pub(super) struct Statement<'a> {
     pub wants_rows: bool,
 }
 
+impl Statement<'_> {
+    pub fn check_param_count(&self, wanted: usize) -> Result<(), SqlError> {
+        match self.params.len() {
+            given if given == wanted => Ok(()),
+            given => Err(SqlError::Other(format!("it takes {wanted} parameters and was given {given}"))),
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Answer {
     pub changed: u64,

@@ -9,12 +9,14 @@ const STATEMENT_BYTES: usize = 256 << 10;
 const PARAMS: usize = 30_000;
 /// For all parameters of a statement, and for all its rows.
 pub(super) const VALUE_BYTES: usize = 8 << 20;
+/// On the wire, so that a row is refused before the host holds all of it.
+pub(super) const WIRE_BYTES: usize = 2 * VALUE_BYTES;
 pub(super) const ROWS: usize = 10_000;
 /// For each connection.
 pub(super) const PREPARED_STATEMENTS: usize = 32;
 
 pub(super) const POOL_WAIT: Duration = Duration::from_secs(5);
-pub(super) const CONNECT: Duration = Duration::from_secs(5);
+pub(super) const CONNECT: Duration = Duration::from_secs(10);
 /// The server enforces this and the next two, so they hold for a host that is frozen.
 pub(super) const LOCK_WAIT: Duration = Duration::from_secs(5);
 pub(super) const STATEMENT: Duration = Duration::from_secs(30);

@@ -60,7 +60,7 @@ impl MysqlConnector {
             .prefer_socket(false)
             // With this set, an id that is already there would count as inserted.
             .client_found_rows(false)
-            .max_allowed_packet(Some(2 * limits::VALUE_BYTES))
+            .max_allowed_packet(Some(limits::WIRE_BYTES))
             .stmt_cache_size(limits::PREPARED_STATEMENTS);
         Ok(Self(options.into()))
     }
@@ -97,7 +97,10 @@ impl Session {
 
     async fn answer(&mut self, statement: &Statement<'_>) -> Result<Answer, SqlError> {
         let params: Vec<_> = statement.params.iter().map(values::to_wire).collect::<Result<_, _>>()?;
-        let mut result = self.conn.exec_iter(statement.text, Params::from(params)).await?;
+        let prepared = self.conn.prep(statement.text).await?;
+        // The library would close the connection over a wrong count.
+        statement.check_param_count(prepared.num_params().into())?;
+        let mut result = self.conn.exec_iter(&prepared, Params::from(params)).await?;
         let columns = result.columns().unwrap_or_default();
         let mut answer = Answer::default();
         answer.columns = columns.iter().map(|column| column.name_str().into_owned()).collect();
@@ -202,18 +205,12 @@ impl Connection for Session {
 
 impl From<Error> for SqlError {
     fn from(error: Error) -> Self {
-        use mysql_async::DriverError::{
-            MixedParams, NamedParamsForPositionalQuery, PacketTooLarge, StmtParamsMismatch,
-        };
+        use mysql_async::DriverError::{MixedParams, PacketTooLarge};
         let server = match error {
             Error::Server(server) => server,
             Error::Driver(PacketTooLarge) => return too_large(),
             Error::Io(cause) if cause.to_string().contains("packet too large") => return too_large(),
-            Error::Driver(
-                cause @ (StmtParamsMismatch { .. } | MixedParams | NamedParamsForPositionalQuery),
-            ) => {
-                return Self::Other(cause.to_string());
-            }
+            Error::Driver(cause @ MixedParams) => return Self::Other(cause.to_string()),
             other => return Self::Unavailable(other.to_string()),
         };
         let text = format!("{} (error {}, SQLSTATE {})", server.message, server.code, server.state);

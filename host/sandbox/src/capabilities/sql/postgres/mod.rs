@@ -13,7 +13,7 @@ use weir_store::{PostgresConnection, PostgresConnector, describe_postgres_error}
 
 use super::{
     SqlError,
-    connection::{Access, Answer, Connection, Connector, Failure, Statement},
+    connection::{Access, Answer, Connection, Connector, Failure, Statement, too_large},
     limits,
 };
 use crate::{LoadError, bindings::weir::worker::sql::Dialect};
@@ -36,7 +36,9 @@ pub(super) struct Postgres(PostgresConnector);
 
 impl Postgres {
     pub fn new(url: &str) -> Result<Self, LoadError> {
-        PostgresConnector::new(url).map(Self).map_err(|error| LoadError::SqlGrant(error.to_string()))
+        PostgresConnector::new(url, limits::WIRE_BYTES)
+            .map(Self)
+            .map_err(|error| LoadError::SqlGrant(error.to_string()))
     }
 }
 
@@ -47,8 +49,7 @@ impl Connector for Postgres {
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>, SqlError> {
-        let client =
-            self.0.connect().await.map_err(|error| SqlError::Unavailable(describe_postgres_error(&error)))?;
+        let client = self.0.connect().await.map_err(SqlError::Unavailable)?;
         // Lets the server stop a statement whose connection was closed. Not every server can.
         let can_check = client.batch_execute("SET client_connection_check_interval = 1000").await.is_ok();
         Ok(Box::new(Session { client, can_check, prepared: HashMap::new() }))
@@ -76,10 +77,7 @@ impl Session {
 
     async fn answer(&mut self, statement: &Statement<'_>) -> Result<Answer, SqlError> {
         let prepared = self.prepare(statement.text).await?;
-        let (wanted, given) = (prepared.params().len(), statement.params.len());
-        if wanted != given {
-            return Err(SqlError::Other(format!("it takes {wanted} parameters and was given {given}")));
-        }
+        statement.check_param_count(prepared.params().len())?;
         let mut answer = Answer::default();
         let mut rows = pin!(self.client.query_raw(&prepared, statement.params).await?);
         while let Some(row) = rows.try_next().await? {
@@ -120,7 +118,7 @@ impl Connection for Session {
         self.answer(statement).await.map_err(|error| {
             // A change to a table can leave a prepared statement failing for ever.
             self.prepared.remove(statement.text);
-            Failure::fatal(error)
+            Failure::fatal(if self.client.has_overflowed() { too_large() } else { error })
         })
     }
 

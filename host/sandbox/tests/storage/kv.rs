@@ -1,0 +1,45 @@
+use std::time::Duration;
+
+use serde_json::{Value as Json, json};
+use weir_sandbox::Grants;
+use weir_store::{Location, Store};
+
+use crate::rig::{Plugin, Server};
+
+async fn probe_on(store: &Store, pipeline: &str) -> Plugin {
+    Plugin::load("storage-probe", json!({}), Grants { kv: Some(store.kv(pipeline)), ..Grants::default() })
+        .await
+}
+
+#[tokio::test]
+async fn a_plugin_keeps_values_for_its_own_pipeline_within_limits() {
+    let (dir, server) = (tempfile::tempdir().unwrap(), Server::postgres());
+    for location in [Location::Sqlite(dir.path().into()), Location::Postgres(server.grant().url)] {
+        let store = Store::open(&location).await.unwrap();
+        let (own, other) = (probe_on(&store, "a").await, probe_on(&store, "b").await);
+        own.ask(json!({ "set": ["kept", "1", null] }), None).await;
+        assert_eq!(own.ask(json!({ "set": ["brief", "2", 1] }), None).await, Json::Null);
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        assert_eq!(own.ask(json!({ "get": "kept" }), None).await, "1");
+        assert_eq!(own.ask(json!({ "get": "brief" }), None).await, Json::Null);
+        assert_eq!(other.ask(json!({ "get": "kept" }), None).await, Json::Null);
+        own.ask(json!({ "delete": "kept" }), None).await;
+        assert_eq!(own.ask(json!({ "get": "kept" }), None).await, Json::Null);
+        assert_eq!(own.ask(json!({ "get": "k".repeat(513) }), None).await["error"], "limit");
+    }
+}
+
+#[tokio::test]
+async fn a_store_that_is_down_is_unavailable() {
+    let mut server = Server::postgres();
+    let probe = probe_on(&Store::open(&Location::Postgres(server.grant().url)).await.unwrap(), "a").await;
+    server.stop();
+    assert_eq!(probe.ask(json!({ "get": "k" }), None).await["error"], "unavailable");
+}
+
+#[tokio::test]
+async fn without_grants_kv_and_sql_are_denied() {
+    let probe = Plugin::load("storage-probe", json!({}), Grants::default()).await;
+    assert_eq!(probe.ask(json!({ "get": "k" }), None).await["error"], "denied");
+    assert_eq!(probe.read("SELECT 1").await["error"], "denied");
+}

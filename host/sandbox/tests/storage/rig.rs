@@ -1,0 +1,151 @@
+//! A private database server with two accounts, and plugins that are granted it.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use serde_json::{Value as Json, json};
+use tempfile::TempDir;
+use uuid::Uuid;
+use weir_engine::{Delivery, Message, MessageId, Outcome, Priority, Record};
+use weir_sandbox::{Database, Grants, Handler, PluginOptions, Sandbox, SqlGrant, Transaction};
+use weir_services::{Mariadb, Postgres, process::free_ports};
+
+pub const CREDIT: &str = "UPDATE accounts SET balance = balance + 1 WHERE id = 1";
+
+pub struct Server {
+    process: Process,
+    _dir: TempDir,
+}
+
+enum Process {
+    Postgres(Postgres),
+    Mariadb(Mariadb),
+}
+
+macro_rules! either {
+    ($process:expr, $server:ident => $action:expr) => {
+        match $process {
+            Process::Postgres($server) => $action,
+            Process::Mariadb($server) => $action,
+        }
+    };
+}
+
+impl Server {
+    pub fn postgres() -> Self {
+        Self::start(|dir, port| Process::Postgres(Postgres::start(dir, port).unwrap()))
+    }
+
+    pub fn mariadb() -> Self {
+        Self::start(|dir, port| Process::Mariadb(Mariadb::start(dir, port).unwrap()))
+    }
+
+    fn start(process: impl FnOnce(&Path, u16) -> Process) -> Self {
+        let (dir, [port]) = (tempfile::tempdir().unwrap(), free_ports().unwrap());
+        let server = Self { process: process(dir.path(), port), _dir: dir };
+        server.sql("CREATE TABLE accounts (id int PRIMARY KEY, balance bigint NOT NULL)");
+        server.sql("INSERT INTO accounts VALUES (1, 0), (2, 0)");
+        server
+    }
+
+    pub fn pick<T>(&self, postgres: T, mariadb: T) -> T {
+        if matches!(self.process, Process::Postgres(_)) { postgres } else { mariadb }
+    }
+
+    pub fn sql(&self, statements: &str) -> String {
+        either!(&self.process, server => server.sql(statements).unwrap())
+    }
+
+    pub fn restart(&mut self) {
+        either!(&mut self.process, server => server.restart().unwrap());
+    }
+
+    pub fn stop(&mut self) {
+        either!(&mut self.process, server => server.stop().unwrap());
+    }
+
+    pub fn ca_file(&self) -> PathBuf {
+        either!(&self.process, server => server.ca_file())
+    }
+
+    pub fn total(&self) -> i64 {
+        self.sql("SELECT sum(balance) FROM accounts").parse().unwrap()
+    }
+
+    pub fn grant(&self) -> SqlGrant {
+        let url = either!(&self.process, server => server.url());
+        SqlGrant { url, read_only: false, pool_min: 4, pool_max: 4, warm_up: Duration::ZERO }
+    }
+
+    pub async fn probe(&self) -> (Arc<Database>, Plugin) {
+        Plugin::on(Database::new(self.grant()).unwrap(), "storage-probe", json!({})).await
+    }
+}
+
+pub struct Plugin(Handler);
+
+impl Plugin {
+    pub async fn on(database: Database, name: &str, settings: Json) -> (Arc<Database>, Self) {
+        let database = Arc::new(database);
+        let grants = Grants { sql: Some(database.clone()), ..Grants::default() };
+        (database, Self::load(name, settings, grants).await)
+    }
+
+    pub async fn load(name: &str, settings: Json, grants: Grants) -> Self {
+        let path = format!("{}/../../target/plugins/{name}.wasm", env!("CARGO_MANIFEST_DIR"));
+        let bytes = std::fs::read(path).expect("run `cargo xtask plugins` first");
+        let sandbox = Sandbox::new(None).unwrap();
+        let options = PluginOptions {
+            pipeline: "test".into(),
+            settings,
+            timeout: Duration::from_secs(60),
+            memory_bytes: 256 << 20,
+            max_instances: 8,
+            grants: Grants { publish: vec!["answers".into()], ..grants },
+        };
+        Self(Handler::load(&sandbox, &sandbox.compile(bytes.into()).await.unwrap(), options).await.unwrap())
+    }
+
+    pub async fn handle(&self, payload: &str, transaction: Option<&Transaction>) -> Outcome {
+        let message = Message {
+            id: id(0),
+            topic: "test".into(),
+            position: None,
+            timestamp_ms: 0,
+            priority: Priority::Critical,
+            forced: false,
+            record: Record { payload: Some(payload.as_bytes().into()), ..Record::default() },
+        };
+        let batch = [Delivery { message: Arc::new(message), attempt: 1 }];
+        self.0.call(&batch, transaction).await.unwrap().outcomes.remove(0)
+    }
+
+    /// Has the probe make one call.
+    pub async fn ask(&self, call: Json, transaction: Option<&Transaction>) -> Json {
+        let outcome = self.handle(&json!([call]).to_string(), transaction).await;
+        let Outcome::Done(records) = outcome else { panic!("{outcome:?}") };
+        serde_json::from_slice::<Json>(records[0].payload.as_deref().unwrap()).unwrap()[0].take()
+    }
+
+    pub async fn execute(&self, statement: &str, transaction: &Transaction) -> Json {
+        self.ask(json!({ "execute": [statement, []] }), Some(transaction)).await
+    }
+
+    pub async fn read(&self, statement: &str) -> Json {
+        self.ask(json!({ "query": [statement, []] }), None).await
+    }
+}
+
+pub fn id(number: u128) -> MessageId {
+    MessageId(Uuid::from_u128(number))
+}
+
+/// A transaction for an id that must be new.
+pub async fn begin(database: &Database, number: u128) -> Transaction {
+    let (transaction, new) = database.begin("group", &[id(number)]).await.unwrap();
+    assert_eq!(new, [true]);
+    transaction
+}

@@ -1,0 +1,112 @@
+use std::time::{Duration, Instant};
+
+use weir_store::Claim::{Busy, Done, Granted};
+
+use crate::place::{HOUR, Place, ask, complete, eventually, random_ids};
+
+on_both_stores!(
+    only_finished_ids_are_done_and_they_outlive_a_restart,
+    a_twin_is_busy_until_the_first_has_a_result,
+    dropped_and_cancelled_claims_are_released,
+    an_expired_claim_passes_on_and_its_release_frees_nobody,
+    groups_do_not_share_ids,
+    ids_stay_for_keep_and_then_give_their_disk_space_back,
+);
+
+async fn only_finished_ids_are_done_and_they_outlive_a_restart(place: Place) {
+    let ids = random_ids(3);
+    let log = place.log().await;
+    log.claim(&ids, HOUR).await.unwrap().finish(&ids[1..2]).await.unwrap();
+    assert_eq!(ask(&log, &ids).await, [Granted, Done, Granted]);
+    assert_eq!(ask(&log, &[]).await, []);
+    drop(log);
+    assert_eq!(ask(&place.log().await, &ids).await, [Granted, Done, Granted]);
+}
+
+async fn a_twin_is_busy_until_the_first_has_a_result(place: Place) {
+    let (log, id) = (place.log().await, random_ids(1)[0]);
+    let first = log.claim(&[id, id], HOUR).await.unwrap();
+    assert_eq!(first.answers(), [Granted, Busy]);
+    assert_eq!(ask(&log, &[id]).await, [Busy]);
+    assert_eq!(ask(&log, &[id]).await, [Busy], "the twin's release freed the first claim");
+    first.finish(&[id]).await.unwrap();
+    assert_eq!(ask(&log, &[id, id]).await, [Done, Done]);
+}
+
+async fn dropped_and_cancelled_claims_are_released(place: Place) {
+    let (log, ids) = (place.log().await, random_ids(2));
+    drop(log.claim(&ids, HOUR).await.unwrap());
+    assert_eq!(ask(&log, &ids).await, [Granted, Granted]);
+    for micros in [0, 100, 1_000] {
+        drop(tokio::time::timeout(Duration::from_micros(micros), log.claim(&ids, HOUR)).await);
+        eventually("the ids are free", async || ask(&log, &ids).await == [Granted, Granted]).await;
+    }
+}
+
+async fn an_expired_claim_passes_on_and_its_release_frees_nobody(place: Place) {
+    let (log, ids) = (place.log().await, random_ids(1));
+    let slow = log.claim(&ids, Duration::from_millis(50)).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(100)).await;
+    let next = log.claim(&ids, HOUR).await.unwrap();
+    assert_eq!(next.answers(), [Granted]);
+    slow.finish(&[]).await.unwrap();
+    assert_eq!(ask(&log, &ids).await, [Busy]);
+}
+
+async fn groups_do_not_share_ids(place: Place) {
+    let (store, ids) = (place.open().await, random_ids(1));
+    complete(&store.idempotency_log("it's; --", Duration::MAX), &ids).await;
+    assert_eq!(ask(&store.idempotency_log("other", HOUR), &ids).await, [Granted]);
+    assert_eq!(ask(&store.idempotency_log("it's; --", Duration::MAX), &ids).await, [Done]);
+}
+
+async fn ids_stay_for_keep_and_then_give_their_disk_space_back(place: Place) {
+    let keep = Duration::from_secs(4);
+    let store = place.open().await;
+    let (log, lasting) = (store.idempotency_log("brief", keep), store.idempotency_log("lasting", HOUR));
+    let ids = random_ids(50_001);
+    let (last, bulk) = ids.split_at(1);
+    complete(&lasting, last).await;
+    let before = place.disk_bytes();
+    complete(&log, bulk).await;
+    assert!(place.disk_bytes() > before + 200_000);
+
+    let written = Instant::now();
+    complete(&log, last).await;
+    eventually("the last id expires", async || ask(&log, last).await == [Granted]).await;
+    assert!(written.elapsed() >= keep);
+    eventually("the disk space returns", async || place.disk_bytes() < before + 200_000).await;
+    assert_eq!(ask(&lasting, last).await, [Done]);
+}
+
+#[tokio::test]
+async fn sealed_generations_know_exactly_their_ids_after_a_restart() {
+    let (place, ids) = (Place::sqlite(), random_ids(420_000));
+    complete(&place.log().await, &ids).await;
+    let file = rusqlite::Connection::open(place.dir().join("store.sqlite")).unwrap();
+    assert_eq!(file.query_row("SELECT count(*) FROM generations", [], |row| row.get(0)), Ok(1));
+
+    let log = place.log().await;
+    for batch in ids.chunks(10_000) {
+        assert!(ask(&log, batch).await.iter().all(|answer| *answer == Done));
+    }
+    // Enough strangers that some pass the filter.
+    assert!(ask(&log, &random_ids(100_000)).await.iter().all(|answer| *answer == Granted));
+}
+
+#[tokio::test]
+async fn calls_from_many_tasks_share_commits() {
+    let place = Place::sqlite();
+    let log = place.log().await;
+    let mut tasks = tokio::task::JoinSet::new();
+    for id in random_ids(1_000) {
+        let log = log.clone();
+        tasks.spawn(async move { complete(&log, &[id]).await });
+    }
+    tasks.join_all().await;
+    let file = rusqlite::Connection::open(place.dir().join("store.sqlite")).unwrap();
+    let count = "SELECT count(*), sum(length(ids)) / 16 FROM recent_ids";
+    let (commits, ids): (u32, u32) = file.query_row(count, [], |row| row.try_into()).unwrap();
+    assert_eq!(ids, 1_000);
+    assert!(commits < 100, "{commits} commits");
+}
