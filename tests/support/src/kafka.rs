@@ -134,7 +134,7 @@ impl Kafka {
         self.admin.inner().fetch_watermarks(topic, partition, REQUEST_TIMEOUT).ok().map(|(_, end)| end)
     }
 
-    /// How many records were ever written to the topic.
+    /// How many records were ever written to the topic. A transaction's marker counts as one.
     pub fn count(&self, topic: &str) -> u64 {
         self.end_offsets(topic).iter().sum::<i64>() as u64
     }

@@ -183,3 +183,15 @@ fn secrets_stay_out_of_the_log_while_nothing_can_be_reached() {
     host.stop();
     assert!(!host.log().contains(SECRET));
 }
+
+#[test]
+fn a_data_directory_in_use_is_refused_and_its_host_runs_on() {
+    let kafka = Kafka::shared();
+    let config = valid_config(&kafka);
+    let mut first = Host::start(&config);
+    let data_dir = first.dir().join("weir-data").display().to_string();
+    let output = Host::install(&config.with(json!({ "data_dir": data_dir }))).weir(&["run"]);
+    assert!(matches!(output.code, Some(1 | BAD_CONFIGURATION)), "{output:#?}");
+    assert_one_message(&output, &[&data_dir]);
+    first.stop();
+}

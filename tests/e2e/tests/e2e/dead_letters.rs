@@ -19,6 +19,11 @@ fn replay(host: &Host, flags: &[&str]) -> Value {
     host.weir(&[&["dlq", "replay", PIPELINE, "--json"], flags].concat()).json_lines().pop().expect("a tally")
 }
 
+/// Reads the replay topic, whose offsets also count the markers of transactions.
+fn replayed_count(scene: &Scene) -> usize {
+    scene.kafka.read(&scene.side_topic("replay")).len()
+}
+
 fn await_replays_finished(scene: &Scene) {
     scene.kafka.group(&scene.group_name, &scene.side_topic("replay")).await_no_lag();
 }
@@ -40,12 +45,12 @@ fn one_replay_delivers_each_dead_letter_once_and_a_second_delivers_none() {
 
     mended.turn_on();
     replay(&host, &["--dry-run"]);
-    assert_eq!(scene.kafka.count(&scene.side_topic("replay")), 0);
+    assert_eq!(replayed_count(&scene), 0);
 
     assert_eq!(replay(&host, &[])["replayed"], 50);
     await_replays_finished(&scene);
     assert_eq!(replay(&host, &[])["replayed"], 0);
-    assert_eq!(scene.kafka.count(&scene.side_topic("replay")), 50);
+    assert_eq!(replayed_count(&scene), 50);
 
     let accepted = scene.receiver.accepted();
     assert_eq!(sorted(accepted.iter().map(|request| number_of(&request.body))), Vec::from_iter(0..500));
@@ -66,16 +71,19 @@ fn an_interrupted_replay_goes_on_where_it_stopped_with_no_host_running() {
     scene.group.await_no_lag();
     host.stop();
 
-    let replayed = || scene.kafka.count(&scene.side_topic("replay"));
-    let mut command = host.command(&["dlq", "replay", PIPELINE, "--rate", "20"]);
-    let mut slow = Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::null()));
-    eventually("the replay is under way", || replayed() >= 10);
-    slow.signal(Signal::INT);
-    slow.wait();
-    let before = replayed();
-    assert!(before < 600, "the rate limit was ignored");
+    for signal in [Signal::INT, Signal::KILL] {
+        let before = replayed_count(&scene);
+        let mut command = host.command(&["dlq", "replay", PIPELINE, "--rate", "20"]);
+        let mut slow = Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::null()));
+        eventually("the replay is under way", || replayed_count(&scene) >= before + 10);
+        slow.signal(signal);
+        slow.wait();
+    }
+    let tally = replay(&host, &[]);
+    let [replayed, skipped] = ["replayed", "skipped"].map(|name| tally[name].as_u64().unwrap());
+    assert!(replayed > 0 && skipped >= 20 && replayed + skipped == 600, "{tally}");
+    assert_eq!(replayed_count(&scene), 600);
 
-    assert_eq!(replay(&host, &[])["replayed"], 600 - before);
     mended.turn_on();
     host.run();
     await_replays_finished(&scene);

@@ -163,3 +163,26 @@ fn a_host_frozen_past_its_session_commits_nothing_stale_and_rejoins() {
     scene.group.await_no_lag();
     scene.assert_first_deliveries(0..sent, KEYS);
 }
+
+#[test]
+fn the_next_owner_runs_the_call_that_was_cut_off_and_none_that_finished_behind_it() {
+    let never = Switch::default();
+    let scene = Scene::new(
+        1,
+        Receiver::start(move |request| match (request.path.as_str(), request.body.as_str()) {
+            ("/former", "102") => Reply::ok().once(&never),
+            _ => Reply::ok(),
+        }),
+    );
+    scene.send(numbered(0..110, 110));
+    let config = scene.config(json!({ "timeout": "5m" })).with(json!({ "drain_timeout": "6s" }));
+    let mut former = Host::start(&scene.posting_to("/former", &config));
+    eventually("all but one finish", || scene.receiver.accepted_count() == 109);
+    former.stop();
+    assert_eq!(scene.group.offsets(), [102]);
+
+    let _next = Host::start(&scene.posting_to("/next", &config));
+    scene.group.await_no_lag();
+    assert_eq!(scene.receiver.requests_to("/next"), 1);
+    scene.assert_first_deliveries(0..110, 110);
+}

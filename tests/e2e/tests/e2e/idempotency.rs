@@ -21,16 +21,18 @@ fn twins_run_once(source: &str, record: fn(u32, &str) -> Record) {
     // As a static member, the restarted host need not wait for its own session to end.
     let config = scene.config(json!({ "idempotency": { "id": source } }));
     let config = config.client_properties(json!({ "group.instance.id": "only" }));
-    scene.send((0..50).flat_map(|id| [record(id, "first"), record(id, "second")]));
+    scene.send((0..50).flat_map(|id| [record(id, "early"), record(id, "early too")]));
     let mut host = Host::start(&config);
     scene.group.await_no_lag();
     host.kill();
 
-    scene.send((0..51).map(|id| record(id, "third")));
+    scene.send((0..51).map(|id| record(id, "late")));
     host.run();
     scene.group.await_no_lag();
-    let expected = (0..50).map(|id| record(id, "first")).chain([record(50, "third")]);
-    assert_eq!(sorted(scene.receiver.accepted_bodies()), sorted(expected.map(|record| record.text())));
+    let expected = (0..50).map(|id| record(id, "early")).chain([record(50, "late")]);
+    // Twins with no key share no lane, so either may be the one that runs.
+    let bodies = scene.receiver.accepted_bodies().into_iter().map(|body| body.replace(" too", ""));
+    assert_eq!(sorted(bodies), sorted(expected.map(|record| record.text())));
     assert_eq!(scene.dead_letter_count(), 0);
 }
 

@@ -132,3 +132,35 @@ fn a_misbehaving_guest_fails_only_its_own_calls() {
     assert!(dead.iter().all(|letter| !letter.header("weir-reason").is_empty()));
     assert!(host.log().len() < 2 << 20, "the flood reached the log");
 }
+
+#[test]
+fn a_backlog_of_large_records_on_many_partitions_stays_in_the_broker() {
+    const PARTITIONS: i32 = 32;
+    const RECORD_BYTES: usize = 250_000;
+    const BACKLOG_BYTES: usize = 400_000_000;
+    // The window, the instances' copies of their messages, and what the allocators keep.
+    const GROWTH_ALLOWED_BYTES: u64 = 120_000_000;
+    let kafka = Kafka::shared();
+    let (topic, name) = (kafka.topic("large", PARTITIONS), kafka.name("slow"));
+    let keys = json!({
+        "topics": [topic],
+        "handler": plugin("wait"),
+        "settings": { "ms": 20 },
+        "concurrency": 8,
+        "window": { "bytes": "16MiB" },
+    });
+    let mut host = Host::start(&kafka.config().pipeline(&name, keys));
+    let idle = host.usage().peak_rss_bytes;
+    host.stop();
+
+    let partitions = (0..PARTITIONS).cycle().take(BACKLOG_BYTES / RECORD_BYTES);
+    kafka.produce(
+        &topic,
+        partitions.map(|partition| Record::new(vec![b'x'; RECORD_BYTES]).in_partition(partition)),
+    );
+    host.run();
+    kafka.group(&name, &topic).await_no_lag();
+    let growth = host.usage().peak_rss_bytes.saturating_sub(idle);
+    assert!(growth < GROWTH_ALLOWED_BYTES, "memory grew by {growth} bytes");
+    assert_eq!(kafka.count(&format!("{name}.dlq")), 0);
+}

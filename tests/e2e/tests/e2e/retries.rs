@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 use weir_test_support::{Host, Receiver, Record, Reply, Switch, eventually, throughout};
 
-use crate::scene::{A_WHILE, PIPELINE, Scene, numbered};
+use crate::scene::{A_WHILE, PIPELINE, Scene, number_of, numbered};
 
 /// Answers 500 to this body until the switch is on.
 fn failing_on(body: &'static str) -> (Receiver, Switch) {
@@ -165,4 +165,30 @@ fn sigterm_neither_runs_nor_commits_a_waiting_retry() {
     host.run();
     scene.group.await_no_lag();
     assert_eq!(scene.receiver.accepted_count(), 10);
+}
+
+#[test]
+fn with_every_other_message_unfinished_the_commit_still_fits_and_a_restart_loses_nothing() {
+    const MESSAGES: u32 = 10_000;
+    let mended = Switch::default();
+    let mend = mended.clone();
+    let fails = move |number| number % 2 == 1 && !mended.is_on();
+    let scene = Scene::new(
+        1,
+        Receiver::start(move |r| Reply::status(if fails(number_of(&r.body)) { 500 } else { 200 })),
+    );
+    scene.send(numbered(0..MESSAGES, MESSAGES));
+    let retry = json!({ "attempts": 1, "patience": "0s", "exhausted": "hold" });
+    let mut host = Host::start(&scene.config(json!({ "retry": retry, "concurrency": 16 })));
+    eventually("half of them finish", || scene.receiver.accepted_count() == MESSAGES as usize / 2);
+    host.stop();
+    let commit = scene.group.commits().remove(0);
+    assert_eq!(commit.offset, 1);
+    assert!((1..=4096).contains(&commit.metadata.len()), "{} bytes", commit.metadata.len());
+
+    mend.turn_on();
+    host.run();
+    scene.group.await_no_lag();
+    scene.assert_first_deliveries(0..MESSAGES, MESSAGES);
+    assert_eq!(scene.receiver.times_seen("2"), 1, "the ranges that fit are skipped");
 }
