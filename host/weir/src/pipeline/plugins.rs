@@ -49,7 +49,9 @@ pub fn read_plugin(path: &Path) -> std::io::Result<Arc<[u8]>> {
 fn grants(store: &Store, config: &config::Pipeline) -> Result<Grants, ConfigError> {
     let allow = &config.allow;
     let http = (!allow.http.is_empty()).then(|| Http::new(allow.http.clone(), allow.max_response));
-    let sql = allow.sql.clone().map(Database::new);
+    // A transaction may be silent for a whole call, and then while what it publishes is acknowledged.
+    let idle_limit = config.timeout + std::time::Duration::from_secs(30);
+    let sql = allow.sql.clone().map(|grant| Database::new(grant).map(|sql| sql.with_idle_limit(idle_limit)));
     Ok(Grants {
         http: http
             .transpose()
