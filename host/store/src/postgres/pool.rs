@@ -17,6 +17,7 @@ const MIGRATIONS: &[&str] = &[
 ];
 
 const MAX_CONNECTIONS: usize = 16;
+const MAX_REPLY_BYTES: usize = 256 << 20;
 /// For a whole call: the wait for a connection, connecting, and the statement.
 const DEADLINE: Duration = Duration::from_secs(12);
 
@@ -32,7 +33,7 @@ pub(super) struct Pool(managed::Pool<Manager>);
 
 impl Pool {
     pub fn new(url: &str) -> Result<Self, StoreError> {
-        let builder = managed::Pool::builder(Manager(PostgresConnector::new(url)?));
+        let builder = managed::Pool::builder(Manager(PostgresConnector::new(url, MAX_REPLY_BYTES)?));
         builder.max_size(MAX_CONNECTIONS).build().map(Self).map_err(StoreError::unavailable)
     }
 
@@ -68,7 +69,11 @@ impl managed::Manager for Manager {
     type Error = StoreError;
 
     async fn create(&self) -> Result<PostgresConnection, StoreError> {
-        let connection = self.0.connect().await?;
+        let connection = self
+            .0
+            .connect()
+            .await
+            .map_err(|cause| StoreError::Unavailable(format!("PostgreSQL: {cause}")))?;
         connection.batch_execute(SESSION).await?;
         migrate(&connection).await?;
         Ok(connection)
