@@ -14,9 +14,10 @@ use tokio_postgres::{
 };
 
 use super::sql::{Database, Row, Statement, Value, statement};
-use crate::{PostgresConnector, StoreError, postgres::pool::Manager};
+use crate::{Fleet, PostgresConnector, StoreError, postgres::pool::Manager};
 
 const MAX_CONNECTIONS: usize = 8;
+const MAX_REPLY_BYTES: usize = 2 * Fleet::MAX_PLUGIN_BYTES;
 pub(super) const DEADLINE: Duration = Duration::from_secs(3);
 const BULKY_DEADLINE: Duration = Duration::from_secs(30);
 const PROBE_DEADLINE: Duration = Duration::from_secs(5);
@@ -42,7 +43,8 @@ pub(super) struct Postgres {
 
 impl Postgres {
     pub fn new(url: &str) -> Result<Self, StoreError> {
-        let pool = Pool::builder(Manager(PostgresConnector::new(url)?)).max_size(MAX_CONNECTIONS).build();
+        let connector = PostgresConnector::new(url, MAX_REPLY_BYTES)?;
+        let pool = Pool::builder(Manager(connector)).max_size(MAX_CONNECTIONS).build();
         Ok(Self { pool: pool.map_err(StoreError::unavailable)?, link: watch::Sender::new(Link::CatchingUp) })
     }
 

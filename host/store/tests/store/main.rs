@@ -18,8 +18,10 @@ macro_rules! on_both_stores {
     };
 }
 
+mod control;
 mod fleet;
 mod kv;
 mod log;
 mod opening;
+mod outage;
 mod place;
