@@ -4,7 +4,7 @@
 //! Servers listen on loopback only. What is missing is installed on first use, under
 //! [`install::cache_dir`]; root is needed only for a Debian package that is not there yet.
 
-mod certificates;
+pub mod certificates;
 pub mod install;
 pub mod kafka;
 pub mod mariadb;

@@ -3,6 +3,7 @@
 //! Run with `cargo xtask test`, which builds the binary and the plugins and starts the broker.
 //! Nothing here measures speed.
 
+mod admin_api;
 mod bad_input;
 mod broker_down;
 mod bulk;
