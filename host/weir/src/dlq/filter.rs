@@ -4,14 +4,15 @@ use jiff::Timestamp;
 use weir_engine::MessageId;
 
 use super::letters::Letter;
+use crate::commands::time;
 
 #[derive(clap::Args)]
 pub struct Filter {
     /// Dead-lettered at or after this: a time such as 2026-05-01T12:00:00Z, or an age such as 2h
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = time::parse)]
     pub since: Option<Timestamp>,
     /// Dead-lettered before this
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = time::parse)]
     pub until: Option<Timestamp>,
     /// With this text anywhere in the reason
     #[arg(long, value_name = "TEXT")]
@@ -39,12 +40,4 @@ impl Filter {
 
 pub fn id(text: &str) -> Result<MessageId, &'static str> {
     text.parse().map_err(|_| "give a message id as `weir dlq list` prints it")
-}
-
-fn time(text: &str) -> Result<Timestamp, &'static str> {
-    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
-    text.parse()
-        .ok()
-        .or_else(ago)
-        .ok_or("give a time with its zone, such as 2026-05-01T12:00:00Z, or an age such as 2h")
 }

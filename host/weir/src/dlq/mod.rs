@@ -5,16 +5,15 @@
 mod filter;
 mod letters;
 mod replay;
-mod terminal;
 mod views;
 
-use std::{io, num::NonZeroU32};
+use std::num::NonZeroU32;
 
 use anyhow::Context;
 use weir_engine::{MessageId, side::SideTopic};
 
 use self::{filter::Filter, letters::DeadLetters};
-use crate::config::ConfigArg;
+use crate::{commands::terminal::ignore_closed_pipe, config::ConfigArg};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -88,9 +87,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 .await
         }
     };
-    // A reader such as `head` has seen enough.
-    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-    result.or_else(|error| if error.downcast_ref().is_some_and(is_closed_pipe) { Ok(()) } else { Err(error) })
+    ignore_closed_pipe(result)
 }
 
 impl Target {

@@ -9,16 +9,11 @@ use std::{
     io::{Write, stdout},
     mem::take,
     num::NonZeroU32,
-    time::Duration,
 };
 
 use anyhow::{Result, bail};
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use serde::Serialize;
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    time::{Instant, sleep_until},
-};
 use tokio_util::sync::CancellationToken;
 use weir_brokers::{Replayed, Replayer};
 use weir_engine::{MessageId, Offset, Publish};
@@ -27,11 +22,8 @@ use super::{
     Filter,
     letters::{DeadLetters, Letter},
 };
+use crate::commands::pacing::{Pace, progress_bar, stop_on_signal};
 
-const BATCH_LETTERS: usize = 2000;
-const BATCH_BYTES: usize = 8 << 20;
-/// Under a rate limit, so that the pipeline gets an even flow.
-const BATCHES_PER_SECOND: u32 = 10;
 /// A crash can dead-letter one message twice, never far apart. This many are remembered, at least.
 const RECENT_MESSAGES: usize = 100_000;
 
@@ -65,8 +57,7 @@ type Identity = (MessageId, Option<(i32, Offset)>);
 struct Replay<'a> {
     letters: &'a DeadLetters,
     mode: Mode,
-    rate: Option<NonZeroU32>,
-    next_batch_at: Instant,
+    pace: Pace,
     batch: Batch,
     /// The newer set first.
     recent: [HashSet<Identity>; 2],
@@ -84,16 +75,13 @@ pub async fn run(letters: &DeadLetters, filter: &Filter, options: Options) -> Re
     let mut replay = Replay {
         letters,
         mode,
-        rate: options.rate.filter(|_| !options.dry_run),
-        next_batch_at: Instant::now(),
+        pace: Pace::new(options.rate.filter(|_| !options.dry_run)),
         batch: Batch::default(),
         recent: Default::default(),
         tally: Tally::default(),
         stop: stop_on_signal()?,
     };
-    // It draws only on a terminal.
-    let bar = ProgressBar::no_length()
-        .with_style(ProgressStyle::with_template("{wide_bar} {pos}/{len} read, {eta} left")?);
+    let bar = progress_bar()?;
     let result = replay.all(filter, &bar).await;
     bar.finish_and_clear();
 
@@ -117,8 +105,7 @@ impl Replay<'_> {
             if filter.matches(&letter) {
                 self.add(letter);
             }
-            let most = self.rate.map_or(BATCH_LETTERS, |rate| (rate.get() / BATCHES_PER_SECOND) as usize);
-            if self.batch.letters.len() >= most.clamp(1, BATCH_LETTERS) || self.batch.bytes >= BATCH_BYTES {
+            if self.pace.is_full_batch(self.batch.letters.len(), self.batch.bytes) {
                 self.send().await?;
             }
         }
@@ -156,16 +143,13 @@ impl Replay<'_> {
         if letters.is_empty() {
             return Ok(());
         }
-        let count = copies.len() as u32;
-        if let Some(rate) = self.rate {
-            unless_stopped(&self.stop, sleep_until(self.next_batch_at)).await?;
-            self.next_batch_at = Instant::now() + Duration::from_secs(count.into()) / rate.get();
-        }
+        let count = copies.len();
+        unless_stopped(&self.stop, self.pace.turn(count)).await?;
         // A signal waits for this: a transaction left open would hide later replays until it timed out.
         if let Mode::Real(replayer) = &mut self.mode {
             replayer.replay(&letters, copies).await?;
         }
-        self.tally.replayed += u64::from(count);
+        self.tally.replayed += count as u64;
         Ok(())
     }
 }
@@ -175,16 +159,4 @@ async fn unless_stopped<T>(stop: &CancellationToken, work: impl Future<Output = 
         Some(done) => Ok(done),
         None => bail!("interrupted; run it again to replay the rest"),
     }
-}
-
-fn stop_on_signal() -> Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate()] {
-        let (mut signal, stop) = (signal(kind)?, stop.clone());
-        tokio::spawn(async move {
-            signal.recv().await;
-            stop.cancel();
-        });
-    }
-    Ok(stop)
 }

@@ -15,8 +15,8 @@ use weir_engine::side::{clip_reason, is_ours};
 use super::{
     Filter,
     letters::{DeadLetters, Letter},
-    terminal::{json_line, printable},
 };
+use crate::commands::terminal::{json_line, printable};
 
 /// Reasons that hold an id or a time may all differ. Those beyond this many are counted as one.
 const MAX_REASONS: usize = 10_000;

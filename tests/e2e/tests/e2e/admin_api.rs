@@ -180,7 +180,7 @@ fn only_a_few_uploads_run_at_once_and_they_hold_up_no_lever() {
 fn a_swap_runs_to_its_end_when_its_client_has_gone() {
     let door = Door::new();
     // The host has not compiled this one yet, so the swap outlasts the client.
-    let bytes = fs::read(plugin("wait")).unwrap();
+    let bytes = fs::read(plugin("fetch")).unwrap();
     let mut stream = send_head(&door.address, &format!("{SWAP}&name=orphan.wasm"), TOKEN, bytes.len());
     stream.write_all(&bytes).unwrap();
     drop(stream);
@@ -255,7 +255,7 @@ fn the_description_is_whole_and_names_only_routes_that_exist() {
 #[test]
 fn a_host_that_waits_for_its_broker_answers_the_probes_and_says_why_not_the_rest() {
     let config = Config::new(&free_address())
-        .pipeline(PIPELINE, json!({ "topics": ["t"], "handler": plugin("wait") }));
+        .pipeline(PIPELINE, json!({ "topics": ["t"], "handler": plugin("wait"), "settings": { "ms": 1 } }));
     let mut host = Host::install(&config.with(json!({ "admin": { "token": TOKEN } })));
     let nobody = host.weir(&["status"]);
     assert!(nobody.code == Some(1) && nobody.stderr.contains("no host answers"), "{nobody:#?}");
