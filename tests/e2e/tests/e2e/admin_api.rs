@@ -5,6 +5,8 @@ use std::{
     io::{Read, Write},
     net::TcpStream,
     os::unix::fs::PermissionsExt,
+    thread::sleep,
+    time::Duration,
 };
 
 use serde_json::{Value, json};
@@ -183,6 +185,7 @@ fn a_swap_runs_to_its_end_when_its_client_has_gone() {
     let bytes = fs::read(plugin("fetch")).unwrap();
     let mut stream = send_head(&door.address, &format!("{SWAP}&name=orphan.wasm"), TOKEN, bytes.len());
     stream.write_all(&bytes).unwrap();
+    sleep(Duration::from_millis(100));
     drop(stream);
     eventually("the new plugin runs", || door.pipeline()["plugins"][0]["name"] == "orphan.wasm");
 }

@@ -13,5 +13,6 @@ mod idempotency;
 mod nothing_lost;
 mod payments;
 mod pipelines;
+mod replay_period;
 mod retries;
 mod scene;
