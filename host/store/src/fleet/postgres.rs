@@ -3,10 +3,11 @@
 //! One failure marks the server as down. That ends every call that waits on it, and later calls
 //! fail at once, until a probe gets through.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use deadpool::managed::{Object, Pool, PoolError};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_postgres::{
     Client,
@@ -20,7 +21,7 @@ const MAX_CONNECTIONS: usize = 8;
 const MAX_REPLY_BYTES: usize = 2 * Fleet::MAX_PLUGIN_BYTES;
 pub(super) const DEADLINE: Duration = Duration::from_secs(3);
 const BULKY_DEADLINE: Duration = Duration::from_secs(30);
-const PROBE_DEADLINE: Duration = Duration::from_secs(5);
+const PROBE_DEADLINE: Duration = Duration::from_secs(15);
 
 pub(super) enum Link {
     /// Nothing is spooled.
@@ -38,6 +39,8 @@ impl Link {
 
 pub(super) struct Postgres {
     pool: Pool<Manager>,
+    /// Added to each deadline: connecting is slow while the first of the URL's hosts is silent.
+    time_to_connect: Mutex<Duration>,
     pub link: watch::Sender<Link>,
 }
 
@@ -45,11 +48,17 @@ impl Postgres {
     pub fn new(url: &str) -> Result<Self, StoreError> {
         let connector = PostgresConnector::new(url, MAX_REPLY_BYTES)?;
         let pool = Pool::builder(Manager(connector)).max_size(MAX_CONNECTIONS).build();
-        Ok(Self { pool: pool.map_err(StoreError::unavailable)?, link: watch::Sender::new(Link::CatchingUp) })
+        Ok(Self {
+            pool: pool.map_err(StoreError::unavailable)?,
+            time_to_connect: Mutex::default(),
+            link: watch::Sender::new(Link::CatchingUp),
+        })
     }
 
     pub async fn probe(&self) -> Result<(), StoreError> {
+        let start = Instant::now();
         self.attempt(&[statement!("SELECT FROM weir_levers LIMIT 1")], PROBE_DEADLINE).await?;
+        *self.time_to_connect.lock() = start.elapsed();
         self.link.send_replace(Link::CatchingUp);
         Ok(())
     }
@@ -104,6 +113,7 @@ impl Postgres {
 impl Database for Postgres {
     async fn transact(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>, StoreError> {
         let is_bulky = statements.iter().any(|statement| statement.is_bulky);
+        let deadline = *self.time_to_connect.lock() + if is_bulky { BULKY_DEADLINE } else { DEADLINE };
         let mut link = self.link.subscribe();
         let known_down = async {
             let down = link.wait_for(|link| matches!(link, Link::Down(_))).await;
@@ -112,7 +122,7 @@ impl Database for Postgres {
         tokio::select! {
             biased;
             Some(error) = known_down => Err(error),
-            answer = self.attempt(&statements, if is_bulky { BULKY_DEADLINE } else { DEADLINE }) => answer,
+            answer = self.attempt(&statements, deadline) => answer,
         }
     }
 

@@ -179,3 +179,15 @@ async fn no_call_waits_for_a_server_that_is_known_to_hang() {
     let entries = journal(&fleet).await;
     assert_eq!((entries.len(), entries[0].id, entries[0].dropped), (31, 1, 30));
 }
+
+#[tokio::test]
+async fn a_silent_first_server_in_the_url_is_no_outage() {
+    let mut place = Place::postgres();
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = place.server().url().replace('@', &format!("@{},", silent.local_addr().unwrap()));
+    let store = Store::open(&Location::Postgres(url)).await.unwrap();
+    let fleet = store.fleet(&place.dir().join("a")).await.unwrap();
+    reached(&fleet).await;
+    // The second call needs a new connection.
+    assert_eq!(tokio::join!(fleet.beat("a", "{}"), fleet.beat("b", "{}")), (Ok(()), Ok(())));
+}
