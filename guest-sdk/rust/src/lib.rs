@@ -21,6 +21,7 @@ mod clock;
 #[doc(hidden)]
 pub mod export;
 pub mod http;
+pub mod json;
 pub mod kv;
 pub mod log;
 mod message;
