@@ -31,7 +31,7 @@ enum Task {
     Lint,
     /// Build the sample and test plugins into target/plugins
     Plugins {
-        /// Also replace the prebuilt component that `weir demo` carries
+        /// Also replace the prebuilt components that `weir demo` carries
         #[arg(long)]
         refresh_demo: bool,
     },
@@ -64,7 +64,7 @@ fn run(task: Task) -> Result<()> {
         Task::Lint => lint(),
         Task::Plugins { refresh_demo } => {
             plugins::build()?;
-            if refresh_demo { copy_demo_component() } else { Ok(()) }
+            if refresh_demo { copy_demo_components() } else { Ok(()) }
         }
         Task::Up { service } => {
             service.up()?;
@@ -84,9 +84,13 @@ fn test(args: &[String]) -> Result<()> {
     execute(cargo("test")?.args(WORKSPACE).args(args))
 }
 
-fn copy_demo_component() -> Result<()> {
-    let (built, carried) = ("target/plugins/webhook.wasm", "host/weir/assets/webhook.wasm");
-    std::fs::copy(root().join(built), root().join(carried)).with_context(|| format!("cannot write {carried}"))?;
+fn copy_demo_components() -> Result<()> {
+    for name in ["webhook", "shed"] {
+        let (built, carried) =
+            (format!("target/plugins/{name}.wasm"), format!("host/weir/assets/{name}.wasm"));
+        std::fs::copy(root().join(built), root().join(&carried))
+            .with_context(|| format!("cannot write {carried}"))?;
+    }
     Ok(())
 }
 

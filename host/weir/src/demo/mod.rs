@@ -1,9 +1,10 @@
 //! `weir demo`: the real host, led through an incident.
 //!
 //! It needs nothing but the binary, and touches only a temporary directory and free loopback ports.
-//! The verdict comes from what the service and the dead-letter topic received, never from the host's
+//! The verdict comes from the service, the side topics and the journal's ranges, never from the host's
 //! own counters.
 
+mod operator;
 mod orders;
 mod progress;
 mod shop;
@@ -20,12 +21,21 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 
-use self::{orders::Producer, progress::Progress, stage::Stage, tally::Tally};
+use self::{
+    operator::Operator,
+    orders::{Order, Producer, TOPIC},
+    progress::Progress,
+    stage::Stage,
+    tally::{Evidence, Tally},
+};
 use crate::{config::Log, host::Host, logging};
 
-const ORDERS_PER_SECOND: usize = 500;
+const USUAL_PER_SECOND: usize = 250;
+/// About five times what the slow shop takes.
+const SURGE_PER_SECOND: usize = 1500;
 const TICK: Duration = Duration::from_millis(50);
-const LONGEST_OUTAGE: Duration = Duration::from_secs(6);
+/// A longer demo goes on calmly after it.
+const LONGEST_INCIDENT: Duration = Duration::from_secs(30);
 /// The embedded broker keeps only 5 MiB a partition, so production waits at this backlog.
 const MAX_BACKLOG: usize = 20_000;
 /// For joining the group, and for any sign of progress while catching up.
@@ -66,7 +76,7 @@ pub async fn run(args: Args) -> Result<()> {
         () = stopped_twice => bail!("stopped before the tally"),
     };
     tally.print(args.json).context("cannot write the tally")?;
-    ensure!(tally.is_clean(), "the demo lost, reordered or wrongly gave up orders, which is a fault in Weir");
+    ensure!(tally.is_clean(), "the demo lost, reordered or wrongly shed orders, which is a fault in Weir");
     Ok(())
 }
 
@@ -75,25 +85,32 @@ async fn perform(length: Duration, stop: &CancellationToken) -> Result<Tally> {
     progress.say("Starting an embedded Kafka broker, a flaky web shop, and Weir with its `webhook` plugin.");
     let stage = Stage::build().await.context("cannot set the demo up")?;
     let host = Host::start(stage.config.clone()).await?;
-    let mut demo =
-        Demo { stage: &stage, host: &host, producer: Producer::new(stage.broker.sink()?), progress };
+    let (operator, producer) = (Operator(host.control()), Producer::new(stage.broker.sink()?));
+    let mut demo = Demo { stage: &stage, host: &host, operator, producer, progress };
     let played = demo.play(length, stop).await;
     let produced = demo.producer.produced();
     drop(demo);
     host.drain().await?;
-    played?;
-    Ok(Tally::count(produced, &stage.shop.receipts(), &stage.dead_letters().await?))
+    let evidence = Evidence {
+        dropped: played?,
+        receipts: stage.shop.receipts(),
+        dead_letters: stage.dead_letters().await?,
+        deferred: stage.deferred().await?,
+    };
+    Ok(Tally::count(produced, &evidence))
 }
 
 struct Demo<'a> {
     stage: &'a Stage,
     host: &'a Host,
+    operator: Operator,
     producer: Producer,
     progress: Progress,
 }
 
 impl Demo<'_> {
-    async fn play(&mut self, length: Duration, stop: &CancellationToken) -> Result<()> {
+    /// Gives the orders that the journal knows as dropped.
+    async fn play(&mut self, length: Duration, stop: &CancellationToken) -> Result<Vec<Order>> {
         let deadline = Instant::now() + PATIENCE;
         while self.status().partitions == 0 && !stop.is_cancelled() {
             ensure!(
@@ -102,46 +119,69 @@ impl Demo<'_> {
             );
             sleep(TICK).await;
         }
-
-        let outage = (length / 5).min(LONGEST_OUTAGE);
-        let before = (length - outage) * 2 / 5;
-        let acts = [
-            (
-                before,
-                false,
-                "Orders arrive. The shop fails some at first (500) and refuses a few for good (422).",
-            ),
-            (
-                outage,
-                true,
-                "The shop is down (503). The backlog waits, and none of it becomes a dead letter.",
-            ),
-            (
-                length - outage - before,
-                false,
-                "The shop is back. Weir works off the backlog, each key in order.",
-            ),
-        ];
-        for (length, is_down, story) in acts {
-            if !stop.is_cancelled() {
-                self.stage.shop.set_down(is_down);
-                self.progress.say(story);
-                self.produce_for(length, stop).await?;
-            }
-        }
-        self.stage.shop.set_down(false);
-        self.progress.say("No more orders. Finishing those under way, then counting.");
+        let tenth = length.min(LONGEST_INCIDENT) / 10;
+        self.incident(tenth, stop).await?;
+        // The broker will forget these, and the journal knows them only by position.
+        let log = self.stage.read(TOPIC).await?;
+        self.produce_for(length - 8 * tenth, USUAL_PER_SECOND, stop).await?;
+        self.progress.say("No more orders. Finishing those under way and those deferred, then counting.");
         self.catch_up().await;
+        self.operator.dropped(&log).await
+    }
+
+    /// Lasts eight tenths. However it is cut short, it leaves the shop fast and no policy in place.
+    async fn incident(&mut self, tenth: Duration, stop: &CancellationToken) -> Result<()> {
+        let story = "Orders arrive. The shop fails some at first (500) and refuses a few for good (422).";
+        self.act(story, tenth, USUAL_PER_SECOND, stop).await?;
+
+        self.stage.shop.set_slow(true);
+        let story = "A surge, and the shop slows down. It takes a fifth of what comes, and the backlog ages.";
+        self.act(story, 2 * tenth, SURGE_PER_SECOND, stop).await?;
+
+        let is_shedding = !stop.is_cancelled();
+        if is_shedding {
+            self.progress.say("$ weir swap orders --policy shed.wasm");
+            self.operator.start_shedding(tenth / 3).await?;
+        }
+        let story =
+            "No restart, no rebalance. Late background orders are dropped, late normal ones deferred.";
+        self.act(story, 3 * tenth, SURGE_PER_SECOND, stop).await?;
+
+        self.stage.shop.set_slow(false);
+        let story = "The surge ends and the shop recovers. Deferred orders come back once it stays calm.";
+        self.act(story, 2 * tenth, USUAL_PER_SECOND, stop).await?;
+        if is_shedding {
+            self.progress.say("$ weir rollback orders");
+            self.operator.stop_shedding().await?;
+        }
         Ok(())
     }
 
-    async fn produce_for(&mut self, length: Duration, stop: &CancellationToken) -> Result<()> {
+    async fn act(
+        &mut self,
+        story: &str,
+        length: Duration,
+        per_second: usize,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        if !stop.is_cancelled() {
+            self.progress.say(story);
+        }
+        self.produce_for(length, per_second, stop).await
+    }
+
+    async fn produce_for(
+        &mut self,
+        length: Duration,
+        per_second: usize,
+        stop: &CancellationToken,
+    ) -> Result<()> {
         let (start, earlier) = (Instant::now(), self.producer.produced());
         let mut elapsed = Duration::ZERO;
         while elapsed < length && !stop.is_cancelled() {
             sleep(TICK).await;
             elapsed = start.elapsed().min(length);
-            let due = earlier + elapsed.as_millis() as usize * ORDERS_PER_SECOND / 1000;
+            let due = earlier + elapsed.as_millis() as usize * per_second / 1000;
             self.producer.produce_until(due.min(self.finished() + MAX_BACKLOG)).await?;
             self.show();
         }
@@ -161,10 +201,12 @@ impl Demo<'_> {
         }
     }
 
-    /// Orders that the shop has answered for good, as far as the host is through with them too.
+    /// Orders that the shop has answered for good, as far as the host is through with them too, and
+    /// those that were dropped.
     fn finished(&self) -> usize {
         let counters = self.status().counters;
         self.stage.shop.answered().min((counters.done + counters.dead_letters) as usize)
+            + counters.dropped as usize
     }
 
     fn status(&self) -> weir_engine::Status {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use weir_brokers::Sink;
-use weir_engine::Publish;
+use weir_engine::{Priority, Publish};
 
 pub const TOPIC: &str = "orders";
 const CUSTOMERS: u32 = 200;
@@ -17,6 +17,7 @@ pub struct Order {
     /// The record's key.
     pub customer: u32,
     pub cents: i64,
+    pub priority: Priority,
 }
 
 impl Order {
@@ -56,6 +57,12 @@ impl Producer {
             number,
             customer: self.random.u32(..CUSTOMERS),
             cents: sign * self.random.i64(100..50_000),
+            priority: match self.random.u32(..100) {
+                0..10 => Priority::Critical,
+                10..15 => Priority::Important,
+                15..50 => Priority::Normal,
+                _ => Priority::Background,
+            },
         };
         Ok(Publish {
             topic: TOPIC.to_owned(),

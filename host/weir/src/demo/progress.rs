@@ -6,7 +6,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use weir_engine::{BreakerState, Status};
+use weir_engine::Status;
 
 pub struct Progress {
     bar: ProgressBar,
@@ -29,11 +29,11 @@ impl Progress {
     }
 
     pub fn show(&mut self, produced: usize, status: &Status) {
-        let Status { lag, running, waiting, counters, .. } = status;
-        let breaker = if status.breaker == BreakerState::Closed { "" } else { "  BREAKER OPEN" };
+        let Status { lag, oldest_age, level, counters, deferred, .. } = status;
+        let (age, level) = (oldest_age.as_secs_f64(), format!("{level:?}").to_lowercase());
         let figures = format!(
-            "sent {produced}  done {}  dead {}  lag {lag}  running {running}  retrying {waiting}{breaker}",
-            counters.done, counters.dead_letters
+            "sent {produced}  done {}  dead {}  dropped {}  deferred {deferred}  lag {lag}  oldest {age:.1}s  {level}",
+            counters.done, counters.dead_letters, counters.dropped
         );
         if !self.bar.is_hidden() {
             self.bar.set_message(format!("      {figures}"));

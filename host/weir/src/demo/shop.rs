@@ -10,6 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::orders::Order;
 
 const STUMBLE_ONE_IN: usize = 30;
+const SLOWDOWN: Duration = Duration::from_millis(180);
 
 pub struct Shop {
     pub url: String,
@@ -20,7 +21,7 @@ pub struct Shop {
 /// Grows with the orders, which `--for` bounds.
 #[derive(Default)]
 struct Books {
-    is_down: bool,
+    is_slow: bool,
     stumbled: HashSet<usize>,
     answered: HashSet<usize>,
     receipts: Receipts,
@@ -44,8 +45,8 @@ impl Shop {
         Ok(Self { url, state, _server: AbortOnDropHandle::new(server) })
     }
 
-    pub fn set_down(&self, is_down: bool) {
-        self.state.lock().is_down = is_down;
+    pub fn set_slow(&self, is_slow: bool) {
+        self.state.lock().is_slow = is_slow;
     }
 
     /// How many orders it has accepted or refused for good.
@@ -61,16 +62,14 @@ impl Shop {
 async fn receive(State(books): State<Arc<Mutex<Books>>>, body: Bytes) -> (StatusCode, &'static str) {
     let Ok(order) = serde_json::from_slice(&body) else { return (StatusCode::BAD_REQUEST, "not an order") };
     // Uneven delays would shuffle a customer's orders if two ever ran at once.
-    tokio::time::sleep(Duration::from_millis(fastrand::u64(2..40))).await;
+    let usual = Duration::from_millis(fastrand::u64(2..40));
+    let is_slow = books.lock().is_slow;
+    tokio::time::sleep(if is_slow { usual + SLOWDOWN } else { usual }).await;
     books.lock().answer(order)
 }
 
 impl Books {
     fn answer(&mut self, order: Order) -> (StatusCode, &'static str) {
-        if self.is_down {
-            self.receipts.failed_requests += 1;
-            return (StatusCode::SERVICE_UNAVAILABLE, "down for maintenance");
-        }
         if order.number.is_multiple_of(STUMBLE_ONE_IN) && self.stumbled.insert(order.number) {
             self.receipts.failed_requests += 1;
             return (StatusCode::INTERNAL_SERVER_ERROR, "try again");

@@ -1,11 +1,11 @@
 //! All that the demo's host needs around it: a broker, a shop, a plugin and a configuration file.
 
-use std::{fs, sync::Arc};
+use std::{collections::HashMap, fs, sync::Arc};
 
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 use weir_brokers::{Broker, EmbeddedCluster};
-use weir_engine::side::SideTopic;
+use weir_engine::{Priority, side::SideTopic};
 
 use super::{
     orders::{Order, TOPIC},
@@ -13,15 +13,21 @@ use super::{
 };
 use crate::{config::Config, host};
 
-/// Prebuilt, so that a newcomer needs no WebAssembly toolchain. `cargo xtask plugins --refresh-demo` renews it.
+/// Prebuilt, so that a newcomer needs no WebAssembly toolchain. `cargo xtask plugins --refresh-demo` renews both.
 const WEBHOOK: &[u8] = include_bytes!("../../assets/webhook.wasm");
+pub const SHED: &[u8] = include_bytes!("../../assets/shed.wasm");
+pub const PIPELINE: &str = "orders";
 const PARTITIONS: i32 = 4;
+
+/// Orders by partition and offset.
+pub type Log = HashMap<(i32, i64), Order>;
 
 pub struct Stage {
     pub config: Config,
     pub shop: Shop,
     pub broker: Arc<dyn Broker>,
     dead_letter_topic: String,
+    deferred_topics: [String; 3],
     // Dropped last, so that no client sees its broker go.
     _cluster: EmbeddedCluster,
     _directory: TempDir,
@@ -39,23 +45,49 @@ impl Stage {
         let config = Config::load_file_only(&path)?;
 
         // The embedded broker has no admin calls, so the host cannot create its side topics.
-        let pipeline = config.pipeline("orders")?;
+        let pipeline = config.pipeline(PIPELINE)?;
         let dead_letter_topic = pipeline.side_topic(SideTopic::DeadLetters);
-        for topic in [TOPIC, &dead_letter_topic, &pipeline.side_topic(SideTopic::Replay)] {
+        let deferred_topics = [Priority::Important, Priority::Normal, Priority::Background]
+            .map(|class| pipeline.side_topic(SideTopic::Deferred(class)));
+        let replay_topic = pipeline.side_topic(SideTopic::Replay);
+        cluster.create_topic(TOPIC, PARTITIONS)?;
+        for topic in deferred_topics.iter().chain([&dead_letter_topic, &replay_topic]) {
             cluster.create_topic(topic, PARTITIONS)?;
         }
         let broker = host::connect(&config)?;
-        Ok(Self { config, shop, broker, dead_letter_topic, _cluster: cluster, _directory: directory })
+        Ok(Self {
+            config,
+            shop,
+            broker,
+            dead_letter_topic,
+            deferred_topics,
+            _cluster: cluster,
+            _directory: directory,
+        })
     }
 
     pub async fn dead_letters(&self) -> Result<Vec<Order>> {
-        let mut browser = self.broker.browse(&self.dead_letter_topic).await?;
+        Ok(self.read(&self.dead_letter_topic).await?.into_values().collect())
+    }
+
+    pub async fn deferred(&self) -> Result<Vec<Order>> {
         let mut orders = Vec::new();
-        while let Some((_, record)) = browser.next().await? {
-            let order = serde_json::from_slice(record.payload.as_deref().unwrap_or_default());
-            orders.push(order.context("a dead letter is not the order that was sent")?);
+        for topic in &self.deferred_topics {
+            orders.extend(self.read(topic).await?.into_values());
         }
         Ok(orders)
+    }
+
+    /// What the broker still has of a topic.
+    pub async fn read(&self, topic: &str) -> Result<Log> {
+        let mut browser = self.broker.browse(topic).await?;
+        let mut log = Log::new();
+        while let Some((partition, record)) = browser.next().await? {
+            let order = serde_json::from_slice(record.payload.as_deref().unwrap_or_default());
+            let order = order.with_context(|| format!("{topic} holds something other than an order"))?;
+            log.insert((partition, record.offset), order);
+        }
+        Ok(log)
     }
 }
 
@@ -65,11 +97,14 @@ fn configuration(servers: &str, url: &str) -> String {
         broker.servers = "{servers}"
         admin.listen = "127.0.0.1:0"
 
-        [pipelines.orders]
+        [pipelines.{PIPELINE}]
         topics = ["{TOPIC}"]
         handler = "webhook.wasm"
         settings.url = "{url}"
-        allow.http = ["{url}"]
+        allow = {{ http = ["{url}"], reorder = true }}
+        priority.from = "json:/priority"
+        concurrency = 64
+        sla = "10s"
         retry = {{ backoff = "100ms", max_backoff = "1s" }}
         "#
     )

@@ -49,10 +49,19 @@ async fn tally(demo: Child, scratch: &Path) -> impl Fn(&str) -> u64 + use<> {
 async fn every_order_is_accounted_for_after_the_incident() {
     let scratch = TempDir::new().unwrap();
     let count = tally(demo(scratch.path(), "4s"), scratch.path()).await;
-    assert_eq!((count("produced"), count("finished"), count("lost")), (2000, 2000, 0));
-    assert_eq!(count("delivered") + count("dead_letters"), 2000);
-    assert!(count("dead_letters") > 0 && count("failed_requests") > 0);
-    assert_eq!((count("out_of_order"), count("good_dead_letters")), (0, 0));
+    assert_eq!((count("produced"), count("finished"), count("lost")), (3500, 3500, 0));
+    assert_eq!(count("delivered") + count("dead_letters") + count("dropped"), 3500);
+    for figure in ["dead_letters", "failed_requests", "dropped", "deferred"] {
+        assert!(count(figure) > 0, "{figure}");
+    }
+    assert_eq!((count("out_of_order"), count("good_dead_letters"), count("critical_shed")), (0, 0, 0));
+}
+
+#[tokio::test]
+async fn the_shortest_demo_loses_nothing() {
+    let scratch = TempDir::new().unwrap();
+    let count = tally(demo(scratch.path(), "1s"), scratch.path()).await;
+    assert_eq!((count("produced"), count("finished"), count("lost")), (875, 875, 0));
 }
 
 #[tokio::test]

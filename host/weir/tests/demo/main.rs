@@ -1,4 +1,5 @@
-//! `weir demo` through the binary, and the component that it carries.
+//! `weir demo` through the binary, and the components that it carries.
 
 mod command;
 mod prebuilt;
+mod prebuilt_shed;

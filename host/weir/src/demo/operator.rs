@@ -1,0 +1,70 @@
+//! The demo's operator, who does what `weir swap`, `weir rollback` and `weir journal` would.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context, Result};
+use weir_store::JournalQuery;
+
+use super::{
+    orders::{Order, TOPIC},
+    stage::{Log, PIPELINE, SHED},
+};
+use crate::control::{Control, Intent, Lever, Role, SwapRequest};
+
+/// Far more than the demo writes.
+const JOURNAL_ENTRIES: usize = 10_000;
+
+pub struct Operator(pub Arc<Control>);
+
+impl Operator {
+    /// Background orders are dropped when `patience` late, and normal ones are deferred at twice that.
+    pub async fn start_shedding(&self, patience: Duration) -> Result<()> {
+        let thresholds = [("shed.drop_after", patience), ("shed.defer_after", 2 * patience)];
+        let settings =
+            thresholds.map(|(key, late)| (key.to_owned(), format!("{}ms", late.as_millis()).into()));
+        let request = SwapRequest {
+            role: Role::Policy,
+            name: Some("shed.wasm".to_owned()),
+            settings: settings.into(),
+            canary: None,
+            for_ms: None,
+            dry_run: false,
+        };
+        self.0.swap(PIPELINE, request, Some(SHED.into()), intent("the shop cannot keep up")).await?;
+        Ok(())
+    }
+
+    pub async fn stop_shedding(&self) -> Result<()> {
+        self.0.pull(PIPELINE, Lever::Rollback(Some(Role::Policy)), intent("the surge is over")).await?;
+        Ok(())
+    }
+
+    /// The orders of `log` that lie in the journal's ranges.
+    pub async fn dropped(&self, log: &Log) -> Result<Vec<Order>> {
+        let fleet = self.0.fleet();
+        let mut orders = Vec::new();
+        for entry in
+            fleet.journal(&JournalQuery { pipeline: None, since: None, limit: JOURNAL_ENTRIES }).await?
+        {
+            let mut after = None;
+            loop {
+                let (ranges, next) = fleet.dropped(entry.id, after).await?;
+                for range in ranges {
+                    for offset in range.from..range.to {
+                        let order = log.get(&(range.partition, offset)).filter(|_| range.topic == TOPIC);
+                        orders.push(*order.context("the journal names an order that no policy saw")?);
+                    }
+                }
+                after = next;
+                if after.is_none() {
+                    break;
+                }
+            }
+        }
+        Ok(orders)
+    }
+}
+
+fn intent(reason: &str) -> Intent {
+    Intent { by: "demo".to_owned(), reason: Some(reason.to_owned()) }
+}

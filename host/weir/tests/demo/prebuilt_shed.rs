@@ -1,0 +1,75 @@
+//! The carried `shed` is compared with a fresh build by what it decides.
+
+use std::{fs, path::Path, sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+use weir_engine::{Decision, Delivery, Message, MessageId, Pressure, Priority, Record};
+use weir_sandbox::{Grants, PluginOptions, Policy, Sandbox};
+
+const PREBUILT: &[u8] = include_bytes!("../../assets/shed.wasm");
+const NOW_MS: i64 = 1_000_000;
+const CLASSES: [Priority; 4] =
+    [Priority::Critical, Priority::Important, Priority::Normal, Priority::Background];
+const LATE_MS: [i64; 7] = [-1_000, 2_000, 2_001, 5_000, 5_001, 10_000, 10_001];
+
+fn fresh() -> Vec<u8> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/plugins/shed.wasm");
+    fs::read(path).expect("a fresh build: run `cargo xtask plugins`")
+}
+
+/// For each class, one decision for each lateness.
+async fn decisions(component: &[u8], settings: Value) -> Vec<Decision> {
+    let options = PluginOptions {
+        pipeline: "orders".into(),
+        settings,
+        timeout: Duration::from_secs(30),
+        memory_bytes: 64 << 20,
+        max_instances: 1,
+        grants: Grants::default(),
+    };
+    let sandbox = Sandbox::new(None).unwrap();
+    let policy =
+        Policy::load(&sandbox, &sandbox.compile(component.into()).await.unwrap(), options).await.unwrap();
+    let delivery = |priority, late_ms: i64| {
+        let message = Message {
+            id: MessageId(uuid::Uuid::nil()),
+            topic: "orders".into(),
+            position: None,
+            timestamp_ms: NOW_MS - late_ms,
+            priority,
+            forced: false,
+            record: Record { payload: Some(br#"{"id":1,"photo":2}"#.as_slice().into()), ..Record::default() },
+        };
+        Delivery { message: Arc::new(message), attempt: 1 }
+    };
+    let batch: Vec<_> =
+        CLASSES.into_iter().flat_map(|class| LATE_MS.map(|late| delivery(class, late))).collect();
+    policy.decide(Pressure { now_ms: NOW_MS, ..Pressure::default() }, &batch).await.unwrap()
+}
+
+#[tokio::test]
+async fn shed_acts_on_each_class_only_past_its_default_threshold() {
+    let letter = |decision: &Decision| match decision {
+        Decision::Run => '.',
+        Decision::RunDegraded => 'g',
+        Decision::Defer(None) => 'f',
+        Decision::Drop { .. } => 'x',
+        _ => '?',
+    };
+    let decisions = decisions(&fresh(), json!({})).await;
+    let rows: Vec<String> =
+        decisions.chunks(LATE_MS.len()).map(|row| row.iter().map(letter).collect()).collect();
+    assert_eq!(rows, [".......", "....ggg", "......f", "..xxxxx"]);
+}
+
+#[tokio::test]
+async fn the_prebuilt_shed_decides_what_a_fresh_build_does() {
+    let changed = json!({ "shed": { "drop_after": "5s", "defer_after": "2s", "strip": ["photo"] } });
+    for settings in [json!({}), changed] {
+        assert_eq!(
+            decisions(PREBUILT, settings.clone()).await,
+            decisions(&fresh(), settings).await,
+            "the demo's shed.wasm is stale; run `cargo xtask plugins --refresh-demo`"
+        );
+    }
+}
