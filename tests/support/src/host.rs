@@ -109,6 +109,12 @@ impl Host {
         fs::write(self.config_path(), config.to_toml()).expect("writing the configuration");
     }
 
+    /// Rewrites the configuration, and sends SIGHUP.
+    pub fn reload(&mut self, config: &Config) {
+        self.configure(config);
+        self.process().signal(Signal::HUP);
+    }
+
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }

@@ -4,15 +4,22 @@
 //! Nothing here measures speed.
 
 mod admin_api;
+mod admin_api;
 mod bad_input;
+mod bad_swaps;
 mod broker_down;
 mod bulk;
 mod dead_letters;
+mod fleet;
 mod groups;
 mod idempotency;
+mod levers;
 mod nothing_lost;
+mod operator;
 mod payments;
 mod pipelines;
 mod replay_period;
 mod retries;
 mod scene;
+mod shedding;
+mod swaps;

@@ -1,0 +1,99 @@
+//! A wrong swap, or one without the token, is refused with its reason while the old plugin runs on.
+
+use std::{fs, process::Command};
+
+use serde_json::json;
+use weir_test_support::{
+    Host, Receiver, Record, Reply, eventually, free_address, output_of, plugin, weir_binary,
+};
+
+use crate::{
+    operator::{Operator, assert_says, plugins},
+    scene::{PIPELINE, Scene},
+};
+
+#[test]
+fn a_plugin_that_cannot_run_is_refused_with_the_reason() {
+    let scene = Scene::new(1, Receiver::accepting());
+    let host = Host::start(&scene.config(json!({ "timeout": "2s" })));
+    let file = |name: &str, bytes: &[u8]| {
+        let path = host.dir().join(name);
+        fs::write(&path, bytes).unwrap();
+        path.display().to_string()
+    };
+    let (webhook, misbehave) = (plugin("webhook"), plugin("misbehave"));
+    let bytes = fs::read(&webhook).unwrap();
+    let huge = file("huge.wasm", &bytes);
+    fs::File::options().write(true).open(&huge).unwrap().set_len(1 << 30).unwrap();
+
+    let cases: [(&[&str], &str); 13] = [
+        (&["--handler", &file("a.wasm", &bytes[..bytes.len() / 2])], "component"),
+        (&["--handler", &file("b.wasm", b"not a plugin")], "component"),
+        (&["--handler", &file("c.wasm", b"")], "empty"),
+        (&["--handler", &huge], "mib"),
+        (&["--handler", "missing.wasm"], "missing.wasm"),
+        (&["--handler", &plugin("shed")], "policy"),
+        (&["--policy", &webhook], "handler"),
+        (&["--handler", &webhook, "--set", "url=nowhere"], "url"),
+        (&["--handler", &misbehave, "--set", "init=loop"], "init"),
+        (&["--handler", &misbehave, "--set", "init=sleep"], "init"),
+        (&["--handler", &misbehave, "--set", "init=panic"], "asked to panic"),
+        (&["--policy", &plugin("shed"), "--set", "shed.drop_afer=1s"], "drop_afer"),
+        (&["--policy", &plugin("sample"), "--set", "sample.percent=101"], "0 to 100"),
+    ];
+    for (args, reason) in cases {
+        assert_says(&host.refusal("swap", args), reason);
+    }
+    assert_eq!(scene.path_in_use(), "/");
+    let status = host.status();
+    assert!(plugins(&status, "handler")[0]["swap"].is_null() && plugins(&status, "policy").is_empty());
+    assert_says(&host.refusal("rollback", &[]), "swap");
+}
+
+#[test]
+fn a_swap_does_not_widen_the_grants() {
+    let (scene, ungranted) = (Scene::new(1, Receiver::accepting()), Receiver::accepting());
+    let host = Host::start(&scene.config(json!({})));
+    let (url, grant) =
+        (format!("url={}", ungranted.url()), format!("allow.http={}", json!([ungranted.url()])));
+    host.order("swap", &["--handler", &plugin("webhook"), "--set", &url, "--set", &grant]);
+    scene.send([Record::new("order")]);
+    eventually("the call has failed", || host.counter("failures") > 0);
+    assert_eq!(ungranted.requests().len(), 0);
+}
+
+#[test]
+fn without_the_token_nothing_changes_and_no_payload_is_shown() {
+    let scene = Scene::new(1, Receiver::start(|_| Reply::status(500)));
+    let (address, read_token) = (free_address(), "a-token-that-only-reads");
+    let admin = json!({ "admin": { "listen": address, "read_token": read_token } });
+    let host = Host::start(&scene.config(json!({ "retry": { "attempts": 1000 } })).with(admin));
+    scene.send([Record::keyed("private-key", "private-payload")]);
+    eventually("the message is stuck", || host.status()["stuck"] != json!([]));
+    let with_token = |token: &str, args: &[&str]| {
+        let file = host.dir().join("given.token");
+        fs::write(&file, token).unwrap();
+        let mut command = Command::new(weir_binary());
+        command.args(args).args(["--admin", &format!("http://{address}"), "--token-file"]).arg(file);
+        output_of(command)
+    };
+
+    for path in ["/v1/status", "/v1/journal"] {
+        assert_eq!(host.admin_status(path), Some(401), "{path}");
+    }
+    assert_ne!(with_token("a-wrong-token", &["status"]).code, Some(0));
+    let status = with_token(read_token, &["status", "--json"]);
+    assert!(status.code == Some(0) && !status.text().contains("private-"), "{status:#?}");
+
+    let (entries, policy) = (host.journal(), plugin("drop-all"));
+    for token in ["a-wrong-token", read_token] {
+        for args in [&["pause", PIPELINE][..], &["swap", PIPELINE, "--policy", &policy]] {
+            let output = with_token(token, args);
+            assert_ne!(output.code, Some(0));
+            assert_says(&output.stderr, "token");
+        }
+    }
+    let status = host.status();
+    assert!(status["paused"] == false && plugins(&status, "policy").is_empty());
+    assert_eq!(host.journal(), entries);
+}
