@@ -9,8 +9,10 @@ mod memory;
 mod orders;
 mod progress;
 mod report;
+mod shed;
 mod slow_downstream;
 mod stage;
+mod swap;
 
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
@@ -46,6 +48,10 @@ enum Benchmark {
     Memory,
     /// The pace of the idempotency log as it fills
     Idempotency,
+    /// The largest gap in the work during 200 swaps, and how soon a swap reaches three hosts
+    Swap,
+    /// The delay of critical messages at five times overload, with `shed` and without
+    Shed,
 }
 
 impl Benchmark {
@@ -55,6 +61,8 @@ impl Benchmark {
             Self::FastPath => fast_path::run(stage),
             Self::Memory => memory::run(stage),
             Self::Idempotency => idempotency::run(stage),
+            Self::Swap => swap::run(stage),
+            Self::Shed => shed::run(stage),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Figures, their targets, and how they are printed.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets::NOTHING};
 use serde::Serialize;
@@ -27,6 +29,14 @@ impl Figure {
 
     pub fn rate(name: impl Into<String>, per_second: f64) -> Self {
         Self::new(name, per_second, "messages/s")
+    }
+
+    pub fn millis(name: impl Into<String>, time: Duration) -> Self {
+        Self::new(name, time.as_secs_f64() * 1e3, "ms")
+    }
+
+    pub fn messages(name: impl Into<String>, count: u64) -> Self {
+        Self::new(name, count as f64, "messages")
     }
 
     pub fn ratio(name: impl Into<String>, ratio: f64) -> Self {
