@@ -4,7 +4,6 @@
 //! Nothing here measures speed.
 
 mod admin_api;
-mod admin_api;
 mod bad_input;
 mod bad_swaps;
 mod broker_down;
