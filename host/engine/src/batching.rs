@@ -24,7 +24,7 @@ pub enum Batching {
 }
 
 pub(crate) struct Batcher {
-    pub batching: Batching,
+    batching: Batching,
     size: usize,
     /// Sized calls that run and are not overdue, oldest first.
     computing: Vec<(CallId, Instant)>,
@@ -37,6 +37,13 @@ pub(crate) struct Batcher {
 impl Batcher {
     pub fn new(batching: Batching) -> Self {
         Self { batching, size: 1, computing: Vec::new(), filling_since: None, hurry: false }
+    }
+
+    /// A size that was measured on another plugin says nothing of this one.
+    pub fn set(&mut self, batching: Batching) {
+        if self.batching != batching {
+            (self.batching, self.size) = (batching, 1);
+        }
     }
 
     pub fn size(&self) -> usize {

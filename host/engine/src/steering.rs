@@ -1,6 +1,9 @@
 //! What an operator can change while the engine runs.
 
-use crate::{MessageId, Mode, Offset, PriorityRule};
+use crate::{Decision, Message, MessageId, Mode, Offset, Priority, PriorityRule};
+
+/// A rewrite is held beside the original, so it may be only a little larger.
+const REWRITE_ALLOWANCE: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Steering {
@@ -25,6 +28,22 @@ pub struct Steering {
 }
 
 impl Steering {
+    /// What would really happen if the policy answered so.
+    pub fn allowed(&self, message: &Message, decision: Decision) -> Decision {
+        let original_len = message.record.payload.as_deref().map_or(0, <[u8]>::len);
+        match decision {
+            _ if message.priority == Priority::Critical => Decision::Run,
+            Decision::RunDegraded if !self.has_degraded_handler => Decision::Run,
+            Decision::Defer(_) if !self.reorder => Decision::Run,
+            Decision::Rewrite(payload) | Decision::Defer(Some(payload))
+                if payload.len() > original_len + REWRITE_ALLOWANCE =>
+            {
+                Decision::Run
+            }
+            decision => decision,
+        }
+    }
+
     pub fn new(concurrency: usize) -> Self {
         Self {
             paused: false,

@@ -5,14 +5,15 @@ use std::fmt;
 use anyhow::Context;
 use serde::Serialize;
 use weir_brokers::Broker;
-use weir_engine::{IdSource, Offset};
-use weir_sandbox::Sandbox;
+use weir_engine::{Field, IdSource, Offset};
+use weir_sandbox::{Digest, Sandbox};
 use weir_store::{Location, Store};
 
 use crate::{
     config::{self, ConfigArg},
+    control::Loader,
     host,
-    pipeline::{Plugins, Topics},
+    pipeline::Topics,
 };
 
 #[derive(clap::Args)]
@@ -55,9 +56,11 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     // The real store may be locked by a running host, and a check must not write to it.
     let scratch = tempfile::tempdir().context("cannot make a temporary directory")?;
     let store = Store::open(&Location::Sqlite(scratch.path().to_owned())).await?;
+    let fleet = store.fleet(scratch.path()).await?;
     let mut reports = Vec::new();
     for pipeline in config.pipelines.values() {
-        reports.push(Report::new(pipeline, &Plugins::load(&sandbox, &store, pipeline).await?));
+        let lineup = Loader::new(&sandbox, &store, &fleet, pipeline)?.configured(pipeline).await?;
+        reports.push(Report::new(pipeline, lineup.handler.digest()));
     }
     for (pipeline, mut report) in config.pipelines.values().zip(reports) {
         if !args.offline {
@@ -76,20 +79,31 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 impl Report {
-    fn new(config: &config::Pipeline, plugins: &Plugins) -> Self {
+    fn new(config: &config::Pipeline, handler: Digest) -> Self {
         let mut warnings = Vec::new();
-        if config.idempotency.as_ref().is_some_and(|idempotency| idempotency.id == IdSource::Key) {
+        if config
+            .idempotency
+            .as_ref()
+            .is_some_and(|idempotency| idempotency.id == IdSource::Field(Field::Key))
+        {
             warnings.push(
                 r#"idempotency.id = "key" discards every later update of an entity while its id is kept"#,
             );
         }
-        let side_topics = Topics::needed(config).map(|side| config.side_topic(side));
-        let side_sources =
-            Topics::needed(config).filter(|side| side.comes_back()).map(|side| config.side_topic(side));
+        let degrades =
+            config.policy.is_some() || config.degraded_handler.is_some() || config.keep_latest.is_some();
+        if degrades && config.priority.is_none() {
+            warnings
+                .push("without `priority` every message is critical, so none is degraded, shed or collapsed");
+        }
+        let side_topics = Topics::needed(config, config.allow.reorder).map(|side| config.side_topic(side));
+        let side_sources = Topics::needed(config, config.allow.reorder)
+            .filter(|side| side.comes_back())
+            .map(|side| config.side_topic(side));
         Self {
             pipeline: config.name.clone(),
             group: config.group.clone(),
-            handler: plugins.handler.digest().to_string(),
+            handler: handler.to_string(),
             starts: Vec::new(),
             creates: Vec::new(),
             reads: config.topics.iter().cloned().chain(side_sources).collect(),
@@ -99,7 +113,7 @@ impl Report {
     }
 
     async fn ask(&mut self, broker: &dyn Broker, config: &config::Pipeline) -> anyhow::Result<()> {
-        let topics = Topics::survey(broker, config).await?;
+        let topics = Topics::survey(broker, config, config.allow.reorder).await?;
         self.creates = topics.missing.into_iter().map(|topic| topic.name).collect();
         for (topic, point) in topics.starts {
             let offset = point.start.unwrap_or(point.end);

@@ -1,37 +1,44 @@
-//! One process's pipelines, and what they share.
+//! One process: what its pipelines share, and their start, reload and drain.
 
 use std::{sync::Arc, time::Duration};
 
-use anyhow::Context;
-use futures_util::future::{join_all, try_join_all};
-use tokio_util::sync::CancellationToken;
+use anyhow::{Context, ensure};
+use futures_util::future::try_join_all;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
 use weir_brokers::{Broker, BrokerError};
 use weir_engine::Status;
 use weir_sandbox::Sandbox;
-use weir_store::Store;
+use weir_store::{Fleet, Store};
 
 use crate::{
     admin::Admin,
     config::{Config, ConfigError},
-    pipeline::{self, Pipeline, Plugins, Topics},
+    control::{Control, Intent, Loader, Prepared},
+    pipeline::Topics,
 };
 
 const BROKER_RETRY: Duration = Duration::from_secs(2);
 
 /// What every pipeline of a host uses.
 pub struct Services {
+    /// This host's name in the fleet.
+    pub host: String,
     pub broker: Arc<dyn Broker>,
+    pub sandbox: Sandbox,
     pub store: Store,
+    pub fleet: Fleet,
     pub drain_timeout: Duration,
     /// Cancelled by a pipeline that cannot go on. A host that limps on would hide that from its supervisor.
     pub failed: CancellationToken,
 }
 
 pub struct Host {
-    services: Services,
-    pipelines: Vec<Pipeline>,
+    config: Config,
+    services: Arc<Services>,
+    control: Arc<Control>,
     admin: Admin,
+    upkeep: AbortOnDropHandle<()>,
 }
 
 impl Host {
@@ -42,26 +49,71 @@ impl Host {
         let sandbox = Sandbox::new(Some(&config.data_dir.join("compiled")))
             .map_err(|error| ConfigError::at("data_dir", error))?;
         let store = Store::open(&config.store_location()).await.context("cannot open the store")?;
-        let plugins = config.pipelines.values().map(|config| Plugins::load(&sandbox, &store, config));
-        let plugins = try_join_all(plugins).await?;
-        let services =
-            Services { broker, store, drain_timeout: config.drain_timeout, failed: CancellationToken::new() };
+        let services = Arc::new(Services {
+            host: format!("{}:{}", gethostname::gethostname().to_string_lossy(), admin.address().port()),
+            fleet: store.fleet(&config.data_dir).await.context("cannot open the store")?,
+            broker,
+            sandbox,
+            store,
+            drain_timeout: config.drain_timeout,
+            failed: CancellationToken::new(),
+        });
+        let control = Control::new(services.clone());
+        let upkeep = AbortOnDropHandle::new(tokio::spawn(control.clone().keep_up()));
+        let host = Self { config, services, control, admin, upkeep };
 
-        let mut topics = Vec::new();
-        for config in config.pipelines.values() {
-            topics.push(until_reachable(async || Topics::prepare(&*services.broker, config).await).await?);
+        let prepared = host.prepare(&host.config).await?;
+        let topics = until_reachable(async || host.topics(&prepared).await).await?;
+        for (prepared, topics) in prepared.into_iter().zip(&topics) {
+            host.control.start(prepared, topics).await?;
         }
-        let parts = config.pipelines.into_values().zip(plugins).zip(topics);
-        let pipelines = parts
-            .map(|((config, plugins), topics)| pipeline::start(&services, config, plugins, &topics))
-            .collect::<anyhow::Result<Vec<_>>>()?;
-        admin.set_ready(true);
-        info!(pipelines = pipelines.len(), "running");
-        Ok(Self { services, pipelines, admin })
+        host.admin.attach(host.control());
+        host.admin.set_ready(true);
+        info!(host = host.services.host, pipelines = topics.len(), "running");
+        Ok(host)
+    }
+
+    /// Reads the file again, and restarts the pipelines that it changes. A bad file changes nothing.
+    pub async fn reload(&mut self) -> anyhow::Result<()> {
+        let (config, prepared, topics) = match self.plan_reload().await {
+            Ok(plan) => plan,
+            Err(error) => {
+                warn!(cause = format!("{error:#}"), "the reload is refused, and nothing has changed");
+                return Ok(());
+            }
+        };
+        let starting: Vec<_> = prepared.iter().map(|prepared| prepared.config.name.clone()).collect();
+        let removed: Vec<_> = self
+            .config
+            .pipelines
+            .keys()
+            .filter(|name| !config.pipelines.contains_key(*name))
+            .cloned()
+            .collect();
+        for name in &removed {
+            self.note_reload(name, "removed").await;
+        }
+        self.control.stop(|name| starting.iter().chain(&removed).any(|other| other == name)).await?;
+        for (prepared, topics) in prepared.into_iter().zip(&topics) {
+            let name = prepared.config.name.clone();
+            self.control.start(prepared, topics).await?;
+            self.note_reload(
+                &name,
+                if self.config.pipelines.contains_key(&name) { "changed" } else { "added" },
+            )
+            .await;
+        }
+        info!(started = starting.join(" "), removed = removed.join(" "), "reloaded");
+        self.config = config;
+        Ok(())
+    }
+
+    pub fn control(&self) -> Arc<Control> {
+        self.control.clone()
     }
 
     pub fn statuses(&self) -> Vec<(String, Status)> {
-        self.pipelines.iter().map(|pipeline| (pipeline.name.clone(), pipeline.status())).collect()
+        self.control.statuses()
     }
 
     /// Completes when a pipeline has failed. [`drain`](Self::drain) then says why.
@@ -72,13 +124,48 @@ impl Host {
     /// Finishes running calls, commits and leaves the groups, all within `drain_timeout`.
     pub async fn drain(self) -> anyhow::Result<()> {
         self.admin.set_ready(false);
-        let drained = join_all(self.pipelines.into_iter().map(Pipeline::drain));
-        match tokio::time::timeout(self.services.drain_timeout, drained).await {
-            Ok(results) => results.into_iter().collect(),
-            Err(_) => {
-                warn!("the drain ran out of time; what was not committed will run again");
-                Ok(())
+        drop(self.upkeep);
+        let drained = async { tokio::join!(self.control.stop(|_| true), self.control.leave()).0 };
+        tokio::time::timeout(self.services.drain_timeout, drained).await.unwrap_or_else(|_| {
+            warn!("the drain ran out of time; what was not committed will run again");
+            Ok(())
+        })
+    }
+
+    async fn plan_reload(&self) -> anyhow::Result<(Config, Vec<Prepared>, Vec<Topics>)> {
+        let config = Config::load(&self.config.path)?;
+        ensure!(config.same_host_as(&self.config), "a change outside [pipelines] needs a restart");
+        let prepared = self.prepare(&config).await?;
+        let topics = self.topics(&prepared).await?;
+        Ok((config, prepared, topics))
+    }
+
+    /// Loads the pipelines that do not run like this already.
+    async fn prepare(&self, config: &Config) -> anyhow::Result<Vec<Prepared>> {
+        let Services { sandbox, store, fleet, .. } = &*self.services;
+        let mut loading = Vec::new();
+        for pipeline in config.pipelines.values() {
+            let loader = Loader::new(sandbox, store, fleet, pipeline)?;
+            if !self.control.runs(pipeline, &loader) {
+                loading.push(Prepared::load(pipeline.clone(), loader));
             }
+        }
+        try_join_all(loading).await
+    }
+
+    async fn topics(&self, prepared: &[Prepared]) -> anyhow::Result<Vec<Topics>> {
+        let mut topics = Vec::new();
+        for Prepared { config, .. } in prepared {
+            topics.push(Topics::prepare(&*self.services.broker, config, config.allow.reorder).await?);
+        }
+        Ok(topics)
+    }
+
+    async fn note_reload(&self, pipeline: &str, what: &str) {
+        let intent = Intent { by: "SIGHUP".to_owned(), reason: None };
+        if let Err(error) = self.control.note(pipeline, "reload", format!("{what} in the file"), intent).await
+        {
+            warn!(pipeline, %error, "the journal lacks this reload");
         }
     }
 }

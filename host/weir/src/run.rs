@@ -15,20 +15,25 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let listen = |kind| signal(kind).context("cannot listen for signals");
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let mut hang_up = listen(SignalKind::hangup())?;
     let mut told_to_stop = async || {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     };
 
     let config = args.config.load()?;
     logging::init(&config.log);
-    let host = tokio::select! {
+    let mut host = tokio::select! {
         host = Host::start(config) => host?,
         () = told_to_stop() => return Ok(()),
     };
-    tokio::select! {
-        () = told_to_stop() => {}
-        () = host.failure() => {}
+    let mut result = Ok(());
+    while result.is_ok() {
+        tokio::select! {
+            () = told_to_stop() => break,
+            () = host.failure() => break,
+            _ = hang_up.recv() => result = host.reload().await,
+        }
     }
     info!("draining");
-    host.drain().await
+    result.and(host.drain().await)
 }

@@ -22,7 +22,7 @@ pub(super) struct RunningCall {
 impl Engine {
     pub fn set_batching(&mut self, route: Route, batching: Batching) {
         for queue in Queue::ALL.into_iter().filter(|queue| queue.route() == route) {
-            self.outlets[queue as usize].batcher.batching = batching;
+            self.outlets[queue as usize].batcher.set(batching);
         }
     }
 

@@ -14,8 +14,6 @@ use crate::{
 };
 
 const LARGEST_REVIEW: usize = 512;
-/// A rewrite is held beside the original, so it may be only a little larger.
-const REWRITE_ALLOWANCE: usize = 4096;
 /// A policy that fails this slowly would throttle the pipeline, so it is left out for a while.
 const SLOW_FAILURE: Duration = Duration::from_millis(100);
 const SUSPENSION: Duration = Duration::from_secs(5);
@@ -44,22 +42,6 @@ impl Engine {
             self.docket.suspended_until = Some(now + SUSPENSION);
             self.docket.again.clear();
             self.acquit_unjudged(now);
-        }
-    }
-
-    /// What would really happen if the policy answered so.
-    pub fn allowed(&self, message: &Message, decision: Decision) -> Decision {
-        let original_len = message.record.payload.as_deref().map_or(0, <[u8]>::len);
-        match decision {
-            _ if message.priority == Priority::Critical => Decision::Run,
-            Decision::RunDegraded if !self.steering.has_degraded_handler => Decision::Run,
-            Decision::Defer(_) if !self.steering.reorder => Decision::Run,
-            Decision::Rewrite(payload) | Decision::Defer(Some(payload))
-                if payload.len() > original_len + REWRITE_ALLOWANCE =>
-            {
-                Decision::Run
-            }
-            decision => decision,
         }
     }
 
@@ -106,7 +88,7 @@ impl Engine {
     /// Each decision replaces the one before it.
     pub(super) fn rule(&mut self, slot: Slot, decision: Decision, now: Instant) {
         let was_unjudged = self.entries[slot].ruling == Ruling::Pending;
-        let decision = self.allowed(&self.entries[slot].message, decision);
+        let decision = self.steering.allowed(&self.entries[slot].message, decision);
         self.entries[slot].ruling =
             if decision == Decision::RunDegraded { Ruling::Degraded } else { Ruling::Run };
         match decision {

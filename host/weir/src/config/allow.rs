@@ -14,7 +14,7 @@ use super::{
     units::{GIB, HOUR, KIB, MIB, SECOND},
 };
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Allow {
     pub http: Vec<HttpGrant>,
     pub max_response: usize,

@@ -3,8 +3,10 @@
 //! A [`Config`] is resolved and valid: defaults are filled in, paths are absolute and secrets are read.
 //! Loading touches no network. A refusal names the place and the mend, and never quotes a secret.
 
+mod admin;
 mod allow;
 mod broker;
+mod degradation;
 mod document;
 mod environment;
 mod error;
@@ -18,7 +20,6 @@ mod units;
 
 use std::{
     collections::BTreeMap,
-    net::{Ipv4Addr, SocketAddr},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -27,13 +28,19 @@ use tracing::level_filters::LevelFilter;
 use weir_brokers::BrokerSettings;
 use weir_store::Location;
 
-pub use self::{allow::Allow, error::ConfigError, pipeline::Pipeline};
+pub use self::{
+    admin::{Admin, AdminTls},
+    allow::Allow,
+    degradation::MAX_PRIORITY_VALUES,
+    error::ConfigError,
+    pipeline::{MAX_CONCURRENCY, Pipeline, RATES},
+    secret::Secret,
+};
 use self::{
     broker::Broker,
     document::Document,
     environment::Environment,
     node::{Node, Result},
-    secret::Secret,
     units::{HOUR, SECOND},
 };
 
@@ -64,11 +71,6 @@ pub struct Config {
     pub pipelines: BTreeMap<String, Pipeline>,
     broker: Broker,
     store_url: Option<Secret>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Admin {
-    pub listen: SocketAddr,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -104,6 +106,20 @@ impl Config {
         }
     }
 
+    /// Whether all but the pipelines is the same.
+    pub fn same_host_as(&self, other: &Self) -> bool {
+        let Self { path: _, pipelines: _, data_dir, drain_timeout, admin, log, broker, store_url } = self;
+        (data_dir, drain_timeout, admin, log, broker, store_url)
+            == (
+                &other.data_dir,
+                &other.drain_timeout,
+                &other.admin,
+                &other.log,
+                &other.broker,
+                &other.store_url,
+            )
+    }
+
     pub fn pipeline(&self, name: &str) -> Result<&Pipeline> {
         self.pipelines.get(name).ok_or_else(|| {
             let names: Vec<_> = self.pipelines.keys().map(String::as_str).collect();
@@ -121,7 +137,7 @@ impl Config {
             path: path.to_owned(),
             data_dir: data_dir(&root.get("data_dir"))?,
             drain_timeout: root.get("drain_timeout").duration(Duration::ZERO..=HOUR)?.unwrap_or(20 * SECOND),
-            admin: admin(&root.get("admin"))?,
+            admin: Admin::read(&root.get("admin"))?,
             log: log(&root.get("log"))?,
             broker: Broker::read(&root.get("broker"))?,
             store_url: store_url(&root.get("store"))?,
@@ -161,18 +177,6 @@ fn data_dir(node: &Node) -> Result<PathBuf> {
         return Err(node.error(format!("{} is a file; name a directory", path.display())));
     }
     Ok(path)
-}
-
-fn admin(node: &Node) -> Result<Admin> {
-    node.only(&["listen"])?;
-    let listen = node.get("listen");
-    let Some(text) = listen.text()? else {
-        return Ok(Admin { listen: (Ipv4Addr::LOCALHOST, 9470).into() });
-    };
-    let address = text.replace("localhost:", "127.0.0.1:").parse();
-    let wrong =
-        |_| listen.error(format!("{text:?} is not an IP address and port, such as \"127.0.0.1:9470\""));
-    Ok(Admin { listen: address.map_err(wrong)? })
 }
 
 fn log(node: &Node) -> Result<Log> {

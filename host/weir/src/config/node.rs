@@ -134,7 +134,14 @@ impl<'a> Node<'a> {
     where
         T: std::str::FromStr + PartialOrd + fmt::Display,
     {
-        let wanted = format!("a whole number from {} to {}", range.start(), range.end());
+        self.number("a whole number", range)
+    }
+
+    pub fn number<T>(&self, kind: &str, range: RangeInclusive<T>) -> Result<Option<T>>
+    where
+        T: std::str::FromStr + PartialOrd + fmt::Display,
+    {
+        let wanted = format!("{kind} from {} to {}", range.start(), range.end());
         let Some(text) = self.number_or_text(&wanted)? else { return Ok(None) };
         let count = text.parse().ok().filter(|count| range.contains(count));
         count.map(Some).ok_or_else(|| self.error(format!("{} is not {wanted}", text.escape_debug())))

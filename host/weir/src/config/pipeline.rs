@@ -1,19 +1,20 @@
 //! One `[pipelines.NAME]` table, with its defaults filled in.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, ops::RangeInclusive, path::PathBuf, time::Duration};
 
 use serde_json::Value;
 use weir_brokers::Start;
-use weir_engine::{Exhausted, IdSource, Ordering, Room, side::SideTopic};
+use weir_engine::{Exhausted, IdSource, KeepLatest, Ordering, PriorityRule, Room, side::SideTopic};
 
 use super::{
     Allow,
+    degradation::{self, Deferred},
     node::{Node, Result},
     topics::{MAX_PREFIX_CHARS, NAME_RULE, SideTopics, is_name, topic_list},
     units::{DAY, GIB, HOUR, KIB, MIB, MILLISECOND, MINUTE, SECOND, duration_name},
 };
 
-pub(super) const KEYS: [&str; 16] = [
+pub(super) const KEYS: [&str; 23] = [
     "topics",
     "handler",
     "group",
@@ -30,15 +31,32 @@ pub(super) const KEYS: [&str; 16] = [
     "idempotency",
     "allow",
     "side_topics",
+    "degraded_handler",
+    "policy",
+    "priority",
+    "sla",
+    "rate",
+    "keep_latest",
+    "deferred",
 ];
+pub const MAX_CONCURRENCY: usize = 10_000;
+/// In messages a second.
+pub const RATES: RangeInclusive<f64> = 0.001..=1e9;
 const MAX_KEEP: Duration = DAY.saturating_mul(3650);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Pipeline {
     pub name: String,
     pub group: String,
     pub topics: Vec<String>,
     pub handler: PathBuf,
+    pub degraded_handler: Option<PathBuf>,
+    pub policy: Option<PathBuf>,
+    pub priority: Option<PriorityRule>,
+    pub sla: Duration,
+    pub rate: Option<f64>,
+    pub keep_latest: Option<KeepLatest>,
+    pub deferred: Deferred,
     /// Always an object.
     pub settings: Value,
     pub start: Start,
@@ -91,6 +109,11 @@ impl Pipeline {
         format!("{origin}: pipelines.{}.{key}", self.name)
     }
 
+    /// Equal, wherever in the file it stands.
+    pub fn same_as(&self, other: &Self) -> bool {
+        *self == Self { origins: self.origins.clone(), ..other.clone() }
+    }
+
     pub fn side_topic(&self, which: SideTopic) -> String {
         self.side_topics.name(which)
     }
@@ -126,7 +149,7 @@ impl Pipeline {
             settings: settings(&node.get("settings"))?,
             start: node.get("start").choice(&STARTS)?.unwrap_or_default(),
             ordering: node.get("ordering").choice(&ORDERINGS)?.unwrap_or(Ordering::Key),
-            concurrency: node.get("concurrency").count(1..=10_000)?.unwrap_or(256),
+            concurrency: node.get("concurrency").count(1..=MAX_CONCURRENCY)?.unwrap_or(256),
             timeout: node.get("timeout").duration(MILLISECOND..=DAY)?.unwrap_or(30 * SECOND),
             memory: node.get("memory").size(MIB..=4 * GIB)?.unwrap_or(64 * MIB),
             window: window(&node.get("window"))?,
@@ -140,7 +163,15 @@ impl Pipeline {
             allow,
             side_topics: SideTopics::read(&side_topics, group)?,
             dead_letters_keep: side_topics.get("keep_dead_letters").duration(MINUTE..=MAX_KEEP)?,
-            handler: handler(&node.get("handler"))?,
+            priority: degradation::priority(&node.get("priority"))?,
+            sla: node.get("sla").duration(SECOND..=30 * DAY)?.unwrap_or(5 * MINUTE),
+            rate: node.get("rate").number("a number of messages a second", RATES)?,
+            keep_latest: degradation::keep_latest(&node.get("keep_latest"))?,
+            deferred: degradation::deferred(&node.get("deferred"))?,
+            handler: plugin(&node.get("handler"))?
+                .ok_or_else(|| node.get("handler").missing("\"plugins/webhook.wasm\""))?,
+            degraded_handler: plugin(&node.get("degraded_handler"))?,
+            policy: plugin(&node.get("policy"))?,
             origins: origins(node)?,
         })
     }
@@ -164,10 +195,10 @@ fn group<'a>(node: &Node<'a>) -> Result<Option<&'a str>> {
     }
 }
 
-fn handler(node: &Node) -> Result<PathBuf> {
-    let path = node.path()?.ok_or_else(|| node.missing("\"plugins/webhook.wasm\""))?;
+fn plugin(node: &Node) -> Result<Option<PathBuf>> {
+    let Some(path) = node.path()? else { return Ok(None) };
     let problem = match path.metadata() {
-        Ok(found) if found.is_file() => return Ok(path),
+        Ok(found) if found.is_file() => return Ok(Some(path)),
         Ok(_) => "it is not a file".to_owned(),
         Err(error) => error.to_string(),
     };

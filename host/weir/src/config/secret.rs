@@ -15,7 +15,7 @@ const SOURCES: [&str; 2] = ["env", "file"];
 const PEM_START: &str = "-----BEGIN ";
 
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Secret(pub String);
+pub struct Secret(pub String);
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -105,7 +105,10 @@ pub enum Lever {
     ReleaseDeferred,
     Mode(ModeLever),
     /// `reset` goes back to the file's values.
-    Set { values: Overrides, reset: Vec<OverrideKey> },
+    Set {
+        values: Overrides,
+        reset: Vec<OverrideKey>,
+    },
     /// Undoes the latest swap, or the latest of one role.
     Rollback(Option<Role>),
     Skip(SkipTarget),

@@ -8,17 +8,16 @@ use weir_engine::{
     SideCopy,
     side::{Provenance, SideTopic},
 };
-use weir_sandbox::Digest;
 
 use super::{
-    Event,
+    Event, Lineup,
     voice::{Subject, Voice},
 };
 use crate::config;
 
 pub struct Copier {
     config: Arc<config::Pipeline>,
-    plugin: String,
+
     sink: Arc<dyn Sink>,
     voice: Arc<Voice>,
     events: mpsc::UnboundedSender<Event>,
@@ -27,20 +26,24 @@ pub struct Copier {
 impl Copier {
     pub fn new(
         config: Arc<config::Pipeline>,
-        plugin: Digest,
+
         sink: Arc<dyn Sink>,
         voice: Arc<Voice>,
         events: mpsc::UnboundedSender<Event>,
     ) -> Self {
-        Self { config, plugin: plugin.to_string(), sink, voice, events }
+        Self { config, sink, voice, events }
     }
 
-    pub async fn copy(self: Arc<Self>, copies: Vec<SideCopy>) {
+    pub async fn copy(self: Arc<Self>, lineup: Lineup, copies: Vec<SideCopy>) {
         let records = copies.iter().map(|copy| {
-            let provenance = Provenance::of(&copy.message, copy.attempts, &copy.reason, &self.plugin);
+            let policy = lineup.policy.as_ref().filter(|_| matches!(copy.to, SideTopic::Deferred(_)));
+            let plugin = policy.map_or(lineup.on(copy.route).digest(), |policy| policy.digest());
+            let provenance = Provenance::of(&copy.message, copy.attempts, &copy.reason, &plugin.to_string());
             provenance.copy(&copy.message.record, &self.config.side_topic(copy.to))
         });
         let records: Vec<_> = records.collect();
+        // The broker may take long, and a plugin that was swapped out should not wait for it.
+        drop(lineup);
         let results = self.sink.send(&records).await;
 
         let refusal = records

@@ -1,22 +1,23 @@
 //! Feeds the engine with news, and carries out what it decides.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures_util::FutureExt;
 use tokio::sync::{Notify, mpsc, watch};
-use tokio_util::task::AbortOnDropHandle;
+
 use tracing::{info, warn};
 use weir_brokers::{Assignment, BrokerError, Source, SourceEvent};
-use weir_engine::{Action, CallId, Engine, Epoch, NewPartition, Record, Room, Status, side::SideTopic};
+use weir_engine::{
+    Action, CallId, Engine, Epoch, NewPartition, Notice, Record, Room, Route, side::SideTopic,
+};
 
 use super::{
-    Event, Work,
-    copier::Copier,
-    runner::Runner,
+    Event, Report, Work,
+    dispatcher::Dispatcher,
     unix_ms,
     voice::{Subject, Voice},
 };
@@ -29,12 +30,11 @@ const GULP: usize = 2048;
 pub struct Driver {
     engine: Engine,
     source: Box<dyn Source>,
-    runner: Arc<Runner>,
-    copier: Arc<Copier>,
+    dispatcher: Dispatcher,
     side_topics: BTreeMap<String, SideTopic>,
     voice: Arc<Voice>,
-    status: watch::Sender<Status>,
-    calls: HashMap<CallId, AbortOnDropHandle<()>>,
+    report: watch::Sender<Report>,
+
     /// Partitions that had no more records, and are not asked again until the source stirs.
     dry: HashSet<Epoch>,
     records: Vec<Record>,
@@ -46,21 +46,17 @@ impl Driver {
     pub fn new(
         engine: Engine,
         source: Box<dyn Source>,
-        runner: Runner,
-        copier: Copier,
+        dispatcher: Dispatcher,
         side_topics: BTreeMap<String, SideTopic>,
-        voice: Arc<Voice>,
-        status: watch::Sender<Status>,
+        report: watch::Sender<Report>,
     ) -> Self {
         Self {
             engine,
             source,
-            runner: Arc::new(runner),
-            copier: Arc::new(copier),
+            voice: dispatcher.voice.clone(),
+            dispatcher,
             side_topics,
-            voice,
-            status,
-            calls: HashMap::new(),
+            report,
             dry: HashSet::new(),
             records: Vec::new(),
             turn: 0,
@@ -76,9 +72,9 @@ impl Driver {
     ) -> anyhow::Result<()> {
         // This thread runs nothing else, so tokio's fairness budget would only hide wake-ups.
         let result = tokio::task::unconstrained(self.drive(inbox, &wake)).await;
-        self.calls.clear();
-        let status = self.engine.status();
-        let counters = status.counters;
+        self.dispatcher.calls.clear();
+        self.tick(Instant::now());
+        let counters = self.report.borrow().status.counters;
         info!(
             pipeline = self.voice.pipeline,
             done = counters.done,
@@ -86,7 +82,6 @@ impl Driver {
             dead_letters = counters.dead_letters,
             "stopped"
         );
-        self.status.send_replace(status);
         self.source.close(close_timeout).await;
         Ok(result?)
     }
@@ -99,6 +94,7 @@ impl Driver {
         let mut events = Vec::new();
         let mut next_tick = Instant::now();
         let mut stirred = false;
+        self.set_batching();
         loop {
             let now = Instant::now();
             if now >= next_tick {
@@ -114,7 +110,9 @@ impl Driver {
                 }
             }
             inbox.recv_many(&mut events, GULP).now_or_never();
-            events.drain(..).for_each(|event| self.on_event(event, now));
+            for event in events.drain(..) {
+                self.on_event(event, now)?;
+            }
             let more_at_hand = self.take_records(now);
             while let Some(action) = self.engine.poll_action(now) {
                 self.act(action);
@@ -136,12 +134,15 @@ impl Driver {
 
     fn tick(&mut self, now: Instant) {
         self.engine.set_wall_clock(now, unix_ms());
-        let status = self.engine.status();
+        let status = self.engine.status(now);
         self.voice.review(&status, now);
-        self.status.send_replace(status);
+        self.report.send_modify(|report| report.update(status, self.voice.problems(), now));
     }
 
     fn on_source_event(&mut self, event: SourceEvent, now: Instant) -> Result<(), BrokerError> {
+        if matches!(event, SourceEvent::Assigned(_) | SourceEvent::Revoked(_) | SourceEvent::Lost(_)) {
+            self.report.send_modify(|report| report.rebalances += 1);
+        }
         match event {
             SourceEvent::Assigned(_) if self.draining => {}
             SourceEvent::Assigned(assignments) => self.assign(assignments),
@@ -167,6 +168,10 @@ impl Driver {
             SourceEvent::Expired { epoch, from, to } => {
                 let (partition, count) = (self.names(&[epoch]), from.until(to));
                 warn!(pipeline = self.voice.pipeline, partition, %from, %to, count, "retention deleted records before they were consumed");
+                let detail = format!(
+                    "retention deleted {count} offsets of {partition}, {from} to {to}, before they were consumed"
+                );
+                self.dispatcher.scribe.note("expired", detail, None);
                 self.engine.reached(epoch, to);
             }
             SourceEvent::Trouble(trouble) => self.voice.condition(Subject::Broker, trouble),
@@ -184,11 +189,11 @@ impl Driver {
         info!(pipeline = self.voice.pipeline, partitions = self.names(&epochs), "assigned");
     }
 
-    fn on_event(&mut self, event: Event, now: Instant) {
+    fn on_event(&mut self, event: Event, now: Instant) -> Result<(), BrokerError> {
         match event {
             Event::Ran { call, work } => self.ran(call, work),
             Event::Settled { call, work, verdicts } => {
-                self.calls.remove(&call);
+                self.dispatcher.forget(call);
                 if let Some(work) = work {
                     self.ran(call, work);
                 }
@@ -199,16 +204,40 @@ impl Driver {
                     .into_iter()
                     .for_each(|(ticket, acknowledged)| self.engine.copied(ticket, acknowledged, now));
             }
+            Event::Judged(decisions) => self.engine.judged(decisions, now),
+            Event::DropsRecorded => self.engine.drops_recorded(now),
+            Event::Steer { lineup, steering, done } => {
+                self.dispatcher.lineup = lineup;
+                self.set_batching();
+                self.engine.steer(*steering, now);
+                self.tick(now);
+                done.send(()).ok();
+            }
+            Event::SideTopics(side_topics) => {
+                self.side_topics.extend(side_topics);
+                self.source.resubscribe(self.side_topics.keys().cloned().collect())?;
+            }
+            Event::BeginSample => self.engine.begin_sample(),
+            Event::EndSample(answer) => {
+                drop(answer.send((self.engine.pressure(now), self.engine.end_sample())))
+            }
             Event::Drain => {
                 self.draining = true;
                 self.engine.revoke(&self.engine.epochs().collect::<Vec<_>>(), now);
             }
         }
+        Ok(())
     }
 
     fn ran(&mut self, call: CallId, work: Work) {
         self.engine.ran(call, work.messages, work.busy);
-        self.engine.set_batching(self.runner.batching());
+        self.set_batching();
+    }
+
+    fn set_batching(&mut self) {
+        for route in [Route::Handler, Route::Degraded, Route::Canary] {
+            self.engine.set_batching(route, self.dispatcher.batching(route));
+        }
     }
 
     /// True if some partition has both room and records left.
@@ -243,15 +272,20 @@ impl Driver {
 
     fn act(&mut self, action: Action) {
         match action {
-            Action::Call(call) => {
-                self.calls
-                    .insert(call.id, AbortOnDropHandle::new(tokio::spawn(self.runner.clone().run(call))));
-            }
-            Action::Cancel(call) => drop(self.calls.remove(&call)),
-            Action::Copy(copies) => drop(tokio::spawn(self.copier.clone().copy(copies))),
+            Action::Call(call) => self.dispatcher.call(call),
+            Action::Cancel(call) => self.dispatcher.forget(call),
+            Action::Copy(copies) => self.dispatcher.copy(copies),
+            Action::Review(review) => self.dispatcher.review(review),
+            Action::RecordDrops(drops) => self.dispatcher.record_drops(drops),
             Action::Commit(checkpoints) => self.source.commit(checkpoints),
             Action::Release(epochs) => self.source.release(&epochs),
-            Action::Tell(notice) => self.voice.tell(notice),
+            Action::Tell(notice) => {
+                self.voice.tell(&notice);
+                self.dispatcher.scribe.hear(&notice);
+                if let Notice::Trial(result) = notice {
+                    self.report.send_modify(|report| report.trial = Some(result));
+                }
+            }
         }
     }
 

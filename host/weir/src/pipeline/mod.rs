@@ -1,29 +1,46 @@
 //! One pipeline: an engine, and the I/O that it asks for.
 //!
 //! The `driver` has a thread of its own, so busy plugins never delay polling or commits. Calls
-//! (`runner`) and side copies (`copier`) are tasks on the shared runtime, and report to it.
+//! (`runner`), side copies (`copier`) and journal writes (`scribe`) are tasks on the shared runtime, which the
+//! `dispatcher` starts and which report to the driver.
 
 mod copier;
+mod dispatcher;
 mod driver;
+mod lineup;
 mod once;
-mod plugins;
+mod report;
 mod runner;
+mod scribe;
 mod topics;
 mod voice;
 
 use std::{
+    collections::{BTreeMap, HashMap},
     sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::Context;
-use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 use weir_brokers::Subscription;
-use weir_engine::{CallId, Engine, RetrySettings, Settings, Status, Ticket, Verdict};
+use weir_engine::{
+    CallId, Decision, Delivery, Engine, Pressure, RetrySettings, Settings, Steering, Ticket, TrialResult,
+    Verdict, side::SideTopic,
+};
+use weir_sandbox::Database;
 
-use self::{copier::Copier, driver::Driver, once::Once, runner::Runner, voice::Voice};
-pub use self::{plugins::Plugins, topics::Topics};
+use self::{
+    copier::Copier, dispatcher::Dispatcher, driver::Driver, once::Once, runner::Runner, scribe::Scribe,
+    voice::Voice,
+};
+pub use self::{
+    lineup::{Lineup, Loaded},
+    report::Report,
+    scribe::{AUTOMATIC, journal_entry},
+    topics::Topics,
+};
 use crate::{config, host::Services};
 
 /// The part of `window` that the broker's client may prefetch. The engine holds the rest.
@@ -35,6 +52,12 @@ enum Event {
     Ran { call: CallId, work: Work },
     Settled { call: CallId, work: Option<Work>, verdicts: Vec<Verdict> },
     Copied(Vec<(Ticket, bool)>),
+    Judged(Option<Vec<Decision>>),
+    DropsRecorded,
+    Steer { lineup: Lineup, steering: Box<Steering>, done: oneshot::Sender<()> },
+    SideTopics(BTreeMap<String, SideTopic>),
+    BeginSample,
+    EndSample(oneshot::Sender<(Pressure, Vec<Delivery>)>),
     Drain,
 }
 
@@ -45,48 +68,82 @@ struct Work {
     busy: Duration,
 }
 
+/// A handle on a driver. One that has failed no longer listens, and `drain` says why.
 pub struct Pipeline {
-    pub name: String,
+    name: String,
     events: mpsc::UnboundedSender<Event>,
-    status: watch::Receiver<Status>,
-    ended: oneshot::Receiver<anyhow::Result<()>>,
+    report: watch::Receiver<Report>,
+    ended: Mutex<oneshot::Receiver<anyhow::Result<()>>>,
+    sampling: Mutex<()>,
 }
 
 impl Pipeline {
-    pub fn status(&self) -> Status {
-        self.status.borrow().clone()
+    pub fn report(&self) -> Report {
+        self.report.borrow().clone()
     }
 
-    pub async fn drain(self) -> anyhow::Result<()> {
-        // A driver that has failed no longer listens, and `ended` says why.
+    pub fn trial(&self) -> Option<TrialResult> {
+        self.report.borrow().trial
+    }
+
+    /// Returns once every new call goes to this lineup.
+    pub async fn steer(&self, lineup: Lineup, steering: Steering) {
+        let (done, steered) = oneshot::channel();
+        self.events.send(Event::Steer { lineup, steering: Box::new(steering), done }).ok();
+        steered.await.ok();
+    }
+
+    pub fn read_side_topics(&self, side_topics: BTreeMap<String, SideTopic>) {
+        self.events.send(Event::SideTopics(side_topics)).ok();
+    }
+
+    /// Messages that are in the window or arrive within `time`, and the pressure at the end.
+    pub async fn sample(&self, time: Duration) -> (Pressure, Vec<Delivery>) {
+        let _one_at_a_time = self.sampling.lock().await;
+        let (answer, sample) = oneshot::channel();
+        self.events.send(Event::BeginSample).ok();
+        tokio::time::sleep(time).await;
+        self.events.send(Event::EndSample(answer)).ok();
+        sample.await.unwrap_or_default()
+    }
+
+    pub async fn drain(&self) -> anyhow::Result<()> {
         self.events.send(Event::Drain).ok();
-        let result = self.ended.await.context("its driver crashed").flatten();
+        let result = (&mut *self.ended.lock().await).await.context("its driver crashed").flatten();
         result.with_context(|| format!("pipeline {} stopped", self.name))
     }
 }
 
 pub fn start(
     services: &Services,
-    config: config::Pipeline,
-    plugins: Plugins,
+    config: Arc<config::Pipeline>,
+    lineup: Lineup,
+    steering: Steering,
+    database: Option<Arc<Database>>,
     topics: &Topics,
 ) -> anyhow::Result<Pipeline> {
-    let config = Arc::new(config);
     let (events, inbox) = mpsc::unbounded_channel();
-    let (status_sender, status) = watch::channel(Status::default());
+    let (report_sender, report) = watch::channel(Report::default());
     let (ended_sender, ended) = oneshot::channel();
     let wake = Arc::new(Notify::new());
     let voice = Arc::new(Voice::new(&config.name));
     let sink = services.broker.sink()?;
 
-    let copier =
-        Copier::new(config.clone(), plugins.handler.digest(), sink.clone(), voice.clone(), events.clone());
-    let once = Once::new(&config, &services.store, plugins.database);
-    let runner = Runner::new(config.clone(), plugins.handler, once, sink, voice.clone(), events.clone());
+    let once = Once::new(&config, &services.store, database);
+    let dispatcher = Dispatcher {
+        lineup,
+        runner: Arc::new(Runner::new(config.clone(), once, sink.clone(), voice.clone(), events.clone())),
+        copier: Arc::new(Copier::new(config.clone(), sink, voice.clone(), events.clone())),
+        scribe: Arc::new(Scribe::new(services.fleet.clone(), services.host.clone(), voice.clone())),
+        voice,
+        events: events.clone(),
+        calls: HashMap::new(),
+        recording: None,
+    };
     let settings = engine_settings(&config, topics, services.drain_timeout);
-    let engine = Engine::new(settings, runner.batching(), fastrand::u64(..), Instant::now(), unix_ms());
+    let engine = Engine::new(settings, steering, fastrand::u64(..), Instant::now(), unix_ms());
     let source = services.broker.subscribe(subscription(&config, topics), wake.clone())?;
-    let driver = Driver::new(engine, source, runner, copier, topics.comebacks.clone(), voice, status_sender);
+    let driver = Driver::new(engine, source, dispatcher, topics.comebacks.clone(), report_sender);
 
     // The calls and the last commit get two fifths of the drain's time each, and this is for leaving the group.
     let close_timeout = services.drain_timeout / 8;
@@ -100,7 +157,13 @@ pub fn start(
         ended_sender.send(result).ok();
     };
     thread::Builder::new().name("weir-driver".to_owned()).spawn(drive).context("cannot start a thread")?;
-    Ok(Pipeline { name: config.name.clone(), events, status, ended })
+    Ok(Pipeline {
+        name: config.name.clone(),
+        events,
+        report,
+        ended: Mutex::new(ended),
+        sampling: Mutex::default(),
+    })
 }
 
 fn engine_settings(config: &config::Pipeline, topics: &Topics, drain_timeout: Duration) -> Settings {
@@ -109,7 +172,9 @@ fn engine_settings(config: &config::Pipeline, topics: &Topics, drain_timeout: Du
         group: config.group.clone(),
         ordering: config.ordering,
         id_source: config.idempotency.as_ref().map(|idempotency| idempotency.id.clone()).unwrap_or_default(),
-        concurrency: config.concurrency,
+        sla: config.sla,
+        keep_latest: config.keep_latest.clone(),
+        deferred_max_age: config.deferred.max_age,
         window: config.window.percent(100 - PREFETCH_PERCENT),
         partitions: topics.partitions as usize,
         side_partitions: topics.side_partitions as usize,

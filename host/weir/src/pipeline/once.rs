@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use tokio_util::task::AbortOnDropHandle;
-use tracing::debug;
+use tracing::warn;
 use weir_engine::{Delivery, MessageId, Outcome, Verdict};
 use weir_sandbox::{Database, SqlError, Transaction};
 use weir_store::{Claim, Claims, IdempotencyLog, Store};
@@ -82,7 +82,7 @@ async fn with_log(
     let verdicts = run.handle_and_publish(&new).await;
     run.free_slot();
     let done = new.iter().zip(&verdicts).filter(|(_, verdict)| **verdict == Verdict::Done);
-    let done: Vec<_> = done.map(|(delivery, _)| delivery.message.id).collect();
+    let done: Vec<_> = done.map(|(delivery, _)| delivery.message.log_id()).collect();
     record(run, claims, &done, log, lease).await;
     merge(known, verdicts)
 }
@@ -104,8 +104,9 @@ async fn in_database(
     group: &str,
 ) -> Vec<Verdict> {
     let mut seen = HashSet::new();
-    let twins =
-        deliveries.iter().map(|delivery| (!seen.insert(delivery.message.id)).then_some(Verdict::TwinRuns));
+    let twins = deliveries
+        .iter()
+        .map(|delivery| (!seen.insert(delivery.message.log_id())).then_some(Verdict::TwinRuns));
     let twins: Vec<_> = twins.collect();
     let distinct = unknown(deliveries, &twins);
 
@@ -156,7 +157,7 @@ fn failed(error: &SqlError, deliveries: &[Delivery]) -> Vec<Verdict> {
 }
 
 fn ids(deliveries: &[Delivery]) -> Vec<MessageId> {
-    deliveries.iter().map(|delivery| delivery.message.id).collect()
+    deliveries.iter().map(|delivery| delivery.message.log_id()).collect()
 }
 
 /// The deliveries that have no verdict yet.
@@ -179,7 +180,7 @@ async fn expire(database: Arc<Database>, group: String, keep: Duration) {
     loop {
         tokio::time::sleep(SQL_EXPIRY_INTERVAL.min(keep)).await;
         if let Err(error) = database.expire(&group, keep).await {
-            debug!(group, %error, "old ids stay until the database answers");
+            warn!(group, %error, "cannot delete old ids; trying again later");
         }
     }
 }

@@ -8,11 +8,10 @@ use weir_brokers::{SendError, Sink};
 use weir_engine::{Batching, Call, CallId, Delivery, Outcome, Verdict};
 use weir_sandbox::{Fault, Handler, Transaction};
 
-use super::{Event, Work, once::Once, voice::Voice};
+use super::{Event, Loaded, Work, once::Once, voice::Voice};
 use crate::config;
 
 pub struct Runner {
-    handler: Handler,
     once: Once,
     sink: Arc<dyn Sink>,
     voice: Arc<Voice>,
@@ -24,6 +23,7 @@ pub struct Runner {
 /// A call on its way through the runner.
 pub struct Run<'a> {
     runner: &'a Runner,
+    handler: &'a Loaded<Handler>,
     id: CallId,
     /// What the driver has yet to hear of.
     work: Option<Work>,
@@ -32,7 +32,7 @@ pub struct Run<'a> {
 impl Runner {
     pub fn new(
         config: Arc<config::Pipeline>,
-        handler: Handler,
+
         once: Once,
         sink: Arc<dyn Sink>,
         voice: Arc<Voice>,
@@ -41,15 +41,16 @@ impl Runner {
         let bulk = config.batch.as_ref().map(|batch| Batching::Bulk { max: batch.max, linger: batch.linger });
         // One call on each core, and one behind it so that the core never waits for the driver.
         let sized = Batching::Sized { calls: 2 * thread::available_parallelism().map_or(1, usize::from) };
-        Self { handler, once, sink, voice, events, bulk, sized }
+        Self { once, sink, voice, events, bulk, sized }
     }
 
-    pub fn batching(&self) -> Batching {
-        self.bulk.unwrap_or(if self.handler.waits() { Batching::Single } else { self.sized })
+    /// Until a plugin has run, nobody knows whether it waits on a clock.
+    pub fn batching(&self, handler: &Loaded<Handler>) -> Batching {
+        self.bulk.unwrap_or(if handler.waits() || !handler.has_run() { Batching::Single } else { self.sized })
     }
 
-    pub async fn run(self: Arc<Self>, call: Call) {
-        let mut run = Run { runner: &self, id: call.id, work: None };
+    pub async fn run(self: Arc<Self>, handler: Arc<Loaded<Handler>>, call: Call) {
+        let mut run = Run { runner: &self, handler: &handler, id: call.id, work: None };
         // Without a verdict, a bug in the host would hold these lanes for ever.
         let verdicts = AssertUnwindSafe(self.once.guard(&mut run, &call.deliveries)).catch_unwind().await;
         let verdicts = verdicts.unwrap_or_else(|_| faulted("the host failed in this call", &call.deliveries));
@@ -83,7 +84,8 @@ impl Run<'_> {
         deliveries: &[Delivery],
         transaction: Option<&Transaction>,
     ) -> Result<Vec<Outcome>, Fault> {
-        let handled = self.runner.handler.call(deliveries, transaction).await?;
+        let handled = self.handler.call(deliveries, transaction).await?;
+        self.handler.note_run();
         self.work = Some(Work { messages: deliveries.len(), busy: handled.busy });
         Ok(handled.outcomes)
     }

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tracing::info;
 use weir_brokers::{Broker, BrokerError, NewTopic, StartingPoint, TopicInfo};
-use weir_engine::side::{MAX_HEADER_BYTES, SideTopic};
+use weir_engine::{
+    Priority,
+    side::{MAX_HEADER_BYTES, SideTopic},
+};
 
 use crate::config::{self, ConfigError};
 
@@ -26,13 +29,25 @@ pub struct Topics {
 }
 
 impl Topics {
-    pub fn needed(config: &config::Pipeline) -> impl Iterator<Item = SideTopic> {
+    /// Deferred topics come with `reorder` and not with a policy, so that a swap needs no rebalance.
+    pub fn needed(config: &config::Pipeline, reorder: bool) -> impl Iterator<Item = SideTopic> {
         let retries = config.retry.topics.iter().copied().map(SideTopic::Retry);
-        [SideTopic::DeadLetters, SideTopic::Replay].into_iter().chain(retries)
+        [SideTopic::DeadLetters, SideTopic::Replay]
+            .into_iter()
+            .chain(retries)
+            .chain(deferred_topics().filter(move |_| reorder))
+    }
+
+    pub fn has_deferred(&self) -> bool {
+        deferred_topics().all(|wanted| self.comebacks.values().any(|side| *side == wanted))
     }
 
     /// Changes nothing.
-    pub async fn survey(broker: &dyn Broker, config: &config::Pipeline) -> anyhow::Result<Self> {
+    pub async fn survey(
+        broker: &dyn Broker,
+        config: &config::Pipeline,
+        reorder: bool,
+    ) -> anyhow::Result<Self> {
         let existing = broker.topics().await?;
         let (mut sources, mut starts) = (Vec::new(), Vec::new());
         for topic in &config.topics {
@@ -46,9 +61,12 @@ impl Topics {
         }
 
         let mut sides: BTreeMap<_, _> =
-            Self::needed(config).map(|side| (config.side_topic(side), side)).collect();
+            Self::needed(config, reorder).map(|side| (config.side_topic(side), side)).collect();
         for name in existing {
-            sides.extend(config.retry_delay_of(&name).map(|delay| (name, SideTopic::Retry(delay))));
+            let deferred = deferred_topics().find(|side| config.side_topic(*side) == name);
+            sides.extend(
+                deferred.or(config.retry_delay_of(&name).map(SideTopic::Retry)).map(|side| (name, side)),
+            );
         }
         let (mut missing, mut side_partitions) = (Vec::new(), 0);
         for (name, side) in &sides {
@@ -64,8 +82,12 @@ impl Topics {
     }
 
     /// Surveys, and creates the side topics that are missing.
-    pub async fn prepare(broker: &dyn Broker, config: &config::Pipeline) -> anyhow::Result<Self> {
-        let topics = Self::survey(broker, config).await?;
+    pub async fn prepare(
+        broker: &dyn Broker,
+        config: &config::Pipeline,
+        reorder: bool,
+    ) -> anyhow::Result<Self> {
+        let topics = Self::survey(broker, config, reorder).await?;
         for topic in &topics.missing {
             match broker.create(topic).await {
                 Ok(()) => info!(pipeline = config.name, topic = topic.name, "created a side topic"),
@@ -79,6 +101,10 @@ impl Topics {
         }
         Ok(topics)
     }
+}
+
+fn deferred_topics() -> impl Iterator<Item = SideTopic> {
+    Priority::ALL.into_iter().filter(|class| *class != Priority::Critical).map(SideTopic::Deferred)
 }
 
 async fn require(

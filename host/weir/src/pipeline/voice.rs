@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tracing::{info, warn};
-use weir_engine::{Message, MessageId, Notice, Status};
+use weir_engine::{Message, MessageId, Notice, Status, Stuck};
 
 const PERIOD: Duration = Duration::from_secs(10);
 const MESSAGES_PER_PERIOD: u64 = 20;
@@ -23,6 +23,8 @@ pub enum Subject {
     SideTopics,
     Store,
     Database,
+    Journal,
+    Policy,
 }
 
 impl Subject {
@@ -33,6 +35,8 @@ impl Subject {
             Self::SideTopics => "the broker refuses a copy, so its message stays unfinished",
             Self::Store => "waiting for the store",
             Self::Database => "waiting for the database",
+            Self::Journal => "the journal cannot be written, so drops wait",
+            Self::Policy => "the policy fails, so its messages run",
         }
     }
 
@@ -43,6 +47,8 @@ impl Subject {
             Self::SideTopics => "the broker takes copies again",
             Self::Store => "the store answers again",
             Self::Database => "the database answers again",
+            Self::Journal => "the journal is written again",
+            Self::Policy => "the policy answers again",
         }
     }
 }
@@ -64,6 +70,7 @@ struct Condition {
     /// When the log last said that it fails.
     told_at: Option<Instant>,
     owes_mended: bool,
+    cause: Option<String>,
 }
 
 impl Voice {
@@ -81,10 +88,11 @@ impl Voice {
     pub fn condition(&self, subject: Subject, failure: Option<impl Display>) {
         let mut state = self.state.lock();
         let condition = state.conditions.entry(subject).or_default();
-        match failure {
+        condition.cause = failure.map(|cause| cause.to_string());
+        match &condition.cause {
             Some(cause) if condition.told_at.is_none_or(|at| at.elapsed() >= PERIOD) => {
-                *condition = Condition { told_at: Some(Instant::now()), owes_mended: true };
-                warn!(pipeline = self.pipeline, cause = cause.to_string(), "{}", subject.failing());
+                warn!(pipeline = self.pipeline, cause, "{}", subject.failing());
+                (condition.told_at, condition.owes_mended) = (Some(Instant::now()), true);
             }
             None if std::mem::take(&mut condition.owes_mended) => {
                 info!(pipeline = self.pipeline, "{}", subject.mended())
@@ -93,15 +101,33 @@ impl Voice {
         }
     }
 
-    pub fn tell(&self, notice: Notice) {
+    /// What is wrong now.
+    pub fn problems(&self) -> Vec<String> {
+        let state = self.state.lock();
+        state
+            .conditions
+            .iter()
+            .filter_map(|(subject, condition)| {
+                Some(format!("{}: {}", subject.failing(), condition.cause.as_ref()?))
+            })
+            .collect()
+    }
+
+    pub fn tell(&self, notice: &Notice) {
         match notice {
+            Notice::Level { level, mode, .. } => {
+                info!(pipeline = self.pipeline, ?level, ?mode, "the pressure has changed")
+            }
+            Notice::Trial(result) => {
+                info!(pipeline = self.pipeline, passed = result.passed, "the canary's trial is over")
+            }
             Notice::Unproven { message, reason } => self.about(
-                &message,
-                &reason,
+                message,
+                reason,
                 "its last attempt will count once another message succeeds or retry.patience has passed",
             ),
             Notice::Held { message, reason } => {
-                self.about(&message, &reason, "out of attempts and held; later messages of its lane wait");
+                self.about(message, reason, "out of attempts and held; later messages of its lane wait");
             }
             Notice::BreakerOpened { reason } => {
                 warn!(
@@ -135,8 +161,10 @@ impl Voice {
             warn!(pipeline = self.pipeline, count = unsaid, "more lines about single messages were left out");
         }
         let before =
-            std::mem::replace(&mut state.last_stuck, status.stuck.as_ref().map(|(message, _)| message.id));
-        if let Some((message, reason)) = status.stuck.as_ref().filter(|_| before == state.last_stuck) {
+            std::mem::replace(&mut state.last_stuck, status.stuck.first().map(|stuck| stuck.message.id));
+        if let Some(Stuck { message, reason, .. }) =
+            status.stuck.first().filter(|_| before == state.last_stuck)
+        {
             self.name(
                 message,
                 reason,

@@ -16,7 +16,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Not `Debug`: it holds secrets.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct HttpGrant {
     /// An origin, with a path prefix if only part of it is granted.
     pub url: Url,

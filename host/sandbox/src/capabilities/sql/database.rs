@@ -23,7 +23,7 @@ const EXPIRY_ROUNDS: usize = 2_000;
 const LONGEST_KEEP: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Not `Debug`: the URL holds a password.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct SqlGrant {
     pub url: String,
     pub read_only: bool,

@@ -1,0 +1,180 @@
+//! Makes one pipeline on this host run what the stored levers say.
+//!
+//! Every host follows the same document, so however commands race, all end in the same state.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use tokio::sync::watch;
+use tracing::{info, warn};
+use weir_engine::Steering;
+use weir_store::StoredLevers;
+
+use super::{
+    Role,
+    levers::{Levers, Swap},
+    loader::Loader,
+};
+use crate::{
+    config,
+    host::Services,
+    pipeline::{self, Lineup, Pipeline, Topics},
+};
+
+const RETRY: Duration = Duration::from_secs(5);
+
+/// A pipeline that is known to be sound, and has joined no group yet.
+pub struct Prepared {
+    pub config: Arc<config::Pipeline>,
+    pub loader: Loader,
+    pub lineup: Lineup,
+}
+
+/// What runs.
+#[derive(Clone)]
+pub struct Applied {
+    pub stored: StoredLevers,
+    pub levers: Levers,
+    pub lineup: Lineup,
+    pub swaps: BTreeMap<Role, Swap>,
+    pub canary: Option<Swap>,
+    /// Why that is not all that `stored` asks for.
+    pub problem: Option<String>,
+    reads_deferred: bool,
+}
+
+pub struct Follower {
+    pub config: Arc<config::Pipeline>,
+    pub loader: Loader,
+    pub pipeline: Pipeline,
+    pub wanted: watch::Sender<StoredLevers>,
+    pub applied: watch::Sender<Applied>,
+}
+
+impl Prepared {
+    pub async fn load(config: config::Pipeline, loader: Loader) -> anyhow::Result<Self> {
+        Ok(Self { lineup: loader.configured(&config).await?, config: Arc::new(config), loader })
+    }
+}
+
+impl Applied {
+    pub fn steering(&self, config: &config::Pipeline) -> Steering {
+        self.levers.steering(config, &self.lineup, self.canary.as_ref(), Timestamp::now())
+    }
+
+    /// Loads what the levers name. A plugin that will not load leaves its role with the one that has it.
+    async fn recast(&mut self, loader: &Loader) {
+        let now = Timestamp::now();
+        for role in Role::ALL {
+            let swap = self.levers.swap_of(role, &loader.files, now).cloned();
+            let choice = swap.as_ref().map(|swap| &swap.plugin).or(loader.files.get(&role));
+            match (loader.cast(&mut self.lineup, role, choice, None).await, swap) {
+                (Ok(()), Some(swap)) => drop(self.swaps.insert(role, swap)),
+                (Ok(()), None) => drop(self.swaps.remove(&role)),
+                (Err(error), _) => self.problem = Some(format!("cannot load the {}: {error:#}", role.key())),
+            }
+        }
+        let mut canary = None;
+        if let Some(swap) = self.levers.canary(&loader.files, now) {
+            match loader.handler(&swap.plugin, None).await {
+                Ok(plugin) => canary = Some((swap.clone(), plugin)),
+                Err(error) => self.problem = Some(format!("cannot load the canary: {error:#}")),
+            }
+        }
+        (self.canary, self.lineup.canary) = canary.unzip();
+    }
+
+    fn read(&mut self, stored: StoredLevers) {
+        self.problem = Levers::parse(&stored.json).map(|levers| self.levers = levers).err();
+        self.stored = stored;
+    }
+}
+
+impl Follower {
+    /// The levers are in force before the first message is fetched.
+    pub async fn start(
+        services: &Services,
+        prepared: Prepared,
+        topics: &Topics,
+        stored: StoredLevers,
+    ) -> anyhow::Result<Self> {
+        let Prepared { config, loader, lineup } = prepared;
+        let mut applied = Applied {
+            stored: StoredLevers::default(),
+            levers: Levers::default(),
+            lineup,
+            swaps: BTreeMap::new(),
+            canary: None,
+            problem: None,
+            reads_deferred: topics.has_deferred(),
+        };
+        applied.read(stored.clone());
+        applied.recast(&loader).await;
+        let (lineup, steering) = (applied.lineup.clone(), applied.steering(&config));
+        let pipeline =
+            pipeline::start(services, config.clone(), lineup, steering, loader.database(), topics)?;
+        Ok(Self {
+            config,
+            loader,
+            pipeline,
+            wanted: watch::Sender::new(stored),
+            applied: watch::Sender::new(applied),
+        })
+    }
+
+    pub async fn follow(&self, services: &Services, on_applied: impl Fn()) {
+        let mut wanted = self.wanted.subscribe();
+        loop {
+            let stored = wanted.borrow_and_update().clone();
+            // A plugin that is slow to load must not hold up the next command, which may be its rollback.
+            let applied = tokio::select! {
+                applied = self.apply(services, stored) => applied,
+                _ = wanted.changed() => continue,
+            };
+            let now = Timestamp::now();
+            let expiry = applied.levers.next_expiry(now).map(|at| at.duration_since(now).unsigned_abs());
+            let again_in = expiry.into_iter().chain(applied.problem.as_ref().map(|_| RETRY)).min();
+            self.announce(applied);
+            on_applied();
+            tokio::time::timeout(again_in.unwrap_or(Duration::MAX), wanted.changed()).await.ok();
+        }
+    }
+
+    async fn apply(&self, services: &Services, stored: StoredLevers) -> Applied {
+        let mut applied = self.applied.borrow().clone();
+        applied.read(stored);
+        // First what needs no loading, such as a pause.
+        self.steer(&applied).await;
+        if applied.steering(&self.config).reorder && !applied.reads_deferred {
+            match Topics::prepare(&*services.broker, &self.config, true).await {
+                Ok(topics) => {
+                    self.pipeline.read_side_topics(topics.comebacks);
+                    applied.reads_deferred = true;
+                }
+                Err(error) => applied.problem = Some(format!("cannot defer: {error:#}")),
+            }
+        }
+        applied.recast(&self.loader).await;
+        self.steer(&applied).await;
+        applied
+    }
+
+    async fn steer(&self, applied: &Applied) {
+        let steering = applied.steering(&self.config);
+        let steering = Steering { reorder: steering.reorder && applied.reads_deferred, ..steering };
+        self.pipeline.steer(applied.lineup.clone(), steering).await;
+    }
+
+    fn announce(&self, applied: Applied) {
+        let (pipeline, version, problem) =
+            (&self.config.name, applied.stored.version, applied.problem.clone());
+        let handler = applied.lineup.handler.digest();
+        let stored = applied.stored.clone();
+        let before = self.applied.send_replace(applied);
+        match problem {
+            Some(problem) => warn!(pipeline, version, problem, "not following the levers"),
+            None if before.stored != stored => info!(pipeline, version, %handler, "following the levers"),
+            None => {}
+        }
+    }
+}
