@@ -32,6 +32,7 @@ fn under_load(stage: &Stage) -> Result<Vec<Figure>> {
     let receiver = Receiver::start(|_| Reply::ok().after(Duration::from_millis(fastrand::u64(10..=30))));
     let (kafka, name) = (&stage.kafka, stage.kafka.topic("swap", 4));
     let mut host = Host::start(&config(stage, &name, &receiver));
+    let (quiet, swaps) = (Duration::from_millis(stage.scaled(QUIET_MS)), stage.scaled(SWAPS).max(1));
     let is_over = AtomicBool::new(false);
     let keep_a_backlog = || {
         let mut sent = 0;
@@ -46,9 +47,9 @@ fn under_load(stage: &Stage) -> Result<Vec<Figure>> {
     let measure = || -> Result<[Instant; 3]> {
         eventually("the host is warm", || receiver.accepted_count() > KEYS);
         let start = Instant::now();
-        sleep(Duration::from_millis(stage.scaled(QUIET_MS)));
+        sleep(quiet);
         let first_swap = Instant::now();
-        (0..stage.scaled(SWAPS).max(1)).try_for_each(|number| swap(&host, &name, number, 1).map(drop))?;
+        (0..swaps).try_for_each(|number| swap(&host, &name, number, 1).map(drop))?;
         Ok([start, first_swap, Instant::now()])
     };
     // Each has a thread, so that the load ends even if the measuring panics.
