@@ -5,7 +5,6 @@ use std::{path::Path, sync::Arc};
 use axum_server::tls_rustls::RustlsConfig;
 use rustls::{
     ServerConfig,
-    crypto::ring,
     pki_types::{
         CertificateDer, PrivateKeyDer,
         pem::{self, PemObject},
@@ -20,10 +19,8 @@ pub fn load(tls: &AdminTls) -> Result<RustlsConfig, ConfigError> {
         .and_then(|chain| if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) })
         .map_err(|error| unreadable("certificate", &tls.certificate, &error))?;
     let key = PrivateKeyDer::from_pem_file(&tls.key).map_err(|error| unreadable("key", &tls.key, &error))?;
-    let config = ServerConfig::builder_with_provider(Arc::new(ring::default_provider()))
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-        .map_err(|error| {
+    let config =
+        ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).map_err(|error| {
             ConfigError::at(
                 "admin.tls",
                 format!("{error}; name a certificate and the key that belongs to it"),

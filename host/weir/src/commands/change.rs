@@ -65,17 +65,11 @@ fn lines(change: &Change) -> Vec<String> {
         None => format!("  {}: followed", host.host),
         Some(problem) => format!("  {}: DID NOT FOLLOW: {problem}", host.host),
     }));
-    if let Some(decisions) = &change.decisions {
+    if let Some(decisions) = change.decisions.as_ref().filter(|decisions| !decisions.is_empty()) {
         let rows = decisions.iter().flat_map(|(class, counts)| {
             counts.iter().map(move |(decision, count)| [class.clone(), decision.clone(), count.to_string()])
         });
-        if decisions.is_empty() {
-            lines.push("  This host has no messages for the policy to judge just now.".to_owned());
-        } else {
-            lines.extend(
-                table(["CLASS", "DECISION", "MESSAGES"], rows).iter().map(|line| format!("  {line}")),
-            );
-        }
+        lines.extend(table(["CLASS", "DECISION", "MESSAGES"], rows).iter().map(|line| format!("  {line}")));
     }
     lines.extend(change.only_here.iter().map(|why| format!("warning: only this host was changed: {why}")));
     lines.extend(change.warnings.iter().map(|warning| format!("warning: {warning}")));
