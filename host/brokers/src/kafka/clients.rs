@@ -155,6 +155,8 @@ impl Clients {
         let common = [
             ("client.id", "weir"),
             ("reconnect.backoff.max.ms", "2000"),
+            // Bootstrapping again has no backoff, and can leave a client stuck. Weir makes a new client instead.
+            ("metadata.recovery.strategy", "none"),
             ("socket.keepalive.enable", "true"),
             ("socket.nagle.disable", "true"),
             ("log.thread.name", "false"),

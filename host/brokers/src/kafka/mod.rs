@@ -7,6 +7,7 @@ mod logs;
 mod native;
 mod observer;
 mod properties;
+mod renewable;
 mod replay;
 mod sink;
 mod source;
@@ -22,6 +23,7 @@ use clients::Clients;
 use fault::{Code, Fault};
 use native::Client;
 pub use native::EmbeddedCluster;
+use renewable::Renewable;
 use tokio::sync::{Notify, oneshot};
 
 use crate::{
@@ -35,13 +37,13 @@ const SETTLING_TIME: Duration = Duration::from_secs(15);
 #[derive(Clone)]
 pub struct Kafka {
     clients: Arc<Clients>,
-    admin: Arc<Client>,
+    admin: Arc<Renewable>,
 }
 
 impl Kafka {
     pub fn new(settings: &BrokerSettings) -> Result<Self, BrokerError> {
-        let clients = Clients::new(settings)?;
-        Ok(Self { admin: clients.admin()?, clients: Arc::new(clients) })
+        let clients = Arc::new(Clients::new(settings)?);
+        Ok(Self { clients: clients.clone(), admin: Arc::new(Renewable::new(move || clients.admin())) })
     }
 
     /// Runs blocking calls on the admin client. `action` completes "cannot …".
@@ -50,7 +52,22 @@ impl Kafka {
         action: &str,
         calls: impl FnOnce(&Arc<Client>) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, BrokerError> {
-        offload(&self.admin, action, calls).await
+        let (kafka, action) = (self.clone(), action.to_owned());
+        offload(move || kafka.ask_blocking(&action, calls)).await
+    }
+
+    fn ask_blocking<T>(
+        &self,
+        action: &str,
+        calls: impl FnOnce(&Arc<Client>) -> Result<T, Fault>,
+    ) -> Result<T, BrokerError> {
+        let admin = self.admin.get()?;
+        calls(&admin).map_err(|fault| {
+            if fault.is_silence() {
+                self.admin.retire(&admin);
+            }
+            admin.observer.explain(action, &fault)
+        })
     }
 }
 
@@ -158,16 +175,13 @@ impl Broker for Kafka {
 
 /// Runs blocking calls on a thread of their own: tokio's pool would hold up the process's exit for them.
 async fn offload<T: Send + 'static>(
-    client: &Arc<Client>,
-    action: &str,
-    calls: impl FnOnce(&Arc<Client>) -> Result<T, Fault> + Send + 'static,
+    calls: impl FnOnce() -> Result<T, BrokerError> + Send + 'static,
 ) -> Result<T, BrokerError> {
     let (answer, answered) = oneshot::channel();
-    let held = client.clone();
-    let _ = thread::Builder::new().name("kafka-call".into()).spawn(move || drop(answer.send(calls(&held))));
-    let result =
-        answered.await.unwrap_or_else(|_| Err(Fault::new(Code::Fail, "no thread could make the call")));
-    result.map_err(|fault| client.observer.explain(action, &fault))
+    let _ = thread::Builder::new().name("kafka-call".into()).spawn(move || drop(answer.send(calls())));
+    answered
+        .await
+        .unwrap_or_else(|_| Err(BrokerError::Unavailable("no thread could make the call to Kafka".into())))
 }
 
 /// Tries again while the cluster answers, but is not ready.

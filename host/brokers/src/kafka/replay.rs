@@ -104,7 +104,7 @@ impl KafkaReplayer {
             ("batch.size", "16384"),
         ])?;
         let action = format!("begin transactions as `{}`", markers.topic);
-        offload(&producer, &action, |producer| producer.take_over_transactions(TRANSACTION_TIMEOUT)).await?;
+        transact(&producer, action, |producer| producer.take_over_transactions(TRANSACTION_TIMEOUT)).await?;
         let replayed = markers.read(kafka).await?;
         Ok(Self { producer, markers, replayed })
     }
@@ -124,7 +124,7 @@ impl Replayer for KafkaReplayer {
         let action =
             format!("replay to topic `{}`", copies.first().map_or(&self.markers.topic, |copy| &copy.topic));
         copies.extend(letters.chunks(POSITIONS_PER_MARKER).map(|letters| self.markers.marker(letters)));
-        let written = offload(&self.producer, &action, move |producer| {
+        let written = transact(&self.producer, action, move |producer| {
             producer.write_atomically(&copies, TRANSACTION_TIMEOUT)
         });
         written.await.map_err(|error| match self.producer.fatal_fault() {
@@ -139,4 +139,13 @@ impl Replayer for KafkaReplayer {
         letters.iter().for_each(|&(partition, offset)| self.replayed.insert(partition, offset));
         Ok(())
     }
+}
+
+async fn transact(
+    producer: &Arc<Client>,
+    action: String,
+    call: impl FnOnce(&Client) -> Result<(), Fault> + Send + 'static,
+) -> Result<(), BrokerError> {
+    let producer = producer.clone();
+    offload(move || call(&producer).map_err(|fault| producer.observer.explain(&action, &fault))).await
 }

@@ -5,7 +5,7 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
+
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout_at},
@@ -16,45 +16,43 @@ use super::{
     clients::Clients,
     fault::{Code, Fault},
     native::{Client, Receipt},
+    renewable::Renewable,
 };
-use crate::{BrokerError, SendError, Sink};
+use crate::{SendError, Sink};
 
 /// A larger record has the buffer to itself.
 const BUFFER_BYTES: usize = 16 << 20;
 const BOOKKEEPING_BYTES: usize = 256;
 /// librdkafka's own timeout knows the cause, so it is given this long to speak first.
 const GRACE: Duration = Duration::from_secs(5);
-const MIN_PRODUCER_LIFE: Duration = Duration::from_secs(1);
 
 pub struct KafkaSink {
-    clients: Arc<Clients>,
+    patience: Duration,
     buffer: Arc<Semaphore>,
-    batching: Producer,
-    single: Producer,
-}
-
-/// Made on first use, and again after a fault that librdkafka would go on remembering.
-struct Producer {
-    overrides: &'static [(&'static str, &'static str)],
-    current: Mutex<Option<(Instant, Arc<Client>)>>,
+    batching: Renewable,
+    single: Renewable,
 }
 
 impl KafkaSink {
     pub fn new(clients: Arc<Clients>) -> Self {
+        let producer = |overrides: &'static [(&str, &str)]| {
+            let clients = clients.clone();
+            Renewable::new(move || clients.producer(overrides))
+        };
         Self {
-            clients,
+            patience: clients.delivery_timeout() + GRACE,
             buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
-            batching: Producer { overrides: &[], current: Mutex::default() },
-            single: Producer { overrides: &[("batch.num.messages", "1")], current: Mutex::default() },
+            batching: producer(&[]),
+            single: producer(&[("batch.num.messages", "1")]),
         }
     }
 
-    async fn write(&self, producer: &Producer, records: Vec<&Publish>) -> Vec<Result<(), SendError>> {
-        let client = match producer.client(&self.clients) {
+    async fn write(&self, producer: &Renewable, records: Vec<&Publish>) -> Vec<Result<(), SendError>> {
+        let client = match producer.get() {
             Ok(client) => client,
             Err(error) => return vec![Err(SendError::Unavailable(error.to_string())); records.len()],
         };
-        let deadline = Instant::now() + self.clients.delivery_timeout() + GRACE;
+        let deadline = Instant::now() + self.patience;
         let mut receipts = Vec::with_capacity(records.len());
         for record in &records {
             receipts.push(self.enqueue(&client, record, deadline).await);
@@ -65,11 +63,11 @@ impl KafkaSink {
                 timeout_at(deadline, receipt?).await.ok().and_then(Result::ok).ok_or_else(Fault::timed_out)?
             };
             results.push(answer.await.map_err(|fault| {
-                // A topic that was missing or forbidden stays so for this client, long after the mend.
-                if fault.is_missing_topic() || fault.mend().is_some() || client.fatal_fault().is_some() {
+                let refusal = refusal(&client, record, &fault);
+                if matches!(refusal, SendError::Unavailable(_)) || client.fatal_fault().is_some() {
                     producer.retire(&client);
                 }
-                refusal(&client, record, &fault)
+                refusal
             }));
         }
         results
@@ -98,24 +96,6 @@ impl Sink for KafkaSink {
             }
         }
         results
-    }
-}
-
-impl Producer {
-    fn client(&self, clients: &Clients) -> Result<Arc<Client>, BrokerError> {
-        let mut current = self.current.lock();
-        let (_, client) = match &mut *current {
-            Some(current) => current,
-            none => none.insert((Instant::now(), clients.producer(self.overrides)?)),
-        };
-        Ok(client.clone())
-    }
-
-    /// Records under way keep the old client until they are answered.
-    fn retire(&self, client: &Arc<Client>) {
-        self.current
-            .lock()
-            .take_if(|(born, current)| Arc::ptr_eq(current, client) && born.elapsed() > MIN_PRODUCER_LIFE);
     }
 }
 

@@ -1,1 +1,13 @@
+//! The Kafka back end, on the broker of `cargo xtask up kafka`.
 
+mod embedded;
+mod groups;
+mod logs;
+mod member;
+mod proxy;
+mod reading;
+mod replays;
+mod security;
+mod settings;
+mod stage;
+mod writing;

@@ -96,10 +96,16 @@ impl KafkaSource {
             ));
         }
         if is_cut_off || self.rejoin_at.is_some_and(|at| at <= Instant::now()) {
-            self.rejoin_at = None;
-            self.member = join(&self.kafka, &self.subscription, &self.wake)?;
-            self.commits.forget_answer();
+            self.rejoin()?;
         }
+        Ok(())
+    }
+
+    pub(super) fn rejoin(&mut self) -> Result<(), BrokerError> {
+        self.lose(|_| true);
+        self.rejoin_at = None;
+        self.member = join(&self.kafka, &self.subscription, &self.wake)?;
+        self.commits.forget_answer();
         Ok(())
     }
 

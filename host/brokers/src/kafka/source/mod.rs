@@ -49,6 +49,8 @@ pub struct KafkaSource {
     side_reader: Option<Arc<Client>>,
     surveyor: Surveyor,
     next_survey: Instant,
+    /// Since when surveys have failed.
+    outage_since: Option<Instant>,
     /// Each topic as it was when this source first saw it.
     first_seen: HashMap<String, TopicState>,
     troubles: Troubles,
@@ -66,7 +68,7 @@ struct Troubles {
 impl KafkaSource {
     pub fn new(kafka: Kafka, subscription: Subscription, wake: Arc<Notify>) -> Result<Self, BrokerError> {
         let member = group::join(&kafka, &subscription, &wake)?;
-        let surveyor = Surveyor::start(kafka.admin.clone(), subscription.group.clone(), wake.clone())
+        let surveyor = Surveyor::start(kafka.clone(), subscription.group.clone(), wake.clone())
             .map_err(|error| BrokerError::Unavailable(format!("cannot start a thread: {error}")))?;
         Ok(Self {
             lease: Lease::if_needed(&kafka.clients),
@@ -82,10 +84,19 @@ impl KafkaSource {
             side_reader: None,
             surveyor,
             next_survey: Instant::now(),
+            outage_since: None,
             first_seen: HashMap::new(),
             troubles: Troubles::default(),
             failed: false,
         })
+    }
+
+    fn step(&mut self) {
+        let advanced = if self.failed { Ok(()) } else { self.advance() };
+        self.fail_on(advanced);
+        let committed = self.advance_commits();
+        self.fail_on(committed);
+        self.report_trouble();
     }
 
     fn advance(&mut self) -> Result<(), BrokerError> {
@@ -151,11 +162,7 @@ impl KafkaSource {
 impl Source for KafkaSource {
     fn poll_event(&mut self) -> Option<SourceEvent> {
         if self.events.is_empty() {
-            let advanced = if self.failed { Ok(()) } else { self.advance() };
-            self.fail_on(advanced);
-            let committed = self.advance_commits();
-            self.fail_on(committed);
-            self.report_trouble();
+            self.step();
         }
         self.events.pop_front()
     }
@@ -173,9 +180,12 @@ impl Source for KafkaSource {
     }
 
     fn commit(&mut self, checkpoints: Vec<(Epoch, Checkpoint)>) {
-        // It is sent from `poll_event`, after any news of partitions that are no longer ours.
         self.commits.request(Purpose::Progress, checkpoints);
-        self.wake.notify_one();
+        // A whole step, so that news of partitions that are no longer ours comes before the sending.
+        self.step();
+        if !self.events.is_empty() {
+            self.wake.notify_one();
+        }
     }
 
     fn release(&mut self, epochs: &[Epoch]) {
@@ -196,8 +206,8 @@ impl Source for KafkaSource {
     }
 
     async fn close(self: Box<Self>, deadline: Duration) {
-        let (client, give_up_at) = (self.member.client().clone(), Instant::now() + deadline);
-        let leaving = offload(&client, "leave the group", move |_| {
+        let give_up_at = Instant::now() + deadline;
+        let leaving = offload(move || {
             let mut source = *self;
             source.slots.clear();
             source.member.leave(give_up_at);

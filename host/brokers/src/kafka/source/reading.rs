@@ -25,6 +25,8 @@ use crate::{
 };
 
 const SURVEY_INTERVAL: Duration = Duration::from_millis(900);
+/// After this the session is as good as over, and the brokers may have moved: all clients are made anew.
+const LONG_OUTAGE: Duration = Duration::from_secs(45);
 const MAIN_FETCH_WAIT: Duration = Duration::from_millis(20);
 const SIDE_FETCH_WAIT: Duration = Duration::from_millis(200);
 /// Side partitions share one in this many parts of the prefetch.
@@ -54,18 +56,22 @@ impl KafkaSource {
         });
     }
 
-    pub(super) fn on_logs(&mut self, logs: Result<Logs, Fault>) -> Result<(), BrokerError> {
-        let observer = self.kafka.admin.observer.clone();
+    pub(super) fn on_logs(&mut self, logs: Result<Logs, BrokerError>) -> Result<(), BrokerError> {
+        let observer = self.member.client().observer.clone();
         let trouble =
             |what: String, fault: &Fault| observer.explain(&format!("read {what}"), fault).to_string();
         let Logs { topics, mut ends, inspected, unanswered } = match logs {
             Ok(logs) => logs,
-            Err(fault) => {
-                self.troubles.survey =
-                    Some(trouble(format!("the offsets of group `{}`", self.subscription.group), &fault));
+            Err(error) => {
+                self.troubles.survey = Some(error.to_string());
+                self.outage_since.get_or_insert_with(Instant::now);
                 return Ok(());
             }
         };
+        if self.outage_since.take().is_some_and(|since| since.elapsed() > LONG_OUTAGE) {
+            (self.main_reader, self.side_reader) = (None, None);
+            self.rejoin()?;
+        }
         let bad_topic = topics
             .iter()
             .filter_map(|(name, state)| Some((name, state.as_ref().err()?)))

@@ -16,10 +16,14 @@ use std::{
 use tokio::sync::Notify;
 use weir_engine::{Epoch, Offset};
 
-use crate::kafka::{
-    fault::{Code, Fault},
-    logs::{self, Log},
-    native::{Bound, Client, Partition, TopicState},
+use crate::{
+    BrokerError,
+    kafka::{
+        Kafka,
+        fault::{Code, Fault},
+        logs::{self, Log},
+        native::{Bound, Client, Partition, TopicState},
+    },
 };
 
 const TICK: Duration = Duration::from_millis(200);
@@ -39,7 +43,7 @@ pub enum Finding {
     Contact(Instant),
     SessionTimeout(Duration),
     /// Ends the survey.
-    Logs(Result<Logs, Fault>),
+    Logs(Result<Logs, BrokerError>),
 }
 
 pub struct Logs {
@@ -58,10 +62,10 @@ pub struct Surveyor {
 
 impl Surveyor {
     /// The thread ends once the surveyor is dropped.
-    pub fn start(admin: Arc<Client>, group: String, wake: Arc<Notify>) -> io::Result<Self> {
+    pub fn start(kafka: Kafka, group: String, wake: Arc<Notify>) -> io::Result<Self> {
         let (surveys, asked) = mpsc::sync_channel(1);
         let (found, findings) = mpsc::sync_channel(3);
-        let mut worker = Worker { admin, group, found, knows_session_timeout: false };
+        let mut worker = Worker { kafka, group, found, knows_session_timeout: false };
         thread::Builder::new().name("kafka-survey".into()).spawn(move || {
             loop {
                 match asked.recv_timeout(TICK) {
@@ -91,7 +95,7 @@ impl Surveyor {
 }
 
 struct Worker {
-    admin: Arc<Client>,
+    kafka: Kafka,
     group: String,
     found: SyncSender<Finding>,
     knows_session_timeout: bool,
@@ -108,14 +112,15 @@ impl Worker {
                 self.learn_session_timeout();
             }
         }
-        let _ = self.found.send(Finding::Logs(self.logs(survey)));
+        let action = format!("read the offsets of group `{}`", self.group);
+        let _ = self
+            .found
+            .send(Finding::Logs(self.kafka.ask_blocking(&action, |admin| self.logs(admin, survey))));
     }
 
     fn learn_session_timeout(&mut self) {
-        if self.knows_session_timeout {
-            return;
-        }
-        let settings = self.admin.group_settings(&self.group);
+        let Some(admin) = self.kafka.admin.get().ok().filter(|_| !self.knows_session_timeout) else { return };
+        let settings = admin.group_settings(&self.group);
         self.knows_session_timeout = !settings.as_ref().is_err_and(Fault::is_silence);
         if let Some(ms) =
             settings.ok().and_then(|settings| settings.get("consumer.session.timeout.ms")?.parse().ok())
@@ -124,8 +129,8 @@ impl Worker {
         }
     }
 
-    fn logs(&self, survey: &Survey) -> Result<Logs, Fault> {
-        let topics = self.admin.topic_states(&survey.topics)?;
+    fn logs(&self, admin: &Arc<Client>, survey: &Survey) -> Result<Logs, Fault> {
+        let topics = admin.topic_states(&survey.topics)?;
         let mut unanswered = None;
         // One partition without a leader would hold up the answer for all.
         let mut with_leader = |wanted: &[(Epoch, Partition)]| -> (Vec<Epoch>, Vec<Partition>) {
@@ -143,14 +148,14 @@ impl Worker {
         let (reading, to_inspect) = (with_leader(&survey.reading), with_leader(&survey.to_inspect));
 
         let mut inspected = Vec::new();
-        let answers = logs::inspect(&self.admin, &self.group, &to_inspect.1)?;
+        let answers = logs::inspect(admin, &self.group, &to_inspect.1)?;
         for ((epoch, partition), answer) in to_inspect.0.into_iter().zip(to_inspect.1).zip(answers) {
             match answer {
                 Ok(log) => inspected.push((epoch, log)),
                 Err(fault) => unanswered = Some((partition, fault)),
             }
         }
-        let ends = self.admin.offsets(&reading.1, Bound::StableEnd)?;
+        let ends = admin.offsets(&reading.1, Bound::StableEnd)?;
         let end =
             |(epoch, partition): (Epoch, Partition)| Some((epoch, logs::answer(&ends, &partition).ok()?));
         let ends = reading.0.into_iter().zip(reading.1).filter_map(end).collect();

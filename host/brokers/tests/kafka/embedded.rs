@@ -1,0 +1,28 @@
+//! The demo's broker.
+
+use weir_brokers::{EmbeddedCluster, Start};
+use weir_engine::{Checkpoint, Offset};
+
+use crate::{
+    member::{Member, numbers},
+    stage::{Stage, browse, connect},
+};
+
+#[tokio::test]
+async fn the_embedded_cluster_serves_all_that_a_pipeline_asks() {
+    let cluster = EmbeddedCluster::start().unwrap();
+    cluster.create_topic("orders", 1).unwrap();
+    let (servers, broker) = (cluster.servers(), connect(&cluster.servers(), &[]));
+    let stage = Stage { servers, broker, topic: "orders".into(), group: "demo".into(), partitions: 1 };
+
+    assert_eq!(stage.broker.describe("orders").await.unwrap().unwrap().partitions, 1);
+    assert!(stage.broker.describe("other").await.unwrap().is_none());
+    assert_eq!(stage.broker.topics().await.unwrap(), ["orders"]);
+    stage.send(0..10).await;
+    let mut member = Member::subscribe(&*stage.broker, stage.subscription(Start::Earliest));
+    assert_eq!(member.reads(10).await, numbers(0..10));
+    member.commit(member.only().epoch, Checkpoint::at(Offset(4))).await.unwrap();
+    assert_eq!(stage.commits().await, [Some(4)]);
+    assert_eq!(browse(&*stage.broker, "orders").await.len(), 10);
+    member.close().await;
+}

@@ -1,0 +1,83 @@
+//! Logs that shrink, grow partitions, or are replaced under a reader.
+
+use rdkafka::{
+    TopicPartitionList,
+    admin::{AdminOptions, NewPartitions},
+};
+use weir_brokers::Start;
+use weir_engine::{Checkpoint, Offset};
+
+use crate::{
+    member::{Member, numbers},
+    stage::Stage,
+};
+
+pub async fn delete_records(stage: &Stage, below: i64) {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(&stage.topic, 0, rdkafka::Offset::Offset(below)).unwrap();
+    stage.admin().delete_records(&list, &AdminOptions::new()).await.unwrap();
+}
+
+#[tokio::test]
+async fn records_that_retention_took_are_reported_and_reading_goes_on() {
+    let stage = Stage::new(1).await;
+    stage.send(0..20).await;
+    stage.commit_as_stranger(3, b"-");
+    delete_records(&stage, 15).await;
+    let mut member = Member::join(&stage, &[]);
+    assert_eq!(member.reads(5).await, numbers(15..20));
+    assert_eq!((member.only().start.next, member.seen.expired), (Offset(3), vec![(3, 15)]));
+}
+
+#[tokio::test]
+async fn a_commit_past_the_end_is_not_believed() {
+    let stage = Stage::new(1).await;
+    stage.send(0..5).await;
+    stage.commit_as_stranger(1000, b"-");
+    assert_eq!(Member::join(&stage, &[]).reads(5).await, numbers(0..5));
+    assert_eq!(stage.commits().await, [Some(0)]);
+}
+
+#[tokio::test]
+async fn a_topic_that_is_created_again_is_read_from_its_start_whether_shorter_or_longer() {
+    for (protocol, length) in [("classic", 4), ("classic", 50), ("consumer", 50)] {
+        let stage = Stage::new(1).await;
+        let mut member = Member::join(&stage, &[("group.protocol", protocol)]);
+        stage.send(0..10).await;
+        member.reads(10).await;
+        let old = member.only().epoch;
+        member.commit(old, Checkpoint::at(Offset(10))).await.unwrap();
+
+        stage.delete_topic().await;
+        stage.create_topic(&[]).await;
+        stage.send(100..100 + length).await;
+        member.room = Default::default();
+        member.until("it has a new epoch", |seen| seen.owned.keys().any(|&epoch| epoch != old)).await;
+        member.room = stage.subscription(Start::Earliest).prefetch;
+        assert_eq!(member.reads(length as usize).await, numbers(100..100 + length), "{protocol}");
+        assert!(!member.seen.owned.contains_key(&old));
+    }
+}
+
+#[tokio::test]
+async fn a_partition_that_is_added_under_latest_is_read_whole() {
+    let stage = Stage::new(1).await;
+    let mut member = Member::subscribe(&*stage.broker, stage.subscription(Start::Latest));
+    member.owns(1).await;
+    let more = NewPartitions::new(&stage.topic, 2);
+    stage.admin().create_partitions([&more], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
+    stage.send(0..50).await;
+    assert_eq!(member.reads(50).await.len(), 50);
+}
+
+#[tokio::test]
+async fn a_missing_topic_is_named_until_it_appears() {
+    let stage = Stage::new(1).await;
+    stage.delete_topic().await;
+    let mut member = Member::join(&stage, &[]);
+    member
+        .until("it is named", |seen| seen.trouble.as_ref().is_some_and(|text| text.contains(&stage.topic)))
+        .await;
+    stage.create_topic(&[]).await;
+    member.until("all is well", |seen| seen.owned.len() == 1 && seen.trouble.is_none()).await;
+}
