@@ -54,6 +54,11 @@ impl Kafka {
         self.servers.clone()
     }
 
+    /// Where the logs are, for a test that damages them while the broker is stopped.
+    pub fn data_dir(&self) -> PathBuf {
+        self.dir.path().join("data")
+    }
+
     /// Shuts the broker down and keeps its data.
     pub fn stop(&mut self) -> Result<()> {
         self.server.take().map_or(Ok(()), |server| server.stop(Signal::TERM))

@@ -1,11 +1,14 @@
 //! Logs that shrink, grow partitions, or are replaced under a reader.
 
+use std::fs::{self, File};
+
 use rdkafka::{
     TopicPartitionList,
     admin::{AdminOptions, NewPartitions},
 };
 use weir_brokers::Start;
 use weir_engine::{Checkpoint, Offset};
+use weir_services::Kafka;
 
 use crate::{
     member::{Member, numbers},
@@ -80,4 +83,30 @@ async fn a_missing_topic_is_named_until_it_appears() {
         .await;
     stage.create_topic(&[]).await;
     member.until("all is well", |seen| seen.owned.len() == 1 && seen.trouble.is_none()).await;
+}
+
+#[tokio::test]
+async fn a_log_that_lost_its_tail_ends_the_epoch_and_what_follows_the_cut_is_read() {
+    let mut kafka = Kafka::start(&[]).unwrap();
+    let stage = Stage::on(&kafka.servers(), 1, &[]).await;
+    let segment = kafka.data_dir().join(format!("{}-0/{:020}.log", stage.topic, 0));
+    stage.send(0..10).await;
+    let kept_bytes = fs::metadata(&segment).unwrap().len();
+    stage.send(10..30).await;
+    let mut member = Member::join(&stage, &[]);
+    member.reads(30).await;
+    let old = member.only().epoch;
+    member.commit(old, Checkpoint::at(Offset(25))).await.unwrap();
+
+    kafka.stop().unwrap();
+    File::options().write(true).open(&segment).unwrap().set_len(kept_bytes).unwrap();
+    for mark_of_health in [".kafka_cleanshutdown", "recovery-point-offset-checkpoint"] {
+        fs::remove_file(kafka.data_dir().join(mark_of_health)).unwrap();
+    }
+    kafka.restart().unwrap();
+    stage.send(100..103).await;
+
+    member.until("it reads to the new end", |seen| seen.read_to == Some(Offset(13))).await;
+    assert!(member.seen.lost.contains(&old));
+    assert!(member.reads(3).await.ends_with(&numbers(100..103)));
 }

@@ -55,7 +55,8 @@ async fn oauthbearer_works_with_a_token_from_an_identity_provider() {
         for mut stream in provider.incoming().flatten() {
             let mut request = BufReader::new(&stream);
             let head = request.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-            let lengths = head.filter_map(|line| line.strip_prefix("Content-Length: ")?.parse::<usize>().ok());
+            let lengths =
+                head.filter_map(|line| line.strip_prefix("Content-Length: ")?.parse::<usize>().ok());
             let mut form = vec![0; lengths.sum()];
             let _ = request.read_exact(&mut form);
             let body = format!(r#"{{"access_token":"{TOKEN}"}}"#);

@@ -49,7 +49,11 @@ pub struct Commit {
 // SAFETY, for each call below: librdkafka copies a request before it returns, so its parts are
 // destroyed at once; whatever is read from an answer is copied while its event is alive.
 impl Client {
-    pub fn topic_names(&self) -> Result<Vec<String>, Fault> {
+    pub fn topic_names(self: &Arc<Self>) -> Result<Vec<String>, Fault> {
+        // The call for all topics cannot give up early, so a quick question goes first.
+        self.ask(Op::RD_KAFKA_ADMIN_OP_DESCRIBECLUSTER, |options, queue| unsafe {
+            sys::rd_kafka_DescribeCluster(self.raw(), options, queue);
+        })?;
         let mut metadata = ptr::null();
         unsafe {
             check(sys::rd_kafka_metadata(self.raw(), 1, ptr::null_mut(), &mut metadata, millis(PATIENCE)))?;

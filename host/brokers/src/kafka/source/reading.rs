@@ -27,7 +27,7 @@ use crate::{
 const SURVEY_INTERVAL: Duration = Duration::from_millis(900);
 /// After this the session is as good as over, and the brokers may have moved: all clients are made anew.
 const LONG_OUTAGE: Duration = Duration::from_secs(45);
-const MAIN_FETCH_WAIT: Duration = Duration::from_millis(20);
+const MAIN_FETCH_WAIT: Duration = Duration::from_millis(10);
 const SIDE_FETCH_WAIT: Duration = Duration::from_millis(200);
 /// Side partitions share one in this many parts of the prefetch.
 const PREFETCH_PARTS: usize = 5;
