@@ -56,6 +56,7 @@ fn the_annotated_example_loads_also_with_every_option_uncommented() {
     let example = include_str!("../../../../../config/weir.toml");
     let site = Site::new()
         .file("target/plugins/webhook.wasm", "")
+        .file("target/plugins/shed.wasm", "")
         .file("config/secrets/ca.pem", CERTIFICATE)
         .file("config/secrets/token", "Bearer t")
         .variable("KAFKA_PASSWORD", "p")
@@ -66,6 +67,20 @@ fn the_annotated_example_loads_also_with_every_option_uncommented() {
     assert!(site.open("config/weir.toml").unwrap().pipelines["orders"].batch.is_none());
     let all = site.open("config/all.toml").unwrap();
     assert_eq!(all.pipelines["orders"].batch, Some(Batch { max: 500, linger: 50 * MILLISECOND }));
+}
+
+#[test]
+fn degradation_keys_are_read_and_a_moved_pipeline_is_the_same() {
+    let lines = "priority = { from = \"key\", map = { \"log-*\" = \"Background\" } }\nkeep_latest.field = \"json:/type\"\nrate = 0.5\ndeferred.return = \"manual\"\n";
+    let site = Site::new();
+    let orders = |text: String| site.load(text).unwrap().pipelines["orders"].clone();
+    let read = orders(format!("{MINIMAL}{lines}"));
+    let rule = read.priority.as_ref().unwrap();
+    assert_eq!((rule.default.name(), rule.map["log-*"].name()), ("critical", "background"));
+    assert_eq!((read.rate, read.deferred.manual), (Some(0.5), true));
+    assert_eq!(read.keep_latest.as_ref().unwrap().field, "json:/type".parse().ok());
+    assert!(read.same_as(&orders(format!("\n\n{MINIMAL}{lines}"))));
+    assert!(!read.same_as(&orders(MINIMAL.to_owned())));
 }
 
 #[test]
