@@ -147,8 +147,21 @@ fn a_dry_run_counts_decisions_by_class_and_changes_nothing() {
     host.order("resume", &[]);
     scene.group.await_no_lag();
     scene.assert_first_deliveries(0..30, 30);
+}
 
-    host.order("set", &["--priority", "key", "--priority-default", "critical"]);
-    let change = host.order("swap", &["--policy", &plugin("shed")]);
-    assert_says(&change["warnings"].to_string(), "critical");
+#[test]
+fn a_policy_swap_warns_when_every_message_is_critical() {
+    let scene = Scene::new(1, Receiver::accepting());
+    let host = Host::start(&scene.config(json!({})));
+    let warnings = || host.order("swap", &["--policy", &plugin("shed")])["warnings"].to_string();
+    assert_says(&warnings(), "critical");
+
+    host.order("pause", &[]);
+    host.order("set", &["--priority", "header:misspelt", "--priority-default", "critical"]);
+    scene.send(classed(0..10, 10, |_| "background"));
+    eventually("the host holds them", || host.counter("fetched") == 10);
+    assert_says(&warnings(), "critical");
+
+    host.order("set", &["--priority", "header:priority"]);
+    assert!(!warnings().contains("critical"));
 }
