@@ -19,13 +19,11 @@ pub fn load(tls: &AdminTls) -> Result<RustlsConfig, ConfigError> {
         .and_then(|chain| if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) })
         .map_err(|error| unreadable("certificate", &tls.certificate, &error))?;
     let key = PrivateKeyDer::from_pem_file(&tls.key).map_err(|error| unreadable("key", &tls.key, &error))?;
-    let config =
-        ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).map_err(|error| {
-            ConfigError::at(
-                "admin.tls",
-                format!("{error}; name a certificate and the key that belongs to it"),
-            )
-        })?;
+    #[expect(deprecated, reason = "it picks ring, the only provider that Weir builds")]
+    let builder = ServerConfig::builder();
+    let config = builder.with_no_client_auth().with_single_cert(chain, key).map_err(|error| {
+        ConfigError::at("admin.tls", format!("{error}; name a certificate and the key that belongs to it"))
+    })?;
     Ok(RustlsConfig::from_config(Arc::new(config)))
 }
 

@@ -121,6 +121,7 @@ pub struct Skip {
     /// Name the message by its partition and offset instead
     #[arg(help_heading = None, long, requires = "offset")]
     partition: Option<i32>,
+    /// The offset within that partition
     #[arg(help_heading = None, long, requires = "partition")]
     offset: Option<i64>,
     /// Where the pipeline reads more than one topic

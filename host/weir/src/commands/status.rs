@@ -173,7 +173,7 @@ impl Spread<'_> {
 fn stuck(messages: &[StuckMessage]) -> Vec<String> {
     let line = |StuckMessage { id, topic, partition, offset, attempts, reason }: &StuckMessage| {
         let partition = partition.map(|partition| format!(", partition {partition}")).unwrap_or_default();
-        format!("{id} ({topic}{partition}, offset {offset}; attempt {attempts}): {reason}")
+        format!("{id} ({topic}{partition}, offset {offset}; attempts spent: {attempts}): {reason}")
     };
     let mut lines: Vec<_> = messages.iter().take(STUCK_SHOWN).map(line).collect();
     if messages.len() > STUCK_SHOWN {

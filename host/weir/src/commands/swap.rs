@@ -10,7 +10,11 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
-use reqwest::{Method, header::CONTENT_TYPE};
+use clap::ArgGroup;
+use reqwest::{
+    Method,
+    header::{CONTENT_TYPE, HeaderValue},
+};
 use serde_json::Value;
 use weir_sandbox::MAX_PLUGIN_BYTES;
 
@@ -20,7 +24,11 @@ use crate::{
     control::Role,
 };
 
+/// At least one of these must be given.
+const CHANGES: [&str; 4] = ["handler", "degraded_handler", "policy", "set"];
+
 #[derive(clap::Args)]
+#[command(group = ArgGroup::new("change").required(true).multiple(true).args(CHANGES))]
 pub struct Args {
     /// The new handler
     #[arg(long, value_name = "FILE", group = "plugin")]
@@ -35,7 +43,7 @@ pub struct Args {
     #[arg(long, group = "plugin", requires = "set", value_parser = role)]
     role: Option<Role>,
     /// A setting for this plugin. The value is JSON if it parses, and text otherwise
-    #[arg(long, value_name = "KEY=VALUE", value_parser = setting, required_unless_present = "plugin")]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
     set: Vec<(String, Value)>,
     /// Try it on this share of the keys first, such as 5%
     #[arg(long, value_name = "PERCENT", value_parser = percent)]
@@ -81,7 +89,7 @@ pub async fn run(args: Args) -> Result<()> {
     let request = client
         .request(Method::POST, &["pipelines", &args.target.pipeline, "swap"])
         .query(&query)
-        .header(SETTINGS_HEADER, json_line(&settings))
+        .header(SETTINGS_HEADER, HeaderValue::from_bytes(json_line(&settings).as_bytes())?)
         .header(CONTENT_TYPE, "application/wasm")
         .body(plugin.unwrap_or_default());
     args.target.report(&client.ask(request).await?)

@@ -17,7 +17,7 @@ mod nothing_lost;
 mod operator;
 mod payments;
 mod pipelines;
-mod replay_period;
+mod replay;
 mod retries;
 mod scene;
 mod shedding;
