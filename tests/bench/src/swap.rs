@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use weir_services::postgres::Postgres;
-use weir_test_support::{Config, Host, Receiver, Record, Reply, Site, eventually, plugin};
+use weir_test_support::{Config, Host, Receiver, Record, Reply, Site, Usage, eventually, plugin};
 
 use crate::{report::Figure, stage::Stage};
 
@@ -44,13 +44,15 @@ fn under_load(stage: &Stage) -> Result<Vec<Figure>> {
         }
         sent
     };
-    let measure = || -> Result<[Instant; 3]> {
+    let measure = || -> Result<([Instant; 3], Usage)> {
         eventually("the host is warm", || receiver.accepted_count() > KEYS);
         let start = Instant::now();
         sleep(quiet);
         let first_swap = Instant::now();
-        (0..swaps).try_for_each(|number| swap(&host, &name, number, 1).map(drop))?;
-        Ok([start, first_swap, Instant::now()])
+        (0..swaps / 4).try_for_each(|number| swap(&host, &name, number, 1).map(drop))?;
+        let early = host.usage();
+        (swaps / 4..swaps).try_for_each(|number| swap(&host, &name, number, 1).map(drop))?;
+        Ok(([start, first_swap, Instant::now()], early))
     };
     // Each has a thread, so that the load ends even if the measuring panics.
     let (times, sent) = thread::scope(|scope| {
@@ -59,7 +61,7 @@ fn under_load(stage: &Stage) -> Result<Vec<Figure>> {
         is_over.store(true, Ordering::Relaxed);
         (times.expect("measuring"), load.join().expect("producing"))
     });
-    let [start, first_swap, end] = times?;
+    let ([start, first_swap, end], early) = times?;
     kafka.group(&name, &name).await_no_lag();
     let requests = receiver.requests();
     let repeats = requests.iter().filter(|request| request.earlier > 0).count();
@@ -79,7 +81,8 @@ fn under_load(stage: &Stage) -> Result<Vec<Figure>> {
         figures.push(if span.end == end { gap.at_most(50.0) } else { gap });
         figures.push(Figure::rate(what, gaps.len() as f64 / (span.end - span.start).as_secs_f64()));
     }
-    figures.push(Figure::peak_memory("peak memory", host.usage()));
+    figures.push(Figure::peak_memory("peak memory after a quarter of the swaps", early));
+    figures.push(Figure::peak_memory("peak memory after all", host.usage()));
     Ok(figures)
 }
 
