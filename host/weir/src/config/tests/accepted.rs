@@ -143,7 +143,7 @@ fn only_a_writing_sql_grant_turns_the_idempotency_log_on() {
     assert_eq!(log("allow.sql = \"mysql://db/shop\""), by_position(7 * DAY));
     assert_eq!(log("allow.sql = \"mysql://db/shop\"\nidempotency.keep = \"1d\""), by_position(DAY));
     assert_eq!(log("allow.sql = { url = \"mysql://db/shop\", read_only = true }"), None);
-    assert_eq!(log("idempotency.id = \"key\"").unwrap().id, IdSource::Key);
+    assert_eq!(log("idempotency.id = \"key\"").unwrap().id, IdSource::Field(weir_engine::Field::Key));
 }
 
 #[test]
