@@ -66,6 +66,24 @@ impl Breaker {
         self.probes.as_ref().map(|probes| probes.next)
     }
 
+    /// A duplicate or a reject tells nothing, and the next probe need not wait for it.
+    pub fn probe_again(&mut self, now: Instant) {
+        if let Some(probes) = &mut self.probes {
+            probes.next = now;
+        }
+    }
+
+    /// For a plugin that gets no probes while it is down: starts afresh once it has rested.
+    pub fn retry_after(&mut self, rest: Duration, now: Instant) {
+        if self.next_probe().is_some_and(|at| now >= at + rest) {
+            *self = Self {
+                last_success: self.last_success,
+                recovery_limit: Some(RECOVERY_CALLS),
+                ..Self::default()
+            };
+        }
+    }
+
     pub fn probed(&mut self, now: Instant) {
         if let Some(probes) = &mut self.probes {
             probes.gap = probes.gap.mul_f32(1.25).min(LONGEST_PROBE_GAP);

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Offset, Record, identity::Namespace};
+use crate::{Offset, Record};
 
 /// The same on every redelivery and replay of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -70,8 +70,8 @@ pub struct Message {
     pub position: Option<(i32, Offset)>,
     pub timestamp_ms: i64,
     pub priority: Priority,
-    /// An operator asked for it to run even if the idempotency log knows it.
-    pub forced: bool,
+    /// Names the replay in which an operator asked for it to run even if the idempotency log knows it.
+    pub forced: Option<Uuid>,
     pub record: Record,
 }
 
@@ -79,11 +79,7 @@ impl Message {
     /// Its id in the idempotency log. A forced replay has one of its own: it gets past the entry
     /// of its first run, and still happens only once.
     pub fn log_id(&self) -> MessageId {
-        if self.forced {
-            Namespace::new("forced", &self.id.to_string()).by_position(0, &self.record)
-        } else {
-            self.id
-        }
+        self.forced.map_or(self.id, MessageId)
     }
 }
 

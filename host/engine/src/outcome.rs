@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::Header;
+use crate::{Header, record::weight};
 
 /// A handler's answer for one message.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +22,14 @@ pub enum Outcome {
     Reject {
         reason: String,
     },
+}
+
+impl Outcome {
+    /// The memory that its records take.
+    pub fn published_bytes(&self) -> usize {
+        let Self::Done(records) = self else { return 0 };
+        records.iter().map(|record| weight(&record.key, &record.payload, &record.headers)).sum()
+    }
 }
 
 /// A record to be written to the broker.

@@ -39,11 +39,14 @@ impl Record {
 
     /// The memory that this record takes in the window.
     pub fn weight(&self) -> usize {
-        let len = |bytes: &Option<Box<[u8]>>| bytes.as_deref().map_or(0, <[u8]>::len);
-        let header_weight = |header: &Header| size_of::<Header>() + header.name.len() + len(&header.value);
-        let headers: usize = self.headers.iter().map(header_weight).sum();
-        BOOKKEEPING_BYTES + len(&self.key) + len(&self.payload) + headers
+        weight(&self.key, &self.payload, &self.headers)
     }
+}
+
+pub(crate) fn weight(key: &Option<Box<[u8]>>, payload: &Option<Box<[u8]>>, headers: &[Header]) -> usize {
+    let len = |bytes: &Option<Box<[u8]>>| bytes.as_deref().map_or(0, <[u8]>::len);
+    let header_weight = |header: &Header| size_of::<Header>() + header.name.len() + len(&header.value);
+    BOOKKEEPING_BYTES + len(key) + len(payload) + headers.iter().map(header_weight).sum::<usize>()
 }
 
 /// An amount of window: a count of messages, and the sum of their [`Record::weight`].

@@ -2,6 +2,8 @@
 
 use std::{str::FromStr, time::Duration};
 
+use uuid::Uuid;
+
 use crate::{
     Header, IdSource, Message, MessageId, Offset, Priority, PriorityRule, Publish, Record,
     identity::Namespace,
@@ -52,8 +54,8 @@ pub struct Provenance {
     pub reason: String,
     /// The digest of the plugin that ran or judged it last.
     pub plugin: String,
-    /// Run it even if the idempotency log knows it.
-    pub forced: bool,
+    /// Names the replay that runs it even if the idempotency log knows it.
+    pub forced: Option<Uuid>,
 }
 
 impl Provenance {
@@ -92,7 +94,7 @@ impl Provenance {
             attempts: 0,
             reason: "replayed".to_owned(),
             plugin: String::new(),
-            forced: false,
+            forced: None,
         }
     }
 
@@ -110,7 +112,7 @@ impl Provenance {
             attempts: parsed(record, ATTEMPTS).unwrap_or(0),
             reason: parsed(record, REASON).unwrap_or_default(),
             plugin: parsed(record, PLUGIN).unwrap_or_default(),
-            forced: parsed(record, FORCED).unwrap_or(false),
+            forced: parsed(record, FORCED),
         })
     }
 
@@ -129,8 +131,8 @@ impl Provenance {
         add(ATTEMPTS, &self.attempts.to_string());
         add(REASON, clip_reason(&self.reason));
         add(PLUGIN, &self.plugin);
-        if self.forced {
-            add(FORCED, "true");
+        if let Some(replay) = self.forced {
+            add(FORCED, &replay.to_string());
         }
         Publish {
             topic: to_topic.to_owned(),

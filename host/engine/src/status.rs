@@ -30,6 +30,8 @@ pub struct Status {
     pub lag: u64,
     pub deferred: u64,
     pub oldest_age: Duration,
+    /// The same without lanes that one failing message holds up. The level follows this.
+    pub pressing_age: Duration,
     pub level: Level,
     pub mode: Mode,
     pub window: Room,

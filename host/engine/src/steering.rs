@@ -23,8 +23,8 @@ pub struct Steering {
     pub canary: Option<Canary>,
     /// What was deferred after this time, in Unix milliseconds, does not come back yet.
     pub deferred_up_to_ms: i64,
-    /// Messages to drop, each with the offset at which it is stuck: its twins and replays still run.
-    pub skips: Vec<(MessageId, Offset)>,
+    /// Messages to drop, each with the topic and offset at which it is stuck: its twins and replays still run.
+    pub skips: Vec<(MessageId, String, Offset)>,
 }
 
 impl Steering {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::Canary;
+use crate::{CallId, Canary};
 
 /// The question is asked after every outcome, so the bar for "clearly" is high.
 const CLEAR_DEVIATIONS: f64 = 4.0;
@@ -44,25 +44,41 @@ pub(crate) struct Trial {
     pub canary: Tally,
     pub old: Tally,
     pub passed: Option<bool>,
+    /// The calls that had begun when the evidence first looked good. One of them may yet time out.
+    awaited: Option<CallId>,
 }
 
 impl Trial {
     pub fn new(terms: Canary, now: Instant) -> Self {
-        Self { terms, began: now, canary: Tally::default(), old: Tally::default(), passed: None }
+        Self {
+            terms,
+            began: now,
+            canary: Tally::default(),
+            old: Tally::default(),
+            passed: None,
+            awaited: None,
+        }
     }
 
     /// The result, once, when the evidence is in.
-    pub fn conclude(&mut self, now: Instant) -> Option<TrialResult> {
+    pub fn conclude(
+        &mut self,
+        latest: CallId,
+        runs_any_up_to: impl Fn(CallId) -> bool,
+        now: Instant,
+    ) -> Option<TrialResult> {
         if self.passed.is_some() {
             return None;
         }
         let (canary, old) = (self.canary, self.old);
         let excess = canary.rate() - old.rate();
         let passed = if excess > TOLERANCE {
+            self.awaited = None;
             (canary.failures >= FEWEST_FAILURES && excess > CLEAR_DEVIATIONS * self.standard_error())
                 .then_some(false)
         } else {
-            (canary.outcomes >= self.terms.outcomes && now - self.began >= SHORTEST_TRIAL).then_some(true)
+            let is_ripe = canary.outcomes >= self.terms.outcomes && now - self.began >= SHORTEST_TRIAL;
+            (is_ripe && !runs_any_up_to(*self.awaited.get_or_insert(latest))).then_some(true)
         };
         self.passed = passed;
         passed.map(|passed| TrialResult { id: self.terms.id, passed, canary, old })

@@ -33,10 +33,13 @@ impl Room {
     }
 }
 
+pub(crate) fn pool(window: Room, is_side: bool) -> Room {
+    window.percent(if is_side { SIDE_PERCENT } else { 100 - SIDE_PERCENT })
+}
+
 /// One partition's part of `window`, when `partitions` of its kind share it. Never empty.
 pub(crate) fn share(window: Room, is_side: bool, partitions: usize) -> Room {
-    let pool = window.percent(if is_side { SIDE_PERCENT } else { 100 - SIDE_PERCENT });
-    pool.map(|amount| (amount / partitions.max(1)).max(1))
+    pool(window, is_side).map(|amount| (amount / partitions.max(1)).max(1))
 }
 
 /// One partition's use of its share.

@@ -96,6 +96,11 @@ impl Report {
             warnings
                 .push("without `priority` every message is critical, so none is degraded, shed or collapsed");
         }
+        if config.keep_latest.is_some()
+            && config.idempotency.as_ref().is_some_and(|idempotency| idempotency.id != IdSource::Position)
+        {
+            warnings.push("with keep_latest, an old message that is sent again supersedes a newer one that waits, and is then skipped as a duplicate");
+        }
         let side_topics = Topics::needed(config, config.allow.reorder).map(|side| config.side_topic(side));
         let side_sources = Topics::needed(config, config.allow.reorder)
             .filter(|side| side.comes_back())

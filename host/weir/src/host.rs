@@ -117,8 +117,8 @@ impl Host {
     }
 
     /// Completes when a pipeline has failed. [`drain`](Self::drain) then says why.
-    pub async fn failure(&self) {
-        self.services.failed.cancelled().await;
+    pub fn failure(&self) -> impl Future<Output = ()> + use<> {
+        self.services.failed.clone().cancelled_owned()
     }
 
     /// Finishes running calls, commits and leaves the groups, all within `drain_timeout`.

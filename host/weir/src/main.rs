@@ -2,8 +2,8 @@
 
 mod admin;
 mod check;
-mod config;
 mod commands;
+mod config;
 mod control;
 mod demo;
 mod dlq;
@@ -36,8 +36,8 @@ enum Command {
     Demo(demo::Args),
     /// List, show and replay dead letters
     Dlq(dlq::Args),
-#[command(flatten)]
-Operate(commands::Command),
+    #[command(flatten)]
+    Operate(commands::Command),
 }
 
 impl Command {
@@ -47,7 +47,7 @@ impl Command {
             Self::Check(args) => check::run(args).await,
             Self::Demo(args) => demo::run(args).await,
             Self::Dlq(args) => dlq::run(args).await,
-Self::Operate(command) => command.run().await,
+            Self::Operate(command) => command.run().await,
         }
     }
 }

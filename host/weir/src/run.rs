@@ -26,14 +26,18 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         host = Host::start(config) => host?,
         () = told_to_stop() => return Ok(()),
     };
-    let mut result = Ok(());
-    while result.is_ok() {
-        tokio::select! {
-            () = told_to_stop() => break,
-            () = host.failure() => break,
-            _ = hang_up.recv() => result = host.reload().await,
+    let failed = host.failure();
+    let reload_on_hang_up = async {
+        while hang_up.recv().await.is_some() {
+            host.reload().await?;
         }
-    }
+        std::future::pending().await
+    };
+    let result: anyhow::Result<()> = tokio::select! {
+    () = told_to_stop() => Ok(()),
+    () = failed => Ok(()),
+    result = reload_on_hang_up => result,
+    };
     info!("draining");
     result.and(host.drain().await)
 }

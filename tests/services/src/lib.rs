@@ -1,4 +1,3 @@
-
 //! The real servers that Weir's tests run against.
 //!
 //! Servers listen on loopback only. What is missing is installed on first use, under

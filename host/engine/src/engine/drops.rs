@@ -69,7 +69,10 @@ impl Engine {
     /// Drops it if an operator asked for that. One that is in flight is asked about again when it fails.
     pub(super) fn skip_if_asked(&mut self, slot: Slot, now: Instant) -> bool {
         let entry = &self.entries[slot];
-        let asked = self.steering.skips.contains(&(entry.message.id, entry.message.record.offset));
+        let asked = self.steering.skips.iter().any(|(id, topic, offset)| {
+            (*id, *offset) == (entry.message.id, entry.message.record.offset)
+                && self.partition_name(entry.epoch).is_some_and(|(name, _)| name == topic)
+        });
         if asked {
             self.drop_message(slot, DropCause::Skipped, format!("skipped {}", entry.message.id), now);
         }
@@ -103,18 +106,16 @@ impl Engine {
 
         let hash = partition.latest.hasher().hash_one((key, &value));
         // A hash is enough to share a lane, but not to lose a message.
-        let (key, value) = (key.to_vec(), value.into_owned());
+        let (key, value, class) = (key.to_vec(), value.into_owned(), entry.message.priority);
         entry.collapse = Some(hash);
         let Some(older) = partition.latest.insert(hash, slot) else { return };
         let entry = &self.entries[older];
         let record = &entry.message.record;
         let same = record.key.as_deref() == Some(&key)
             && field.as_ref().is_none_or(|field| field.read(record).as_deref() == Some(&value));
-        if same
-            && entry.state.is_waiting()
-            && entry.message.priority != Priority::Critical
-            && !self.steering.paused
-        {
+        // A newer message of a lower class may itself be shed, and then neither would run.
+        let yields = entry.message.priority != Priority::Critical && class <= entry.message.priority;
+        if same && entry.state.is_waiting() && yields && !self.steering.paused {
             self.drop_message(older, DropCause::Superseded, "a newer message has its key".to_owned(), now);
         }
     }

@@ -51,7 +51,7 @@ impl Engine {
             let Some(partition) = self.partitions.get(epoch) else { continue };
             for slot in partition.ledger.unfinished().collect::<Vec<_>>() {
                 self.set_state(slot, State::Parked);
-                self.held.spend(self.entries.remove(slot).weight);
+                self.evict(slot);
             }
             let side = self.partitions.remove(epoch).and_then(|partition| partition.side);
             self.side_partitions -= usize::from(side.is_some());

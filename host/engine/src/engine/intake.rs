@@ -70,7 +70,10 @@ impl Engine {
             None => self.settings.partitions.max(source_partitions),
         };
         let share = window::share(self.settings.window, partition.side.is_some(), sharers);
-        partition.valve.room(share).min(self.settings.window.less(self.held))
+        let room = partition.valve.room(share).min(self.settings.window.less(self.held));
+        // Each share admits one record of any size, and a side topic's may wait for days.
+        let side_room = window::pool(self.settings.window, true).less(self.side_held);
+        if partition.side.is_some() { room.min(side_room) } else { room }
     }
 
     /// Takes in records that fit the last [`room`](Self::room).
@@ -87,6 +90,9 @@ impl Engine {
             let weight = record.weight();
             partition.valve.held.add(weight);
             self.held.add(weight);
+            if partition.side.is_some() {
+                self.side_held.add(weight);
+            }
             self.counters.fetched += 1;
 
             let lane = partition.lanes.lane_of(record.key.as_deref());
@@ -165,7 +171,7 @@ fn arrival(
         position: partition.number.map(|number| (number, record.offset)),
         timestamp_ms: if record.timestamp_ms < 0 { now_ms } else { record.timestamp_ms },
         priority: PriorityRule::classify(priority, &record),
-        forced: false,
+        forced: None,
         record,
     };
     Arrival { message, attempts_spent: 0, lacks_id: id.is_none() }

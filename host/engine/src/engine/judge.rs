@@ -109,6 +109,14 @@ impl Engine {
         }
     }
 
+    /// A message that was running when the priority rule changed must not go on in its old class.
+    pub(super) fn catch_up_with_rule(&mut self, slot: Slot) {
+        if self.reclassify(slot) {
+            self.entries[slot].ruling = Ruling::Run;
+            self.rewrite(slot, None);
+        }
+    }
+
     fn rewrite(&mut self, slot: Slot, payload: Option<Box<[u8]>>) {
         let entry = &mut self.entries[slot];
         if payload.is_none() && entry.rewritten.is_none() {

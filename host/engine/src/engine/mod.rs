@@ -30,7 +30,7 @@ use self::{
 use crate::{
     Action, CallId, Counters, Epoch, Level, Room, Settings, SideCopy, Steering, Ticket,
     breaker::Breaker,
-    entry::{Entry, Ruling, Slot, State},
+    entry::{Entry, Origin, Ruling, Slot, State},
     pace::{Rate, ReturnGate},
     partition::{Partition, Tenure},
     route::{Outlet, Queue, Router},
@@ -49,6 +49,8 @@ pub struct Engine {
     side_partitions: usize,
     entries: Slab<Entry>,
     held: Room,
+    /// The part of `held` that came from side topics.
+    side_held: Room,
     /// Numbers entries and calls.
     next_serial: u64,
     router: Router,
@@ -85,6 +87,7 @@ impl Engine {
             side_partitions: 0,
             entries: Slab::new(),
             held: Room::default(),
+            side_held: Room::default(),
             next_serial: 0,
             router: Router::default(),
             outlets: Default::default(),
@@ -223,19 +226,27 @@ impl Engine {
             partition.in_flight + usize::from(new.is_in_flight()) - usize::from(old.is_in_flight());
     }
 
+    fn evict(&mut self, slot: Slot) {
+        let entry = self.entries.remove(slot);
+        self.held.spend(entry.weight);
+        if entry.origin != Origin::Source {
+            self.side_held.spend(entry.weight);
+        }
+    }
+
     /// The only place where an offset becomes committable, and a lane passes to its next message.
     fn finish(&mut self, slot: Slot, now: Instant) {
         self.set_state(slot, State::Parked);
         let Some(partition) = self.partitions.get_mut(&self.entries[slot].epoch) else { return };
         let next_in_lane = partition.lanes.leave(&mut self.entries, slot);
-        let entry = self.entries.remove(slot);
+        let entry = &self.entries[slot];
         partition.ledger.finish(entry.message.record.offset);
         partition.uncommitted = true;
         if let Some(hash) = entry.collapse.filter(|hash| partition.latest.get(hash) == Some(&slot)) {
             partition.latest.remove(&hash);
         }
         partition.valve.held.spend(entry.weight);
-        self.held.spend(entry.weight);
+        self.evict(slot);
         if let Some(next) = next_in_lane {
             self.unblock(next, now);
         }

@@ -8,6 +8,7 @@ use std::{
 use super::Engine;
 use crate::{
     Delivery, Pressure, Room, Status, Stuck,
+    breaker::Breaker,
     entry::{Entry, Origin, State},
     route::Queue,
     side::SideTopic,
@@ -41,6 +42,7 @@ impl Engine {
             oldest_age,
             level,
             mode,
+            pressing_age: self.pressing_age(now),
             window: self.held,
             running: self.outlets.iter().map(|outlet| outlet.slots_in_use).sum(),
             waiting: self.timers.len(),
@@ -78,6 +80,17 @@ impl Engine {
         let firsts = sources.filter_map(|partition| partition.ledger.unfinished().next());
         let oldest = firsts.map(|slot| self.entries[slot].message.timestamp_ms).min();
         oldest.map_or(Duration::ZERO, |timestamp_ms| self.age(timestamp_ms, now))
+    }
+
+    /// The oldest age without the lanes that one bad message holds up: degrading the rest would not help them.
+    pub(super) fn pressing_age(&self, now: Instant) -> Duration {
+        let is_outage = self.breakers.iter().any(Breaker::suspects_outage);
+        let presses = |entry: &&Entry| is_outage || (entry.link.is_head() && entry.trouble.is_none());
+        let sources = self.partitions.values().filter(|partition| partition.side.is_none());
+        let firsts = sources.filter_map(|partition| {
+            partition.ledger.unfinished().map(|slot| &self.entries[slot]).find(presses)
+        });
+        firsts.map(|entry| self.age(entry.message.timestamp_ms, now)).max().unwrap_or_default()
     }
 
     fn lag(&self, deferred: bool) -> u64 {

@@ -82,8 +82,14 @@ impl Engine {
         if failed || verdict == Verdict::Done {
             self.tally(slot, ending.queue, failed);
         }
-        if !matches!(verdict, Verdict::Done | Verdict::Duplicate) && self.skip_if_asked(slot, now) {
-            return;
+        if matches!(verdict, Verdict::Duplicate | Verdict::Reject { .. }) {
+            self.breakers[ending.queue.breaker()].probe_again(now);
+        }
+        if !matches!(verdict, Verdict::Done | Verdict::Duplicate) {
+            self.catch_up_with_rule(slot);
+            if self.skip_if_asked(slot, now) {
+                return;
+            }
         }
         match verdict {
             _ if failed && ending.queue == Queue::Canary => {

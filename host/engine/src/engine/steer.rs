@@ -8,7 +8,7 @@ use std::{
 
 use super::Engine;
 use crate::{
-    Action, BreakerState, Decision, Level, Mode, Notice, PriorityRule, Steering,
+    Action, BreakerState, CallId, Decision, Level, Mode, Notice, PriorityRule, Steering,
     entry::{Origin, Ruling, Slot, State},
     route::{Queue, Router},
     trial::Trial,
@@ -17,6 +17,8 @@ use crate::{
 const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
 /// Waiting messages go before the policy again about each second.
 const SURVEYS_PER_SWEEP: u32 = 4;
+/// How long the handler stands in for a degraded handler that is down.
+const DEGRADED_REST: Duration = Duration::from_secs(10);
 
 pub(super) struct Surveys {
     pub next_at: Instant,
@@ -62,10 +64,13 @@ impl Engine {
     }
 
     /// A window full of messages that came in as critical would keep a new rule from helping.
-    fn reclassify(&mut self, slot: Slot) -> bool {
+    pub(super) fn reclassify(&mut self, slot: Slot) -> bool {
         let entry = &self.entries[slot];
         let class = PriorityRule::classify(self.steering.priority.as_ref(), &entry.message.record);
-        if entry.origin != Origin::Source || !entry.state.is_waiting() || class == entry.message.priority {
+        if entry.origin != Origin::Source
+            || !(entry.state.is_waiting() || entry.state == State::Running)
+            || class == entry.message.priority
+        {
             return false;
         }
         let state = entry.state;
@@ -75,18 +80,24 @@ impl Engine {
         true
     }
 
+    /// Another host of the group is under pressure, so deferred messages stay where they are for now.
+    pub fn hold_returns(&mut self, now: Instant) {
+        self.return_gate.deferred(now);
+    }
+
     pub(super) fn survey(&mut self, now: Instant) {
         if now < self.surveys.next_at {
             return;
         }
         self.surveys = Surveys { next_at: now + SURVEY_INTERVAL, count: self.surveys.count.wrapping_add(1) };
         let (from, was) = (self.level, self.mode());
-        self.level = from.after(self.oldest_age(now), self.settings.sla);
+        self.level = from.after(self.pressing_age(now), self.settings.sla);
         let (level, mode) = (self.level, self.mode());
         if level != from {
             self.actions.push_back(Action::Tell(Notice::Level { level, mode, mode_changed: mode != was }));
         }
         self.return_gate.survey(level == Level::Green && mode == Mode::Normal, now);
+        self.breakers[Queue::Degraded.breaker()].retry_after(DEGRADED_REST, now);
         self.conclude_trial(now);
         if self.surveys.count.is_multiple_of(SURVEYS_PER_SWEEP) {
             self.sweep(now);
@@ -110,7 +121,11 @@ impl Engine {
     }
 
     pub(super) fn conclude_trial(&mut self, now: Instant) {
-        if let Some(result) = self.trial.as_mut().and_then(|trial| trial.conclude(now)) {
+        let runs_any_up_to = |last| self.calls.range(..=last).any(|(_, call)| call.queue == Queue::Canary);
+        let latest = CallId(self.next_serial);
+        if let Some(result) =
+            self.trial.as_mut().and_then(|trial| trial.conclude(latest, runs_any_up_to, now))
+        {
             self.actions.push_back(Action::Tell(Notice::Trial(result)));
         }
     }
@@ -122,11 +137,13 @@ impl Engine {
     /// Moves ready messages to their queues, if the way to choose one has changed.
     pub(super) fn reroute(&mut self) {
         // An outage says nothing about a canary, and its probes are the old plugin's to make.
-        let is_up = self.breakers[Queue::Handler.breaker()].state() == BreakerState::Closed;
+        let [is_up, degraded_is_up] =
+            self.breakers.each_ref().map(|breaker| breaker.state() == BreakerState::Closed);
         let trial = self.trial.as_ref().filter(|trial| is_up && trial.passed != Some(false));
         let router = Router {
             mode: self.mode(),
-            has_degraded_handler: self.steering.has_degraded_handler,
+            // Messages that wait for a dead degraded handler would keep the level red for ever.
+            has_degraded_handler: self.steering.has_degraded_handler && (degraded_is_up || !is_up),
             canary_share: trial.map(|trial| trial.terms.share),
         };
         if mem::replace(&mut self.router, router) != router {

@@ -7,4 +7,5 @@ mod formats;
 mod handover;
 mod levers;
 mod policies;
+mod resilience;
 mod rig;

@@ -116,7 +116,7 @@ impl Plugin {
             position: None,
             timestamp_ms: 0,
             priority: Priority::Critical,
-            forced: false,
+            forced: None,
             record: Record { payload: Some(payload.as_bytes().into()), ..Record::default() },
         };
         let batch = [Delivery { message: Arc::new(message), attempt: 1 }];

@@ -19,7 +19,7 @@ const ROUND_IDS: usize = 16_384;
 const MAX_UNRELEASED: usize = 65_536;
 
 pub(super) async fn run(backend: Arc<dyn Backend>, name: LogName, requests: UnboundedReceiver<Request>) {
-    let writer = Writer { backend: &*backend, name: &name, unreleased: Vec::new() };
+    let writer = Writer { backend: &*backend, name: &name, unreleased: Vec::new(), unwritten: Vec::new() };
     tokio::select! {
         () = writer.serve(requests) => {}
         () = expire_for_ever(&*backend, &name) => {}
@@ -68,12 +68,17 @@ struct Writer<'a> {
     name: &'a LogName,
     /// Claims that a failed call may have left behind. The next round releases them.
     unreleased: Vec<Hold>,
+    /// Ids whose effects happened and whose write failed. They go with the release of their claims, or a
+    /// twin would run. No claim is granted until they are written, which bounds them.
+    unwritten: Vec<MessageId>,
 }
 
 impl Writer<'_> {
     async fn serve(mut self, mut requests: UnboundedReceiver<Request>) {
         while let Some(first) = requests.recv().await {
-            let mut round = Round { released: std::mem::take(&mut self.unreleased), ..Round::default() };
+            let (done, released) =
+                (std::mem::take(&mut self.unwritten), std::mem::take(&mut self.unreleased));
+            let mut round = Round { done, released, ..Round::default() };
             round.add(first);
             while round.ids < ROUND_IDS
                 && let Ok(next) = requests.try_recv()
@@ -97,9 +102,9 @@ impl Writer<'_> {
             return Ok(());
         }
         self.backend
-            .settle(self.name, done, released.clone())
+            .settle(self.name, done.clone(), released.clone())
             .await
-            .inspect_err(|_| self.unreleased = released)
+            .inspect_err(|_| (self.unwritten, self.unreleased) = (done, released))
     }
 
     async fn claim(&mut self, requests: Vec<ClaimRequest>) {

@@ -201,13 +201,16 @@ impl Control {
             ControlError::NotFound("no such message is stuck; `weir status` lists those that are".to_owned())
         };
         let stuck = found.next().ok_or_else(missing)?;
-        if found.any(|other| (&other.id, other.offset) != (&stuck.id, stuck.offset)) {
+        if found
+            .any(|other| (&other.id, &other.topic, other.offset) != (&stuck.id, &stuck.topic, stuck.offset))
+        {
             return Err(ControlError::Refused(
                 "several stuck messages match; give topic, partition and offset".to_owned(),
             ));
         }
         Ok(Skip {
             id: stuck.id.parse().map_err(|_| missing())?,
+            topic: stuck.topic,
             offset: Offset(stuck.offset),
             until: Timestamp::now() + SKIP_LIFE,
         })
@@ -261,7 +264,7 @@ fn apply(
             let back =
                 levers.swap_of(undone.role, files, now).map(|swap| &swap.plugin).or(files.get(&undone.role));
             format!(
-                "{} is {} again, not {}",
+                "{} is {}; the swap to {} is undone",
                 undone.role.key(),
                 back.map_or("none".to_owned(), |back| back.label()),
                 undone.plugin.label()

@@ -40,7 +40,10 @@ pub struct Applied {
     pub canary: Option<Swap>,
     /// Why that is not all that `stored` asks for.
     pub problem: Option<String>,
-    reads_deferred: bool,
+    pub reads_deferred: bool,
+    /// False while only the file's handler is loaded and the levers may name another. That one may have
+    /// been swapped out for doing harm, so nothing runs.
+    knows_handler: bool,
 }
 
 pub struct Follower {
@@ -59,7 +62,8 @@ impl Prepared {
 
 impl Applied {
     pub fn steering(&self, config: &config::Pipeline) -> Steering {
-        self.levers.steering(config, &self.lineup, self.canary.as_ref(), Timestamp::now())
+        let steering = self.levers.steering(config, &self.lineup, self.canary.as_ref(), Timestamp::now());
+        Steering { paused: steering.paused || !self.knows_handler, ..steering }
     }
 
     /// Loads what the levers name. A plugin that will not load leaves its role with the one that has it.
@@ -73,6 +77,7 @@ impl Applied {
                 (Ok(()), None) => drop(self.swaps.remove(&role)),
                 (Err(error), _) => self.problem = Some(format!("cannot load the {}: {error:#}", role.key())),
             }
+            self.knows_handler |= self.problem.is_none();
         }
         let mut canary = None;
         if let Some(swap) = self.levers.canary(&loader.files, now) {
@@ -107,6 +112,7 @@ impl Follower {
             canary: None,
             problem: None,
             reads_deferred: topics.has_deferred(),
+            knows_handler: false,
         };
         applied.read(stored.clone());
         applied.recast(&loader).await;
@@ -145,6 +151,7 @@ impl Follower {
         applied.read(stored);
         // First what needs no loading, such as a pause.
         self.steer(&applied).await;
+        applied.recast(&self.loader).await;
         if applied.steering(&self.config).reorder && !applied.reads_deferred {
             match Topics::prepare(&*services.broker, &self.config, true).await {
                 Ok(topics) => {
@@ -154,7 +161,6 @@ impl Follower {
                 Err(error) => applied.problem = Some(format!("cannot defer: {error:#}")),
             }
         }
-        applied.recast(&self.loader).await;
         self.steer(&applied).await;
         applied
     }

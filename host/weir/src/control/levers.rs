@@ -54,6 +54,7 @@ pub struct Choice {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Skip {
     pub id: Uuid,
+    pub topic: String,
     pub offset: Offset,
     pub until: Timestamp,
 }
@@ -161,7 +162,9 @@ impl Levers {
                 _ if !config.deferred.manual => i64::MAX,
                 released => released.map_or(i64::MIN, Timestamp::as_millisecond),
             },
-            skips: skips.map(|skip| (weir_engine::MessageId(skip.id), skip.offset)).collect(),
+            skips: skips
+                .map(|skip| (weir_engine::MessageId(skip.id), skip.topic.clone(), skip.offset))
+                .collect(),
         }
     }
 }

@@ -1,12 +1,12 @@
 //! What a host does for the fleet unasked: it polls the levers, beats, and ends trials and timed swaps.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info};
 use uuid::Uuid;
-use weir_engine::{Tally, TrialResult};
+use weir_engine::{Level, Tally, TrialResult};
 
 use super::{Control, ControlError, Intent, follower::Follower, levers::Levers};
 use crate::pipeline::AUTOMATIC;
@@ -19,7 +19,7 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 impl Control {
     /// Runs until it is dropped.
     pub async fn keep_up(self: Arc<Self>) {
-        tokio::join!(self.poll(), self.beat(), self.prune());
+        tokio::join!(self.poll(), self.beat(), self.prune(), self.share_pressure());
     }
 
     pub async fn leave(&self) {
@@ -51,6 +51,35 @@ impl Control {
                 debug!(%error, "cannot write the heartbeat");
             }
             timeout(BEAT_INTERVAL, self.beat_now.notified()).await.ok();
+        }
+    }
+
+    /// The host that owns a deferred partition may not be the one that is pressed.
+    async fn share_pressure(&self) {
+        let mut deferrals_seen = HashMap::new();
+        loop {
+            sleep(BEAT_INTERVAL).await;
+            let before = std::mem::take(&mut deferrals_seen);
+            if self.followers().iter().all(|follower| !follower.applied.borrow().reads_deferred) {
+                continue;
+            }
+            let others = self
+                .status()
+                .await
+                .hosts
+                .into_iter()
+                .filter(|host| host.live && host.host != self.services.host);
+            for (host, status) in others
+                .flat_map(|host| host.pipelines.into_iter().map(move |status| (host.host.clone(), status)))
+            {
+                let (key, deferrals) = ((host, status.name.clone()), status.counters.deferred);
+                let is_pressed =
+                    status.level != Level::Green || before.get(&key).is_some_and(|seen| *seen < deferrals);
+                if let (true, Ok(follower)) = (is_pressed, self.follower(&status.name)) {
+                    follower.pipeline.hold_returns();
+                }
+                deferrals_seen.insert(key, deferrals);
+            }
         }
     }
 

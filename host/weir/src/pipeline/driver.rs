@@ -217,6 +217,7 @@ impl Driver {
                 self.side_topics.extend(side_topics);
                 self.source.resubscribe(self.side_topics.keys().cloned().collect())?;
             }
+            Event::HoldReturns => self.engine.hold_returns(now),
             Event::BeginSample => self.engine.begin_sample(),
             Event::EndSample(answer) => {
                 drop(answer.send((self.engine.pressure(now), self.engine.end_sample())))

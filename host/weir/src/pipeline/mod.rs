@@ -57,6 +57,7 @@ enum Event {
     Steer { lineup: Lineup, steering: Box<Steering>, done: oneshot::Sender<()> },
     SideTopics(BTreeMap<String, SideTopic>),
     BeginSample,
+    HoldReturns,
     EndSample(oneshot::Sender<(Pressure, Vec<Delivery>)>),
     Drain,
 }
@@ -91,6 +92,10 @@ impl Pipeline {
         let (done, steered) = oneshot::channel();
         self.events.send(Event::Steer { lineup, steering: Box::new(steering), done }).ok();
         steered.await.ok();
+    }
+
+    pub fn hold_returns(&self) {
+        self.events.send(Event::HoldReturns).ok();
     }
 
     pub fn read_side_topics(&self, side_topics: BTreeMap<String, SideTopic>) {

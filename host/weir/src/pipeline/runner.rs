@@ -3,13 +3,16 @@
 use std::{panic::AssertUnwindSafe, sync::Arc, thread};
 
 use futures_util::FutureExt;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use weir_brokers::{SendError, Sink};
 use weir_engine::{Batching, Call, CallId, Delivery, Outcome, Verdict};
 use weir_sandbox::{Fault, Handler, Transaction};
 
 use super::{Event, Loaded, Work, once::Once, voice::Voice};
 use crate::config;
+
+/// What calls that have given up their slots may hold of unacknowledged records.
+const PUBLISHING_BYTES: usize = 32 << 20;
 
 pub struct Runner {
     once: Once,
@@ -18,6 +21,7 @@ pub struct Runner {
     events: mpsc::UnboundedSender<Event>,
     bulk: Option<Batching>,
     sized: Batching,
+    publishing: Semaphore,
 }
 
 /// A call on its way through the runner.
@@ -41,7 +45,7 @@ impl Runner {
         let bulk = config.batch.as_ref().map(|batch| Batching::Bulk { max: batch.max, linger: batch.linger });
         // One call on each core, and one behind it so that the core never waits for the driver.
         let sized = Batching::Sized { calls: 2 * thread::available_parallelism().map_or(1, usize::from) };
-        Self { once, sink, voice, events, bulk, sized }
+        Self { once, sink, voice, events, bulk, sized, publishing: Semaphore::new(PUBLISHING_BYTES) }
     }
 
     /// Until a plugin has run, nobody knows whether it waits on a clock.
@@ -67,10 +71,11 @@ impl Run<'_> {
     pub async fn handle_and_publish(&mut self, deliveries: &[Delivery]) -> Vec<Verdict> {
         match self.handle(deliveries, None).await {
             Ok(outcomes) => {
-                if outcomes
-                    .iter()
-                    .any(|outcome| matches!(outcome, Outcome::Done(records) if !records.is_empty()))
-                {
+                let bytes: usize = outcomes.iter().map(Outcome::published_bytes).sum();
+                let mut _room = None;
+                if bytes > 0 {
+                    _room =
+                        self.runner.publishing.acquire_many(bytes.min(PUBLISHING_BYTES) as u32).await.ok();
                     self.free_slot();
                 }
                 self.publish(outcomes).await

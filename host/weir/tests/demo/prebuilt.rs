@@ -60,7 +60,7 @@ fn delivery(number: usize, payload: Option<Vec<u8>>) -> Delivery {
         position: None,
         timestamp_ms: 0,
         priority: Priority::Critical,
-        forced: false,
+        forced: None,
         record: Record { payload: payload.map(Into::into), ..Record::default() },
     };
     Delivery { message: Arc::new(message), attempt: 1 }

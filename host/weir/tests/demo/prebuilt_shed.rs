@@ -37,7 +37,7 @@ async fn decisions(component: &[u8], settings: Value) -> Vec<Decision> {
             position: None,
             timestamp_ms: NOW_MS - late_ms,
             priority,
-            forced: false,
+            forced: None,
             record: Record { payload: Some(br#"{"id":1,"photo":2}"#.as_slice().into()), ..Record::default() },
         };
         Delivery { message: Arc::new(message), attempt: 1 }

@@ -77,7 +77,11 @@ impl<'a> Copier<'a> {
         let origin = carried.unwrap_or_else(|| {
             Provenance::of_source(group, &self.id_source, priority.as_ref(), topic, partition, record)
         });
-        let origin = Provenance { attempts: 0, forced: self.force || origin.forced, ..origin };
+        let origin = Provenance {
+            attempts: 0,
+            forced: self.force.then(uuid::Uuid::new_v4).or(origin.forced),
+            ..origin
+        };
         self.batch.push(origin.copy(record, &self.replay_topic));
         self.batch_bytes += record.weight();
         self.bar.inc(1);
