@@ -203,6 +203,9 @@ pub struct PipelineStatus {
     pub levers_problem: Option<String>,
     /// It was changed on this host alone, while the store was out of reach.
     pub only_here: bool,
+    /// For the whole group, as this host works it out.
+    #[schema(value_type = Object)]
+    pub advice: weir_engine::Advice,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -79,6 +79,7 @@ fn pipeline_status(follower: &Follower) -> PipelineStatus {
         levers_version: applied.stored.version,
         levers_problem: applied.problem.clone(),
         only_here: applied.stored.local_changes > 0,
+        advice: Default::default(),
     }
 }
 

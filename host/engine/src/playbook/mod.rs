@@ -1,0 +1,5 @@
+//! What a group should do about its backlog.
+
+mod advice;
+
+pub use advice::{Advice, Sign};
