@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Checkpoint, Delivery, Epoch, Level, Message, Mode, Offset, Outcome, Pressure, Priority, Route, Ticket,
+    Checkpoint, Delivery, Epoch, FlowStep, Level, Message, Mode, Offset, Outcome, Pressure, Priority, Route, Ticket,
     TrialResult, side::SideTopic,
 };
 
@@ -60,6 +60,7 @@ pub enum DropCause {
     Superseded,
     TooOld,
     Skipped,
+    Purged,
 }
 
 /// A message to be written to a side topic.
@@ -141,6 +142,7 @@ pub enum Notice {
         reason: String,
     },
     BreakerClosed,
+    Flow(FlowStep),
     Level {
         level: Level,
         mode: Mode,
@@ -148,4 +150,8 @@ pub enum Notice {
     },
     /// A canary that failed gets no more messages. One that passed keeps its share until it is promoted.
     Trial(TrialResult),
+    /// Fresh readers start on these topics and partitions, at these offsets.
+    Cut(Vec<(Arc<str>, i32, Offset)>),
+    /// The main readers have come to these cuts, and are the only readers again.
+    Merged(Vec<(Arc<str>, i32, Offset)>),
 }

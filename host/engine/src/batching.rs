@@ -46,6 +46,10 @@ impl Batcher {
         }
     }
 
+    pub fn only_computes(&self) -> bool {
+        matches!(self.batching, Batching::Sized { .. })
+    }
+
     pub fn size(&self) -> usize {
         match self.batching {
             Batching::Single => 1,

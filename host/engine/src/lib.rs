@@ -4,16 +4,21 @@
 //! can run the production logic through any order of events.
 
 mod action;
+pub mod backlog;
 mod batching;
 mod breaker;
 mod checkpoint;
+pub mod doctor;
 mod engine;
 mod entry;
 mod field;
+pub mod forecast;
+mod flow;
 mod identity;
 mod lanes;
 mod ledger;
 mod message;
+pub mod monitor;
 mod outcome;
 mod pace;
 mod partition;
@@ -33,10 +38,11 @@ mod window;
 
 pub use action::{Action, Call, CallId, DropCause, Dropped, Notice, Review, SideCopy, Verdict};
 pub use batching::Batching;
-pub use checkpoint::{Checkpoint, Epoch, Offset};
+pub use checkpoint::{Checkpoint, Epoch, Offset, Reader};
 pub use engine::Engine;
 pub use entry::Ticket;
 pub use field::Field;
+pub use flow::{FlowRules, FlowStep, Limit, PoolFigures, RateCause, Readings, Rejects};
 pub use identity::IdSource;
 pub use message::{Delivery, Message, MessageId, Priority};
 pub use outcome::{Decision, Outcome, Publish};

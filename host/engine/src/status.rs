@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BreakerState, Level, Message, Mode, Room};
+use crate::{BreakerState, Level, Limit, Message, Mode, PoolFigures, Rejects, Room};
 
 /// Counts since the pipeline started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,9 @@ pub struct Status {
     pub partitions: usize,
     /// Unfinished messages, in the window or still in the broker, apart from the deferred ones.
     pub lag: u64,
+    /// Of `lag`, what is not in a side topic.
+    pub source_lag: u64,
+    pub replays_wait: bool,
     pub deferred: u64,
     pub oldest_age: Duration,
     pub level: Level,
@@ -38,9 +41,21 @@ pub struct Status {
     /// Messages that wait for a retry or a due time.
     pub waiting: usize,
     pub breaker: BreakerState,
+    /// The most calls at once, as the limiter has it now.
+    pub limit: usize,
+    /// Messages a second for the whole group, fixed or automatic.
+    pub rate_limit: Option<f64>,
+    pub limited_by: Limit,
+    /// From 0 to 1, of the cores that this host may use.
+    pub cpu: f64,
+    pub downstream_load: Option<f64>,
+    pub sql_pool: Option<PoolFigures>,
+    /// Nothing is dispatched until the pipeline has been paused and resumed.
+    pub too_many_rejects: Option<Rejects>,
     pub counters: Counters,
     /// The oldest messages that have failed and are not finished.
     pub stuck: Vec<Stuck>,
+    pub backlog: crate::backlog::Progress,
 }
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,7 @@
 //! What an operator can change while the engine runs.
 
-use crate::{Decision, Message, MessageId, Mode, Offset, Priority, PriorityRule};
+use crate::backlog::{Purge, Strategy};
+use crate::{Decision, FlowRules, Message, MessageId, Mode, Offset, Priority, PriorityRule};
 
 /// A rewrite is held beside the original, so it may be only a little larger.
 const REWRITE_ALLOWANCE: usize = 4096;
@@ -14,6 +15,9 @@ pub struct Steering {
     pub concurrency: usize,
     /// Messages a second for the handler, over the whole group.
     pub rate: Option<f64>,
+    /// Messages a second that the whole group has managed before.
+    pub capacity: Option<f64>,
+    pub flow: FlowRules,
     pub priority: Option<PriorityRule>,
     pub reorder: bool,
     /// `None` follows the pressure level.
@@ -25,9 +29,15 @@ pub struct Steering {
     pub deferred_up_to_ms: i64,
     /// Messages to drop, each with the offset at which it is stuck: its twins and replays still run.
     pub skips: Vec<(MessageId, Offset)>,
+    pub backlog: Option<Strategy>,
+    pub purges: Vec<Purge>,
 }
 
 impl Steering {
+    pub(crate) fn strategy(&self) -> Option<Strategy> {
+        self.backlog.filter(|_| self.reorder)
+    }
+
     /// What would really happen if the policy answered so.
     pub fn allowed(&self, message: &Message, decision: Decision) -> Decision {
         let original_len = message.record.payload.as_deref().map_or(0, <[u8]>::len);
@@ -49,6 +59,8 @@ impl Steering {
             paused: false,
             concurrency,
             rate: None,
+            capacity: None,
+            flow: FlowRules::default(),
             priority: None,
             reorder: false,
             mode: None,
@@ -57,6 +69,8 @@ impl Steering {
             canary: None,
             deferred_up_to_ms: i64::MAX,
             skips: Vec::new(),
+            backlog: None,
+            purges: Vec::new(),
         }
     }
 }

@@ -25,6 +25,8 @@ pub struct Handled {
     pub outcomes: Vec<Outcome>,
     /// Time spent computing, without waits and without starting an instance.
     pub busy: Duration,
+    /// Time spent waiting for HTTP requests and SQL statements.
+    pub downstream: Duration,
 }
 
 impl Handler {
@@ -56,14 +58,17 @@ impl Handler {
     ) -> Result<Handled, Fault> {
         let mut lease = self.pool.lease().await?;
         lease.instance.store.data_mut().transaction = transaction.cloned();
+        lease.instance.store.data_mut().downstream = Duration::ZERO;
         let names = wire::header_names(batch);
         let headers = wire::headers(batch, &names);
         let messages = wire::messages(batch, &headers);
         let ((answers,), busy) = lease.call(lease.instance.entry, (messages.as_slice(),)).await?;
+        let downstream = lease.instance.store.data().downstream;
         lease.finish(batch.len(), answers.len())?;
 
         let granted = &self.pool.grants().publish;
-        Ok(Handled { outcomes: answers.into_iter().map(|answer| outcome(answer, granted)).collect(), busy })
+        let outcomes = answers.into_iter().map(|answer| outcome(answer, granted)).collect();
+        Ok(Handled { outcomes, busy, downstream })
     }
 }
 

@@ -18,7 +18,7 @@ mod turns;
 mod wire;
 
 pub use capabilities::http::{Http, HttpGrant};
-pub use capabilities::sql::{Database, SqlError, SqlGrant, Transaction};
+pub use capabilities::sql::{Database, PoolUse, SqlError, SqlGrant, Transaction};
 pub use digest::{Digest, ParseDigestError};
 pub use error::{Fault, LoadError};
 pub use handler::{Handled, Handler};

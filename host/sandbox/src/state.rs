@@ -1,6 +1,9 @@
 //! What the host keeps beside one instance. Capabilities reach their grants only through this.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
@@ -17,6 +20,8 @@ pub(crate) struct State {
     pub transaction: Option<Transaction>,
     /// When the running call is cut off.
     pub deadline: Instant,
+    /// How long the running call has waited for HTTP requests and SQL statements.
+    pub downstream: Duration,
     pub voice: Voice,
     pub limiter: Limiter,
     pub table: ResourceTable,
@@ -37,7 +42,7 @@ impl State {
         let mut table = ResourceTable::new();
         table.set_max_capacity(limits::HANDLES);
         let limiter = Limiter::new(options.memory_bytes);
-        Self { grants, transaction: None, deadline, voice, limiter, table, wasi }
+        Self { grants, transaction: None, deadline, downstream: Duration::ZERO, voice, limiter, table, wasi }
     }
 }
 

@@ -13,7 +13,7 @@ use weir_store::{Fleet, Store};
 
 use crate::{
     admin::Admin,
-    config::{Config, ConfigError},
+    config::{Config, ConfigError, Secret},
     control::{Control, Intent, Loader, Prepared},
     pipeline::Topics,
 };
@@ -29,6 +29,7 @@ pub struct Services {
     pub store: Store,
     pub fleet: Fleet,
     pub drain_timeout: Duration,
+    pub prometheus_url: Option<Secret>,
     /// Cancelled by a pipeline that cannot go on. A host that limps on would hide that from its supervisor.
     pub failed: CancellationToken,
 }
@@ -56,6 +57,7 @@ impl Host {
             sandbox,
             store,
             drain_timeout: config.drain_timeout,
+            prometheus_url: config.prometheus_url.clone(),
             failed: CancellationToken::new(),
         });
         let control = Control::new(services.clone());

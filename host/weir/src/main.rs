@@ -1,6 +1,7 @@
 //! The `weir` command.
 
 mod admin;
+mod backtest;
 mod check;
 mod config;
 mod commands;
@@ -10,6 +11,7 @@ mod dlq;
 mod host;
 mod logging;
 mod pipeline;
+mod probes;
 mod run;
 
 use std::process::ExitCode;
@@ -36,6 +38,8 @@ enum Command {
     Demo(demo::Args),
     /// List, show and replay dead letters
     Dlq(dlq::Args),
+    /// Score the forecast and the levels on a traffic history
+    Backtest(backtest::Args),
 #[command(flatten)]
 Operate(commands::Command),
 }
@@ -47,6 +51,7 @@ impl Command {
             Self::Check(args) => check::run(args).await,
             Self::Demo(args) => demo::run(args).await,
             Self::Dlq(args) => dlq::run(args).await,
+            Self::Backtest(args) => backtest::run(args),
 Self::Operate(command) => command.run().await,
         }
     }

@@ -16,6 +16,7 @@ use crate::{
 pub(super) struct RunningCall {
     pub tickets: Vec<Ticket>,
     pub queue: Queue,
+    pub started: Instant,
     holds_slot: bool,
 }
 
@@ -53,7 +54,7 @@ impl Engine {
     pub(super) fn next_call_at(&self, queue: Queue, now: Instant) -> Option<Instant> {
         let outlet = &self.outlets[queue as usize];
         let ready = outlet.ready.len();
-        if ready == 0 || self.steering.paused || !self.has_free_slot(queue, now) {
+        if ready == 0 || self.steering.paused || self.throttle.rejects.tripped.is_some() || !self.has_free_slot(queue, now) {
             return None;
         }
         let gate = self.breakers[queue.breaker()].next_probe().or_else(|| outlet.batcher.not_before(ready));
@@ -62,7 +63,7 @@ impl Engine {
     }
 
     fn has_free_slot(&self, queue: Queue, now: Instant) -> bool {
-        let concurrency = self.steering.concurrency;
+        let concurrency = if queue == Queue::Degraded { self.steering.concurrency } else { self.call_limit() };
         let in_use = |queue: Queue| self.outlets[queue as usize].slots_in_use;
         let own_limit = match queue {
             Queue::Handler | Queue::Degraded => concurrency,
@@ -73,15 +74,13 @@ impl Engine {
         };
         let on_downstream: usize =
             Queue::ALL.into_iter().filter(|other| other.breaker() == queue.breaker()).map(in_use).sum();
+        let unreserved = concurrency - self.reserved_slots(queue, concurrency);
         in_use(queue) < own_limit
-            && on_downstream < concurrency.min(self.breakers[queue.breaker()].call_limit())
+            && on_downstream < unreserved.min(self.breakers[queue.breaker()].call_limit())
     }
 
-    /// This host's part of the group's rate follows its part of the partitions.
     fn rate_for(&self, queue: Queue) -> Option<f64> {
-        let rate = self.steering.rate.filter(|_| queue != Queue::Degraded)?;
-        let owned = (self.partitions.len() - self.side_partitions).max(1);
-        Some(rate * owned as f64 / self.settings.partitions.max(owned) as f64)
+        Some(self.group_rate().filter(|_| queue != Queue::Degraded)? * self.share_of_group())
     }
 
     pub(super) fn next_call(&mut self, now: Instant) -> Option<Call> {
@@ -99,12 +98,13 @@ impl Engine {
             self.rate.spend(slots.len(), per_second, now);
         }
         let id = CallId(self.serial());
-        let deliveries = slots.iter().map(|slot| self.entries[*slot].delivery()).collect();
+        let deliveries: Vec<_> = slots.iter().map(|slot| self.entries[*slot].delivery()).collect();
         let tickets = slots.into_iter().map(|slot| self.ticket(slot)).collect();
-        self.calls.insert(id, RunningCall { tickets, queue, holds_slot: true });
+        self.calls.insert(id, RunningCall { tickets, queue, started: now, holds_slot: true });
         let outlet = &mut self.outlets[queue as usize];
         outlet.slots_in_use += 1;
         outlet.batcher.started(id, now);
+        self.call_began(queue, deliveries.len(), now);
         Some(Call { id, route: queue.route(), deliveries })
     }
 
@@ -123,7 +123,7 @@ impl Engine {
             if !slots.is_empty() && (slots.len() >= limit || bytes > self.settings.batch_bytes) {
                 break;
             }
-            self.outlets[queue as usize].ready.spend_turn(entry.message.priority);
+            self.outlets[queue as usize].ready.spend_turn(entry);
             self.set_state(slot, State::Running);
             slots.push(slot);
         }

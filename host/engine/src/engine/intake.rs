@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use super::Engine;
 use crate::{
-    Epoch, IdSource, Message, NewPartition, Offset, PriorityRule, Record, Room, Settings,
+    Epoch, IdSource, Message, NewPartition, Offset, PriorityRule, Reader, Record, Room, Settings,
     entry::{Entry, Origin, Ruling, Slot, State},
     identity::Namespace,
     lanes::{Lanes, Link},
@@ -25,6 +25,7 @@ struct Arrival {
 impl Engine {
     pub fn assign(&mut self, new: NewPartition) {
         self.side_partitions += usize::from(new.side.is_some());
+        self.throttle.gained_partition();
         let partition = Partition {
             ids: Namespace::new(&self.settings.group, &new.topic),
             topic: new.topic,
@@ -32,12 +33,14 @@ impl Engine {
             side: new.side,
             end: new.end,
             ledger: Ledger::new(new.start),
-            lanes: Lanes::new(self.settings.ordering, self.rng.u64(..)),
+            lanes: Lanes::new(self.settings.ordering, self.rng.u64(..), new.side.is_none() && self.is_unordered()),
             valve: Valve::default(),
+            fresh_valve: Valve::default(),
             latest: Default::default(),
             tenure: Tenure::Owned,
             in_flight: 0,
             uncommitted: false,
+            monitor: Default::default(),
         };
         self.partitions.insert(new.epoch, partition);
     }
@@ -57,8 +60,9 @@ impl Engine {
         }
     }
 
-    /// How much this partition may take in now.
-    pub fn room(&mut self, epoch: Epoch) -> Room {
+    /// How much this reader may take in now.
+    pub fn room(&mut self, reader: impl Into<Reader>) -> Room {
+        let (Reader { epoch, fresh }, fresh_first) = (reader.into(), self.serves_fresh_first());
         let source_partitions = self.partitions.len() - self.side_partitions;
         let Some(partition) =
             self.partitions.get_mut(&epoch).filter(|partition| partition.tenure == Tenure::Owned)
@@ -70,26 +74,34 @@ impl Engine {
             None => self.settings.partitions.max(source_partitions),
         };
         let share = window::share(self.settings.window, partition.side.is_some(), sharers);
-        partition.valve.room(share).min(self.settings.window.less(self.held))
+        let share = match (fresh_first && partition.ledger.cut().is_some(), fresh) {
+            (_, false) if partition.ledger.readers_met() => return Room::default(),
+            (true, _) => window::reader_share(share, fresh),
+            (false, true) => return Room::default(),
+            (false, false) => share,
+        };
+        partition.valve_of(fresh).room(share).min(self.settings.window.less(self.held))
     }
 
     /// Takes in records that fit the last [`room`](Self::room).
-    pub fn admit(&mut self, epoch: Epoch, records: impl IntoIterator<Item = Record>, now: Instant) {
+    pub fn admit(&mut self, reader: impl Into<Reader>, records: impl IntoIterator<Item = Record>, now: Instant) {
+        let Reader { epoch, fresh } = reader.into();
         let now_ms = self.unix_ms(now);
         for record in records {
             let serial = self.serial();
             let Some(partition) = self.partitions.get_mut(&epoch) else { return };
             let slot = self.entries.vacant_key();
             partition.uncommitted = true;
-            if !partition.ledger.open(record.offset, slot) {
+            if !partition.ledger.open(fresh, record.offset, slot) {
                 continue;
             }
             let weight = record.weight();
-            partition.valve.held.add(weight);
+            partition.valve_of(fresh).held.add(weight);
             self.held.add(weight);
             self.counters.fetched += 1;
+            partition.monitor.totals.fetched += 1;
 
-            let lane = partition.lanes.lane_of(record.key.as_deref());
+            let lane = partition.lanes.lane_of(record.key.as_deref(), fresh);
             let Arrival { message, attempts_spent, lacks_id } =
                 arrival(&self.settings, self.steering.priority.as_ref(), partition, record, now_ms);
             let origin = match partition.side {
@@ -105,6 +117,7 @@ impl Engine {
                 state: State::Blocked,
                 link: Link::default(),
                 origin,
+                fresh,
                 ruling: Ruling::Run,
                 rewritten: None,
                 queue: Queue::Handler,
@@ -140,9 +153,10 @@ impl Engine {
     }
 
     /// No record below `offset` is still to come: the rest were markers, compacted or expired.
-    pub fn reached(&mut self, epoch: Epoch, offset: Offset) {
+    pub fn reached(&mut self, reader: impl Into<Reader>, offset: Offset) {
+        let Reader { epoch, fresh } = reader.into();
         if let Some(partition) = self.partitions.get_mut(&epoch) {
-            partition.uncommitted |= partition.ledger.advance(offset);
+            partition.uncommitted |= partition.ledger.advance(fresh, offset);
         }
     }
 }

@@ -3,17 +3,21 @@
 //! The driver reports what happened, takes actions from [`Engine::poll_action`] until there are
 //! none, and sleeps until news comes or [`Engine::next_wake`]. A message goes through `intake`,
 //! `judge`, `dispatch` and `settle`, or ends in `drops`; `handover` commits and lets partitions go;
-//! `steer` follows levers and pressure. Every change of a
+//! `steer` follows levers and pressure, and `backlog` those that reorder. Every change of a
 //! message's state passes through `set_state`, which keeps the queues and counts true.
 
+mod backlog;
 mod dispatch;
 mod drops;
+mod guide;
 mod handover;
 mod intake;
 mod judge;
+mod measure;
 mod report;
 mod settle;
 mod steer;
+mod throttle;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -24,8 +28,9 @@ use std::{
 use fastrand::Rng;
 use slab::Slab;
 
+pub(crate) use self::measure::PartitionMonitor;
 use self::{
-    dispatch::RunningCall, drops::Drops, handover::Commits, judge::Docket, report::Sample, steer::Surveys,
+    dispatch::RunningCall, drops::Drops, handover::Commits, judge::Docket, report::Sample, steer::Surveys, throttle::Throttle,
 };
 use crate::{
     Action, CallId, Counters, Epoch, Level, Room, Settings, SideCopy, Steering, Ticket,
@@ -55,13 +60,18 @@ pub struct Engine {
     /// By [`Queue`].
     outlets: [Outlet; 4],
     timers: BTreeSet<(Instant, Slot)>,
+    lanes_to_reopen: Vec<(Epoch, u64)>,
     calls: BTreeMap<CallId, RunningCall>,
     breakers: [Breaker; 2],
     successes: u64,
     rate: Rate,
+    throttle: Throttle,
     return_gate: ReturnGate,
     trial: Option<Trial>,
     level: Level,
+    /// By the age of this host's oldest message.
+    own_level: Level,
+    guidance: crate::playbook::Guidance,
     surveys: Surveys,
     docket: Docket,
     drops: Drops,
@@ -72,6 +82,7 @@ pub struct Engine {
     copies: Vec<SideCopy>,
     actions: VecDeque<Action>,
     counters: Counters,
+    monitor: measure::Monitor,
 }
 
 impl Engine {
@@ -89,13 +100,17 @@ impl Engine {
             router: Router::default(),
             outlets: Default::default(),
             timers: BTreeSet::new(),
+            lanes_to_reopen: Vec::new(),
             calls: BTreeMap::new(),
             breakers: Default::default(),
             successes: 0,
             rate: Rate::default(),
+            throttle: Throttle::new(steering.concurrency, now),
             return_gate: ReturnGate::default(),
             trial: None,
             level: Level::Green,
+            own_level: Level::Green,
+            guidance: Default::default(),
             surveys: Surveys { next_at: now, count: 0 },
             docket: Docket::default(),
             drops: Drops::default(),
@@ -105,6 +120,7 @@ impl Engine {
             copies: Vec::new(),
             actions: VecDeque::new(),
             counters: Counters::default(),
+            monitor: Default::default(),
         };
         engine.steer(steering, now);
         engine
@@ -117,6 +133,7 @@ impl Engine {
 
     pub fn poll_action(&mut self, now: Instant) -> Option<Action> {
         self.fire_timers(now);
+        self.reopen_lanes(now);
         self.survey(now);
         self.advance_handovers(now);
         self.actions
@@ -131,7 +148,7 @@ impl Engine {
     /// When there will be something to do even without news.
     pub fn next_wake(&self, now: Instant) -> Option<Instant> {
         let timer = self.timers.first().map(|(at, _)| *at);
-        let survey = (!self.entries.is_empty()).then_some(self.surveys.next_at);
+        let survey = (!self.entries.is_empty() || self.has_cut()).then_some(self.surveys.next_at);
         let calls = Queue::ALL.map(|queue| self.next_call_at(queue, now));
         let others = [
             timer,
@@ -198,15 +215,22 @@ impl Engine {
     fn set_state(&mut self, slot: Slot, state: State) {
         let entry = &mut self.entries[slot];
         let Some(partition) = self.partitions.get_mut(&entry.epoch) else { return };
-        let new = if partition.tenure == Tenure::Owned { state } else { State::Parked };
+        if let Some(lane) = partition.lanes.returned(&mut entry.link) {
+            self.lanes_to_reopen.push((entry.epoch, lane));
+        }
+        let new = match state {
+            _ if partition.tenure != Tenure::Owned => State::Parked,
+            State::Ready if !partition.lanes.may_start(&entry.link) => State::Blocked,
+            state => state,
+        };
         let old = mem::replace(&mut entry.state, new);
 
         if old == State::Ready {
-            self.outlets[entry.queue as usize].ready.remove(entry.message.priority, entry.serial);
+            self.outlets[entry.queue as usize].ready.remove(entry);
         }
         if new == State::Ready {
             entry.queue = self.router.queue(entry);
-            self.outlets[entry.queue as usize].ready.insert(entry.message.priority, entry.serial, slot);
+            self.outlets[entry.queue as usize].ready.insert(entry, slot);
         }
         if let Some(at) = old.timer() {
             self.timers.remove(&(at, slot));
@@ -215,8 +239,8 @@ impl Engine {
             self.timers.insert((at, slot));
         }
         match (old.is_active(), new.is_active()) {
-            (false, true) => partition.valve.active.add(entry.weight),
-            (true, false) => partition.valve.active.spend(entry.weight),
+            (false, true) => partition.valve_of(entry.fresh).active.add(entry.weight),
+            (true, false) => partition.valve_of(entry.fresh).active.spend(entry.weight),
             _ => {}
         }
         partition.in_flight =
@@ -225,8 +249,10 @@ impl Engine {
 
     /// The only place where an offset becomes committable, and a lane passes to its next message.
     fn finish(&mut self, slot: Slot, now: Instant) {
+        let state = self.entries[slot].state;
         self.set_state(slot, State::Parked);
         let Some(partition) = self.partitions.get_mut(&self.entries[slot].epoch) else { return };
+        partition.monitor.totals.finish(state);
         let next_in_lane = partition.lanes.leave(&mut self.entries, slot);
         let entry = self.entries.remove(slot);
         partition.ledger.finish(entry.message.record.offset);
@@ -234,7 +260,7 @@ impl Engine {
         if let Some(hash) = entry.collapse.filter(|hash| partition.latest.get(hash) == Some(&slot)) {
             partition.latest.remove(&hash);
         }
-        partition.valve.held.spend(entry.weight);
+        partition.valve_of(entry.fresh).held.spend(entry.weight);
         self.held.spend(entry.weight);
         if let Some(next) = next_in_lane {
             self.unblock(next, now);

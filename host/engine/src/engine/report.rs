@@ -37,6 +37,8 @@ impl Engine {
         Status {
             partitions: self.partitions.len() - self.side_partitions,
             lag,
+            source_lag: self.source_lag(),
+            replays_wait: self.replays_wait(),
             deferred: self.lag(true),
             oldest_age,
             level,
@@ -45,8 +47,16 @@ impl Engine {
             running: self.outlets.iter().map(|outlet| outlet.slots_in_use).sum(),
             waiting: self.timers.len(),
             breaker,
+            limit: self.call_limit(),
+            rate_limit: self.group_rate(),
+            limited_by: self.limited_by(),
+            cpu: self.throttle.readings.cpu,
+            downstream_load: self.throttle.readings.downstream_load,
+            sql_pool: self.throttle.readings.sql_pool,
+            too_many_rejects: self.throttle.rejects.tripped,
             counters: self.counters,
             stuck: self.stuck(),
+            backlog: self.backlog_progress(now),
         }
     }
 

@@ -28,7 +28,8 @@ struct Ending {
 impl Engine {
     /// Takes one verdict for each of the call's messages, in order.
     pub fn settle(&mut self, id: CallId, verdicts: Vec<Verdict>, now: Instant) {
-        let Some(RunningCall { tickets, queue, .. }) = self.end_call(id) else { return };
+        let Some(RunningCall { tickets, queue, started, .. }) = self.end_call(id) else { return };
+        self.call_ended(queue, started, (&tickets, &verdicts), now);
         let ending = Ending { batch_len: tickets.len(), queue, successes_before: self.successes, now };
         // Successes go first: they speak for the downstream when their neighbours are judged.
         // A canary's do not, since it may not have called the downstream at all.
@@ -79,6 +80,9 @@ impl Engine {
             Verdict::Faulted { .. } => ending.batch_len == 1,
             _ => false,
         };
+        if failed {
+            self.count_failure(slot, &verdict);
+        }
         if failed || verdict == Verdict::Done {
             self.tally(slot, ending.queue, failed);
         }

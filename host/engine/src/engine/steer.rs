@@ -29,6 +29,7 @@ impl Engine {
         if old.canary != self.steering.canary {
             self.trial = self.steering.canary.map(|terms| Trial::new(terms, now));
         }
+        self.steer_flow(&old, now);
         if old.rate != self.steering.rate {
             self.rate.free_at = None;
         }
@@ -58,6 +59,7 @@ impl Engine {
                 }
             }
         }
+        self.steer_backlog(&old, now);
         self.reroute();
     }
 
@@ -81,13 +83,16 @@ impl Engine {
         }
         self.surveys = Surveys { next_at: now + SURVEY_INTERVAL, count: self.surveys.count.wrapping_add(1) };
         let (from, was) = (self.level, self.mode());
-        self.level = from.after(self.oldest_age(now), self.settings.sla);
+        self.own_level = self.own_level.after(self.oldest_age(now), self.settings.sla);
+        self.level = self.own_level.max(self.guidance.level);
         let (level, mode) = (self.level, self.mode());
         if level != from {
             self.actions.push_back(Action::Tell(Notice::Level { level, mode, mode_changed: mode != was }));
         }
+        self.survey_flow(now);
         self.return_gate.survey(level == Level::Green && mode == Mode::Normal, now);
         self.conclude_trial(now);
+        self.survey_backlog(now);
         if self.surveys.count.is_multiple_of(SURVEYS_PER_SWEEP) {
             self.sweep(now);
         }
@@ -136,7 +141,7 @@ impl Engine {
         }
     }
 
-    fn slots(&self) -> Vec<Slot> {
+    pub(super) fn slots(&self) -> Vec<Slot> {
         self.entries.iter().map(|(slot, _)| slot).collect()
     }
 }

@@ -1,15 +1,18 @@
 //! An operator who pulls any lever, and a policy that answers anything.
 
+use std::time::Duration;
+
 use fastrand::Rng;
-use weir_engine::{Canary, Decision, Field, Mode, Priority, PriorityRule, Review, Steering};
+use weir_engine::{Offset, backlog::{Purge, Strategy}, Canary, Decision, Field, FlowRules, Mode, Priority, PriorityRule, Review, Steering};
 
 use crate::scenario::{Scenario, pick};
 
 pub const REWRITTEN: &[u8] = b"rewritten";
+pub const PURGE_END: Offset = Offset(3_000_000);
 
 pub fn steering(scenario: &Scenario, rng: &mut Rng) -> Steering {
     if !scenario.steered {
-        return Steering::new(scenario.concurrency);
+        return Steering { flow: flow(rng), ..Steering::new(scenario.concurrency) };
     }
     let rule = PriorityRule {
         from: Field::Header("class".to_owned()),
@@ -20,14 +23,38 @@ pub fn steering(scenario: &Scenario, rng: &mut Rng) -> Steering {
         paused: rng.u8(..5) == 0,
         concurrency: rng.usize(1..=scenario.concurrency),
         rate: pick(rng, [None, None, Some(200.0)]),
+        capacity: pick(rng, [None, Some(300.0)]),
+        flow: flow(rng),
         priority: (rng.u8(..5) > 0).then_some(rule),
-        reorder: rng.bool(),
+        reorder: rng.bool() || (scenario.clears_backlog && rng.u8(..4) > 0),
         mode: pick(rng, [None, Some(Mode::Normal), Some(Mode::Degraded)]),
         has_policy: rng.u8(..4) > 0,
         has_degraded_handler: rng.bool(),
         canary: rng.bool().then(|| Canary { id: rng.u128(..), share: 0.3, outcomes: 20 }),
         deferred_up_to_ms: pick(rng, [0, i64::MAX]),
         skips: Vec::new(),
+        backlog: pick(rng, [None, Some(Strategy::Unordered), Some(Strategy::FreshFirst), Some(Strategy::FreshFirst)])
+            .filter(|_| scenario.clears_backlog),
+        purges: Vec::from_iter((scenario.clears_backlog && rng.u8(..4) == 0).then(|| purge(scenario))),
+    }
+}
+
+fn flow(rng: &mut Rng) -> FlowRules {
+    FlowRules {
+        adaptive: rng.u8(..4) > 0,
+        auto_rate: pick(rng, [None, None, Some(Duration::from_secs(1))]),
+        max_reject_share: None,
+    }
+}
+
+/// It even names the critical class.
+pub fn purge(scenario: &Scenario) -> Purge {
+    Purge {
+        id: 1,
+        classes: vec![Priority::Critical, Priority::Normal],
+        before_ms: 1,
+        ends: [("source".to_owned(), vec![PURGE_END; scenario.settings.partitions])].into(),
+        reason: "old".to_owned(),
     }
 }
 

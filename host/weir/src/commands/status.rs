@@ -80,6 +80,7 @@ impl Spread<'_> {
             self.host_table(),
             self.labelled("runs", |pipeline| pipeline.plugins.iter().map(plugin).collect()),
             self.labelled("changed", changes),
+            self.labelled("advice", advice),
             self.labelled("STUCK", |pipeline| stuck(&pipeline.stuck)),
             self.labelled("PROBLEM", problems),
         ];
@@ -142,7 +143,7 @@ impl Spread<'_> {
                 HumanCount(pipeline.lag).to_string(),
                 time::span(pipeline.oldest_age_ms),
                 per_second(pipeline.finished_per_second),
-                format!("{}/{}", pipeline.running, pipeline.concurrency),
+                format!("{}/{}", pipeline.running, pipeline.limit),
                 pipeline.waiting.to_string(),
                 state,
             ]
@@ -168,6 +169,13 @@ impl Spread<'_> {
         };
         found.into_iter().map(line).collect()
     }
+}
+
+fn advice(pipeline: &PipelineStatus) -> Vec<String> {
+    let advice = &pipeline.advice;
+    let reason = advice.sign.map_or("the trouble is over", |sign| sign.words());
+    let scaling = advice.usual_replicas.map(|_| format!("{advice} ({reason})"));
+    scaling.into_iter().chain(pipeline.replays_wait.then(|| "replays wait".to_owned())).collect()
 }
 
 fn stuck(messages: &[StuckMessage]) -> Vec<String> {
@@ -228,6 +236,7 @@ fn changes(pipeline: &PipelineStatus) -> Vec<String> {
             format!("priority from {}, default {}{map}", rule.from, rule.default)
         }),
         reorder.map(|allowed| format!("reorder {allowed}")),
+        super::backlog::describe(&pipeline.backlog),
     ];
     pipeline.plugins.iter().map(swap).chain(levers).flatten().collect()
 }

@@ -5,13 +5,16 @@
 
 mod admin;
 mod allow;
+mod backlog;
 mod broker;
 mod degradation;
 mod document;
 mod environment;
 mod error;
+mod flow;
 mod node;
 mod pipeline;
+mod playbook;
 mod secret;
 #[cfg(test)]
 mod tests;
@@ -28,11 +31,13 @@ use tracing::level_filters::LevelFilter;
 use weir_brokers::BrokerSettings;
 use weir_store::Location;
 
+pub use self::playbook::Playbook;
 pub use self::{
     admin::{Admin, AdminTls},
     allow::Allow,
     degradation::MAX_PRIORITY_VALUES,
     error::ConfigError,
+    flow::Flow,
     pipeline::{MAX_CONCURRENCY, Pipeline, RATES},
     secret::Secret,
 };
@@ -45,7 +50,7 @@ use self::{
 };
 
 const SCALARS: [&str; 2] = ["data_dir", "drain_timeout"];
-const SECTIONS: [&str; 5] = ["broker", "store", "admin", "log", "pipelines"];
+const SECTIONS: [&str; 6] = ["broker", "store", "admin", "log", "prometheus", "pipelines"];
 
 #[derive(Clone, Debug, PartialEq, clap::Args)]
 pub struct ConfigArg {
@@ -68,6 +73,7 @@ pub struct Config {
     pub drain_timeout: Duration,
     pub admin: Admin,
     pub log: Log,
+    pub prometheus_url: Option<Secret>,
     pub pipelines: BTreeMap<String, Pipeline>,
     broker: Broker,
     store_url: Option<Secret>,
@@ -108,8 +114,8 @@ impl Config {
 
     /// Whether all but the pipelines is the same.
     pub fn same_host_as(&self, other: &Self) -> bool {
-        let Self { path: _, pipelines: _, data_dir, drain_timeout, admin, log, broker, store_url } = self;
-        (data_dir, drain_timeout, admin, log, broker, store_url)
+        let Self { path: _, pipelines: _, data_dir, drain_timeout, admin, log, broker, store_url, prometheus_url } = self;
+        *prometheus_url == other.prometheus_url && (data_dir, drain_timeout, admin, log, broker, store_url)
             == (
                 &other.data_dir,
                 &other.drain_timeout,
@@ -139,6 +145,7 @@ impl Config {
             drain_timeout: root.get("drain_timeout").duration(Duration::ZERO..=HOUR)?.unwrap_or(20 * SECOND),
             admin: Admin::read(&root.get("admin"))?,
             log: log(&root.get("log"))?,
+            prometheus_url: flow::prometheus_url(&root.get("prometheus"))?,
             broker: Broker::read(&root.get("broker"))?,
             store_url: store_url(&root.get("store"))?,
             pipelines: pipelines(&root.get("pipelines"))?,
@@ -164,7 +171,7 @@ fn check_placement(root: &Node) -> Result<()> {
     }
     let pipelines = root.get("pipelines").entries()?.into_iter().map(|(_, pipeline)| pipeline);
     let tables =
-        ["broker", "store", "admin", "log"].map(|section| root.get(section)).into_iter().chain(pipelines);
+        ["broker", "store", "admin", "log", "prometheus"].map(|section| root.get(section)).into_iter().chain(pipelines);
     match tables.flat_map(|table| SCALARS.map(|key| table.get(key))).find(Node::is_set) {
         Some(misplaced) => Err(misplaced.error("belongs to no table; move it above the first [heading]")),
         None => Ok(()),

@@ -9,12 +9,13 @@ use weir_engine::{Exhausted, IdSource, KeepLatest, Ordering, PriorityRule, Room,
 use super::{
     Allow,
     degradation::{self, Deferred},
+    flow::{self, Flow},
     node::{Node, Result},
     topics::{MAX_PREFIX_CHARS, NAME_RULE, SideTopics, is_name, topic_list},
     units::{DAY, GIB, HOUR, KIB, MIB, MILLISECOND, MINUTE, SECOND, duration_name},
 };
 
-pub(super) const KEYS: [&str; 23] = [
+pub(super) const KEYS: [&str; 29] = [
     "topics",
     "handler",
     "group",
@@ -36,8 +37,14 @@ pub(super) const KEYS: [&str; 23] = [
     "priority",
     "sla",
     "rate",
+    "rate_interval",
+    "adaptive",
+    "downstream_load",
+    "max_reject_share",
     "keep_latest",
     "deferred",
+    "playbook",
+    "backlog",
 ];
 pub const MAX_CONCURRENCY: usize = 10_000;
 /// In messages a second.
@@ -55,8 +62,11 @@ pub struct Pipeline {
     pub priority: Option<PriorityRule>,
     pub sla: Duration,
     pub rate: Option<f64>,
+    pub flow: Flow,
     pub keep_latest: Option<KeepLatest>,
     pub deferred: Deferred,
+    pub playbook: super::Playbook,
+    pub backlog: Option<weir_engine::backlog::Thresholds>,
     /// Always an object.
     pub settings: Value,
     pub start: Start,
@@ -160,14 +170,17 @@ impl Pipeline {
             retry: retry(&node.get("retry"), &allow)?,
             batch: batch(&node.get("batch"))?,
             idempotency: idempotency(&node.get("idempotency"), &allow)?,
+            backlog: super::backlog::thresholds(&node.get("backlog"), &allow)?,
             allow,
             side_topics: SideTopics::read(&side_topics, group)?,
             dead_letters_keep: side_topics.get("keep_dead_letters").duration(MINUTE..=MAX_KEEP)?,
             priority: degradation::priority(&node.get("priority"))?,
             sla: node.get("sla").duration(SECOND..=30 * DAY)?.unwrap_or(5 * MINUTE),
-            rate: node.get("rate").number("a number of messages a second", RATES)?,
+            rate: flow::fixed_rate(&node.get("rate"))?,
+            flow: Flow::read(node)?,
             keep_latest: degradation::keep_latest(&node.get("keep_latest"))?,
             deferred: degradation::deferred(&node.get("deferred"))?,
+            playbook: super::playbook::playbook(&node.get("playbook"))?,
             handler: plugin(&node.get("handler"))?
                 .ok_or_else(|| node.get("handler").missing("\"plugins/webhook.wasm\""))?,
             degraded_handler: plugin(&node.get("degraded_handler"))?,

@@ -26,6 +26,7 @@ pub struct Levers {
     pub swaps: Vec<Swap>,
     pub skips: Vec<Skip>,
     pub deferred_released_at: Option<Timestamp>,
+    pub backlog: weir_engine::backlog::Plan,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -144,6 +145,8 @@ impl Levers {
             paused: self.paused,
             concurrency: self.overrides.concurrency.unwrap_or(config.concurrency),
             rate: self.overrides.rate.or(config.rate),
+            capacity: None,
+            flow: config.flow.rules,
             priority: self.overrides.priority.clone().or_else(|| config.priority.clone()),
             reorder: self.overrides.reorder.unwrap_or(config.allow.reorder),
             mode: match self.mode {
@@ -161,6 +164,8 @@ impl Levers {
                 _ if !config.deferred.manual => i64::MAX,
                 released => released.map_or(i64::MIN, Timestamp::as_millisecond),
             },
+            backlog: self.backlog.strategy,
+            purges: self.backlog.purges.clone(),
             skips: skips.map(|skip| (weir_engine::MessageId(skip.id), skip.offset)).collect(),
         }
     }

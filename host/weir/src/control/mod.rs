@@ -2,11 +2,15 @@
 //!
 //! `change` and `swap` write, `follower` obeys, `upkeep` polls, beats and ends what ends by itself.
 
+mod backlog;
+mod adviser;
 mod change;
+mod doctor;
 mod follower;
 mod levers;
 mod loader;
 mod model;
+mod rejects;
 mod status;
 mod swap;
 mod upkeep;
@@ -21,7 +25,7 @@ use weir_engine::Status;
 use weir_store::Fleet;
 
 use self::follower::Follower;
-pub use self::{follower::Prepared, loader::Loader, model::*};
+pub use self::{backlog::DropRequest, doctor::{Examination, Examinations}, follower::Prepared, loader::Loader, model::*};
 use crate::{config, host::Services, pipeline::Topics};
 
 pub struct Control {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
-use weir_engine::{BreakerState, Counters, Level, Mode, PriorityRule};
+use weir_engine::{BreakerState, Counters, Level, Limit, Mode, PoolFigures, PriorityRule};
 
 /// Who asks, and why. Both go into the journal.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -185,15 +185,34 @@ pub struct PipelineStatus {
     #[schema(value_type = String)]
     pub breaker: BreakerState,
     pub concurrency: usize,
+    /// The most calls at once, as the limiter has it now.
+    pub limit: usize,
+    /// Messages a second for the whole group, fixed or automatic.
+    pub rate_limit: Option<f64>,
+    /// What keeps ready messages from running: nothing, ceiling, limiter, rate, breaker or cpu.
+    #[schema(value_type = String)]
+    pub limited_by: Limit,
+    /// From 0 to 1, of the cores that this host may use.
+    pub cpu: f64,
+    /// From 0 to 1, by the configured query or else the SQL pool.
+    pub downstream_load: Option<f64>,
+    #[schema(value_type = Option<Object>)]
+    pub sql_pool: Option<PoolFigures>,
     pub running: usize,
     pub waiting: usize,
     pub finished_per_second: f64,
     #[schema(value_type = BTreeMap<String, u64>)]
     pub counters: Counters,
+    /// The monitor's, with the partitions that lag most.
+    #[schema(value_type = Object)]
+    pub figures: weir_engine::monitor::HostFigures,
+    pub figures_age_ms: u64,
     /// How often this host has gained or lost partitions.
     pub rebalances: u64,
     pub plugins: Vec<PluginStatus>,
     pub overrides: Overrides,
+    #[schema(value_type = Object)]
+    pub backlog: weir_engine::backlog::Progress,
     pub stuck: Vec<StuckMessage>,
     /// What is wrong now, in words.
     pub problems: Vec<String>,
@@ -206,6 +225,9 @@ pub struct PipelineStatus {
     /// For the whole group, as this host works it out.
     #[schema(value_type = Object)]
     pub advice: weir_engine::Advice,
+    /// Of `lag`, what is not in a side topic.
+    pub source_lag: u64,
+    pub replays_wait: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -19,7 +19,7 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 impl Control {
     /// Runs until it is dropped.
     pub async fn keep_up(self: Arc<Self>) {
-        tokio::join!(self.poll(), self.beat(), self.prune());
+        tokio::join!(self.poll(), self.beat(), self.prune(), self.run_playbooks(), self.tend_backlogs());
     }
 
     pub async fn leave(&self) {
@@ -36,6 +36,7 @@ impl Control {
                             .wanted
                             .send_if_modified(|wanted| std::mem::replace(wanted, stored.clone()) != stored);
                         self.end_what_is_over(&follower).await;
+                        self.pause_for_rejects(&follower).await;
                     }
                 }
                 Err(error) => debug!(%error, "cannot read the levers"),

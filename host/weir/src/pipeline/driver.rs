@@ -12,7 +12,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use tracing::{info, warn};
 use weir_brokers::{Assignment, BrokerError, Source, SourceEvent};
 use weir_engine::{
-    Action, CallId, Engine, Epoch, NewPartition, Notice, Record, Room, Route, side::SideTopic,
+    Action, CallId, Engine, Epoch, NewPartition, Notice, Reader, Record, Room, Route, side::SideTopic,
 };
 
 use super::{
@@ -21,6 +21,7 @@ use super::{
     unix_ms,
     voice::{Subject, Voice},
 };
+use crate::probes::Probes;
 
 /// How often the source is polled and the status is published, whatever else happens.
 const TICK: Duration = Duration::from_millis(250);
@@ -31,12 +32,13 @@ pub struct Driver {
     engine: Engine,
     source: Box<dyn Source>,
     dispatcher: Dispatcher,
+    probes: Probes,
     side_topics: BTreeMap<String, SideTopic>,
     voice: Arc<Voice>,
     report: watch::Sender<Report>,
 
-    /// Partitions that had no more records, and are not asked again until the source stirs.
-    dry: HashSet<Epoch>,
+    /// Readers that had no more records, and are not asked again until the source stirs.
+    dry: HashSet<Reader>,
     records: Vec<Record>,
     turn: usize,
     draining: bool,
@@ -47,6 +49,7 @@ impl Driver {
         engine: Engine,
         source: Box<dyn Source>,
         dispatcher: Dispatcher,
+        probes: Probes,
         side_topics: BTreeMap<String, SideTopic>,
         report: watch::Sender<Report>,
     ) -> Self {
@@ -55,6 +58,7 @@ impl Driver {
             source,
             voice: dispatcher.voice.clone(),
             dispatcher,
+            probes,
             side_topics,
             report,
             dry: HashSet::new(),
@@ -134,9 +138,19 @@ impl Driver {
 
     fn tick(&mut self, now: Instant) {
         self.engine.set_wall_clock(now, unix_ms());
+        self.engine.sense(self.probes.read(now));
+        self.voice.condition(Subject::Load, self.probes.problem());
+        self.measure(false, now);
         let status = self.engine.status(now);
         self.voice.review(&status, now);
         self.report.send_modify(|report| report.update(status, self.voice.problems(), now));
+    }
+
+    fn measure(&mut self, ends_are_fresh: bool, now: Instant) {
+        if self.engine.measure(ends_are_fresh, now) {
+            let figures = Arc::new(self.engine.figures().clone());
+            self.report.send_modify(|report| (report.figures, report.measured_at) = (figures, Some(now)));
+        }
     }
 
     fn on_source_event(&mut self, event: SourceEvent, now: Instant) -> Result<(), BrokerError> {
@@ -163,7 +177,8 @@ impl Driver {
                 self.voice.condition(Subject::Commits, result.err());
             }
             SourceEvent::Ends(ends) => {
-                ends.into_iter().for_each(|(epoch, end)| self.engine.log_ends_at(epoch, end))
+                ends.into_iter().for_each(|(epoch, end)| self.engine.log_ends_at(epoch, end));
+                self.measure(true, now);
             }
             SourceEvent::Expired { epoch, from, to } => {
                 let (partition, count) = (self.names(&[epoch]), from.until(to));
@@ -217,6 +232,7 @@ impl Driver {
                 self.side_topics.extend(side_topics);
                 self.source.resubscribe(self.side_topics.keys().cloned().collect())?;
             }
+            Event::Guide(guidance) => self.engine.guide(guidance),
             Event::BeginSample => self.engine.begin_sample(),
             Event::EndSample(answer) => {
                 drop(answer.send((self.engine.pressure(now), self.engine.end_sample())))
@@ -230,7 +246,8 @@ impl Driver {
     }
 
     fn ran(&mut self, call: CallId, work: Work) {
-        self.engine.ran(call, work.messages, work.busy);
+        self.engine.timed(call, work.timing);
+        self.engine.ran(call, work.messages, work.timing.computing);
         self.set_batching();
     }
 
@@ -242,29 +259,39 @@ impl Driver {
 
     /// True if some partition has both room and records left.
     fn take_records(&mut self, now: Instant) -> bool {
-        let mut epochs: Vec<_> = self.engine.epochs().filter(|epoch| !self.dry.contains(epoch)).collect();
+        let readers = self.engine.epochs().flat_map(|epoch| [true, false].map(|fresh| Reader { epoch, fresh }));
+        let mut readers: Vec<_> = readers.filter(|reader| !self.dry.contains(reader)).collect();
         // When large records fill the whole window, partitions take turns at what comes free.
         self.turn = self.turn.wrapping_add(1);
-        let first = self.turn % epochs.len().max(1);
-        epochs.rotate_left(first);
+        let first = self.turn % readers.len().max(1);
+        readers.rotate_left(first);
 
         let mut more_at_hand = false;
-        for epoch in epochs {
-            let room = self.engine.room(epoch);
+        for reader in readers {
+            let Some(position) = self.engine.position(reader) else {
+                self.source.aim(reader, None);
+                self.dry.insert(reader);
+                continue;
+            };
+            let room = self.engine.room(reader);
             if room.is_spent() {
                 continue;
             }
+            self.source.aim(reader, Some(position));
             let mut left = Room { messages: room.messages.min(GULP), ..room };
-            let reached = self.source.take(epoch, left, &mut self.records);
+            let reached = match reader.fresh {
+                true => self.source.take_fresh(reader.epoch, left, &mut self.records),
+                false => self.source.take(reader.epoch, left, &mut self.records),
+            };
             self.records.iter().for_each(|record| left.spend(record.weight()));
-            self.engine.admit(epoch, self.records.drain(..), now);
+            self.engine.admit(reader, self.records.drain(..), now);
             if let Some(offset) = reached {
-                self.engine.reached(epoch, offset);
+                self.engine.reached(reader, offset);
             }
             if left.is_spent() {
-                more_at_hand |= !self.engine.room(epoch).is_spent();
+                more_at_hand |= !self.engine.room(reader).is_spent();
             } else {
-                self.dry.insert(epoch);
+                self.dry.insert(reader);
             }
         }
         more_at_hand

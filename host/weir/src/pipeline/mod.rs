@@ -12,6 +12,7 @@ mod once;
 mod report;
 mod runner;
 mod scribe;
+mod steps;
 mod topics;
 mod voice;
 
@@ -26,7 +27,7 @@ use anyhow::Context;
 use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 use weir_brokers::Subscription;
 use weir_engine::{
-    CallId, Decision, Delivery, Engine, Pressure, RetrySettings, Settings, Steering, Ticket, TrialResult,
+    CallId, Decision, Delivery, Engine, Pressure, Rejects, RetrySettings, Settings, Steering, Ticket, TrialResult,
     Verdict, side::SideTopic,
 };
 use weir_sandbox::Database;
@@ -41,7 +42,7 @@ pub use self::{
     scribe::{AUTOMATIC, journal_entry},
     topics::Topics,
 };
-use crate::{config, host::Services};
+use crate::{config, host::Services, probes::Probes};
 
 /// The part of `window` that the broker's client may prefetch. The engine holds the rest.
 const PREFETCH_PERCENT: usize = 50;
@@ -56,6 +57,7 @@ enum Event {
     DropsRecorded,
     Steer { lineup: Lineup, steering: Box<Steering>, done: oneshot::Sender<()> },
     SideTopics(BTreeMap<String, SideTopic>),
+    Guide(weir_engine::playbook::Guidance),
     BeginSample,
     EndSample(oneshot::Sender<(Pressure, Vec<Delivery>)>),
     Drain,
@@ -65,7 +67,7 @@ enum Event {
 #[derive(Clone, Copy)]
 struct Work {
     messages: usize,
-    busy: Duration,
+    timing: weir_engine::monitor::Timing,
 }
 
 /// A handle on a driver. One that has failed no longer listens, and `drain` says why.
@@ -86,11 +88,19 @@ impl Pipeline {
         self.report.borrow().trial
     }
 
+    pub fn too_many_rejects(&self) -> Option<Rejects> {
+        self.report.borrow().status.too_many_rejects
+    }
+
     /// Returns once every new call goes to this lineup.
     pub async fn steer(&self, lineup: Lineup, steering: Steering) {
         let (done, steered) = oneshot::channel();
         self.events.send(Event::Steer { lineup, steering: Box::new(steering), done }).ok();
         steered.await.ok();
+    }
+
+    pub fn guide(&self, guidance: weir_engine::playbook::Guidance) {
+        self.events.send(Event::Guide(guidance)).ok();
     }
 
     pub fn read_side_topics(&self, side_topics: BTreeMap<String, SideTopic>) {
@@ -129,6 +139,7 @@ pub fn start(
     let voice = Arc::new(Voice::new(&config.name));
     let sink = services.broker.sink()?;
 
+    let probes = Probes::start(&config.flow, services.prometheus_url.as_ref(), database.clone());
     let once = Once::new(&config, &services.store, database);
     let dispatcher = Dispatcher {
         lineup,
@@ -141,9 +152,10 @@ pub fn start(
         recording: None,
     };
     let settings = engine_settings(&config, topics, services.drain_timeout);
-    let engine = Engine::new(settings, steering, fastrand::u64(..), Instant::now(), unix_ms());
+    let mut engine = Engine::new(settings, steering, fastrand::u64(..), Instant::now(), unix_ms());
+    engine.set_retention(topics.retention);
     let source = services.broker.subscribe(subscription(&config, topics), wake.clone())?;
-    let driver = Driver::new(engine, source, dispatcher, topics.comebacks.clone(), report_sender);
+    let driver = Driver::new(engine, source, dispatcher, probes, topics.comebacks.clone(), report_sender);
 
     // The calls and the last commit get two fifths of the drain's time each, and this is for leaving the group.
     let close_timeout = services.drain_timeout / 8;

@@ -9,11 +9,12 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
 use uuid::Uuid;
-use weir_engine::{DropCause, Dropped, Notice, Priority};
+use weir_engine::{DropCause, Dropped, Notice, Offset, Priority};
 use weir_store::{DroppedRange, Fleet, NewEntry};
 
 use super::{
     Event,
+    steps::Words,
     voice::{Subject, Voice},
 };
 
@@ -76,12 +77,18 @@ impl Scribe {
             Notice::BreakerOpened { reason } => {
                 self.note("breaker", "opened".to_owned(), Some(reason.clone()))
             }
+            Notice::Flow(step) => {
+                let Words { action, detail, reason } = step.into();
+                self.note(action, detail, Some(reason));
+            }
             Notice::BreakerClosed => self.note("breaker", "closed".to_owned(), None),
             Notice::Level { level, mode, mode_changed: true } => {
                 let [detail, reason] = [format!("mode is {mode:?}"), format!("the level is {level:?}")]
                     .map(|text| text.to_lowercase());
                 self.note("mode", detail, Some(reason));
             }
+            Notice::Cut(cuts) => self.note("backlog", format!("cut {}", places(cuts)), None),
+            Notice::Merged(cuts) => self.note("backlog", format!("the readers met on {}", places(cuts)), None),
             _ => {}
         }
     }
@@ -129,6 +136,7 @@ impl Scribe {
                 DropCause::Superseded => "keep_latest",
                 DropCause::TooOld => "deferred.max_age",
                 DropCause::Skipped => "a skip",
+                DropCause::Purged => "`weir backlog drop`",
             };
             let entry =
                 self.entry("drop", format!("{} messages, by {by}", first.class), Some(first.reason.clone()));
@@ -141,6 +149,11 @@ impl Scribe {
     fn entry(&self, action: &str, detail: String, reason: Option<String>) -> NewEntry {
         journal_entry(&self.host, &self.voice.pipeline, AUTOMATIC, action, detail, reason)
     }
+}
+
+fn places(cuts: &[(Arc<str>, i32, Offset)]) -> String {
+    let places = cuts.iter().map(|(topic, partition, offset)| format!("{topic}/{partition} at {offset}"));
+    places.collect::<Vec<_>>().join(", ")
 }
 
 fn ranges(sorted: &[Dropped]) -> Vec<DroppedRange> {

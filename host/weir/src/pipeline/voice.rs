@@ -12,6 +12,8 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 use weir_engine::{Message, MessageId, Notice, Status, Stuck};
 
+use super::steps::Words;
+
 const PERIOD: Duration = Duration::from_secs(10);
 const MESSAGES_PER_PERIOD: u64 = 20;
 
@@ -25,6 +27,7 @@ pub enum Subject {
     Database,
     Journal,
     Policy,
+    Load,
 }
 
 impl Subject {
@@ -37,6 +40,7 @@ impl Subject {
             Self::Database => "waiting for the database",
             Self::Journal => "the journal cannot be written, so drops wait",
             Self::Policy => "the policy fails, so its messages run",
+            Self::Load => "downstream_load has no answer, so the load is unknown",
         }
     }
 
@@ -49,6 +53,7 @@ impl Subject {
             Self::Database => "the database answers again",
             Self::Journal => "the journal is written again",
             Self::Policy => "the policy answers again",
+            Self::Load => "downstream_load has an answer again",
         }
     }
 }
@@ -118,6 +123,12 @@ impl Voice {
             Notice::Level { level, mode, .. } => {
                 info!(pipeline = self.pipeline, ?level, ?mode, "the pressure has changed")
             }
+            Notice::Cut(cuts) => {
+                info!(pipeline = self.pipeline, partitions = cuts.len(), "new messages go first from here on")
+            }
+            Notice::Merged(cuts) => {
+                info!(pipeline = self.pipeline, partitions = cuts.len(), "the backlog has come to its cut")
+            }
             Notice::Trial(result) => {
                 info!(pipeline = self.pipeline, passed = result.passed, "the canary's trial is over")
             }
@@ -134,6 +145,10 @@ impl Voice {
                     pipeline = self.pipeline,
                     reason, "many messages fail and none succeeds; only probes run now"
                 );
+            }
+            Notice::Flow(step) => {
+                let Words { detail, reason, .. } = step.into();
+                info!(pipeline = self.pipeline, reason, "{detail}")
             }
             Notice::BreakerClosed => {
                 info!(pipeline = self.pipeline, "a message succeeded; dispatch starts again, slowly")

@@ -175,11 +175,14 @@ impl wit::Host for State {
         let Some(http) = &self.grants.http else {
             return Err(Error::Denied("the pipeline has no allow.http".into()));
         };
-        let left = self.deadline.saturating_duration_since(Instant::now());
+        let began = Instant::now();
+        let left = self.deadline.saturating_duration_since(began);
         let asked = request.timeout_ms.map_or(Duration::MAX, |ms| Duration::from_millis(ms.into()));
         let timeout = asked.min(left - ANSWER_TIME.min(left / 10));
         let exchange = http.exchange(Hop::first(request)?);
-        tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(Error::Timeout))
+        let answer = tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(Error::Timeout));
+        self.downstream += began.elapsed();
+        answer
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     connection::{Access, Answer, Connector, Statement},
     limits,
     mysql::MysqlConnector,
-    pool::Pool,
+    pool::{Pool, PoolUse},
     postgres::Postgres,
 };
 use crate::{LoadError, bindings::weir::worker::sql::Dialect};
@@ -57,6 +57,10 @@ impl Database {
     pub fn with_idle_limit(mut self, limit: Duration) -> Self {
         self.pool.idle_limit = limit.clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600));
         self
+    }
+
+    pub fn pool_use(&self) -> PoolUse {
+        self.pool.usage()
     }
 
     pub fn is_read_only(&self) -> bool {

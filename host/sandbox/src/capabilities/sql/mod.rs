@@ -17,6 +17,7 @@ use self::connection::{Answer, Statement};
 pub use self::{
     database::{Database, SqlGrant},
     error::SqlError,
+    pool::PoolUse,
     transaction::Transaction,
 };
 use crate::{
@@ -46,10 +47,13 @@ async fn run(state: &mut State, statement: Statement<'_>) -> Result<Answer, SqlE
     };
     limits::check(&statement)?;
     guard::check(statement.text, database.dialect(), state.transaction.is_some())?;
-    match &state.transaction {
+    let began = std::time::Instant::now();
+    let answer = match &state.transaction {
         Some(transaction) => transaction.run(&statement).await,
         None => database.read(&statement).await,
-    }
+    };
+    state.downstream += began.elapsed();
+    answer
 }
 
 impl From<SqlError> for Error {

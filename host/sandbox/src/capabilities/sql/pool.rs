@@ -24,7 +24,18 @@ pub(super) struct Pool {
     pub idle_limit: Duration,
     slots: Arc<Semaphore>,
     cap: Mutex<Cap>,
+    /// How many calls have asked for a slot, and how long they waited in all.
+    waits: Mutex<(u64, Duration)>,
     idle: Arc<Idle>,
+}
+
+/// A pool now, with its waits since it began.
+#[derive(Clone, Copy, Debug)]
+pub struct PoolUse {
+    pub max: usize,
+    pub in_use: usize,
+    pub waits: u64,
+    pub waited: Duration,
 }
 
 /// Each with the time of its return, oldest first.
@@ -80,11 +91,35 @@ impl Pool {
         let cap =
             Cap { now: 0, min: grant.pool_min, max: grant.pool_max, warm_up: grant.warm_up, first_use: None };
         let slots = Arc::new(Semaphore::new(0));
-        Self { connector, idle_limit: limits::IDLE, slots, cap: Mutex::new(cap), idle: Arc::default() }
+        Self {
+            connector,
+            idle_limit: limits::IDLE,
+            slots,
+            cap: Mutex::new(cap),
+            waits: Mutex::default(),
+            idle: Arc::default(),
+        }
+    }
+
+    pub fn usage(&self) -> PoolUse {
+        let (waits, waited) = *self.waits.lock();
+        let cap = self.cap.lock();
+        PoolUse {
+            max: cap.max,
+            in_use: cap.now.saturating_sub(self.slots.available_permits()),
+            waits,
+            waited,
+        }
     }
 
     pub async fn begin(&self, access: Access) -> Result<Lease, SqlError> {
-        let slot = self.slot().await?;
+        let asked = Instant::now();
+        let slot = self.slot().await;
+        {
+            let mut waits = self.waits.lock();
+            *waits = (waits.0 + 1, waits.1 + asked.elapsed());
+        }
+        let slot = slot?;
         if let Some(mut connection) = self.take_idle() {
             let begun = connection.begin(access, self.idle_limit);
             if limits::within(limits::CONNECT, "no answer", begun).await.is_ok() {

@@ -1,0 +1,59 @@
+//! Tells failures that load may cause from those that come at any load.
+
+/// The share of calls that may fail above the background. Probing upwards lives on this budget.
+const TOLERANCE: f64 = 0.004;
+const LARGEST_DEBT: f64 = 30.0;
+const LARGEST_BACKGROUND: f64 = 0.9;
+/// The background is checked against this many calls at a time.
+const REVIEW_CALLS: u32 = 2000;
+
+#[derive(Default)]
+pub(super) struct Alarm {
+    /// The share of calls that fail though the level is cut.
+    background: f64,
+    /// Failures beyond the allowance: a cumulative sum that never goes below zero.
+    excess: f64,
+    /// The same, but a change of level does not clear it.
+    debt: f64,
+    calls: u32,
+    failures: u32,
+}
+
+impl Alarm {
+    pub fn allowance(&self) -> f64 {
+        self.background + self.background.min((1.0 - self.background) / 2.0) + TOLERANCE
+    }
+
+    /// `is_current` says that the call began at the present level.
+    pub fn count(&mut self, failed: bool, is_current: bool) {
+        let change = f64::from(u8::from(failed)) - self.allowance();
+        self.debt = (self.debt + change).clamp(0.0, LARGEST_DEBT);
+        if is_current {
+            self.excess = (self.excess + change).max(0.0);
+        }
+        self.calls += 1;
+        self.failures += u32::from(failed);
+        if self.calls == REVIEW_CALLS {
+            let failures = f64::from(self.failures);
+            let at_most = (failures + 3.0 * failures.sqrt()) / f64::from(REVIEW_CALLS);
+            (self.background, self.calls, self.failures) = (self.background.min(at_most), 0, 0);
+        }
+    }
+
+    /// More calls and a noisier background make more chance runs of failures, so they need a longer one.
+    pub fn rings(&self, level: usize) -> bool {
+        self.excess >= 2.5 + level as f64 / 100.0 + (1200.0 * self.background).min(12.0)
+    }
+
+    pub fn reset(&mut self) {
+        self.excess = 0.0;
+    }
+
+    pub fn is_paid_off(&self) -> bool {
+        self.debt < 1.0
+    }
+
+    pub fn accept(&mut self, share: f64) {
+        *self = Self { background: share.min(LARGEST_BACKGROUND), ..Self::default() };
+    }
+}

@@ -1,0 +1,343 @@
+//! Finds the most calls at once that the downstream turns into work.
+//!
+//! Latency and failures only raise a suspicion, since both also change for reasons that no limit
+//! cures. What decides is a trial: the level moves, goodput is measured again, and a move that did
+//! not help is taken back. So where there is no limit, the level stays at the ceiling.
+
+use std::time::{Duration, Instant};
+
+use super::{
+    alarm::Alarm,
+    sample::{Answer, Sample},
+};
+
+const FIRST_LEVEL: usize = 16;
+/// A busy host still grows this far, or one pipeline that computes would starve its neighbours.
+const LEVEL_ON_ANY_CPU: usize = 32;
+/// A slow start with no answer for this long doubles anyway: a few calls that hang must not stop the rest.
+const SILENCE: Duration = Duration::from_secs(1);
+/// Rises in cost that end a slow start, and that call for a trial at rest.
+const STEEP_RISE: f64 = 2.0;
+const RISE: f64 = 1.25;
+/// More calls are worth having while each 1% of them brings this many percent of goodput.
+const WORTHWHILE: f64 = 0.25;
+const SMALLEST_STEP: f64 = 0.08;
+const CUT: f64 = 0.8;
+/// With this share failing above the allowance, cuts follow one another without a measurement.
+const FLOOD: f64 = 0.25;
+const FAILURES_TO_COMPARE: u32 = 25;
+/// Round trips between trials, beneath the ceiling and at it.
+const REST: u32 = 10;
+const REST_AT_CEILING: u32 = 1000;
+/// Failures postpone the next trial upwards, but by no more than this.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+enum Phase {
+    /// Each success allows one more call, which doubles them every round trip.
+    SlowStart,
+    Rest,
+    /// The level has moved from `from`, where `before` was measured.
+    Trial {
+        from: usize,
+        before: Sample,
+    },
+    /// Failures began at `origin`. `before` is the latest level that they outlasted, with its sample.
+    Retreat {
+        origin: usize,
+        before: Option<(usize, Sample)>,
+    },
+}
+
+pub(crate) struct Limiter {
+    level: usize,
+    ceiling: usize,
+    phase: Phase,
+    /// When the level was set, how many calls have begun and failed since, and the most at once.
+    since: Instant,
+    begun: u32,
+    failed: u32,
+    peak: usize,
+    sample: Sample,
+    alarm: Alarm,
+    /// A moving mean of successful calls, in seconds.
+    latency: f64,
+    last_news: Instant,
+    /// The cost that needs no explaining.
+    usual_cost: f64,
+    /// The size and direction of the next trial.
+    step: f64,
+    upwards: bool,
+    /// Whether a limit has shown itself since the last slow start.
+    found: bool,
+    /// The highest level so far. To return to it is not growth.
+    highest: usize,
+    pub cpu_is_short: bool,
+}
+
+impl Limiter {
+    pub fn new(ceiling: usize, now: Instant) -> Self {
+        Self {
+            level: FIRST_LEVEL.min(ceiling),
+            ceiling,
+            phase: Phase::SlowStart,
+            since: now,
+            begun: 0,
+            failed: 0,
+            peak: 0,
+            sample: Sample::from(now),
+            alarm: Alarm::default(),
+            latency: 0.0,
+            last_news: now,
+            usual_cost: f64::INFINITY,
+            step: SMALLEST_STEP,
+            upwards: true,
+            found: false,
+            highest: LEVEL_ON_ANY_CPU,
+            cpu_is_short: false,
+        }
+    }
+
+    pub fn level(&self) -> usize {
+        self.level
+    }
+
+    /// The level that stands, whatever is on trial. `None` while it is being looked for.
+    pub fn settled_level(&self) -> Option<usize> {
+        match self.phase {
+            Phase::Rest => Some(self.level),
+            Phase::Trial { from, .. } => Some(from),
+            Phase::SlowStart | Phase::Retreat { .. } => None,
+        }
+    }
+
+    pub fn is_held_by_cpu(&self) -> bool {
+        self.level >= self.roof() && self.level < self.ceiling
+    }
+
+    pub fn set_ceiling(&mut self, ceiling: usize, now: Instant) {
+        let was_at_ceiling = self.level >= self.ceiling;
+        self.ceiling = ceiling;
+        if was_at_ceiling || self.level > ceiling {
+            self.slow_start(self.level, now);
+        }
+    }
+
+    /// What was learnt before an outage, or in it, says nothing of the downstream that comes back.
+    pub fn recover(&mut self, now: Instant) {
+        *self =
+            Self { highest: self.highest, cpu_is_short: self.cpu_is_short, ..Self::new(self.ceiling, now) };
+    }
+
+    /// A new partition may bring a backlog, which must not fill all the unused slots at once.
+    pub fn expect_more(&mut self, running: usize, now: Instant) {
+        if self.level > FIRST_LEVEL.max(2 * running) {
+            self.slow_start(FIRST_LEVEL.max(running), now);
+        }
+    }
+
+    /// `running` includes this call.
+    pub fn began(&mut self, running: usize, now: Instant) {
+        self.begun = self.begun.saturating_add(1);
+        self.peak = self.peak.max(running);
+        self.last_news = now;
+    }
+
+    pub fn survey(&mut self, running: usize, now: Instant) {
+        let is_silent = now - self.last_news >= SILENCE.max(4 * self.round_trip());
+        if matches!(self.phase, Phase::SlowStart) && running >= self.level && is_silent {
+            self.last_news = now;
+            self.grow(self.level);
+        }
+    }
+
+    pub fn ended(&mut self, answer: Answer, now: Instant) {
+        let seconds = (now - answer.started).as_secs_f64();
+        let is_current = answer.started >= self.since;
+        self.sample.add(answer, seconds, now);
+        self.alarm.count(answer.failed, is_current);
+        if answer.failed {
+            self.failed = self.failed.saturating_add(is_current.into());
+        } else if self.latency == 0.0 {
+            self.latency = seconds;
+        } else {
+            self.latency += (seconds - self.latency) / 32.0;
+        }
+        let rings = self.alarm.rings(self.level);
+        match self.phase {
+            Phase::Retreat { origin, before } => self.retreat(origin, before, rings, now),
+            Phase::Trial { from, .. } if rings && from < self.level => self.take_back(from, now),
+            _ if rings => self.cut(self.level, None, CUT, now),
+            Phase::SlowStart if answer.failed => {}
+            Phase::SlowStart => self.climb(now),
+            _ if !self.sample.spans(self.round_trip(), now) || !self.sample.resolves(self.step, now) => {}
+            Phase::Rest => self.rest(now),
+            Phase::Trial { from, before } => self.judge(from, before, now),
+        }
+    }
+
+    fn climb(&mut self, now: Instant) {
+        if self.level < 2 * self.peak {
+            self.grow(1);
+        }
+        if self.level >= self.ceiling {
+            return self.enter(Phase::Rest, self.level, now);
+        }
+        if !self.sample.spans(self.round_trip() / 2, now) {
+            return;
+        }
+        if self.sample.least_cost() > STEEP_RISE * self.usual_cost && !self.cpu_is_short {
+            self.step = 1.0;
+            return self.enter(Phase::Rest, self.level, now);
+        }
+        self.usual_cost = self.usual_cost.min(self.sample.most_cost());
+        self.sample = Sample::from(now);
+    }
+
+    fn rest(&mut self, now: Instant) {
+        let (sample, rested) = (self.sample, now - self.since);
+        let rise = sample.least_cost() / self.usual_cost;
+        self.usual_cost = self.usual_cost.min(sample.most_cost());
+        self.sample = Sample::from(now);
+        let is_full = self.peak >= self.level;
+        let rest = self.round_trip() * if self.level >= self.ceiling { REST_AT_CEILING } else { REST };
+        let is_closing_in = self.found && self.step > SMALLEST_STEP && self.level < self.ceiling;
+
+        // On a host that is short of CPU, latency is its own doing.
+        if rise > RISE && !self.cpu_is_short {
+            (self.upwards, self.step) = (false, (rise - 1.0).min(1.0));
+        } else if !self.found && self.level < self.ceiling {
+            return self.slow_start(self.level, now);
+        } else if !is_full || (rested < rest && !is_closing_in) {
+            return;
+        } else if self.level >= self.roof() {
+            self.upwards = false;
+        } else if self.cpu_is_short || self.level == 1 {
+            self.upwards = true;
+        }
+        let may_fail = self.alarm.is_paid_off() || rested >= LONGEST_WAIT;
+        if if self.upwards { may_fail } else { !self.cpu_is_short } {
+            self.try_step(sample, now);
+        }
+    }
+
+    fn try_step(&mut self, before: Sample, now: Instant) {
+        let in_use = self.in_use();
+        let to = match self.upwards {
+            true => scaled(self.level, 1.0 + self.step).max(self.level + 1).min(self.roof()),
+            false => scaled(in_use, 1.0 / (1.0 + self.step)).min(in_use - 1),
+        };
+        if to == 0 || (self.upwards && (to <= self.level || in_use < self.level)) {
+            (self.usual_cost, self.step) = (before.cost(), SMALLEST_STEP);
+            return self.enter(Phase::Rest, self.level, now);
+        }
+        let from = if self.upwards { self.level } else { in_use };
+        self.enter(Phase::Trial { from, before }, to, now);
+    }
+
+    fn judge(&mut self, from: usize, before: Sample, now: Instant) {
+        let is_cut = self.level < from;
+        if is_better((self.level, &self.sample), (from, &before)) && !(is_cut && self.cpu_is_short) {
+            self.found |= is_cut;
+            self.step = (2.0 * self.step).min(1.0);
+            return self.try_step(self.sample, now);
+        }
+        if is_cut {
+            self.usual_cost = before.cost().max(self.sample.cost());
+        }
+        self.take_back(from, now);
+    }
+
+    fn take_back(&mut self, from: usize, now: Instant) {
+        self.upwards = self.level < from;
+        self.found |= !self.upwards;
+        self.step = (self.step / 2.0).max(SMALLEST_STEP);
+        if self.found { self.enter(Phase::Rest, from, now) } else { self.slow_start(from, now) }
+    }
+
+    fn cut(&mut self, origin: usize, before: Option<(usize, Sample)>, factor: f64, now: Instant) {
+        let to = (self.in_use() as f64 * factor) as usize;
+        self.enter(Phase::Retreat { origin, before }, to, now);
+    }
+
+    fn retreat(&mut self, origin: usize, before: Option<(usize, Sample)>, rings: bool, now: Instant) {
+        let allowance = self.alarm.allowance();
+        let is_flood = f64::from(self.failed) >= (allowance + FLOOD) * f64::from(self.begun);
+        if rings && is_flood && self.level > 1 {
+            return self.cut(origin, None, CUT, now);
+        }
+        let sample = self.sample;
+        if !sample.spans(self.round_trip(), now) {
+            return;
+        }
+        // Enough calls that the failures would have shown again, had the cut not cured them.
+        let expected = before.map_or(0.02, |(_, before)| before.failure_share());
+        let is_telling = f64::from(sample.calls) * expected >= 6.0 || sample.is_full(now);
+        let is_clean = sample.failure_share() <= allowance;
+        if is_clean && is_telling {
+            (self.found, self.upwards, self.step) = (true, true, SMALLEST_STEP);
+            // So deep a fall is more often a short outage than a limit.
+            let is_deep = self.level < origin / 4;
+            return if is_deep {
+                self.slow_start(self.level, now)
+            } else {
+                self.enter(Phase::Rest, self.level, now)
+            };
+        }
+        if is_clean || (sample.failures < FAILURES_TO_COMPARE && !sample.is_full(now)) {
+            return;
+        }
+        let helped = before.is_none_or(|(level, before)| {
+            sample.failure_share() < before.failure_share() / 2.0
+                || is_better((self.level, &sample), (level, &before))
+        });
+        if helped && self.level > 1 {
+            return self.cut(origin, Some((self.in_use(), sample)), 0.5, now);
+        }
+        self.alarm.accept(sample.failure_share());
+        self.usual_cost = self.usual_cost.max(sample.cost());
+        if self.found { self.enter(Phase::Rest, origin, now) } else { self.slow_start(origin, now) }
+    }
+
+    fn slow_start(&mut self, level: usize, now: Instant) {
+        (self.found, self.step) = (false, SMALLEST_STEP);
+        self.enter(Phase::SlowStart, level, now);
+    }
+
+    fn enter(&mut self, phase: Phase, level: usize, now: Instant) {
+        let level = level.min(self.ceiling).max(1);
+        let settling = self.round_trip().mul_f64(1.5 * (level as f64 / self.level as f64).clamp(1.0, 2.0));
+        (self.phase, self.level, self.highest) = (phase, level, self.highest.max(level));
+        (self.since, self.begun, self.failed, self.peak) = (now, 0, 0, 0);
+        self.sample = Sample::from(now + settling);
+        self.alarm.reset();
+    }
+
+    fn grow(&mut self, calls: usize) {
+        self.level = (self.level + calls).min(self.roof());
+        self.highest = self.highest.max(self.level);
+    }
+
+    fn roof(&self) -> usize {
+        if self.cpu_is_short { self.highest.min(self.ceiling) } else { self.ceiling }
+    }
+
+    /// A cut must start from the calls that run, not from slots that nothing uses.
+    fn in_use(&self) -> usize {
+        if self.peak == 0 { self.level } else { self.peak.min(self.level) }
+    }
+
+    fn round_trip(&self) -> Duration {
+        Duration::from_secs_f64(self.latency)
+    }
+}
+
+/// Compares goodput, less what the calls at once are expected to bring.
+fn is_better(this: (usize, &Sample), other: (usize, &Sample)) -> bool {
+    let merit = |(level, sample): (usize, &Sample)| (level as f64).powf(1.0 - WORTHWHILE) / sample.cost();
+    merit(this) > merit(other)
+}
+
+fn scaled(level: usize, factor: f64) -> usize {
+    (level as f64 * factor).round() as usize
+}

@@ -1,0 +1,81 @@
+//! What the calls of a stretch of time cost, and how well that is known.
+
+use std::time::{Duration, Instant};
+
+const FEWEST_CALLS: u32 = 20;
+/// Past either of these a sample is used however noisy it is.
+const MOST_CALLS: u32 = 4000;
+const LONGEST: Duration = Duration::from_secs(10);
+
+/// How one call ended.
+#[derive(Clone, Copy)]
+pub(crate) struct Answer {
+    pub started: Instant,
+    /// Messages that the downstream dealt with.
+    pub served: u32,
+    pub failed: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Sample {
+    /// Calls that end before this still show the level before.
+    from: Instant,
+    pub calls: u32,
+    pub failures: u32,
+    served: f64,
+    seconds: f64,
+    squares: f64,
+}
+
+impl Sample {
+    pub fn from(from: Instant) -> Self {
+        Self { from, calls: 0, failures: 0, served: 0.0, seconds: 0.0, squares: 0.0 }
+    }
+
+    pub fn add(&mut self, answer: Answer, seconds: f64, now: Instant) {
+        if now >= self.from {
+            self.calls = self.calls.saturating_add(1);
+            self.failures = self.failures.saturating_add(answer.failed.into());
+            self.served += f64::from(answer.served);
+            self.seconds += seconds;
+            self.squares += seconds * seconds;
+        }
+    }
+
+    /// Seconds of a concurrency slot for each message served. Goodput is the level over this.
+    pub fn cost(&self) -> f64 {
+        self.seconds / self.served.max(0.5)
+    }
+
+    /// The standard error of the cost, as a share of it.
+    pub fn noise(&self) -> f64 {
+        let calls = f64::from(self.calls.max(1));
+        let spread = (self.squares * calls / (self.seconds * self.seconds) - 1.0).max(0.0);
+        ((spread + self.failure_share()) / calls).sqrt()
+    }
+
+    pub fn least_cost(&self) -> f64 {
+        self.cost() * (1.0 - 2.0 * self.noise())
+    }
+
+    pub fn most_cost(&self) -> f64 {
+        self.cost() * (1.0 + 2.0 * self.noise())
+    }
+
+    pub fn failure_share(&self) -> f64 {
+        f64::from(self.failures) / f64::from(self.calls.max(1))
+    }
+
+    pub fn spans(&self, round_trip: Duration, now: Instant) -> bool {
+        self.calls >= FEWEST_CALLS && now >= self.from + round_trip
+    }
+
+    pub fn is_full(&self, now: Instant) -> bool {
+        self.calls >= MOST_CALLS || now >= self.from + LONGEST
+    }
+
+    /// Whether a change of the level by this share would stand out from the noise.
+    pub fn resolves(&self, step: f64, now: Instant) -> bool {
+        self.is_full(now) || self.noise() <= step / 8.0
+    }
+}

@@ -1,0 +1,9 @@
+//! Flow control against models of a downstream, in simulated time.
+
+mod limiter;
+mod models;
+mod no_limit;
+mod outages;
+mod plant;
+mod rates;
+mod rejects;
