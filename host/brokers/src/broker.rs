@@ -1,6 +1,6 @@
 //! A connection to a broker: its topics, its groups, and a way to write.
 
-use std::{sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::sync::Notify;
@@ -19,6 +19,9 @@ pub trait Broker: Send + Sync {
 
     /// Creates a topic without compaction, and waits until it can be used. One that exists is left as it is.
     async fn create(&self, topic: &NewTopic) -> Result<(), BrokerError>;
+
+    /// Grows a topic to this many partitions. That moves keys, and cannot be undone.
+    async fn add_partitions(&self, topic: &str, total: usize) -> Result<(), BrokerError>;
 
     /// Where `group` would begin on each partition of `topic`. Does not join the group.
     async fn starting_points(
@@ -102,7 +105,16 @@ pub struct StartingPoint {
     pub committed: Option<Offset>,
     /// `None` if there is no commit and `start` refuses to guess.
     pub start: Option<Offset>,
+    /// What the commit says is finished above `start`, ascending.
+    pub finished: Vec<Range<Offset>>,
     pub end: Offset,
+}
+
+impl StartingPoint {
+    pub fn has_finished(&self, offset: Offset) -> bool {
+        let above = self.finished.partition_point(|range| range.end <= offset);
+        self.finished.get(above).is_some_and(|range| range.contains(&offset))
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use weir_engine::{Checkpoint, Epoch, Offset, Record, Room};
+use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room};
 
 use crate::BrokerError;
 
@@ -20,6 +20,13 @@ pub trait Source: Send {
     ///
     /// Not calling this is the valve: prefetch stops at its bound.
     fn take(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset>;
+
+    /// Says where a reader must read next, before each take: it may go back, or far ahead. A
+    /// partition's fresh reader exists from when it is given a position until it is given `None`.
+    fn aim(&mut self, reader: Reader, from: Option<Offset>);
+
+    /// As `take`, for the fresh reader.
+    fn take_fresh(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset>;
 
     /// Answered by exactly one [`SourceEvent::Committed`], before the next is asked for.
     /// Checkpoints of epochs that have ended are never written.

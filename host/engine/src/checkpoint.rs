@@ -3,6 +3,8 @@
 //! The text is `weir1:<base>:<runs>`. `<base>` repeats the committed offset, so metadata that a
 //! tool carried over to another offset is recognised. `<runs>` is base64url of LEB128 lengths,
 //! which alternate between unfinished and finished offsets, starting at the base.
+//!
+//! Under fresh-first `:<cut>:<first unfinished offset from the cut on>:<runs>` follows.
 
 use std::{fmt, ops::Range};
 
@@ -36,56 +38,125 @@ impl fmt::Display for Offset {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Epoch(pub u64);
 
+/// One of a partition's readers. An epoch alone names the main one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reader {
+    pub epoch: Epoch,
+    /// The second reader of fresh-first, which starts at the cut.
+    pub fresh: bool,
+}
+
+impl From<Epoch> for Reader {
+    fn from(epoch: Epoch) -> Self {
+        Self { epoch, fresh: false }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Checkpoint {
     /// The first unfinished offset.
     pub next: Offset,
     /// Finished ranges above `next`: ascending, not empty, and not touching.
     pub finished: Vec<Range<Offset>>,
+    /// Where a fresh reader began, if that is above `next`.
+    pub cut: Option<Offset>,
 }
 
 impl Checkpoint {
     pub fn at(next: Offset) -> Self {
-        Self { next, finished: Vec::new() }
+        Self { next, finished: Vec::new(), cut: None }
     }
 
-    /// ASCII of at most `max_len` bytes. Ranges that do not fit are cut from the top, which
-    /// costs repeats and never a loss.
+    /// ASCII of at most `max_len` bytes. Each reader's ranges that do not fit are cut from the top,
+    /// which costs repeats and never a loss.
     pub fn to_metadata(&self, max_len: usize) -> String {
         let prefix = format!("{VERSION_TAG}:{}:", self.next);
-        let max_run_bytes = max_len.saturating_sub(prefix.len()) * 3 / 4;
+        let room = max_len.saturating_sub(prefix.len());
+        if let Some(cut) = self.cut {
+            let (old, fresh) = self.split_at(cut);
+            let middle = format!(":{cut}:{}:", fresh.next);
+            if let Some(room) = room.checked_sub(middle.len()) {
+                let old = old.runs(room - fresh.runs(room / 2).len());
+                return [prefix.as_str(), &old, &middle, &fresh.runs(room - old.len())].concat();
+            }
+        }
+        let runs = self.runs(room);
+        if runs.is_empty() { runs } else { prefix + &runs }
+    }
+
+    /// Reads a commit. Metadata that is foreign, damaged or reaches past `log_end` is ignored.
+    pub fn from_commit(next: Offset, metadata: &[u8], log_end: Offset) -> Self {
+        Self::parse(next, metadata, log_end).unwrap_or(Self::at(next))
+    }
+
+    /// Marks a range as finished that begins at or above all others.
+    pub(crate) fn push(&mut self, range: Range<Offset>) {
+        let top = self.finished.last_mut().map_or(&mut self.next, |last| &mut last.end);
+        if *top == range.start {
+            *top = range.end;
+        } else if !range.is_empty() {
+            self.finished.push(range);
+        }
+    }
+
+    /// Adds the checkpoint of a reader that began at `cut`.
+    pub(crate) fn append(&mut self, cut: Offset, fresh: Self) {
+        self.push(cut..fresh.next);
+        self.finished.extend(fresh.finished);
+    }
+
+    /// The checkpoints of the readers below `cut` and from it on.
+    pub(crate) fn split_at(&self, cut: Offset) -> (Self, Self) {
+        let (mut old, mut fresh) = (Self::at(self.next), Self::at(cut));
+        for range in &self.finished {
+            old.push(range.start.min(cut)..range.end.min(cut));
+            fresh.push(range.start.max(cut)..range.end.max(cut));
+        }
+        (old, fresh)
+    }
+
+    fn runs(&self, max_len: usize) -> String {
         let mut runs = Vec::new();
         let mut position = self.next;
         for range in &self.finished {
             let fitting = runs.len();
             push_length(&mut runs, position.until(range.start));
             push_length(&mut runs, range.start.until(range.end));
-            if runs.len() > max_run_bytes {
+            if runs.len() > max_len * 3 / 4 {
                 runs.truncate(fitting);
                 break;
             }
             position = range.end;
         }
-        if runs.is_empty() { String::new() } else { prefix + &URL_SAFE_NO_PAD.encode(runs) }
+        URL_SAFE_NO_PAD.encode(runs)
     }
 
-    /// Reads a commit. Metadata that is foreign, damaged or reaches past `log_end` is ignored.
-    pub fn from_commit(next: Offset, metadata: &[u8], log_end: Offset) -> Self {
-        Self { next, finished: finished_ranges(next, metadata, log_end).unwrap_or_default() }
+    fn parse(next: Offset, metadata: &[u8], log_end: Offset) -> Option<Self> {
+        let text = str::from_utf8(metadata).ok()?.strip_prefix(&format!("{VERSION_TAG}:{next}:"))?;
+        match text.split(':').collect::<Vec<_>>()[..] {
+            [runs] => Self::from_runs(next, runs, log_end),
+            [runs, cut, fresh_next, fresh_runs] => {
+                let (cut, fresh_next) = (Offset(cut.parse().ok()?), Offset(fresh_next.parse().ok()?));
+                let mut whole =
+                    Self::from_runs(next, runs, cut).filter(|_| next < cut && cut <= fresh_next)?;
+                whole.append(cut, Self::from_runs(fresh_next, fresh_runs, log_end)?);
+                Some(Self { cut: Some(cut), ..whole })
+            }
+            _ => None,
+        }
     }
-}
 
-fn finished_ranges(next: Offset, metadata: &[u8], log_end: Offset) -> Option<Vec<Range<Offset>>> {
-    let encoded = metadata.strip_prefix(format!("{VERSION_TAG}:{next}:").as_bytes())?;
-    let mut runs = URL_SAFE_NO_PAD.decode(encoded).ok()?.into_iter();
-    let mut ranges = Vec::new();
-    let mut position = next;
-    while runs.len() > 0 {
-        let start = Offset(position.0.checked_add(read_length(&mut runs)?)?);
-        position = Offset(start.0.checked_add(read_length(&mut runs)?)?);
-        ranges.push(start..position);
+    fn from_runs(next: Offset, encoded: &str, end: Offset) -> Option<Self> {
+        let mut runs = URL_SAFE_NO_PAD.decode(encoded).ok()?.into_iter();
+        let mut checkpoint = Self::at(next);
+        let mut position = next;
+        while runs.len() > 0 {
+            let start = Offset(position.0.checked_add(read_length(&mut runs)?)?);
+            position = Offset(start.0.checked_add(read_length(&mut runs)?)?);
+            checkpoint.finished.push(start..position);
+        }
+        (position <= end).then_some(checkpoint)
     }
-    (position <= log_end).then_some(ranges)
 }
 
 fn push_length(bytes: &mut Vec<u8>, mut length: u64) {

@@ -80,6 +80,8 @@ pub(crate) struct Entry {
     pub state: State,
     pub link: Link,
     pub origin: Origin,
+    /// The fresh reader brought it, and has not merged yet.
+    pub fresh: bool,
     pub ruling: Ruling,
     pub rewritten: Option<Arc<Message>>,
     /// Where it waits while it is ready, or last did.

@@ -1,47 +1,107 @@
 //! Which offsets of one partition are finished.
 //!
 //! Only the unfinished ones are kept, so its size follows the window and not the backlog, and
-//! offsets that the log skips count as finished without a word.
+//! offsets that the log skips count as finished without a word. Under fresh-first two readers
+//! write it, one on each side of the cut.
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    iter,
     ops::Range,
 };
 
 use crate::{Checkpoint, Offset};
 
+const NO_LIMIT: Offset = Offset(i64::MAX);
+
 pub(crate) struct Ledger<T> {
-    /// The reader has passed everything below this.
-    position: Offset,
     unfinished: BTreeMap<Offset, T>,
-    /// What an earlier owner finished, above `position`.
+    main: Cursor,
+    /// Begins where `main` ends.
+    fresh: Option<Cursor>,
+    /// Outlives `fresh`, so that the metadata keeps that reader's work while anything below is unfinished.
+    last_cut: Option<Offset>,
+}
+
+/// How far one reader has come.
+struct Cursor {
+    /// It has passed everything below this.
+    position: Offset,
+    /// It reads nothing from here on.
+    limit: Offset,
+    /// What was finished before it came, above `position`.
     inherited: VecDeque<Range<Offset>>,
 }
 
-impl<T: Copy> Ledger<T> {
-    pub fn new(start: Checkpoint) -> Self {
-        Self { position: start.next, unfinished: BTreeMap::new(), inherited: start.finished.into() }
+impl Cursor {
+    fn new(start: Checkpoint, limit: Offset) -> Self {
+        Self { position: start.next, limit, inherited: start.finished.into() }
     }
 
-    /// Opens an offset that the reader came to. False if it was seen or finished before.
-    pub fn open(&mut self, offset: Offset, value: T) -> bool {
-        self.advance(offset);
-        let is_new = offset == self.position;
-        if is_new {
-            self.unfinished.insert(offset, value);
-            self.advance(offset.next());
-        }
-        is_new
-    }
-
-    /// Notes that no record below `offset` is still to come. True if that is news.
-    pub fn advance(&mut self, offset: Offset) -> bool {
+    fn advance(&mut self, offset: Offset) -> bool {
         let before = self.position;
-        self.position = before.max(offset);
+        self.position = before.max(offset.min(self.limit));
         while let Some(range) = self.inherited.pop_front_if(|range| range.start <= self.position) {
             self.position = self.position.max(range.end);
         }
         self.position > before
+    }
+
+    fn unread(&self, end: Offset) -> u64 {
+        let inherited: u64 = self.inherited.iter().map(|range| range.start.until(range.end)).sum();
+        self.position.until(end).saturating_sub(inherited)
+    }
+
+    fn checkpoint(&self, unfinished: impl Iterator<Item = Offset>) -> Checkpoint {
+        let mut offsets = unfinished.chain([self.position]);
+        let mut checkpoint = Checkpoint::at(offsets.next().unwrap_or(self.position));
+        let mut from = checkpoint.next.next();
+        for offset in offsets {
+            if from < offset {
+                checkpoint.finished.push(from..offset);
+            }
+            from = offset.next();
+        }
+        checkpoint.finished.extend(self.inherited.iter().cloned());
+        checkpoint
+    }
+}
+
+impl<T: Copy> Ledger<T> {
+    pub fn new(start: Checkpoint) -> Self {
+        let (main, fresh) = match start.cut {
+            None => (Cursor::new(start, NO_LIMIT), None),
+            Some(cut) => {
+                let (old, fresh) = start.split_at(cut);
+                (Cursor::new(old, cut), Some(Cursor::new(fresh, NO_LIMIT)))
+            }
+        };
+        Self { unfinished: BTreeMap::new(), last_cut: fresh.as_ref().map(|_| main.limit), main, fresh }
+    }
+
+    /// Opens an offset that a reader came to. False if it was seen or finished before, or is the other reader's.
+    pub fn open(&mut self, fresh: bool, offset: Offset, value: T) -> bool {
+        let Some(cursor) = self.cursor(fresh) else { return false };
+        cursor.advance(offset);
+        let is_new = offset == cursor.position && offset < cursor.limit;
+        if is_new {
+            cursor.advance(offset.next());
+            self.unfinished.insert(offset, value);
+        }
+        is_new
+    }
+
+    /// Notes that no record below `offset` is still to come for a reader. True if that is news.
+    pub fn advance(&mut self, fresh: bool, offset: Offset) -> bool {
+        self.cursor(fresh).is_some_and(|cursor| cursor.advance(offset))
+    }
+
+    fn cursor(&mut self, fresh: bool) -> Option<&mut Cursor> {
+        if fresh { self.fresh.as_mut() } else { Some(&mut self.main) }
+    }
+
+    pub fn position(&self, fresh: bool) -> Option<Offset> {
+        if fresh { self.fresh.as_ref() } else { Some(&self.main) }.map(|cursor| cursor.position)
     }
 
     pub fn finish(&mut self, offset: Offset) {
@@ -53,25 +113,64 @@ impl<T: Copy> Ledger<T> {
         self.unfinished.values().copied()
     }
 
+    /// Everything below this is finished.
+    pub fn first_unfinished(&self) -> Offset {
+        let opened = self.unfinished.keys().next().copied();
+        opened.unwrap_or(NO_LIMIT).min(self.main.position)
+    }
+
     /// Unfinished messages, read or not, in a log that ends at `end`.
     pub fn lag(&self, end: Offset) -> u64 {
-        let inherited: u64 = self.inherited.iter().map(|range| range.start.until(range.end)).sum();
-        self.unfinished.len() as u64 + self.position.until(end).saturating_sub(inherited)
+        let fresh = self.fresh.as_ref().map_or(0, |fresh| fresh.unread(end));
+        self.unfinished.len() as u64 + self.main.unread(self.cut().unwrap_or(end)) + fresh
+    }
+
+    /// The part of the lag that is the fresh reader's.
+    pub fn fresh_lag(&self, end: Offset) -> u64 {
+        let opened = || self.unfinished.range(self.main.limit..).count() as u64;
+        self.fresh.as_ref().map_or(0, |fresh| opened() + fresh.unread(end))
+    }
+
+    pub fn cut(&self) -> Option<Offset> {
+        self.fresh.as_ref().map(|_| self.main.limit)
+    }
+
+    pub fn readers_met(&self) -> bool {
+        self.main.position == self.main.limit
+    }
+
+    pub fn fresh_reader_is_idle(&self) -> bool {
+        self.fresh.is_some() && self.unfinished.range(self.main.limit..).next().is_none()
+    }
+
+    /// Starts a fresh reader at `end`, or above all that was seen if that is higher, and says where.
+    /// One that exists must be idle: the main reader inherits its work.
+    pub fn cut_at(&mut self, end: Offset) -> Offset {
+        let mut known = self.main.checkpoint(iter::empty());
+        if let Some(fresh) = self.fresh.take() {
+            known.append(self.main.limit, fresh.checkpoint(iter::empty()));
+        }
+        let cut = end.max(known.finished.last().map_or(known.next, |last| last.end));
+        self.main = Cursor::new(known, cut);
+        (self.fresh, self.last_cut) = (Some(Cursor::new(Checkpoint::at(cut), NO_LIMIT)), Some(cut));
+        cut
+    }
+
+    /// Once the readers have met, the main one goes on where the fresh one is.
+    pub fn merge(&mut self) {
+        let have_met = self.readers_met();
+        if let Some(fresh) = self.fresh.take_if(|_| have_met) {
+            self.main = fresh;
+        }
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
-        let mut offsets = self.unfinished.keys().copied().chain([self.position]);
-        let next = offsets.next().unwrap_or(self.position);
-        let mut finished = Vec::new();
-        let mut from = next.next();
-        for offset in offsets {
-            if from < offset {
-                finished.push(from..offset);
-            }
-            from = offset.next();
+        let (cut, offset) = (self.main.limit, |(offset, _): (&Offset, &T)| *offset);
+        let mut checkpoint = self.main.checkpoint(self.unfinished.range(..cut).map(offset));
+        if let Some(fresh) = &self.fresh {
+            checkpoint.append(cut, fresh.checkpoint(self.unfinished.range(cut..).map(offset)));
         }
-        finished.extend(self.inherited.iter().cloned());
-        Checkpoint { next, finished }
+        Checkpoint { cut: self.last_cut.filter(|cut| *cut > checkpoint.next), ..checkpoint }
     }
 }
 
@@ -91,14 +190,14 @@ mod tests {
     #[test]
     fn the_next_owner_runs_the_unfinished_offset_and_not_the_finished_one_above_it() {
         let mut ledger = Ledger::new(Checkpoint::at(Offset(102)));
-        assert!(ledger.open(Offset(102), ()) && ledger.open(Offset(103), ()));
+        assert!(ledger.open(false, Offset(102), ()) && ledger.open(false, Offset(103), ()));
         ledger.finish(Offset(103));
         assert_eq!(ledger.checkpoint().next, Offset(102));
 
         let mut heir = Ledger::new(ledger.checkpoint());
         assert_eq!(heir.lag(Offset(110)), 7);
-        assert!(heir.open(Offset(102), ()));
-        assert!(!heir.open(Offset(103), ()));
+        assert!(heir.open(false, Offset(102), ()));
+        assert!(!heir.open(false, Offset(103), ()));
         heir.finish(Offset(102));
         assert_eq!(heir.checkpoint(), Checkpoint::at(Offset(104)));
     }
@@ -115,7 +214,7 @@ mod tests {
             for finishes in owners {
                 let mut ledger = Ledger::new(checkpoint.clone());
                 for (&offset, finish) in log.range(checkpoint.next.0..).zip(finishes) {
-                    prop_assert_eq!(ledger.open(Offset(offset), ()), !finished.contains(&offset));
+                    prop_assert_eq!(ledger.open(false, Offset(offset), ()), !finished.contains(&offset));
                     if finish {
                         ledger.finish(Offset(offset));
                         finished.insert(offset);

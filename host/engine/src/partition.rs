@@ -38,10 +38,18 @@ pub(crate) struct Partition {
     pub ledger: Ledger<Slot>,
     pub lanes: Lanes,
     pub valve: Valve,
+    pub fresh_valve: Valve,
     /// For `keep_latest`: the newest message of each key and field.
     pub latest: HashMap<u64, Slot>,
     pub tenure: Tenure,
     pub in_flight: usize,
     /// The ledger has changed since the last checkpoint that may yet be written.
     pub uncommitted: bool,
+    pub monitor: crate::engine::PartitionMonitor,
+}
+
+impl Partition {
+    pub fn valve_of(&mut self, fresh: bool) -> &mut Valve {
+        if fresh { &mut self.fresh_valve } else { &mut self.valve }
+    }
 }

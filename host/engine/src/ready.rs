@@ -1,37 +1,73 @@
-//! The heads of lanes that wait for a concurrency slot: by class, then oldest first.
+//! The heads of lanes that wait for a concurrency slot: fresh ones first, then by class, then oldest first.
 
 use std::collections::BTreeMap;
 
-use crate::{Priority, entry::Slot};
+use crate::entry::{Entry, Slot};
 
 /// Turns in a round, by class. Every class has some, so none starves.
 const TURNS: [u32; 4] = [64, 16, 4, 1];
 
+/// A flood of fresh messages lets one of the backlog through after this many.
+const FRESH_STREAK: u32 = 15;
+
 #[derive(Default)]
 pub(crate) struct Ready {
-    classes: [BTreeMap<u64, Slot>; 4],
-    turns_left: [u32; 4],
+    main: Classes,
+    fresh: Classes,
+    /// Turns that fresh messages have taken in a row, with more of them waiting.
+    streak: u32,
 }
 
 impl Ready {
-    pub fn insert(&mut self, class: Priority, serial: u64, slot: Slot) {
-        self.classes[class as usize].insert(serial, slot);
+    pub fn insert(&mut self, entry: &Entry, slot: Slot) {
+        self.side(entry.fresh).classes[entry.message.priority as usize].insert(entry.serial, slot);
     }
 
-    pub fn remove(&mut self, class: Priority, serial: u64) {
-        self.classes[class as usize].remove(&serial);
+    pub fn remove(&mut self, entry: &Entry) {
+        self.side(entry.fresh).classes[entry.message.priority as usize].remove(&entry.serial);
     }
 
     pub fn len(&self) -> usize {
-        self.classes.iter().map(BTreeMap::len).sum()
+        self.main.len() + self.fresh.len()
+    }
+
+    pub fn has_fresh(&self) -> bool {
+        self.fresh.len() > 0
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Slot> {
-        self.classes.iter().flat_map(|class| class.values().copied())
+        self.main.classes.iter().chain(&self.fresh.classes).flat_map(|class| class.values().copied())
     }
 
     /// The entry whose turn it is. It stays until it is removed.
     pub fn peek(&mut self) -> Option<Slot> {
+        let fresh = self.has_fresh() && (self.streak < FRESH_STREAK || self.main.len() == 0);
+        self.side(fresh).peek()
+    }
+
+    pub fn spend_turn(&mut self, entry: &Entry) {
+        self.streak = if entry.fresh && self.fresh.len() > 1 { self.streak.saturating_add(1) } else { 0 };
+        let turns = &mut self.side(entry.fresh).turns_left[entry.message.priority as usize];
+        *turns = turns.saturating_sub(1);
+    }
+
+    fn side(&mut self, fresh: bool) -> &mut Classes {
+        if fresh { &mut self.fresh } else { &mut self.main }
+    }
+}
+
+#[derive(Default)]
+struct Classes {
+    classes: [BTreeMap<u64, Slot>; 4],
+    turns_left: [u32; 4],
+}
+
+impl Classes {
+    fn len(&self) -> usize {
+        self.classes.iter().map(BTreeMap::len).sum()
+    }
+
+    fn peek(&mut self) -> Option<Slot> {
         let first_with_turns = |ready: &Self| {
             let mut classes = ready.classes.iter().zip(ready.turns_left);
             classes.find_map(|(class, turns)| {
@@ -42,10 +78,5 @@ impl Ready {
             self.turns_left = TURNS;
             first_with_turns(self)
         })
-    }
-
-    pub fn spend_turn(&mut self, class: Priority) {
-        let turns = &mut self.turns_left[class as usize];
-        *turns = turns.saturating_sub(1);
     }
 }

@@ -6,6 +6,8 @@ const STOP_PERCENT: usize = 80;
 const RESUME_PERCENT: usize = 40;
 /// Side topics are mostly idle, so together they get this much and no more.
 const SIDE_PERCENT: usize = 20;
+/// The fresh reader's part of its partition's share.
+const FRESH_PERCENT: usize = 25;
 
 impl Room {
     pub(crate) fn add(&mut self, weight: usize) {
@@ -39,7 +41,12 @@ pub(crate) fn share(window: Room, is_side: bool, partitions: usize) -> Room {
     pool.map(|amount| (amount / partitions.max(1)).max(1))
 }
 
-/// One partition's use of its share.
+/// What one of two readers gets of a partition's share. Never empty.
+pub(crate) fn reader_share(share: Room, fresh: bool) -> Room {
+    share.percent(if fresh { FRESH_PERCENT } else { 100 - FRESH_PERCENT })
+}
+
+/// One reader's use of its share.
 #[derive(Default)]
 pub(crate) struct Valve {
     pub held: Room,
@@ -49,6 +56,13 @@ pub(crate) struct Valve {
 }
 
 impl Valve {
+    pub fn absorb(&mut self, other: &mut Self) {
+        let Self { held, active, .. } = std::mem::take(other);
+        for (ours, theirs) in [(&mut self.held, held), (&mut self.active, active)] {
+            *ours = Room { messages: ours.messages + theirs.messages, bytes: ours.bytes + theirs.bytes };
+        }
+    }
+
     /// The gap between the watermarks makes intake come in large gulps.
     pub fn room(&mut self, share: Room) -> Room {
         let below_stop = share.percent(STOP_PERCENT).less(self.active);

@@ -4,6 +4,7 @@
 
 mod bare_loop;
 mod fast_path;
+mod fresh_first;
 mod idempotency;
 mod memory;
 mod orders;
@@ -52,6 +53,8 @@ enum Benchmark {
     Swap,
     /// The delay of critical messages at five times overload, with `shed` and without
     Shed,
+    /// The delay of new messages behind a backlog of millions, and the repeats after a kill
+    FreshFirst,
 }
 
 impl Benchmark {
@@ -63,6 +66,7 @@ impl Benchmark {
             Self::Idempotency => idempotency::run(stage),
             Self::Swap => swap::run(stage),
             Self::Shed => shed::run(stage),
+            Self::FreshFirst => fresh_first::run(stage),
         }
     }
 }

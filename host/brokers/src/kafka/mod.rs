@@ -108,6 +108,11 @@ impl Broker for Kafka {
         .await
     }
 
+    async fn add_partitions(&self, topic: &str, total: usize) -> Result<(), BrokerError> {
+        let name = topic.to_owned();
+        self.ask(&format!("add partitions to topic `{topic}`"), move |admin| admin.grow_topic(&name, total)).await
+    }
+
     async fn starting_points(
         &self,
         group: &str,
@@ -119,12 +124,15 @@ impl Broker for Kafka {
         self.ask(&action, move |admin| {
             let partitions = logs::partitions(&topic, &logs::topic(admin, &topic)?);
             let logs: Vec<_> = settled(|| logs::inspect(admin, &group, &partitions)?.into_iter().collect())?;
-            let point = |(partition, log): (i32, logs::Log)| StartingPoint {
-                partition,
-                committed: log.commit.as_ref().map(|commit| commit.offset),
-                start: source::opening(&log, start, None)
-                    .map(|opening| opening.checkpoint.next.max(log.first)),
-                end: log.stable_end,
+            let point = |(partition, log): (i32, logs::Log)| {
+                let checkpoint = source::opening(&log, start, None).map(|opening| opening.checkpoint);
+                StartingPoint {
+                    partition,
+                    committed: log.commit.as_ref().map(|commit| commit.offset),
+                    start: checkpoint.as_ref().map(|checkpoint| checkpoint.next.max(log.first)),
+                    finished: checkpoint.unwrap_or_default().finished,
+                    end: log.stable_end,
+                }
             };
             Ok((0..).zip(logs).map(point).collect())
         })

@@ -73,7 +73,7 @@ impl Engine {
         if asked {
             self.drop_message(slot, DropCause::Skipped, format!("skipped {}", entry.message.id), now);
         }
-        asked
+        asked || self.purge_if_asked(slot, now)
     }
 
     pub(super) fn drop_if_stale(&mut self, slot: Slot, now: Instant) -> bool {
@@ -101,7 +101,8 @@ impl Engine {
         };
         let Some(partition) = self.partitions.get_mut(&entry.epoch) else { return };
 
-        let hash = partition.latest.hasher().hash_one((key, &value));
+        // What the main reader brings late must not replace what the fresh one brought.
+        let hash = partition.latest.hasher().hash_one((key, &value, entry.fresh));
         // A hash is enough to share a lane, but not to lose a message.
         let (key, value) = (key.to_vec(), value.into_owned());
         entry.collapse = Some(hash);

@@ -33,7 +33,11 @@ impl Engine {
             side: new.side,
             end: new.end,
             ledger: Ledger::new(new.start),
-            lanes: Lanes::new(self.settings.ordering, self.rng.u64(..), new.side.is_none() && self.is_unordered()),
+            lanes: Lanes::new(
+                self.settings.ordering,
+                self.rng.u64(..),
+                new.side.is_none() && self.is_unordered(),
+            ),
             valve: Valve::default(),
             fresh_valve: Valve::default(),
             latest: Default::default(),
@@ -63,6 +67,9 @@ impl Engine {
     /// How much this reader may take in now.
     pub fn room(&mut self, reader: impl Into<Reader>) -> Room {
         let (Reader { epoch, fresh }, fresh_first) = (reader.into(), self.serves_fresh_first());
+        if self.must_wait(epoch) {
+            return Room::default();
+        }
         let source_partitions = self.partitions.len() - self.side_partitions;
         let Some(partition) =
             self.partitions.get_mut(&epoch).filter(|partition| partition.tenure == Tenure::Owned)
@@ -84,7 +91,12 @@ impl Engine {
     }
 
     /// Takes in records that fit the last [`room`](Self::room).
-    pub fn admit(&mut self, reader: impl Into<Reader>, records: impl IntoIterator<Item = Record>, now: Instant) {
+    pub fn admit(
+        &mut self,
+        reader: impl Into<Reader>,
+        records: impl IntoIterator<Item = Record>,
+        now: Instant,
+    ) {
         let Reader { epoch, fresh } = reader.into();
         let now_ms = self.unix_ms(now);
         for record in records {

@@ -125,8 +125,9 @@ impl Engine {
         });
         let weight =
             original.record.weight() + entry.rewritten.as_ref().map_or(0, |message| message.record.weight());
-        let active = entry.state.is_active().then_some(&mut partition.valve.active);
-        for room in [&mut self.held, &mut partition.valve.held].into_iter().chain(active) {
+        let valve = partition.valve_of(entry.fresh);
+        let active = entry.state.is_active().then_some(&mut valve.active);
+        for room in [&mut self.held, &mut valve.held].into_iter().chain(active) {
             room.bytes = room.bytes - entry.weight + weight;
         }
         entry.weight = weight;

@@ -194,11 +194,12 @@ impl Engine {
         self.steering.flow.auto_rate.filter(|_| self.steering.rate.is_none())
     }
 
+    /// Slots that are kept for new messages count too, or the limiter would never see its level reached.
     fn calls_on_downstream(&self) -> usize {
-        [Queue::Canary, Queue::Handler, Queue::Returning]
-            .map(|queue| self.outlets[queue as usize].slots_in_use)
-            .iter()
-            .sum()
+        let queues = [Queue::Canary, Queue::Handler, Queue::Returning];
+        let in_use: usize = queues.map(|queue| self.outlets[queue as usize].slots_in_use).iter().sum();
+        let limit = self.call_limit();
+        in_use.max(limit.min(in_use + self.reserved_slots(Queue::Handler, limit)))
     }
 
     fn tell_flow(&mut self, step: Option<FlowStep>) {

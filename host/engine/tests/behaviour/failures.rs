@@ -30,7 +30,7 @@ fn a_held_message_keeps_its_lane_pins_the_commit_and_is_named() {
     let mut rig = Rig::with(Batching::Single, |settings| settings.retry.exhausted = Exhausted::Hold);
     rig.feed(["a", "a", "b"].map(key));
     assert_eq!(rig.serve(3600 * SECOND, poison_at(0)), [0, 2, 0, 0]);
-    assert_eq!(rig.commit, Checkpoint { next: Offset(0), finished: vec![Offset(2)..Offset(3)] });
+    assert_eq!(rig.commit, Checkpoint { next: Offset(0), finished: vec![Offset(2)..Offset(3)], cut: None });
     let status = rig.status();
     assert_eq!((status.lag, status.stuck[0].message.position), (2, Some((0, Offset(0)))));
     assert!(rig.copies.is_empty());

@@ -10,7 +10,7 @@ use crate::rig::*;
 
 fn every_other(count: i64) -> Checkpoint {
     let finished = (0..count).map(|index| Offset(101 + 2 * index)..Offset(102 + 2 * index));
-    Checkpoint { next: Offset(100), finished: finished.collect() }
+    Checkpoint { next: Offset(100), finished: finished.collect(), cut: None }
 }
 
 #[test]

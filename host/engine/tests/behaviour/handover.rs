@@ -21,7 +21,7 @@ fn a_call_that_outlasts_the_handover_is_cancelled_and_its_late_result_changes_no
     assert_eq!(offsets(&rig.calls()), [0]);
     rig.settle(&old[0], Verdict::Done);
     rig.calls();
-    assert_eq!(rig.commit, Checkpoint { next: Offset(0), finished: vec![Offset(1)..Offset(2)] });
+    assert_eq!(rig.commit, Checkpoint { next: Offset(0), finished: vec![Offset(1)..Offset(2)], cut: None });
 }
 
 #[test]
@@ -65,6 +65,9 @@ fn one_stuck_message_costs_one_range_however_many_finish_behind_it() {
         rig.feed((0..1000).map(key));
         rig.serve(SECOND, |_| Verdict::Done);
     }
-    assert_eq!(rig.commit, Checkpoint { next: Offset(0), finished: vec![Offset(1)..Offset(200_001)] });
+    assert_eq!(
+        rig.commit,
+        Checkpoint { next: Offset(0), finished: vec![Offset(1)..Offset(200_001)], cut: None }
+    );
     assert_eq!(rig.status().window.messages, 1);
 }

@@ -1,9 +1,11 @@
 //! The engine in situations that are set up by hand.
 
+mod backlog;
 mod batches;
 mod canaries;
 mod failures;
 mod formats;
+mod guidance;
 mod handover;
 mod levers;
 mod policies;

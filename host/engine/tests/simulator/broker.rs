@@ -32,7 +32,6 @@ pub struct Log {
 pub struct Owner {
     pub host: usize,
     pub epoch: Epoch,
-    pub position: Offset,
 }
 
 impl Log {
@@ -58,16 +57,14 @@ impl Log {
         Checkpoint::from_commit(self.commit.0, self.commit.1.as_bytes(), self.end)
     }
 
-    /// Also says whether the owner has come to the end.
-    pub fn read(&mut self, mut room: Room) -> (Vec<Record>, bool) {
-        let owner = self.owner.as_mut().unwrap();
+    /// Also says whether the reader has come to the end.
+    pub fn read(&self, from: Offset, mut room: Room) -> (Vec<Record>, bool) {
         let mut records = Vec::new();
-        for record in &self.records[self.records.partition_point(|record| record.offset < owner.position)..] {
+        for record in &self.records[self.records.partition_point(|record| record.offset < from)..] {
             if room.is_spent() {
                 return (records, false);
             }
             room.spend(record.weight());
-            owner.position = record.offset.next();
             records.push(record.clone());
         }
         (records, true)
@@ -82,6 +79,7 @@ pub fn logs(scenario: &Scenario, rng: &mut Rng) -> Vec<Log> {
         let key = (rng.u8(..10) > 0).then(|| rng.u32(..scenario.keys));
         let log = &mut logs[key.map_or(number, |key| key as usize) % partitions];
         log.append(Record {
+            timestamp_ms: number as i64 % 2,
             key: key.map(|key| key.to_be_bytes().into()),
             payload: Some(vec![0; pick(rng, [0, 10, 10, 200, LARGEST_PAYLOAD])].into()),
             headers: vec![

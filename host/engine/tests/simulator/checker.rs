@@ -13,6 +13,25 @@ use crate::{
 pub type Place = (usize, Offset);
 type Lane = (Epoch, Option<Box<[u8]>>);
 
+/// How much of a lane's order the operator has given up, when a message starts.
+#[derive(Clone, Copy)]
+pub enum Licence {
+    None,
+    /// Order holds on each side of this cut.
+    Across(Offset),
+    Any,
+}
+
+impl Licence {
+    fn binds(self, one: Offset, other: Offset) -> bool {
+        match self {
+            Self::None => true,
+            Self::Across(cut) => (one < cut) == (other < cut),
+            Self::Any => false,
+        }
+    }
+}
+
 pub struct Checker {
     scenario: Scenario,
     /// Its effect happened, or its copy was acknowledged.
@@ -21,7 +40,7 @@ pub struct Checker {
     shed: HashSet<Place>,
 
     last_dispatched: HashMap<Lane, Offset>,
-    busy_lanes: HashSet<Lane>,
+    running: HashMap<Lane, Vec<Offset>>,
     pub repeats: usize,
 }
 
@@ -32,7 +51,7 @@ impl Checker {
             finished: HashSet::new(),
             shed: HashSet::new(),
             last_dispatched: HashMap::new(),
-            busy_lanes: HashSet::new(),
+            running: HashMap::new(),
             repeats: 0,
         }
     }
@@ -46,10 +65,14 @@ impl Checker {
     }
 
     /// Promise 2: all before it in its lane is finished, and an owner runs an unbroken tail of the lane.
-    pub fn dispatched(&mut self, index: usize, log: &Log, epoch: Epoch, record: &Record) {
+    pub fn dispatched(&mut self, index: usize, log: &Log, epoch: Epoch, record: &Record, licence: Licence) {
         let Some(lane) = self.lane(epoch, record) else { return };
-        assert!(self.busy_lanes.insert(lane.clone()), "two messages of one lane run at once");
-        let earlier = log.records.iter().rev().filter(|other| other.offset < record.offset);
+        let binds = |other: Offset| licence.binds(other, record.offset);
+        let running = self.running.entry(lane.clone()).or_default();
+        assert!(!running.iter().copied().any(binds), "two messages of one lane run at once");
+        running.push(record.offset);
+        let earlier =
+            log.records.iter().rev().filter(|other| other.offset < record.offset && binds(other.offset));
         let before: Vec<_> = earlier
             .filter(|other| self.lane(epoch, other).as_ref() == Some(&lane))
             .map(|other| other.offset)
@@ -57,7 +80,9 @@ impl Checker {
         for before in &before {
             assert!(self.finished.contains(&(index, *before)), "{} overtook {before}", record.offset);
         }
-        if let Some(last) = self.last_dispatched.insert(lane, record.offset) {
+        if let Some(last) = self.last_dispatched.insert(lane, record.offset)
+            && !self.scenario.clears_backlog
+        {
             let skipped =
                 before.iter().any(|between| *between > last && !self.shed.contains(&(index, *between)));
             assert!(last <= record.offset && !skipped, "the lane jumped from {last} to {}", record.offset);
@@ -72,7 +97,7 @@ impl Checker {
 
     pub fn returned(&mut self, epoch: Epoch, record: &Record) {
         if let Some(lane) = self.lane(epoch, record) {
-            self.busy_lanes.remove(&lane);
+            self.running.entry(lane).or_default().retain(|offset| *offset != record.offset);
         }
     }
 

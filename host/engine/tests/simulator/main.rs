@@ -13,7 +13,10 @@ mod world;
 
 use std::{ops::Range, panic};
 
-use crate::{scenario::Scenario, world::World};
+use crate::{
+    scenario::Scenario,
+    world::{Tally, World},
+};
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("SIMULATOR_SEEDS") else { return 0..1000 };
@@ -23,13 +26,26 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn nothing_is_lost_keys_keep_their_order_and_the_window_holds() {
-    let mut faults = 0;
+    let (mut faults, mut tallies) = (0, Vec::new());
     for seed in seeds() {
         match panic::catch_unwind(|| World::new(Scenario::from_seed(seed)).run()) {
-            Ok(summary) => faults += summary.faults,
+            Ok(summary) => {
+                faults += summary.faults;
+                tallies.push(summary.backlog);
+            }
             Err(_) => panic!("seed {seed} failed: {:#?}", Scenario::from_seed(seed)),
         }
     }
+    let ways: [fn(&Tally) -> usize; 5] = [
+        |tally| tally.inherited_cuts,
+        |tally| tally.merges,
+        |tally| tally.fresh_starts,
+        |tally| tally.unordered_starts,
+        |tally| tally.purged,
+    ];
+    let runs = ways.map(|way| tallies.iter().filter(|tally| way(tally) > 0).count());
+    println!("runs that came to each way out of a backlog: {runs:?}");
+    assert!(runs.iter().all(|runs| *runs >= tallies.len() / 100), "the backlog's levers were hardly tried");
     println!("{} seeds, {faults} faults", seeds().count());
 }
 

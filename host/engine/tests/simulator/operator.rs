@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use weir_engine::{Offset, backlog::{Purge, Strategy}, Canary, Decision, Field, FlowRules, Mode, Priority, PriorityRule, Review, Steering};
+use weir_engine::{Level, playbook::Guidance, 
+    Canary, Decision, Field, FlowRules, Mode, Offset, Priority, PriorityRule, Review, Steering,
+    backlog::{Purge, Strategy},
+};
 
 use crate::scenario::{Scenario, pick};
 
@@ -33,8 +36,11 @@ pub fn steering(scenario: &Scenario, rng: &mut Rng) -> Steering {
         canary: rng.bool().then(|| Canary { id: rng.u128(..), share: 0.3, outcomes: 20 }),
         deferred_up_to_ms: pick(rng, [0, i64::MAX]),
         skips: Vec::new(),
-        backlog: pick(rng, [None, Some(Strategy::Unordered), Some(Strategy::FreshFirst), Some(Strategy::FreshFirst)])
-            .filter(|_| scenario.clears_backlog),
+        backlog: pick(
+            rng,
+            [None, Some(Strategy::Unordered), Some(Strategy::FreshFirst), Some(Strategy::FreshFirst)],
+        )
+        .filter(|_| scenario.clears_backlog),
         purges: Vec::from_iter((scenario.clears_backlog && rng.u8(..4) == 0).then(|| purge(scenario))),
     }
 }
@@ -56,6 +62,12 @@ pub fn purge(scenario: &Scenario) -> Purge {
         ends: [("source".to_owned(), vec![PURGE_END; scenario.settings.partitions])].into(),
         reason: "old".to_owned(),
     }
+}
+
+/// Hosts hear of the group's level at different times, so each may have another.
+pub fn guidance(rng: &mut Rng) -> Guidance {
+    let level = pick(rng, [Level::Green, Level::Yellow, Level::Orange, Level::Red]);
+    Guidance { level, replays_wait: level >= Level::Orange }
 }
 
 pub fn healed(steering: Steering) -> Steering {

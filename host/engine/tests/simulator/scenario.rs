@@ -16,6 +16,8 @@ pub struct Scenario {
     pub concurrency: usize,
     /// An operator pulls levers, and a policy sheds.
     pub steered: bool,
+    /// The operator also orders fresh-first, unordered and purges, and hosts learn late where logs end.
+    pub clears_backlog: bool,
     pub hosts: usize,
     pub messages: usize,
     pub keys: u32,
@@ -64,6 +66,7 @@ impl Scenario {
         Self {
             seed,
             steered,
+            clears_backlog: steered && seed % 3 > 0,
             concurrency: pick(rng, [1, 3, 16, 200]),
             settings,
             batching: pick(

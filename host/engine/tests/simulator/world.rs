@@ -7,14 +7,15 @@ use std::{
 
 use fastrand::Rng;
 use weir_engine::{
-    Action, Call, Checkpoint, Dropped, Engine, Epoch, Message, NewPartition, Record, Review, Route, SideCopy,
-    Steering, Verdict,
+    Action, Call, Checkpoint, DropCause, Dropped, Engine, Epoch, Message, NewPartition, Notice, Offset,
+    Reader, Record, Review, Route, SideCopy, Steering, Verdict,
+    backlog::Strategy,
     side::{Provenance, SideTopic},
 };
 
 use crate::{
     broker::{self, Log, Owner, is_critical, number_of},
-    checker::Checker,
+    checker::{Checker, Licence},
     downstream::Downstream,
     operator,
     scenario::{LONGEST_OUTAGE_MS, Scenario},
@@ -53,9 +54,20 @@ enum Event {
 #[derive(Debug, PartialEq)]
 pub struct Summary {
     pub faults: usize,
+    pub backlog: Tally,
     steps: usize,
     repeats: usize,
     took: Duration,
+}
+
+/// How often a run came to each way out of a backlog.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tally {
+    pub inherited_cuts: usize,
+    pub merges: usize,
+    pub fresh_starts: usize,
+    pub unordered_starts: usize,
+    pub purged: usize,
 }
 
 pub struct World {
@@ -70,6 +82,7 @@ pub struct World {
     logs: Vec<Log>,
     downstream: Downstream,
     checker: Checker,
+    backlog: Tally,
     faults: usize,
 }
 
@@ -90,6 +103,7 @@ impl World {
             serial: 0,
             hosts: Vec::new(),
             faults: 0,
+            backlog: Tally::default(),
         };
         world.hosts = (0..world.scenario.hosts).map(|_| Host { engine: world.engine(), life: 0 }).collect();
         for _ in 0..world.scenario.faults {
@@ -107,6 +121,7 @@ impl World {
             if self.logs.iter().all(|log| log.commit.0 == log.end) {
                 return Summary {
                     faults: self.faults,
+                    backlog: self.backlog,
                     steps,
                     repeats: self.checker.repeats,
                     took: self.now - self.began,
@@ -120,7 +135,10 @@ impl World {
                 match self.events.pop_first().unwrap().1 {
                     Event::Answer { host, life, answer } => self.answer(host, life, answer),
                     Event::Fault => self.fault(),
-                    Event::Heal => self.steer(operator::healed(self.steering.clone())),
+                    Event::Heal => {
+                        self.hosts.iter_mut().for_each(|host| host.engine.guide(Default::default()));
+                        self.steer(operator::healed(self.steering.clone()));
+                    }
                 }
             }
         }
@@ -161,16 +179,11 @@ impl World {
             self.serial += 1;
             let (host, epoch, start) =
                 (self.rng.usize(..self.hosts.len()), Epoch(self.serial), log.committed());
-            log.owner = Some(Owner { host, epoch, position: start.next });
+            log.owner = Some(Owner { host, epoch });
+            self.backlog.inherited_cuts += usize::from(start.cut.is_some());
+            let end = known_end(log, &self.scenario, &mut self.rng);
             let (topic, number) = (log.topic.clone(), Some(log.partition));
-            self.hosts[host].engine.assign(NewPartition {
-                epoch,
-                topic,
-                number,
-                side: log.side,
-                start,
-                end: log.end,
-            });
+            self.hosts[host].engine.assign(NewPartition { epoch, topic, number, side: log.side, start, end });
             any = true;
         }
         any
@@ -181,10 +194,16 @@ impl World {
         let engine = &mut self.hosts[host].engine;
         for log in &mut self.logs {
             let Some(Owner { epoch, .. }) = log.owner.filter(|owner| owner.host == host) else { continue };
-            let (records, at_end) = log.read(engine.room(epoch));
-            engine.admit(epoch, records, self.now);
-            if at_end {
-                engine.reached(epoch, log.end);
+            if self.scenario.clears_backlog && self.rng.u8(..50) == 0 {
+                engine.log_ends_at(epoch, known_end(log, &self.scenario, &mut self.rng));
+            }
+            for reader in [true, false].map(|fresh| Reader { epoch, fresh }) {
+                let Some(from) = engine.position(reader) else { continue };
+                let (records, at_end) = log.read(from, engine.room(reader));
+                engine.admit(reader, records, self.now);
+                if at_end {
+                    engine.reached(reader, log.end);
+                }
             }
         }
         let mut any = false;
@@ -206,7 +225,16 @@ impl World {
                     call.deliveries.iter().map(|each| self.source(host, &each.message)).collect();
                 for (delivery, (index, epoch)) in call.deliveries.iter().zip(&sources) {
                     let (log, record) = (&self.logs[*index], &delivery.message.record);
-                    self.checker.dispatched(*index, log, *epoch, record);
+                    let is_unordered =
+                        self.steering.reorder && self.steering.backlog == Some(Strategy::Unordered);
+                    let licence = match self.hosts[host].engine.cut(*epoch) {
+                        _ if is_unordered && log.side.is_none() => Licence::Any,
+                        cut => cut.map_or(Licence::None, Licence::Across),
+                    };
+                    self.backlog.unordered_starts += usize::from(matches!(licence, Licence::Any));
+                    self.backlog.fresh_starts +=
+                        usize::from(matches!(licence, Licence::Across(cut) if record.offset >= cut));
+                    self.checker.dispatched(*index, log, *epoch, record, licence);
                     let intact = record.payload.as_deref() != Some(operator::REWRITTEN);
                     assert!(
                         !is_critical(record) || (intact && call.route != Route::Degraded),
@@ -241,6 +269,7 @@ impl World {
                     self.logs[index].owner = None;
                 }
             }
+            Action::Tell(Notice::Merged(cuts)) => self.backlog.merges += cuts.len(),
             // A cancelled call lands all the same, late, and its result is still reported.
             Action::Cancel(_) | Action::Tell(_) => {}
         }
@@ -302,7 +331,7 @@ impl World {
             }
             Answer::Review(_) => {}
             Answer::Drops(drops) => {
-                for Dropped { topic, partition, offset, .. } in drops {
+                for Dropped { topic, partition, offset, cause, .. } in drops {
                     let index = self
                         .logs
                         .iter()
@@ -310,6 +339,14 @@ impl World {
                         .unwrap();
                     let record =
                         self.logs[index].records.iter().find(|record| record.offset == offset).unwrap();
+                    if cause == DropCause::Purged {
+                        let is_named = record.header("class") == Some(b"normal") && record.timestamp_ms == 0;
+                        assert!(
+                            is_named && offset < operator::PURGE_END && &*topic == "source",
+                            "{record:?} was purged"
+                        );
+                        self.backlog.purged += 1;
+                    }
                     self.checker.shed((index, offset), record);
                     self.checker.finish((index, offset));
                 }
@@ -364,6 +401,7 @@ impl World {
                     Some(self.now + Duration::from_millis(self.rng.u64(..LONGEST_OUTAGE_MS)))
             }
             1 if self.scenario.steered => {
+                self.hosts[host].engine.guide(operator::guidance(&mut self.rng));
                 let steering = operator::steering(&self.scenario, &mut self.rng);
                 self.steer(steering);
             }
@@ -380,4 +418,10 @@ impl World {
             }
         }
     }
+}
+
+/// Records beyond the end that a host knows of stand in for those that come later.
+fn known_end(log: &Log, scenario: &Scenario, rng: &mut Rng) -> Offset {
+    let record = rng.choice(&log.records).filter(|_| scenario.clears_backlog);
+    record.map_or(log.end, |record| record.offset)
 }

@@ -1,13 +1,16 @@
 //! The probes that a supervisor asks, and the API behind the operator's commands.
 //!
-//! Only the probes are open. A token is checked before any body is read, every body and text has a
+//! Only the probes and the metrics are open. A token is checked before any body is read, every body and text has a
 //! limit, and a change that has begun runs to its end whether or not its client waits.
 
 mod auth;
+pub mod backlog;
 pub mod bodies;
+mod doctor;
 mod error;
 mod input;
 mod levers;
+mod metrics;
 mod openapi;
 mod reads;
 mod replays;
@@ -61,6 +64,7 @@ struct Api {
     control: OnceLock<Arc<Control>>,
     changes: Arc<Semaphore>,
     swaps: Arc<Semaphore>,
+    metrics: metrics::Page,
 }
 
 type Shared = State<Arc<Api>>;
@@ -83,6 +87,7 @@ impl Admin {
             control: OnceLock::new(),
             changes: Arc::new(Semaphore::new(CHANGES_AT_ONCE)),
             swaps: Arc::new(Semaphore::new(swap::SWAPS_AT_ONCE)),
+            metrics: metrics::Page::default(),
         });
 
         let service = routes(api.clone()).into_make_service();
@@ -153,6 +158,7 @@ fn routes(api: Arc<Api>) -> Router {
         // A layer covers only the routes above it.
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics::scrape))
         .with_state(api)
 }
 

@@ -12,7 +12,7 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Api, bodies::Refusal, levers, reads, replays, swap};
+use super::{Api, backlog, bodies::Refusal, doctor, levers, reads, replays, swap};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -26,6 +26,7 @@ pub fn described_routes() -> Router<Arc<Api>> {
     let (router, mut description) = OpenApiRouter::with_openapi(Description::openapi())
         .routes(routes!(reads::access))
         .routes(routes!(reads::status))
+        .routes(routes!(doctor::doctor))
         .routes(routes!(reads::journal))
         .routes(routes!(reads::entry))
         .routes(routes!(reads::ranges))
@@ -36,6 +37,8 @@ pub fn described_routes() -> Router<Arc<Api>> {
         .routes(routes!(levers::mode))
         .routes(routes!(levers::set))
         .routes(routes!(levers::skip))
+        .routes(routes!(backlog::backlog))
+        .routes(routes!(backlog::drop_backlog))
         .routes(routes!(replays::start_replay))
         .routes(routes!(replays::end_replay))
         .split_for_parts();

@@ -145,7 +145,7 @@ fn rate(text: &str) -> Result<f64, &'static str> {
     rate.ok_or("give a number above 0; `weir pause` stops a pipeline, and `--reset rate` ends the limit")
 }
 
-fn class(text: &str) -> Result<Priority, &'static str> {
+pub fn class(text: &str) -> Result<Priority, &'static str> {
     Priority::from_name(text.as_bytes()).ok_or("the classes are critical, important, normal and background")
 }
 

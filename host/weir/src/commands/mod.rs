@@ -2,8 +2,10 @@
 //!
 //! They ask nothing, and fail if a request is refused or some host did not follow.
 
+mod backlog;
 mod change;
 mod client;
+mod doctor;
 mod journal;
 mod levers;
 pub mod pacing;
@@ -17,6 +19,8 @@ pub mod time;
 pub enum Command {
     /// Show how each pipeline is doing, on every host
     Status(status::Args),
+    /// Say why a pipeline lags, and what to do
+    Doctor(doctor::Args),
     /// Show who changed what and why, and what was dropped
     Journal(journal::Args),
     /// Replace a plugin or its settings on every host, without a restart
@@ -33,6 +37,9 @@ pub enum Command {
     Set(levers::Set),
     /// Give up on one stuck message
     Skip(levers::Skip),
+    /// Get through a backlog: new messages first, without order, or by dropping old ones
+    #[command(subcommand)]
+    Backlog(backlog::Command),
     /// Run a time range, or the messages that a journal entry dropped, again
     Replay(replay::Args),
 }
@@ -41,6 +48,7 @@ impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         terminal::ignore_closed_pipe(match self {
             Self::Status(args) => status::run(args).await,
+            Self::Doctor(args) => doctor::run(args).await,
             Self::Journal(args) => journal::run(args).await,
             Self::Swap(args) => swap::run(args).await,
             Self::Rollback(lever) => lever.pull().await,
@@ -49,6 +57,7 @@ impl Command {
             Self::Mode(lever) => lever.pull().await,
             Self::Set(lever) => lever.pull().await,
             Self::Skip(lever) => lever.pull().await,
+            Self::Backlog(command) => command.run().await,
             Self::Replay(args) => replay::run(args).await,
         })
     }

@@ -7,6 +7,7 @@ mod admin;
 mod allow;
 mod backlog;
 mod broker;
+mod broker_queries;
 mod degradation;
 mod document;
 mod environment;
@@ -35,6 +36,7 @@ pub use self::playbook::Playbook;
 pub use self::{
     admin::{Admin, AdminTls},
     allow::Allow,
+    broker_queries::BrokerQueries,
     degradation::MAX_PRIORITY_VALUES,
     error::ConfigError,
     flow::Flow,
@@ -74,6 +76,7 @@ pub struct Config {
     pub admin: Admin,
     pub log: Log,
     pub prometheus_url: Option<Secret>,
+    pub broker_queries: BrokerQueries,
     pub pipelines: BTreeMap<String, Pipeline>,
     broker: Broker,
     store_url: Option<Secret>,
@@ -114,8 +117,8 @@ impl Config {
 
     /// Whether all but the pipelines is the same.
     pub fn same_host_as(&self, other: &Self) -> bool {
-        let Self { path: _, pipelines: _, data_dir, drain_timeout, admin, log, broker, store_url, prometheus_url } = self;
-        *prometheus_url == other.prometheus_url && (data_dir, drain_timeout, admin, log, broker, store_url)
+        let Self { path: _, pipelines: _, data_dir, drain_timeout, admin, log, broker, store_url, prometheus_url, broker_queries } = self;
+        *broker_queries == other.broker_queries && *prometheus_url == other.prometheus_url && (data_dir, drain_timeout, admin, log, broker, store_url)
             == (
                 &other.data_dir,
                 &other.drain_timeout,
@@ -146,6 +149,7 @@ impl Config {
             admin: Admin::read(&root.get("admin"))?,
             log: log(&root.get("log"))?,
             prometheus_url: flow::prometheus_url(&root.get("prometheus"))?,
+            broker_queries: BrokerQueries::read(&root.get("prometheus"))?,
             broker: Broker::read(&root.get("broker"))?,
             store_url: store_url(&root.get("store"))?,
             pipelines: pipelines(&root.get("pipelines"))?,

@@ -259,7 +259,8 @@ impl Driver {
 
     /// True if some partition has both room and records left.
     fn take_records(&mut self, now: Instant) -> bool {
-        let readers = self.engine.epochs().flat_map(|epoch| [true, false].map(|fresh| Reader { epoch, fresh }));
+        let readers =
+            self.engine.epochs().flat_map(|epoch| [true, false].map(|fresh| Reader { epoch, fresh }));
         let mut readers: Vec<_> = readers.filter(|reader| !self.dry.contains(reader)).collect();
         // When large records fill the whole window, partitions take turns at what comes free.
         self.turn = self.turn.wrapping_add(1);

@@ -88,7 +88,9 @@ impl Scribe {
                 self.note("mode", detail, Some(reason));
             }
             Notice::Cut(cuts) => self.note("backlog", format!("cut {}", places(cuts)), None),
-            Notice::Merged(cuts) => self.note("backlog", format!("the readers met on {}", places(cuts)), None),
+            Notice::Merged(cuts) => {
+                self.note("backlog", format!("the readers met on {}", places(cuts)), None)
+            }
             _ => {}
         }
     }

@@ -4,6 +4,7 @@
 //! Nothing here measures speed.
 
 mod admin_api;
+mod backlog;
 mod bad_input;
 mod bad_swaps;
 mod broker_down;
@@ -17,6 +18,7 @@ mod nothing_lost;
 mod operator;
 mod payments;
 mod pipelines;
+mod playbook;
 mod replay_period;
 mod retries;
 mod scene;

@@ -5,6 +5,7 @@
 //! `group.rs` follows the group, and `reading.rs` follows the logs.
 
 mod commits;
+mod fresh;
 mod group;
 mod opening;
 mod reading;
@@ -24,7 +25,7 @@ pub use opening::opening;
 use slot::{Slot, Stage};
 use survey::{Finding, Surveyor};
 use tokio::{sync::Notify, time::timeout};
-use weir_engine::{Checkpoint, Epoch, Offset, Record, Room};
+use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room};
 
 use super::{
     Kafka,
@@ -47,6 +48,7 @@ pub struct KafkaSource {
     commits: Commits,
     main_reader: Option<Arc<Client>>,
     side_reader: Option<Arc<Client>>,
+    fresh_reader: Option<Arc<Client>>,
     surveyor: Surveyor,
     next_survey: Instant,
     /// Each topic as it was when this source first saw it.
@@ -80,6 +82,7 @@ impl KafkaSource {
             commits: Commits::new(),
             main_reader: None,
             side_reader: None,
+            fresh_reader: None,
             surveyor,
             next_survey: Instant::now(),
             first_seen: HashMap::new(),
@@ -170,6 +173,19 @@ impl Source for KafkaSource {
             self.wake.notify_one();
         }
         end
+    }
+
+    fn aim(&mut self, reader: Reader, from: Option<Offset>) {
+        let aimed = match from {
+            Some(from) if !reader.fresh => self.aim_main(reader.epoch, from),
+            _ if reader.fresh => self.aim_fresh(reader.epoch, from),
+            _ => Ok(()),
+        };
+        self.fail_on(aimed);
+    }
+
+    fn take_fresh(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
+        self.pull_fresh(epoch, room, into)
     }
 
     fn commit(&mut self, checkpoints: Vec<(Epoch, Checkpoint)>) {

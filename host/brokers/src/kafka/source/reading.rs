@@ -27,8 +27,16 @@ use crate::{
 const SURVEY_INTERVAL: Duration = Duration::from_millis(900);
 const MAIN_FETCH_WAIT: Duration = Duration::from_millis(20);
 const SIDE_FETCH_WAIT: Duration = Duration::from_millis(200);
-/// Side partitions share one in this many parts of the prefetch.
+/// Side partitions share one in this many parts of the prefetch. Fresh readers get as much on top.
 const PREFETCH_PARTS: usize = 5;
+
+/// Each kind has a client of its own.
+#[derive(Clone, Copy)]
+pub(super) enum Traffic {
+    Main,
+    Side,
+    Fresh,
+}
 
 type Topics = HashMap<String, Result<TopicState, Fault>>;
 
@@ -219,15 +227,25 @@ impl KafkaSource {
         Ok(())
     }
 
-    fn read_from(&mut self, epoch: Epoch, next: Offset) -> Result<(), BrokerError> {
+    pub(super) fn read_from(&mut self, epoch: Epoch, next: Offset) -> Result<(), BrokerError> {
         let Some(partition) = self.slots.get(&epoch).map(|slot| slot.partition.clone()) else {
             return Ok(());
         };
-        let reader = self.reader(self.is_side(&partition))?;
-        let feed = Feed::start(&reader, &partition, next, self.wake.clone())
-            .map_err(|fault| reader.observer.explain(&format!("read {partition}"), &fault))?;
+        let traffic = if self.is_side(&partition) { Traffic::Side } else { Traffic::Main };
+        let feed = self.start_feed(traffic, &partition, next)?;
         self.slots.entry(epoch).and_modify(|slot| slot.stage = Stage::Reading { feed, next });
         Ok(())
+    }
+
+    pub(super) fn start_feed(
+        &mut self,
+        traffic: Traffic,
+        partition: &Partition,
+        from: Offset,
+    ) -> Result<Feed, BrokerError> {
+        let reader = self.reader(traffic)?;
+        Feed::start(&reader, partition, from, self.wake.clone())
+            .map_err(|fault| reader.observer.explain(&format!("read {partition}"), &fault))
     }
 
     fn is_side(&self, partition: &Partition) -> bool {
@@ -235,24 +253,16 @@ impl KafkaSource {
     }
 
     /// Side topics have a reader of their own, so that waiting on them, idle as they mostly are, holds nothing up.
-    fn reader(&mut self, is_side: bool) -> Result<Arc<Client>, BrokerError> {
+    fn reader(&mut self, traffic: Traffic) -> Result<Arc<Client>, BrokerError> {
         let subscription = &self.subscription;
-        let (reader, topics, partitions, parts, wait) = if is_side {
-            (
-                &mut self.side_reader,
-                &subscription.side_topics,
-                subscription.side_partitions,
-                1,
-                SIDE_FETCH_WAIT,
-            )
-        } else {
-            (
-                &mut self.main_reader,
-                &subscription.topics,
-                subscription.partitions,
-                PREFETCH_PARTS - 1,
-                MAIN_FETCH_WAIT,
-            )
+        let (reader, parts, wait) = match traffic {
+            Traffic::Main => (&mut self.main_reader, PREFETCH_PARTS - 1, MAIN_FETCH_WAIT),
+            Traffic::Side => (&mut self.side_reader, 1, SIDE_FETCH_WAIT),
+            Traffic::Fresh => (&mut self.fresh_reader, 1, MAIN_FETCH_WAIT),
+        };
+        let (topics, partitions) = match traffic {
+            Traffic::Side => (&subscription.side_topics, subscription.side_partitions),
+            Traffic::Main | Traffic::Fresh => (&subscription.topics, subscription.partitions),
         };
         if let Some(reader) = reader {
             return Ok(reader.clone());

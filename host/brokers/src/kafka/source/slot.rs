@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use weir_engine::{Epoch, Offset, Record, Room};
 
+use super::fresh::Fresh;
 use crate::{
     Assignment,
     kafka::{
@@ -15,6 +16,7 @@ use crate::{
 pub struct Slot {
     pub partition: Partition,
     pub stage: Stage,
+    pub fresh: Option<Fresh>,
     /// The topic that was being read, once that is known.
     pub topic_id: Option<u128>,
     /// The group waits for the driver to release it.
@@ -51,6 +53,7 @@ impl Slot {
         Self {
             partition,
             stage: Stage::Opening { rewound_to: None },
+            fresh: None,
             topic_id: None,
             revoked: false,
             fault: None,
@@ -66,28 +69,14 @@ impl Slot {
         matches!(self.stage, Stage::Opening { .. } | Stage::Stalled { .. })
     }
 
-    pub fn take(&mut self, mut room: Room, into: &mut Vec<Record>) -> Option<Offset> {
+    pub fn take(&mut self, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
         let Stage::Reading { feed, next } = &mut self.stage else { return None };
-        let mut end = None;
-        while !room.is_spent() {
-            match feed.pull() {
-                Some(Item::Record(record)) if record.offset >= *next => {
-                    (*next, end) = (record.offset.next(), None);
-                    room.spend(record.weight());
-                    into.push(record);
-                }
-                Some(Item::End(offset)) if offset >= *next => (*next, end) = (offset, Some(offset)),
-                Some(Item::Fault(fault)) => {
-                    (self.stage, self.fault) = (Stage::Stalled { next: *next }, Some(fault));
-                    break;
-                }
-                // The client went back over what it had delivered.
-                Some(_) => {}
-                None => break,
-            }
-            if self.fault.is_some() {
-                self.fault = None;
-            }
+        let before = *next;
+        let (end, fault) = pull(feed, next, room, into);
+        if fault.is_some() {
+            (self.stage, self.fault) = (Stage::Stalled { next: *next }, fault);
+        } else if end.is_some() || *next > before {
+            self.fault = None;
         }
         end
     }
@@ -102,4 +91,29 @@ impl Slot {
             .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
         Some(stated.map_or(next, Offset))
     }
+}
+
+/// Moves records from `next` on. Gives the log's end if the feed came to it, and the fault that ended the feed.
+pub fn pull(
+    feed: &mut Feed,
+    next: &mut Offset,
+    mut room: Room,
+    into: &mut Vec<Record>,
+) -> (Option<Offset>, Option<Fault>) {
+    let mut end = None;
+    while !room.is_spent() {
+        match feed.pull() {
+            Some(Item::Record(record)) if record.offset >= *next => {
+                (*next, end) = (record.offset.next(), None);
+                room.spend(record.weight());
+                into.push(record);
+            }
+            Some(Item::End(offset)) if offset >= *next => (*next, end) = (offset, Some(offset)),
+            Some(Item::Fault(fault)) => return (end, Some(fault)),
+            // The client went back over what it had delivered.
+            Some(_) => {}
+            None => break,
+        }
+    }
+    (end, None)
 }

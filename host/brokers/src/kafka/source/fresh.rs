@@ -1,0 +1,67 @@
+//! Keeps each feed where the engine wants it, and gives fresh-first its second feed.
+//!
+//! Fresh feeds have a client of their own: a client reads a partition only once, and new records
+//! must not queue behind the backlog's fetches. Whatever goes wrong with a fresh feed, it is only
+//! started again. The main feed comes to the same place in the end, and looks into it then.
+
+use std::time::{Duration, Instant};
+
+use weir_engine::{Epoch, Offset, Record, Room};
+
+use super::{
+    KafkaSource,
+    reading::Traffic,
+    slot::{Stage, pull},
+};
+use crate::{BrokerError, kafka::native::Feed};
+
+/// Fewer finished offsets than this are quicker to read past than to fetch anew.
+const WORTH_A_SEEK: u64 = 10_000;
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+
+pub enum Fresh {
+    Reading { feed: Feed, next: Offset },
+    Failed { until: Instant },
+}
+
+fn is_astray(next: Offset, wanted: Offset) -> bool {
+    next > wanted || next.until(wanted) >= WORTH_A_SEEK
+}
+
+impl KafkaSource {
+    pub(super) fn aim_main(&mut self, epoch: Epoch, from: Offset) -> Result<(), BrokerError> {
+        let Some(slot) = self.slots.get_mut(&epoch) else { return Ok(()) };
+        if !matches!(slot.stage, Stage::Reading { next, .. } if is_astray(next, from)) {
+            return Ok(());
+        }
+        // The old feed must be gone before the new one starts.
+        slot.stage = Stage::Stalled { next: from };
+        self.read_from(epoch, from)
+    }
+
+    pub(super) fn aim_fresh(&mut self, epoch: Epoch, from: Option<Offset>) -> Result<(), BrokerError> {
+        let Some(slot) = self.slots.get_mut(&epoch) else { return Ok(()) };
+        match (&slot.fresh, from) {
+            (Some(Fresh::Reading { next, .. }), Some(from)) if !is_astray(*next, from) => return Ok(()),
+            (Some(Fresh::Failed { until }), Some(_)) if Instant::now() < *until => return Ok(()),
+            _ => slot.fresh = None,
+        }
+        let Some(next) = from else { return Ok(()) };
+        let partition = slot.partition.clone();
+        let feed = self.start_feed(Traffic::Fresh, &partition, next)?;
+        self.slots.entry(epoch).and_modify(|slot| slot.fresh = Some(Fresh::Reading { feed, next }));
+        Ok(())
+    }
+
+    pub(super) fn pull_fresh(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
+        let slot = self.slots.get_mut(&epoch)?;
+        let Some(Fresh::Reading { feed, next }) = &mut slot.fresh else { return None };
+        let (end, fault) = pull(feed, next, room, into);
+        if let Some(fault) = fault {
+            let (group, cause) = (&self.subscription.group, fault.code);
+            tracing::debug!(group, ?cause, "the fresh reader of {} starts again", slot.partition);
+            slot.fresh = Some(Fresh::Failed { until: Instant::now() + RESTART_DELAY });
+        }
+        end
+    }
+}

@@ -1,0 +1,64 @@
+//! The ways out of a backlog.
+
+use axum::{Json, extract::State};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use weir_engine::backlog::Strategy;
+
+use super::{
+    Shared,
+    bodies::Caller,
+    error::Answer,
+    input::{JsonBody, Order},
+};
+use crate::control::{Change, DropRequest};
+
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum BacklogLever {
+    FreshFirst,
+    Unordered,
+    /// Ends either, and the drops that are under way.
+    Off,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BacklogBody {
+    pub strategy: BacklogLever,
+}
+
+/// Serve new messages first, or lift order, until the backlog is gone
+#[utoipa::path(
+    post, path = "/v1/pipelines/{pipeline}/backlog", params(("pipeline" = String, Path), Caller),
+    request_body = BacklogBody, responses((status = OK, body = Change))
+)]
+pub async fn backlog(
+    State(api): Shared,
+    Order { pipeline, intent }: Order,
+    JsonBody(body): JsonBody<BacklogBody>,
+) -> Answer<Change> {
+    let strategy = match body.strategy {
+        BacklogLever::FreshFirst => Some(Strategy::FreshFirst),
+        BacklogLever::Unordered => Some(Strategy::Unordered),
+        BacklogLever::Off => None,
+    };
+    api.change(|control| async move { control.choose_strategy(&pipeline, strategy, intent).await })
+        .await
+        .map(Json)
+}
+
+/// Drop the backlog's old messages of some classes, or count them
+#[utoipa::path(
+    post, path = "/v1/pipelines/{pipeline}/drop", params(("pipeline" = String, Path), Caller),
+    request_body = DropRequest, responses((status = OK, body = Change))
+)]
+pub async fn drop_backlog(
+    State(api): Shared,
+    Order { pipeline, intent }: Order,
+    JsonBody(request): JsonBody<DropRequest>,
+) -> Answer<Change> {
+    api.change(|control| async move { control.drop_backlog(&pipeline, request, intent).await })
+        .await
+        .map(Json)
+}
