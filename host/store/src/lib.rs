@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 use self::{backend::Backend, postgres::Postgres, sqlite::Sqlite};
 pub use self::{
     error::StoreError,
-    fleet::{DroppedRange, Entry, Fleet, Heartbeat, JournalQuery, NewEntry, Replaced, StoredLevers},
+    fleet::{DroppedRange, Entry, Fleet, Heartbeat, JournalQuery, NewEntry, Replaced, StoredLevers, Traffic},
     kv::Kv,
     log::{Claim, Claims, IdempotencyLog},
     postgres::connect::{PostgresConnection, PostgresConnector, describe_postgres_error},

@@ -1,5 +1,7 @@
 //! What the playbook makes of a group's figures.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Level;
@@ -13,7 +15,9 @@ pub struct Advice {
     pub sign: Option<Sign>,
     /// How many hosts the group should have. 0 until the first check.
     pub replicas: usize,
-    /// How many partitions the topics should have in all, where they have too few.
+    /// How many it had before the trouble, until it is back there.
+    pub usual_replicas: Option<usize>,
+    /// From orange on, how many partitions the topics should have in all.
     pub partitions: Option<usize>,
     /// The usual lag at this time of day. `None` with no history.
     pub baseline_lag: Option<u64>,
@@ -23,6 +27,14 @@ pub struct Advice {
     pub forecast_per_second: Option<f64>,
     /// The group has gained hosts in the last half hour, under pressure.
     pub scaled_out_recently: bool,
+}
+
+impl fmt::Display for Advice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let level = format!("{:?}", self.level).to_lowercase();
+        write!(f, "{level}: run {} host{}", self.replicas, if self.replicas == 1 { "" } else { "s" })?;
+        self.partitions.map_or(Ok(()), |partitions| write!(f, ", and grow to {partitions} partitions"))
+    }
 }
 
 /// A reason for a level. The gravest is last.

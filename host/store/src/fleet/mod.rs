@@ -13,6 +13,7 @@ mod replica;
 mod spool;
 mod sql;
 mod sqlite;
+mod traffic;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
@@ -20,6 +21,7 @@ use tokio::task::JoinSet;
 use uuid::Uuid;
 
 pub use self::model::{DroppedRange, Entry, Heartbeat, JournalQuery, NewEntry, Replaced, StoredLevers};
+pub use self::traffic::Traffic;
 use self::{
     journal::Write,
     replica::Replica,
@@ -28,7 +30,10 @@ use self::{
 };
 use crate::{Location, Store, StoreError, kv::check_size};
 
-const SQLITE_MIGRATIONS: &[&str] = &[include_str!("../../migrations/sqlite/fleet/1_fleet.sql")];
+const SQLITE_MIGRATIONS: &[&str] = &[
+    include_str!("../../migrations/sqlite/fleet/1_fleet.sql"),
+    include_str!("../../migrations/sqlite/fleet/2_traffic.sql"),
+];
 const FORGET_HOSTS_MS: u64 = 10 * 60 * 1000;
 
 #[derive(Clone)]
@@ -117,7 +122,7 @@ impl Fleet {
     }
 
     /// Removes unused plugins an hour after they were last put, hosts after 10 minutes of silence,
-    /// and journal entries after 90 days.
+    /// traffic after 14 days, and journal entries after 90 days.
     pub async fn prune(&self, plugins_in_use: &[String]) -> Result<(), StoreError> {
         if let Some(replica) = &self.replica {
             replica.prune_copy(plugins_in_use).await?;
@@ -126,6 +131,7 @@ impl Fleet {
         self.store
             .query(statement!("DELETE FROM weir_hosts WHERE beat_ms < NOW_MS - $1", FORGET_HOSTS_MS))
             .await?;
+        traffic::prune(&*self.store).await?;
         journal::prune(&*self.store).await
     }
 

@@ -14,6 +14,7 @@ use crate::StoreError;
 const MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/postgres/1_log_and_kv.sql"),
     include_str!("../../migrations/postgres/2_fleet.sql"),
+    include_str!("../../migrations/postgres/3_traffic.sql"),
 ];
 
 const MAX_CONNECTIONS: usize = 16;

@@ -25,3 +25,4 @@ mod log;
 mod opening;
 mod outage;
 mod place;
+mod traffic;
