@@ -12,6 +12,7 @@ use weir_store::StoredLevers;
 
 use super::{
     Role,
+    adviser::Adviser,
     levers::{Levers, Swap},
     loader::Loader,
 };
@@ -47,6 +48,7 @@ pub struct Follower {
     pub config: Arc<config::Pipeline>,
     pub loader: Loader,
     pub pipeline: Pipeline,
+    pub adviser: Adviser,
     pub wanted: watch::Sender<StoredLevers>,
     pub applied: watch::Sender<Applied>,
 }
@@ -110,13 +112,16 @@ impl Follower {
         };
         applied.read(stored.clone());
         applied.recast(&loader).await;
-        let (lineup, steering) = (applied.lineup.clone(), applied.steering(&config));
+        let adviser = Adviser::start(&services.fleet, &config.name).await;
+        let lineup = applied.lineup.clone();
+        let steering = Steering { capacity: adviser.capacity(), ..applied.steering(&config) };
         let pipeline =
             pipeline::start(services, config.clone(), lineup, steering, loader.database(), topics)?;
         Ok(Self {
             config,
             loader,
             pipeline,
+            adviser,
             wanted: watch::Sender::new(stored),
             applied: watch::Sender::new(applied),
         })
@@ -160,7 +165,7 @@ impl Follower {
     }
 
     async fn steer(&self, applied: &Applied) {
-        let steering = applied.steering(&self.config);
+        let steering = Steering { capacity: self.adviser.capacity(), ..applied.steering(&self.config) };
         let steering = Steering { reorder: steering.reorder && applied.reads_deferred, ..steering };
         self.pipeline.steer(applied.lineup.clone(), steering).await;
     }

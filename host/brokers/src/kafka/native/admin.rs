@@ -224,6 +224,26 @@ impl Client {
         }
     }
 
+    pub fn grow_topic(self: &Arc<Self>, name: &str, partitions: usize) -> Result<(), Fault> {
+        let name = c_string(name)?;
+        let mut complaint: Complaint = [0; _];
+        unsafe {
+            let mut request =
+                sys::rd_kafka_NewPartitions_new(name.as_ptr(), partitions, complaint.as_mut_ptr(), complaint.len());
+            if request.is_null() {
+                return Err(Fault::new(Code::InvalidArgument, text(complaint.as_ptr())));
+            }
+            let answer = self.ask(Op::RD_KAFKA_ADMIN_OP_CREATEPARTITIONS, |options, queue| {
+                sys::rd_kafka_CreatePartitions(self.raw(), &mut request, 1, options, queue);
+                sys::rd_kafka_NewPartitions_destroy(request);
+            })?;
+            for &topic in array(|count| sys::rd_kafka_CreatePartitions_result_topics(answer.0, count)) {
+                check_with(sys::rd_kafka_topic_result_error(topic), sys::rd_kafka_topic_result_error_string(topic))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Gives up early once the client knows why no answer will come.
     fn ask(
         self: &Arc<Self>,
