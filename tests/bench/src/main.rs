@@ -6,6 +6,7 @@ mod bare_loop;
 mod fast_path;
 mod fresh_first;
 mod idempotency;
+mod limiter;
 mod memory;
 mod orders;
 mod progress;
@@ -53,6 +54,8 @@ enum Benchmark {
     Swap,
     /// The delay of critical messages at five times overload, with `shed` and without
     Shed,
+    /// Goodput against a downstream that slows and fails beyond its capacity, beside the best fixed setting
+    Limiter,
     /// The delay of new messages behind a backlog of millions, and the repeats after a kill
     FreshFirst,
 }
@@ -66,6 +69,7 @@ impl Benchmark {
             Self::Idempotency => idempotency::run(stage),
             Self::Swap => swap::run(stage),
             Self::Shed => shed::run(stage),
+            Self::Limiter => limiter::run(stage),
             Self::FreshFirst => fresh_first::run(stage),
         }
     }

@@ -4,6 +4,7 @@
 //! has a deadline, and a failure panics with its cause.
 
 mod config;
+mod crowd;
 mod group;
 mod host;
 mod kafka;
@@ -14,6 +15,7 @@ mod usage;
 mod wait;
 
 pub use config::{Config, plugin, weir_binary};
+pub use crowd::Crowd;
 pub use group::{Commit, Group};
 pub use host::{Host, Output, Process, output_of};
 pub use kafka::Kafka;

@@ -80,6 +80,7 @@ struct History {
     requests: Vec<Request>,
     /// Indexes into `requests`, in the order of their 2xx answers.
     accepted: Vec<usize>,
+    refused: usize,
     bodies: HashMap<String, u32>,
 }
 
@@ -100,12 +101,18 @@ impl Receiver {
     }
 
     pub fn start(script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        Self::start_at("127.0.0.1:0", script)
+    }
+
+    /// On a [`free_address`](crate::free_address), a receiver can go and come back.
+    pub fn start_at(address: &str, script: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let runtime = builder.worker_threads(1).enable_all().build().expect("a runtime");
         let listener = runtime.block_on(async {
             let socket = TcpSocket::new_v4()?;
             socket.set_nodelay(true)?;
-            socket.bind(([127, 0, 0, 1], 0).into())?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address.parse().expect("an address"))?;
             socket.listen(4096)
         });
         let listener = listener.expect("a loopback port");
@@ -139,6 +146,11 @@ impl Receiver {
 
     pub fn accepted_count(&self) -> usize {
         self.service.history.lock().accepted.len()
+    }
+
+    /// How many requests got another answer than a 2xx.
+    pub fn refused_count(&self) -> usize {
+        self.service.history.lock().refused
     }
 
     /// How many requests have come with this body.
@@ -187,6 +199,8 @@ async fn answer(
         }
         if status.is_success() {
             service.history.lock().accepted.push(index);
+        } else {
+            service.history.lock().refused += 1;
         }
     });
     // It fails only while the receiver is being dropped.

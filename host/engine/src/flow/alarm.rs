@@ -2,7 +2,7 @@
 
 /// The share of calls that may fail above the background. Probing upwards lives on this budget.
 const TOLERANCE: f64 = 0.004;
-const LARGEST_DEBT: f64 = 30.0;
+const LARGEST_DEBT: f64 = 80.0;
 const LARGEST_BACKGROUND: f64 = 0.9;
 /// The background is checked against this many calls at a time.
 const REVIEW_CALLS: u32 = 2000;
@@ -47,6 +47,10 @@ impl Alarm {
 
     pub fn reset(&mut self) {
         self.excess = 0.0;
+    }
+
+    pub fn forgive(&mut self) {
+        self.debt = 0.0;
     }
 
     pub fn is_paid_off(&self) -> bool {

@@ -22,10 +22,13 @@ const RISE: f64 = 1.25;
 /// More calls are worth having while each 1% of them brings this many percent of goodput.
 const WORTHWHILE: f64 = 0.25;
 const SMALLEST_STEP: f64 = 0.08;
+const FIRST_STEP_FROM_CEILING: f64 = 0.25;
 const CUT: f64 = 0.8;
 /// With this share failing above the allowance, cuts follow one another without a measurement.
 const FLOOD: f64 = 0.25;
-const FAILURES_TO_COMPARE: u32 = 25;
+const FAILURES_TO_COMPARE: u32 = 12;
+/// Failures take long to measure on few calls, so up to here only a flood ends a slow start.
+const LEVEL_TO_MEASURE: usize = 96;
 /// Round trips between trials, beneath the ceiling and at it.
 const REST: u32 = 10;
 const REST_AT_CEILING: u32 = 1000;
@@ -70,6 +73,8 @@ pub(crate) struct Limiter {
     upwards: bool,
     /// Whether a limit has shown itself since the last slow start.
     found: bool,
+    /// Where a slow start ends, because the one before ran into failures. They may have opened the breaker.
+    caution: Option<usize>,
     /// The highest level so far. To return to it is not growth.
     highest: usize,
     pub cpu_is_short: bool,
@@ -93,6 +98,7 @@ impl Limiter {
             step: SMALLEST_STEP,
             upwards: true,
             found: false,
+            caution: None,
             highest: LEVEL_ON_ANY_CPU,
             cpu_is_short: false,
         }
@@ -125,8 +131,8 @@ impl Limiter {
 
     /// What was learnt before an outage, or in it, says nothing of the downstream that comes back.
     pub fn recover(&mut self, now: Instant) {
-        *self =
-            Self { highest: self.highest, cpu_is_short: self.cpu_is_short, ..Self::new(self.ceiling, now) };
+        let Self { highest, cpu_is_short, caution, .. } = *self;
+        *self = Self { highest, cpu_is_short, caution, ..Self::new(self.ceiling, now) };
     }
 
     /// A new partition may bring a backlog, which must not fill all the unused slots at once.
@@ -167,9 +173,14 @@ impl Limiter {
         match self.phase {
             Phase::Retreat { origin, before } => self.retreat(origin, before, rings, now),
             Phase::Trial { from, .. } if rings && from < self.level => self.take_back(from, now),
-            _ if rings => self.cut(self.level, None, CUT, now),
+            Phase::SlowStart if rings && (self.is_flood() || self.level >= LEVEL_TO_MEASURE) => {
+                self.caution = Some(self.level / 2).filter(|half| *half >= FIRST_LEVEL);
+                // The level has doubled in the time that a slow failure took to come back.
+                self.cut(self.level, None, if seconds > self.latency / 2.0 { 0.5 } else { CUT }, now);
+            }
             Phase::SlowStart if answer.failed => {}
             Phase::SlowStart => self.climb(now),
+            _ if rings => self.cut(self.level, None, CUT, now),
             _ if !self.sample.spans(self.round_trip(), now) || !self.sample.resolves(self.step, now) => {}
             Phase::Rest => self.rest(now),
             Phase::Trial { from, before } => self.judge(from, before, now),
@@ -180,7 +191,8 @@ impl Limiter {
         if self.level < 2 * self.peak {
             self.grow(1);
         }
-        if self.level >= self.ceiling {
+        self.found = self.caution.take_if(|caution| self.level >= *caution).is_some();
+        if self.found || self.level >= self.ceiling {
             return self.enter(Phase::Rest, self.level, now);
         }
         if !self.sample.spans(self.round_trip() / 2, now) {
@@ -203,9 +215,11 @@ impl Limiter {
         let rest = self.round_trip() * if self.level >= self.ceiling { REST_AT_CEILING } else { REST };
         let is_closing_in = self.found && self.step > SMALLEST_STEP && self.level < self.ceiling;
 
+        let largest = if self.level >= self.ceiling { FIRST_STEP_FROM_CEILING } else { 1.0 };
+
         // On a host that is short of CPU, latency is its own doing.
         if rise > RISE && !self.cpu_is_short {
-            (self.upwards, self.step) = (false, (rise - 1.0).min(1.0));
+            (self.upwards, self.step) = (false, (rise - 1.0).min(largest));
         } else if !self.found && self.level < self.ceiling {
             return self.slow_start(self.level, now);
         } else if !is_full || (rested < rest && !is_closing_in) {
@@ -261,9 +275,7 @@ impl Limiter {
     }
 
     fn retreat(&mut self, origin: usize, before: Option<(usize, Sample)>, rings: bool, now: Instant) {
-        let allowance = self.alarm.allowance();
-        let is_flood = f64::from(self.failed) >= (allowance + FLOOD) * f64::from(self.begun);
-        if rings && is_flood && self.level > 1 {
+        if rings && self.is_flood() && self.level > 1 {
             return self.cut(origin, None, CUT, now);
         }
         let sample = self.sample;
@@ -273,9 +285,13 @@ impl Limiter {
         // Enough calls that the failures would have shown again, had the cut not cured them.
         let expected = before.map_or(0.02, |(_, before)| before.failure_share());
         let is_telling = f64::from(sample.calls) * expected >= 6.0 || sample.is_full(now);
-        let is_clean = sample.failure_share() <= allowance;
+        let is_clean = sample.failure_share() <= self.alarm.allowance();
         if is_clean && is_telling {
-            (self.found, self.upwards, self.step) = (true, true, SMALLEST_STEP);
+            (self.found, self.upwards, self.step, self.caution) = (true, true, SMALLEST_STEP, None);
+            // More than one cut has probably gone too far, and that should not last.
+            if self.level < scaled(origin, CUT * CUT * 1.1) {
+                self.alarm.forgive();
+            }
             // So deep a fall is more often a short outage than a limit.
             let is_deep = self.level < origin / 4;
             return if is_deep {
@@ -288,13 +304,15 @@ impl Limiter {
             return;
         }
         let helped = before.is_none_or(|(level, before)| {
-            sample.failure_share() < before.failure_share() / 2.0
+            sample.failure_share() < before.failure_share() / 3.0
                 || is_better((self.level, &sample), (level, &before))
         });
         if helped && self.level > 1 {
             return self.cut(origin, Some((self.in_use(), sample)), 0.5, now);
         }
-        self.alarm.accept(sample.failure_share());
+        let share_before = before.map_or(0.0, |(_, before)| before.failure_share());
+        self.alarm.accept(sample.failure_share().max(share_before));
+        self.caution = None;
         self.usual_cost = self.usual_cost.max(sample.cost());
         if self.found { self.enter(Phase::Rest, origin, now) } else { self.slow_start(origin, now) }
     }
@@ -316,6 +334,10 @@ impl Limiter {
     fn grow(&mut self, calls: usize) {
         self.level = (self.level + calls).min(self.roof());
         self.highest = self.highest.max(self.level);
+    }
+
+    fn is_flood(&self) -> bool {
+        f64::from(self.failed) >= (self.alarm.allowance() + FLOOD) * f64::from(self.begun)
     }
 
     fn roof(&self) -> usize {

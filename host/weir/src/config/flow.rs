@@ -41,7 +41,7 @@ pub(super) fn fixed_rate(node: &Node) -> Result<Option<f64>> {
 }
 
 pub(super) fn prometheus_url(table: &Node) -> Result<Option<Secret>> {
-    table.only(&["url"])?;
+    table.only(&["url", "broker_latency", "commit_failures", "broker_disk"])?;
     let node = table.get("url");
     let is_web = |url: &str| Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
     match node.secret()? {
