@@ -56,11 +56,13 @@ impl Engine {
     pub(super) fn steer_backlog(&mut self, old: &Steering, now: Instant) {
         if old.strategy() != self.steering.strategy() {
             let (fresh_first, unordered) = (self.serves_fresh_first(), self.is_unordered());
+            let mut cuts = Vec::new();
             for epoch in self.owned_sources() {
                 let Some(partition) = self.partitions.get_mut(&epoch) else { continue };
                 // A fresh reader that has rested is behind as well, so it moves up to the end.
                 if fresh_first && partition.ledger.fresh_reader_is_idle() {
-                    partition.ledger.cut_at(partition.end);
+                    let cut = partition.ledger.cut_at(partition.end);
+                    cuts.extend(partition.number.map(|number| (partition.topic.clone(), number, cut)));
                     partition.uncommitted = true;
                 }
                 if partition.lanes.lifted != unordered {
@@ -68,6 +70,7 @@ impl Engine {
                     self.lay_lanes(epoch, now);
                 }
             }
+            self.actions.extend((!cuts.is_empty()).then_some(Action::Tell(Notice::Cut(cuts))));
             self.survey_backlog(now);
         }
         if old.purges != self.steering.purges || old.priority != self.steering.priority {
@@ -111,13 +114,14 @@ impl Engine {
         self.actions.extend(notices.into_iter().flatten().map(Action::Tell));
     }
 
-    /// It has more than could run at once, and that is either late or more than its window takes.
+    /// It has more than its part of the slots could run at once, and that is either late or more than its window takes.
     fn is_behind(&self, partition: &Partition, now: Instant) -> bool {
         let lag = partition.ledger.lag(partition.end);
         let share = window::share(self.settings.window, false, self.settings.partitions);
         let oldest = partition.ledger.unfinished().next().map(|slot| &self.entries[slot].message);
         let is_late = oldest.is_none_or(|message| self.age(message.timestamp_ms, now) > FRESH_AGE);
-        lag > self.steering.concurrency as u64 && (is_late || lag > share.messages as u64)
+        let slots = self.steering.concurrency / (self.partitions.len() - self.side_partitions).max(1);
+        lag > slots as u64 && (is_late || lag > share.messages as u64)
     }
 
     fn owned_sources(&self) -> Vec<Epoch> {
