@@ -85,7 +85,7 @@ impl Stage {
         while let Some((partition, record)) = browser.next().await? {
             let order = serde_json::from_slice(record.payload.as_deref().unwrap_or_default());
             let order = order.with_context(|| format!("{topic} holds something other than an order"))?;
-            log.insert((partition, record.offset), order);
+            log.insert((partition, record.offset.0), order);
         }
         Ok(log)
     }
