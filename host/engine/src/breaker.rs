@@ -41,10 +41,13 @@ impl Breaker {
         };
     }
 
-    pub fn failed(&mut self, is_first_failure: bool, now: Instant) {
+    pub fn failed(&mut self, is_first_failure: bool, running: usize, now: Instant) {
         self.new_failures = self.new_failures.saturating_add(is_first_failure.into());
         let lasting = now - *self.failing_since.get_or_insert(now) >= SUSPICIOUS_FOR;
-        if self.new_failures >= CONCLUSIVE_FAILURES || (self.suspects_outage() && lasting) {
+        // Of thousands of calls begun together, a hundred may fail before the first can succeed.
+        let conclusive =
+            self.new_failures >= CONCLUSIVE_FAILURES && self.new_failures as usize >= running / 2;
+        if conclusive || (self.suspects_outage() && lasting) {
             self.probes.get_or_insert(Probes { next: now + FIRST_PROBE_GAP, gap: FIRST_PROBE_GAP });
         }
     }

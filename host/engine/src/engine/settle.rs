@@ -151,7 +151,7 @@ impl Engine {
 
         let breaker = &mut self.breakers[ending.queue.breaker()];
         let was_closed = breaker.state() == BreakerState::Closed;
-        breaker.failed(entry.trouble.is_none(), now);
+        breaker.failed(entry.trouble.is_none(), self.outlets[ending.queue as usize].slots_in_use, now);
         if was_closed && breaker.state() == BreakerState::Open {
             self.actions.push_back(Action::Tell(Notice::BreakerOpened { reason: reason.to_owned() }));
         }

@@ -29,9 +29,9 @@ const FLOOD: f64 = 0.25;
 const FAILURES_TO_COMPARE: u32 = 12;
 /// Failures take long to measure on few calls, so up to here only a flood ends a slow start.
 const LEVEL_TO_MEASURE: usize = 96;
-/// Round trips between trials, beneath the ceiling and at it.
+/// Round trips between trials. At the ceiling they are ten times as rare, and this far apart at least.
 const REST: u32 = 10;
-const REST_AT_CEILING: u32 = 1000;
+const REST_AT_CEILING: Duration = Duration::from_secs(20);
 /// Failures postpone the next trial upwards, but by no more than this.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
@@ -68,6 +68,7 @@ pub(crate) struct Limiter {
     last_news: Instant,
     /// The cost that needs no explaining.
     usual_cost: f64,
+    has_risen: bool,
     /// The size and direction of the next trial.
     step: f64,
     upwards: bool,
@@ -95,6 +96,7 @@ impl Limiter {
             latency: 0.0,
             last_news: now,
             usual_cost: f64::INFINITY,
+            has_risen: false,
             step: SMALLEST_STEP,
             upwards: true,
             found: false,
@@ -199,7 +201,7 @@ impl Limiter {
             return;
         }
         if self.sample.least_cost() > STEEP_RISE * self.usual_cost && !self.cpu_is_short {
-            self.step = 1.0;
+            (self.step, self.has_risen) = (1.0, true);
             return self.enter(Phase::Rest, self.level, now);
         }
         self.usual_cost = self.usual_cost.min(self.sample.most_cost());
@@ -212,13 +214,20 @@ impl Limiter {
         self.usual_cost = self.usual_cost.min(sample.most_cost());
         self.sample = Sample::from(now);
         let is_full = self.peak >= self.level;
-        let rest = self.round_trip() * if self.level >= self.ceiling { REST_AT_CEILING } else { REST };
+        let (rest, largest) = match self.round_trip() * REST {
+            rest if self.level >= self.ceiling => (REST_AT_CEILING.max(10 * rest), FIRST_STEP_FROM_CEILING),
+            rest => (rest, 1.0),
+        };
         let is_closing_in = self.found && self.step > SMALLEST_STEP && self.level < self.ceiling;
 
-        let largest = if self.level >= self.ceiling { FIRST_STEP_FROM_CEILING } else { 1.0 };
-
         // On a host that is short of CPU, latency is its own doing.
-        if rise > RISE && !self.cpu_is_short {
+        let has_risen = rise > RISE && !self.cpu_is_short;
+        let had_risen = std::mem::replace(&mut self.has_risen, has_risen);
+        if has_risen && !had_risen {
+            // This sample is partly from before the rise, and would make any cut look useless.
+            self.sample = Sample::from(now + self.round_trip());
+            return;
+        } else if has_risen {
             (self.upwards, self.step) = (false, (rise - 1.0).min(largest));
         } else if !self.found && self.level < self.ceiling {
             return self.slow_start(self.level, now);
@@ -230,7 +239,7 @@ impl Limiter {
             self.upwards = true;
         }
         let may_fail = self.alarm.is_paid_off() || rested >= LONGEST_WAIT;
-        if if self.upwards { may_fail } else { !self.cpu_is_short } {
+        if (self.upwards && may_fail) || (!self.upwards && !self.cpu_is_short) {
             self.try_step(sample, now);
         }
     }
@@ -257,7 +266,7 @@ impl Limiter {
             return self.try_step(self.sample, now);
         }
         if is_cut {
-            self.usual_cost = before.cost().max(self.sample.cost());
+            (self.usual_cost, self.has_risen) = (before.cost().max(self.sample.cost()), false);
         }
         self.take_back(from, now);
     }
