@@ -30,6 +30,7 @@ pub struct Services {
     pub fleet: Fleet,
     pub drain_timeout: Duration,
     pub prometheus_url: Option<Secret>,
+    pub broker_queries: crate::config::BrokerQueries,
     /// Cancelled by a pipeline that cannot go on. A host that limps on would hide that from its supervisor.
     pub failed: CancellationToken,
 }
@@ -58,6 +59,7 @@ impl Host {
             store,
             drain_timeout: config.drain_timeout,
             prometheus_url: config.prometheus_url.clone(),
+            broker_queries: config.broker_queries.clone(),
             failed: CancellationToken::new(),
         });
         let control = Control::new(services.clone());

@@ -162,13 +162,18 @@ impl Host {
 
     /// The status of a GET on the admin address, if anything answers.
     pub fn admin_status(&self, path: &str) -> Option<u16> {
+        self.admin_response(path)?.split(' ').nth(1)?.parse().ok()
+    }
+
+    /// The whole answer to a GET without a token.
+    pub fn admin_response(&self, path: &str) -> Option<String> {
         let mut stream = TcpStream::connect(&self.admin_address).ok()?;
         stream.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
         let request = format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
         stream.write_all(request.as_bytes()).ok()?;
         let mut response = String::new();
         stream.read_to_string(&mut response).ok()?;
-        response.split(' ').nth(1)?.parse().ok()
+        Some(response)
     }
 
     /// SIGTERM, which must end in exit code 0.

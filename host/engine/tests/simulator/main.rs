@@ -7,6 +7,7 @@
 mod broker;
 mod checker;
 mod downstream;
+mod monitor;
 mod operator;
 mod scenario;
 mod world;

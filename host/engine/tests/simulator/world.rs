@@ -211,6 +211,7 @@ impl World {
             self.act(host, action);
             any = true;
         }
+        crate::monitor::check(&mut self.hosts[host].engine, self.now);
         let status = self.hosts[host].engine.status(self.now);
         self.checker.holding(status.window, status.running);
         any

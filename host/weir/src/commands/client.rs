@@ -67,6 +67,14 @@ impl Connection {
         let ca = config.admin.tls.as_ref().map(|tls| tls.ca.as_deref().unwrap_or(&tls.certificate));
         Client::new(base, token, self.ca.as_deref().or(ca))
     }
+
+    /// The admin address, if nothing takes a connection there.
+    pub async fn deserted_address(&self, config: &Config) -> Option<Url> {
+        let base = self.admin.clone().or_else(|| configured_url(config).ok())?;
+        let addresses = base.socket_addrs(|| None).ok()?;
+        let connection = tokio::time::timeout(CONNECT_TIMEOUT, tokio::net::TcpStream::connect(&*addresses));
+        (!matches!(connection.await, Ok(Ok(_)))).then_some(base)
+    }
 }
 
 impl Client {

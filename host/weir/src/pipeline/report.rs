@@ -9,6 +9,8 @@ const PACE_WINDOW: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     pub status: Status,
+    pub figures: std::sync::Arc<weir_engine::monitor::HostFigures>,
+    pub measured_at: Option<Instant>,
     pub problems: Vec<String>,
     pub rebalances: u64,
     pub finished_per_second: f64,

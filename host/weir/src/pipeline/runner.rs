@@ -1,11 +1,11 @@
 //! One call, in the order effect, acknowledged publishes, durable log entry, verdict.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, thread};
+use std::{panic::AssertUnwindSafe, sync::Arc, thread, time::Instant};
 
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use weir_brokers::{SendError, Sink};
-use weir_engine::{Batching, Call, CallId, Delivery, Outcome, Verdict};
+use weir_engine::{Batching, Call, CallId, Delivery, Outcome, Verdict, monitor::Timing};
 use weir_sandbox::{Fault, Handler, Transaction};
 
 use super::{Event, Loaded, Work, once::Once, voice::Voice};
@@ -84,9 +84,11 @@ impl Run<'_> {
         deliveries: &[Delivery],
         transaction: Option<&Transaction>,
     ) -> Result<Vec<Outcome>, Fault> {
+        let began = Instant::now();
         let handled = self.handler.call(deliveries, transaction).await?;
         self.handler.note_run();
-        self.work = Some(Work { messages: deliveries.len(), busy: handled.busy });
+        let timing = Timing { whole: began.elapsed(), downstream: handled.downstream, computing: handled.busy };
+        self.work = Some(Work { messages: deliveries.len(), timing });
         Ok(handled.outcomes)
     }
 

@@ -22,6 +22,8 @@ const COMEBACK_RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
 pub struct Topics {
     pub partitions: u32,
     pub side_partitions: u32,
+    /// The shortest of the source topics'.
+    pub retention: Option<Duration>,
     /// The side topics that the pipeline reads, with those that are no longer configured.
     pub comebacks: BTreeMap<String, SideTopic>,
     pub missing: Vec<NewTopic>,
@@ -78,7 +80,8 @@ impl Topics {
         }
         sides.retain(|_, side| side.comes_back());
         let partitions = sources.iter().map(|source| source.partitions).sum();
-        Ok(Self { partitions, side_partitions, comebacks: sides, missing, starts })
+        let retention = sources.iter().filter_map(|source| source.retention).min();
+        Ok(Self { partitions, side_partitions, retention, comebacks: sides, missing, starts })
     }
 
     /// Surveys, and creates the side topics that are missing.

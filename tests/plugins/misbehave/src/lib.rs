@@ -40,6 +40,7 @@ fn act(wrong: &[u8]) -> Outcome {
         b"loop" => loop {
             black_box(());
         },
+        b"compute" => (0..20_000_000_u32).for_each(|step| _ = black_box(step)),
         b"sleep" => weir_sdk::sleep(Duration::from_secs(365 * 24 * 3600)),
         b"recurse" => _ = black_box(recurse(0)),
         b"leak" => loop {

@@ -1,0 +1,325 @@
+//! Keeps the monitor's totals, and makes figures of them about once a second.
+
+use std::{
+    cmp::Reverse,
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+use super::Engine;
+use crate::{
+    CallId, Epoch, Room, Verdict,
+    entry::{Entry, Slot, State},
+    monitor::{
+        Blocker, Calls, Flow, HostFigures, HotLane, Latencies, Meter, PartitionFigures, Timing, Usual,
+    },
+    partition::Partition,
+    side::SideTopic,
+    window,
+};
+
+/// Readings are taken as the logs' ends arrive, so that the rate of production is exact, or else this often.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
+const LONGEST_INTERVAL: Duration = Duration::from_millis(2500);
+const LATENCY_GENERATION: Duration = Duration::from_secs(8);
+const REBALANCE_MEMORY: Duration = Duration::from_secs(300);
+const SETTLED_AFTER: Duration = Duration::from_secs(60);
+const BLOCKING_AFTER: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub(super) struct Monitor {
+    totals: CallTotals,
+    meter: Meter<CallTotals>,
+    latencies: Latencies,
+    usual_downstream_ms: Usual,
+    calm_readings: usize,
+    read_at: Option<Instant>,
+    aged_at: Option<Instant>,
+    epochs: Vec<Epoch>,
+    rebalances: VecDeque<Instant>,
+    pub failed_commits: u32,
+    retention: Option<Duration>,
+    figures: HostFigures,
+}
+
+#[derive(Clone, Copy, Default)]
+struct CallTotals {
+    calls: u64,
+    messages: u64,
+    downstream: Duration,
+    computing: Duration,
+    retries: u64,
+    unavailable: u64,
+    newly_failing: u64,
+    /// These two are as they were at the reading.
+    queueing: bool,
+    lagging: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct PartitionMonitor {
+    pub totals: MessageTotals,
+    meter: Meter<MessageTotals>,
+    latencies: Latencies,
+    usual_produced: Usual,
+    /// The serial of the oldest message, and since when it has been that.
+    oldest: Option<(u64, Instant)>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct MessageTotals {
+    pub fetched: u64,
+    succeeded: u64,
+    finished: u64,
+    failed: u64,
+    end: i64,
+    lag: u64,
+}
+
+impl MessageTotals {
+    /// Only a success finishes straight from its call.
+    pub fn finish(&mut self, from: State) {
+        self.finished += 1;
+        self.succeeded += u64::from(from == State::Running);
+    }
+}
+
+impl Engine {
+    pub fn set_retention(&mut self, retention: Option<Duration>) {
+        self.monitor.retention = retention;
+    }
+
+    /// As of the latest reading.
+    pub fn figures(&self) -> &HostFigures {
+        &self.monitor.figures
+    }
+
+    /// Comes before the call is settled.
+    pub fn timed(&mut self, id: CallId, timing: Timing) {
+        let Some(call) = self.calls.get(&id) else { return };
+        let totals = &mut self.monitor.totals;
+        totals.calls += 1;
+        totals.messages += call.tickets.len() as u64;
+        totals.downstream += timing.downstream;
+        totals.computing += timing.computing;
+        self.monitor.latencies.record(timing);
+        let mut previous = None;
+        for ticket in &call.tickets {
+            let epoch = self.redeem(*ticket).map(|slot| self.entries[slot].epoch);
+            if epoch != previous
+                && let Some(partition) = epoch.and_then(|epoch| self.partitions.get_mut(&epoch))
+            {
+                partition.monitor.latencies.record(timing);
+                previous = epoch;
+            }
+        }
+    }
+
+    pub(super) fn count_failure(&mut self, slot: Slot, verdict: &Verdict) {
+        let (entry, totals) = (&self.entries[slot], &mut self.monitor.totals);
+        self.partitions.entry(entry.epoch).and_modify(|partition| partition.monitor.totals.failed += 1);
+        if !matches!(verdict, Verdict::Reject { .. }) {
+            totals.retries += 1;
+            totals.unavailable += u64::from(matches!(verdict, Verdict::Unavailable { .. }));
+            totals.newly_failing += u64::from(entry.trouble.is_none());
+        }
+    }
+
+    /// Takes a reading if one is due, and says whether it did. `ends_are_fresh` right after the logs' ends came.
+    pub fn measure(&mut self, ends_are_fresh: bool, now: Instant) -> bool {
+        let interval = if ends_are_fresh { SHORTEST_INTERVAL } else { LONGEST_INTERVAL };
+        if self.monitor.read_at.is_some_and(|at| now - at < interval) {
+            return false;
+        }
+        self.monitor.read_at = Some(now);
+        self.note_rebalance(now);
+        self.read_totals(now);
+        self.monitor.figures = self.work_out_figures(now);
+        self.learn_what_is_usual();
+        true
+    }
+
+    fn note_rebalance(&mut self, now: Instant) {
+        let monitor = &mut self.monitor;
+        if !self.partitions.keys().eq(&monitor.epochs) {
+            monitor.epochs = self.partitions.keys().copied().collect();
+            monitor.rebalances.push_back(now);
+        }
+        monitor.rebalances.retain(|at| now - *at < REBALANCE_MEMORY);
+    }
+
+    fn read_totals(&mut self, now: Instant) {
+        let monitor = &mut self.monitor;
+        let ages = now - *monitor.aged_at.get_or_insert(now) >= LATENCY_GENERATION;
+        if ages {
+            monitor.aged_at = Some(now);
+            monitor.latencies.age();
+        }
+        let mut lagging = false;
+        for partition in self.partitions.values_mut() {
+            let (lag, own) = (partition.ledger.lag(partition.end), &mut partition.monitor);
+            own.meter.read(MessageTotals { end: partition.end.0, lag, ..own.totals }, now);
+            if ages {
+                own.latencies.age();
+            }
+            let oldest = partition.ledger.unfinished().next().map(|slot| self.entries[slot].serial);
+            let unchanged = own.oldest.filter(|(serial, _)| Some(*serial) == oldest);
+            own.oldest = unchanged.or(oldest.map(|serial| (serial, now)));
+            lagging |= lag > 0 && partition.side.is_none();
+        }
+        let queueing = self.outlets.iter().any(|outlet| outlet.ready.len() > 0);
+        monitor.meter.read(CallTotals { queueing, lagging, ..monitor.totals }, now);
+    }
+
+    fn learn_what_is_usual(&mut self) {
+        let monitor = &mut self.monitor;
+        monitor.calm_readings = if monitor.figures.is_behind() { 0 } else { monitor.calm_readings + 1 };
+        if let Some((from, to, _)) = monitor.meter.calm_interval(monitor.calm_readings) {
+            let waited_ms = (to.downstream - from.downstream).as_secs_f64() * 1e3;
+            monitor.usual_downstream_ms.learn(waited_ms, (to.calls - from.calls) as f64);
+        }
+        for own in self.partitions.values_mut().map(|partition| &mut partition.monitor) {
+            if let Some((from, to, time)) = own.meter.calm_interval(monitor.calm_readings) {
+                own.usual_produced.learn((to.end as f64 - from.end as f64).max(0.0), time.as_secs_f64());
+            }
+        }
+    }
+
+    fn work_out_figures(&self, now: Instant) -> HostFigures {
+        let monitor = &self.monitor;
+        // Deferred messages wait on purpose, and are no part of the lag.
+        let counted =
+            || self.partitions.values().filter(|it| !matches!(it.side, Some(SideTopic::Deferred(_))));
+        let sources = || counted().filter(|partition| partition.side.is_none());
+        let (mut flow, mut partitions) = (Flow::default(), Vec::new());
+        for partition in counted() {
+            let figures = self.partition_figures(partition, now);
+            flow.add(&figures.flow);
+            if partition.side.is_none() || figures.flow.lag > 0 {
+                partitions.push(figures);
+            }
+        }
+        partitions.sort_by_key(|partition| Reverse(partition.flow.lag));
+        let entries = || self.entries.iter().map(|(_, entry)| entry);
+        let settled = monitor.rebalances.back().is_none_or(|at| now - *at >= SETTLED_AFTER);
+        let calls = self.call_figures();
+        HostFigures {
+            span: sources().map(|it| it.monitor.meter.span()).max().unwrap_or(monitor.meter.span()),
+            flow,
+            usual_produced_per_second: sources().map(|it| it.monitor.usual_produced.get()).sum(),
+            calls,
+            ordering: self.settings.ordering,
+            sla: self.settings.sla,
+            retention: monitor.retention,
+            owned_partitions: sources().count(),
+            all_partitions: self.settings.partitions,
+            window_use: used(self.held, self.settings.window),
+            held: self.entries.len(),
+            blocked: entries().filter(|entry| !entry.link.is_head()).count(),
+            failing: entries().filter(|entry| entry.trouble.is_some()).count(),
+            always_lagged: monitor.meter.readings().all(|reading| reading.lagging),
+            recent_rebalances: if settled { 0 } else { monitor.rebalances.len() },
+            failed_commits: monitor.failed_commits,
+            blocker: sources()
+                .filter_map(|partition| self.blocker(partition, &calls, now))
+                .max_by_key(|blocker| blocker.behind),
+            hot_lane: sources().max_by_key(|it| it.valve.held.messages).and_then(|it| self.hot_lane(it)),
+            partitions,
+        }
+    }
+
+    fn partition_figures(&self, partition: &Partition, now: Instant) -> PartitionFigures {
+        let (own, is_source) = (&partition.monitor, partition.side.is_none());
+        let rate = |total: fn(&MessageTotals) -> u64| own.meter.rate(|totals| total(totals) as f64);
+        let oldest = self.messages_of(partition).next().filter(|_| is_source);
+        let flow = Flow {
+            produced_per_second: if is_source { own.meter.rate(|it| it.end as f64).max(0.0) } else { 0.0 },
+            fetched_per_second: rate(|totals| totals.fetched),
+            succeeded_per_second: rate(|totals| totals.succeeded),
+            failed_per_second: rate(|totals| totals.failed),
+            finished_per_second: rate(|totals| totals.finished),
+            net_drain_per_second: 0.0 - rate(|totals| totals.lag),
+            lag: partition.ledger.lag(partition.end),
+            oldest_age: oldest.map_or(Duration::ZERO, |entry| self.age(entry.message.timestamp_ms, now)),
+        };
+        let handler = own.latencies.handler();
+        let sharers = if is_source { self.settings.partitions } else { self.settings.side_partitions };
+        let is_backlog = flow.is_backlog(self.settings.sla, handler);
+        PartitionFigures {
+            topic: partition.topic.to_string(),
+            partition: partition.number,
+            flow,
+            catch_up: if is_backlog { flow.time_to_drain() } else { Some(Duration::ZERO) },
+            handler,
+            downstream: own.latencies.downstream(),
+            window_use: used(partition.valve.held, window::share(self.settings.window, !is_source, sharers)),
+        }
+    }
+
+    fn call_figures(&self) -> Calls {
+        let Monitor { meter, latencies, usual_downstream_ms, .. } = &self.monitor;
+        let per_second = meter.rate(|totals| totals.calls as f64);
+        let mean = |total: fn(&CallTotals) -> f64| match per_second > 0.0 {
+            true => meter.rate(total) / per_second,
+            false => 0.0,
+        };
+        let queueing = meter.readings().filter(|reading| reading.queueing).count();
+        Calls {
+            handler: latencies.handler(),
+            downstream: latencies.downstream(),
+            mean_downstream_ms: mean(|totals| totals.downstream.as_secs_f64() * 1e3),
+            usual_downstream_ms: usual_downstream_ms.get(),
+            mean_computing_ms: mean(|totals| totals.computing.as_secs_f64() * 1e3),
+            per_second,
+            mean_messages: mean(|totals| totals.messages as f64),
+            retries_per_second: meter.rate(|totals| totals.retries as f64),
+            unavailable_per_second: meter.rate(|totals| totals.unavailable as f64),
+            newly_failing_per_second: meter.rate(|totals| totals.newly_failing as f64),
+            running: self.outlets.iter().map(|outlet| outlet.slots_in_use).sum(),
+            queueing: queueing as f64 / meter.readings().count().max(1) as f64,
+        }
+    }
+
+    fn messages_of<'a>(&'a self, partition: &'a Partition) -> impl Iterator<Item = &'a Entry> {
+        partition.ledger.unfinished().map(|slot| &self.entries[slot])
+    }
+
+    fn blocker(&self, partition: &Partition, calls: &Calls, now: Instant) -> Option<Blocker> {
+        let (oldest, duration) = (self.messages_of(partition).next()?, now - partition.monitor.oldest?.1);
+        let outlasts_its_kind = duration.as_secs_f64() * 1e3 > 3.0 * calls.handler.p95_ms;
+        let hangs = oldest.state == State::Running && outlasts_its_kind;
+        let lane = oldest.link.lane();
+        let follows = |entry: &&Entry| lane.is_some() && entry.link.lane() == lane;
+        (duration >= BLOCKING_AFTER && (hangs || oldest.trouble.is_some())).then(|| Blocker {
+            topic: partition.topic.to_string(),
+            partition: partition.number,
+            offset: oldest.message.record.offset.0,
+            duration,
+            behind: self.messages_of(partition).skip(1).filter(follows).count(),
+            reason: oldest.trouble.as_ref().map(|trouble| trouble.reason.clone()),
+        })
+    }
+
+    /// A majority vote finds it in two passes, with no table of lanes.
+    fn hot_lane(&self, partition: &Partition) -> Option<HotLane> {
+        let lanes = self.messages_of(partition).filter_map(|entry| entry.link.lane());
+        let (leader, _) = lanes.fold((0, 0_usize), |(leader, lead), lane| match lead {
+            0 => (lane, 1),
+            _ if lane == leader => (leader, lead + 1),
+            _ => (leader, lead - 1),
+        });
+        let mut members = self.messages_of(partition).filter(|entry| entry.link.lane() == Some(leader));
+        let (first, messages) = (members.next()?, 1 + members.count());
+        (messages > 1 && messages * 2 > partition.valve.held.messages).then(|| HotLane {
+            topic: partition.topic.to_string(),
+            partition: partition.number,
+            offset: first.message.record.offset.0,
+            messages,
+        })
+    }
+}
+
+fn used(held: Room, room: Room) -> f64 {
+    let share = |held: usize, room: usize| held as f64 / room.max(1) as f64;
+    share(held.messages, room.messages).max(share(held.bytes, room.bytes)).min(1.0)
+}

@@ -1,0 +1,208 @@
+//! What the monitor publishes. None of it holds a key or a payload.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::millis;
+use crate::Ordering;
+
+/// A message may wait this long, or a quarter of the SLA, before it counts as a backlog.
+const GRACE: Duration = Duration::from_secs(3);
+/// So that a heartbeat stays small, however many partitions its host has.
+const PARTITIONS_IN_HEARTBEAT: usize = 16;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GroupFigures {
+    pub produced_per_second: f64,
+    pub fetched_per_second: f64,
+    pub succeeded_per_second: f64,
+    pub failed_per_second: f64,
+    /// With what was dead-lettered, deferred or dropped.
+    pub finished_per_second: f64,
+    /// The rate of production while there was no backlog.
+    pub usual_produced_per_second: Option<f64>,
+    pub lag: u64,
+    #[serde(rename = "oldest_age_ms", with = "millis")]
+    pub oldest_age: Duration,
+    /// How fast the lag falls; negative while it grows.
+    pub net_drain_per_second: f64,
+    /// Zero without a backlog, and `None` if it never clears at these rates.
+    #[serde(rename = "catch_up_ms", with = "millis::optional")]
+    pub catch_up: Option<Duration>,
+    #[serde(rename = "sla_ms", with = "millis")]
+    pub sla: Duration,
+    /// The shortest of the topics'; `None` for ever, or unknown.
+    #[serde(rename = "retention_ms", with = "millis::optional")]
+    pub retention: Option<Duration>,
+    /// The live ones.
+    pub hosts: usize,
+    pub partitions: usize,
+    /// More calls at once would not help.
+    pub downstream_is_limit: bool,
+    /// This and the next three are the worst host's.
+    pub handler: Quantiles,
+    pub downstream: Quantiles,
+    pub sql_pool_wait_ms: Option<f64>,
+    pub window_use: f64,
+}
+
+/// The messages of one partition, or of all that a host has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Flow {
+    pub produced_per_second: f64,
+    pub fetched_per_second: f64,
+    pub succeeded_per_second: f64,
+    pub failed_per_second: f64,
+    pub finished_per_second: f64,
+    pub net_drain_per_second: f64,
+    pub lag: u64,
+    #[serde(rename = "oldest_age_ms", with = "millis")]
+    pub oldest_age: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Quantiles {
+    pub p95_ms: f64,
+    pub p99_ms: f64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PartitionFigures {
+    pub topic: String,
+    pub partition: Option<i32>,
+    #[serde(flatten)]
+    pub flow: Flow,
+    #[serde(rename = "catch_up_ms", with = "millis::optional")]
+    pub catch_up: Option<Duration>,
+    pub handler: Quantiles,
+    pub downstream: Quantiles,
+    /// Of its share, from 0 to 1.
+    pub window_use: f64,
+}
+
+/// The handler's calls on one host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Calls {
+    pub handler: Quantiles,
+    /// The time that a call spends in HTTP requests and SQL statements.
+    pub downstream: Quantiles,
+    pub mean_downstream_ms: f64,
+    /// The same while there was no backlog.
+    pub usual_downstream_ms: Option<f64>,
+    pub mean_computing_ms: f64,
+    pub per_second: f64,
+    pub mean_messages: f64,
+    pub retries_per_second: f64,
+    /// Of the retries, those that the handler blamed on the downstream.
+    pub unavailable_per_second: f64,
+    /// Messages that failed for the first time.
+    pub newly_failing_per_second: f64,
+    pub running: usize,
+    /// The share of the time in which a message could have run, and had to wait for its turn.
+    pub queueing: f64,
+}
+
+/// The oldest message of a partition, which fails or runs and does not end.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Blocker {
+    pub topic: String,
+    pub partition: Option<i32>,
+    pub offset: i64,
+    #[serde(rename = "for_ms", with = "millis")]
+    pub duration: Duration,
+    /// Messages of its lane in the window.
+    pub behind: usize,
+    /// `None` if it has not failed.
+    pub reason: Option<String>,
+}
+
+/// The lane that holds most of a partition's messages in the window.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HotLane {
+    pub topic: String,
+    pub partition: Option<i32>,
+    /// Of its first message.
+    pub offset: i64,
+    pub messages: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HostFigures {
+    /// The time that the rates cover.
+    #[serde(rename = "span_ms", with = "millis")]
+    pub span: Duration,
+    pub flow: Flow,
+    pub usual_produced_per_second: Option<f64>,
+    pub calls: Calls,
+    pub ordering: Ordering,
+    #[serde(rename = "sla_ms", with = "millis")]
+    pub sla: Duration,
+    #[serde(rename = "retention_ms", with = "millis::optional")]
+    pub retention: Option<Duration>,
+    /// Of the source topics: this host's, and the whole group's.
+    pub owned_partitions: usize,
+    pub all_partitions: usize,
+    pub window_use: f64,
+    /// Messages in the window; of those, the ones behind another of their lane, and the ones that have failed.
+    pub held: usize,
+    pub blocked: usize,
+    pub failing: usize,
+    /// There was lag at every reading of the span.
+    pub always_lagged: bool,
+    /// How often its partitions changed in five minutes; 0 once they have stayed for one.
+    pub recent_rebalances: usize,
+    /// In a row.
+    pub failed_commits: u32,
+    pub blocker: Option<Blocker>,
+    pub hot_lane: Option<HotLane>,
+    /// Most lag first.
+    pub partitions: Vec<PartitionFigures>,
+}
+
+impl Flow {
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.produced_per_second += other.produced_per_second;
+        self.fetched_per_second += other.fetched_per_second;
+        self.succeeded_per_second += other.succeeded_per_second;
+        self.failed_per_second += other.failed_per_second;
+        self.finished_per_second += other.finished_per_second;
+        self.net_drain_per_second += other.net_drain_per_second;
+        self.lag = self.lag.saturating_add(other.lag);
+        self.oldest_age = self.oldest_age.max(other.oldest_age);
+    }
+
+    /// More than a second's work, which has waited for longer than a call takes.
+    pub(crate) fn is_backlog(&self, sla: Duration, handler: Quantiles) -> bool {
+        let allowed = GRACE.min(sla / 4).as_secs_f64() + handler.p95_ms / 1e3;
+        self.lag as f64 > self.finished_per_second && self.oldest_age.as_secs_f64() > allowed
+    }
+
+    pub(crate) fn time_to_drain(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.lag as f64 / self.net_drain_per_second).ok()
+    }
+}
+
+impl HostFigures {
+    /// With only the partitions that lag most.
+    pub fn for_heartbeat(&self) -> Self {
+        let mut brief = self.clone();
+        brief.partitions.truncate(PARTITIONS_IN_HEARTBEAT);
+        brief
+    }
+
+    pub fn is_behind(&self) -> bool {
+        // Only a message that was fetched has an age.
+        let unfetched = self.always_lagged && self.held == 0 && self.flow.fetched_per_second == 0.0;
+        let waits = self.flow.lag > self.calls.running as u64;
+        (unfetched && self.span >= GRACE) || (waits && self.flow.is_backlog(self.sla, self.calls.handler))
+    }
+}

@@ -1,0 +1,26 @@
+//! Whatever happens to an engine, its figures agree with its status, and the doctor can read them.
+
+use std::time::Instant;
+
+use weir_engine::{
+    Advice, Engine,
+    doctor::{BrokerHealth, Cause, diagnose},
+    monitor::HostView,
+};
+
+pub fn check(engine: &mut Engine, now: Instant) {
+    if !engine.measure(true, now) {
+        return;
+    }
+    let (status, figures) = (engine.status(now), engine.figures().clone());
+    assert_eq!((figures.flow.lag, figures.held), (status.lag, status.window.messages));
+    assert_eq!(figures.partitions.iter().map(|partition| partition.flow.lag).sum::<u64>(), status.lag);
+    assert!(figures.flow.succeeded_per_second <= figures.flow.finished_per_second);
+
+    let is_behind = figures.is_behind();
+    let host =
+        HostView { figures, breaker: status.breaker, limited_by: status.limited_by, ..HostView::default() };
+    let diagnosis = diagnose("orders", &[host], &Advice::default(), BrokerHealth::default());
+    assert!(!is_behind || diagnosis.finding.cause != Cause::Healthy, "a backlog was called healthy");
+    assert!(diagnosis.figures.net_drain_per_second.is_finite());
+}

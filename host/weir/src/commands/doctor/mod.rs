@@ -1,0 +1,42 @@
+//! `weir doctor`: asks a host, or the broker if no host answers. It changes nothing.
+
+mod report;
+mod unattended;
+
+use anyhow::Result;
+use reqwest::Method;
+
+use super::{
+    client::Connection,
+    terminal::{say, say_json},
+};
+use crate::{admin::bodies::Access, control::Examinations};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// [default: every pipeline]
+    pipeline: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(Args { pipeline, connection }: Args) -> Result<()> {
+    let examinations = match ask_host(&connection, pipeline.as_deref()).await {
+        Ok(examinations) => examinations,
+        Err(error) => {
+            let Ok(config) = connection.config.load() else { return Err(error) };
+            let Some(address) = connection.deserted_address(&config).await else { return Err(error) };
+            unattended::examine(&config, pipeline.as_deref(), &address).await?
+        }
+    };
+    if connection.json {
+        return Ok(examinations.pipelines.iter().try_for_each(say_json)?);
+    }
+    let sections: Vec<_> = examinations.pipelines.iter().map(report::lines).collect();
+    Ok(sections.join(&String::new()).iter().try_for_each(say)?)
+}
+
+async fn ask_host(connection: &Connection, pipeline: Option<&str>) -> Result<Examinations> {
+    let client = connection.open(Access::Read)?;
+    client.ask(client.request(Method::GET, &["doctor"]).query(&[("pipeline", pipeline)])).await
+}

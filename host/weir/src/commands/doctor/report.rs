@@ -1,0 +1,142 @@
+//! The doctor's report for a person: the cause first, then what to do, then the figures.
+
+use std::{cmp::Reverse, time::Duration};
+
+use weir_engine::{
+    Advice,
+    doctor::{Diagnosis, Finding, Outlook},
+    monitor::{GroupFigures, Quantiles},
+};
+
+use crate::{
+    commands::{terminal::table, time},
+    control::Examination,
+};
+
+const PARTITIONS_SHOWN: usize = 10;
+
+pub fn lines(examination: &Examination) -> Vec<String> {
+    let Diagnosis { finding, also, figures, outlook, suggested } = &examination.diagnosis;
+    let mut lines = explain(finding);
+    for other in also {
+        lines.push(labelled("also", other.cause.words()));
+        lines.extend(explain(other));
+    }
+    lines.extend(outlook.iter().map(|outlook| labelled("outlook", prospects(outlook, figures))));
+    lines.extend(suggested.iter().map(|it| {
+        let pool = if it.held_by_sql_pool { " (0.8 of the SQL pool)" } else { "" };
+        let (calls, window) = (it.concurrency, it.window_messages);
+        labelled(
+            "suggested",
+            format!("for each host, concurrency {calls}{pool} and a window of {window} messages, at least"),
+        )
+    }));
+    lines.extend(examination.advice.iter().map(|advice| labelled("playbook", playbook(advice))));
+    if figures.hosts > 0 {
+        lines.extend(totals(figures));
+        lines.extend(partitions(examination));
+    }
+    lines.extend(examination.notes.iter().map(|note| labelled("note", note)));
+    let headline = format!("{}: {}", examination.pipeline, finding.cause.words());
+    [headline].into_iter().chain(lines.iter().map(|line| format!("  {line}"))).collect()
+}
+
+fn labelled(label: &str, text: impl AsRef<str>) -> String {
+    format!("{label:<10} {}", text.as_ref())
+}
+
+fn span(duration: Duration) -> String {
+    time::span(duration.as_millis().try_into().unwrap_or(u64::MAX))
+}
+
+fn explain(finding: &Finding) -> Vec<String> {
+    let evidence = finding.evidence.iter().map(|line| labelled("evidence", line));
+    evidence.chain([labelled("to do", &finding.what_to_do)]).collect()
+}
+
+fn prospects(outlook: &Outlook, figures: &GroupFigures) -> String {
+    let Some(catch_up) = figures.catch_up else {
+        let hold = outlook.hold_producers_to.filter(|rate| *rate > 0.0);
+        let hold = hold.map(|rate| format!("; hold producers to {rate:.1}/s"));
+        let loss = figures.retention.map(|time| format!("; retention deletes what waits for {}", span(time)));
+        return format!(
+            "at these rates the backlog never clears{}{}",
+            hold.unwrap_or_default(),
+            loss.unwrap_or_default()
+        );
+    };
+    let verdict = |fits| if fits { "within" } else { "PAST" };
+    let retention = figures
+        .retention
+        .map(|time| format!(", {} the retention of {}", verdict(outlook.within_retention), span(time)));
+    let (time, sla) = (span(catch_up), span(figures.sla));
+    format!(
+        "catches up in {time}: {} the SLA of {sla}{}",
+        verdict(outlook.within_sla),
+        retention.unwrap_or_default()
+    )
+}
+
+fn playbook(advice: &Advice) -> String {
+    let abnormal = if advice.abnormal { ", so this lag is abnormal" } else { "" };
+    let parts = [
+        Some(format!("{:?}", advice.level).to_lowercase()),
+        advice.sign.map(|sign| sign.words().to_owned()),
+        (advice.replicas > 0).then(|| format!("advised replicas: {}", advice.replicas)),
+        advice.partitions.map(|count| format!("advised partitions: {count}")),
+        advice.baseline_lag.map(|lag| format!("the baseline lag is {lag}{abnormal}")),
+        advice.forecast_per_second.map(|rate| format!("{rate:.1}/s are forecast")),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join("; ")
+}
+
+fn quantiles(quantiles: Quantiles) -> String {
+    format!("{:.1}/{:.1}", quantiles.p95_ms, quantiles.p99_ms)
+}
+
+fn totals(group: &GroupFigures) -> [String; 3] {
+    let rates = format!(
+        "produced {:.1}, fetched {:.1}, succeeded {:.1}, failed {:.1}, net drain {:.1}",
+        group.produced_per_second,
+        group.fetched_per_second,
+        group.succeeded_per_second,
+        group.failed_per_second,
+        group.net_drain_per_second
+    );
+    let (lag, age, window) = (group.lag, span(group.oldest_age), group.window_use * 100.0);
+    let pool = group.sql_pool_wait_ms.map(|wait| format!(", SQL pool wait {wait:.1} ms")).unwrap_or_default();
+    let (handler, downstream) = (quantiles(group.handler), quantiles(group.downstream));
+    [
+        labelled("per second", rates),
+        labelled(
+            "lag",
+            format!("{lag} unfinished, the oldest for {age}; {window:.0}% of the window is in use"),
+        ),
+        labelled("p95/p99", format!("handler {handler} ms, downstream {downstream} ms{pool}")),
+    ]
+}
+
+fn partitions(examination: &Examination) -> Vec<String> {
+    let live = examination.hosts.iter().filter(|host| host.live);
+    let all =
+        live.flat_map(|host| host.figures.partitions.iter().map(move |partition| (&host.host, partition)));
+    let mut worst: Vec<_> = all.collect();
+    worst.sort_by_key(|(_, partition)| Reverse(partition.flow.lag));
+    let rows = worst.iter().take(PARTITIONS_SHOWN).map(|(host, it)| {
+        [
+            it.partition.map_or_else(|| it.topic.clone(), |number| format!("{}/{number}", it.topic)),
+            (*host).clone(),
+            it.flow.lag.to_string(),
+            span(it.flow.oldest_age),
+            format!("{:.1}", it.flow.produced_per_second),
+            format!("{:.1}", it.flow.succeeded_per_second),
+            format!("{:.1}", it.flow.failed_per_second),
+            quantiles(it.handler),
+            it.catch_up.map_or_else(|| "never".to_owned(), span),
+        ]
+    });
+    let heading =
+        ["PARTITION", "HOST", "LAG", "OLDEST", "IN/S", "DONE/S", "FAILED/S", "P95/P99 MS", "CATCH-UP"];
+    let more = (worst.len() > PARTITIONS_SHOWN).then(|| "--json lists more partitions".to_owned());
+    table(heading, rows).into_iter().chain(more).collect()
+}

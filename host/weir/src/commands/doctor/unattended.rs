@@ -1,0 +1,89 @@
+//! What the broker alone can tell of a group, from two looks at its commits and the logs' ends.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
+use url::Url;
+use weir_brokers::Broker;
+use weir_engine::{Offset, doctor, monitor::GroupFigures};
+
+use crate::{
+    config::{Config, Pipeline},
+    control::{Examination, Examinations},
+    host,
+};
+
+/// Between the looks: two of the pipeline's commit intervals, within these.
+const WAITS: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(20));
+
+struct Look {
+    at: Instant,
+    commits: Vec<Option<Offset>>,
+    written: u64,
+    lag: u64,
+}
+
+pub async fn examine(config: &Config, only: Option<&str>, address: &Url) -> Result<Examinations> {
+    let pipelines = match only {
+        Some(name) => vec![config.pipeline(name)?],
+        None => config.pipelines.values().collect(),
+    };
+    let broker = host::connect(config)?;
+    let examinations = pipelines.into_iter().map(|pipeline| examine_group(&*broker, pipeline, address));
+    let pipelines =
+        try_join_all(examinations).await.with_context(|| format!("no host answers at {address}"))?;
+    Ok(Examinations { pipelines })
+}
+
+async fn examine_group(broker: &dyn Broker, pipeline: &Pipeline, address: &Url) -> Result<Examination> {
+    let (first, group) = (look(broker, pipeline).await?, &pipeline.group);
+    let wait = (pipeline.commit_interval * 2).clamp(WAITS.0, WAITS.1);
+    tokio::time::sleep(wait).await;
+    let last = look(broker, pipeline).await?;
+    ensure!(
+        first.commits == last.commits,
+        "group {group:?} is committing, so it has a consumer elsewhere; name that host with --admin"
+    );
+    let produced_per_second =
+        last.written.saturating_sub(first.written) as f64 / (last.at - first.at).as_secs_f64();
+    let mut retentions = Vec::new();
+    for topic in &pipeline.topics {
+        retentions.extend(broker.describe(topic).await?.and_then(|info| info.retention));
+    }
+    let figures = GroupFigures {
+        produced_per_second,
+        lag: last.lag,
+        net_drain_per_second: 0.0 - produced_per_second,
+        sla: pipeline.sla,
+        retention: retentions.into_iter().min(),
+        partitions: last.commits.len(),
+        ..GroupFigures::default()
+    };
+    let evidence = vec![
+        format!("no host answers at {address}"),
+        format!("the commits of group {group:?} did not move in {} s", wait.as_secs()),
+    ];
+    let note = "only the broker was asked: the lag is counted from the commits, the oldest message's age is not \
+                known, and a host elsewhere that commits nothing is not seen";
+    Ok(Examination {
+        pipeline: pipeline.name.clone(),
+        diagnosis: doctor::unattended(figures, evidence),
+        advice: None,
+        hosts: Vec::new(),
+        notes: vec![note.to_owned()],
+    })
+}
+
+async fn look(broker: &dyn Broker, pipeline: &Pipeline) -> Result<Look> {
+    let mut points = Vec::new();
+    for topic in &pipeline.topics {
+        points.extend(broker.starting_points(&pipeline.group, topic, pipeline.start).await?);
+    }
+    Ok(Look {
+        at: Instant::now(),
+        commits: points.iter().map(|point| point.committed).collect(),
+        written: points.iter().map(|point| Offset(0).until(point.end)).sum(),
+        lag: points.iter().filter_map(|point| Some(point.start?.until(point.end))).sum(),
+    })
+}
