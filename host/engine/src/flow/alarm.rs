@@ -42,7 +42,9 @@ impl Alarm {
 
     /// More calls and a noisier background make more chance runs of failures, so they need a longer one.
     pub fn rings(&self, level: usize) -> bool {
-        self.excess >= 2.5 + level as f64 / 100.0 + (1200.0 * self.background).min(12.0)
+        let by_chance = 2.5 + level as f64 / 100.0 + (1200.0 * self.background).min(12.0);
+        // Calls that begin together may bring all their failures before any success.
+        self.excess >= by_chance + 1.5 * self.background * level as f64
     }
 
     pub fn reset(&mut self) {

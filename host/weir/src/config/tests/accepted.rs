@@ -69,6 +69,23 @@ fn the_annotated_example_loads_also_with_every_option_uncommented() {
 }
 
 #[test]
+fn flow_keys_have_defaults_and_are_refused_where_they_cannot_work() {
+    let flow = |lines| Site::new().with(lines).pipelines["orders"].flow.rules;
+    assert_eq!((flow("").adaptive, flow("").auto_rate, flow("adaptive = false").adaptive), (true, None, false));
+    assert_eq!(flow("rate = \"auto\"").auto_rate, Some(30 * SECOND));
+    for (lines, mend) in [
+        ("rate = \"fast\"", "\"auto\" or a number"),
+        ("rate_interval = \"5s\"", "set rate = \"auto\""),
+        ("max_reject_share = 50", "from 0 to 0.99"),
+        ("downstream_load = \"up\"", "[prometheus]"),
+        ("[prometheus]\nurl = \"user:hunter2@prometheus\"", "not a web address"),
+    ] {
+        let refusal = Site::new().refusal(format!("{MINIMAL}{lines}\n"));
+        assert!(refusal.contains(mend) && !refusal.contains("hunter2"), "{refusal}");
+    }
+}
+
+#[test]
 fn the_manual_names_every_pipeline_key() {
     let manual = include_str!("../../../../../docs/configuration.md");
     for key in pipeline::KEYS {
