@@ -4,19 +4,25 @@
 //! can run the production logic through any order of events.
 
 mod action;
+pub mod backlog;
 mod batching;
 mod breaker;
 mod checkpoint;
+pub mod doctor;
 mod engine;
 mod entry;
 mod field;
+pub mod forecast;
+mod flow;
 mod identity;
 mod lanes;
 mod ledger;
 mod message;
+pub mod monitor;
 mod outcome;
 mod pace;
 mod partition;
+pub mod playbook;
 mod pressure;
 mod priority;
 mod ready;
@@ -32,14 +38,16 @@ mod window;
 
 pub use action::{Action, Call, CallId, DropCause, Dropped, Notice, Review, SideCopy, Verdict};
 pub use batching::Batching;
-pub use checkpoint::{Checkpoint, Epoch, Offset};
+pub use checkpoint::{Checkpoint, Epoch, Offset, Reader};
 pub use engine::Engine;
 pub use entry::Ticket;
 pub use field::Field;
+pub use flow::{FlowRules, FlowStep, Limit, PoolFigures, RateCause, Readings, Rejects};
 pub use identity::IdSource;
 pub use message::{Delivery, Message, MessageId, Priority};
 pub use outcome::{Decision, Outcome, Publish};
 pub use partition::NewPartition;
+pub use playbook::Advice;
 pub use pressure::{BreakerState, Level, Mode, Pressure};
 pub use priority::PriorityRule;
 pub use record::{Header, Record, Room};

@@ -1,6 +1,7 @@
 //! The `weir` command.
 
 mod admin;
+mod backtest;
 mod check;
 mod commands;
 mod config;
@@ -10,6 +11,7 @@ mod dlq;
 mod host;
 mod logging;
 mod pipeline;
+mod probes;
 mod run;
 
 use std::process::ExitCode;
@@ -36,8 +38,10 @@ enum Command {
     Demo(demo::Args),
     /// List, show and replay dead letters
     Dlq(dlq::Args),
-    #[command(flatten)]
-    Operate(commands::Command),
+    /// Score the forecast and the levels on a traffic history
+    Backtest(backtest::Args),
+#[command(flatten)]
+Operate(commands::Command),
 }
 
 impl Command {
@@ -47,7 +51,8 @@ impl Command {
             Self::Check(args) => check::run(args).await,
             Self::Demo(args) => demo::run(args).await,
             Self::Dlq(args) => dlq::run(args).await,
-            Self::Operate(command) => command.run().await,
+            Self::Backtest(args) => backtest::run(args),
+Self::Operate(command) => command.run().await,
         }
     }
 }

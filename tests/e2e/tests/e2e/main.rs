@@ -4,12 +4,15 @@
 //! Nothing here measures speed.
 
 mod admin_api;
+mod backlog;
 mod bad_input;
 mod bad_swaps;
 mod broker_down;
 mod bulk;
 mod dead_letters;
+mod doctor;
 mod fleet;
+mod flow;
 mod groups;
 mod idempotency;
 mod levers;
@@ -17,6 +20,7 @@ mod nothing_lost;
 mod operator;
 mod payments;
 mod pipelines;
+mod playbook;
 mod replay;
 mod retries;
 mod scene;

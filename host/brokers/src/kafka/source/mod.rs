@@ -5,6 +5,7 @@
 //! `group.rs` follows the group, and `reading.rs` follows the logs.
 
 mod commits;
+mod fresh;
 mod group;
 mod opening;
 mod reading;
@@ -24,7 +25,7 @@ pub use opening::opening;
 use slot::{Slot, Stage};
 use survey::{Finding, Surveyor};
 use tokio::{sync::Notify, time::timeout};
-use weir_engine::{Checkpoint, Epoch, Offset, Record, Room};
+use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room};
 
 use super::{
     Kafka,
@@ -47,6 +48,7 @@ pub struct KafkaSource {
     commits: Commits,
     main_reader: Option<Arc<Client>>,
     side_reader: Option<Arc<Client>>,
+    fresh_reader: Option<Arc<Client>>,
     surveyor: Surveyor,
     next_survey: Instant,
     /// Since when surveys have failed.
@@ -82,6 +84,7 @@ impl KafkaSource {
             commits: Commits::new(),
             main_reader: None,
             side_reader: None,
+            fresh_reader: None,
             surveyor,
             next_survey: Instant::now(),
             outage_since: None,
@@ -177,6 +180,19 @@ impl Source for KafkaSource {
             self.wake.notify_one();
         }
         end
+    }
+
+    fn aim(&mut self, reader: Reader, from: Option<Offset>) {
+        let aimed = match from {
+            Some(from) if !reader.fresh => self.aim_main(reader.epoch, from),
+            _ if reader.fresh => self.aim_fresh(reader.epoch, from),
+            _ => Ok(()),
+        };
+        self.fail_on(aimed);
+    }
+
+    fn take_fresh(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
+        self.pull_fresh(epoch, room, into)
     }
 
     fn commit(&mut self, checkpoints: Vec<(Epoch, Checkpoint)>) {
