@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Checkpoint, Delivery, Epoch, FlowStep, Level, Message, Mode, Offset, Outcome, Pressure, Priority, Route, Ticket,
-    TrialResult, side::SideTopic,
+    Checkpoint, Delivery, Epoch, FlowStep, Level, Message, Mode, Offset, Outcome, Pressure, Priority, Route,
+    Ticket, TrialResult, side::SideTopic,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

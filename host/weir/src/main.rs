@@ -40,8 +40,8 @@ enum Command {
     Dlq(dlq::Args),
     /// Score the forecast and the levels on a traffic history
     Backtest(backtest::Args),
-#[command(flatten)]
-Operate(commands::Command),
+    #[command(flatten)]
+    Operate(commands::Command),
 }
 
 impl Command {
@@ -52,7 +52,7 @@ impl Command {
             Self::Demo(args) => demo::run(args).await,
             Self::Dlq(args) => dlq::run(args).await,
             Self::Backtest(args) => backtest::run(args),
-Self::Operate(command) => command.run().await,
+            Self::Operate(command) => command.run().await,
         }
     }
 }

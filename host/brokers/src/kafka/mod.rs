@@ -127,7 +127,8 @@ impl Broker for Kafka {
 
     async fn add_partitions(&self, topic: &str, total: usize) -> Result<(), BrokerError> {
         let name = topic.to_owned();
-        self.ask(&format!("add partitions to topic `{topic}`"), move |admin| admin.grow_topic(&name, total)).await
+        self.ask(&format!("add partitions to topic `{topic}`"), move |admin| admin.grow_topic(&name, total))
+            .await
     }
 
     async fn starting_points(

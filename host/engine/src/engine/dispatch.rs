@@ -54,7 +54,11 @@ impl Engine {
     pub(super) fn next_call_at(&self, queue: Queue, now: Instant) -> Option<Instant> {
         let outlet = &self.outlets[queue as usize];
         let ready = outlet.ready.len();
-        if ready == 0 || self.steering.paused || self.throttle.rejects.tripped.is_some() || !self.has_free_slot(queue, now) {
+        if ready == 0
+            || self.steering.paused
+            || self.throttle.rejects.tripped.is_some()
+            || !self.has_free_slot(queue, now)
+        {
             return None;
         }
         let gate = self.breakers[queue.breaker()].next_probe().or_else(|| outlet.batcher.not_before(ready));
@@ -63,7 +67,8 @@ impl Engine {
     }
 
     fn has_free_slot(&self, queue: Queue, now: Instant) -> bool {
-        let concurrency = if queue == Queue::Degraded { self.steering.concurrency } else { self.call_limit() };
+        let concurrency =
+            if queue == Queue::Degraded { self.steering.concurrency } else { self.call_limit() };
         let in_use = |queue: Queue| self.outlets[queue as usize].slots_in_use;
         let own_limit = match queue {
             Queue::Handler | Queue::Degraded => concurrency,

@@ -62,7 +62,8 @@ impl Engine {
 
     pub fn committed(&mut self, succeeded: bool, now: Instant) {
         let epochs = self.commits.in_flight.take().unwrap_or_default();
-        self.monitor.failed_commits = if succeeded { 0 } else { self.monitor.failed_commits.saturating_add(1) };
+        self.monitor.failed_commits =
+            if succeeded { 0 } else { self.monitor.failed_commits.saturating_add(1) };
         if !succeeded {
             for epoch in epochs {
                 self.partitions.entry(epoch).and_modify(|partition| partition.uncommitted = true);

@@ -30,7 +30,8 @@ use slab::Slab;
 
 pub(crate) use self::measure::PartitionMonitor;
 use self::{
-    dispatch::RunningCall, drops::Drops, handover::Commits, judge::Docket, report::Sample, steer::Surveys, throttle::Throttle,
+    dispatch::RunningCall, drops::Drops, handover::Commits, judge::Docket, report::Sample, steer::Surveys,
+    throttle::Throttle,
 };
 use crate::{
     Action, CallId, Counters, Epoch, Level, Room, Settings, SideCopy, Steering, Ticket,

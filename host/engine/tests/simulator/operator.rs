@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use weir_engine::{Level, playbook::Guidance, 
-    Canary, Decision, Field, FlowRules, Mode, Offset, Priority, PriorityRule, Review, Steering,
+use weir_engine::{
+    Canary, Decision, Field, FlowRules, Level, Mode, Offset, Priority, PriorityRule, Review, Steering,
     backlog::{Purge, Strategy},
+    playbook::Guidance,
 };
 
 use crate::scenario::{Scenario, pick};

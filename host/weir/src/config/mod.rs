@@ -117,16 +117,29 @@ impl Config {
 
     /// Whether all but the pipelines is the same.
     pub fn same_host_as(&self, other: &Self) -> bool {
-        let Self { path: _, pipelines: _, data_dir, drain_timeout, admin, log, broker, store_url, prometheus_url, broker_queries } = self;
-        *broker_queries == other.broker_queries && *prometheus_url == other.prometheus_url && (data_dir, drain_timeout, admin, log, broker, store_url)
-            == (
-                &other.data_dir,
-                &other.drain_timeout,
-                &other.admin,
-                &other.log,
-                &other.broker,
-                &other.store_url,
-            )
+        let Self {
+            path: _,
+            pipelines: _,
+            data_dir,
+            drain_timeout,
+            admin,
+            log,
+            broker,
+            store_url,
+            prometheus_url,
+            broker_queries,
+        } = self;
+        *broker_queries == other.broker_queries
+            && *prometheus_url == other.prometheus_url
+            && (data_dir, drain_timeout, admin, log, broker, store_url)
+                == (
+                    &other.data_dir,
+                    &other.drain_timeout,
+                    &other.admin,
+                    &other.log,
+                    &other.broker,
+                    &other.store_url,
+                )
     }
 
     pub fn pipeline(&self, name: &str) -> Result<&Pipeline> {
@@ -174,8 +187,10 @@ fn check_placement(root: &Node) -> Result<()> {
         }
     }
     let pipelines = root.get("pipelines").entries()?.into_iter().map(|(_, pipeline)| pipeline);
-    let tables =
-        ["broker", "store", "admin", "log", "prometheus"].map(|section| root.get(section)).into_iter().chain(pipelines);
+    let tables = ["broker", "store", "admin", "log", "prometheus"]
+        .map(|section| root.get(section))
+        .into_iter()
+        .chain(pipelines);
     match tables.flat_map(|table| SCALARS.map(|key| table.get(key))).find(Node::is_set) {
         Some(misplaced) => Err(misplaced.error("belongs to no table; move it above the first [heading]")),
         None => Ok(()),

@@ -127,7 +127,7 @@ impl Control {
         let members = || members(status, pipeline).map(|(_, member)| member);
         Some(Reading {
             lag: members().map(|member| member.source_lag).fold(0, u64::saturating_add),
-            oldest_age: Duration::from_millis(members().map(|member| member.oldest_age_ms).max()?),
+            oldest_age: Duration::from_millis(members().map(|member| member.pressing_age_ms).max()?),
             produced_per_second: figures.produced_per_second,
             finished_per_second: members().map(|member| member.finished_per_second).sum(),
             succeeded_per_second: figures.succeeded_per_second,

@@ -2,8 +2,8 @@
 //!
 //! `change` and `swap` write, `follower` obeys, `upkeep` polls, beats and ends what ends by itself.
 
-mod backlog;
 mod adviser;
+mod backlog;
 mod change;
 mod doctor;
 mod follower;
@@ -25,7 +25,13 @@ use weir_engine::Status;
 use weir_store::Fleet;
 
 use self::follower::Follower;
-pub use self::{backlog::DropRequest, doctor::{Examination, Examinations}, follower::Prepared, loader::Loader, model::*};
+pub use self::{
+    backlog::DropRequest,
+    doctor::{Examination, Examinations},
+    follower::Prepared,
+    loader::Loader,
+    model::*,
+};
 use crate::{config, host::Services, pipeline::Topics};
 
 pub struct Control {

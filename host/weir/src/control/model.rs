@@ -173,6 +173,8 @@ pub struct PipelineStatus {
     pub lag: u64,
     pub deferred: u64,
     pub oldest_age_ms: u64,
+    /// The same without lanes that one failing message holds up. The level follows this.
+    pub pressing_age_ms: u64,
     pub sla_ms: u64,
     #[schema(value_type = String)]
     pub level: Level,

@@ -60,6 +60,7 @@ fn pipeline_status(follower: &Follower) -> PipelineStatus {
         lag: status.lag,
         deferred: status.deferred,
         oldest_age_ms: millis(status.oldest_age),
+        pressing_age_ms: millis(status.pressing_age),
         sla_ms: millis(config.sla),
         level: status.level,
         mode: status.mode,

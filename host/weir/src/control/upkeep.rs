@@ -19,7 +19,14 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 impl Control {
     /// Runs until it is dropped.
     pub async fn keep_up(self: Arc<Self>) {
-        tokio::join!(self.poll(), self.beat(), self.prune(), self.share_pressure(), self.run_playbooks(), self.tend_backlogs());
+        tokio::join!(
+            self.poll(),
+            self.beat(),
+            self.prune(),
+            self.share_pressure(),
+            self.run_playbooks(),
+            self.tend_backlogs()
+        );
     }
 
     pub async fn leave(&self) {

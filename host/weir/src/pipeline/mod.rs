@@ -27,8 +27,8 @@ use anyhow::Context;
 use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 use weir_brokers::Subscription;
 use weir_engine::{
-    CallId, Decision, Delivery, Engine, Pressure, Rejects, RetrySettings, Settings, Steering, Ticket, TrialResult,
-    Verdict, side::SideTopic,
+    CallId, Decision, Delivery, Engine, Pressure, Rejects, RetrySettings, Settings, Steering, Ticket,
+    TrialResult, Verdict, side::SideTopic,
 };
 use weir_sandbox::Database;
 

@@ -232,8 +232,12 @@ impl Client {
         let name = c_string(name)?;
         let mut complaint: Complaint = [0; _];
         unsafe {
-            let mut request =
-                sys::rd_kafka_NewPartitions_new(name.as_ptr(), partitions, complaint.as_mut_ptr(), complaint.len());
+            let mut request = sys::rd_kafka_NewPartitions_new(
+                name.as_ptr(),
+                partitions,
+                complaint.as_mut_ptr(),
+                complaint.len(),
+            );
             if request.is_null() {
                 return Err(Fault::new(Code::InvalidArgument, text(complaint.as_ptr())));
             }
@@ -242,7 +246,10 @@ impl Client {
                 sys::rd_kafka_NewPartitions_destroy(request);
             })?;
             for &topic in array(|count| sys::rd_kafka_CreatePartitions_result_topics(answer.0, count)) {
-                check_with(sys::rd_kafka_topic_result_error(topic), sys::rd_kafka_topic_result_error_string(topic))?;
+                check_with(
+                    sys::rd_kafka_topic_result_error(topic),
+                    sys::rd_kafka_topic_result_error_string(topic),
+                )?;
             }
         }
         Ok(())

@@ -86,7 +86,10 @@ fn degradation_keys_are_read_and_a_moved_pipeline_is_the_same() {
 #[test]
 fn flow_keys_have_defaults_and_are_refused_where_they_cannot_work() {
     let flow = |lines| Site::new().with(lines).pipelines["orders"].flow.rules;
-    assert_eq!((flow("").adaptive, flow("").auto_rate, flow("adaptive = false").adaptive), (true, None, false));
+    assert_eq!(
+        (flow("").adaptive, flow("").auto_rate, flow("adaptive = false").adaptive),
+        (true, None, false)
+    );
     assert_eq!(flow("rate = \"auto\"").auto_rate, Some(30 * SECOND));
     for (lines, mend) in [
         ("rate = \"fast\"", "\"auto\" or a number"),
