@@ -90,7 +90,8 @@ impl Case<'_> {
             let in_order = host.figures.ordering == Ordering::Partition && self.held_by_order(host);
             // Its host's calls serve all its partitions alike, so skew costs only where others stand idle.
             let others_idle = group.hosts > 1 || host.figures.calls.queueing < QUEUEING;
-            let skewed = group.partitions > 1 && share >= HOT_SHARE_OF_LAG && others_idle;
+            let is_one_lane = self.blocks_lane(host) || self.held_by_order(host);
+            let skewed = group.partitions > 1 && share >= HOT_SHARE_OF_LAG && others_idle && !is_one_lane;
             let order = if in_order { ", and runs one message at a time" } else { "" };
             (skewed || in_order).then(|| {
                 format!(
@@ -132,9 +133,10 @@ impl Case<'_> {
     }
 
     fn rate_limit(&self) -> Option<Finding> {
-        let evidence = self.behind().filter(|host| host.limited_by == Limit::Rate).filter_map(|host| {
-            Some(format!("{} is held by a rate limit of {:.1}/s", host.name, host.rate_limit?))
-        });
+        let evidence =
+            self.behind().filter(|host| host.figures.calls.limited_by == Limit::Rate).filter_map(|host| {
+                Some(format!("{} is held by a rate limit of {:.1}/s", host.name, host.rate_limit?))
+            });
         let pipeline = self.pipeline;
         found(
             Cause::RateLimit,
@@ -164,7 +166,7 @@ impl Case<'_> {
     fn ceiling(&self) -> Option<Finding> {
         let is_full = |host: &&HostView| {
             host.figures.calls.queueing >= QUEUEING
-                && host.limited_by == Limit::Ceiling
+                && host.figures.calls.limited_by == Limit::Ceiling
                 && !host.is_cpu_bound()
         };
         let evidence =

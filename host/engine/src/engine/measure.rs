@@ -8,7 +8,7 @@ use std::{
 
 use super::Engine;
 use crate::{
-    CallId, Epoch, Room, Verdict,
+    CallId, Epoch, Limit, Room, Verdict,
     entry::{Entry, Slot, State},
     monitor::{
         Blocker, Calls, Flow, HostFigures, HotLane, Latencies, Meter, PartitionFigures, Timing, Usual,
@@ -24,6 +24,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_millis(2500);
 const LATENCY_GENERATION: Duration = Duration::from_secs(8);
 const REBALANCE_MEMORY: Duration = Duration::from_secs(300);
 const SETTLED_AFTER: Duration = Duration::from_secs(60);
+const LIMITER_READINGS: usize = 8;
 const BLOCKING_AFTER: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -51,7 +52,8 @@ struct CallTotals {
     retries: u64,
     unavailable: u64,
     newly_failing: u64,
-    /// These two are as they were at the reading.
+    /// These three are as they were at the reading.
+    limited_by: Limit,
     queueing: bool,
     lagging: bool,
 }
@@ -149,7 +151,7 @@ impl Engine {
     }
 
     fn read_totals(&mut self, now: Instant) {
-        let monitor = &mut self.monitor;
+        let (limited_by, monitor) = (self.limited_by(), &mut self.monitor);
         let ages = now - *monitor.aged_at.get_or_insert(now) >= LATENCY_GENERATION;
         if ages {
             monitor.aged_at = Some(now);
@@ -168,7 +170,7 @@ impl Engine {
             lagging |= lag > 0 && partition.side.is_none();
         }
         let queueing = self.outlets.iter().any(|outlet| outlet.ready.len() > 0);
-        monitor.meter.read(CallTotals { queueing, lagging, ..monitor.totals }, now);
+        monitor.meter.read(CallTotals { limited_by, queueing, lagging, ..monitor.totals }, now);
     }
 
     fn learn_what_is_usual(&mut self) {
@@ -277,6 +279,7 @@ impl Engine {
             newly_failing_per_second: meter.rate(|totals| totals.newly_failing as f64),
             running: self.outlets.iter().map(|outlet| outlet.slots_in_use).sum(),
             queueing: queueing as f64 / meter.readings().count().max(1) as f64,
+            limited_by: lasting_limit(meter),
         }
     }
 
@@ -317,6 +320,16 @@ impl Engine {
             messages,
         })
     }
+}
+
+/// The limiter holds for a moment whenever it climbs or probes, so it counts only if it nearly always did.
+fn lasting_limit(meter: &Meter<CallTotals>) -> Limit {
+    let limits = || meter.readings().map(|reading| reading.limited_by);
+    let by_limiter = limits().filter(|limit| *limit == Limit::Limiter).count();
+    if by_limiter >= LIMITER_READINGS && by_limiter * 5 >= limits().count() * 4 {
+        return Limit::Limiter;
+    }
+    limits().filter(|limit| *limit != Limit::Limiter).last().unwrap_or_default()
 }
 
 fn used(held: Room, room: Room) -> f64 {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::millis;
-use crate::Ordering;
+use crate::{Limit, Ordering};
 
 /// A message may wait this long, or a quarter of the SLA, before it counts as a backlog.
 const GRACE: Duration = Duration::from_secs(3);
@@ -106,6 +106,8 @@ pub struct Calls {
     pub running: usize,
     /// The share of the time in which a message could have run, and had to wait for its turn.
     pub queueing: f64,
+    /// What made it wait.
+    pub limited_by: Limit,
 }
 
 /// The oldest message of a partition, which fails or runs and does not end.

@@ -26,7 +26,6 @@ pub struct HostView {
     /// The ceiling, and the limiter's level beneath it.
     pub concurrency: usize,
     pub limit: usize,
-    pub limited_by: Limit,
     pub rate_limit: Option<f64>,
     pub cpu: f64,
     pub downstream_load: Option<f64>,
@@ -57,8 +56,7 @@ impl HostView {
         if unavailable >= UNAVAILABLE_SHARE && calls.newly_failing_per_second > 0.0 {
             signs.push(format!("{:.0}% of the tries find it unavailable", unavailable * 100.0));
         }
-        // A limiter that is still in its slow start says nothing about the downstream.
-        if self.limited_by == Limit::Limiter && self.figures.span >= Duration::from_secs(9) {
+        if calls.limited_by == Limit::Limiter {
             signs.push(format!("the limiter holds at {} of {} calls", self.limit, self.concurrency));
         }
         if let Some(pool) = self.sql_pool.as_ref().filter(|pool| pool.wait_ms >= LONG_POOL_WAIT_MS) {
@@ -76,7 +74,9 @@ impl HostView {
         let calls = &self.figures.calls;
         let cores = calls.mean_computing_ms * calls.per_second / 1e3;
         let computes = calls.mean_computing_ms > calls.mean_downstream_ms && cores >= 0.5;
-        self.limited_by != Limit::Rate && calls.queueing >= 0.5 && (computes || self.limited_by == Limit::Cpu)
+        calls.limited_by != Limit::Rate
+            && calls.queueing >= 0.5
+            && (computes || calls.limited_by == Limit::Cpu)
     }
 }
 

@@ -61,6 +61,17 @@ fn a_surge_is_named_with_a_concurrency_that_clears_it() {
 }
 
 #[test]
+fn a_limiter_that_climbs_after_a_surge_does_not_blame_the_downstream() {
+    let mut ward = Ward::new(1, 4, 64);
+    ward.handler = taking(100 * MS);
+    ward.run(30).produced_per_second = 2000;
+    for _ in 0..60 {
+        assert!(!ward.run(1).diagnose().figures.downstream_is_limit);
+    }
+    ward.expect(Cause::ProducerSurge);
+}
+
+#[test]
 fn a_downstream_that_slows_is_named_and_gets_no_more_calls() {
     let mut ward = calm(1);
     ward.handler = taking(400 * MS);
@@ -94,6 +105,7 @@ fn one_busy_key_is_a_hot_key() {
     ward.key = |number| if number % 10 == 0 { number } else { 1 };
     let diagnosis = ward.run(20).expect(Cause::HotKey);
     assert!(diagnosis.finding.evidence[0].contains("orders/1"), "{diagnosis:#?}");
+    assert_eq!(diagnosis.also, []);
 }
 
 #[test]

@@ -214,7 +214,6 @@ impl Ward {
                 breaker: status.breaker,
                 concurrency: self.steering.concurrency,
                 limit: status.limit,
-                limited_by: status.limited_by,
                 rate_limit: status.rate_limit,
                 sql_pool: self.sql_pool,
                 ..HostView::default()

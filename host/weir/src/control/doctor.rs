@@ -132,7 +132,6 @@ fn views(name: &str, status: &FleetStatus) -> Vec<HostView> {
             breaker: pipeline.breaker,
             concurrency: pipeline.concurrency,
             limit: pipeline.limit,
-            limited_by: pipeline.limited_by,
             rate_limit: pipeline.rate_limit,
             cpu: pipeline.cpu,
             downstream_load: pipeline.downstream_load,

@@ -93,7 +93,7 @@ fn await_report(host: &Host, case: &str, holds: impl Fn(&Value) -> bool) -> Valu
             return report;
         }
         assert!(began.elapsed() < PATIENCE, "{case} is still {report:#}");
-        thread::sleep(500 * MS);
+        thread::sleep(1000 * MS);
     }
 }
 
@@ -168,7 +168,6 @@ fn each_case_on_one_host_gets_its_cause_and_the_catch_up_time_comes_true() {
         let held = number(&await_cause(&host, "concurrency_ceiling")["outlook"]["hold_producers_to"]);
         assert!(held > 0.0 && held < 4.0, "one call of 250 ms cannot take {held} a second");
         let text = host.weir(&["doctor"]).stdout;
-        println!("{text}");
         for words in [
             "healthy: healthy",
             "never clears; hold producers to",
