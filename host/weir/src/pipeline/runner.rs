@@ -43,8 +43,11 @@ impl Runner {
         events: mpsc::UnboundedSender<Event>,
     ) -> Self {
         let bulk = config.batch.as_ref().map(|batch| Batching::Bulk { max: batch.max, linger: batch.linger });
-        // One call on each core, and one behind it so that the core never waits for the driver.
-        let sized = Batching::Sized { calls: 2 * thread::available_parallelism().map_or(1, usize::from) };
+        // One call on each core, and one behind it so that the core never waits for the driver. A log's claims
+        // wait for its disk, and the more of them share a round the less each one pays.
+        let per_core = if matches!(once, Once::Log { .. }) { 12 } else { 2 };
+        let sized =
+            Batching::Sized { calls: per_core * thread::available_parallelism().map_or(1, usize::from) };
         Self { once, sink, voice, events, bulk, sized, publishing: Semaphore::new(PUBLISHING_BYTES) }
     }
 
