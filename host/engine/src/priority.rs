@@ -19,6 +19,10 @@ pub struct PriorityRule {
 }
 
 impl PriorityRule {
+    pub fn finds_its_field(&self, record: &Record) -> bool {
+        self.from.read(record).is_some()
+    }
+
     /// Without a rule everything is critical, so nothing is shed by accident.
     pub fn classify(rule: Option<&Self>, record: &Record) -> Priority {
         let Some(rule) = rule else { return Priority::Critical };

@@ -11,7 +11,7 @@ use weir_store::{Location, Store};
 
 use crate::{
     config::{self, ConfigArg},
-    control::Loader,
+    control::{Loader, Role},
     host,
     pipeline::Topics,
 };
@@ -37,7 +37,7 @@ struct Report {
     creates: Vec<String>,
     reads: Vec<String>,
     writes: Vec<String>,
-    warnings: Vec<&'static str>,
+    warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -59,15 +59,16 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let fleet = store.fleet(scratch.path()).await?;
     let mut reports = Vec::new();
     for pipeline in config.pipelines.values() {
-        let lineup = Loader::new(&sandbox, &store, &fleet, pipeline)?.configured(pipeline).await?;
-        reports.push(Report::new(pipeline, lineup.handler.digest()));
+        let loader = Loader::new(&sandbox, &store, &fleet, pipeline)?;
+        let mut report = Report::new(pipeline, loader.configured(pipeline).await?.handler.digest());
+        report.warnings.extend(loader.ungranted_addresses(&loader.files[&Role::Handler]));
+        reports.push(report);
     }
     for (pipeline, mut report) in config.pipelines.values().zip(reports) {
         if !args.offline {
-            report
-                .ask(&*broker, pipeline)
-                .await
-                .context("the file and plugins are sound (see --offline), but")?;
+            report.ask(&*broker, pipeline).await.context(
+                "the file and plugins pass, which is all that --offline checks; the broker's side does not",
+            )?;
         }
         if args.json {
             println!("{}", serde_json::to_string(&report)?);
@@ -113,7 +114,7 @@ impl Report {
             creates: Vec::new(),
             reads: config.topics.iter().cloned().chain(side_sources).collect(),
             writes: side_topics.chain(config.allow.publish.iter().cloned()).collect(),
-            warnings,
+            warnings: warnings.into_iter().map(str::to_owned).collect(),
         }
     }
 

@@ -20,7 +20,7 @@ use crate::{
         bodies::{Access, PageQuery, RangePage, Refusal},
         tokens,
     },
-    config::{Config, ConfigArg},
+    config::{Config, ConfigArg, ConfigError},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -61,7 +61,9 @@ impl Connection {
         if let (Some(base), Some(token)) = (&self.admin, &token) {
             return Client::new(base.clone(), token.clone(), self.ca.as_deref());
         }
-        let config = self.config.load()?;
+        let config = self.config.load().map_err(|error| {
+ConfigError(format!("{error}\nTo reach a running host without this file, give --admin URL and --token-file DATA_DIR/admin.token"))
+})?;
         let base = self.admin.clone().map_or_else(|| configured_url(&config), Ok)?;
         let token = token.map_or_else(|| configured_token(&config, needed), Ok)?;
         let ca = config.admin.tls.as_ref().map(|tls| tls.ca.as_deref().unwrap_or(&tls.certificate));

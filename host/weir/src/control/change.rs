@@ -274,7 +274,13 @@ fn apply(
             levers.skips.retain(|skip| skip.until > now);
             levers.skips.drain(..levers.skips.len().saturating_sub(MOST_SKIPS - 1));
             levers.skips.extend(skip.clone());
-            skip.map(|skip| format!("skipped {} at offset {}", skip.id, skip.offset)).unwrap_or_default()
+            skip.map(|skip| {
+                format!(
+                    "skipped {} at offset {}; the `drop` entry that follows can be replayed",
+                    skip.id, skip.offset
+                )
+            })
+            .unwrap_or_default()
         }
     })
 }
@@ -299,7 +305,9 @@ fn what_followed(change: &Change) -> String {
     let objections: Vec<_> = objections.collect();
     let scope = match change.only_here {
         Some(_) => "this host alone, with the store out of reach".to_owned(),
-        None => format!("{} of {} hosts followed", change.hosts.len() - objections.len(), change.hosts.len()),
+        None => {
+            format!("in force on {} of {} hosts", change.hosts.len() - objections.len(), change.hosts.len())
+        }
     };
     [vec![scope], objections].concat().join("; ")
 }

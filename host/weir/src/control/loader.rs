@@ -11,6 +11,7 @@ use std::{
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
+use url::Url;
 use weir_sandbox::{
     Compiled, Database, Digest, Grants, Handler, Http, LoadError, MAX_PLUGIN_BYTES, PluginOptions, Policy,
     Sandbox,
@@ -87,6 +88,18 @@ impl Loader {
 
     pub fn database(&self) -> Option<Arc<Database>> {
         self.options.grants.sql.clone()
+    }
+
+    /// Warnings about settings that look like addresses which the plugin could not reach.
+    pub fn ungranted_addresses(&self, choice: &Choice) -> Vec<String> {
+        let Ok(Value::Object(settings)) = overlay(&self.options.settings, choice) else { return Vec::new() };
+        let is_granted = |url: &Url| self.options.grants.http.as_ref().is_some_and(|http| http.covers(url));
+        let is_out_of_reach = |value: &Value| {
+            let url = value.as_str().and_then(|text| Url::parse(text).ok());
+            url.is_some_and(|url| matches!(url.scheme(), "http" | "https") && !is_granted(&url))
+        };
+        let keys = settings.iter().filter(|(_, value)| is_out_of_reach(value)).map(|(key, _)| key);
+        keys.map(|key| format!("setting {key:?} is an address that allow.http does not cover")).collect()
     }
 
     /// The plugins of the file. They must be sound even while swaps stand in for them.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use weir_engine::{Delivery, Pressure, Priority, Steering};
+use weir_engine::{Delivery, Pressure, Priority, PriorityRule, Steering};
 use weir_sandbox::{Digest, Policy};
 
 use super::{
@@ -46,6 +46,13 @@ impl Control {
             None => Default::default(),
         };
         let mut warnings = warnings(role, &steering, &sample);
+        if role != Role::Policy {
+            warnings.extend(follower.loader.ungranted_addresses(&plugin));
+        }
+        let ended_trial = candidate.canary.as_ref().filter(|_| role == Role::Handler);
+        warnings.extend(
+            ended_trial.map(|canary| format!("this ends the trial of canary {}", canary.plugin.label())),
+        );
         let summary = describe(&request, &plugin);
         if request.dry_run {
             let decisions = match policy {
@@ -84,6 +91,9 @@ impl Control {
             Ok(summary.clone())
         };
         let written = self.write(entry, push).await?;
+        if let Some(canary) = ended_trial {
+            self.fleet().follow_up(canary.id, "its trial was ended by another swap").await.ok();
+        }
         let objection = |status: &PipelineStatus| {
             let runs_it = status
                 .plugins
@@ -159,7 +169,14 @@ fn describe(request: &SwapRequest, plugin: &Choice) -> String {
 fn warnings(role: Role, steering: &Steering, sample: &[Delivery]) -> Vec<String> {
     let all_critical =
         !sample.is_empty() && sample.iter().all(|delivery| delivery.message.priority == Priority::Critical);
+    let misses_field = |rule: &PriorityRule| {
+        !sample.is_empty() && !sample.iter().any(|delivery| rule.finds_its_field(&delivery.message.record))
+    };
     let warnings = [
+        (
+            steering.priority.as_ref().is_some_and(misses_field),
+            "no message at hand has the priority rule's field, so all get its default class; names are case-sensitive",
+        ),
         (role != Role::Handler && steering.priority.is_none(), ALL_CRITICAL),
         (
             steering.priority.is_some() && all_critical,

@@ -95,7 +95,7 @@ impl Tally {
             (self.dead_letters, "in the dead-letter topic"),
             (self.good_dead_letters, "of those were good orders"),
             (self.dropped, "dropped, each with its offset in the journal"),
-            (self.deferred, "deferred on their way"),
+            (self.deferred, "deferred for a while"),
             (self.critical_shed, "critical orders dropped or deferred"),
             (self.failed_requests, "requests failed and were tried again"),
             (self.repeats, "delivered twice"),

@@ -2,9 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use weir_engine::{Status, TrialResult};
+use weir_engine::{Counters, Status, TrialResult};
 
 const PACE_WINDOW: Duration = Duration::from_secs(2);
+const FEWEST_DEAD_LETTERS: u64 = 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
@@ -14,17 +15,28 @@ pub struct Report {
     pub finished_per_second: f64,
     /// The latest canary's, once there is one.
     pub trial: Option<TrialResult>,
-    pace_mark: Option<(Instant, u64)>,
+    pace_mark: Option<(Instant, Counters)>,
+    /// The latest messages to finish were mostly dead letters.
+    is_rejecting: bool,
 }
 
 impl Report {
-    pub(super) fn update(&mut self, status: Status, problems: Vec<String>, now: Instant) {
-        let finished = status.counters.finished();
-        let (since, before) = *self.pace_mark.get_or_insert((now, finished));
+    pub(super) fn update(&mut self, status: Status, mut problems: Vec<String>, now: Instant) {
+        let counters = status.counters;
+        let (since, before) = *self.pace_mark.get_or_insert((now, counters));
         if now - since >= PACE_WINDOW {
-            self.finished_per_second = (finished - before) as f64 / (now - since).as_secs_f64();
-            self.pace_mark = Some((now, finished));
+            let (finished, dead) =
+                (counters.finished() - before.finished(), counters.dead_letters - before.dead_letters);
+            self.finished_per_second = finished as f64 / (now - since).as_secs_f64();
+            if finished > 0 {
+                self.is_rejecting = dead * 2 > finished && (self.is_rejecting || dead >= FEWEST_DEAD_LETTERS);
+            }
+            self.pace_mark = Some((now, counters));
         }
+        problems.extend(
+            self.is_rejecting
+                .then(|| "most of the latest messages became dead letters; see `weir dlq list`".to_owned()),
+        );
         (self.status, self.problems) = (status, problems);
     }
 }

@@ -97,3 +97,30 @@ fn without_the_token_nothing_changes_and_no_payload_is_shown() {
     assert!(status["paused"] == false && plugins(&status, "policy").is_empty());
     assert_eq!(host.journal(), entries);
 }
+
+#[test]
+fn likely_mistakes_in_a_swap_draw_a_warning() {
+    let scene = Scene::new(1, Receiver::accepting());
+    let host =
+        Host::start(&scene.config(json!({ "priority": { "from": "header:Priority", "default": "normal" } })));
+    host.order("pause", &[]);
+    scene.send([Record::new("order")]);
+    eventually("the message waits", || host.counter("fetched") == 1);
+    let warnings = |args: &[&str]| host.order("swap", args)["warnings"].to_string();
+    assert_says(&warnings(&["--policy", &plugin("shed"), "--dry-run"]), "priority rule's field");
+    assert_says(&warnings(&["--set", "url=http://127.0.0.1:1/", "--dry-run"]), "allow.http does not cover");
+    assert_eq!(warnings(&["--handler", &plugin("webhook"), "--canary", "5%"]), "[]");
+    assert_says(&warnings(&["--handler", &plugin("webhook")]), "ends the trial");
+}
+
+#[test]
+fn a_swap_that_makes_dead_letters_of_everything_shows_as_a_problem() {
+    let scene = Scene::new(
+        1,
+        Receiver::start(|request| Reply::status(if request.path == "/gone" { 404 } else { 200 })),
+    );
+    let host = Host::start(&scene.config(json!({})));
+    scene.swap_to(&host, "/gone", &[]);
+    scene.send((0..100).map(|number| Record::new(number.to_string())));
+    eventually("the status says so", || host.status()["problems"].to_string().contains("dead letters"));
+}

@@ -59,6 +59,10 @@ struct Hop {
 }
 
 impl Http {
+    pub fn covers(&self, url: &Url) -> bool {
+        self.routes.iter().any(|route| route.covers(url))
+    }
+
     pub fn new(grants: Vec<HttpGrant>, max_response_bytes: usize) -> Result<Self, LoadError> {
         let mut routes = grants.into_iter().map(Route::new).collect::<Result<Vec<_>, _>>()?;
         routes.sort_by_key(|route| Reverse(route.prefix().len()));
