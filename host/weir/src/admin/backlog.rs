@@ -1,32 +1,15 @@
 //! The ways out of a backlog.
 
 use axum::{Json, extract::State};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 use weir_engine::backlog::Strategy;
 
 use super::{
     Shared,
-    bodies::Caller,
+    bodies::{BacklogBody, BacklogLever, Caller},
     error::Answer,
     input::{JsonBody, Order},
 };
 use crate::control::{Change, DropRequest};
-
-#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum BacklogLever {
-    FreshFirst,
-    Unordered,
-    /// Ends either, and the drops that are under way.
-    Off,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct BacklogBody {
-    pub strategy: BacklogLever,
-}
 
 /// Serve new messages first, or lift order, until the backlog is gone
 #[utoipa::path(

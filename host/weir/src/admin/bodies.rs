@@ -187,3 +187,18 @@ pub struct ReplayEnd {
     /// What came of it.
     pub followed: String,
 }
+
+#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum BacklogLever {
+    FreshFirst,
+    Unordered,
+    /// Ends either, and the drops that are under way.
+    Off,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BacklogBody {
+    pub strategy: BacklogLever,
+}

@@ -4,7 +4,7 @@
 //! limit, and a change that has begun runs to its end whether or not its client waits.
 
 mod auth;
-pub mod backlog;
+mod backlog;
 pub mod bodies;
 mod doctor;
 mod error;

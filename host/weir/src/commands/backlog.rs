@@ -6,7 +6,7 @@ use weir_engine::{Priority, backlog::Progress};
 
 use super::{change::Target, levers::class};
 use crate::{
-    admin::backlog::{BacklogBody, BacklogLever},
+    admin::bodies::{BacklogBody, BacklogLever},
     control::DropRequest,
 };
 
