@@ -39,19 +39,21 @@ impl Series {
     fn parse(text: &str, column: &str) -> Result<Self> {
         let table = [b'\t', b';', b'|', b',']
             .into_iter()
-            .find_map(|delimiter| rows(text, delimiter, column).transpose());
-        let mut rows = table.context(
+            .find_map(|delimiter| Some((delimiter, rows(text, delimiter, column).transpose()?)));
+        let (delimiter, rows) = table.context(
             "has no row with a time and a number; save it as UTF-8 CSV with rows such as `2026-05-01 12:00:00,1200`",
-        )??;
+        )?;
+        let mut rows = rows?;
         let all = rows.len();
         rows.retain(|row| !is_gap(&row.value));
 
         let numbers = Numbers::ALL.map(|numbers| read_all(&rows, |row| numbers.read(&row.value)));
+        // Semicolons are the habit of places where a point may separate thousands.
+        let marks: &[char] = if delimiter == b';' { &[',', '.'] } else { &[','] };
         let values = match numbers {
-            [Ok(point), Ok(comma)] if point != comma && rows.iter().any(|row| row.value.contains(',')) => {
-                let row = rows.iter().find(|row| row.value.contains(',')).context("has no values")?;
+            [Ok(_), Ok(_)] if let Some(row) = rows.iter().find(|row| row.value.contains(marks)) => {
                 bail!(
-                    "line {}: {:.40} has two readings; export numbers with no thousands separator and a decimal point",
+                    "line {}: {:.40} has two readings; export numbers like 1200.5, with commas between the columns",
                     row.line,
                     row.value
                 )
@@ -192,6 +194,7 @@ mod tests {
             ("t,value\n2026-05-13 12:00,1\nTotal,4\n", "line 3: \"Total\""),
             ("t,value\n2026-05-13 12:00,1,5\n", "line 2: has more cells"),
             ("t;value\n2026-05-13 12:00;1,200\n", "two readings"),
+            ("t;value\n2026-05-13 12:00;1.200\n", "two readings"),
             ("t,a,b\n2026-05-13 12:00,1,2\n", "--column"),
             ("01/02/2026,1\n02/01/2026,2\n", "the day or the month"),
             ("2026-05-13,1\n2026-05-13,2\n", "one series"),
