@@ -24,11 +24,13 @@ const WORTHWHILE: f64 = 0.25;
 const SMALLEST_STEP: f64 = 0.08;
 const FIRST_STEP_FROM_CEILING: f64 = 0.25;
 const CUT: f64 = 0.8;
+/// Where failures are slow to come back, each cut that falls short costs a whole round of them.
+const DEEP_CUT: f64 = 0.6;
 /// With this share failing above the allowance, cuts follow one another without a measurement.
 const FLOOD: f64 = 0.25;
 const FAILURES_TO_COMPARE: u32 = 12;
 /// Failures take long to measure on few calls, so up to here only a flood ends a slow start.
-const LEVEL_TO_MEASURE: usize = 96;
+const LEVEL_TO_MEASURE: usize = 64;
 /// Round trips between trials. At the ceiling they are ten times as rare, and this far apart at least.
 const REST: u32 = 10;
 const REST_AT_CEILING: Duration = Duration::from_secs(20);
@@ -172,13 +174,17 @@ impl Limiter {
             self.latency += (seconds - self.latency) / 32.0;
         }
         let rings = self.alarm.rings(self.level);
+        let is_slow = seconds > self.latency / 2.0;
         match self.phase {
-            Phase::Retreat { origin, before } => self.retreat(origin, before, rings, now),
+            Phase::Retreat { origin, .. } if rings && answer.failed && self.is_flood() && self.level > 1 => {
+                self.cut(origin, None, if is_slow { DEEP_CUT } else { CUT }, now)
+            }
+            Phase::Retreat { origin, before } => self.retreat(origin, before, now),
             Phase::Trial { from, .. } if rings && from < self.level => self.take_back(from, now),
             Phase::SlowStart if rings && (self.is_flood() || self.level >= LEVEL_TO_MEASURE) => {
                 self.caution = Some(self.level / 2).filter(|half| *half >= FIRST_LEVEL);
                 // The level has doubled in the time that a slow failure took to come back.
-                self.cut(self.level, None, if seconds > self.latency / 2.0 { 0.5 } else { CUT }, now);
+                self.cut(self.level, None, if is_slow { 0.5 } else { CUT }, now);
             }
             Phase::SlowStart if answer.failed => {}
             Phase::SlowStart => self.climb(now),
@@ -283,10 +289,7 @@ impl Limiter {
         self.enter(Phase::Retreat { origin, before }, to, now);
     }
 
-    fn retreat(&mut self, origin: usize, before: Option<(usize, Sample)>, rings: bool, now: Instant) {
-        if rings && self.is_flood() && self.level > 1 {
-            return self.cut(origin, None, CUT, now);
-        }
+    fn retreat(&mut self, origin: usize, before: Option<(usize, Sample)>, now: Instant) {
         let sample = self.sample;
         if !sample.spans(self.round_trip(), now) {
             return;

@@ -96,15 +96,18 @@ fn healthy(body: &str) -> Reply {
 fn the_limiter_stays_near_what_the_downstream_can_take() {
     let crowd = Crowd::default();
     let scene = Scene::new(1, Receiver::start(move |_| crowd.serve(20, Duration::from_millis(100))));
-    scene.send(numbered(0..6000, 6000));
+    scene.send(numbered(0..20_000, 20_000));
     let host = Host::start(&scene.config(json!({ "concurrency": 1000 })));
     scene.await_accepted(1500);
     eventually("the status names the limiter", || {
         let status = host.status();
         status["limited_by"] == "limiter" && status["limit"].as_u64() <= Some(60)
     });
-    let failures = host.counter("failures");
-    assert!(failures < 300, "{failures} failures");
+    // The slow start's overshoot is over by now.
+    let (accepted, refused) = (scene.receiver.accepted_count(), scene.receiver.refused_count());
+    scene.await_accepted(accepted + 1500);
+    let failures = scene.receiver.refused_count() - refused;
+    assert!(failures < 150, "{failures} failures");
     assert_eq!(scene.dead_letter_count(), 0);
 }
 
