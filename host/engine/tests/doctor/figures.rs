@@ -45,7 +45,7 @@ fn rates_and_quantiles_are_those_of_the_group_and_of_each_partition() {
 
 #[test]
 fn the_catch_up_time_is_within_a_fifth_of_what_happens() {
-    let (even, skewed): (fn(u64) -> u64, fn(u64) -> u64) = (|n| n, |n| if n % 3 == 0 { n } else { n * 2 });
+    let [even, skewed]: [fn(u64) -> u64; 2] = [|n| n, |n| if n % 3 == 0 { n } else { n * 2 }];
     for (hosts, rate, key) in [(1, 0, even), (1, 300, even), (2, 200, even), (2, 200, skewed)] {
         let mut ward = Ward::new(hosts, 4, 8);
         (ward.produced_per_second, ward.key) = (rate, key);
