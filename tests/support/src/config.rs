@@ -86,7 +86,7 @@ pub fn weir_binary() -> PathBuf {
 
 /// The path of a built plugin.
 pub fn plugin(name: &str) -> String {
-    let path = profile_dir().with_file_name("plugins").join(format!("{name}.wasm"));
+    let path = PathBuf::from(format!("{}/../../target/plugins/{name}.wasm", env!("CARGO_MANIFEST_DIR")));
     assert!(path.is_file(), "{} is missing: run `cargo xtask plugins`", path.display());
     path.display().to_string()
 }
