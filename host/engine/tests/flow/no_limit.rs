@@ -54,7 +54,7 @@ fn failures_that_no_cut_cures_do_not_shrink_it() {
     let cases =
         [(0.1, LATENCY, retry()), (0.1, MS, unavailable()), (0.02, MS, unavailable()), (0.003, MS, retry())];
     for ((share, delay, failure), healthy_for) in
-        cases.iter().flat_map(|case| [(case, 0 * MS), (case, SECOND)])
+        cases.iter().flat_map(|case| [(case, Duration::ZERO), (case, SECOND)])
     {
         let downstream =
             |call: Arrival| if call.rng.f64() < *share { (*delay, failure.clone()) } else { steady(call) };
