@@ -66,7 +66,7 @@ impl Scenario {
         Self {
             seed,
             steered,
-            clears_backlog: steered && seed % 3 > 0,
+            clears_backlog: steered && !seed.is_multiple_of(3),
             concurrency: pick(rng, [1, 3, 16, 200]),
             settings,
             batching: pick(
