@@ -30,5 +30,7 @@ pub fn init(log: &Log) {
 /// Levels below `info` apply to Weir alone: database and HTTP clients log users' data there.
 fn configured_filter(level: LevelFilter) -> EnvFilter {
     let libraries = level.min(LevelFilter::INFO);
-    EnvFilter::new(format!("{libraries},weir={level}"))
+    // Its `info` is the server's notices, such as that a table exists already.
+    let postgres = level.min(LevelFilter::WARN);
+    EnvFilter::new(format!("{libraries},tokio_postgres={postgres},weir={level}"))
 }
