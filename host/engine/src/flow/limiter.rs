@@ -316,14 +316,16 @@ impl Limiter {
             return;
         }
         let helped = before.is_none_or(|(level, before)| {
-            sample.failure_share() < before.failure_share() / 3.0
+            // Where so much fails, a sample has too few successes to show that a cut was useless.
+            before.failure_share().max(sample.failure_share()) >= FLOOD
+                || sample.failure_share() < before.failure_share() / 3.0
                 || is_better((self.level, &sample), (level, &before))
         });
         if helped && self.level > 1 {
             return self.cut(origin, Some((self.in_use(), sample)), 0.5, now);
         }
         let share_before = before.map_or(0.0, |(_, before)| before.failure_share());
-        self.alarm.accept(sample.failure_share().max(share_before));
+        self.alarm.accept(sample.failure_share().max(share_before.min(FLOOD)));
         self.caution = None;
         self.usual_cost = self.usual_cost.max(sample.cost());
         if self.found { self.enter(Phase::Rest, origin, now) } else { self.slow_start(origin, now) }
