@@ -7,7 +7,7 @@ use rdkafka::{
     admin::{AdminOptions, NewPartitions},
 };
 use weir_brokers::Start;
-use weir_engine::{Checkpoint, Offset};
+use weir_engine::{Checkpoint, Offset, Reader};
 use weir_services::Kafka;
 
 use crate::{
@@ -109,4 +109,24 @@ async fn a_log_that_lost_its_tail_ends_the_epoch_and_what_follows_the_cut_is_rea
     member.until("it reads to the new end", |seen| seen.read_to == Some(Offset(13))).await;
     assert!(member.seen.lost.contains(&old));
     assert!(member.reads(3).await.ends_with(&numbers(100..103)));
+}
+
+#[tokio::test]
+async fn a_fresh_reader_whose_place_is_not_in_the_log_ends_its_epoch() {
+    let stage = Stage::new(1).await;
+    let mut member = Member::join(&stage, &[]);
+    stage.send(0..10).await;
+    member.reads(10).await;
+    let epoch = member.only().epoch;
+    for _ in 0..600 {
+        member.source.aim(Reader { epoch, fresh: true }, Some(Offset(1000)));
+        member.source.take_fresh(epoch, member.room, &mut Vec::new());
+        member.step();
+        if !member.seen.lost.is_empty() {
+            break;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    }
+    assert_eq!(member.seen.lost, [epoch]);
+    member.until("it is read again", |seen| seen.records.len() == 20).await;
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::Engine;
 use crate::{
-    Action, DropCause, Epoch, Notice, Offset, Reader, Steering,
+    Action, DropCause, Epoch, Notice, Offset, PriorityRule, Reader, Steering,
     backlog::{Progress, Strategy},
     entry::{Slot, State},
     partition::{Partition, Tenure},
@@ -173,7 +173,9 @@ impl Engine {
         let purge = self.steering.purges.iter().find(|purge| {
             let source = self.partitions.get(&entry.epoch).filter(|partition| partition.side.is_none());
             let end = source.and_then(|partition| purge.end_of(&partition.topic, partition.number));
-            purge.takes(entry.message.priority, record.timestamp_ms) && Some(record.offset) < end
+            // A held message keeps the class that it came in with, and the rule may have changed since.
+            let class = PriorityRule::classify(self.steering.priority.as_ref(), record);
+            purge.takes(class, record.timestamp_ms) && Some(record.offset) < end
         });
         let Some(reason) = purge.map(|purge| purge.reason.clone()) else { return false };
         self.drop_message(slot, DropCause::Purged, reason, now);

@@ -155,7 +155,9 @@ impl Limiter {
 
     pub fn survey(&mut self, running: usize, now: Instant) {
         let is_silent = now - self.last_news >= SILENCE.max(4 * self.round_trip());
-        if matches!(self.phase, Phase::SlowStart) && running >= self.level && is_silent {
+        // A few messages that hang look like a flood, and would then hold the one slot that is left.
+        let may_grow = matches!(self.phase, Phase::SlowStart) || self.level < FIRST_LEVEL;
+        if may_grow && running >= self.level && is_silent {
             self.last_news = now;
             self.grow(self.level);
         }

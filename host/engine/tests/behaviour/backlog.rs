@@ -159,7 +159,7 @@ fn by_key() -> PriorityRule {
     PriorityRule { from: "key".parse().unwrap(), default: Priority::Critical, map: Default::default() }
 }
 
-fn purge(end: i64) -> Purge {
+pub fn purge(end: i64) -> Purge {
     Purge {
         id: 7,
         classes: vec![Priority::Critical, Priority::Background],

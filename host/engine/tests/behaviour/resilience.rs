@@ -95,3 +95,34 @@ fn a_message_is_not_superseded_by_one_of_a_lower_class() {
     rig.feed(["important", "background"].map(|class| classed(class, "a")));
     assert_eq!(rig.serve(SECOND, |_| Verdict::Done), [0, 1]);
 }
+
+#[test]
+fn a_few_messages_that_hang_do_not_close_the_limiter_on_the_rest() {
+    let mut rig = Rig::new();
+    rig.steer(|steering| steering.flow.adaptive = true);
+    rig.feed((0..3).map(key));
+    let hanging = rig.calls();
+    rig.now += 30 * SECOND;
+    hanging.iter().for_each(|call| rig.settle(call, Verdict::Faulted { reason: "timeout".to_owned() }));
+    rig.feed([key("healthy")]);
+    rig.now += SECOND;
+    let mut started = Vec::new();
+    for _ in 0..5 {
+        started.extend(offsets(&rig.calls()));
+        rig.now += SECOND;
+    }
+    assert!(started.contains(&3), "{started:?}");
+}
+
+#[test]
+fn a_held_message_that_a_new_rule_makes_critical_is_not_purged() {
+    for (rule, drops) in [(by_header(), 1), (None, 0)] {
+        let mut rig = Rig::with(Batching::Single, |settings| settings.retry.exhausted = Exhausted::Hold);
+        rig.steer(|steering| steering.priority = by_header());
+        rig.feed([classed("background", "a"), classed("critical", "b")]);
+        rig.serve(60 * SECOND, |delivery| if offset(delivery) == 0 { retry() } else { Verdict::Done });
+        rig.steer(|steering| (steering.priority, steering.purges) = (rule, vec![crate::backlog::purge(2)]));
+        rig.serve(SECOND, |_| unreachable!());
+        assert_eq!(rig.drops.len(), drops);
+    }
+}

@@ -84,7 +84,7 @@ pub struct Set {
     /// The class for one of your own values, or for a prefix that ends in *
     #[arg(long, value_name = "VALUE=CLASS", requires = "priority", value_parser = mapping)]
     priority_map: Vec<(String, Priority)>,
-    /// Whether a key's messages may overtake one that is deferred
+    /// Whether a key's messages may overtake each other, as deferral, fresh-first and unordered need
     #[arg(long, value_name = "true|false", group = "change", hide_possible_values = true)]
     reorder: Option<bool>,
     /// Go back to the file's values: for these keys, or for all

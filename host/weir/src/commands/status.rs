@@ -6,7 +6,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use anyhow::Result;
 use indicatif::HumanCount;
-use weir_engine::{BreakerState, Counters, Level, Mode};
+use weir_engine::{BreakerState, Counters, Level, Limit, Mode};
 
 use super::{
     client::Connection,
@@ -81,6 +81,10 @@ impl Spread<'_> {
             self.labelled("runs", |pipeline| pipeline.plugins.iter().map(plugin).collect()),
             self.labelled("changed", changes),
             self.labelled("advice", advice),
+            self.labelled("held to", |pipeline| {
+                let rate = pipeline.rate_limit.filter(|_| pipeline.limited_by == Limit::Rate);
+                rate.map(|rate| format!("{}/s by its rate", per_second(rate))).into_iter().collect()
+            }),
             self.labelled("STUCK", |pipeline| stuck(&pipeline.stuck)),
             self.labelled("PROBLEM", problems),
         ];

@@ -135,7 +135,8 @@ impl Control {
             retention: figures.retention,
             hosts: figures.hosts,
             partitions: figures.partitions,
-            more_hosts_are_no_help: figures.downstream_is_limit || members().any(|member| member.paused),
+            more_hosts_are_no_help: figures.downstream_is_limit
+                || members().any(|member| member.paused || member.limited_by == weir_engine::Limit::Rate),
             outlook: Outlook::default(),
         })
     }

@@ -1,8 +1,8 @@
 //! Keeps each feed where the engine wants it, and gives fresh-first its second feed.
 //!
 //! Fresh feeds have a client of their own: a client reads a partition only once, and new records
-//! must not queue behind the backlog's fetches. Whatever goes wrong with a fresh feed, it is only
-//! started again. The main feed comes to the same place in the end, and looks into it then.
+//! must not queue behind the backlog's fetches. A fresh feed that fails is started again, unless its
+//! place is no longer in the log: then nothing that it finished can be trusted.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use weir_engine::{Epoch, Offset, Record, Room};
 use super::{
     KafkaSource,
     reading::Traffic,
-    slot::{Stage, pull},
+    slot::{Stage, divergence, pull},
 };
 use crate::{BrokerError, kafka::native::Feed};
 
@@ -57,7 +57,10 @@ impl KafkaSource {
         let slot = self.slots.get_mut(&epoch)?;
         let Some(Fresh::Reading { feed, next }) = &mut slot.fresh else { return None };
         let (end, fault) = pull(feed, next, room, into);
-        if let Some(fault) = fault {
+        if let Some(offset) = fault.as_ref().and_then(|fault| divergence(fault, *next)) {
+            self.reopen(epoch, Some(offset));
+            self.wake.notify_one();
+        } else if let Some(fault) = fault {
             let (group, cause) = (&self.subscription.group, fault.code);
             tracing::debug!(group, ?cause, "the fresh reader of {} starts again", slot.partition);
             slot.fresh = Some(Fresh::Failed { until: Instant::now() + RESTART_DELAY });

@@ -77,7 +77,7 @@ impl KafkaSource {
             }
         };
         if self.outage_since.take().is_some_and(|since| since.elapsed() > LONG_OUTAGE) {
-            (self.main_reader, self.side_reader) = (None, None);
+            (self.main_reader, self.side_reader, self.fresh_reader) = (None, None, None);
             self.rejoin()?;
         }
         let bad_topic = topics
@@ -120,7 +120,7 @@ impl KafkaSource {
     }
 
     /// Ends the epoch, and opens the partition under a new one unless the group wants it back.
-    fn reopen(&mut self, epoch: Epoch, rewound_to: Option<Offset>) {
+    pub(super) fn reopen(&mut self, epoch: Epoch, rewound_to: Option<Offset>) {
         let Some(old) = self.slots.remove(&epoch) else { return };
         if old.is_announced() {
             self.events.push_back(SourceEvent::Lost(vec![epoch]));

@@ -83,14 +83,17 @@ impl Slot {
 
     /// If the feed ended because its position was not in the log: the last offset at which the two may agree.
     pub fn divergence(&self, next: Offset) -> Option<Offset> {
-        let fault = self.fault.as_ref().filter(|fault| fault.code == Code::AutoOffsetReset)?;
-        // librdkafka gives the point of a truncation only in its text.
-        let stated = fault
-            .detail
-            .split_once("broker end offset is ")
-            .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
-        Some(stated.map_or(next, Offset))
+        divergence(self.fault.as_ref()?, next)
     }
+}
+
+pub fn divergence(fault: &Fault, next: Offset) -> Option<Offset> {
+    // librdkafka gives the point of a truncation only in its text.
+    let stated = fault
+        .detail
+        .split_once("broker end offset is ")
+        .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+    (fault.code == Code::AutoOffsetReset).then(|| stated.map_or(next, Offset))
 }
 
 /// Moves records from `next` on. Gives the log's end if the feed came to it, and the fault that ended the feed.
