@@ -128,5 +128,5 @@ async fn a_fresh_reader_whose_place_is_not_in_the_log_ends_its_epoch() {
         tokio::time::sleep(std::time::Duration::from_millis(50)).await;
     }
     assert_eq!(member.seen.lost, [epoch]);
-    member.until("it is read again", |seen| seen.records.len() == 20).await;
+    assert_eq!(member.reads(10).await, numbers(0..10));
 }
