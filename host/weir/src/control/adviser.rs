@@ -135,8 +135,7 @@ impl Control {
             retention: figures.retention,
             hosts: figures.hosts,
             partitions: figures.partitions,
-            more_hosts_are_no_help: figures.downstream_is_limit
-                || members().any(|member| member.paused || member.limited_by == weir_engine::Limit::Rate),
+            more_hosts_are_no_help: figures.downstream_is_limit || members().any(|member| member.paused),
             outlook: Outlook::default(),
         })
     }
