@@ -2,6 +2,7 @@
 
 mod native;
 mod plugins;
+mod scripts;
 mod services;
 
 use std::{
@@ -27,7 +28,7 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         args: Vec<String>,
     },
-    /// Check the formatting, and run clippy with warnings denied
+    /// Check the formatting, and run clippy and the scripts' linters with warnings denied
     Lint,
     /// Build the sample and test plugins into target/plugins
     Plugins {
@@ -100,7 +101,8 @@ fn lint() -> Result<()> {
     execute(cargo("fmt")?.args(["--all", "--check"]))?;
     execute(cargo("clippy")?.args(WORKSPACE).args(STRICT))?;
     execute(cargo("clippy")?.args(["-p", "xtask"]).args(STRICT))?;
-    plugins::lint()
+    plugins::lint()?;
+    scripts::lint()
 }
 
 fn bench(args: &[String]) -> Result<()> {

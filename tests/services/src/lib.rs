@@ -7,6 +7,7 @@ pub mod certificates;
 pub mod install;
 pub mod kafka;
 pub mod mariadb;
+pub mod node;
 pub mod postgres;
 pub mod process;
 
