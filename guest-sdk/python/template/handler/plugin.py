@@ -1,0 +1,31 @@
+"""Accepts a well-formed order, and rejects any other with the cause."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from weir_sdk import Done, Message, Outcome, Reject, handler, log, metrics
+
+
+@dataclass
+class Settings:
+    """The pipeline's `settings` in weir.toml."""
+
+    max_amount: Decimal = Decimal(10_000)
+
+
+@handler(settings=Settings)
+def handle(settings: Settings, message: Message) -> Outcome:
+    try:
+        order = message.json(parse_float=Decimal, parse_int=Decimal)
+    except ValueError as error:
+        return Reject(f"the payload is not JSON: {error}")
+    match order:
+        case {"id": str(order_id), "amount": Decimal() as amount} if amount > 0:
+            if amount > settings.max_amount:
+                return Reject(f"the amount is above {settings.max_amount}")
+            # The work goes here: `http`, `sql` and `kv` reach what weir.toml allows.
+            log.info(f"order {order_id} for {amount}")
+            metrics.add("orders")
+            return Done()
+        case _:
+            return Reject("an order needs an id and an amount above 0")

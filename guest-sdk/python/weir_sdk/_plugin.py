@@ -1,0 +1,148 @@
+"""The decorators that make a function a plugin, and the calls to it, in a component or a test."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import ModuleType
+from typing import Any, Literal, TypeVar, overload
+
+from . import _settings
+from ._failure import capability_outcome, report
+from ._message import Message
+from ._outcome import Outcome, Retry, Unavailable
+from ._pressure import Decision, Pressure
+
+Kind = Literal["handler", "bulk_handler", "policy"]
+S = TypeVar("S")
+Handle = TypeVar("Handle", bound=Callable[[Message], Outcome])
+HandleBulk = TypeVar("HandleBulk", bound=Callable[[list[Message]], Sequence[Outcome]])
+Decide = TypeVar("Decide", bound=Callable[[Pressure, Message], Decision])
+HandleWith = Callable[[S, Message], Outcome]
+HandleBulkWith = Callable[[S, list[Message]], Sequence[Outcome]]
+DecideWith = Callable[[S, Pressure, Message], Decision]
+
+_MARK = "__weir_plugin__"
+
+
+@overload
+def handler(function: Handle, /) -> Handle: ...
+@overload
+def handler(*, settings: Callable[..., S]) -> Callable[[HandleWith[S]], HandleWith[S]]: ...
+def handler(function: Any = None, /, *, settings: Any = None) -> Any:
+    """Marks `f(message) -> Outcome`. With `settings=`, a dataclass, it is `f(settings, message)`."""
+    return _decorator("handler", function, settings)
+
+
+@overload
+def bulk_handler(function: HandleBulk, /) -> HandleBulk: ...
+@overload
+def bulk_handler(*, settings: Callable[..., S]) -> Callable[[HandleBulkWith[S]], HandleBulkWith[S]]: ...
+def bulk_handler(function: Any = None, /, *, settings: Any = None) -> Any:
+    """Marks `f(messages)`, which gives one outcome for each message, in order. Settings come first."""
+    return _decorator("bulk_handler", function, settings)
+
+
+@overload
+def policy(function: Decide, /) -> Decide: ...
+@overload
+def policy(*, settings: Callable[..., S]) -> Callable[[DecideWith[S]], DecideWith[S]]: ...
+def policy(function: Any = None, /, *, settings: Any = None) -> Any:
+    """Marks `f(pressure, message) -> Decision`. Settings come first."""
+    return _decorator("policy", function, settings)
+
+
+def _decorator(kind: Kind, function: Any, settings: Any) -> Any:
+    def mark(function: Callable[..., Any]) -> Callable[..., Any]:
+        if inspect.iscoroutinefunction(function):
+            raise TypeError(
+                "a plugin cannot be async: Weir runs calls side by side, each on its own instance"
+            )
+        parse = None if settings is None else _settings.parser(settings)
+        setattr(function, _MARK, Plugin(kind, function, parse))
+        return function
+
+    return mark if function is None else mark(function)
+
+
+class CallFailed(Exception):
+    """No one message is to blame. The host reruns a batch singly, and runs what a policy did not decide."""
+
+
+@dataclass(frozen=True)
+class Plugin:
+    kind: Kind
+    function: Callable[..., Any]
+    parse: Callable[[dict[str, Any]], Any] | None
+
+    @staticmethod
+    def of(function: Callable[..., Any]) -> "Plugin":
+        plugin = getattr(function, _MARK, None)
+        if not isinstance(plugin, Plugin):
+            raise TypeError(f"{function!r} lacks @handler, @bulk_handler or @policy")
+        return plugin
+
+    @staticmethod
+    def within(module: ModuleType) -> "Plugin":
+        functions = filter(inspect.isfunction, vars(module).values())
+        found = {function for function in functions if hasattr(function, _MARK)}
+        if len(found) != 1:
+            raise LookupError(
+                f"{module.__name__} must have one function with @handler, @bulk_handler or @policy, "
+                f"and has {len(found)}"
+            )
+        return Plugin.of(found.pop())
+
+    def start(self, settings: dict[str, Any]) -> "Instance":
+        """Raises `SettingsError`."""
+        if self.parse is None:
+            return Instance(self.kind, self.function)
+        try:
+            return Instance(self.kind, partial(self.function, self.parse(settings)))
+        except Exception as error:
+            cause = str(error) if isinstance(error, ValueError) else report(error)
+            raise _settings.SettingsError(cause) from error
+
+
+@dataclass(frozen=True)
+class Instance:
+    kind: Kind
+    function: Callable[..., Any]
+
+    def handle(self, batch: list[Message]) -> list[Outcome]:
+        if self.kind == "bulk_handler":
+            return self._handle_bulk(batch)
+        return [self._handle_one(message) for message in batch]
+
+    def decide(self, pressure: Pressure, batch: list[Message]) -> list[Decision]:
+        try:
+            return [_checked(self.function(pressure, message), Decision, "a decision") for message in batch]
+        except (Exception, SystemExit) as error:
+            raise CallFailed(report(error)) from error
+
+    def _handle_one(self, message: Message) -> Outcome:
+        try:
+            outcome: Outcome = _checked(self.function(message), Outcome, "an outcome")
+        except (Exception, SystemExit) as error:
+            return capability_outcome(error) or Retry(report(error))
+        return outcome
+
+    def _handle_bulk(self, batch: list[Message]) -> list[Outcome]:
+        count = len(batch)
+        try:
+            outcomes = [_checked(outcome, Outcome, "an outcome") for outcome in self.function(batch)]
+            if len(outcomes) != count:
+                raise ValueError(f"the plugin gave {len(outcomes)} outcomes for {count} messages")
+        except (Exception, SystemExit) as error:
+            outcome = capability_outcome(error) or Retry(report(error))
+            # Any other outcome for all would cost the innocent an attempt, or make them dead letters.
+            if count > 1 and not isinstance(outcome, Unavailable):
+                raise CallFailed(getattr(outcome, "reason", "")) from error
+            return [outcome] * count
+        return outcomes
+
+
+def _checked(answer: Any, wanted: Any, name: str) -> Any:
+    if not isinstance(answer, wanted):
+        raise TypeError(f"the plugin returned {type(answer).__name__}, which is not {name}")
+    return answer
