@@ -1,0 +1,29 @@
+// Accepts a well-formed order, and rejects any other with the cause.
+
+import { done, handler, log, metrics, reject } from "weir-sdk";
+
+export default handler({
+  // The pipeline's `settings` in weir.toml. Throw to refuse them.
+  settings({ max_amount = 10_000 }) {
+    if (typeof max_amount !== "number") throw new Error("max_amount: expected a number");
+    return { maxAmount: max_amount };
+  },
+
+  async handle(message, settings) {
+    let order: { id?: unknown; amount?: unknown } | null;
+    try {
+      order = message.json();
+    } catch (error) {
+      return reject(`the payload is not JSON: ${error}`);
+    }
+    if (typeof order?.id !== "string" || typeof order.amount !== "number" || order.amount <= 0) {
+      return reject("an order needs an id and an amount above 0");
+    }
+    if (order.amount > settings.maxAmount) return reject(`the amount is above ${settings.maxAmount}`);
+
+    // The work goes here: `fetch`, `http`, `sql` and `kv` reach what weir.toml allows.
+    log.info(`order ${order.id} for ${order.amount}`);
+    metrics.add("orders");
+    return done();
+  },
+});

@@ -1,0 +1,60 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { type Outcome, bulkHandler, done, handler, policy, reject, sql, unavailable } from "weir-sdk";
+import { FakeHost, message, pressure } from "weir-sdk/testing";
+
+const reasonOf = (outcome: Outcome) => ("reason" in outcome ? outcome.reason : "");
+
+test("an exception fails only its own message", async () => {
+  const plugin = handler({ handle: async (message) => reject(message.json<{ why: string }>().why) });
+  const batch = [message({ why: "a" }), message("{"), message({ why: "b" })];
+  const [first, second, third] = await new FakeHost().handleBatch(plugin, batch);
+  assert.deepEqual([first, second.kind, third], [reject("a"), "retry", reject("b")]);
+  assert.match(reasonOf(second), /^SyntaxError: .* \| at /);
+});
+
+test("a reason keeps the stack, and the log has the long message and the cause", async () => {
+  const host = new FakeHost();
+  const plugin = handler({
+    handle() {
+      throw new Error(`${"long ".repeat(400)}end`, { cause: { code: 7 } });
+    },
+  });
+  const reason = reasonOf(await host.handle(plugin, message()));
+  assert.ok(reason.length <= 800 && host.logs.every(([, text]) => text.length <= 800));
+  assert.match(reason, /calls\.test\.ts:\d+/);
+  assert.match(host.logs.map(([, text]) => text).join(""), /long end.*caused by {"code":7}/);
+});
+
+test("what is no outcome is never done", async () => {
+  for (const answer of [undefined, done, "done"]) {
+    const plugin = handler({ handle: () => answer as unknown as Outcome });
+    assert.equal((await new FakeHost().handle(plugin, message())).kind, "retry");
+  }
+});
+
+test("a failed bulk call is rerun singly, unless the downstream is at fault", async () => {
+  const host = new FakeHost();
+  const plugin = bulkHandler({
+    handle(batch) {
+      throw new sql.SqlError(batch[0].text() as sql.ErrorKind, "the cause");
+    },
+  });
+  const down = unavailable("the cause");
+  assert.deepEqual(await host.handleBatch(plugin, [message("unavailable"), message()]), [down, down]);
+  assert.deepEqual(await host.handle(plugin, message("data")), reject("the cause"));
+  await assert.rejects(host.handleBatch(plugin, [message("data"), message()]), /CallFailed: the cause/);
+  const short = bulkHandler({ handle: () => [done()] });
+  await assert.rejects(host.handleBatch(short, [message(), message()]), /1 outcomes for 2 messages/);
+});
+
+test("a policy has no outward capability", async () => {
+  const plugin = policy({ decide: () => ({ kind: "drop", reason: `${sql.execute("DELETE")}` }) });
+  await assert.rejects(new FakeHost({ sql: () => 1 }).decide(plugin, pressure(), message()), /offered no/);
+});
+
+test("an id keeps its leading zeros", () => {
+  const id = "00000001-0002-0003-0004-000000000005";
+  assert.equal(message("", { id }).id, id);
+});

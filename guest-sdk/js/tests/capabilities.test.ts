@@ -1,0 +1,43 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { type Data, done, handler, http, kv, log, metrics, sql, unavailable } from "weir-sdk";
+import { FakeHost, message } from "weir-sdk/testing";
+
+const URL = "http://127.0.0.1:9/orders";
+
+test("the fake host records every capability, and serves only within a call", async () => {
+  const host = new FakeHost({ http: () => ({ status: 200, body: '{"ok": 1}' }), sql: () => [{ n: 1 }] });
+  await host.serve(() => {
+    assert.deepEqual(http.post(URL, { json: { id: 1 } }).json(), { ok: 1 });
+    assert.deepEqual([sql.query("SELECT $1", [1]), sql.execute("DELETE")], [[{ n: 1 }], 1]);
+    kv.set("a", "1");
+    kv.set("b", `${kv.getText("a")}2`);
+    kv.delete("a");
+    log.warn("careful");
+    metrics.observe("size", 2, { name: "x" });
+  });
+  const [request] = host.requests;
+  assert.deepEqual([request.json(), request.header("Content-Type")], [{ id: 1 }, "application/json"]);
+  assert.deepEqual(host.statements[0], ["SELECT $1", [1]]);
+  assert.deepEqual([...host.kv], [["b", new TextEncoder().encode("12")]]);
+  assert.deepEqual([host.logs, host.observed], [[["warn", "careful"]], [["size", 2, { name: "x" }]]]);
+  assert.throws(() => kv.get("a"), /only while/);
+});
+
+test("fetch goes through the host, and its response has an outcome", async () => {
+  const plugin = handler({
+    handle: async (message) => http.outcomeOf(await fetch(URL, { method: "POST", body: message.text() })),
+  });
+  const host = new FakeHost({ http: () => ({ status: 429, headers: { "retry-after": "7" }, body: "slow" }) });
+  assert.deepEqual(
+    await host.handle(plugin, message("body")),
+    unavailable("HTTP 429: slow", { afterMs: 7000 }),
+  );
+  assert.deepEqual([host.requests[0].method, host.requests[0].text()], ["POST", "body"]);
+  assert.equal((await new FakeHost().handle(plugin, message())).kind, "retry");
+});
+
+test("an object is no payload, rather than an empty one", () => {
+  assert.throws(() => done({ topic: "orders", payload: { id: 1 } as unknown as Data }), /expected a string/);
+});

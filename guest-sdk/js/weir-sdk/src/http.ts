@@ -1,0 +1,140 @@
+// HTTP through the host, to the addresses in the pipeline's `allow.http`. Unlike `fetch`, it says why a
+// request failed.
+
+import { outward } from "./host.ts";
+import { type Data, type Header, type HeaderInit, headerList, toBytes, toText } from "./message.ts";
+import { CapabilityError, type Outcome, done, reject, retry, unavailable } from "./outcome.ts";
+
+const EXCERPT_BYTES = 200;
+
+export type ErrorKind = "denied" | "connect" | "timeout" | "too-large" | "other";
+
+/** No response came. Any status is a response, and no error. */
+export class HttpError extends CapabilityError {
+  override name = "HttpError";
+  readonly kind: ErrorKind;
+
+  constructor(kind: ErrorKind, cause = "") {
+    const texts = {
+      denied: `HTTP request denied: ${cause}`,
+      connect: `cannot connect to ${cause}`,
+      timeout: "the HTTP request timed out",
+      "too-large": "the HTTP response is past the pipeline's size limit",
+      other: `the HTTP request failed: ${cause}`,
+    };
+    super(texts[kind]);
+    this.kind = kind;
+  }
+
+  /** A missing grant or connection is no fault of the message, so it is unavailable. The rest is retry. */
+  outcome(): Outcome {
+    return this.kind === "denied" || this.kind === "connect"
+      ? unavailable(this.message)
+      : retry(this.message);
+  }
+}
+
+class Content {
+  readonly headers: Header[];
+  readonly body: Uint8Array;
+
+  constructor(headers: HeaderInit | undefined, body: Data | undefined) {
+    this.headers = headerList(headers);
+    this.body = toBytes(body ?? "");
+  }
+
+  header(name: string): string | undefined {
+    const value = this.headers.find((header) => header.name.toLowerCase() === name.toLowerCase())?.value;
+    return value && new TextDecoder().decode(value);
+  }
+
+  text(): string {
+    return toText(this.body);
+  }
+
+  json<T = unknown>(): T {
+    return JSON.parse(this.text());
+  }
+}
+
+export interface Options {
+  headers?: HeaderInit;
+  body?: Data;
+  /** In place of `body`. Also sets `Content-Type`, unless `headers` does. */
+  json?: unknown;
+  /** Without one, the request may take nearly all that is left of the call's timeout. */
+  timeoutMs?: number;
+}
+
+export class Request extends Content {
+  readonly method: string;
+  readonly url: string;
+  readonly timeoutMs?: number;
+
+  constructor(method: string, url: string | URL, { headers, body, json, timeoutMs }: Options = {}) {
+    super(headers, json === undefined ? body : JSON.stringify(json));
+    this.method = method;
+    this.url = String(url);
+    this.timeoutMs = timeoutMs;
+    if (json !== undefined && this.header("content-type") === undefined) {
+      this.headers.push({ name: "content-type", value: toBytes("application/json") });
+    }
+  }
+}
+
+export interface ResponseParts {
+  status: number;
+  headers?: HeaderInit;
+  body?: Data;
+  retryAfterMs?: number;
+}
+
+export class Response extends Content {
+  readonly status: number;
+  readonly retryAfterMs?: number;
+
+  constructor({ status, headers, body, retryAfterMs }: ResponseParts) {
+    super(headers, body);
+    this.status = status;
+    this.retryAfterMs = retryAfterMs;
+  }
+
+  /** The status and the start of the body, unless that may quote refused credentials. */
+  summary(): string {
+    const excerpt = new TextDecoder().decode(this.body.subarray(0, EXCERPT_BYTES)).trim();
+    const isShown = excerpt && this.status !== 401 && this.status !== 403;
+    return isShown ? `HTTP ${this.status}: ${excerpt}` : `HTTP ${this.status}`;
+  }
+
+  /** 2xx is done. 401, 403, 429 and 503 are unavailable. Other 4xx but 408 are reject. The rest is retry. */
+  outcome(): Outcome {
+    const { status, retryAfterMs: afterMs } = this;
+    if (status >= 200 && status < 300) return done();
+    if ([401, 403, 429, 503].includes(status)) return unavailable(this.summary(), { afterMs });
+    if (status >= 400 && status < 500 && status !== 408) return reject(this.summary());
+    return retry(this.summary(), { afterMs });
+  }
+}
+
+export function request(method: string, url: string | URL, options?: Options): Response {
+  return outward().send(new Request(method, url, options));
+}
+
+export function get(url: string | URL, options?: Options): Response {
+  return request("GET", url, options);
+}
+
+export function post(url: string | URL, options?: Options): Response {
+  return request("POST", url, options);
+}
+
+/** The outcome for a response of `fetch`, as `Response.outcome` gives it. Reads the body. */
+export async function outcomeOf(response: globalThis.Response): Promise<Outcome> {
+  const wait = response.headers.get("retry-after") ?? "";
+  const waitMs = /^\d+$/.test(wait) ? Number(wait) * 1000 : Date.parse(wait) - Date.now();
+  return new Response({
+    status: response.status,
+    body: response.bodyUsed ? "" : new Uint8Array(await response.arrayBuffer()),
+    retryAfterMs: Number.isNaN(waitMs) ? undefined : Math.max(0, waitMs),
+  }).outcome();
+}

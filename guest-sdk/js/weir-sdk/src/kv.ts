@@ -1,0 +1,44 @@
+// Values that outlive a call, private to the pipeline. Needs `allow.kv`.
+// A write takes effect at once, so it stays even if the message is then retried.
+
+import { outward } from "./host.ts";
+import { type Data, toBytes, toText } from "./message.ts";
+import { CapabilityError, type Outcome, retry, unavailable } from "./outcome.ts";
+
+export type ErrorKind = "denied" | "unavailable" | "limit";
+
+export class KvError extends CapabilityError {
+  override name = "KvError";
+  readonly kind: ErrorKind;
+
+  constructor(kind: ErrorKind, cause: string) {
+    super(cause);
+    this.kind = kind;
+  }
+
+  /** A missing grant or store is no fault of the message, so it is unavailable. A limit is retry. */
+  outcome(): Outcome {
+    return this.kind === "limit" ? retry(this.message) : unavailable(this.message);
+  }
+}
+
+export function get(key: string): Uint8Array | undefined {
+  return outward().get(key);
+}
+
+/** The value as UTF-8. */
+export function getText(key: string): string | undefined {
+  const value = get(key);
+  return value && toText(value);
+}
+
+/** Replaces the value and its expiry. Without `ttlMs` it stays until deleted. */
+export function set(key: string, value: Data, { ttlMs }: { ttlMs?: number } = {}): void {
+  outward().set(key, toBytes(value), ttlMs);
+}
+
+function remove(key: string): void {
+  outward().delete(key);
+}
+
+export { remove as delete };

@@ -1,0 +1,101 @@
+// What a plugin reads, and the bytes that it writes.
+
+/** Text is sent as UTF-8. */
+export type Data = Uint8Array | string;
+export type Priority = "critical" | "important" | "normal" | "background";
+
+export interface Header {
+  name: string;
+  value?: Uint8Array;
+}
+
+export type HeaderInit = Record<string, Data> | readonly { name: string; value?: Data }[];
+
+/** A message as the WIT has it. */
+export interface RawMessage {
+  id: { high: bigint; low: bigint };
+  topic: string;
+  position?: { partition: number; offset: bigint };
+  timestampMs: bigint;
+  key?: Uint8Array;
+  payload?: Uint8Array;
+  headers: Header[];
+  attempt: number;
+  priority: Priority;
+}
+
+const encoder = new TextEncoder();
+const strictDecoder = new TextDecoder("utf-8", { fatal: true });
+
+export class Message {
+  readonly #id: RawMessage["id"];
+  readonly topic: string;
+  readonly partition?: number;
+  readonly offset?: number;
+  readonly timestampMs: number;
+  readonly key?: Uint8Array;
+  readonly payload?: Uint8Array;
+  readonly headers: Header[];
+  /** Counts from 1. */
+  readonly attempt: number;
+  readonly priority: Priority;
+
+  constructor(raw: RawMessage) {
+    this.#id = raw.id;
+    this.topic = raw.topic;
+    this.partition = raw.position?.partition;
+    this.offset = raw.position && Number(raw.position.offset);
+    this.timestampMs = Number(raw.timestampMs);
+    this.key = optionalBytes(raw.key);
+    this.payload = optionalBytes(raw.payload);
+    this.headers = headerList(raw.headers);
+    this.attempt = raw.attempt;
+    this.priority = raw.priority;
+  }
+
+  /** A UUID, the same on every redelivery and replay. */
+  get id(): string {
+    const hex = ((this.#id.high << 64n) | this.#id.low).toString(16).padStart(32, "0");
+    return `${hex.slice(0, 8)}-${hex.slice(8, 12)}-${hex.slice(12, 16)}-${hex.slice(16, 20)}-${hex.slice(20)}`;
+  }
+
+  /** The payload as UTF-8, empty if there is none. Throws for other bytes. */
+  text(): string {
+    return this.payload ? toText(this.payload) : "";
+  }
+
+  /** The payload through `JSON.parse`. Nothing checks that it is a `T`. */
+  json<T = unknown>(): T {
+    return JSON.parse(this.text());
+  }
+
+  /** The last header with this name, as UTF-8. `headers` has the bytes. */
+  header(name: string): string | undefined {
+    const value = this.headers.findLast((header) => header.name === name)?.value;
+    return value && toText(value);
+  }
+}
+
+export function toText(bytes: Uint8Array): string {
+  return strictDecoder.decode(bytes);
+}
+
+export function toBytes(data: Data): Uint8Array {
+  if (typeof data === "string") return encoder.encode(data);
+  if (data instanceof Uint8Array) return data;
+  // The bindings live in another realm, whose arrays fail `instanceof` here and in the plugin's libraries.
+  const view: unknown = data;
+  if (ArrayBuffer.isView(view)) return new Uint8Array(view.buffer, view.byteOffset, view.byteLength);
+  throw new TypeError(`expected a string or a Uint8Array, got ${typeof data}`);
+}
+
+export function optionalBytes(data: Data | null | undefined): Uint8Array | undefined {
+  return data === undefined || data === null ? undefined : toBytes(data);
+}
+
+export function headerList(headers: HeaderInit = []): Header[] {
+  const list = Array.isArray(headers)
+    ? headers
+    : Object.entries(headers).map(([name, value]) => ({ name, value }));
+  return list.map(({ name, value }) => ({ name, value: optionalBytes(value) }));
+}

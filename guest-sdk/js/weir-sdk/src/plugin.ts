@@ -1,0 +1,119 @@
+// What makes functions a plugin, and the calls to them, the same in a component and in a test.
+
+import { report } from "./failure.ts";
+import type { Message } from "./message.ts";
+import { CapabilityError, type Outcome, retry } from "./outcome.ts";
+import type { Decision, Pressure } from "./pressure.ts";
+
+type Eventually<T> = T | Promise<T>;
+
+/** The pipeline's `settings`. */
+export type Settings = Record<string, unknown>;
+
+interface WithSettings<S> {
+  /** Runs once on each instance, and throws to refuse the settings. Without it they are passed as they are. */
+  settings?(settings: Settings): Eventually<S>;
+}
+
+export type Handle = (batch: Message[]) => Promise<Outcome[]>;
+export type Decide = (pressure: Pressure, batch: Message[]) => Promise<Decision[]>;
+
+export interface Handler {
+  readonly world: "handler";
+  start(settings: Settings): Promise<Handle>;
+}
+
+export interface Policy {
+  readonly world: "policy";
+  start(settings: Settings): Promise<Decide>;
+}
+
+/** No one message is to blame. The host reruns a batch singly, and runs what a policy did not decide. */
+export class CallFailed extends Error {
+  override name = "CallFailed";
+}
+
+const OUTCOMES = ["done", "retry", "unavailable", "reject"];
+const DECISIONS = ["run", "run-degraded", "rewrite", "defer", "drop"];
+
+/** Handles one message at a time. Make it the default export. */
+export function handler<S = Settings>(
+  plugin: WithSettings<S> & { handle(message: Message, settings: S): Eventually<Outcome> },
+): Handler {
+  const start = starter(plugin, "handle", async (settings, batch: Message[]) => {
+    const outcomes = [];
+    for (const message of batch) {
+      try {
+        outcomes.push(checked(await plugin.handle(message, settings), OUTCOMES, "an outcome"));
+      } catch (error) {
+        outcomes.push(outcomeOf(error));
+      }
+    }
+    return outcomes;
+  });
+  return { world: "handler", start };
+}
+
+/** Gives one outcome for each message, in order. Make it the default export. */
+export function bulkHandler<S = Settings>(
+  plugin: WithSettings<S> & { handle(batch: Message[], settings: S): Eventually<Outcome[]> },
+): Handler {
+  const start = starter(plugin, "handle", async (settings, batch: Message[]) => {
+    const count = batch.length;
+    try {
+      const outcomes = Array.from(await plugin.handle(batch, settings));
+      if (outcomes.length !== count) {
+        throw new Error(`the plugin gave ${outcomes.length} outcomes for ${count} messages`);
+      }
+      return outcomes.map((outcome) => checked(outcome, OUTCOMES, "an outcome"));
+    } catch (error) {
+      const outcome = outcomeOf(error);
+      // Any other outcome for all would cost the innocent an attempt, or make them dead letters.
+      if (count > 1 && outcome.kind !== "unavailable") {
+        throw new CallFailed("reason" in outcome ? outcome.reason : "", { cause: error });
+      }
+      return new Array<Outcome>(count).fill(outcome);
+    }
+  });
+  return { world: "handler", start };
+}
+
+/** Decides what to shed under pressure. Make it the default export. */
+export function policy<S = Settings>(
+  plugin: WithSettings<S> & { decide(pressure: Pressure, message: Message, settings: S): Decision },
+): Policy {
+  const start = starter(plugin, "decide", async (settings, pressure: Pressure, batch: Message[]) => {
+    try {
+      return batch.map((message) =>
+        checked(plugin.decide(pressure, message, settings), DECISIONS, "a decision"),
+      );
+    } catch (error) {
+      throw new CallFailed(report(error), { cause: error });
+    }
+  });
+  return { world: "policy", start };
+}
+
+function starter<S, Args extends unknown[], Answer>(
+  plugin: WithSettings<S>,
+  method: string,
+  call: (settings: S, ...args: Args) => Answer,
+): (settings: Settings) => Promise<(...args: Args) => Answer> {
+  if (typeof Reflect.get(plugin, method) !== "function") {
+    throw new TypeError(`a plugin is an object with a function \`${method}\``);
+  }
+  return async (given) => {
+    const settings = plugin.settings ? await plugin.settings(given) : (given as S);
+    return (...args) => call(settings, ...args);
+  };
+}
+
+function outcomeOf(error: unknown): Outcome {
+  return error instanceof CapabilityError ? error.outcome() : retry(report(error));
+}
+
+function checked<T extends { kind: string }>(answer: T, kinds: string[], name: string): T {
+  if (!kinds.includes(answer?.kind))
+    throw new TypeError(`the plugin returned ${typeof answer}, which is not ${name}`);
+  return answer;
+}

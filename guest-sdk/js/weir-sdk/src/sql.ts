@@ -1,0 +1,53 @@
+// The database in the pipeline's `allow.sql`. With a grant for writing, a call's statements run in the
+// host's transaction, which commits on `done` and so takes effect once for each message id.
+
+import { outward } from "./host.ts";
+import { CapabilityError, type Outcome, reject, retry, unavailable } from "./outcome.ts";
+
+export type Dialect = "postgres" | "mysql";
+export type ErrorKind = "denied" | "unavailable" | "conflict" | "data" | "limit" | "other";
+
+/** A value of a type that has no counterpart here. It can be sent back as a parameter. */
+export interface Other {
+  typeName: string;
+  /** On PostgreSQL the type's binary form, on MySQL its text. */
+  data: Uint8Array;
+}
+
+/**
+ * Decimals, UUIDs and JSON travel as strings, which the server converts, so that money stays exact.
+ * An integer comes as a `number` where that is exact, and otherwise as a `bigint`.
+ */
+export type Value = null | boolean | number | bigint | string | Uint8Array | Date | Other;
+export type Row = Record<string, Value>;
+
+export class SqlError extends CapabilityError {
+  override name = "SqlError";
+  readonly kind: ErrorKind;
+
+  constructor(kind: ErrorKind, cause: string) {
+    super(cause);
+    this.kind = kind;
+  }
+
+  /** Refused data is reject. A missing grant or server, or a conflict, is unavailable. The rest is retry. */
+  outcome(): Outcome {
+    if (this.kind === "data") return reject(this.message);
+    return this.kind === "limit" || this.kind === "other" ? retry(this.message) : unavailable(this.message);
+  }
+}
+
+/** Parameters are `$1`, `$2` and so on for PostgreSQL, and `?` for MySQL. Undefined without a grant. */
+export function grantedDialect(): Dialect | undefined {
+  return outward().dialect();
+}
+
+/** Runs one statement, and returns how many rows it changed. */
+export function execute(statement: string, params: Value[] = []): number {
+  return outward().execute(statement, params);
+}
+
+/** Runs one statement, and returns its rows. Nothing checks that they are `T`s. */
+export function query<T = Row>(statement: string, params: Value[] = []): T[] {
+  return outward().query(statement, params) as T[];
+}
