@@ -18,6 +18,7 @@ mod turns;
 mod wire;
 
 pub use capabilities::http::{Http, HttpGrant};
+pub use capabilities::metrics::{Meters, PluginMetrics, Refusal};
 pub use capabilities::sql::{Database, PoolUse, SqlError, SqlGrant, Transaction};
 pub use digest::{Digest, ParseDigestError};
 pub use error::{Fault, LoadError};

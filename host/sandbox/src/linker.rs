@@ -51,6 +51,9 @@ impl World {
             Self::Handler => bindings::Handler::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?,
             Self::Policy => log::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?,
         }
+        if self == Self::Policy {
+            bindings::weir::worker::metrics::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+        }
         Ok(linker)
     }
 }

@@ -37,6 +37,7 @@ pub(crate) struct Pool<Params, Results> {
     settings: String,
     grants: Arc<Grants>,
     log: Arc<Log>,
+    pub metrics: Arc<crate::PluginMetrics>,
     turns: Arc<Turns>,
     slots: Semaphore,
     /// The most recently used is at the back.
@@ -85,6 +86,7 @@ where
             settings: if options.settings.is_null() { "{}".into() } else { options.settings.to_string() },
             grants: Arc::new(options.grants.clone()),
             log: Arc::new(Log::new(options.pipeline.clone())),
+            metrics: sandbox.meters.of(&options.pipeline),
             turns: Arc::new(Turns::new(sandbox.ticker.clone())),
             slots: Semaphore::new(options.max_instances.clamp(1, Semaphore::MAX_PERMITS)),
             idle: Mutex::default(),
@@ -116,7 +118,8 @@ where
 
     async fn start(&self) -> Result<Instance<Params, Results>, LoadError> {
         let deadline = Instant::now() + self.options.timeout;
-        let state = State::new(&self.options, self.grants.clone(), self.log.clone(), deadline);
+        let state =
+            State::new(&self.options, self.grants.clone(), self.log.clone(), self.metrics.clone(), deadline);
         let mut store = Store::new(self.linked.engine(), state);
         store.limiter(|state| &mut state.limiter);
         // Lists may overlap in the guest, so its memory alone does not bound what the host copies out.

@@ -16,6 +16,7 @@ pub struct Sandbox {
     copying: Engine,
     sharing: Engine,
     pub(crate) ticker: Arc<Ticker>,
+    pub(crate) meters: Arc<crate::Meters>,
 }
 
 /// A component that is ready to be loaded by the sandbox that compiled it.
@@ -44,7 +45,12 @@ impl Sandbox {
         let copying = Engine::new(config.memory_init_cow(false)).map_err(engine_error)?;
         let sharing = Engine::new(config.memory_init_cow(true)).map_err(engine_error)?;
         let ticker = Ticker::start(vec![copying.clone(), sharing.clone()]).map_err(engine_error)?;
-        Ok(Self { copying, sharing, ticker: Arc::new(ticker) })
+        Ok(Self { copying, sharing, ticker: Arc::new(ticker), meters: Arc::default() })
+    }
+
+    /// Without this, the samples of plugins are checked and go nowhere.
+    pub fn with_meters(self, meters: Arc<crate::Meters>) -> Self {
+        Self { meters, ..self }
     }
 
     pub async fn compile(&self, bytes: Arc<[u8]>) -> Result<Compiled, LoadError> {

@@ -9,7 +9,7 @@ use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use crate::{
-    Grants, PluginOptions, Transaction,
+    Grants, PluginMetrics, PluginOptions, Transaction,
     capabilities::log::{Log, Voice},
     limits::{self, Limiter},
 };
@@ -23,13 +23,20 @@ pub(crate) struct State {
     /// How long the running call has waited for HTTP requests and SQL statements.
     pub downstream: Duration,
     pub voice: Voice,
+    pub metrics: Arc<PluginMetrics>,
     pub limiter: Limiter,
     pub table: ResourceTable,
     wasi: WasiCtx,
 }
 
 impl State {
-    pub fn new(options: &PluginOptions, grants: Arc<Grants>, log: Arc<Log>, deadline: Instant) -> Self {
+    pub fn new(
+        options: &PluginOptions,
+        grants: Arc<Grants>,
+        log: Arc<Log>,
+        metrics: Arc<PluginMetrics>,
+        deadline: Instant,
+    ) -> Self {
         let voice = Voice::new(log);
         let wasi = WasiCtx::builder()
             .stdout(voice.stdout())
@@ -42,7 +49,17 @@ impl State {
         let mut table = ResourceTable::new();
         table.set_max_capacity(limits::HANDLES);
         let limiter = Limiter::new(options.memory_bytes);
-        Self { grants, transaction: None, deadline, downstream: Duration::ZERO, voice, limiter, table, wasi }
+        Self {
+            grants,
+            transaction: None,
+            deadline,
+            downstream: Duration::ZERO,
+            voice,
+            metrics,
+            limiter,
+            table,
+            wasi,
+        }
     }
 }
 

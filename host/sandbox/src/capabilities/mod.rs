@@ -3,5 +3,6 @@
 pub(crate) mod http;
 mod kv;
 pub(crate) mod log;
+pub(crate) mod metrics;
 mod pressure;
 pub(crate) mod sql;
