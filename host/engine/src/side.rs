@@ -24,8 +24,9 @@ const REASON: &str = "weir-reason";
 const PLUGIN: &str = "weir-plugin";
 const PRIORITY: &str = "weir-priority";
 const FORCED: &str = "weir-forced";
-const NAMES: [&str; 10] =
-    [ID, TOPIC, PARTITION, OFFSET, TIMESTAMP, ATTEMPTS, REASON, PLUGIN, PRIORITY, FORCED];
+const SPAN: &str = "weir-span";
+const NAMES: [&str; 11] =
+    [ID, TOPIC, PARTITION, OFFSET, TIMESTAMP, ATTEMPTS, REASON, PLUGIN, PRIORITY, FORCED, SPAN];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum SideTopic {
@@ -56,6 +57,8 @@ pub struct Provenance {
     pub plugin: String,
     /// Names the replay that runs it even if the idempotency log knows it.
     pub forced: Option<Uuid>,
+    /// The id of the span that made the copy, if its trace is recorded.
+    pub span: Option<u64>,
 }
 
 impl Provenance {
@@ -70,6 +73,7 @@ impl Provenance {
             reason: reason.to_owned(),
             plugin: plugin.to_owned(),
             forced: message.forced,
+            span: None,
         }
     }
 
@@ -95,6 +99,7 @@ impl Provenance {
             reason: "replayed".to_owned(),
             plugin: String::new(),
             forced: None,
+            span: None,
         }
     }
 
@@ -113,6 +118,7 @@ impl Provenance {
             reason: parsed(record, REASON).unwrap_or_default(),
             plugin: parsed(record, PLUGIN).unwrap_or_default(),
             forced: parsed(record, FORCED),
+            span: parsed(record, SPAN).and_then(|id: String| u64::from_str_radix(&id, 16).ok()),
         })
     }
 
@@ -133,6 +139,9 @@ impl Provenance {
         add(PLUGIN, &self.plugin);
         if let Some(replay) = self.forced {
             add(FORCED, &replay.to_string());
+        }
+        if let Some(span) = self.span {
+            add(SPAN, &format!("{span:016x}"));
         }
         Publish {
             topic: to_topic.to_owned(),

@@ -14,6 +14,7 @@ mod pool;
 mod sandbox;
 mod state;
 mod ticker;
+pub mod trace;
 mod turns;
 mod wire;
 

@@ -51,6 +51,7 @@ struct PartitionStart {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
+    crate::telemetry::check()?;
     let broker = host::connect(&config)?;
     let sandbox = Sandbox::new(None)?;
     // The real store may be locked by a running host, and a check must not write to it.

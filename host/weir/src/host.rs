@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use futures_util::future::try_join_all;
+use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
 use weir_brokers::{Broker, BrokerError};
@@ -16,6 +17,7 @@ use crate::{
     config::{Config, ConfigError, Secret},
     control::{Control, Intent, Loader, Prepared},
     pipeline::Topics,
+    telemetry::traces::Traces,
 };
 
 const BROKER_RETRY: Duration = Duration::from_secs(2);
@@ -28,6 +30,7 @@ pub struct Services {
     pub sandbox: Sandbox,
     pub store: Store,
     pub fleet: Fleet,
+    pub traces: Traces,
     pub drain_timeout: Duration,
     pub prometheus_url: Option<Secret>,
     pub broker_queries: crate::config::BrokerQueries,
@@ -51,8 +54,10 @@ impl Host {
         let sandbox = Sandbox::new(Some(&config.data_dir.join("compiled")))
             .map_err(|error| ConfigError::at("data_dir", error))?;
         let store = Store::open(&config.store_location()).await.context("cannot open the store")?;
+        let name = format!("{}:{}", gethostname::gethostname().to_string_lossy(), admin.address().port());
         let services = Arc::new(Services {
-            host: format!("{}:{}", gethostname::gethostname().to_string_lossy(), admin.address().port()),
+            traces: Traces::start(&name, config.broker_settings().kind)?,
+            host: name,
             fleet: store.fleet(&config.data_dir).await.context("cannot open the store")?,
             broker,
             sandbox,
@@ -130,10 +135,13 @@ impl Host {
         self.admin.set_ready(false);
         drop(self.upkeep);
         let drained = async { tokio::join!(self.control.stop(|_| true), self.control.leave()).0 };
-        tokio::time::timeout(self.services.drain_timeout, drained).await.unwrap_or_else(|_| {
+        let deadline = Instant::now() + self.services.drain_timeout;
+        let result = tokio::time::timeout_at(deadline, drained).await.unwrap_or_else(|_| {
             warn!("the drain ran out of time; what was not committed will run again");
             Ok(())
-        })
+        });
+        self.services.traces.stop(deadline.saturating_duration_since(Instant::now())).await;
+        result
     }
 
     async fn plan_reload(&self) -> anyhow::Result<(Config, Vec<Prepared>, Vec<Topics>)> {

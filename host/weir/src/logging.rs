@@ -1,10 +1,30 @@
 //! Logs go to standard error, so that standard output carries only what a command reports.
 
-use std::io::{self, IsTerminal};
+use std::{
+    collections::HashMap,
+    io::{self, IsTerminal},
+    time::{Duration, Instant},
+};
 
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+use parking_lot::Mutex;
+use tracing::{Event, Level, Subscriber, callsite};
+use tracing_subscriber::{
+    EnvFilter, Layer,
+    filter::LevelFilter,
+    layer::{Context, SubscriberExt},
+    util::SubscriberInitExt,
+};
 
-use crate::config::{Log, LogFormat};
+use crate::{
+    config::{Log, LogFormat},
+    telemetry::EXPORT_TARGET,
+};
+
+const EXPORT_QUIET: Duration = Duration::from_secs(60);
+
+/// Lets each complaint about exporting telemetry through once a minute. It knows when it last did.
+#[derive(Default)]
+struct ExportThrottle(Mutex<HashMap<callsite::Identifier, Instant>>);
 
 /// `RUST_LOG` wins over the configured level. Only the first call in a process has an effect.
 pub fn init(log: &Log) {
@@ -21,9 +41,12 @@ pub fn init(log: &Log) {
         .with_ansi(colour)
         // The report of a closed standard error would go to standard error, and panic.
         .log_internal_errors(false);
+    let throttle = ExportThrottle::default();
     let _already_set = match log.format {
-        LogFormat::Text => builder.with_target(false).try_init(),
-        LogFormat::Json => builder.json().flatten_event(true).with_span_list(false).try_init(),
+        LogFormat::Text => builder.with_target(false).finish().with(throttle).try_init(),
+        LogFormat::Json => {
+            builder.json().flatten_event(true).with_span_list(false).finish().with(throttle).try_init()
+        }
     };
 }
 
@@ -33,4 +56,24 @@ fn configured_filter(level: LevelFilter) -> EnvFilter {
     // Its `info` is the server's notices, such as that a table exists already.
     let postgres = level.min(LevelFilter::WARN);
     EnvFilter::new(format!("{libraries},tokio_postgres={postgres},weir={level}"))
+}
+
+impl<S: Subscriber> Layer<S> for ExportThrottle {
+    fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
+        let line = event.metadata();
+        let is_about_export = line.target() == EXPORT_TARGET || line.target().starts_with("opentelemetry");
+        if !is_about_export || *line.level() > Level::INFO {
+            return true;
+        }
+        // The exporter's own word on its retries, which names no cause. The error that it returns does.
+        if line.name().starts_with("Export.") {
+            return false;
+        }
+        let mut said = self.0.lock();
+        let is_due = said.get(&line.callsite()).is_none_or(|at| at.elapsed() >= EXPORT_QUIET);
+        if is_due {
+            said.insert(line.callsite(), Instant::now());
+        }
+        is_due
+    }
 }

@@ -4,6 +4,7 @@
 //! [`install::cache_dir`]; root is needed only for a Debian package that is not there yet.
 
 pub mod certificates;
+pub mod collector;
 pub mod install;
 pub mod kafka;
 pub mod mariadb;
@@ -11,6 +12,7 @@ pub mod node;
 pub mod postgres;
 pub mod process;
 
+pub use collector::Collector;
 pub use kafka::Kafka;
 pub use mariadb::Mariadb;
 pub use postgres::Postgres;

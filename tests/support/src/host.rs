@@ -81,6 +81,7 @@ impl Drop for Process {
 pub struct Host {
     process: Option<Process>,
     admin_address: String,
+    variables: Vec<(String, String)>,
     dir: TempDir,
 }
 
@@ -89,7 +90,7 @@ impl Host {
     pub fn install(config: &Config) -> Self {
         let dir = tempfile::Builder::new().prefix("weir-host-").tempdir().expect("a temporary directory");
         let admin_address = config.admin_address().map_or_else(free_address, str::to_owned);
-        let host = Self { process: None, admin_address, dir };
+        let host = Self { process: None, admin_address, variables: Vec::new(), dir };
         host.configure(config);
         host
     }
@@ -97,7 +98,14 @@ impl Host {
     /// Installs, runs and waits until the host is ready.
     #[track_caller]
     pub fn start(config: &Config) -> Self {
+        Self::start_with(config, &[])
+    }
+
+    /// Like [`Host::start`], with these variables in the environment of every command.
+    #[track_caller]
+    pub fn start_with(config: &Config, variables: &[(&str, &str)]) -> Self {
         let mut host = Self::install(config);
+        host.variables = variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
         host.run();
         host.await_ready();
         host
@@ -123,13 +131,14 @@ impl Host {
         self.dir().join("weir.toml")
     }
 
-    /// `weir ARGS -c FILE`, clear of the developer's own `WEIR_*` variables.
+    /// `weir ARGS -c FILE`, clear of the developer's own `WEIR_*` and `OTEL_*` variables.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(weir_binary());
-        for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"WEIR_")) {
+        let steers_weir = |name: &[u8]| name.starts_with(b"WEIR_") || name.starts_with(b"OTEL_");
+        for (name, _) in env::vars_os().filter(|(name, _)| steers_weir(name.as_encoded_bytes())) {
             command.env_remove(name);
         }
-        command.env_remove("RUST_LOG").env_remove("RUST_BACKTRACE");
+        command.env_remove("RUST_LOG").env_remove("RUST_BACKTRACE").envs(self.variables.iter().cloned());
         command.args(args).arg("-c").arg(self.config_path()).current_dir(self.dir());
         command
     }

@@ -38,6 +38,7 @@ impl Switch {
 pub struct Request {
     pub path: String,
     pub idempotency_key: String,
+    pub headers: HeaderMap,
     pub body: String,
     /// How many requests had this body before.
     pub earlier: u32,
@@ -181,6 +182,7 @@ async fn answer(
                 .get("idempotency-key")
                 .map(|key| text(key.as_bytes()))
                 .unwrap_or_default(),
+            headers,
             body: text(&body),
             earlier: *seen - 1,
             arrived: Instant::now(),

@@ -66,11 +66,14 @@ impl Log {
             return;
         }
         let (pipeline, line) = (&*self.pipeline, printable(text));
+        let context = crate::trace::Scope::current().context();
+        let trace_id = context.as_ref().map(|context| context.trace_id().to_string());
+        let span_id = context.as_ref().map(|context| context.span_id().to_string());
         match level {
-            Level::Debug => tracing::debug!(target: TARGET, pipeline, "{line}"),
-            Level::Info => tracing::info!(target: TARGET, pipeline, "{line}"),
-            Level::Warn => tracing::warn!(target: TARGET, pipeline, "{line}"),
-            Level::Error => tracing::error!(target: TARGET, pipeline, "{line}"),
+            Level::Debug => tracing::debug!(target: TARGET, pipeline, trace_id, span_id, "{line}"),
+            Level::Info => tracing::info!(target: TARGET, pipeline, trace_id, span_id, "{line}"),
+            Level::Warn => tracing::warn!(target: TARGET, pipeline, trace_id, span_id, "{line}"),
+            Level::Error => tracing::error!(target: TARGET, pipeline, trace_id, span_id, "{line}"),
         }
     }
 

@@ -13,11 +13,14 @@ use super::{
     Event, Lineup,
     voice::{Subject, Voice},
 };
-use crate::config;
+use crate::{
+    config,
+    telemetry::traces::{PipelineSpans, Sends},
+};
 
 pub struct Copier {
     config: Arc<config::Pipeline>,
-
+    spans: Arc<PipelineSpans>,
     sink: Arc<dyn Sink>,
     voice: Arc<Voice>,
     events: mpsc::UnboundedSender<Event>,
@@ -26,25 +29,29 @@ pub struct Copier {
 impl Copier {
     pub fn new(
         config: Arc<config::Pipeline>,
-
+        spans: Arc<PipelineSpans>,
         sink: Arc<dyn Sink>,
         voice: Arc<Voice>,
         events: mpsc::UnboundedSender<Event>,
     ) -> Self {
-        Self { config, sink, voice, events }
+        Self { config, spans, sink, voice, events }
     }
 
     pub async fn copy(self: Arc<Self>, lineup: Lineup, copies: Vec<SideCopy>) {
-        let records = copies.iter().map(|copy| {
+        let mut sends = Sends::default();
+        let records = copies.iter().enumerate().map(|(index, copy)| {
             let policy = lineup.policy.as_ref().filter(|_| matches!(copy.to, SideTopic::Deferred(_)));
             let plugin = policy.map_or(lineup.on(copy.route).digest(), |policy| policy.digest());
             let provenance = Provenance::of(&copy.message, copy.attempts, &copy.reason, &plugin.to_string());
-            provenance.copy(&copy.message.record, &self.config.side_topic(copy.to))
+            let topic = self.config.side_topic(copy.to);
+            let span = self.spans.copy(&mut sends, index, copy, &topic);
+            Provenance { span, ..provenance }.copy(&copy.message.record, &topic)
         });
         let records: Vec<_> = records.collect();
         // The broker may take long, and a plugin that was swapped out should not wait for it.
         drop(lineup);
         let results = self.sink.send(&records).await;
+        sends.end(&results);
 
         let refusal = records
             .iter()

@@ -146,10 +146,18 @@ pub fn start(
 
     let probes = Probes::start(&config.flow, services.prometheus_url.as_ref(), database.clone());
     let once = Once::new(&config, &services.store, database);
+    let spans = services.traces.of_pipeline(&config);
     let dispatcher = Dispatcher {
         lineup,
-        runner: Arc::new(Runner::new(config.clone(), once, sink.clone(), voice.clone(), events.clone())),
-        copier: Arc::new(Copier::new(config.clone(), sink, voice.clone(), events.clone())),
+        runner: Arc::new(Runner::new(
+            config.clone(),
+            once,
+            spans.clone(),
+            sink.clone(),
+            voice.clone(),
+            events.clone(),
+        )),
+        copier: Arc::new(Copier::new(config.clone(), spans, sink, voice.clone(), events.clone())),
         scribe: Arc::new(Scribe::new(services.fleet.clone(), services.host.clone(), voice.clone())),
         voice,
         events: events.clone(),

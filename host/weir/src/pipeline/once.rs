@@ -133,7 +133,7 @@ async fn transact(run: &mut Run<'_>, deliveries: &[Delivery], transaction: Trans
         (Err(fault), _) => faulted(fault, deliveries),
         (Ok(outcomes), _) if !all_done(&outcomes) => outcomes.into_iter().map(Verdict::from).collect(),
         (Ok(_), Some(error)) => failed(&error, deliveries),
-        (Ok(outcomes), None) => run.publish(outcomes).await,
+        (Ok(outcomes), None) => run.publish(deliveries, outcomes).await,
     };
     if verdicts.is_empty() || verdicts.iter().any(|verdict| *verdict != Verdict::Done) {
         transaction.rollback().await;

@@ -9,13 +9,17 @@ use weir_engine::{Batching, Call, CallId, Delivery, Outcome, Verdict, monitor::T
 use weir_sandbox::{Fault, Handler, Transaction};
 
 use super::{Event, Loaded, Work, once::Once, voice::Voice};
-use crate::config;
+use crate::{
+    config,
+    telemetry::traces::{CallSpans, PipelineSpans},
+};
 
 /// What calls that have given up their slots may hold of unacknowledged records.
 const PUBLISHING_BYTES: usize = 32 << 20;
 
 pub struct Runner {
     once: Once,
+    spans: Arc<PipelineSpans>,
     sink: Arc<dyn Sink>,
     voice: Arc<Voice>,
     events: mpsc::UnboundedSender<Event>,
@@ -29,6 +33,7 @@ pub struct Run<'a> {
     runner: &'a Runner,
     handler: &'a Loaded<Handler>,
     id: CallId,
+    spans: CallSpans<'a>,
     /// What the driver has yet to hear of.
     work: Option<Work>,
 }
@@ -38,6 +43,7 @@ impl Runner {
         config: Arc<config::Pipeline>,
 
         once: Once,
+        spans: Arc<PipelineSpans>,
         sink: Arc<dyn Sink>,
         voice: Arc<Voice>,
         events: mpsc::UnboundedSender<Event>,
@@ -48,7 +54,7 @@ impl Runner {
         let per_core = if matches!(once, Once::Log { .. }) { 12 } else { 2 };
         let sized =
             Batching::Sized { calls: per_core * thread::available_parallelism().map_or(1, usize::from) };
-        Self { once, sink, voice, events, bulk, sized, publishing: Semaphore::new(PUBLISHING_BYTES) }
+        Self { once, spans, sink, voice, events, bulk, sized, publishing: Semaphore::new(PUBLISHING_BYTES) }
     }
 
     /// Until a plugin has run, nobody knows whether it waits on a clock.
@@ -57,10 +63,14 @@ impl Runner {
     }
 
     pub async fn run(self: Arc<Self>, handler: Arc<Loaded<Handler>>, call: Call) {
-        let mut run = Run { runner: &self, handler: &handler, id: call.id, work: None };
+        let spans = self.spans.call(&call.deliveries, handler.digest());
+        let scope = spans.scope();
+        let mut run = Run { runner: &self, handler: &handler, id: call.id, spans, work: None };
         // Without a verdict, a bug in the host would hold these lanes for ever.
-        let verdicts = AssertUnwindSafe(self.once.guard(&mut run, &call.deliveries)).catch_unwind().await;
+        let verdicts =
+            AssertUnwindSafe(scope.around(self.once.guard(&mut run, &call.deliveries))).catch_unwind().await;
         let verdicts = verdicts.unwrap_or_else(|_| faulted("the host failed in this call", &call.deliveries));
+        run.spans.end(&verdicts);
         self.events.send(Event::Settled { call: call.id, work: run.work, verdicts }).ok();
     }
 }
@@ -81,7 +91,7 @@ impl Run<'_> {
                         self.runner.publishing.acquire_many(bytes.min(PUBLISHING_BYTES) as u32).await.ok();
                     self.free_slot();
                 }
-                self.publish(outcomes).await
+                self.publish(deliveries, outcomes).await
             }
             Err(fault) => faulted(fault, deliveries),
         }
@@ -109,7 +119,7 @@ impl Run<'_> {
     }
 
     /// A message is done only if the broker acknowledges all that it published.
-    pub async fn publish(&self, outcomes: Vec<Outcome>) -> Vec<Verdict> {
+    pub async fn publish(&self, deliveries: &[Delivery], outcomes: Vec<Outcome>) -> Vec<Verdict> {
         let (mut records, mut publishers) = (Vec::new(), Vec::new());
         let mut verdicts = Vec::with_capacity(outcomes.len());
         for (index, mut outcome) in outcomes.into_iter().enumerate() {
@@ -122,7 +132,9 @@ impl Run<'_> {
         if records.is_empty() {
             return verdicts;
         }
+        let sends = self.spans.publish(deliveries, &publishers, &mut records);
         let results = self.runner.sink.send(&records).await;
+        sends.end(&results);
         for ((result, record), index) in results.into_iter().zip(&records).zip(publishers) {
             let Err(error) = result else { continue };
             let reason = format!("cannot publish to {}: {error}", record.topic);

@@ -86,13 +86,17 @@ impl Http {
         let route = self.routes.iter().find(|route| route.covers(&hop.url)).ok_or_else(|| {
             Error::Denied(format!("allow.http does not cover this address on {}", origin(&hop.url)))
         })?;
+        let mut headers = hop.headers.clone();
+        let span = crate::trace::http::Request::begin(&hop.method, &hop.url, &mut headers);
         let mut request = route.client.request(hop.method.clone(), hop.url.clone());
-        request = request.headers(hop.headers.clone()).headers(route.headers.clone());
+        request = request.headers(headers).headers(route.headers.clone());
         if hop.body.is_empty() && matches!(hop.method, Method::POST | Method::PUT | Method::PATCH) {
             // Without it, some servers answer 411.
             request = request.header(header::CONTENT_LENGTH, 0);
         }
-        request.body(hop.body.clone()).send().await.map_err(failure)
+        let answer = request.body(hop.body.clone()).send().await;
+        span.end(&answer);
+        answer.map_err(failure)
     }
 
     async fn read(&self, mut response: Response) -> Result<wit::Response, Error> {

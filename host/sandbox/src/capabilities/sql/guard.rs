@@ -39,6 +39,12 @@ pub(super) fn check(text: &str, dialect: Dialect, may_write: bool) -> Result<(),
     }
 }
 
+/// The keyword that a statement begins with, if [`check`] let it through.
+pub(super) fn operation(text: &str, dialect: Dialect) -> &'static str {
+    let word = first_word(text, dialect);
+    READS.into_iter().chain(WRITES).find(|keyword| keyword.eq_ignore_ascii_case(word)).unwrap_or_default()
+}
+
 fn is_among(word: &str, keywords: &[&str]) -> bool {
     keywords.iter().any(|keyword| keyword.eq_ignore_ascii_case(word))
 }

@@ -47,12 +47,15 @@ async fn run(state: &mut State, statement: Statement<'_>) -> Result<Answer, SqlE
     };
     limits::check(&statement)?;
     guard::check(statement.text, database.dialect(), state.transaction.is_some())?;
+    let operation = guard::operation(statement.text, database.dialect());
+    let span = crate::trace::sql::Statement::begin(operation, statement.text, database.dialect());
     let began = std::time::Instant::now();
     let answer = match &state.transaction {
         Some(transaction) => transaction.run(&statement).await,
         None => database.read(&statement).await,
     };
     state.downstream += began.elapsed();
+    span.end(answer.as_ref().err());
     answer
 }
 
