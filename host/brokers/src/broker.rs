@@ -121,7 +121,7 @@ impl StartingPoint {
 pub struct Subscription {
     pub group: String,
     pub topics: Vec<String>,
-    /// Read like `topics`, but always from the earliest offset when there is no commit.
+    /// Read in the [`side_group`], and always from the earliest offset when there is no commit.
     pub side_topics: Vec<String>,
     pub start: Start,
     /// The most that the client may hold of records not yet taken, over all partitions.
@@ -129,4 +129,9 @@ pub struct Subscription {
     /// How many partitions `topics` and `side_topics` have, in the whole group.
     pub partitions: u32,
     pub side_partitions: u32,
+}
+
+/// The group in which the members of `group` share its side topics, and commit for them.
+pub fn side_group(group: &str) -> String {
+    format!("{group}.side")
 }

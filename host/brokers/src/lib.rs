@@ -13,7 +13,7 @@ mod source;
 
 use std::sync::Arc;
 
-pub use broker::{Broker, NewTopic, Sink, Start, StartingPoint, Subscription, TopicInfo};
+pub use broker::{Broker, NewTopic, Sink, Start, StartingPoint, Subscription, TopicInfo, side_group};
 pub use browse::{Browser, Replayed, Replayer, Stretch};
 pub use error::{BrokerError, SendError};
 pub use kafka::EmbeddedCluster;

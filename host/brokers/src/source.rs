@@ -36,7 +36,7 @@ pub trait Source: Send {
     /// Epochs that were not asked for are ignored.
     fn release(&mut self, epochs: &[Epoch]);
 
-    /// Reads these topics from now on: the side topics that a pipeline uses can change.
+    /// Reads these side topics from now on. An empty list changes nothing.
     fn resubscribe(&mut self, side_topics: Vec<String>) -> Result<(), BrokerError>;
 
     /// Leaves the group, or gives up on that after `deadline`.

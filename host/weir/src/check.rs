@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::Context;
 use serde::Serialize;
-use weir_brokers::Broker;
+use weir_brokers::{Broker, side_group};
 use weir_engine::{Field, IdSource, Offset};
 use weir_sandbox::{Digest, Sandbox};
 use weir_store::{Location, Store};
@@ -145,7 +145,7 @@ impl fmt::Display for Report {
             let source = if *committed { "the group's commit" } else { "no commit yet" };
             writeln!(f, "  starts   {topic}/{partition} at {offset} ({source}), {behind} behind")?;
         }
-        writeln!(f, "  needs    read on group {}", self.group)?;
+        writeln!(f, "  needs    read on groups {} and {}", self.group, side_group(&self.group))?;
         for (right, topics) in [("read", &self.reads), ("write", &self.writes), ("create", &self.creates)] {
             if !topics.is_empty() {
                 writeln!(f, "  needs    {right} on {}", topics.join(", "))?;

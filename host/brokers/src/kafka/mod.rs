@@ -162,7 +162,7 @@ impl Broker for Kafka {
         subscription: Subscription,
         wake: Arc<Notify>,
     ) -> Result<Box<dyn Source>, BrokerError> {
-        Ok(Box::new(source::KafkaSource::new(self.clone(), subscription, wake)?))
+        Ok(Box::new(source::Pair::new(self.clone(), subscription, wake)?))
     }
 
     fn sink(&self) -> Result<Arc<dyn Sink>, BrokerError> {

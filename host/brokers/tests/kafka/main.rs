@@ -9,5 +9,6 @@ mod reading;
 mod replays;
 mod security;
 mod settings;
+mod side_group;
 mod stage;
 mod writing;

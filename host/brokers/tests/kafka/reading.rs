@@ -8,7 +8,7 @@ use weir_brokers::Start;
 use weir_engine::{Header, Offset, Publish, Room};
 
 use crate::{
-    member::{Member, linger, numbers},
+    member::{Member, Seen, linger, numbers},
     stage::{PATIENCE, Stage, browse, bytes, connect, text},
 };
 
@@ -144,9 +144,11 @@ async fn side_topics_are_read_from_their_start_and_can_change() {
 
     member.source.resubscribe(vec![side.topic.clone()]).unwrap();
     assert_eq!(member.reads(2).await, numbers(3..5));
-    member.source.resubscribe(Vec::new()).unwrap();
-    member.owns(1).await;
-    assert_eq!(member.only().epoch, main);
+    let other = Stage::new(2).await;
+    member.source.resubscribe(vec![other.topic.clone()]).unwrap();
+    let has_changed = |seen: &Seen| seen.owned.values().all(|owned| *owned.topic != side.topic);
+    member.until("it reads the other", |seen| seen.owned.len() == 3 && has_changed(seen)).await;
+    assert!(member.seen.owned.contains_key(&main));
 }
 
 #[tokio::test]

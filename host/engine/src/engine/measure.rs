@@ -143,8 +143,10 @@ impl Engine {
 
     fn note_rebalance(&mut self, now: Instant) {
         let monitor = &mut self.monitor;
-        if !self.partitions.keys().eq(&monitor.epochs) {
-            monitor.epochs = self.partitions.keys().copied().collect();
+        // Side partitions change hands in a rebalance of their own, which is not to count as a second.
+        let epochs = self.partitions.iter().filter(|(_, it)| it.side.is_none()).map(|(epoch, _)| epoch);
+        if !epochs.clone().eq(&monitor.epochs) {
+            monitor.epochs = epochs.copied().collect();
             monitor.rebalances.push_back(now);
         }
         monitor.rebalances.retain(|at| now - *at < REBALANCE_MEMORY);

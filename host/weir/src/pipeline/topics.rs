@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use tracing::info;
-use weir_brokers::{Broker, BrokerError, NewTopic, StartingPoint, TopicInfo};
+use weir_brokers::{Broker, BrokerError, NewTopic, Start, StartingPoint, TopicInfo, side_group};
 use weir_engine::{
     Priority,
     side::{MAX_HEADER_BYTES, SideTopic},
@@ -57,6 +57,10 @@ impl Topics {
             starts.extend(
                 starting_points(broker, config, topic).await?.into_iter().map(|point| (topic.clone(), point)),
             );
+        }
+        // A missing right on the side group must refuse the start, not strand what is retried or deferred.
+        if let Some(topic) = config.topics.first() {
+            broker.starting_points(&side_group(&config.group), topic, Start::Earliest).await?;
         }
         for topic in &config.allow.publish {
             require(broker, topic, &existing, config.key("allow.publish")).await?;

@@ -25,7 +25,7 @@ fn replayed_count(scene: &Scene) -> usize {
 }
 
 fn await_replays_finished(scene: &Scene) {
-    scene.kafka.group(&scene.group_name, &scene.side_topic("replay")).await_no_lag();
+    scene.side_commits(&scene.side_topic("replay")).await_no_lag();
 }
 
 fn without_weirs_headers(mut record: Record) -> Record {

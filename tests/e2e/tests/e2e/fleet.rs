@@ -31,8 +31,7 @@ fn has_partitions(status: &Value) -> bool {
 fn three_hosts_follow_a_swap_or_a_lever_and_so_does_a_later_one() {
     let site = Site::reserve();
     let store = Postgres::start(site.dir(), site.port()).unwrap();
-    // The group deals out the replay topic too, so with only four a host might get nothing else.
-    let scene = Scene::new(8, Receiver::accepting());
+    let scene = Scene::new(4, Receiver::accepting());
     let config = config(&scene, &store);
     let hosts = [(); 3].map(|()| Host::start(&config));
     await_fleet(&hosts[0], 3, "each host has a partition", has_partitions);

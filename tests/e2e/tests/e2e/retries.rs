@@ -114,7 +114,7 @@ fn a_retry_topic_frees_the_key_and_the_only_worker_until_the_due_time() {
     assert_eq!((dead.text(), dead.header("weir-topic")), ("poison".to_owned(), scene.topic.clone()));
     let retry_topic = scene.side_topic("retry.3s");
     assert_eq!(scene.kafka.count(&retry_topic), 2);
-    scene.kafka.group(&scene.group_name, &retry_topic).await_no_lag();
+    scene.side_commits(&retry_topic).await_no_lag();
 }
 
 fn an_outage_dead_letters_nothing(status: u16) {

@@ -58,6 +58,11 @@ impl Scene {
         format!("{}.{suffix}", self.group_name)
     }
 
+    /// The commits on a side topic that comes back.
+    pub fn side_commits(&self, topic: &str) -> Group {
+        self.kafka.group(&format!("{}.side", self.group_name), topic)
+    }
+
     #[track_caller]
     pub fn await_dead_letters(&self, count: u64) -> Vec<Record> {
         self.kafka.await_records(&self.side_topic("dlq"), count)

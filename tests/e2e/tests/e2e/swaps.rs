@@ -19,6 +19,7 @@ fn two_hundred_swaps_under_load_lose_repeat_and_reorder_nothing_with_no_rebalanc
     let mut host = Host::start(&scene.config(json!({ "concurrency": 16 })));
     scene.send(numbered(0..2 * BACKLOG, KEYS));
     scene.await_accepted(1);
+    eventually("both groups have dealt their partitions", || host.status()["rebalances"].as_u64() >= Some(2));
     let (members, rebalances) = (scene.group.members(), host.status()["rebalances"].clone());
 
     let (mut sent, mut warm_peak) = (2 * BACKLOG, 0);

@@ -1,4 +1,4 @@
-//! One pipeline's membership in a Kafka group.
+//! A membership in a Kafka group. A pipeline has two, which `pair.rs` joins.
 //!
 //! Everything here runs on the driver's thread and waits for no broker. The member client holds
 //! the partitions and commits; reader clients fetch; the surveyor asks whatever takes a round trip.
@@ -8,6 +8,7 @@ mod commits;
 mod fresh;
 mod group;
 mod opening;
+mod pair;
 mod reading;
 mod slot;
 mod survey;
@@ -22,6 +23,7 @@ use async_trait::async_trait;
 use commits::{Commits, Purpose};
 use group::Lease;
 pub use opening::opening;
+pub use pair::Pair;
 use slot::{Slot, Stage};
 use survey::{Finding, Surveyor};
 use tokio::{sync::Notify, time::timeout};
