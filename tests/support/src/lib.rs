@@ -3,6 +3,7 @@
 //! It shares no code with the host, so a fault there cannot hide itself. Everything blocks, every wait
 //! has a deadline, and a failure panics with its cause.
 
+mod api;
 mod config;
 mod crowd;
 mod group;
@@ -14,6 +15,7 @@ mod site;
 mod usage;
 mod wait;
 
+pub use api::get_json;
 pub use config::{Config, plugin, weir_binary};
 pub use crowd::Crowd;
 pub use group::{Commit, Group};

@@ -8,6 +8,7 @@ mod advice;
 mod history;
 mod levels;
 mod rehearsal;
+mod replicas;
 mod scaling;
 mod signs;
 
@@ -17,6 +18,7 @@ pub use self::{
     advice::{Advice, Sign},
     history::{Outlook, PERIOD, Period, Recorder},
     rehearsal::{Rehearsal, rehearse},
+    replicas::replicas,
 };
 use self::{levels::Levels, scaling::Scaling};
 use crate::Level;

@@ -3,3 +3,4 @@
 mod forecast;
 mod history;
 mod levels;
+mod replicas;

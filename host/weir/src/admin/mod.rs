@@ -6,6 +6,7 @@
 mod auth;
 mod backlog;
 pub mod bodies;
+mod connections;
 mod doctor;
 mod error;
 mod input;
@@ -14,18 +15,17 @@ mod metrics;
 mod openapi;
 mod reads;
 mod replays;
+mod replicas;
 mod swap;
 mod tls;
 pub mod tokens;
 
 use std::{
-    io,
     net::SocketAddr,
     sync::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
 };
 
 use axum::{
@@ -35,8 +35,7 @@ use axum::{
     middleware,
     routing::get,
 };
-use axum_server::{Server, tls_rustls::RustlsAcceptor};
-use hyper_util::rt::TokioTimer;
+use axum_server::tls_rustls::RustlsAcceptor;
 use tokio::{net::TcpListener, sync::Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -46,15 +45,12 @@ use crate::{
     control::{Control, ControlError},
 };
 
-/// A connection that sends no whole request head in this time is closed.
-const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_HEAD_BYTES: usize = 64 << 10;
 const CHANGES_AT_ONCE: usize = 64;
 
 pub struct Admin {
     address: SocketAddr,
     api: Arc<Api>,
-    _server: AbortOnDropHandle<io::Result<()>>,
+    _server: AbortOnDropHandle<()>,
 }
 
 /// What every request sees.
@@ -90,18 +86,8 @@ impl Admin {
             metrics: metrics::Page::default(),
         });
 
-        let service = routes(api.clone()).into_make_service();
-        let mut server = Server::<SocketAddr>::from_listener(listener).http1_only();
-        server
-            .http_builder()
-            .http1()
-            .timer(TokioTimer::new())
-            .header_read_timeout(HEAD_TIMEOUT)
-            .max_buf_size(MAX_HEAD_BYTES);
-        let server = match tls {
-            Some(tls) => tokio::spawn(server.acceptor(RustlsAcceptor::new(tls)).serve(service)),
-            None => tokio::spawn(server.serve(service)),
-        };
+        let server =
+            tokio::spawn(connections::serve(listener, tls.map(RustlsAcceptor::new), routes(api.clone())));
         Ok(Self { address, api, _server: AbortOnDropHandle::new(server) })
     }
 

@@ -12,7 +12,7 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Api, backlog, bodies::Refusal, doctor, levers, reads, replays, swap};
+use super::{Api, backlog, bodies::Refusal, doctor, levers, reads, replays, replicas, swap};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -41,6 +41,7 @@ pub fn described_routes() -> Router<Arc<Api>> {
         .routes(routes!(backlog::drop_backlog))
         .routes(routes!(replays::start_replay))
         .routes(routes!(replays::end_replay))
+        .routes(routes!(replicas::replicas))
         .split_for_parts();
     add_common_parts(&mut description);
     let description = Arc::new(description);

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{Read, Write},
+    io::{ErrorKind, Read, Write},
     net::TcpStream,
     os::unix::fs::PermissionsExt,
     thread::sleep,
@@ -12,7 +12,7 @@ use std::{
 use serde_json::{Value, json};
 use weir_services::certificates;
 use weir_test_support::{
-    Config, DEADLINE, Host, Receiver, Site, eventually, free_address, output_of, plugin,
+    Config, DEADLINE, Host, Receiver, Site, eventually, eventually_within, free_address, output_of, plugin,
 };
 
 use crate::scene::{PIPELINE, Scene};
@@ -162,6 +162,31 @@ fn a_bad_request_gets_one_clear_error_and_changes_nothing() {
     }
     assert_eq!(door.pipeline()["paused"], false);
     assert_eq!(door.pipeline()["plugins"][0]["swap"], Value::Null);
+}
+
+#[test]
+fn idle_clients_keep_out_no_probe_and_cut_no_request_short() {
+    const LIMIT: usize = 256;
+    let door = Door::new();
+    // The host asks for the body once it has taken the request up.
+    let mut slow = TcpStream::connect(&door.address).unwrap();
+    let head = format!("Authorization: Bearer {TOKEN}\r\nExpect: 100-continue\r\nContent-Length: 4");
+    write!(slow, "{SWAP} HTTP/1.1\r\nHost: weir\r\nConnection: close\r\n{head}\r\n\r\n").unwrap();
+    slow.set_read_timeout(Some(DEADLINE)).unwrap();
+    slow.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).unwrap();
+
+    let idle = [(); LIMIT + 50].map(|()| TcpStream::connect(&door.address).unwrap());
+    assert_eq!(door.ask("GET /healthz", "", "").0, 200);
+    let still_open = |stream: &&TcpStream| {
+        stream.set_nonblocking(true).unwrap();
+        stream.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    };
+    // Well before the ten seconds after which a silent client is closed anyway.
+    eventually_within(Duration::from_secs(5), "the surplus is closed", || {
+        idle.iter().filter(still_open).count() < LIMIT
+    });
+    slow.write_all(b"junk").unwrap();
+    assert_eq!(answer(slow).0, 422);
 }
 
 #[test]
