@@ -40,6 +40,17 @@ pub fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Path
     Ok(dir)
 }
 
+/// The cache's folder `name`, with these conda-forge packages in it. They must not mind being moved.
+pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let dir = cached(name, |dir| {
+        let micromamba = find("micromamba").context("put micromamba on PATH, then run this again")?;
+        eprintln!("Installing {}", packages.join(" "));
+        let options = "create --yes --quiet --override-channels --channel conda-forge --prefix";
+        run(Command::new(micromamba).args(options.split(' ')).arg(dir.join("env")).args(packages)).map(drop)
+    })?;
+    Ok(dir.join("env"))
+}
+
 /// Looks on `PATH`, and where Debian keeps servers.
 pub fn find(name: &str) -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();

@@ -7,6 +7,7 @@ pub mod certificates;
 pub mod collector;
 pub mod install;
 pub mod kafka;
+pub mod kubernetes;
 pub mod mariadb;
 pub mod node;
 pub mod postgres;
@@ -14,5 +15,6 @@ pub mod process;
 
 pub use collector::Collector;
 pub use kafka::Kafka;
+pub use kubernetes::Kubernetes;
 pub use mariadb::Mariadb;
 pub use postgres::Postgres;

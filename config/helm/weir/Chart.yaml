@@ -1,0 +1,7 @@
+apiVersion: v2
+name: weir
+description: A Kafka consumer worker that runs sandboxed WebAssembly handlers
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.27.0-0"
