@@ -74,6 +74,12 @@ impl Trouble {
         }
     }
 
+    /// Whether it failed only while nothing succeeded, and something has since.
+    pub fn outlived_its_cause(&self, breaker: &Breaker) -> bool {
+        self.successes_at_last_failure == self.successes_at_first_failure
+            && breaker.last_success > self.successes_at_last_failure
+    }
+
     pub fn delay(&self, asked: Option<Duration>, settings: &RetrySettings, rng: &mut Rng) -> Duration {
         match asked {
             Some(delay) => delay.clamp(SHORTEST_DELAY, LONGEST_DELAY),

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use super::{Case, Cause, Finding, found, place};
-use crate::{BreakerState, monitor::HostView};
+use crate::{
+    BreakerState,
+    monitor::{Blocker, HostView},
+};
 
 const CHURN: usize = 5;
 const STALLED_AFTER: Duration = Duration::from_secs(5);
@@ -16,6 +19,8 @@ const FAILED_COMMITS: u32 = 3;
 const STORM_SHARE: f64 = 0.2;
 /// Fewer failing messages than this are each a case of their own.
 const STORM_MESSAGES: f64 = 5.0;
+/// A run of failures is the message's own if chance would bring one less than this often in a minute.
+const BEYOND_CHANCE: f64 = 0.001;
 
 pub(super) fn no_live_consumer(evidence: Vec<String>) -> Finding {
     let what_to_do = "Start `weir run`. If it is running, see in its log why it has not joined the group.";
@@ -157,7 +162,7 @@ impl Case<'_> {
     pub(super) fn blocks_lane(&self, host: &HostView) -> bool {
         let (figures, calls) = (&host.figures, &host.figures.calls);
         let all_hang = calls.per_second == 0.0 && calls.running > 1;
-        figures.blocker.as_ref().is_some_and(|blocker| blocker.behind > 0)
+        figures.blocker.as_ref().is_some_and(|blocker| blocker.behind > 0 && !is_bad_luck(blocker, host))
             && host.breaker == BreakerState::Closed
             && !all_hang
     }
@@ -183,6 +188,16 @@ impl Case<'_> {
         };
         found(Cause::BlockedLane, [held_up, state], what_to_do)
     }
+}
+
+/// Where tries fail at random, some message always has a long run of failures, and skipping it mends nothing.
+fn is_bad_luck(blocker: &Blocker, host: &HostView) -> bool {
+    let (flow, calls) = (&host.figures.flow, &host.figures.calls);
+    let tries_per_second = flow.succeeded_per_second + flow.failed_per_second;
+    let chance = (calls.retries_per_second / tries_per_second).powf(blocker.failures.into());
+    blocker.reason.is_some()
+        && failing_messages(host) >= STORM_MESSAGES
+        && 60.0 * tries_per_second * chance >= BEYOND_CHANCE
 }
 
 fn failing_messages(host: &HostView) -> f64 {

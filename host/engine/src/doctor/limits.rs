@@ -10,7 +10,11 @@ const QUEUEING: f64 = 0.5;
 impl Case<'_> {
     pub(super) fn limits(&self) -> Vec<Option<Finding>> {
         if self.outlook.is_some_and(|outlook| outlook.within_sla && outlook.within_retention) {
-            return vec![self.planned_backlog(), self.idle_hosts()];
+            // Nobody planned what an automatic rate holds back.
+            return match self.held_by_rate().any(|host| host.figures.rate_is_automatic) {
+                true => vec![self.slow_downstream(), self.rate_limit(), self.idle_hosts()],
+                false => vec![self.planned_backlog(), self.idle_hosts(), self.rate_limit()],
+            };
         }
         vec![
             self.scaled_out(),
@@ -132,17 +136,22 @@ impl Case<'_> {
         found(Cause::ProducerSurge, evidence?, what_to_do)
     }
 
+    fn held_by_rate(&self) -> impl Iterator<Item = &HostView> {
+        self.behind().filter(|host| host.figures.calls.limited_by == Limit::Rate)
+    }
+
     fn rate_limit(&self) -> Option<Finding> {
-        let evidence =
-            self.behind().filter(|host| host.figures.calls.limited_by == Limit::Rate).filter_map(|host| {
-                Some(format!("{} is held by a rate limit of {:.1}/s", host.name, host.rate_limit?))
-            });
-        let pipeline = self.pipeline;
-        found(
-            Cause::RateLimit,
-            evidence,
-            format!("If the downstream can take it: `weir set {pipeline} --rate N`."),
-        )
+        let is_automatic = self.held_by_rate().any(|host| host.figures.rate_is_automatic);
+        let (kind, first) = match is_automatic {
+            true => ("an automatic rate", "See in `weir journal` why it stands there. "),
+            false => ("a rate limit", ""),
+        };
+        let evidence = self
+            .held_by_rate()
+            .filter_map(|host| Some(format!("{} is held by {kind} of {:.1}/s", host.name, host.rate_limit?)));
+        let what_to_do =
+            format!("{first}If the downstream can take it: `weir set {} --rate N`.", self.pipeline);
+        found(Cause::RateLimit, evidence, what_to_do)
     }
 
     fn cpu(&self) -> Option<Finding> {

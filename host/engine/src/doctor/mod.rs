@@ -121,7 +121,8 @@ pub fn diagnose(pipeline: &str, hosts: &[HostView], advice: &Advice, broker: Bro
     let group = GroupFigures::of(hosts);
     let measured = hosts.iter().any(|host| host.silent.is_none() && host.figures.span >= SHORTEST_SPAN);
     let behind = hosts.iter().any(|host| host.silent.is_none() && host.figures.is_behind());
-    let outlook = (measured && behind).then(|| Outlook::of(&group));
+    let overloaded = hosts.iter().any(|host| host.silent.is_none() && host.figures.overloaded);
+    let outlook = (measured && behind).then(|| Outlook::of(&group, overloaded));
     let suggested = Suggestion::of(&group, hosts);
     let case = Case {
         pipeline,
@@ -140,7 +141,7 @@ pub fn diagnose(pipeline: &str, hosts: &[HostView], advice: &Advice, broker: Bro
 /// For a group of which only the broker can tell: `evidence` says why no consumer seems to be alive.
 pub fn unattended(figures: GroupFigures, mut evidence: Vec<String>) -> Diagnosis {
     evidence.push(flow_in_words(&figures));
-    let outlook = (figures.lag > 0).then(|| Outlook::of(&figures));
+    let outlook = (figures.lag > 0).then(|| Outlook::of(&figures, figures.catch_up.is_none()));
     Diagnosis {
         finding: faults::no_live_consumer(evidence),
         also: Vec::new(),

@@ -20,7 +20,7 @@ pub struct Outlook {
     /// The oldest message's age and the time to catch up, together, fit in it.
     pub within_sla: bool,
     pub within_retention: bool,
-    /// Messages a second, where the backlog never clears.
+    /// Messages a second, where the backlog keeps growing. One burst does not bring it.
     pub hold_producers_to: Option<f64>,
 }
 
@@ -33,18 +33,20 @@ pub struct Suggestion {
 }
 
 impl Outlook {
-    pub(super) fn of(group: &GroupFigures) -> Self {
+    pub(super) fn of(group: &GroupFigures, overloaded: bool) -> Self {
         let fits = |limit: Duration| {
             group.catch_up.is_some_and(|time| time.saturating_add(group.oldest_age) <= limit)
         };
         let never_clears = group.catch_up.is_none();
         // Where one host falls behind while others keep up, the group finishes nearly all that comes.
-        let sustained = group.finished_per_second.min(group.produced_per_second);
+        // Once producers hold back, the rate must not follow them down.
+        let most = if never_clears { group.produced_per_second } else { f64::INFINITY };
+        let sustained = group.finished_per_second.min(most);
         Self {
             never_clears,
             within_sla: fits(group.sla),
             within_retention: group.retention.is_none_or(fits),
-            hold_producers_to: never_clears.then_some(sustained * HOLD_SHARE),
+            hold_producers_to: overloaded.then_some(sustained * HOLD_SHARE),
         }
     }
 }

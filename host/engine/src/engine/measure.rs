@@ -11,7 +11,8 @@ use crate::{
     CallId, Epoch, Limit, Room, Verdict,
     entry::{Entry, Slot, State},
     monitor::{
-        Blocker, Calls, Flow, HostFigures, HotLane, Latencies, Meter, PartitionFigures, Timing, Usual,
+        Blocker, Calls, Flow, HostFigures, HotLane, Latencies, Meter, Overload, PartitionFigures, Timing,
+        Usual,
     },
     partition::Partition,
     side::SideTopic,
@@ -34,6 +35,7 @@ pub(super) struct Monitor {
     latencies: Latencies,
     usual_downstream_ms: Usual,
     calm_readings: usize,
+    overload: Overload,
     read_at: Option<Instant>,
     aged_at: Option<Instant>,
     epochs: Vec<Epoch>,
@@ -105,6 +107,7 @@ impl Engine {
         totals.downstream += timing.downstream;
         totals.computing += timing.computing;
         self.monitor.latencies.record(timing);
+        self.throttle.waited_for_downstream(timing.downstream);
         let mut previous = None;
         for ticket in &call.tickets {
             let epoch = self.redeem(*ticket).map(|slot| self.entries[slot].epoch);
@@ -136,7 +139,10 @@ impl Engine {
         self.monitor.read_at = Some(now);
         self.note_rebalance(now);
         self.read_totals(now);
-        self.monitor.figures = self.work_out_figures(now);
+        let mut figures = self.work_out_figures(now);
+        figures.align_catch_up_times();
+        figures.overloaded = self.monitor.overload.read(&figures, now);
+        self.monitor.figures = figures;
         self.learn_what_is_usual();
         true
     }
@@ -153,7 +159,7 @@ impl Engine {
     }
 
     fn read_totals(&mut self, now: Instant) {
-        let (limited_by, monitor) = (self.limited_by(), &mut self.monitor);
+        let (limited_by, monitor) = (self.limited_by(now), &mut self.monitor);
         let ages = now - *monitor.aged_at.get_or_insert(now) >= LATENCY_GENERATION;
         if ages {
             monitor.aged_at = Some(now);
@@ -222,6 +228,8 @@ impl Engine {
             blocked: entries().filter(|entry| !entry.link.is_head()).count(),
             failing: entries().filter(|entry| entry.trouble.is_some()).count(),
             always_lagged: monitor.meter.readings().all(|reading| reading.lagging),
+            overloaded: false,
+            rate_is_automatic: self.auto_interval().is_some(),
             recent_rebalances: if settled { 0 } else { monitor.rebalances.len() },
             failed_commits: monitor.failed_commits,
             blocker: sources()
@@ -295,12 +303,13 @@ impl Engine {
         let hangs = oldest.state == State::Running && outlasts_its_kind;
         let lane = oldest.link.lane();
         let follows = |entry: &&Entry| lane.is_some() && entry.link.lane() == lane;
-        (duration >= BLOCKING_AFTER && (hangs || oldest.trouble.is_some())).then(|| Blocker {
+        (duration >= BLOCKING_AFTER && (hangs || self.is_failing(oldest))).then(|| Blocker {
             topic: partition.topic.to_string(),
             partition: partition.number,
             offset: oldest.message.record.offset.0,
             duration,
             behind: self.messages_of(partition).skip(1).filter(follows).count(),
+            failures: oldest.trouble.as_ref().map_or(0, |trouble| trouble.failures),
             reason: oldest.trouble.as_ref().map(|trouble| trouble.reason.clone()),
         })
     }

@@ -51,7 +51,7 @@ impl Engine {
             breaker,
             limit: self.call_limit(),
             rate_limit: self.group_rate(),
-            limited_by: self.limited_by(),
+            limited_by: self.limited_by(now),
             cpu: self.throttle.readings.cpu,
             downstream_load: self.throttle.readings.downstream_load,
             sql_pool: self.throttle.readings.sql_pool,
@@ -110,12 +110,19 @@ impl Engine {
         chosen.map(|partition| partition.ledger.lag(partition.end)).sum()
     }
 
+    /// What an outage held up is not failing once the outage is over, and it only waits its turn.
+    pub(super) fn is_failing(&self, entry: &Entry) -> bool {
+        let (breaker, waits_its_turn) =
+            (&self.breakers[entry.queue.breaker()], entry.state == State::Ready && !self.steering.paused);
+        entry.trouble.as_ref().is_some_and(|trouble| !(waits_its_turn && trouble.outlived_its_cause(breaker)))
+    }
+
     fn stuck(&self) -> Vec<Stuck> {
         let entries = self.entries.iter().map(|(_, entry)| entry);
         let is_leaving =
             |entry: &Entry| entry.delays == 0 && matches!(entry.state, State::Copying(_) | State::Dropping);
         let mut failed: Vec<_> =
-            entries.filter(|entry| entry.trouble.is_some() && !is_leaving(entry)).collect();
+            entries.filter(|entry| self.is_failing(entry) && !is_leaving(entry)).collect();
         failed.sort_unstable_by_key(|entry| entry.serial);
         let describe = |entry: &Entry| {
             let partition = self.partitions.get(&entry.epoch)?;

@@ -39,6 +39,10 @@ impl Throttle {
     pub fn gained_partition(&mut self) {
         self.expects_more = true;
     }
+
+    pub fn waited_for_downstream(&mut self, time: Duration) {
+        self.limiter.has_downstream |= !time.is_zero();
+    }
 }
 
 impl Engine {
@@ -67,9 +71,10 @@ impl Engine {
         owned as f64 / self.settings.partitions.max(owned) as f64
     }
 
-    pub(super) fn limited_by(&self) -> Limit {
+    pub(super) fn limited_by(&self, now: Instant) -> Limit {
         let (handler, running) = (&self.outlets[Queue::Handler as usize], self.calls_on_downstream());
         let breaker = &self.breakers[Queue::Handler.breaker()];
+        let is_paced = self.group_rate().and(self.rate.free_at).is_some_and(|at| at > now);
         match () {
             () if self.steering.paused => Limit::Nothing,
             () if breaker.state() == BreakerState::Open => Limit::Breaker,
@@ -78,8 +83,8 @@ impl Engine {
             () if running >= breaker.call_limit() => Limit::Breaker,
             () if running >= self.call_limit() && self.throttle.limiter.is_held_by_cpu() => Limit::Cpu,
             () if running >= self.call_limit() => Limit::Limiter,
+            () if handler.batcher.only_computes() && !is_paced => Limit::Cpu,
             () if self.group_rate().is_some() => Limit::Rate,
-            () if handler.batcher.only_computes() => Limit::Cpu,
             () => Limit::Nothing,
         }
     }
@@ -190,7 +195,7 @@ impl Engine {
         self.steering.flow.adaptive && !self.outlets[Queue::Handler as usize].batcher.only_computes()
     }
 
-    fn auto_interval(&self) -> Option<Duration> {
+    pub(super) fn auto_interval(&self) -> Option<Duration> {
         self.steering.flow.auto_rate.filter(|_| self.steering.rate.is_none())
     }
 

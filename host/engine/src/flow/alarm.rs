@@ -1,8 +1,10 @@
 //! Tells failures that load may cause from those that come at any load.
 
-/// The share of calls that may fail above the background. Probing upwards lives on this budget.
+/// The share of calls that may fail above the background.
 const TOLERANCE: f64 = 0.004;
-const LARGEST_DEBT: f64 = 80.0;
+/// Looks beyond a known limit live on this much of it.
+const SEARCH_BUDGET: f64 = 0.002;
+const LARGEST_DEBT: f64 = 20.0;
 const LARGEST_BACKGROUND: f64 = 0.9;
 /// The background is checked against this many calls at a time.
 const REVIEW_CALLS: u32 = 2000;
@@ -13,7 +15,9 @@ pub(super) struct Alarm {
     background: f64,
     /// Failures beyond the allowance: a cumulative sum that never goes below zero.
     excess: f64,
-    /// The same, but a change of level does not clear it.
+    /// The calls over which that has built up.
+    run: u32,
+    /// The same against the search's budget. A change of level does not clear it.
     debt: f64,
     calls: u32,
     failures: u32,
@@ -27,9 +31,10 @@ impl Alarm {
     /// `is_current` says that the call began at the present level.
     pub fn count(&mut self, failed: bool, is_current: bool) {
         let change = f64::from(u8::from(failed)) - self.allowance();
-        self.debt = (self.debt + change).clamp(0.0, LARGEST_DEBT);
+        self.debt = (self.debt + change + TOLERANCE - SEARCH_BUDGET).clamp(0.0, LARGEST_DEBT);
         if is_current {
             self.excess = (self.excess + change).max(0.0);
+            self.run = if self.excess > 0.0 { self.run.saturating_add(1) } else { 0 };
         }
         self.calls += 1;
         self.failures += u32::from(failed);
@@ -47,12 +52,13 @@ impl Alarm {
         self.excess >= by_chance + 1.5 * self.background * level as f64
     }
 
-    pub fn reset(&mut self) {
-        self.excess = 0.0;
+    /// The share of calls that fail beyond the allowance, since they began to.
+    pub fn severity(&self) -> f64 {
+        self.excess / f64::from(self.run.max(1))
     }
 
-    pub fn forgive(&mut self) {
-        self.debt = 0.0;
+    pub fn reset(&mut self) {
+        (self.excess, self.run) = (0.0, 0);
     }
 
     pub fn is_paid_off(&self) -> bool {

@@ -3,12 +3,16 @@
 //! Latency and failures only raise a suspicion, since both also change for reasons that no limit
 //! cures. What decides is a trial: the level moves, goodput is measured again, and a move that did
 //! not help is taken back. So where there is no limit, the level stays at the ceiling.
+//!
+//! A level at which calls failed is remembered as the *edge*. Trials halve the way to it, the level
+//! rests just beneath it, and it is tried again as often as a small budget of failures allows.
 
 use std::time::{Duration, Instant};
 
 use super::{
     alarm::Alarm,
     sample::{Answer, Sample},
+    scouts::Scouts,
 };
 
 const FIRST_LEVEL: usize = 16;
@@ -21,27 +25,46 @@ const STEEP_RISE: f64 = 2.0;
 const RISE: f64 = 1.25;
 /// More calls are worth having while each 1% of them brings this many percent of goodput.
 const WORTHWHILE: f64 = 0.25;
+/// Goodput cannot judge a smaller one. Near the edge failures do, down to the finest.
 const SMALLEST_STEP: f64 = 0.08;
+const FINEST_STEP: f64 = 0.02;
+/// A look beyond the edge goes so far that it cannot pass by luck.
+const STEP_OVER_EDGE: f64 = 0.06;
+/// A step towards the edge lasts until this many calls would have failed, were it all surplus.
+const FAILURES_TO_EXPECT: f64 = 12.0;
+/// Round trips after which a scout that has not answered is not waited for.
+const SCOUTING: u32 = 4;
 const FIRST_STEP_FROM_CEILING: f64 = 0.25;
 const CUT: f64 = 0.8;
 /// Where failures are slow to come back, each cut that falls short costs a whole round of them.
 const DEEP_CUT: f64 = 0.6;
 /// With this share failing above the allowance, cuts follow one another without a measurement.
 const FLOOD: f64 = 0.25;
+const SMALLEST_FLOOD: u32 = 5;
 const FAILURES_TO_COMPARE: u32 = 12;
 /// Failures take long to measure on few calls, so up to here only a flood ends a slow start.
 const LEVEL_TO_MEASURE: usize = 64;
+/// In seconds. Over less time, one stall of the host would decide a trial.
+const SHORTEST_SAMPLE: f64 = 0.1;
 /// Round trips between trials. At the ceiling they are ten times as rare, and this far apart at least.
 const REST: u32 = 10;
 const REST_AT_CEILING: Duration = Duration::from_secs(20);
-/// Failures postpone the next trial upwards, but by no more than this.
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// Failures postpone the next look beyond the edge, but by no more than the longer of these.
+const LONGEST_WAIT: Duration = Duration::from_secs(8);
+const MOST_ROUND_TRIPS_TO_WAIT: u32 = 100;
 
 #[derive(Clone, Copy)]
 enum Phase {
     /// Each success allows one more call, which doubles them every round trip.
     SlowStart,
     Rest,
+    /// The level is `to` until so many calls run, and then `from` again until those have answered.
+    Scouting {
+        from: usize,
+        to: usize,
+        before: Sample,
+        scouts: Scouts,
+    },
     /// The level has moved from `from`, where `before` was measured.
     Trial {
         from: usize,
@@ -76,11 +99,19 @@ pub(crate) struct Limiter {
     upwards: bool,
     /// Whether a limit has shown itself since the last slow start.
     found: bool,
+    /// The lowest level that failed, until the level has passed it.
+    edge: Option<usize>,
+    /// Whether too many calls have ever made this downstream fail.
+    is_brittle: bool,
     /// Where a slow start ends, because the one before ran into failures. They may have opened the breaker.
     caution: Option<usize>,
+    /// A slow start waits after its first failure, to see what the calls that run already will bring.
+    hesitates_until: Option<Instant>,
     /// The highest level so far. To return to it is not growth.
     highest: usize,
     pub cpu_is_short: bool,
+    /// Whether a call has made an HTTP request or run an SQL statement.
+    pub has_downstream: bool,
 }
 
 impl Limiter {
@@ -102,9 +133,13 @@ impl Limiter {
             step: SMALLEST_STEP,
             upwards: true,
             found: false,
+            edge: None,
+            is_brittle: false,
             caution: None,
+            hesitates_until: None,
             highest: LEVEL_ON_ANY_CPU,
             cpu_is_short: false,
+            has_downstream: false,
         }
     }
 
@@ -116,7 +151,7 @@ impl Limiter {
     pub fn settled_level(&self) -> Option<usize> {
         match self.phase {
             Phase::Rest => Some(self.level),
-            Phase::Trial { from, .. } => Some(from),
+            Phase::Scouting { from, .. } | Phase::Trial { from, .. } => Some(from),
             Phase::SlowStart | Phase::Retreat { .. } => None,
         }
     }
@@ -135,8 +170,12 @@ impl Limiter {
 
     /// What was learnt before an outage, or in it, says nothing of the downstream that comes back.
     pub fn recover(&mut self, now: Instant) {
-        let Self { highest, cpu_is_short, caution, .. } = *self;
-        *self = Self { highest, cpu_is_short, caution, ..Self::new(self.ceiling, now) };
+        // Where too many calls have failed before, they may be what opened the breaker.
+        if let (true, Phase::Retreat { origin, .. }) = (self.is_brittle, self.phase) {
+            self.caution = Some(origin / 2);
+        }
+        let Self { highest, cpu_is_short, caution, is_brittle, .. } = *self;
+        *self = Self { highest, cpu_is_short, caution, is_brittle, ..Self::new(self.ceiling, now) };
     }
 
     /// A new partition may bring a backlog, which must not fill all the unused slots at once.
@@ -151,6 +190,14 @@ impl Limiter {
         self.begun = self.begun.saturating_add(1);
         self.peak = self.peak.max(running);
         self.last_news = now;
+        if let Phase::Scouting { from, scouts, .. } = &mut self.phase
+            && self.level > *from
+        {
+            scouts.send(now);
+            if running >= self.level {
+                self.level = *from;
+            }
+        }
     }
 
     pub fn survey(&mut self, running: usize, now: Instant) {
@@ -175,40 +222,68 @@ impl Limiter {
         } else {
             self.latency += (seconds - self.latency) / 32.0;
         }
+        if let Phase::Scouting { scouts, .. } = &mut self.phase {
+            scouts.hear(answer);
+        }
         let rings = self.alarm.rings(self.level);
         let is_slow = seconds > self.latency / 2.0;
+        let deepest = if is_slow { DEEP_CUT } else { CUT };
         match self.phase {
             Phase::Retreat { origin, .. } if rings && answer.failed && self.is_flood() && self.level > 1 => {
-                self.cut(origin, None, if is_slow { DEEP_CUT } else { CUT }, now)
+                self.cut(origin, None, deepest, now)
             }
             Phase::Retreat { origin, before } => self.retreat(origin, before, now),
-            Phase::Trial { from, .. } if rings && from < self.level => self.take_back(from, now),
-            Phase::SlowStart if rings && (self.is_flood() || self.level >= LEVEL_TO_MEASURE) => {
+            Phase::Scouting { from, to, scouts, .. }
+                if rings || scouts.have_failed(self.alarm.allowance()) =>
+            {
+                self.back_from_edge(from, to, now)
+            }
+            Phase::Scouting { from, to, before, scouts } => {
+                if scouts.are_back() || now - self.since >= self.round_trip() * SCOUTING {
+                    self.enter(Phase::Trial { from, before }, to, now);
+                }
+            }
+            Phase::Trial { from, .. } if rings && from < self.level => {
+                self.back_from_edge(from, self.level, now)
+            }
+            Phase::SlowStart if rings && self.ends_slow_start(seconds) => {
                 self.caution = Some(self.level / 2).filter(|half| *half >= FIRST_LEVEL);
                 // The level has doubled in the time that a slow failure took to come back.
                 self.cut(self.level, None, if is_slow { 0.5 } else { CUT }, now);
             }
-            Phase::SlowStart if answer.failed => {}
+            Phase::SlowStart if answer.failed => {
+                self.hesitates_until.get_or_insert(now + 2 * self.round_trip());
+            }
             Phase::SlowStart => self.climb(now),
-            _ if rings => self.cut(self.level, None, CUT, now),
-            _ if !self.sample.spans(self.round_trip(), now) || !self.sample.resolves(self.step, now) => {}
+            _ if rings => {
+                // The share that fails is about the share of calls that are too many.
+                let factor = (1.0 - 2.0 * self.alarm.severity()).clamp(deepest, 1.0 - FINEST_STEP);
+                self.cut(self.level, None, factor, now)
+            }
+            _ if !self.sample.spans(self.latency.max(SHORTEST_SAMPLE), now) => {}
+            Phase::Trial { from, .. } if from < self.level && self.fails_for_its_step() => {
+                self.back_from_edge(from, self.level, now)
+            }
+            Phase::Trial { from, .. } if from < self.level && self.may_yet_fail(now) => {}
+            Phase::Trial { from, .. } if from < self.level && self.step < SMALLEST_STEP => self.go_on(now),
+            _ if !self.sample.resolves(self.step.max(SMALLEST_STEP), now) => {}
             Phase::Rest => self.rest(now),
             Phase::Trial { from, before } => self.judge(from, before, now),
         }
     }
 
     fn climb(&mut self, now: Instant) {
-        if self.level < 2 * self.peak {
+        if self.level < 2 * self.peak && self.hesitates_until.is_none_or(|until| now >= until) {
             self.grow(1);
         }
         self.found = self.caution.take_if(|caution| self.level >= *caution).is_some();
         if self.found || self.level >= self.ceiling {
             return self.enter(Phase::Rest, self.level, now);
         }
-        if !self.sample.spans(self.round_trip() / 2, now) {
+        if !self.sample.spans(self.latency / 2.0, now) {
             return;
         }
-        if self.sample.least_cost() > STEEP_RISE * self.usual_cost && !self.cpu_is_short {
+        if self.sample.least_cost() > STEEP_RISE * self.usual_cost && self.heeds_latency() {
             (self.step, self.has_risen) = (1.0, true);
             return self.enter(Phase::Rest, self.level, now);
         }
@@ -228,8 +303,8 @@ impl Limiter {
         };
         let is_closing_in = self.found && self.step > SMALLEST_STEP && self.level < self.ceiling;
 
-        // On a host that is short of CPU, latency is its own doing.
-        let has_risen = rise > RISE && !self.cpu_is_short;
+        let may_cut = self.heeds_latency();
+        let has_risen = rise > RISE && may_cut;
         let had_risen = std::mem::replace(&mut self.has_risen, has_risen);
         if has_risen && !had_risen {
             // This sample is partly from before the rise, and would make any cut look useless.
@@ -243,57 +318,116 @@ impl Limiter {
             return;
         } else if self.level >= self.roof() {
             self.upwards = false;
-        } else if self.cpu_is_short || self.level == 1 {
+        } else if !may_cut || self.level == 1 {
             self.upwards = true;
         }
-        let may_fail = self.alarm.is_paid_off() || rested >= LONGEST_WAIT;
-        if (self.upwards && may_fail) || (!self.upwards && !self.cpu_is_short) {
+        let is_overdue = rested >= LONGEST_WAIT.max(self.round_trip() * MOST_ROUND_TRIPS_TO_WAIT);
+        let may_try = if self.upwards { self.may_go_up() || is_overdue } else { may_cut };
+        if may_try {
             self.try_step(sample, now);
         }
     }
 
     fn try_step(&mut self, before: Sample, now: Instant) {
-        let in_use = self.in_use();
-        let to = match self.upwards {
-            true => scaled(self.level, 1.0 + self.step).max(self.level + 1).min(self.roof()),
-            false => scaled(in_use, 1.0 / (1.0 + self.step)).min(in_use - 1),
+        let (level, in_use) = (self.level, self.in_use());
+        let to = if self.upwards {
+            self.next_up()
+        } else {
+            scaled(in_use, 1.0 / (1.0 + self.step)).min(in_use - 1)
         };
-        if to == 0 || (self.upwards && (to <= self.level || in_use < self.level)) {
+        if to == 0 || (self.upwards && (to <= level || in_use < level)) {
             (self.usual_cost, self.step) = (before.cost(), SMALLEST_STEP);
-            return self.enter(Phase::Rest, self.level, now);
+            return self.enter(Phase::Rest, level, now);
         }
-        let from = if self.upwards { self.level } else { in_use };
-        self.enter(Phase::Trial { from, before }, to, now);
+        if !self.upwards {
+            return self.enter(Phase::Trial { from: in_use, before }, to, now);
+        }
+        if self.edge.is_some() {
+            self.step = to as f64 / level as f64 - 1.0;
+        }
+        let phase = match self.is_brittle {
+            true => Phase::Scouting { from: level, to, before, scouts: Scouts::new(now) },
+            false => Phase::Trial { from: level, before },
+        };
+        self.enter(phase, to, now);
+    }
+
+    /// A step up, but only half the way to the edge until no way is left.
+    fn next_up(&self) -> usize {
+        let at_least = |step: f64| scaled(self.level, 1.0 + step).max(self.level + 1);
+        let to = match self.edge {
+            None => at_least(self.step),
+            Some(edge) if self.is_at_edge() => at_least(STEP_OVER_EDGE).max(edge),
+            Some(edge) => at_least(self.step).min(self.level.midpoint(edge)),
+        };
+        to.min(self.roof())
+    }
+
+    fn is_at_edge(&self) -> bool {
+        self.edge.is_some_and(|edge| edge <= scaled(self.level, 1.0 + FINEST_STEP).max(self.level + 1))
+    }
+
+    fn may_go_up(&self) -> bool {
+        !self.is_at_edge() || self.alarm.is_paid_off()
     }
 
     fn judge(&mut self, from: usize, before: Sample, now: Instant) {
         let is_cut = self.level < from;
         if is_better((self.level, &self.sample), (from, &before)) && !(is_cut && self.cpu_is_short) {
             self.found |= is_cut;
-            self.step = (2.0 * self.step).min(1.0);
-            return self.try_step(self.sample, now);
+            return self.go_on(now);
         }
         if is_cut {
             (self.usual_cost, self.has_risen) = (before.cost().max(self.sample.cost()), false);
         }
-        self.take_back(from, now);
-    }
-
-    fn take_back(&mut self, from: usize, now: Instant) {
-        self.upwards = self.level < from;
-        self.found |= !self.upwards;
-        self.step = (self.step / 2.0).max(SMALLEST_STEP);
+        self.upwards = is_cut;
+        self.found |= !is_cut;
+        self.step = (self.step / 3.0).max(SMALLEST_STEP);
         if self.found { self.enter(Phase::Rest, from, now) } else { self.slow_start(from, now) }
     }
 
+    /// Too few to ring the alarm yet, but a good part of the calls that the step has added.
+    fn fails_for_its_step(&self) -> bool {
+        let has_failures = self.is_brittle && self.sample.failures > 1;
+        has_failures && self.sample.failure_share() > self.alarm.allowance() + self.step / 4.0
+    }
+
+    fn may_yet_fail(&self, now: Instant) -> bool {
+        let expected = f64::from(self.sample.calls) * self.step;
+        self.edge.is_some() && expected < FAILURES_TO_EXPECT && !self.sample.is_full(now)
+    }
+
+    /// The trial has paid, so the next follows at once, and is larger.
+    fn go_on(&mut self, now: Instant) {
+        self.edge.take_if(|edge| self.level >= *edge);
+        self.step = (2.0 * self.step).clamp(SMALLEST_STEP, 1.0);
+        if self.upwards && !self.may_go_up() {
+            self.step = SMALLEST_STEP;
+            return self.enter(Phase::Rest, self.level, now);
+        }
+        self.try_step(self.sample, now);
+    }
+
+    fn back_from_edge(&mut self, from: usize, edge: usize, now: Instant) {
+        (self.edge, self.is_brittle) = (Some(self.edge.map_or(edge, |known| known.min(edge))), true);
+        self.rest_beneath_edge(from, now);
+    }
+
+    fn rest_beneath_edge(&mut self, level: usize, now: Instant) {
+        self.enter(Phase::Rest, level, now);
+        (self.found, self.upwards) = (true, !self.is_at_edge());
+        self.step = if self.upwards { 1.0 } else { SMALLEST_STEP };
+    }
+
     fn cut(&mut self, origin: usize, before: Option<(usize, Sample)>, factor: f64, now: Instant) {
+        self.edge = Some(self.in_use());
         let to = (self.in_use() as f64 * factor) as usize;
         self.enter(Phase::Retreat { origin, before }, to, now);
     }
 
     fn retreat(&mut self, origin: usize, before: Option<(usize, Sample)>, now: Instant) {
         let sample = self.sample;
-        if !sample.spans(self.round_trip(), now) {
+        if !sample.spans(self.latency.max(SHORTEST_SAMPLE), now) {
             return;
         }
         // Enough calls that the failures would have shown again, had the cut not cured them.
@@ -301,17 +435,13 @@ impl Limiter {
         let is_telling = f64::from(sample.calls) * expected >= 6.0 || sample.is_full(now);
         let is_clean = sample.failure_share() <= self.alarm.allowance();
         if is_clean && is_telling {
-            (self.found, self.upwards, self.step, self.caution) = (true, true, SMALLEST_STEP, None);
-            // More than one cut has probably gone too far, and that should not last.
-            if self.level < scaled(origin, CUT * CUT * 1.1) {
-                self.alarm.forgive();
-            }
+            (self.is_brittle, self.caution) = (true, None);
             // So deep a fall is more often a short outage than a limit.
             let is_deep = self.level < origin / 4;
             return if is_deep {
                 self.slow_start(self.level, now)
             } else {
-                self.enter(Phase::Rest, self.level, now)
+                self.rest_beneath_edge(self.level, now)
             };
         }
         if is_clean || (sample.failures < FAILURES_TO_COMPARE && !sample.is_full(now)) {
@@ -328,13 +458,14 @@ impl Limiter {
         }
         let share_before = before.map_or(0.0, |(_, before)| before.failure_share());
         self.alarm.accept(sample.failure_share().max(share_before.min(FLOOD)));
-        self.caution = None;
+        (self.caution, self.is_brittle) = (None, false);
         self.usual_cost = self.usual_cost.max(sample.cost());
-        if self.found { self.enter(Phase::Rest, origin, now) } else { self.slow_start(origin, now) }
+        self.slow_start(origin, now);
     }
 
     fn slow_start(&mut self, level: usize, now: Instant) {
-        (self.found, self.step) = (false, SMALLEST_STEP);
+        (self.found, self.edge, self.step) = (false, None, SMALLEST_STEP);
+        self.hesitates_until = None;
         self.enter(Phase::SlowStart, level, now);
     }
 
@@ -352,8 +483,20 @@ impl Limiter {
         self.highest = self.highest.max(self.level);
     }
 
+    /// Quick failures come back before their round's successes, and so look like more than they are.
+    fn ends_slow_start(&self, seconds: f64) -> bool {
+        let is_late = self.latency > 0.0 && seconds >= self.latency;
+        self.level >= LEVEL_TO_MEASURE || self.is_flood() || (is_late && self.alarm.severity() >= FLOOD)
+    }
+
     fn is_flood(&self) -> bool {
-        f64::from(self.failed) >= (self.alarm.allowance() + FLOOD) * f64::from(self.begun)
+        self.failed >= SMALLEST_FLOOD
+            && f64::from(self.failed) >= (self.alarm.allowance() + FLOOD) * f64::from(self.begun)
+    }
+
+    /// Otherwise latency is the host's own doing.
+    fn heeds_latency(&self) -> bool {
+        self.has_downstream && !self.cpu_is_short
     }
 
     fn roof(&self) -> usize {

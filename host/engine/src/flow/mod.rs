@@ -7,6 +7,7 @@ mod auto_rate;
 mod limiter;
 mod rejects;
 mod sample;
+mod scouts;
 
 use std::time::Duration;
 

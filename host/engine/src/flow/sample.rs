@@ -66,8 +66,8 @@ impl Sample {
         f64::from(self.failures) / f64::from(self.calls.max(1))
     }
 
-    pub fn spans(&self, round_trip: Duration, now: Instant) -> bool {
-        self.calls >= FEWEST_CALLS && now >= self.from + round_trip
+    pub fn spans(&self, seconds: f64, now: Instant) -> bool {
+        self.calls >= FEWEST_CALLS && now.saturating_duration_since(self.from).as_secs_f64() >= seconds
     }
 
     pub fn is_full(&self, now: Instant) -> bool {

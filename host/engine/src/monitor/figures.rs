@@ -121,6 +121,7 @@ pub struct Blocker {
     pub duration: Duration,
     /// Messages of its lane in the window.
     pub behind: usize,
+    pub failures: u32,
     /// `None` if it has not failed.
     pub reason: Option<String>,
 }
@@ -160,6 +161,9 @@ pub struct HostFigures {
     pub failing: usize,
     /// There was lag at every reading of the span.
     pub always_lagged: bool,
+    /// The backlog has grown for longer than one burst explains, and has not yet fallen for as long.
+    pub overloaded: bool,
+    pub rate_is_automatic: bool,
     /// How often its partitions changed in five minutes; 0 once they have stayed for one.
     pub recent_rebalances: usize,
     /// In a row.
@@ -199,6 +203,16 @@ impl HostFigures {
         let mut brief = self.clone();
         brief.partitions.truncate(PARTITIONS_IN_HEARTBEAT);
         brief
+    }
+
+    /// Partitions share their host's calls, oldest first. So one that waits its turn, and does not fall
+    /// just now, is still done when the host is.
+    pub(crate) fn align_catch_up_times(&mut self) {
+        let whole = if self.is_behind() { self.flow.time_to_drain() } else { Some(Duration::ZERO) };
+        let Some(whole) = whole else { return };
+        for partition in &mut self.partitions {
+            partition.catch_up = Some(partition.catch_up.map_or(whole, |own| own.min(whole)));
+        }
     }
 
     pub fn is_behind(&self) -> bool {

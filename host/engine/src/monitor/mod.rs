@@ -8,6 +8,7 @@ mod group;
 mod latency;
 mod meter;
 mod millis;
+mod overload;
 
 pub use self::{
     figures::{Blocker, Calls, Flow, GroupFigures, HostFigures, HotLane, PartitionFigures, Quantiles},
@@ -17,4 +18,5 @@ pub use self::{
 pub(crate) use self::{
     latency::Latencies,
     meter::{Meter, Usual},
+    overload::Overload,
 };

@@ -100,6 +100,28 @@ fn many_messages_that_fail_and_return_are_a_retry_storm() {
 }
 
 #[test]
+fn random_failures_blame_no_message_but_poison_among_them_is_still_named() {
+    for poison in [None, Some(1001)] {
+        let mut ward = Ward::with(1, 4, 64, |settings| settings.retry.max_backoff = 4 * SECOND);
+        let (mut rng, share) = (fastrand::Rng::with_seed(1), if poison.is_some() { 0.1 } else { 0.5 });
+        ward.key = |number| number % 200;
+        ward.handler = Box::new(move |_, number| match Some(number) == poison || rng.f64() < share {
+            true => (waits(20 * MS), Verdict::Unavailable { reason: "503".to_owned(), after: None }),
+            false => (waits(20 * MS), Verdict::Done),
+        });
+        ward.run(30);
+        let mut blockers = 0;
+        for _ in 0..30 {
+            let diagnosis = ward.run(1).diagnose();
+            let mut findings = [&diagnosis.finding].into_iter().chain(&diagnosis.also);
+            assert_eq!(findings.any(|it| it.cause == Cause::BlockedLane), poison.is_some(), "{diagnosis:#?}");
+            blockers += usize::from(ward.hosts[0].engine.figures().blocker.is_some());
+        }
+        assert!(blockers > 0, "no message had a long run of failures");
+    }
+}
+
+#[test]
 fn one_busy_key_is_a_hot_key() {
     let mut ward = calm(2);
     ward.key = |number| if number % 10 == 0 { number } else { 1 };
@@ -258,4 +280,38 @@ fn an_operators_own_lever_is_named() {
     ward.run(20).expect(Cause::RateLimit);
     ward.steer(|steering| steering.paused = true);
     ward.run(20).expect(Cause::Paused);
+}
+
+#[test]
+fn a_backlog_behind_a_rate_is_planned_only_if_someone_chose_the_rate() {
+    let mut ward = Ward::new(1, 4, 8);
+    ward.steer(|steering| (steering.flow.auto_rate, steering.capacity) = (Some(600 * SECOND), Some(250.0)));
+    ward.produce(10_000);
+    let diagnosis = ward.run(15).expect(Cause::RateLimit);
+    assert!(diagnosis.finding.evidence[0].contains("an automatic rate of 200.0/s"), "{diagnosis:#?}");
+    assert!(diagnosis.outlook.unwrap().within_sla);
+
+    ward.steer(|steering| steering.rate = Some(200.0));
+    assert_eq!(ward.run(5).expect(Cause::PlannedBacklog).also[0].cause, Cause::RateLimit);
+}
+
+#[test]
+fn one_burst_brings_no_rate_to_hold_producers_to() {
+    let mut ward = calm(1);
+    ward.produce(10_000);
+    for _ in 0..40 {
+        assert_eq!(ward.run(1).diagnose().outlook.and_then(|outlook| outlook.hold_producers_to), None);
+    }
+}
+
+#[test]
+fn the_rate_to_hold_producers_to_outlasts_their_pauses() {
+    let mut ward = calm(1);
+    ward.produced_per_second = 700;
+    ward.run(30);
+    for second in 0..60 {
+        ward.produced_per_second = if second % 20 < 6 { 0 } else { 700 };
+        let rate = ward.run(1).diagnose().outlook.unwrap().hold_producers_to;
+        assert!(rate.is_some_and(|rate| (300.0..330.0).contains(&rate)), "{rate:?} at {second}");
+    }
 }

@@ -57,6 +57,27 @@ fn the_catch_up_time_is_within_a_fifth_of_what_happens() {
 }
 
 #[test]
+fn a_partition_that_waits_its_turn_catches_up_with_its_host() {
+    let mut ward = Ward::new(1, 4, 8);
+    ward.produced_per_second = 300;
+    ward.produce(20_000);
+    ward.run(1);
+    // One partition gets more than its share of the calls can finish, until the others are done.
+    ward.key = |number| if number % 2 == 0 { number * 4 } else { number };
+    ward.run(12);
+    let mut waited = 0;
+    for _ in 0..30 {
+        let whole = ward.run(1).diagnose().figures.catch_up.unwrap();
+        for partition in &ward.hosts[0].engine.figures().partitions {
+            assert!(partition.catch_up.is_some_and(|own| own <= whole), "{partition:?} against {whole:?}");
+            waited +=
+                usize::from(partition.flow.net_drain_per_second < 0.0 && partition.catch_up == Some(whole));
+        }
+    }
+    assert!(waited > 0, "no partition's lag grew");
+}
+
+#[test]
 fn a_heartbeat_of_a_thousand_partitions_is_small_and_names_the_worst() {
     let mut ward = Ward::new(1, 1000, 1);
     ward.key = |number| if number % 2 == 0 { 777 } else { number };

@@ -1,32 +1,82 @@
 //! Where the downstream has a limit, the limiter finds it and follows it.
 
+use std::{env, ops::Range};
+
 use weir_engine::*;
 
-use crate::{models::*, plant::*};
+use crate::{machine::Machine, models::*, plant::*};
 
-#[test]
-fn it_holds_the_best_goodput_with_few_errors_as_capacity_halves_and_doubles() {
+/// `FLOW_SEEDS=20` tries more than one.
+fn seeds() -> Range<u64> {
+    0..env::var("FLOW_SEEDS").map_or(1, |count| count.parse().expect("a number of seeds"))
+}
+
+fn follows_capacity(models: &[Overload], machine: Option<Machine>) {
     let mut misses = Vec::new();
-    for (model, seed) in Overload::ALL.into_iter().flat_map(|model| (0..2).map(move |seed| (model, seed))) {
-        let mut plant = Plant::adaptive(1000, seed);
+    for (model, seed) in models.iter().flat_map(|model| seeds().map(move |seed| (model, seed))) {
+        let mut plant = Plant::adaptive(1000, seed).on(machine.clone());
+        let best =
+            Plant::fixed(25, seed).on(machine.clone()).run(15 * SECOND, model.beyond(25)).goodput / 25.0;
+        let (mut mean_ratio, mut mean_errors) = (0.0, 0.0);
         // Each stretch is judged whole, with the search that begins it.
         for capacity in [50, 25, 50, 100] {
             let outcomes = plant.run(60 * SECOND, model.beyond(capacity));
-            let ratio = outcomes.goodput * LATENCY.as_secs_f64() / capacity as f64;
+            let ratio = outcomes.goodput / (best * capacity as f64);
             let (errors, limit) = (outcomes.error_share, plant.status().limit);
             let line =
                 format!("{model:?}, seed {seed}, at {capacity}: {ratio:.3}, {errors:.4} fail, limit {limit}");
             println!("{line}");
-            // There every look beyond the limit fails a whole round of calls.
-            let (least, most_errors) =
-                if matches!(model, Overload::Collapses) { (0.8, 0.025) } else { (0.85, 0.01) };
-            if ratio < least || errors >= most_errors || limit > 2 * capacity {
+            (mean_ratio, mean_errors) = (mean_ratio + ratio / 4.0, mean_errors + errors / 4.0);
+            if ratio < 0.88 || errors >= 0.008 || limit > 2 * capacity {
                 misses.push(line);
             }
         }
+        assert!(mean_ratio >= 0.93 && mean_errors < 0.005, "{model:?}: {mean_ratio}, {mean_errors} fail");
         assert_eq!(plant.dead_letters, [0; 0], "{model:?}");
     }
     assert!(misses.is_empty(), "{misses:#?}");
+}
+
+#[test]
+fn it_holds_the_best_goodput_with_few_errors_as_capacity_halves_and_doubles() {
+    follows_capacity(&Overload::ALL, None);
+}
+
+#[test]
+fn it_does_so_too_with_coarse_timers_and_stalls() {
+    follows_capacity(&[Overload::Crowd, Overload::Thrashes, Overload::Collapses], Some(Machine::shared()));
+}
+
+#[test]
+fn a_slow_start_overshoots_a_small_capacity_by_few_failures() {
+    for (model, seed) in Overload::ALL.into_iter().flat_map(|model| (0..4).map(move |seed| (model, seed))) {
+        let outcomes =
+            Plant::adaptive(1000, seed).on(Some(Machine::shared())).run(5 * SECOND, model.beyond(20));
+        assert!(outcomes.failures <= 110, "{model:?}, seed {seed}: {outcomes:?}");
+    }
+}
+
+#[test]
+fn a_flood_that_outlasts_the_first_cuts_is_not_taken_for_the_background() {
+    for seed in 0..8 {
+        let mut plant = Plant::adaptive(100, seed);
+        plant.run(SECOND, steady);
+        // No cut shows any gain until the level is down to the capacity.
+        let overloaded = |call: Arrival| match call.running > 10 && call.rng.f64() < 0.8 {
+            true => (LATENCY, unavailable()),
+            false => steady(call),
+        };
+        plant.run(10 * SECOND, overloaded);
+        let outcomes = plant.run(10 * SECOND, overloaded);
+        assert!(outcomes.error_share < 0.01, "seed {seed}: {outcomes:?}");
+    }
+}
+
+#[test]
+fn a_quick_downstream_that_queues_is_not_left_at_the_ceiling() {
+    let mut plant = Plant::adaptive(1000, 1);
+    let outcomes = plant.run(5 * SECOND, |call| (MS * call.running.max(20) as u32 / 10, Verdict::Done));
+    assert!(outcomes.goodput > 9000.0 && plant.status().limit < 60, "{outcomes:?}, {}", plant.status().limit);
 }
 
 #[test]

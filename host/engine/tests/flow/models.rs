@@ -31,25 +31,29 @@ pub enum Overload {
     /// Slows, and fails a growing share after doing their work.
     SlowsAndFails,
     SlowsAndFailsWith500,
+    /// The benchmark's receiver: as `SlowsAndFails`, with no jitter of its own, so calls move in step.
+    Crowd,
     /// Every call that finds it over its capacity fails, in the usual time.
     Collapses,
 }
 
 impl Overload {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::FailsFast,
         Self::FailsFastWith500,
         Self::Queues,
         Self::Thrashes,
         Self::SlowsAndFails,
         Self::SlowsAndFailsWith500,
+        Self::Crowd,
         Self::Collapses,
     ];
 
     /// At best, each of these finishes `capacity` calls in every [`LATENCY`].
     pub fn beyond(self, capacity: usize) -> impl Fn(Arrival) -> Reply {
         move |call| {
-            let latency = LATENCY.mul_f64(0.8 + 0.4 * call.rng.f64());
+            let jitter = if matches!(self, Self::Crowd) { 1.0 } else { 0.8 + 0.4 * call.rng.f64() };
+            let latency = LATENCY.mul_f64(jitter);
             let load = call.running as f64 / capacity as f64;
             let fails = call.rng.f64() > 1.0 / load;
             match self {
@@ -57,7 +61,7 @@ impl Overload {
                 Self::FailsFast => (MS, unavailable()),
                 Self::FailsFastWith500 => (MS, retry()),
                 Self::Thrashes => (latency.mul_f64(load * load), Verdict::Done),
-                Self::SlowsAndFails if fails => (latency.mul_f64(load), unavailable()),
+                Self::SlowsAndFails | Self::Crowd if fails => (latency.mul_f64(load), unavailable()),
                 Self::SlowsAndFailsWith500 if fails => (latency.mul_f64(load), retry()),
                 Self::Collapses => (latency, unavailable()),
                 _ => (latency.mul_f64(load), Verdict::Done),

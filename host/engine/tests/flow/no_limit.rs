@@ -27,14 +27,14 @@ fn kept(healthy_for: Duration, cpu: f64, downstream: impl Fn(Arrival) -> Reply) 
 }
 
 #[test]
-fn a_handler_that_waits_reaches_the_ceiling_in_half_a_second_and_stays() {
+fn a_handler_that_waits_reaches_the_ceiling_in_a_dozen_round_trips_and_stays() {
     for (ceiling, seeds) in [(1000, 0..2), (4000, 2..3)] {
         for (seed, (index, wait)) in
             seeds.flat_map(|seed| WAITS.iter().enumerate().map(move |wait| (seed, wait)))
         {
             let mut plant = Plant::adaptive(ceiling, seed);
             let downstream = |call: Arrival| (wait(call.rng), Verdict::Done);
-            assert_eq!(plant.run(SECOND / 2, downstream).most_running, ceiling, "wait {index}");
+            assert_eq!(plant.run(12 * LATENCY, downstream).most_running, ceiling, "wait {index}");
             let ratio = plant.run(3 * SECOND, downstream).goodput * LATENCY.as_secs_f64() / ceiling as f64;
             assert!(ratio >= 0.95, "{ratio} at {ceiling}, wait {index}, seed {seed}");
         }

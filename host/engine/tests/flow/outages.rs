@@ -39,3 +39,21 @@ fn a_lone_poison_message_is_a_dead_letter_with_or_without_neighbours() {
         assert_eq!(plant.dead_letters, [0]);
     }
 }
+
+#[test]
+fn what_only_waits_its_turn_after_an_outage_is_not_stuck_but_poison_is() {
+    let mut plant = Plant::adaptive(256, 1);
+    plant.supply = 16;
+    plant.run(3 * SECOND, |_| (MS, unavailable()));
+    assert_eq!(plant.status().stuck.len(), 16);
+
+    plant.steer(|steering| steering.rate = Some(1.0));
+    plant.run(
+        12 * SECOND + SECOND / 2,
+        |call| if call.offset == 1 { (MS, unavailable()) } else { steady(call) },
+    );
+    let status = plant.status();
+    let stuck: Vec<_> = status.stuck.iter().map(|stuck| stuck.message.record.offset.0).collect();
+    assert!(status.lag > 4, "{status:?}");
+    assert_eq!(stuck, [1]);
+}

@@ -6,7 +6,9 @@ use std::{
 };
 
 use fastrand::Rng;
-use weir_engine::*;
+use weir_engine::{monitor::Timing, *};
+
+use crate::machine::Machine;
 
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const MS: Duration = Duration::from_millis(1);
@@ -25,6 +27,7 @@ pub type Reply = (Duration, Verdict);
 #[derive(Debug, Default)]
 pub struct Outcomes {
     pub goodput: f64,
+    pub failures: u32,
     pub error_share: f64,
     pub most_running: usize,
 }
@@ -35,11 +38,19 @@ pub struct Plant {
     pub readings: Readings,
     /// How many more messages the topic has.
     pub supply: u64,
+    /// How many it gains each second.
+    pub traffic: u64,
+    /// Without one, an answer is there the moment that it is given.
+    pub machine: Option<Machine>,
+    /// False for a handler that waits for a clock.
+    pub has_downstream: bool,
     pub notices: Vec<Notice>,
     pub dead_letters: Vec<i64>,
     now: Instant,
     rng: Rng,
-    running: BTreeMap<(Instant, CallId), Verdict>,
+    /// By when they are answered, and by when the engine hears of it; each with its start.
+    served: BTreeMap<(Instant, CallId), (Instant, Verdict)>,
+    returning: BTreeMap<(Instant, CallId), (Instant, Verdict)>,
     fed: i64,
     finished: i64,
 }
@@ -80,16 +91,24 @@ impl Plant {
             steering,
             readings: Readings::default(),
             supply: u64::MAX,
+            traffic: 0,
+            machine: None,
+            has_downstream: true,
             notices: Vec::new(),
             dead_letters: Vec::new(),
             now,
             rng: Rng::with_seed(seed),
-            running: BTreeMap::new(),
+            served: BTreeMap::new(),
+            returning: BTreeMap::new(),
             fed: 0,
             finished: 0,
         };
         plant.assign(EPOCH);
         plant
+    }
+
+    pub fn on(self, machine: Option<Machine>) -> Self {
+        Self { machine, ..self }
     }
 
     pub fn assign(&mut self, epoch: Epoch) {
@@ -112,28 +131,47 @@ impl Plant {
     }
 
     pub fn run(&mut self, time: Duration, mut downstream: impl FnMut(Arrival) -> Reply) -> Outcomes {
-        let end = self.now + time;
-        let (mut done, mut failed, mut most_running) = (0u32, 0u32, 0);
+        let (start, end) = (self.now, self.now + time);
+        let (mut done, mut failures, mut most_running, mut produced) = (0u32, 0u32, 0, 0);
         loop {
-            self.engine.sense(self.readings);
-            while let Some(entry) = self.running.first_entry().filter(|entry| entry.key().0 <= self.now) {
-                let ((_, id), verdict) = entry.remove_entry();
-                *if verdict == Verdict::Done { &mut done } else { &mut failed } += 1;
+            self.take_answers();
+            while let Some(entry) = self.returning.first_entry().filter(|entry| entry.key().0 <= self.now) {
+                let ((_, id), (began, verdict)) = entry.remove_entry();
+                *if verdict == Verdict::Done { &mut done } else { &mut failures } += 1;
                 self.finished += i64::from(verdict == Verdict::Done);
+                let whole = self.now - began;
+                let downstream = if self.has_downstream { whole } else { Duration::ZERO };
+                self.engine.timed(id, Timing { whole, downstream, computing: Duration::ZERO });
                 self.engine.settle(id, vec![verdict], self.now);
             }
+            let due = (self.traffic as f64 * (self.now - start).as_secs_f64()) as u64;
+            self.supply += due - std::mem::replace(&mut produced, due);
             self.feed();
             while let Some(action) = self.engine.poll_action(self.now) {
                 self.act(action, &mut downstream);
             }
-            most_running = most_running.max(self.running.len());
+            most_running = most_running.max(self.served.len() + self.returning.len());
             if self.now == end {
-                let error_share = f64::from(failed) / f64::from(done + failed);
-                return Outcomes { goodput: f64::from(done) / time.as_secs_f64(), error_share, most_running };
+                let error_share = f64::from(failures) / f64::from(done + failures);
+                let goodput = f64::from(done) / time.as_secs_f64();
+                return Outcomes { goodput, failures, error_share, most_running };
             }
-            let answer = self.running.first_key_value().map(|((at, _), _)| *at);
-            self.now = self.engine.next_wake(self.now).into_iter().chain(answer).fold(end, Instant::min);
+            let answers = [&self.served, &self.returning].map(|calls| calls.keys().next().map(|(at, _)| *at));
+            let news = [self.engine.next_wake(self.now), (self.traffic > 0).then(|| self.now + MS)];
+            self.now = answers.into_iter().chain(news).flatten().fold(end, Instant::min);
         }
+    }
+
+    fn take_answers(&mut self) {
+        while let Some(entry) = self.served.first_entry().filter(|entry| entry.key().0 <= self.now) {
+            let ((at, id), call) = entry.remove_entry();
+            let heard = self.machine.as_mut().map_or(at, |machine| machine.hears(at, &mut self.rng));
+            self.returning.insert((heard, id), call);
+        }
+        if let Some(machine) = &mut self.machine {
+            self.readings.cpu = machine.cpu(self.now);
+        }
+        self.engine.sense(self.readings);
     }
 
     /// Keeps more waiting than can run, as a backlog does.
@@ -148,9 +186,9 @@ impl Plant {
     fn act(&mut self, action: Action, downstream: &mut impl FnMut(Arrival) -> Reply) {
         match action {
             Action::Call(call) => {
-                let (running, offset) = (self.running.len() + 1, call.deliveries[0].message.record.offset.0);
+                let (running, offset) = (self.served.len() + 1, call.deliveries[0].message.record.offset.0);
                 let (delay, verdict) = downstream(Arrival { running, offset, rng: &mut self.rng });
-                self.running.insert((self.now + delay, call.id), verdict);
+                self.served.insert((self.now + delay, call.id), (self.now, verdict));
             }
             Action::Copy(copies) => {
                 for copy in copies {

@@ -37,16 +37,17 @@ fn nothing_is_lost_keys_keep_their_order_and_the_window_holds() {
             Err(_) => panic!("seed {seed} failed: {:#?}", Scenario::from_seed(seed)),
         }
     }
-    let ways: [fn(&Tally) -> usize; 5] = [
+    let ways: [fn(&Tally) -> usize; 6] = [
         |tally| tally.inherited_cuts,
         |tally| tally.merges,
         |tally| tally.fresh_starts,
         |tally| tally.unordered_starts,
         |tally| tally.purged,
+        |tally| tally.stops_for_rejects,
     ];
     let runs = ways.map(|way| tallies.iter().filter(|tally| way(tally) > 0).count());
-    println!("runs that came to each way out of a backlog: {runs:?}");
-    assert!(runs.iter().all(|runs| *runs >= tallies.len() / 100), "the backlog's levers were hardly tried");
+    println!("runs that came to each way out of a backlog, and to a stop for rejects: {runs:?}");
+    assert!(runs.iter().all(|runs| *runs >= tallies.len() / 100), "some lever was hardly tried");
     println!("{} seeds, {faults} faults", seeds().count());
 }
 

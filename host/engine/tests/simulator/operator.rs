@@ -50,7 +50,7 @@ fn flow(rng: &mut Rng) -> FlowRules {
     FlowRules {
         adaptive: rng.u8(..4) > 0,
         auto_rate: pick(rng, [None, None, Some(Duration::from_secs(1))]),
-        max_reject_share: None,
+        max_reject_share: pick(rng, [None, None, Some(0.02)]),
     }
 }
 

@@ -49,6 +49,8 @@ enum Event {
     Fault,
     /// The operator lets go of whatever would keep the backlog from clearing.
     Heal,
+    /// The operator ends a pause for too many rejects.
+    Resume,
 }
 
 #[derive(Debug, PartialEq)]
@@ -60,7 +62,7 @@ pub struct Summary {
     took: Duration,
 }
 
-/// How often a run came to each way out of a backlog.
+/// How often a run came to each way out of a backlog, and to a stop for rejects.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
     pub inherited_cuts: usize,
@@ -68,6 +70,7 @@ pub struct Tally {
     pub fresh_starts: usize,
     pub unordered_starts: usize,
     pub purged: usize,
+    pub stops_for_rejects: usize,
 }
 
 pub struct World {
@@ -135,6 +138,7 @@ impl World {
                 match self.events.pop_first().unwrap().1 {
                     Event::Answer { host, life, answer } => self.answer(host, life, answer),
                     Event::Fault => self.fault(),
+                    Event::Resume => self.steer(Steering { paused: false, ..self.steering.clone() }),
                     Event::Heal => {
                         self.hosts.iter_mut().for_each(|host| host.engine.guide(Default::default()));
                         self.steer(operator::healed(self.steering.clone()));
@@ -206,14 +210,23 @@ impl World {
                 }
             }
         }
+        let is_guarded = self.steering.flow.max_reject_share.is_some();
+        let has_stopped = is_guarded && engine.status(self.now).too_many_rejects.is_some();
         let mut any = false;
         while let Some(action) = self.hosts[host].engine.poll_action(self.now) {
+            assert!(!(has_stopped && matches!(action, Action::Call(_))), "a call after too many rejects");
             self.act(host, action);
             any = true;
         }
         crate::monitor::check(&mut self.hosts[host].engine, self.now);
         let status = self.hosts[host].engine.status(self.now);
         self.checker.holding(status.window, status.running);
+        if has_stopped {
+            // As the control plane does.
+            self.backlog.stops_for_rejects += 1;
+            self.steer(Steering { paused: true, ..self.steering.clone() });
+            self.schedule(500, Event::Resume);
+        }
         any
     }
 

@@ -55,15 +55,11 @@ fn explain(finding: &Finding) -> Vec<String> {
 }
 
 fn prospects(outlook: &Outlook, figures: &GroupFigures) -> String {
+    let hold = outlook.hold_producers_to.filter(|rate| *rate > 0.0);
+    let hold = hold.map(|rate| format!("; hold producers to {rate:.1}/s")).unwrap_or_default();
     let Some(catch_up) = figures.catch_up else {
-        let hold = outlook.hold_producers_to.filter(|rate| *rate > 0.0);
-        let hold = hold.map(|rate| format!("; hold producers to {rate:.1}/s"));
         let loss = figures.retention.map(|time| format!("; retention deletes what waits for {}", span(time)));
-        return format!(
-            "at these rates the backlog never clears{}{}",
-            hold.unwrap_or_default(),
-            loss.unwrap_or_default()
-        );
+        return format!("at these rates the backlog never clears{hold}{}", loss.unwrap_or_default());
     };
     let verdict = |fits| if fits { "within" } else { "PAST" };
     let retention = figures
@@ -71,7 +67,7 @@ fn prospects(outlook: &Outlook, figures: &GroupFigures) -> String {
         .map(|time| format!(", {} the retention of {}", verdict(outlook.within_retention), span(time)));
     let (time, sla) = (span(catch_up), span(figures.sla));
     format!(
-        "catches up in {time}: {} the SLA of {sla}{}",
+        "catches up in {time}: {} the SLA of {sla}{}{hold}",
         verdict(outlook.within_sla),
         retention.unwrap_or_default()
     )
