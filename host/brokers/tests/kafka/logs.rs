@@ -1,10 +1,15 @@
 //! Logs that shrink, grow partitions, or are replaced under a reader.
 
-use std::fs::{self, File};
+use std::{
+    fs::{self, File},
+    time::{Duration, Instant},
+};
 
 use rdkafka::{
     TopicPartitionList,
     admin::{AdminOptions, NewPartitions},
+    mocking::MockCluster,
+    types::{RDKafkaApiKey, RDKafkaRespErr},
 };
 use weir_brokers::Start;
 use weir_engine::{Checkpoint, Offset, Reader};
@@ -12,7 +17,7 @@ use weir_services::Kafka;
 
 use crate::{
     member::{Member, numbers},
-    stage::Stage,
+    stage::{PATIENCE, Stage, connect},
 };
 
 pub async fn delete_records(stage: &Stage, below: i64) {
@@ -125,8 +130,37 @@ async fn a_fresh_reader_whose_place_is_not_in_the_log_ends_its_epoch() {
         if !member.seen.lost.is_empty() {
             break;
         }
-        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        tokio::time::sleep(Duration::from_millis(50)).await;
     }
     assert_eq!(member.seen.lost, [epoch]);
     assert_eq!(member.reads(10).await, numbers(0..10));
+}
+
+/// On the mock cluster, which can be told to refuse fetches.
+#[tokio::test]
+async fn a_fresh_reader_that_fails_is_trouble_until_it_reads_again() {
+    let cluster = MockCluster::new(1).unwrap();
+    cluster.create_topic("orders", 1, 1).unwrap();
+    let (servers, broker) = (cluster.bootstrap_servers(), connect(&cluster.bootstrap_servers(), &[]));
+    let stage = Stage { servers, broker, topic: "orders".into(), group: "fresh".into(), partitions: 1 };
+    let mut member = Member::subscribe(&*stage.broker, stage.subscription(Start::Earliest));
+    member.owns(1).await;
+    // The main reader is not asked, so its faults stay unseen.
+    let (epoch, _) = member.seen.owned.pop_first().unwrap();
+    let mut read_until = async |is_so: fn(Option<&str>) -> bool| {
+        let deadline = Instant::now() + PATIENCE;
+        while !is_so(member.seen.trouble.as_deref()) {
+            assert!(Instant::now() < deadline, "{:?}", member.seen);
+            member.source.aim(Reader { epoch, fresh: true }, Some(Offset(0)));
+            member.source.take_fresh(epoch, member.room, &mut Vec::new());
+            member.step();
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    };
+    let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED; 10_000];
+    cluster.request_errors(RDKafkaApiKey::Fetch, &refusals);
+    read_until(|trouble| trouble.is_some_and(|text| text.contains("the new messages of"))).await;
+    cluster.clear_request_errors(RDKafkaApiKey::Fetch);
+    read_until(|trouble| trouble.is_none()).await;
+    member.close().await;
 }

@@ -46,6 +46,7 @@ impl KafkaSource {
             (Some(Fresh::Failed { until }), Some(_)) if Instant::now() < *until => return Ok(()),
             _ => slot.fresh = None,
         }
+        slot.fresh_fault.take_if(|_| from.is_none());
         let Some(next) = from else { return Ok(()) };
         let partition = slot.partition.clone();
         let feed = self.start_feed(Traffic::Fresh, &partition, next)?;
@@ -56,7 +57,9 @@ impl KafkaSource {
     pub(super) fn pull_fresh(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
         let slot = self.slots.get_mut(&epoch)?;
         let Some(Fresh::Reading { feed, next }) = &mut slot.fresh else { return None };
+        let before = *next;
         let (end, fault) = pull(feed, next, room, into);
+        slot.fresh_fault.take_if(|_| end.is_some() || *next > before);
         if let Some(offset) = fault.as_ref().and_then(|fault| divergence(fault, *next)) {
             self.reopen(epoch, Some(offset));
             self.wake.notify_one();
@@ -64,6 +67,7 @@ impl KafkaSource {
             let (group, cause) = (&self.subscription.group, fault.code);
             tracing::debug!(group, ?cause, "the fresh reader of {} starts again", slot.partition);
             slot.fresh = Some(Fresh::Failed { until: Instant::now() + RESTART_DELAY });
+            slot.fresh_fault = Some(fault);
         }
         end
     }

@@ -88,8 +88,11 @@ impl KafkaSource {
             .map(|(name, fault)| trouble(format!("topic `{name}`"), fault))
             .or(unanswered.map(|(partition, fault)| trouble(partition.to_string(), &fault)));
         self.troubles.feed = self.slots.values().find_map(|slot| {
-            let fault = slot.fault.as_ref().filter(|fault| fault.code != Code::AutoOffsetReset)?;
-            Some(trouble(slot.partition.to_string(), fault))
+            let fault = slot.fault.as_ref().filter(|fault| fault.code != Code::AutoOffsetReset);
+            let fresh = || {
+                Some(trouble(format!("the new messages of {}", slot.partition), slot.fresh_fault.as_ref()?))
+            };
+            fault.map(|fault| trouble(slot.partition.to_string(), fault)).or_else(fresh)
         });
 
         self.notice_replaced_topics(&topics);

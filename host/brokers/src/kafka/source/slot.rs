@@ -23,6 +23,7 @@ pub struct Slot {
     pub revoked: bool,
     /// Why its last feed ended, until a new one delivers.
     pub fault: Option<Fault>,
+    pub fresh_fault: Option<Fault>,
 }
 
 pub enum Stage {
@@ -57,6 +58,7 @@ impl Slot {
             topic_id: None,
             revoked: false,
             fault: None,
+            fresh_fault: None,
         }
     }
 
