@@ -38,7 +38,7 @@ pub enum Ordering {
     None,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct RetrySettings {
     pub attempts: u32,
     pub backoff: Duration,

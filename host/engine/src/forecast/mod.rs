@@ -10,11 +10,13 @@ use serde::Serialize;
 use self::lstm::{Example, Lstm};
 
 /// Two days of five-minute values. On fewer, the network learns the noise.
-const LSTM_NEEDS: usize = 576;
+pub const LSTM_NEEDS: usize = 576;
 /// The newest part of the series, on which the network must beat smoothing.
 const HELD_BACK_SHARE: usize = 5;
 /// Of smoothing's error. A closer win may be luck.
-const MUST_SCORE: f64 = 0.98;
+pub const MUST_SCORE: f64 = 0.98;
+/// Of the floor. A smaller error comes from the logarithms alone.
+const ROUNDING: f64 = 1e-9;
 /// Bounds the time that training takes.
 const MOST_LEARNED: usize = 10_000;
 /// The weight of a new value in the slow average that the network is shown.
@@ -27,6 +29,21 @@ pub enum Method {
     Lstm,
 }
 
+/// Why smoothing stands in for the network.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case", tag = "reason")]
+pub enum StoodDown {
+    TooLittleData {
+        values: usize,
+    },
+    /// Smoothing makes no error on the newest values, so no network is trained.
+    NothingToGain,
+    /// Its error over smoothing's, on the newest values.
+    NoBetter {
+        error_ratio: f64,
+    },
+}
+
 /// Exponential smoothing, which a network corrects if it has proved itself.
 #[derive(Clone)]
 pub struct Forecaster {
@@ -36,7 +53,7 @@ pub struct Forecaster {
     centre: f64,
     /// The weight of a new value in the smoothed one.
     weight: f64,
-    network: Option<Lstm>,
+    network: Result<Lstm, StoodDown>,
 }
 
 impl Forecaster {
@@ -48,12 +65,15 @@ impl Forecaster {
             return smoothing;
         }
         let learned = values.len() - values.len() / HELD_BACK_SHARE;
+        let smoothing_error = smoothing.error(values, learned);
+        if smoothing_error <= ROUNDING * smoothing.floor {
+            return Self { network: Err(StoodDown::NothingToGain), ..smoothing };
+        }
         let examples: Vec<_> = smoothing.examples(&values[..learned]).map(|(_, example)| example).collect();
-        let corrected = Self { network: Some(Lstm::train(&examples, seed)), ..smoothing.clone() };
-        if corrected.error(values, learned) < MUST_SCORE * smoothing.error(values, learned) {
-            corrected
-        } else {
-            smoothing
+        let corrected = Self { network: Ok(Lstm::train(&examples, seed)), ..smoothing };
+        match corrected.error(values, learned) / smoothing_error {
+            error_ratio if error_ratio < MUST_SCORE => corrected,
+            error_ratio => Self { network: Err(StoodDown::NoBetter { error_ratio }), ..corrected },
         }
     }
 
@@ -62,14 +82,19 @@ impl Forecaster {
         let values = &values[values.len().saturating_sub(MOST_LEARNED)..];
         let floor = (mean(values.iter().copied()) / 10.0).max(1e-9);
         let centre = mean(values.iter().map(|value| (value + floor).ln()));
-        let with = |weight| Self { floor, centre, weight, network: None };
+        let untried = StoodDown::TooLittleData { values: values.len() };
+        let with = |weight| Self { floor, centre, weight, network: Err(untried) };
         let scored =
             (1..=20).map(|step| f64::from(step) / 20.0).map(|weight| (with(weight).error(values, 1), weight));
         with(scored.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(1.0, |(_, weight)| weight))
     }
 
     pub fn method(&self) -> Method {
-        if self.network.is_some() { Method::Lstm } else { Method::Smoothing }
+        if self.network.is_ok() { Method::Lstm } else { Method::Smoothing }
+    }
+
+    pub fn stood_down(&self) -> Option<StoodDown> {
+        self.network.as_ref().err().copied()
     }
 
     /// For each value, the one expected after it. No forecast depends on a later value.

@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use super::Reading;
-use crate::forecast::Forecaster;
+use crate::forecast::{Forecaster, LSTM_NEEDS};
 
 pub const PERIOD: Duration = Duration::from_mins(5);
 const PERIODS_A_DAY: u64 = 288;
+/// Training takes far longer than a forecast, and a few hours add little to two weeks.
+const PERIODS_BETWEEN_TRAININGS: u64 = 72;
+const SEED: u64 = 1;
 const DAYS: u64 = 7;
 /// A group that was this many seconds of work behind, on average, was doing all that it could.
 const BEHIND_SECONDS: u64 = 5;
@@ -72,13 +75,13 @@ pub struct Outlook {
 }
 
 impl Outlook {
-    /// For the period numbered `present`, from a history in order. It trains the forecaster.
-    pub fn new(history: &[Period], present: u64, seed: u64) -> Self {
+    /// For the period numbered `present`, from a history in order. It may have to train the forecaster.
+    pub fn new(history: &[Period], present: u64, training: &mut Training) -> Self {
         let past = &history[..history.partition_point(|period| period.number < present)];
         Self {
             baseline_lag: baseline_lag(past, present),
             capacity_per_second: Self::capacity(past, present),
-            forecast_per_second: forecast(past, present, seed),
+            forecast_per_second: training.forecast(past, present),
         }
     }
 
@@ -108,8 +111,30 @@ fn baseline_lag(history: &[Period], present: u64) -> Option<u64> {
     lags.get(lags.len() / 2).copied()
 }
 
-fn forecast(history: &[Period], present: u64, seed: u64) -> Option<f64> {
-    history.last().filter(|last| present - last.number <= 2)?;
-    let values: Vec<_> = history.iter().map(|period| period.produced as f64).collect();
-    Some(Forecaster::train(&values, seed).forecasts(&values).last()? / PERIOD.as_secs_f64())
+/// A forecaster that is kept from period to period. Every host learns from the same ones, and so has the same.
+#[derive(Default)]
+pub struct Training {
+    /// With the period before which it learned.
+    kept: Option<(u64, Forecaster)>,
+}
+
+impl Training {
+    pub fn learned_until(&self) -> Option<u64> {
+        self.kept.as_ref().map(|(until, _)| *until)
+    }
+
+    fn forecast(&mut self, history: &[Period], present: u64) -> Option<f64> {
+        history.last().filter(|last| present - last.number <= 2)?;
+        let values: Vec<_> = history.iter().map(|period| period.produced as f64).collect();
+        let until = present - present % PERIODS_BETWEEN_TRAININGS;
+        let known = &values[..history.partition_point(|period| period.number < until)];
+        self.kept.take_if(|(learned_until, _)| *learned_until != until);
+        let forecasts = match known.len() < LSTM_NEEDS {
+            true => Forecaster::smoothing(&values).forecasts(&values),
+            false => {
+                self.kept.get_or_insert_with(|| (until, Forecaster::train(known, SEED))).1.forecasts(&values)
+            }
+        };
+        Some(forecasts.last()? / PERIOD.as_secs_f64())
+    }
 }

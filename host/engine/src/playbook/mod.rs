@@ -16,7 +16,7 @@ use std::time::Duration;
 
 pub use self::{
     advice::{Advice, Sign},
-    history::{Outlook, PERIOD, Period, Recorder},
+    history::{Outlook, PERIOD, Period, Recorder, Training},
     rehearsal::{Rehearsal, rehearse},
     replicas::replicas,
 };

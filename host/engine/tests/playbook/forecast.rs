@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use weir_engine::{
-    forecast::{Forecaster, Method, mean_error},
+    forecast::{Forecaster, Method, StoodDown, mean_error},
     playbook::rehearse,
 };
 
@@ -29,13 +29,18 @@ fn the_network_beats_smoothing_on_bursts_and_a_seed_repeats_it() {
 
 #[test]
 fn smoothing_stands_in_on_little_data_and_where_the_network_does_no_better() {
-    assert_eq!(Forecaster::train(&traffic(500), 1).method(), Method::Smoothing);
+    assert_eq!(
+        Forecaster::train(&traffic(500), 1).stood_down(),
+        Some(StoodDown::TooLittleData { values: 500 })
+    );
     let mut rng = Rng::with_seed(1);
     let noise: Vec<_> = (0..2000).map(|_| 100.0 + rng.f64()).collect();
-    assert_eq!(Forecaster::train(&noise, 1).method(), Method::Smoothing);
+    assert!(matches!(Forecaster::train(&noise, 1).stood_down(), Some(StoodDown::NoBetter { .. })));
     for level in [0.0, 1e-6, 1e18] {
         let flat = vec![level; 700];
-        assert!(Forecaster::train(&flat, 1).error(&flat, 1) <= 1e-9 * (1.0 + level));
+        let forecaster = Forecaster::train(&flat, 1);
+        assert!(forecaster.error(&flat, 1) <= 1e-9 * (1.0 + level));
+        assert_eq!(forecaster.stood_down(), Some(StoodDown::NothingToGain));
     }
 }
 

@@ -72,6 +72,11 @@ impl Fleet {
     /// A larger [`JournalQuery::limit`] counts as this one.
     pub const MAX_ENTRIES: usize = 100_000;
 
+    /// Whether other hosts can have this store too. If not, nobody would read a heartbeat.
+    pub fn is_shared(&self) -> bool {
+        self.replica.is_some()
+    }
+
     /// By pipeline. From the local copy while the store is down.
     pub async fn levers(&self) -> Result<BTreeMap<String, StoredLevers>, StoreError> {
         match &self.replica {

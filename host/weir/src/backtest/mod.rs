@@ -8,7 +8,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use weir_engine::{
-    forecast::{Forecaster, Method, mean_error},
+    forecast::{Forecaster, LSTM_NEEDS, MUST_SCORE, Method, StoodDown, mean_error},
     playbook::{PERIOD, Rehearsal, Rules, rehearse},
 };
 
@@ -42,6 +42,7 @@ struct Scores {
     rows_skipped: usize,
     step_ms: u64,
     method: Method,
+    lstm_stood_down: Option<StoodDown>,
     /// `None` where repeating the last value makes no error.
     error_ratio: Option<f64>,
     smoothing_error_ratio: Option<f64>,
@@ -73,6 +74,7 @@ fn score(Series { values, rows_skipped, step }: Series, seed: u64) -> Result<Sco
         rows_skipped,
         step_ms: step.as_millis() as u64,
         method: forecaster.method(),
+        lstm_stood_down: forecaster.stood_down(),
         error_ratio: ratio(error),
         smoothing_error_ratio: ratio(Forecaster::smoothing(&values[..half]).error(&values, half)),
         mean_absolute_error: error,
@@ -84,9 +86,21 @@ fn score(Series { values, rows_skipped, step }: Series, seed: u64) -> Result<Sco
 impl Scores {
     fn lines(&self) -> Vec<String> {
         let Self { values, rows_skipped, .. } = self;
-        let method = match self.method {
-            Method::Lstm => "the LSTM",
-            Method::Smoothing => "smoothing, since the LSTM had too little data or did no better",
+        let method = match self.lstm_stood_down {
+            None => "the LSTM".to_owned(),
+            Some(StoodDown::TooLittleData { values }) => {
+                format!(
+                    "smoothing: the LSTM needs {LSTM_NEEDS} values to learn from, and the first half has {values}"
+                )
+            }
+            Some(StoodDown::NothingToGain) => {
+                "smoothing: it makes no error at the end of the first half, so the LSTM has nothing to gain"
+                    .to_owned()
+            }
+            Some(StoodDown::NoBetter { error_ratio }) => format!(
+                "smoothing: at the end of the first half the LSTM made {error_ratio:.3} of its error, \
+                 and must make under {MUST_SCORE}"
+            ),
         };
         let mut lines = vec![
             format!("{values} values, {} apart; {rows_skipped} rows skipped", span(self.step_ms)),

@@ -2,9 +2,12 @@
 //!
 //! A silent host's figures are old, so they count towards no total.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use indicatif::HumanCount;
 use weir_engine::{BreakerState, Counters, Level, Limit, Mode};
 
@@ -23,13 +26,33 @@ const STUCK_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// [default: every pipeline]
+    pipeline: Option<String>,
     #[command(flatten)]
     connection: Connection,
 }
 
-pub async fn run(Args { connection }: Args) -> Result<()> {
-    let status: FleetStatus = connection.open(Access::Read)?.get(&["status"]).await?;
+pub async fn run(Args { pipeline, connection }: Args) -> Result<()> {
+    let mut status: FleetStatus = connection.open(Access::Read)?.get(&["status"]).await?;
+    if let Some(name) = pipeline {
+        keep_only(&name, &mut status)?;
+    }
     Ok(if connection.json { say_json(&status) } else { lines(&status).iter().try_for_each(say) }?)
+}
+
+fn keep_only(name: &str, status: &mut FleetStatus) -> Result<()> {
+    let known: BTreeSet<_> =
+        status.hosts.iter().flat_map(|host| &host.pipelines).map(|it| &*it.name).collect();
+    ensure!(
+        known.contains(name),
+        "no host has a pipeline {name:?}; they run {}",
+        Vec::from_iter(known).join(", ")
+    );
+    status.hosts.retain_mut(|host| {
+        host.pipelines.retain(|pipeline| pipeline.name == name);
+        !host.pipelines.is_empty()
+    });
+    Ok(())
 }
 
 /// One pipeline, on each host that has it.

@@ -4,7 +4,9 @@ use std::{collections::BTreeMap, ops::RangeInclusive, path::PathBuf, time::Durat
 
 use serde_json::Value;
 use weir_brokers::Start;
-use weir_engine::{Exhausted, IdSource, KeepLatest, Ordering, PriorityRule, Room, side::SideTopic};
+use weir_engine::{
+    Exhausted, IdSource, KeepLatest, Ordering, PriorityRule, RetrySettings, Room, side::SideTopic,
+};
 
 use super::{
     Allow,
@@ -78,7 +80,7 @@ pub struct Pipeline {
     /// The client's prefetch is part of it.
     pub window: Room,
     pub commit_interval: Duration,
-    pub retry: Retry,
+    pub retry: RetrySettings,
     pub batch: Option<Batch>,
     pub idempotency: Option<Idempotency>,
     pub allow: Allow,
@@ -87,17 +89,6 @@ pub struct Pipeline {
     pub(super) side_topics: SideTopics,
     /// Where each key was set, by its dotted name. The empty name is the table itself.
     origins: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Retry {
-    pub attempts: u32,
-    pub backoff: Duration,
-    pub max_backoff: Duration,
-    pub patience: Duration,
-    pub exhausted: Exhausted,
-    /// The delays of the retry topics, rising.
-    pub topics: Vec<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -243,7 +234,7 @@ fn window(node: &Node) -> Result<Room> {
     })
 }
 
-fn retry(node: &Node, allow: &Allow) -> Result<Retry> {
+fn retry(node: &Node, allow: &Allow) -> Result<RetrySettings> {
     const ENDINGS: [(&str, Exhausted); 2] =
         [("dead-letter", Exhausted::DeadLetter), ("hold", Exhausted::Hold)];
     node.only(&["attempts", "backoff", "max_backoff", "patience", "exhausted", "topics"])?;
@@ -256,7 +247,7 @@ fn retry(node: &Node, allow: &Allow) -> Result<Retry> {
         let problem = format!("is below backoff ({}); raise it, or lower that", duration_name(backoff));
         return Err(node.get("max_backoff").error(problem));
     }
-    Ok(Retry {
+    Ok(RetrySettings {
         attempts: node.get("attempts").count(1..=1_000_000)?.unwrap_or(5),
         backoff,
         max_backoff,

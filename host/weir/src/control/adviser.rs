@@ -9,20 +9,15 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::time::{MissedTickBehavior, interval};
 use tracing::{debug, info, warn};
 use weir_engine::{
-    Advice,
-    playbook::{Guidance, Outlook, Period, Playbook, Reading, Recorder},
+    Advice, Limit,
+    playbook::{Guidance, Outlook, Period, Playbook, Reading, Recorder, Training},
 };
 use weir_store::{Fleet, StoreError, Traffic};
 
-use super::{Control, FleetStatus, Intent, PipelineStatus, follower::Follower};
+use super::{Control, FleetStatus, Intent, PipelineStatus, follower::Follower, upkeep::Lookout};
 use crate::{config, pipeline::AUTOMATIC};
-
-const READING_INTERVAL: Duration = Duration::from_secs(1);
-/// The same on every host, so that all have the same forecast.
-const SEED: u64 = 1;
 
 /// What one pipeline's playbook knows on this host.
 pub struct Adviser(Mutex<State>);
@@ -35,6 +30,9 @@ struct State {
     unwritten: Option<Period>,
     outlook: Outlook,
     outlook_for: Option<u64>,
+    training: Training,
+    /// What the engine was last told.
+    guidance: Guidance,
     /// The advice on partitions that this host last acted on.
     partitions_tried: Option<usize>,
 }
@@ -51,6 +49,8 @@ impl Adviser {
             unwritten: None,
             outlook: Outlook { capacity_per_second, ..Outlook::default() },
             outlook_for: None,
+            training: Training::default(),
+            guidance: Guidance::default(),
             partitions_tried: None,
         }))
     }
@@ -75,47 +75,43 @@ impl Adviser {
 
 impl Control {
     /// Runs until it is dropped. Each loop waits for something else, and holds no other up.
-    pub(super) async fn run_playbooks(&self) {
+    pub(super) async fn run_playbooks(&self, lookout: Lookout) {
         tokio::join!(
-            self.each_second(Chore::Advise),
-            self.each_second(Chore::KeepHistory),
-            self.each_second(Chore::AddPartitions)
+            self.each_second(Chore::Advise, lookout.clone()),
+            self.each_second(Chore::KeepHistory, lookout.clone()),
+            self.each_second(Chore::AddPartitions, lookout)
         );
     }
 
-    async fn each_second(&self, chore: Chore) {
-        let mut ticks = interval(READING_INTERVAL);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            ticks.tick().await;
+    async fn each_second(&self, chore: Chore, mut lookout: Lookout) {
+        while let Some(status) = lookout.next().await {
             let followers = self.followers();
             match chore {
-                Chore::Advise => self.advise(&followers).await,
+                Chore::Advise => self.advise(&followers, &status).await,
                 Chore::KeepHistory => self.keep_histories(&followers).await,
-                Chore::AddPartitions => self.add_advised_partitions(&followers).await,
+                Chore::AddPartitions => self.add_advised_partitions(&followers, &status).await,
             }
         }
     }
 
-    async fn advise(&self, followers: &[Arc<Follower>]) {
-        let status = self.status().await;
+    async fn advise(&self, followers: &[Arc<Follower>], status: &FleetStatus) {
         for follower in followers {
             let name = &follower.config.name;
             // Without the store, this host would take its own figures for the group's.
-            let Some(reading) = self.reading(name, &status).filter(|_| status.store_problem.is_none()) else {
-                follower.pipeline.guide(Guidance::default());
+            let Some(reading) = self.reading(name, status).filter(|_| status.store_problem.is_none()) else {
+                guide(follower, Guidance::default());
                 continue;
             };
             let elder =
-                members(&status, name).map(|(_, member)| &member.advice).find(|advice| advice.replicas > 0);
+                members(status, name).map(|(_, member)| &member.advice).find(|advice| advice.replicas > 0);
             let before = follower.adviser.advice();
-            follower.pipeline.guide(follower.adviser.observe(&follower.config.playbook, reading, elder));
+            guide(follower, follower.adviser.observe(&follower.config.playbook, reading, elder));
             let advice = follower.adviser.advice();
             let gist = |advice: &Advice| {
                 (advice.level, advice.usual_replicas.map(|_| advice.replicas), advice.partitions)
             };
             let is_only_settling = advice.level == before.level && advice.usual_replicas.is_none();
-            if gist(&advice) != gist(&before) && !is_only_settling && self.leads(name, &status) {
+            if gist(&advice) != gist(&before) && !is_only_settling && self.leads(name, status) {
                 let reason = advice.sign.map(|sign| sign.words().to_owned());
                 self.journal_step(name, "advice", advice.to_string(), reason).await;
             }
@@ -135,7 +131,8 @@ impl Control {
             retention: figures.retention,
             hosts: figures.hosts,
             partitions: figures.partitions,
-            more_hosts_are_no_help: figures.downstream_is_limit || members().any(|member| member.paused),
+            more_hosts_are_no_help: figures.downstream_is_limit
+                || members().any(|member| member.paused || member.limited_by == Limit::Rate),
             outlook: Outlook::default(),
         })
     }
@@ -175,24 +172,26 @@ impl Control {
             return Ok(());
         }
         let history = history(self.fleet(), name).await?;
-        let outlook = tokio::task::spawn_blocking(move || Outlook::new(&history, present, SEED)).await?;
+        let mut training = std::mem::take(&mut state.lock().training);
+        let look_ahead = move || (Outlook::new(&history, present, &mut training), training);
+        let (outlook, training) = tokio::task::spawn_blocking(look_ahead).await?;
         let mut state = state.lock();
         if state.outlook.capacity_per_second != outlook.capacity_per_second {
             // The capacity reaches the engine with the levers.
             follower.wanted.send_modify(|_| {});
         }
-        (state.outlook, state.outlook_for) = (outlook, Some(present));
+        (state.outlook, state.outlook_for, state.training) = (outlook, Some(present), training);
         Ok(())
     }
 
-    async fn add_advised_partitions(&self, followers: &[Arc<Follower>]) {
+    async fn add_advised_partitions(&self, followers: &[Arc<Follower>], status: &FleetStatus) {
         for follower in followers {
             let (config, advised) = (&follower.config, follower.adviser.advice().partitions);
             let is_new =
                 std::mem::replace(&mut follower.adviser.0.lock().partitions_tried, advised) != advised;
             let Some((advised, most)) = advised.zip(config.playbook.add_partitions_up_to) else { continue };
             if is_new
-                && self.leads(&config.name, &self.status().await)
+                && self.leads(&config.name, status)
                 && let Err(error) = self.add_partitions(config, advised.min(most)).await
             {
                 self.journal_step(
@@ -233,6 +232,13 @@ enum Chore {
     Advise,
     KeepHistory,
     AddPartitions,
+}
+
+/// Wakes the driver only for news.
+fn guide(follower: &Follower, guidance: Guidance) {
+    if std::mem::replace(&mut follower.adviser.0.lock().guidance, guidance) != guidance {
+        follower.pipeline.guide(guidance);
+    }
 }
 
 /// The live hosts of a pipeline, in the order of their names.

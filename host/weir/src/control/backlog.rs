@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tracing::{debug, info};
 use utoipa::ToSchema;
 use weir_brokers::{BrokerError, StartingPoint, Stretch};
@@ -13,10 +13,9 @@ use weir_engine::{
     backlog::{Plan, Purge, Reports, Step, Strategy},
 };
 
-use super::{Change, Control, ControlError, Intent, follower::Follower};
+use super::{Change, Control, ControlError, FleetStatus, Intent, follower::Follower, upkeep::Lookout};
 use crate::pipeline::AUTOMATIC;
 
-const TEND_INTERVAL: Duration = Duration::from_secs(1);
 const MOST_PURGES: usize = 16;
 const LONGEST_COUNT: Duration = Duration::from_secs(120);
 
@@ -167,17 +166,16 @@ impl Control {
     }
 
     /// Runs until it is dropped.
-    pub(super) async fn tend_backlogs(&self) {
-        loop {
-            sleep(TEND_INTERVAL).await;
+    pub(super) async fn tend_backlogs(&self, mut lookout: Lookout) {
+        while let Some(fleet) = lookout.next().await {
             for follower in self.followers() {
-                self.tend_backlog(&follower).await;
+                self.tend_backlog(&follower, &fleet).await;
             }
         }
     }
 
     /// Every host tries, and the first one's word holds: the others find the plan changed.
-    async fn tend_backlog(&self, follower: &Follower) {
+    async fn tend_backlog(&self, follower: &Follower, fleet: &FleetStatus) {
         let (pipeline, thresholds) = (&follower.config.name, follower.config.backlog);
         let (plan, may_reorder) = {
             let applied = follower.applied.borrow();
@@ -186,7 +184,6 @@ impl Control {
         if thresholds.is_none() && plan == Plan::default() {
             return;
         }
-        let fleet = self.status().await;
         let mut reports = Reports::default();
         let live = fleet.hosts.iter().filter(|host| host.live).flat_map(|host| &host.pipelines);
         for status in live.filter(|status| status.name == *pipeline) {

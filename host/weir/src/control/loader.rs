@@ -102,6 +102,24 @@ impl Loader {
         keys.map(|key| format!("setting {key:?} is an address that allow.http does not cover")).collect()
     }
 
+    /// Warnings about keys that the file does not have. Only the plugin knows its keys, and most ignore the rest.
+    pub fn unknown_settings<'a>(&self, keys: impl Iterator<Item = &'a String>) -> Vec<String> {
+        let warning = |key: &String| {
+            let mut table = &self.options.settings;
+            let is_known = key.split('.').all(|part| table.get(part).map(|inner| table = inner).is_some());
+            let known: Vec<_> =
+                table.as_object().into_iter().flat_map(Map::keys).map(String::as_str).collect();
+            let others =
+                if known.is_empty() { String::new() } else { format!(" (it has {})", known.join(", ")) };
+            (!is_known).then(|| {
+                format!(
+                    "setting {key:?} is not in the file{others}; if it is mistyped, the plugin may ignore it"
+                )
+            })
+        };
+        keys.filter_map(warning).collect()
+    }
+
     /// The plugins of the file. They must be sound even while swaps stand in for them.
     pub async fn configured(&self, config: &config::Pipeline) -> Result<Lineup, ConfigError> {
         let refusal = |role: Role| {

@@ -142,7 +142,7 @@ pub struct HostResult {
     pub problem: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct FleetStatus {
     pub hosts: Vec<HostStatus>,
     /// Why the store is out of reach, in which case only the answering host is listed.

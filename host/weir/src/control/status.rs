@@ -16,7 +16,8 @@ const SILENCE: Duration = Duration::from_secs(5);
 
 impl Control {
     pub async fn status(&self) -> FleetStatus {
-        let (heartbeats, store_problem) = match self.fleet().hosts().await {
+        let heartbeats = if self.fleet().is_shared() { self.fleet().hosts().await } else { Ok(Vec::new()) };
+        let (heartbeats, store_problem) = match heartbeats {
             Ok(heartbeats) => (heartbeats, self.fleet().problem()),
             Err(error) => (Vec::new(), Some(error)),
         };

@@ -46,6 +46,7 @@ impl Control {
             None => Default::default(),
         };
         let mut warnings = warnings(role, &steering, &sample);
+        warnings.extend(follower.loader.unknown_settings(request.settings.keys()));
         if role != Role::Policy {
             warnings.extend(follower.loader.ungranted_addresses(&plugin));
         }

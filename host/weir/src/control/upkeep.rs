@@ -1,14 +1,19 @@
 //! What a host does for the fleet unasked: it polls the levers, beats, and ends trials and timed swaps.
+//!
+//! Each operation on the store serves all the pipelines: four polls, a beat and a look each second.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{MissedTickBehavior, interval, sleep, timeout},
+};
 use tracing::{debug, info};
 use uuid::Uuid;
 use weir_engine::{Level, Tally, TrialResult};
 
-use super::{Control, ControlError, Intent, follower::Follower, levers::Levers};
+use super::{Control, ControlError, FleetStatus, Intent, follower::Follower, levers::Levers};
 use crate::pipeline::AUTOMATIC;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -16,16 +21,29 @@ const BEAT_INTERVAL: Duration = Duration::from_secs(1);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(600);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// Hears of each look at the fleet. One that is busy holds no other up, and misses looks.
+#[derive(Clone)]
+pub(super) struct Lookout(watch::Receiver<Arc<FleetStatus>>);
+
+impl Lookout {
+    pub async fn next(&mut self) -> Option<Arc<FleetStatus>> {
+        self.0.changed().await.ok()?;
+        Some(self.0.borrow_and_update().clone())
+    }
+}
+
 impl Control {
     /// Runs until it is dropped.
     pub async fn keep_up(self: Arc<Self>) {
+        let (sights, sight) = watch::channel(Arc::default());
         tokio::join!(
             self.poll(),
             self.beat(),
             self.prune(),
-            self.share_pressure(),
-            self.run_playbooks(),
-            self.tend_backlogs()
+            self.look(sights),
+            self.share_pressure(Lookout(sight.clone())),
+            self.run_playbooks(Lookout(sight.clone())),
+            self.tend_backlogs(Lookout(sight))
         );
     }
 
@@ -53,7 +71,7 @@ impl Control {
     }
 
     async fn beat(&self) {
-        loop {
+        while self.fleet().is_shared() {
             let json = serde_json::to_string(&self.own_status()).unwrap_or_default();
             if let Err(error) = self.fleet().beat(&self.services.host, &json).await {
                 debug!(%error, "cannot write the heartbeat");
@@ -62,25 +80,26 @@ impl Control {
         }
     }
 
-    /// The host that owns a deferred partition may not be the one that is pressed.
-    async fn share_pressure(&self) {
-        let mut deferrals_seen = HashMap::new();
+    async fn look(&self, sights: watch::Sender<Arc<FleetStatus>>) {
+        let mut ticks = interval(BEAT_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            sleep(BEAT_INTERVAL).await;
+            ticks.tick().await;
+            sights.send_replace(Arc::new(self.status().await));
+        }
+    }
+
+    /// The host that owns a deferred partition may not be the one that is pressed.
+    async fn share_pressure(&self, mut lookout: Lookout) {
+        let mut deferrals_seen = HashMap::new();
+        while let Some(fleet) = lookout.next().await {
             let before = std::mem::take(&mut deferrals_seen);
             if self.followers().iter().all(|follower| !follower.applied.borrow().reads_deferred) {
                 continue;
             }
-            let others = self
-                .status()
-                .await
-                .hosts
-                .into_iter()
-                .filter(|host| host.live && host.host != self.services.host);
-            for (host, status) in others
-                .flat_map(|host| host.pipelines.into_iter().map(move |status| (host.host.clone(), status)))
-            {
-                let (key, deferrals) = ((host, status.name.clone()), status.counters.deferred);
+            let others = fleet.hosts.iter().filter(|host| host.live && host.host != self.services.host);
+            for (host, status) in others.flat_map(|host| host.pipelines.iter().map(move |it| (host, it))) {
+                let (key, deferrals) = ((host.host.clone(), status.name.clone()), status.counters.deferred);
                 let is_pressed =
                     status.level != Level::Green || before.get(&key).is_some_and(|seen| *seen < deferrals);
                 if let (true, Ok(follower)) = (is_pressed, self.follower(&status.name)) {

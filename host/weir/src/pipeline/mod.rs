@@ -27,8 +27,8 @@ use anyhow::Context;
 use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 use weir_brokers::Subscription;
 use weir_engine::{
-    CallId, Decision, Delivery, Engine, Pressure, Rejects, RetrySettings, Settings, Steering, Ticket,
-    TrialResult, Verdict, side::SideTopic,
+    CallId, Decision, Delivery, Engine, Pressure, Rejects, Settings, Steering, Ticket, TrialResult, Verdict,
+    side::SideTopic,
 };
 use weir_sandbox::Database;
 
@@ -192,7 +192,6 @@ pub fn start(
 }
 
 fn engine_settings(config: &config::Pipeline, topics: &Topics, drain_timeout: Duration) -> Settings {
-    let retry = &config.retry;
     Settings {
         group: config.group.clone(),
         ordering: config.ordering,
@@ -205,14 +204,7 @@ fn engine_settings(config: &config::Pipeline, topics: &Topics, drain_timeout: Du
         side_partitions: topics.side_partitions as usize,
         // A guest holds a batch several times over: as it came, parsed, and as what it sends on.
         batch_bytes: config.memory / 8,
-        retry: RetrySettings {
-            attempts: retry.attempts,
-            backoff: retry.backoff,
-            max_backoff: retry.max_backoff,
-            patience: retry.patience,
-            exhausted: retry.exhausted,
-            topics: retry.topics.clone(),
-        },
+        retry: config.retry.clone(),
         commit_interval: config.commit_interval,
         handover_timeout: drain_timeout * 2 / 5,
     }

@@ -109,6 +109,8 @@ fn likely_mistakes_in_a_swap_draw_a_warning() {
     let warnings = |args: &[&str]| host.order("swap", args)["warnings"].to_string();
     assert_says(&warnings(&["--policy", &plugin("shed"), "--dry-run"]), "priority rule's field");
     assert_says(&warnings(&["--set", "url=http://127.0.0.1:1/", "--dry-run"]), "allow.http does not cover");
+    assert_says(&warnings(&["--set", "ulr=x", "--dry-run"]), "is not in the file (it has url)");
+    assert_eq!(warnings(&["--set", &scene.url_setting("/"), "--dry-run"]), "[]");
     assert_eq!(warnings(&["--handler", &plugin("webhook"), "--canary", "5%"]), "[]");
     assert_says(&warnings(&["--handler", &plugin("webhook")]), "ends the trial");
 }

@@ -8,9 +8,12 @@ use std::{
 
 use serde_json::{Value, json};
 use weir_services::postgres::Postgres;
-use weir_test_support::{Config, Host, Kafka, Receiver, Record, Reply, Site, Switch, plugin};
+use weir_test_support::{Config, Host, Kafka, Receiver, Record, Reply, Site, Switch, eventually, plugin};
 
-use crate::scene::{quick_rebalances, webhook};
+use crate::{
+    operator::Operator,
+    scene::{PIPELINE, quick_rebalances, webhook},
+};
 
 const PATIENCE: Duration = Duration::from_secs(75);
 const MS: Duration = Duration::from_millis(1);
@@ -165,7 +168,8 @@ fn each_case_on_one_host_gets_its_cause_and_the_catch_up_time_comes_true() {
             assert!((foretold - took).abs() <= 0.2 * took, "foretold {foretold} ms, took {took} ms");
         });
 
-        let held = number(&await_cause(&host, "concurrency_ceiling")["outlook"]["hold_producers_to"]);
+        let holds = |report: &Value| report["outlook"]["hold_producers_to"].is_f64();
+        let held = number(&await_report(&host, "concurrency_ceiling", holds)["outlook"]["hold_producers_to"]);
         assert!(held > 0.0 && held < 4.0, "one call of 250 ms cannot take {held} a second");
         let text = host.weir(&["doctor"]).stdout;
         for words in [
@@ -186,7 +190,11 @@ fn each_case_on_one_host_gets_its_cause_and_the_catch_up_time_comes_true() {
             ["lag_messages", "level", "advised_replicas"].iter().all(|gauge| has(gauge, "healthy")),
             "{metrics}"
         );
-        assert!(host.weir(&["doctor", "nonesuch"]).stderr.contains("no host has a pipeline \"nonesuch\""));
+        for command in ["doctor", "status"] {
+            assert!(host.weir(&[command, "nonesuch"]).stderr.contains("no host has a pipeline \"nonesuch\""));
+            let text = host.weir(&[command, "hot_key"]).stdout;
+            assert!(text.starts_with("hot_key: ") && !text.contains("retry_storm"), "{text}");
+        }
     });
 }
 
@@ -232,6 +240,45 @@ fn each_case_of_a_fleet_gets_its_cause() {
             assert!(report["evidence"][0].as_str().unwrap().contains("finished nothing"), "{report:#}");
         },
     );
+}
+
+#[test]
+fn a_full_sql_pool_shows_in_the_figures_and_bounds_the_suggestion() {
+    let site = Site::reserve();
+    let database = Postgres::start(site.dir(), site.port()).unwrap();
+    for sql in [
+        "CREATE TABLE accounts (id BIGINT PRIMARY KEY, balance BIGINT NOT NULL)",
+        "CREATE FUNCTION dawdle() RETURNS trigger AS 'BEGIN PERFORM pg_sleep(0.2); RETURN NULL; END' LANGUAGE plpgsql",
+        "CREATE TRIGGER dawdle BEFORE UPDATE ON accounts EXECUTE FUNCTION dawdle()",
+    ] {
+        database.sql(sql).unwrap();
+    }
+    let kafka = Kafka::shared();
+    let topic = kafka.topic("payments", 1);
+    kafka.produce(
+        &topic,
+        (0..3000).map(|account| Record::new(json!({ "account": account, "amount": 1 }).to_string())),
+    );
+    let keys = json!({
+        "topics": [topic], "group": kafka.name("ledger"), "handler": plugin("payments"),
+        "settings": { "dialect": "postgres" }, "allow": { "sql": { "url": database.url(), "pool_max": 5 } },
+        "concurrency": 20, "adaptive": false, "sla": "30s",
+    });
+    let host = Host::start(&kafka.config().pipeline(PIPELINE, keys));
+
+    // Fifteen calls wait for five connections, each of which is held for 200 ms.
+    let report = await_report(&host, PIPELINE, |report| {
+        report["cause"] == "slow_downstream" && number(&report["figures"]["sql_pool_wait_ms"]) >= 400.0
+    });
+    assert!(report["evidence"].to_string().contains("for one of 5 SQL connections"), "{report:#}");
+    let suggested = &report["suggested"];
+    assert_eq!((&suggested["concurrency"], &suggested["held_by_sql_pool"]), (&json!(4), &json!(true)));
+    eventually("the pool is the downstream's load", || {
+        let status = host.status();
+        status["sql_pool"]["max"] == 5
+            && status["sql_pool"]["in_use"] == 5
+            && status["downstream_load"] == 1.0
+    });
 }
 
 #[test]
@@ -284,7 +331,7 @@ fn with_no_host_the_broker_is_asked_and_a_consumer_elsewhere_is_not_denied() {
         |_| 10.0,
         || {
             let _elsewhere = Host::start(&clinic.config);
-            weir_test_support::eventually("it consumes", || clinic.receiver.accepted_count() > 25);
+            eventually("it consumes", || clinic.receiver.accepted_count() > 25);
             let output = idle.weir(&["doctor"]);
             assert!(
                 output.code == Some(1) && output.stderr.contains("has a consumer elsewhere"),

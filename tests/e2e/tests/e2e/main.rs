@@ -29,3 +29,4 @@ mod scene;
 mod shedding;
 mod swaps;
 mod systemd;
+mod upkeep;

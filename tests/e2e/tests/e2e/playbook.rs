@@ -1,23 +1,27 @@
 //! The playbook on a running host, and `weir backtest`.
 
-use std::process::Command;
+use std::{process::Command, time::Duration};
 
 use serde_json::{Value, json};
-use weir_test_support::{Host, Receiver, eventually, output_of, throughout, weir_binary};
+use weir_test_support::{Host, Receiver, Reply, eventually, output_of, throughout, weir_binary};
 
 use crate::{
     operator::Operator,
     scene::{A_WHILE, PIPELINE, Scene, numbered},
 };
 
-#[test]
-fn a_backlog_brings_advice_and_partitions_and_holds_a_replay_until_it_is_gone() {
-    let scene = Scene::new(2, Receiver::accepting());
-    let playbook = json!({
+fn quick_playbook() -> Value {
+    json!({
         "interval": "2s", "average": "4s", "cool_down": { "yellow": "1h", "orange": "2s" },
         "add_partitions_up_to": 8,
-    });
-    let host = Host::start(&scene.config(json!({ "sla": "4s", "rate": 20, "playbook": playbook })));
+    })
+}
+
+#[test]
+fn a_backlog_brings_advice_and_partitions_and_holds_a_replay_until_it_is_gone() {
+    let scene = Scene::new(2, Receiver::start(|_| Reply::ok().after(Duration::from_millis(200))));
+    let host =
+        Host::start(&scene.config(json!({ "sla": "4s", "concurrency": 4, "playbook": quick_playbook() })));
     scene.send(numbered(0..5, 7));
     scene.await_accepted(5);
     let until = jiff::Timestamp::now().to_string();
@@ -35,7 +39,7 @@ fn a_backlog_brings_advice_and_partitions_and_holds_a_replay_until_it_is_gone() 
     throughout(A_WHILE, "the replay waits", || host.status()["replays_wait"] == true);
     assert_eq!(scene.numbers_at("/").iter().filter(|number| **number < 5).count(), 5);
 
-    host.order("set", &["--rate", "100000"]);
+    host.order("set", &["--concurrency", "200"]);
     scene.await_accepted(905);
     eventually("only the advice remembers", || {
         let status = host.status();
@@ -46,6 +50,17 @@ fn a_backlog_brings_advice_and_partitions_and_holds_a_replay_until_it_is_gone() 
         let says = |entry: &Value| entry["action"] == action && entry["detail"].to_string().contains(words);
         assert!(journal.iter().any(says), "{journal:#?}");
     }
+}
+
+#[test]
+fn neither_hosts_nor_partitions_are_advised_while_a_rate_is_the_limit() {
+    let scene = Scene::new(2, Receiver::accepting());
+    let host = Host::start(&scene.config(json!({ "sla": "4s", "rate": 5, "playbook": quick_playbook() })));
+    scene.send(numbered(0..900, 97));
+    eventually("the advice is red", || host.status()["advice"]["level"] == "red");
+    let advice = &host.status()["advice"];
+    assert_eq!((&advice["replicas"], &advice["partitions"]), (&json!(1), &Value::Null));
+    assert_eq!(scene.kafka.partitions(&scene.topic), 2);
 }
 
 #[test]
@@ -62,6 +77,7 @@ fn backtest_scores_a_file_and_names_a_bad_line() {
     std::fs::write(&file, &text).unwrap();
     let scores = &backtest().json_lines()[0];
     assert!((0.5..0.55).contains(&scores["error_ratio"].as_f64().unwrap()), "{scores}");
+    assert_eq!(scores["lstm_stood_down"], json!({ "reason": "too_little_data", "values": 100 }));
 
     std::fs::write(&file, text + "1780090000,many\n").unwrap();
     let refused = backtest();

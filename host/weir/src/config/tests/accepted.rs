@@ -1,12 +1,12 @@
 use std::time::Duration;
 
 use weir_brokers::Start;
-use weir_engine::{Exhausted, IdSource, Ordering, Priority, Room, side::SideTopic};
+use weir_engine::{Exhausted, IdSource, Ordering, Priority, RetrySettings, Room, side::SideTopic};
 use weir_store::Location;
 
 use super::{MINIMAL, Site};
 use crate::config::{
-    pipeline::{self, Batch, Idempotency, Retry},
+    pipeline::{self, Batch, Idempotency},
     units::{DAY, MIB, MILLISECOND, MINUTE, SECOND},
 };
 
@@ -31,7 +31,7 @@ fn three_keys_are_enough_and_the_rest_have_the_documented_defaults() {
     assert_eq!((orders.concurrency, orders.timeout, orders.memory), (256, 30 * SECOND, 64 * MIB));
     assert_eq!(orders.window, Room { messages: 100_000, bytes: 128 * MIB });
     assert_eq!(orders.settings, serde_json::json!({}));
-    let retry = Retry {
+    let retry = RetrySettings {
         attempts: 5,
         backoff: 200 * MILLISECOND,
         max_backoff: 30 * SECOND,
