@@ -7,6 +7,9 @@
 //! A level at which calls failed is remembered as the *edge*. Trials halve the way to it, the level
 //! rests just beneath it, and it is tried again as often as a small budget of failures allows.
 
+mod retreat;
+mod trials;
+
 use std::time::{Duration, Instant};
 
 use super::{
@@ -20,38 +23,24 @@ const FIRST_LEVEL: usize = 16;
 const LEVEL_ON_ANY_CPU: usize = 32;
 /// A slow start with no answer for this long doubles anyway: a few calls that hang must not stop the rest.
 const SILENCE: Duration = Duration::from_secs(1);
-/// Rises in cost that end a slow start, and that call for a trial at rest.
+/// The rise in cost that ends a slow start.
 const STEEP_RISE: f64 = 2.0;
-const RISE: f64 = 1.25;
 /// More calls are worth having while each 1% of them brings this many percent of goodput.
 const WORTHWHILE: f64 = 0.25;
 /// Goodput cannot judge a smaller one. Near the edge failures do, down to the finest.
 const SMALLEST_STEP: f64 = 0.08;
 const FINEST_STEP: f64 = 0.02;
-/// A look beyond the edge goes so far that it cannot pass by luck.
-const STEP_OVER_EDGE: f64 = 0.06;
-/// A step towards the edge lasts until this many calls would have failed, were it all surplus.
-const FAILURES_TO_EXPECT: f64 = 12.0;
 /// Round trips after which a scout that has not answered is not waited for.
 const SCOUTING: u32 = 4;
-const FIRST_STEP_FROM_CEILING: f64 = 0.25;
 const CUT: f64 = 0.8;
 /// Where failures are slow to come back, each cut that falls short costs a whole round of them.
 const DEEP_CUT: f64 = 0.6;
 /// With this share failing above the allowance, cuts follow one another without a measurement.
 const FLOOD: f64 = 0.25;
-const SMALLEST_FLOOD: u32 = 5;
-const FAILURES_TO_COMPARE: u32 = 12;
 /// Failures take long to measure on few calls, so up to here only a flood ends a slow start.
 const LEVEL_TO_MEASURE: usize = 64;
 /// In seconds. Over less time, one stall of the host would decide a trial.
 const SHORTEST_SAMPLE: f64 = 0.1;
-/// Round trips between trials. At the ceiling they are ten times as rare, and this far apart at least.
-const REST: u32 = 10;
-const REST_AT_CEILING: Duration = Duration::from_secs(20);
-/// Failures postpone the next look beyond the edge, but by no more than the longer of these.
-const LONGEST_WAIT: Duration = Duration::from_secs(8);
-const MOST_ROUND_TRIPS_TO_WAIT: u32 = 100;
 
 #[derive(Clone, Copy)]
 enum Phase {
@@ -291,178 +280,6 @@ impl Limiter {
         self.sample = Sample::from(now);
     }
 
-    fn rest(&mut self, now: Instant) {
-        let (sample, rested) = (self.sample, now - self.since);
-        let rise = sample.least_cost() / self.usual_cost;
-        self.usual_cost = self.usual_cost.min(sample.most_cost());
-        self.sample = Sample::from(now);
-        let is_full = self.peak >= self.level;
-        let (rest, largest) = match self.round_trip() * REST {
-            rest if self.level >= self.ceiling => (REST_AT_CEILING.max(10 * rest), FIRST_STEP_FROM_CEILING),
-            rest => (rest, 1.0),
-        };
-        let is_closing_in = self.found && self.step > SMALLEST_STEP && self.level < self.ceiling;
-
-        let may_cut = self.heeds_latency();
-        let has_risen = rise > RISE && may_cut;
-        let had_risen = std::mem::replace(&mut self.has_risen, has_risen);
-        if has_risen && !had_risen {
-            // This sample is partly from before the rise, and would make any cut look useless.
-            self.sample = Sample::from(now + self.round_trip());
-            return;
-        } else if has_risen {
-            (self.upwards, self.step) = (false, (rise - 1.0).min(largest));
-        } else if !self.found && self.level < self.ceiling {
-            return self.slow_start(self.level, now);
-        } else if !is_full || (rested < rest && !is_closing_in) {
-            return;
-        } else if self.level >= self.roof() {
-            self.upwards = false;
-        } else if !may_cut || self.level == 1 {
-            self.upwards = true;
-        }
-        let is_overdue = rested >= LONGEST_WAIT.max(self.round_trip() * MOST_ROUND_TRIPS_TO_WAIT);
-        let may_try = if self.upwards { self.may_go_up() || is_overdue } else { may_cut };
-        if may_try {
-            self.try_step(sample, now);
-        }
-    }
-
-    fn try_step(&mut self, before: Sample, now: Instant) {
-        let (level, in_use) = (self.level, self.in_use());
-        let to = if self.upwards {
-            self.next_up()
-        } else {
-            scaled(in_use, 1.0 / (1.0 + self.step)).min(in_use - 1)
-        };
-        if to == 0 || (self.upwards && (to <= level || in_use < level)) {
-            (self.usual_cost, self.step) = (before.cost(), SMALLEST_STEP);
-            return self.enter(Phase::Rest, level, now);
-        }
-        if !self.upwards {
-            return self.enter(Phase::Trial { from: in_use, before }, to, now);
-        }
-        if self.edge.is_some() {
-            self.step = to as f64 / level as f64 - 1.0;
-        }
-        let phase = match self.is_brittle {
-            true => Phase::Scouting { from: level, to, before, scouts: Scouts::new(now) },
-            false => Phase::Trial { from: level, before },
-        };
-        self.enter(phase, to, now);
-    }
-
-    /// A step up, but only half the way to the edge until no way is left.
-    fn next_up(&self) -> usize {
-        let at_least = |step: f64| scaled(self.level, 1.0 + step).max(self.level + 1);
-        let to = match self.edge {
-            None => at_least(self.step),
-            Some(edge) if self.is_at_edge() => at_least(STEP_OVER_EDGE).max(edge),
-            Some(edge) => at_least(self.step).min(self.level.midpoint(edge)),
-        };
-        to.min(self.roof())
-    }
-
-    fn is_at_edge(&self) -> bool {
-        self.edge.is_some_and(|edge| edge <= scaled(self.level, 1.0 + FINEST_STEP).max(self.level + 1))
-    }
-
-    fn may_go_up(&self) -> bool {
-        !self.is_at_edge() || self.alarm.is_paid_off()
-    }
-
-    fn judge(&mut self, from: usize, before: Sample, now: Instant) {
-        let is_cut = self.level < from;
-        if is_better((self.level, &self.sample), (from, &before)) && !(is_cut && self.cpu_is_short) {
-            self.found |= is_cut;
-            return self.go_on(now);
-        }
-        if is_cut {
-            (self.usual_cost, self.has_risen) = (before.cost().max(self.sample.cost()), false);
-        }
-        self.upwards = is_cut;
-        self.found |= !is_cut;
-        self.step = (self.step / 3.0).max(SMALLEST_STEP);
-        if self.found { self.enter(Phase::Rest, from, now) } else { self.slow_start(from, now) }
-    }
-
-    /// Too few to ring the alarm yet, but a good part of the calls that the step has added.
-    fn fails_for_its_step(&self) -> bool {
-        let has_failures = self.is_brittle && self.sample.failures > 1;
-        has_failures && self.sample.failure_share() > self.alarm.allowance() + self.step / 4.0
-    }
-
-    fn may_yet_fail(&self, now: Instant) -> bool {
-        let expected = f64::from(self.sample.calls) * self.step;
-        self.edge.is_some() && expected < FAILURES_TO_EXPECT && !self.sample.is_full(now)
-    }
-
-    /// The trial has paid, so the next follows at once, and is larger.
-    fn go_on(&mut self, now: Instant) {
-        self.edge.take_if(|edge| self.level >= *edge);
-        self.step = (2.0 * self.step).clamp(SMALLEST_STEP, 1.0);
-        if self.upwards && !self.may_go_up() {
-            self.step = SMALLEST_STEP;
-            return self.enter(Phase::Rest, self.level, now);
-        }
-        self.try_step(self.sample, now);
-    }
-
-    fn back_from_edge(&mut self, from: usize, edge: usize, now: Instant) {
-        (self.edge, self.is_brittle) = (Some(self.edge.map_or(edge, |known| known.min(edge))), true);
-        self.rest_beneath_edge(from, now);
-    }
-
-    fn rest_beneath_edge(&mut self, level: usize, now: Instant) {
-        self.enter(Phase::Rest, level, now);
-        (self.found, self.upwards) = (true, !self.is_at_edge());
-        self.step = if self.upwards { 1.0 } else { SMALLEST_STEP };
-    }
-
-    fn cut(&mut self, origin: usize, before: Option<(usize, Sample)>, factor: f64, now: Instant) {
-        self.edge = Some(self.in_use());
-        let to = (self.in_use() as f64 * factor) as usize;
-        self.enter(Phase::Retreat { origin, before }, to, now);
-    }
-
-    fn retreat(&mut self, origin: usize, before: Option<(usize, Sample)>, now: Instant) {
-        let sample = self.sample;
-        if !sample.spans(self.latency.max(SHORTEST_SAMPLE), now) {
-            return;
-        }
-        // Enough calls that the failures would have shown again, had the cut not cured them.
-        let expected = before.map_or(0.02, |(_, before)| before.failure_share());
-        let is_telling = f64::from(sample.calls) * expected >= 6.0 || sample.is_full(now);
-        let is_clean = sample.failure_share() <= self.alarm.allowance();
-        if is_clean && is_telling {
-            (self.is_brittle, self.caution) = (true, None);
-            // So deep a fall is more often a short outage than a limit.
-            let is_deep = self.level < origin / 4;
-            return if is_deep {
-                self.slow_start(self.level, now)
-            } else {
-                self.rest_beneath_edge(self.level, now)
-            };
-        }
-        if is_clean || (sample.failures < FAILURES_TO_COMPARE && !sample.is_full(now)) {
-            return;
-        }
-        let helped = before.is_none_or(|(level, before)| {
-            // Where so much fails, a sample has too few successes to show that a cut was useless.
-            before.failure_share().max(sample.failure_share()) >= FLOOD
-                || sample.failure_share() < before.failure_share() / 3.0
-                || is_better((self.level, &sample), (level, &before))
-        });
-        if helped && self.level > 1 {
-            return self.cut(origin, Some((self.in_use(), sample)), 0.5, now);
-        }
-        let share_before = before.map_or(0.0, |(_, before)| before.failure_share());
-        self.alarm.accept(sample.failure_share().max(share_before.min(FLOOD)));
-        (self.caution, self.is_brittle) = (None, false);
-        self.usual_cost = self.usual_cost.max(sample.cost());
-        self.slow_start(origin, now);
-    }
-
     fn slow_start(&mut self, level: usize, now: Instant) {
         (self.found, self.edge, self.step) = (false, None, SMALLEST_STEP);
         self.hesitates_until = None;
@@ -489,11 +306,6 @@ impl Limiter {
         self.level >= LEVEL_TO_MEASURE || self.is_flood() || (is_late && self.alarm.severity() >= FLOOD)
     }
 
-    fn is_flood(&self) -> bool {
-        self.failed >= SMALLEST_FLOOD
-            && f64::from(self.failed) >= (self.alarm.allowance() + FLOOD) * f64::from(self.begun)
-    }
-
     /// Otherwise latency is the host's own doing.
     fn heeds_latency(&self) -> bool {
         self.has_downstream && !self.cpu_is_short
@@ -517,8 +329,4 @@ impl Limiter {
 fn is_better(this: (usize, &Sample), other: (usize, &Sample)) -> bool {
     let merit = |(level, sample): (usize, &Sample)| (level as f64).powf(1.0 - WORTHWHILE) / sample.cost();
     merit(this) > merit(other)
-}
-
-fn scaled(level: usize, factor: f64) -> usize {
-    (level as f64 * factor).round() as usize
 }
