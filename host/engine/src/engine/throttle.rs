@@ -169,9 +169,7 @@ impl Engine {
                 }
                 // Only first failures count, or one poison message would weigh as much as all its retries.
                 Verdict::Retry { .. } | Verdict::Unavailable { .. } | Verdict::Faulted { .. } => {
-                    failed += u32::from(
-                        self.redeem(*ticket).is_some_and(|slot| self.entries[slot].trouble.is_none()),
-                    );
+                    failed += u32::from(self.is_first_try(*ticket));
                 }
                 _ => {}
             }
@@ -182,12 +180,18 @@ impl Engine {
         if !self.is_adaptive() || served + failed == 0 {
             return;
         }
+        let is_retry = !tickets.iter().any(|ticket| self.is_first_try(*ticket));
         match self.breakers[queue.breaker()].state() {
             BreakerState::Open => self.throttle.limiter.recover(now),
-            BreakerState::Closed => {
-                self.throttle.limiter.ended(Answer { started, served, failed: failed > served }, now)
-            }
+            BreakerState::Closed => self
+                .throttle
+                .limiter
+                .ended(Answer { started, served, failed: failed > served, is_retry }, now),
         }
+    }
+
+    fn is_first_try(&self, ticket: Ticket) -> bool {
+        self.redeem(ticket).is_some_and(|slot| self.entries[slot].trouble.is_none())
     }
 
     /// A plugin that only computes has no downstream, and the batcher already fits it to the cores.

@@ -14,6 +14,8 @@ pub(crate) struct Answer {
     /// Messages that the downstream dealt with.
     pub served: u32,
     pub failed: bool,
+    /// Its messages had all failed before. Had they failed again, that would not have counted.
+    pub is_retry: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -22,6 +24,7 @@ pub(super) struct Sample {
     from: Instant,
     pub calls: u32,
     pub failures: u32,
+    first_tries: u32,
     served: f64,
     seconds: f64,
     squares: f64,
@@ -29,13 +32,14 @@ pub(super) struct Sample {
 
 impl Sample {
     pub fn from(from: Instant) -> Self {
-        Self { from, calls: 0, failures: 0, served: 0.0, seconds: 0.0, squares: 0.0 }
+        Self { from, calls: 0, failures: 0, first_tries: 0, served: 0.0, seconds: 0.0, squares: 0.0 }
     }
 
     pub fn add(&mut self, answer: Answer, seconds: f64, now: Instant) {
         if now >= self.from {
             self.calls = self.calls.saturating_add(1);
             self.failures = self.failures.saturating_add(answer.failed.into());
+            self.first_tries = self.first_tries.saturating_add((!answer.is_retry).into());
             self.served += f64::from(answer.served);
             self.seconds += seconds;
             self.squares += seconds * seconds;
@@ -63,7 +67,7 @@ impl Sample {
     }
 
     pub fn failure_share(&self) -> f64 {
-        f64::from(self.failures) / f64::from(self.calls.max(1))
+        f64::from(self.failures) / f64::from(self.first_tries.max(1))
     }
 
     pub fn spans(&self, seconds: f64, now: Instant) -> bool {

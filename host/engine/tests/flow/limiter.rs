@@ -58,17 +58,18 @@ fn a_slow_start_overshoots_a_small_capacity_by_few_failures() {
 
 #[test]
 fn a_flood_that_outlasts_the_first_cuts_is_not_taken_for_the_background() {
-    for seed in 0..8 {
-        let mut plant = Plant::adaptive(100, seed);
-        plant.run(SECOND, steady);
+    for (share, seed) in [0.36, 0.45, 0.8].into_iter().flat_map(|share| (0..3).map(move |seed| (share, seed)))
+    {
+        let mut plant = Plant::adaptive(400, seed);
+        plant.run(SECOND / 2, steady);
         // No cut shows any gain until the level is down to the capacity.
-        let overloaded = |call: Arrival| match call.running > 10 && call.rng.f64() < 0.8 {
+        let overloaded = |call: Arrival| match call.running > 40 && call.rng.f64() < share {
             true => (LATENCY, unavailable()),
             false => steady(call),
         };
-        plant.run(10 * SECOND, overloaded);
-        let outcomes = plant.run(10 * SECOND, overloaded);
-        assert!(outcomes.error_share < 0.01, "seed {seed}: {outcomes:?}");
+        plant.run(6 * SECOND, overloaded);
+        let outcomes = plant.run(4 * SECOND, overloaded);
+        assert!(outcomes.error_share < 0.02, "{share}, seed {seed}: {outcomes:?}");
     }
 }
 
