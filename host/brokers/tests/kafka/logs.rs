@@ -8,10 +8,8 @@ use std::{
 use rdkafka::{
     TopicPartitionList,
     admin::{AdminOptions, NewPartitions},
-    mocking::MockCluster,
-    types::{RDKafkaApiKey, RDKafkaRespErr},
 };
-use weir_brokers::Start;
+use weir_brokers::{EmbeddedCluster, Start};
 use weir_engine::{Checkpoint, Offset, Reader};
 use weir_services::Kafka;
 
@@ -136,12 +134,12 @@ async fn a_fresh_reader_whose_place_is_not_in_the_log_ends_its_epoch() {
     assert_eq!(member.reads(10).await, numbers(0..10));
 }
 
-/// On the mock cluster, which can be told to refuse fetches.
+/// On the embedded cluster, which can be told to refuse fetches.
 #[tokio::test]
 async fn a_fresh_reader_that_fails_is_trouble_until_it_reads_again() {
-    let cluster = MockCluster::new(1).unwrap();
-    cluster.create_topic("orders", 1, 1).unwrap();
-    let (servers, broker) = (cluster.bootstrap_servers(), connect(&cluster.bootstrap_servers(), &[]));
+    let cluster = EmbeddedCluster::start().unwrap();
+    cluster.create_topic("orders", 1).unwrap();
+    let (servers, broker) = (cluster.servers(), connect(&cluster.servers(), &[]));
     let stage = Stage { servers, broker, topic: "orders".into(), group: "fresh".into(), partitions: 1 };
     let mut member = Member::subscribe(&*stage.broker, stage.subscription(Start::Earliest));
     member.owns(1).await;
@@ -157,10 +155,10 @@ async fn a_fresh_reader_that_fails_is_trouble_until_it_reads_again() {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     };
-    let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED; 10_000];
-    cluster.request_errors(RDKafkaApiKey::Fetch, &refusals);
+    cluster.refuse_fetches(true);
     read_until(|trouble| trouble.is_some_and(|text| text.contains("the new messages of"))).await;
-    cluster.clear_request_errors(RDKafkaApiKey::Fetch);
+    cluster.refuse_fetches(false);
+    stage.send(0..3).await;
     read_until(|trouble| trouble.is_none()).await;
     member.close().await;
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rdkafka::ClientConfig;
+use rdkafka::{ClientConfig, types::RDKafkaApiKey};
 
 use super::{Client, Role, c_string, check, sys, text};
 use crate::{BrokerError, kafka::observer::Observer};
@@ -41,6 +41,24 @@ impl EmbeddedCluster {
     pub fn servers(&self) -> String {
         // SAFETY: the string lives as long as the cluster.
         unsafe { text(sys::rd_kafka_mock_cluster_bootstraps(self.raw)) }
+    }
+
+    /// As a broker does once a client has lost its right to read.
+    pub fn refuse_fetches(&self, refuses: bool) {
+        let refusal = sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+        let (fetch, refusals) = (RDKafkaApiKey::Fetch as i16, [refusal; 1000]);
+        // SAFETY: the refusals are copied.
+        unsafe {
+            sys::rd_kafka_mock_clear_request_errors(self.raw, fetch);
+            if refuses {
+                sys::rd_kafka_mock_push_request_errors_array(
+                    self.raw,
+                    fetch,
+                    refusals.len(),
+                    refusals.as_ptr(),
+                );
+            }
+        }
     }
 
     pub fn create_topic(&self, name: &str, partitions: i32) -> Result<(), BrokerError> {
