@@ -123,17 +123,17 @@ fn dead_letters_cannot_send_control_codes_to_a_terminal() {
     let host = Host::start(&scene.config(json!({})));
     let id = scene.await_dead_letters(1)[0].header("weir-id");
 
-    let codes_in = |text: &str| Vec::from_iter(text.chars().filter(|&c| c.is_control() && c != '\n'));
+    let codes_in = |text: &str| String::from_iter(text.chars().filter(|&c| c.is_control() && c != '\n'));
     let views: [&[&str]; 4] =
         [&["list"], &["list", "--json"], &["show", "--id", &id], &["show", "--id", &id, "--json"]];
     for view in views {
         let output = host.weir(&[&["dlq"], view, &[PIPELINE]].concat());
         assert_eq!(output.code, Some(0), "{output:?}");
         assert!(output.stdout.contains("marker"), "{output:?}");
-        assert_eq!(codes_in(&output.text()), [], "{view:?}");
+        assert_eq!(codes_in(&output.text()), "", "{view:?}");
     }
-    assert_eq!(codes_in(&host.weir(&["dlq", "list", PIPELINE, "--group-by-reason"]).text()), []);
-    assert_eq!(codes_in(&host.log()), []);
+    assert_eq!(codes_in(&host.weir(&["dlq", "list", PIPELINE, "--group-by-reason"]).text()), "");
+    assert_eq!(codes_in(&host.log()), "");
 }
 
 #[test]
