@@ -2,6 +2,7 @@
 //!
 //! A run fails if a count is wrong. A missed target is reported, since it depends on the machine.
 
+mod autoscale;
 mod bare_loop;
 mod fast_path;
 mod fresh_first;
@@ -58,6 +59,8 @@ enum Benchmark {
     Limiter,
     /// The delay of new messages behind a backlog of millions, and the repeats after a kill
     FreshFirst,
+    /// A tenfold surge, with hosts started and stopped as the advice says
+    Autoscale,
 }
 
 impl Benchmark {
@@ -71,6 +74,7 @@ impl Benchmark {
             Self::Shed => shed::run(stage),
             Self::Limiter => limiter::run(stage),
             Self::FreshFirst => fresh_first::run(stage),
+            Self::Autoscale => autoscale::run(stage),
         }
     }
 }
