@@ -151,7 +151,7 @@ pub fn run(stage: &Stage) -> Result<Vec<Figure>> {
     let keys = json!({
         "topics": [topic], "handler": plugin("webhook"), "allow": { "http": [receiver.url()] },
         "concurrency": CONCURRENCY, "commit_interval": "200ms",
-        "playbook": { "cool_down": { "yellow": "30s", "orange": "15s" }, "scale_down": "15s" },
+        "playbook": { "cool_down": { "yellow": "60s", "orange": "15s" }, "scale_down": "15s" },
     });
     let fleet = json!({ "store": { "url": store.url() }, "admin": { "read_token": TOKEN } });
     let config = kafka.config().with(fleet).pipeline(&pipeline, keys);
