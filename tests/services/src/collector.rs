@@ -16,6 +16,8 @@ use crate::{
 
 /// Change this with the sources, so that the program is built again.
 const BUILD: &str = "otelcol-0.165.0";
+/// For a machine that has none. Debian's is too old.
+const GO: &str = "1.26.3";
 const SOURCES: [(&str, &str); 3] = [
     ("main.go", include_str!("collector/main.go")),
     ("go.mod", include_str!("collector/go.mod")),
@@ -147,8 +149,11 @@ pub fn install() -> Result<PathBuf> {
 }
 
 fn build(dir: &Path) -> Result<()> {
+    let mut go = Command::new(match install::find("go") {
+        Some(go) => go,
+        None => install::conda(&format!("go-{GO}"), &[&format!("go-nocgo={GO}")])?.join("bin/go"),
+    });
     // Any Go from 1.21 on fetches the version that go.mod names.
-    let mut go = Command::new(install::program("go", "golang-go")?);
     go.env("GOTOOLCHAIN", "auto").env("CGO_ENABLED", "0").current_dir(dir);
     // Unoptimised, it compiles sooner.
     run(go.args([

@@ -2,6 +2,8 @@
 
 mod http_client;
 pub mod otlp;
+#[cfg(test)]
+mod tests;
 pub mod traces;
 mod variables;
 

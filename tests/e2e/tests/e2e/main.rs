@@ -29,4 +29,5 @@ mod scene;
 mod shedding;
 mod swaps;
 mod systemd;
+mod traces;
 mod upkeep;
