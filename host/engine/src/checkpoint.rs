@@ -39,7 +39,7 @@ impl fmt::Display for Offset {
 pub struct Epoch(pub u64);
 
 /// One of a partition's readers. An epoch alone names the main one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Reader {
     pub epoch: Epoch,
     /// The second reader of fresh-first, which starts at the cut.

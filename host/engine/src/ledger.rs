@@ -4,18 +4,14 @@
 //! offsets that the log skips count as finished without a word. Under fresh-first two readers
 //! write it, one on each side of the cut.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    iter,
-    ops::Range,
-};
+use std::{collections::VecDeque, iter, ops::Range};
 
-use crate::{Checkpoint, Offset};
+use crate::{Checkpoint, Offset, rising::Rising};
 
 const NO_LIMIT: Offset = Offset(i64::MAX);
 
 pub(crate) struct Ledger<T> {
-    unfinished: BTreeMap<Offset, T>,
+    unfinished: Rising<T>,
     main: Cursor,
     /// Begins where `main` ends.
     fresh: Option<Cursor>,
@@ -76,7 +72,7 @@ impl<T: Copy> Ledger<T> {
                 (Cursor::new(old, cut), Some(Cursor::new(fresh, NO_LIMIT)))
             }
         };
-        Self { unfinished: BTreeMap::new(), last_cut: fresh.as_ref().map(|_| main.limit), main, fresh }
+        Self { unfinished: Rising::default(), last_cut: fresh.as_ref().map(|_| main.limit), main, fresh }
     }
 
     /// Opens an offset that a reader came to. False if it was seen or finished before, or is the other reader's.
@@ -86,7 +82,7 @@ impl<T: Copy> Ledger<T> {
         let is_new = offset == cursor.position && offset < cursor.limit;
         if is_new {
             cursor.advance(offset.next());
-            self.unfinished.insert(offset, value);
+            self.unfinished.insert(offset.0, value);
         }
         is_new
     }
@@ -105,18 +101,25 @@ impl<T: Copy> Ledger<T> {
     }
 
     pub fn finish(&mut self, offset: Offset) {
-        self.unfinished.remove(&offset);
+        self.unfinished.remove(offset.0);
     }
 
     /// In offset order.
     pub fn unfinished(&self) -> impl Iterator<Item = T> {
-        self.unfinished.values().copied()
+        self.unfinished.iter().map(|(_, value)| *value)
+    }
+
+    fn opened(&self) -> impl Iterator<Item = Offset> {
+        self.unfinished.iter().map(|(offset, _)| Offset(offset))
+    }
+
+    fn opened_after_cut(&self) -> impl Iterator<Item = Offset> {
+        self.opened().skip_while(|offset| *offset < self.main.limit)
     }
 
     /// Everything below this is finished.
     pub fn first_unfinished(&self) -> Offset {
-        let opened = self.unfinished.keys().next().copied();
-        opened.unwrap_or(NO_LIMIT).min(self.main.position)
+        self.opened().next().unwrap_or(NO_LIMIT).min(self.main.position)
     }
 
     /// Unfinished messages, read or not, in a log that ends at `end`.
@@ -127,7 +130,7 @@ impl<T: Copy> Ledger<T> {
 
     /// The part of the lag that is the fresh reader's.
     pub fn fresh_lag(&self, end: Offset) -> u64 {
-        let opened = || self.unfinished.range(self.main.limit..).count() as u64;
+        let opened = || self.opened_after_cut().count() as u64;
         self.fresh.as_ref().map_or(0, |fresh| opened() + fresh.unread(end))
     }
 
@@ -140,7 +143,7 @@ impl<T: Copy> Ledger<T> {
     }
 
     pub fn fresh_reader_is_idle(&self) -> bool {
-        self.fresh.is_some() && self.unfinished.range(self.main.limit..).next().is_none()
+        self.fresh.is_some() && self.opened_after_cut().next().is_none()
     }
 
     /// Starts a fresh reader at `end`, or above all that was seen if that is higher, and says where.
@@ -165,10 +168,10 @@ impl<T: Copy> Ledger<T> {
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
-        let (cut, offset) = (self.main.limit, |(offset, _): (&Offset, &T)| *offset);
-        let mut checkpoint = self.main.checkpoint(self.unfinished.range(..cut).map(offset));
+        let cut = self.main.limit;
+        let mut checkpoint = self.main.checkpoint(self.opened().take_while(|offset| *offset < cut));
         if let Some(fresh) = &self.fresh {
-            checkpoint.append(cut, fresh.checkpoint(self.unfinished.range(cut..).map(offset)));
+            checkpoint.append(cut, fresh.checkpoint(self.opened_after_cut()));
         }
         Checkpoint { cut: self.last_cut.filter(|cut| *cut > checkpoint.next), ..checkpoint }
     }

@@ -28,6 +28,7 @@ mod priority;
 mod ready;
 mod record;
 mod retry;
+mod rising;
 mod route;
 mod settings;
 pub mod side;

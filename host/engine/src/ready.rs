@@ -1,8 +1,9 @@
 //! The heads of lanes that wait for a concurrency slot: fresh ones first, then by class, then oldest first.
 
-use std::collections::BTreeMap;
-
-use crate::entry::{Entry, Slot};
+use crate::{
+    entry::{Entry, Slot},
+    rising::Rising,
+};
 
 /// Turns in a round, by class. Every class has some, so none starves.
 const TURNS: [u32; 4] = [64, 16, 4, 1];
@@ -20,33 +21,40 @@ pub(crate) struct Ready {
 
 impl Ready {
     pub fn insert(&mut self, entry: &Entry, slot: Slot) {
-        self.side(entry.fresh).classes[entry.message.priority as usize].insert(entry.serial, slot);
+        self.side(entry.fresh).classes[entry.message.priority as usize].insert(entry.serial as i64, slot);
+        self.side(entry.fresh).len += 1;
     }
 
     pub fn remove(&mut self, entry: &Entry) {
-        self.side(entry.fresh).classes[entry.message.priority as usize].remove(&entry.serial);
+        let side = self.side(entry.fresh);
+        side.len -=
+            usize::from(side.classes[entry.message.priority as usize].remove(entry.serial as i64).is_some());
     }
 
     pub fn len(&self) -> usize {
-        self.main.len() + self.fresh.len()
+        self.main.len + self.fresh.len
     }
 
     pub fn has_fresh(&self) -> bool {
-        self.fresh.len() > 0
+        self.fresh.len > 0
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Slot> {
-        self.main.classes.iter().chain(&self.fresh.classes).flat_map(|class| class.values().copied())
+        self.main
+            .classes
+            .iter()
+            .chain(&self.fresh.classes)
+            .flat_map(|class| class.iter().map(|(_, slot)| *slot))
     }
 
     /// The entry whose turn it is. It stays until it is removed.
     pub fn peek(&mut self) -> Option<Slot> {
-        let fresh = self.has_fresh() && (self.streak < FRESH_STREAK || self.main.len() == 0);
+        let fresh = self.has_fresh() && (self.streak < FRESH_STREAK || self.main.len == 0);
         self.side(fresh).peek()
     }
 
     pub fn spend_turn(&mut self, entry: &Entry) {
-        self.streak = if entry.fresh && self.fresh.len() > 1 { self.streak.saturating_add(1) } else { 0 };
+        self.streak = if entry.fresh && self.fresh.len > 1 { self.streak.saturating_add(1) } else { 0 };
         let turns = &mut self.side(entry.fresh).turns_left[entry.message.priority as usize];
         *turns = turns.saturating_sub(1);
     }
@@ -58,21 +66,16 @@ impl Ready {
 
 #[derive(Default)]
 struct Classes {
-    classes: [BTreeMap<u64, Slot>; 4],
+    classes: [Rising<Slot>; 4],
+    len: usize,
     turns_left: [u32; 4],
 }
 
 impl Classes {
-    fn len(&self) -> usize {
-        self.classes.iter().map(BTreeMap::len).sum()
-    }
-
     fn peek(&mut self) -> Option<Slot> {
         let first_with_turns = |ready: &Self| {
             let mut classes = ready.classes.iter().zip(ready.turns_left);
-            classes.find_map(|(class, turns)| {
-                class.first_key_value().filter(|_| turns > 0).map(|(_, slot)| *slot)
-            })
+            classes.find_map(|(class, turns)| class.first().filter(|_| turns > 0).map(|(_, slot)| *slot))
         };
         first_with_turns(self).or_else(|| {
             self.turns_left = TURNS;

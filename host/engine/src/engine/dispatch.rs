@@ -30,7 +30,7 @@ impl Engine {
     /// The plugin ran `messages` in `busy`. The call's concurrency slot is free, though its
     /// messages stay unfinished while what they published and logged becomes durable.
     pub fn ran(&mut self, id: CallId, messages: usize, busy: Duration) {
-        if let Some(call) = self.calls.get(&id) {
+        if let Some(call) = self.calls.get(id.0) {
             self.outlets[call.queue as usize].batcher.measured(messages, busy);
         }
         self.free_slot(id);
@@ -38,11 +38,11 @@ impl Engine {
 
     pub(super) fn end_call(&mut self, id: CallId) -> Option<RunningCall> {
         self.free_slot(id);
-        self.calls.remove(&id)
+        self.calls.remove(id.0)
     }
 
     fn free_slot(&mut self, id: CallId) {
-        if let Some(call) = self.calls.get_mut(&id).filter(|call| call.holds_slot) {
+        if let Some(call) = self.calls.get_mut(id.0).filter(|call| call.holds_slot) {
             call.holds_slot = false;
             let outlet = &mut self.outlets[call.queue as usize];
             outlet.slots_in_use -= 1;
@@ -102,10 +102,11 @@ impl Engine {
         if let Some(per_second) = self.rate_for(queue) {
             self.rate.spend(slots.len(), per_second, now);
         }
-        let id = CallId(self.serial());
+        self.latest_call.0 += 1;
+        let id = self.latest_call;
         let deliveries: Vec<_> = slots.iter().map(|slot| self.entries[*slot].delivery()).collect();
         let tickets = slots.into_iter().map(|slot| self.ticket(slot)).collect();
-        self.calls.insert(id, RunningCall { tickets, queue, started: now, holds_slot: true });
+        self.calls.insert(id.0, RunningCall { tickets, queue, started: now, holds_slot: true });
         let outlet = &mut self.outlets[queue as usize];
         outlet.slots_in_use += 1;
         outlet.batcher.started(id, now);

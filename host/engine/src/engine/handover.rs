@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::Engine;
-use crate::{Action, Checkpoint, Epoch, entry::State, partition::Tenure};
+use crate::{Action, CallId, Checkpoint, Epoch, entry::State, partition::Tenure};
 
 const COMMIT_RETRY: Duration = Duration::from_millis(100);
 
@@ -129,7 +129,7 @@ impl Engine {
         let calls = self.calls.iter();
         let unwanted =
             calls.filter(|(_, call)| call.tickets.iter().all(|ticket| self.redeem(*ticket).is_none()));
-        for id in unwanted.map(|(id, _)| *id).collect::<Vec<_>>() {
+        for id in unwanted.map(|(id, _)| CallId(id)).collect::<Vec<_>>() {
             self.end_call(id);
             self.actions.push_back(Action::Cancel(id));
         }

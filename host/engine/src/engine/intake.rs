@@ -15,6 +15,11 @@ use crate::{
     window::{self, Valve},
 };
 
+/// A handler that takes this many in a batch is very quick.
+const QUICK_BATCH: usize = 128;
+const SHALLOW_QUEUE: usize = 2048;
+const FREED_PER_INTAKE: usize = 64;
+
 /// A record made into a message.
 struct Arrival {
     message: Message,
@@ -88,9 +93,40 @@ impl Engine {
             (false, false) => share,
         };
         let room = partition.valve_of(fresh).room(share).min(self.settings.window.less(self.held));
+        let is_side = partition.side.is_some();
         // Each share admits one record of any size, and a side topic's may wait for days.
         let side_room = window::pool(self.settings.window, true).less(self.side_held);
-        if partition.side.is_some() { room.min(side_room) } else { room }
+        if is_side {
+            room.min(side_room)
+        } else {
+            Room { messages: room.messages.min(self.appetite()), ..room }
+        }
+    }
+
+    /// A very quick handler gains nothing from a deep queue, unless a rule picks among the waiting
+    /// messages. A shallow one stays in the processor's cache.
+    fn appetite(&self) -> usize {
+        let outlet = &self.outlets[Queue::Handler as usize];
+        let picks = self.steering.priority.is_some()
+            || self.steering.has_policy
+            || self.steering.strategy().is_some()
+            || !self.steering.skips.is_empty()
+            || self.settings.keep_latest.is_some();
+        let is_quick = outlet.batcher.only_computes() && outlet.batcher.size() >= QUICK_BATCH;
+        match outlet.ready.len() {
+            _ if picks || !is_quick || self.steering.paused || self.group_rate().is_some() => usize::MAX,
+            ready if ready >= SHALLOW_QUEUE => 0,
+            _ => SHALLOW_QUEUE / 2,
+        }
+    }
+
+    /// Whether it is worth asking every reader for its [`room`](Self::room) again. With single calls,
+    /// doing so after each would cost as much as there are partitions.
+    pub fn wants_records(&mut self) -> bool {
+        let runs_low = self.outlets[Queue::Handler as usize].ready.len() < FREED_PER_INTAKE;
+        let wants = runs_low || self.freed >= FREED_PER_INTAKE;
+        self.freed *= usize::from(!wants);
+        wants
     }
 
     /// Takes in records that fit the last [`room`](Self::room).

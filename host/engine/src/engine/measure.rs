@@ -100,7 +100,7 @@ impl Engine {
 
     /// Comes before the call is settled.
     pub fn timed(&mut self, id: CallId, timing: Timing) {
-        let Some(call) = self.calls.get(&id) else { return };
+        let Some(call) = self.calls.get(id.0) else { return };
         let totals = &mut self.monitor.totals;
         totals.calls += 1;
         totals.messages += call.tickets.len() as u64;

@@ -39,6 +39,7 @@ use crate::{
     entry::{Entry, Origin, Ruling, Slot, State},
     pace::{Rate, ReturnGate},
     partition::{Partition, Tenure},
+    rising::Rising,
     route::{Outlet, Queue, Router},
     side::SideTopic,
     trial::Trial,
@@ -57,14 +58,16 @@ pub struct Engine {
     held: Room,
     /// The part of `held` that came from side topics.
     side_held: Room,
-    /// Numbers entries and calls.
+    /// Messages that have left the window since intake was last called for.
+    freed: usize,
     next_serial: u64,
+    latest_call: CallId,
     router: Router,
     /// By [`Queue`].
     outlets: [Outlet; 4],
     timers: BTreeSet<(Instant, Slot)>,
     lanes_to_reopen: Vec<(Epoch, u64)>,
-    calls: BTreeMap<CallId, RunningCall>,
+    calls: Rising<RunningCall>,
     breakers: [Breaker; 2],
     successes: u64,
     rate: Rate,
@@ -100,12 +103,14 @@ impl Engine {
             entries: Slab::new(),
             held: Room::default(),
             side_held: Room::default(),
+            freed: 0,
             next_serial: 0,
+            latest_call: CallId(0),
             router: Router::default(),
             outlets: Default::default(),
             timers: BTreeSet::new(),
             lanes_to_reopen: Vec::new(),
-            calls: BTreeMap::new(),
+            calls: Rising::default(),
             breakers: Default::default(),
             successes: 0,
             rate: Rate::default(),
@@ -254,6 +259,7 @@ impl Engine {
     fn evict(&mut self, slot: Slot) {
         let entry = self.entries.remove(slot);
         self.held.spend(entry.weight);
+        self.freed += 1;
         if entry.origin != Origin::Source {
             self.side_held.spend(entry.weight);
         }

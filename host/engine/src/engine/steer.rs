@@ -126,8 +126,13 @@ impl Engine {
     }
 
     pub(super) fn conclude_trial(&mut self, now: Instant) {
-        let runs_any_up_to = |last| self.calls.range(..=last).any(|(_, call)| call.queue == Queue::Canary);
-        let latest = CallId(self.next_serial);
+        let runs_any_up_to = |last| {
+            self.calls
+                .iter()
+                .take_while(|(id, _)| CallId(*id) <= last)
+                .any(|(_, call)| call.queue == Queue::Canary)
+        };
+        let latest = self.latest_call;
         if let Some(result) =
             self.trial.as_mut().and_then(|trial| trial.conclude(latest, runs_any_up_to, now))
         {

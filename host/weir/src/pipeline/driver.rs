@@ -1,7 +1,7 @@
 //! Feeds the engine with news, and carries out what it decides.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -38,9 +38,10 @@ pub struct Driver {
     report: watch::Sender<Report>,
 
     /// Readers that had no more records, and are not asked again until the source stirs.
-    dry: HashSet<Reader>,
+    dry: BTreeSet<Reader>,
     records: Vec<Record>,
-    turn: usize,
+    /// The reader that last gave records.
+    served: Option<Reader>,
     draining: bool,
 }
 
@@ -61,9 +62,9 @@ impl Driver {
             probes,
             side_topics,
             report,
-            dry: HashSet::new(),
+            dry: BTreeSet::new(),
             records: Vec::new(),
-            turn: 0,
+            served: None,
             draining: false,
         }
     }
@@ -97,7 +98,7 @@ impl Driver {
     ) -> Result<(), BrokerError> {
         let mut events = Vec::new();
         let mut next_tick = Instant::now();
-        let mut stirred = false;
+        let (mut stirred, mut more_at_hand) = (false, false);
         self.set_batching();
         loop {
             let now = Instant::now();
@@ -109,6 +110,7 @@ impl Driver {
             // The source speaks first: results for a partition that was lost must find it gone.
             if std::mem::take(&mut stirred) | wake.notified().now_or_never().is_some() {
                 self.dry.clear();
+                more_at_hand = true;
                 while let Some(event) = self.source.poll_event() {
                     self.on_source_event(event, now)?;
                 }
@@ -117,7 +119,7 @@ impl Driver {
             for event in events.drain(..) {
                 self.on_event(event, now)?;
             }
-            let more_at_hand = self.take_records(now);
+            more_at_hand = (self.engine.wants_records() || more_at_hand) && self.take_records(now);
             while let Some(action) = self.engine.poll_action(now) {
                 self.act(action);
             }
@@ -261,11 +263,10 @@ impl Driver {
     /// True if some partition has both room and records left.
     fn take_records(&mut self, now: Instant) -> bool {
         let readers =
-            self.engine.epochs().flat_map(|epoch| [true, false].map(|fresh| Reader { epoch, fresh }));
+            self.engine.epochs().flat_map(|epoch| [false, true].map(|fresh| Reader { epoch, fresh }));
         let mut readers: Vec<_> = readers.filter(|reader| !self.dry.contains(reader)).collect();
         // When large records fill the whole window, partitions take turns at what comes free.
-        self.turn = self.turn.wrapping_add(1);
-        let first = self.turn % readers.len().max(1);
+        let first = readers.partition_point(|reader| Some(*reader) <= self.served);
         readers.rotate_left(first);
 
         let mut more_at_hand = false;
@@ -285,6 +286,9 @@ impl Driver {
                 true => self.source.take_fresh(reader.epoch, left, &mut self.records),
                 false => self.source.take(reader.epoch, left, &mut self.records),
             };
+            if !self.records.is_empty() {
+                self.served = Some(reader);
+            }
             self.records.iter().for_each(|record| left.spend(record.weight()));
             self.engine.admit(reader, self.records.drain(..), now);
             if let Some(offset) = reached {
