@@ -14,6 +14,7 @@ use crate::{BrokerError, BrokerSettings};
 
 const SESSION_TIMEOUT: &str = "session.timeout.ms";
 const HEARTBEAT_INTERVAL: &str = "heartbeat.interval.ms";
+const FETCH_WAIT: &str = "fetch.wait.max.ms";
 const DEFAULT_DELIVERY_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Kafka fetches by bytes, so a count of messages is reckoned at this size.
@@ -66,8 +67,7 @@ impl Clients {
         let budget = (prefetch.bytes / 4).min(prefetch.messages.saturating_mul(NOMINAL_RECORD_BYTES));
         let fetch_bytes = (budget / partitions.max(1)).clamp(MIN_FETCH_BYTES, MAX_FETCH_BYTES);
         let linger = linger.as_millis().to_string();
-        let mut config =
-            self.groupless_config(&[("fetch.queue.backoff.ms", "2"), ("fetch.wait.max.ms", &linger)]);
+        let mut config = self.groupless_config(&[("fetch.queue.backoff.ms", "2"), (FETCH_WAIT, &linger)]);
         config
             .set("queued.min.messages", "4")
             .set("max.partition.fetch.bytes", fetch_bytes.to_string())
@@ -91,6 +91,10 @@ impl Clients {
         self.properties
             .get("group.protocol")
             .is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
+    }
+
+    pub fn user_sets_fetch_wait(&self) -> bool {
+        self.properties.contains_key(FETCH_WAIT)
     }
 
     pub fn session_timeout(&self) -> Option<Duration> {

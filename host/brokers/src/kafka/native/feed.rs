@@ -46,6 +46,7 @@ impl Feed {
     ) -> Result<Self, Fault> {
         let name = c_string(&partition.topic)?;
         let queue = Queue::new(reader).waking(wake);
+        reader.stir();
         // SAFETY: the topic handle is checked, and released here or in `drop`.
         unsafe {
             let failure =
@@ -88,6 +89,7 @@ impl Feed {
                 if queued == 0 {
                     break;
                 }
+                self.queue.client.stir();
                 messages.reserve(queued);
                 let count =
                     sys::rd_kafka_consume_batch_queue(self.queue.raw, 0, messages.as_mut_ptr(), queued);

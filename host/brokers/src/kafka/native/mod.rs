@@ -8,6 +8,7 @@
 mod admin;
 mod client;
 mod feed;
+mod linger;
 mod member;
 mod mock;
 mod partitions;

@@ -49,6 +49,7 @@ impl KafkaSource {
             return;
         }
         self.next_survey = now + SURVEY_INTERVAL;
+        self.let_quiet_readers_doze();
         let named = |is_wanted: fn(&Slot) -> bool| {
             let wanted = self.slots.iter().filter(|(_, slot)| is_wanted(slot));
             wanted.map(|(&epoch, slot)| (epoch, slot.partition.clone())).collect()
@@ -62,6 +63,19 @@ impl KafkaSource {
             to_inspect: named(Slot::needs_inspection),
             probe: self.lease.as_ref().map(|_| self.member.client().clone()),
         });
+    }
+
+    fn let_quiet_readers_doze(&self) {
+        let readers = [
+            (&self.main_reader, MAIN_FETCH_WAIT),
+            (&self.side_reader, SIDE_FETCH_WAIT),
+            (&self.fresh_reader, MAIN_FETCH_WAIT),
+        ];
+        for (reader, usual) in readers {
+            if let Some(reader) = reader.as_ref().filter(|_| !self.kafka.clients.user_sets_fetch_wait()) {
+                reader.doze(usual);
+            }
+        }
     }
 
     pub(super) fn on_logs(&mut self, logs: Result<Logs, BrokerError>) -> Result<(), BrokerError> {
