@@ -1,6 +1,6 @@
 //! The yardstick: a tuned rdkafka poll loop with `validate`'s parse and nothing else, in its own process.
 
-use std::{borrow::Cow, env, hint::black_box, process::Command, time::Duration};
+use std::{borrow::Cow, hint::black_box, time::Duration};
 
 use anyhow::{Context, Result};
 use rdkafka::{
@@ -9,12 +9,6 @@ use rdkafka::{
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use weir_test_support::Process;
-
-use crate::{
-    progress::Progress,
-    stage::{Run, Stage, Topic},
-};
 
 /// The loop ends by itself after this many empty polls in a row, should its parent have died.
 const MAX_IDLE_POLLS: u32 = 300;
@@ -42,19 +36,21 @@ struct Item<'a> {
     quantity: i64,
 }
 
-/// Starts the loop in a new group, and times it as Weir is timed.
-pub fn run(stage: &Stage, topic: &Topic) -> Result<Run> {
-    let group = stage.fresh_group(topic);
-    let mut command = Command::new(env::current_exe()?);
-    let mut process =
-        Process::spawn(command.args(["--bare-loop", stage.kafka.servers(), &topic.name, &group.name]));
-    let assert_alive = || assert_eq!(process.exit_status(), None, "the bare loop has exited");
-    let progress = Progress::watch(&group.commits, 0..topic.records, assert_alive)?;
-    Ok(Run { progress, usage: process.usage() })
+/// Fails on the first record that does not parse, so a committed record is a parsed one.
+pub fn parse(payload: &[u8]) -> Result<()> {
+    black_box(serde_json::from_str::<Order>(str::from_utf8(payload)?)?);
+    Ok(())
 }
 
-/// Fails on the first record that does not parse, so a committed record is a parsed one.
-pub fn consume(servers: &str, topic: &str, group: &str) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Subscription {
+    servers: String,
+    topic: String,
+    group: String,
+}
+
+pub fn consume(from: &Subscription, mut handle: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+    let Subscription { servers, topic, group } = from;
     let consumer: BaseConsumer = ClientConfig::new()
         .set("bootstrap.servers", servers)
         .set("group.id", group)
@@ -72,9 +68,7 @@ pub fn consume(servers: &str, topic: &str, group: &str) -> Result<()> {
             continue;
         };
         idle_polls = 0;
-        let message = message?;
-        let text = str::from_utf8(message.payload().context("a record has no payload")?)?;
-        black_box(serde_json::from_str::<Order>(text)?);
+        handle(message?.payload().context("a record has no payload")?)?;
     }
     Ok(())
 }

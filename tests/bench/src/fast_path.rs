@@ -1,26 +1,37 @@
 //! What Weir's guarantees and its sandbox cost when the handler does almost nothing.
 
+use std::thread;
+
 use anyhow::Result;
 use serde_json::json;
 
 use crate::{
-    bare_loop,
-    report::{Figure, median_of_three},
+    contender::Contender,
+    race::{Entrant, race},
+    report::Figure,
     stage::Stage,
 };
 
+pub const BACKLOG: u64 = 5_000_000;
+
 pub fn run(stage: &Stage) -> Result<Vec<Figure>> {
-    let topic = stage.large_topic();
-    // Each ratio is of two runs back to back, so that both meet the machine in the same state.
-    let (ratio, (bare, weir)) = median_of_three(|| {
-        let (bare, weir) = (bare_loop::run(stage, topic)?, stage.run_weir(topic, json!({}))?);
-        Ok((weir.progress.rate()? / bare.progress.rate()?, (bare, weir)))
-    })?;
-    Ok(vec![
-        Figure::rate("bare loop", bare.progress.rate()?),
-        Figure::rate("Weir", weir.progress.rate()?),
-        Figure::ratio("Weir over the bare loop", ratio).at_least(0.3),
-        Figure::cpu("bare loop's CPU", bare.usage, topic.records),
-        Figure::cpu("Weir's CPU", weir.usage, topic.records),
-    ])
+    let (topic, cores) = (stage.large_topic(), thread::available_parallelism()?.get());
+    let entrant = |name, contender, backlog| Entrant { name, contender, topic, backlog };
+    let [bare, weir, peer, pool] = race(
+        stage,
+        [
+            entrant("bare loop", Contender::BareLoop, BACKLOG),
+            entrant("Weir", Contender::weir(json!({})), BACKLOG),
+            entrant("Parallel Consumer", Contender::parallel_consumer(0, cores), BACKLOG / 5),
+            entrant("Java pool", Contender::java_pool(0, cores), BACKLOG),
+        ],
+    )?;
+    let mut figures = vec![
+        weir.pace_over(&bare).at_least(0.5).headline("fast_path_vs_bare"),
+        weir.pace_over(&peer).at_least(3.0).headline("fast_path_vs_peer"),
+        weir.pace_over(&pool).headline("fast_path_vs_java_pool"),
+    ];
+    figures.extend([&bare, &peer, &pool, &weir].into_iter().flat_map(|standing| standing.figures()));
+    figures.extend(weir.stages());
+    Ok(figures)
 }

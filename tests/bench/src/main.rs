@@ -4,21 +4,34 @@
 
 mod autoscale;
 mod bare_loop;
+mod contender;
 mod fast_path;
 mod fresh_first;
+mod growth;
 mod idempotency;
+mod idle;
+mod incident;
+mod languages;
+mod latency;
 mod limiter;
 mod memory;
+mod native_client;
 mod orders;
+mod pacer;
+mod peers;
 mod progress;
+mod race;
 mod report;
 mod shed;
+mod skew;
 mod slow_downstream;
 mod stage;
+mod surge;
 mod swap;
+mod webhook;
 
 use anyhow::{Result, ensure};
-use clap::{Parser, ValueEnum};
+use clap::{Parser, Subcommand, ValueEnum, value_parser};
 
 use crate::{report::Figure, stage::Stage};
 
@@ -37,16 +50,49 @@ struct Args {
     /// Multiply every message count by this, from 0.001 to 10
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
-    #[arg(long, hide = true, num_args = 3, value_names = ["SERVERS", "TOPIC", "GROUP"])]
-    bare_loop: Vec<String>,
+    /// How often each race is run; the median counts
+    #[arg(long, default_value_t = 3, value_parser = value_parser!(u8).range(1..=25))]
+    rounds: u8,
+    /// Run fast-path, incident and slow-downstream, and end with a line of their ratios
+    #[arg(long, conflicts_with = "names")]
+    headline: bool,
+    #[command(subcommand)]
+    yardstick: Option<Yardstick>,
+}
+
+/// Native programs that the benchmark starts as processes of their own.
+#[derive(Subcommand)]
+enum Yardstick {
+    #[command(hide = true)]
+    BareLoop(bare_loop::Subscription),
+    #[command(hide = true)]
+    BareDelays(bare_loop::Subscription),
+    #[command(hide = true)]
+    NativeClient(native_client::Load),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {
+    /// `validate` beside a bare consumer and the Java contenders, which do the same parse
+    FastPath,
+    /// Millions behind and a 5 ms wait for each, beside the Java contenders
+    Incident,
     /// One partition, and a handler that waits 50 ms for each message
     SlowDownstream,
-    /// `validate` beside a bare consumer that does the same parse
-    FastPath,
+    /// Keys of very unequal frequency, beside what the hottest allows
+    Skew,
+    /// `webhook` beside a native HTTP client
+    Webhook,
+    /// The delay from producer to handler, beside a bare consumer's
+    Latency,
+    /// How soon throughput follows a fifteenfold jump
+    Surge,
+    /// The CPU that 50 pipelines use with nothing to do
+    Idle,
+    /// The cost of a message with ten times the partitions, keys or payload
+    Growth,
+    /// `validate` in Python and JavaScript
+    Languages,
     /// Peak memory under a large backlog and under a tenth of it
     Memory,
     /// The pace of the idempotency log as it fills
@@ -68,6 +114,14 @@ impl Benchmark {
         match self {
             Self::SlowDownstream => slow_downstream::run(stage),
             Self::FastPath => fast_path::run(stage),
+            Self::Incident => incident::run(stage),
+            Self::Skew => skew::run(stage),
+            Self::Webhook => webhook::run(stage),
+            Self::Latency => latency::run(stage),
+            Self::Surge => surge::run(stage),
+            Self::Idle => idle::run(stage),
+            Self::Growth => growth::run(stage),
+            Self::Languages => languages::run(stage),
             Self::Memory => memory::run(stage),
             Self::Idempotency => idempotency::run(stage),
             Self::Swap => swap::run(stage),
@@ -81,16 +135,29 @@ impl Benchmark {
 
 fn main() -> Result<()> {
     let args = Args::parse();
-    if let [servers, topic, group] = &args.bare_loop[..] {
-        return bare_loop::consume(servers, topic, group);
+    match &args.yardstick {
+        Some(Yardstick::BareLoop(from)) => return bare_loop::consume(from, bare_loop::parse),
+        Some(Yardstick::BareDelays(from)) => return bare_loop::consume(from, latency::delay_printer()),
+        Some(Yardstick::NativeClient(load)) => return native_client::post(load),
+        None => {}
     }
     ensure!((0.001..=10.0).contains(&args.scale), "--scale must be from 0.001 to 10");
 
-    let stage = Stage::new(args.scale);
-    for benchmark in if args.names.is_empty() { Benchmark::value_variants() } else { &args.names } {
+    let chosen = match &args.names[..] {
+        _ if args.headline => &[Benchmark::FastPath, Benchmark::Incident, Benchmark::SlowDownstream],
+        [] => Benchmark::value_variants(),
+        names => names,
+    };
+    let (stage, mut all) = (Stage::new(args.scale, args.rounds), Vec::new());
+    for benchmark in chosen {
         let value = benchmark.to_possible_value().expect("no variant is skipped");
         eprintln!("Running {}", value.get_name());
-        report::print(value.get_name(), &benchmark.run(&stage)?, args.json);
+        let figures = benchmark.run(&stage)?;
+        report::print(value.get_name(), &figures, args.json);
+        all.extend(figures);
+    }
+    if args.headline {
+        report::print_headline(&all, args.json);
     }
     Ok(())
 }

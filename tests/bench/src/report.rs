@@ -1,8 +1,7 @@
 //! Figures, their targets, and how they are printed.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets::NOTHING};
 use serde::Serialize;
 use serde_json::json;
@@ -19,12 +18,24 @@ pub struct Figure {
     name: String,
     value: f64,
     unit: &'static str,
+    /// The lowest and the highest of several rounds, whose median is the value.
+    spread: Option<(f64, f64)>,
     target: Option<Target>,
+    /// Its key in the line that ends `--headline`.
+    headline: Option<&'static str>,
 }
 
 impl Figure {
-    fn new(name: impl Into<String>, value: f64, unit: &'static str) -> Self {
-        Self { name: name.into(), value, unit, target: None }
+    pub fn new(name: impl Into<String>, value: f64, unit: &'static str) -> Self {
+        Self { name: name.into(), value, unit, spread: None, target: None, headline: None }
+    }
+
+    pub fn median(name: impl Into<String>, rounds: impl Iterator<Item = f64>, unit: &'static str) -> Self {
+        let mut rounds: Vec<_> = rounds.collect();
+        rounds.sort_by(f64::total_cmp);
+        let last = rounds.len() - 1;
+        let spread = (last > 0).then_some((rounds[0], rounds[last]));
+        Self { spread, ..Self::new(name, rounds[last / 2].midpoint(rounds[last.div_ceil(2)]), unit) }
     }
 
     pub fn rate(name: impl Into<String>, per_second: f64) -> Self {
@@ -47,8 +58,8 @@ impl Figure {
         Self::new(name, usage.peak_rss_bytes as f64 / 1e6, "MB")
     }
 
-    pub fn cpu(name: impl Into<String>, usage: Usage, messages: u64) -> Self {
-        Self::new(name, usage.cpu.as_secs_f64() * 1e6 / messages as f64, "µs/message")
+    pub fn headline(self, key: &'static str) -> Self {
+        Self { headline: Some(key), ..self }
     }
 
     pub fn at_least(self, bound: f64) -> Self {
@@ -67,21 +78,12 @@ impl Figure {
     }
 }
 
-/// Measures three times, and keeps the whole run that has the middle score.
-pub fn median_of_three<T>(mut measure: impl FnMut() -> Result<(f64, T)>) -> Result<(f64, T)> {
-    let mut runs = [measure()?, measure()?, measure()?];
-    runs.sort_by(|a, b| a.0.total_cmp(&b.0));
-    eprintln!("  three runs: {:.2?}", runs.each_ref().map(|run| run.0));
-    let [_, median, _] = runs;
-    Ok(median)
-}
-
 pub fn print(benchmark: &str, figures: &[Figure], as_json: bool) {
     if as_json {
-        for figure @ Figure { name, value, unit, target } in figures {
+        for figure @ Figure { name, value, unit, spread, target, .. } in figures {
             let line = json!({
                 "benchmark": benchmark, "figure": name, "value": value, "unit": unit,
-                "target": target, "met": figure.is_met(),
+                "spread": spread, "target": target, "met": figure.is_met(),
             });
             println!("{line}");
         }
@@ -96,10 +98,26 @@ pub fn print(benchmark: &str, figures: &[Figure], as_json: bool) {
             Target::AtMost(bound) => format!("at most {bound}: {verdict}"),
         });
         let decimals = if figure.value < 100.0 { 2 } else { 0 };
-        table.add_row([&figure.name, &format!("{:.decimals$}", figure.value), figure.unit, &target]);
+        let value = format!("{:.decimals$}", figure.value);
+        let spread = figure.spread.map(|(low, high)| format!("({low:.decimals$} to {high:.decimals$})"));
+        table.add_row([&figure.name, &value, figure.unit, &spread.unwrap_or_default(), &target]);
     }
     if let Some(values) = table.column_mut(1) {
         values.set_cell_alignment(CellAlignment::Right);
     }
     println!("{benchmark}\n{}\n", table.trim_fmt());
+}
+
+/// Of several figures with one key, the lowest counts.
+pub fn print_headline(figures: &[Figure], as_json: bool) {
+    let mut ratios = BTreeMap::new();
+    for (key, value) in figures.iter().filter_map(|figure| Some((figure.headline?, figure.value))) {
+        ratios.entry(key).and_modify(|lowest| *lowest = value.min(*lowest)).or_insert(value);
+    }
+    if as_json {
+        println!("{}", json!(ratios));
+    } else {
+        let ratios: Vec<_> = ratios.iter().map(|(key, ratio)| format!("{key} {ratio:.2}")).collect();
+        println!("{}", ratios.join(", "));
+    }
 }

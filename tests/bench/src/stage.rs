@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use weir_test_support::{Config, Group, Host, Kafka, Record, Usage, plugin};
 
-use crate::{orders, progress::Progress};
+use crate::{orders, peers::Peers, progress::Progress};
 
-const LARGE_TOPIC_RECORDS: u64 = 5_000_000;
+const LARGE_TOPIC_RECORDS: u64 = 8_000_000;
 pub const PARTITIONS: i32 = 8;
 
 pub struct Topic {
@@ -31,21 +31,30 @@ pub struct FreshGroup {
 pub struct Stage {
     /// Deletes every topic of the run when dropped.
     pub kafka: Kafka,
+    pub rounds: u8,
     scale: f64,
+    peers: OnceCell<Peers>,
     large_topic: OnceCell<Topic>,
     groups: Cell<u32>,
 }
 
 impl Stage {
-    pub fn new(scale: f64) -> Self {
-        Self { kafka: Kafka::shared(), scale, large_topic: OnceCell::new(), groups: Cell::new(0) }
+    pub fn new(scale: f64, rounds: u8) -> Self {
+        let (peers, large_topic, groups) = Default::default();
+        Self { kafka: Kafka::shared(), rounds, scale, peers, large_topic, groups }
     }
 
     pub fn scaled(&self, count: u64) -> u64 {
         (count as f64 * self.scale) as u64
     }
 
-    pub fn fill(&self, name: &str, partitions: i32, records: u64, record: fn(u64) -> Record) -> Topic {
+    pub fn fill(
+        &self,
+        name: &str,
+        partitions: i32,
+        records: u64,
+        record: impl FnMut(u64) -> Record,
+    ) -> Topic {
         eprintln!("  producing {records} records");
         let name = self.kafka.topic(name, partitions);
         self.kafka.produce(&name, (0..records).map(record));
@@ -76,15 +85,22 @@ impl Stage {
         let progress = Progress::watch(&group.commits, before..topic.records, || host.assert_running())?;
         let usage = host.usage();
         host.stop();
-        // A dead letter is committed too, and must not pass for work done.
-        let dead_letters = self.kafka.count(&format!("{}.dlq", group.name));
-        ensure!(dead_letters == 0, "{dead_letters} messages became dead letters");
+        self.ensure_no_dead_letters(group)?;
         Ok(Run { progress, usage })
     }
 
-    /// A new host in a new group, through the whole topic.
-    pub fn run_weir(&self, topic: &Topic, keys: Value) -> Result<Run> {
-        let group = self.fresh_group(topic);
-        self.drain(&mut Host::install(&self.config(topic, &group, keys)), topic, &group)
+    /// A dead letter is committed too, and must not pass for work done.
+    pub fn ensure_no_dead_letters(&self, group: &FreshGroup) -> Result<()> {
+        let dead_letters = self.kafka.count(&format!("{}.dlq", group.name));
+        ensure!(dead_letters == 0, "{dead_letters} messages became dead letters");
+        Ok(())
+    }
+
+    pub fn peers(&self) -> Result<&Peers> {
+        if let Some(peers) = self.peers.get() {
+            return Ok(peers);
+        }
+        let peers = Peers::build()?;
+        Ok(self.peers.get_or_init(|| peers))
     }
 }

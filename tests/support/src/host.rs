@@ -69,6 +69,11 @@ impl Process {
     pub fn usage(&self) -> Usage {
         Usage::of(self.0.id())
     }
+
+    /// The name and the CPU time of each live thread.
+    pub fn threads(&self) -> Vec<(String, Duration)> {
+        Usage::by_thread(self.0.id())
+    }
 }
 
 impl Drop for Process {

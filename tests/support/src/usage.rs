@@ -17,6 +17,15 @@ impl Usage {
         Self::read(pid).unwrap_or_else(|| panic!("/proc has no figures for process {pid}"))
     }
 
+    pub(crate) fn by_thread(pid: u32) -> Vec<(String, Duration)> {
+        let thread = |task: fs::DirEntry| {
+            let read = |file| fs::read_to_string(task.path().join(file)).ok();
+            let nanos = read("schedstat")?.split(' ').next()?.parse().ok()?;
+            Some((read("comm")?.trim().to_owned(), Duration::from_nanos(nanos)))
+        };
+        fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten().filter_map(thread).collect()
+    }
+
     fn read(pid: u32) -> Option<Self> {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;

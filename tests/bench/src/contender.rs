@@ -1,0 +1,126 @@
+//! One consumer, in a process and a group of its own, through the end of a topic.
+
+use std::{env, fs, process::Command, time::Duration};
+
+use anyhow::{Result, ensure};
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+use weir_test_support::{Host, Process, Signal, eventually, plugin};
+
+use crate::{
+    progress::Progress,
+    stage::{FreshGroup, Stage, Topic},
+};
+
+pub enum Contender {
+    BareLoop,
+    /// `validate` with the defaults, changed by these keys of the pipeline and these variables.
+    Weir(Value, Vec<(&'static str, String)>),
+    Java {
+        name: &'static str,
+        wait_ms: u32,
+        concurrency: usize,
+    },
+}
+
+/// How one run went.
+pub struct Lap {
+    pub messages: u64,
+    pub per_second: f64,
+    pub cpu: Duration,
+    pub peak_rss_bytes: u64,
+    pub threads: Vec<(String, Duration)>,
+}
+
+impl Lap {
+    pub fn per_million(&self, cpu: Duration) -> f64 {
+        cpu.as_secs_f64() * 1e6 / self.messages as f64
+    }
+}
+
+impl Contender {
+    pub fn weir(keys: Value) -> Self {
+        Self::Weir(keys, Vec::new())
+    }
+
+    pub fn waiting_weir(wait_ms: u32, concurrency: usize) -> Self {
+        Self::weir(waiting(wait_ms, concurrency))
+    }
+
+    pub fn parallel_consumer(wait_ms: u32, concurrency: usize) -> Self {
+        Self::Java { name: "parallel-consumer", wait_ms, concurrency }
+    }
+
+    pub fn java_pool(wait_ms: u32, concurrency: usize) -> Self {
+        Self::Java { name: "pool", wait_ms, concurrency }
+    }
+
+    /// Consumes about the last `backlog` records.
+    pub fn run(&self, stage: &Stage, topic: &Topic, backlog: u64) -> Result<Lap> {
+        let group = stage.fresh_group(topic);
+        let start = |end: &i64| end - end * backlog.min(topic.records) as i64 / topic.records as i64;
+        group.commits.commit(&stage.kafka.end_offsets(&topic.name).iter().map(start).collect::<Vec<_>>());
+        let span = group.commits.committed()..topic.records;
+        let messages = span.end - span.start;
+
+        let (mut command, _host) = self.command(stage, topic, &group)?;
+        let output = NamedTempFile::new()?;
+        let printed = || fs::read_to_string(&output).unwrap_or_default();
+        let mut process = Process::spawn(command.stdout(output.reopen()?));
+        let mut warming = Duration::ZERO;
+        if matches!(self, Self::Java { .. }) {
+            eventually("the JVM is warm", || printed().starts_with("warm"));
+            warming = process.usage().cpu;
+        }
+        let assert_alive = || assert_eq!(process.exit_status(), None, "the contender has exited");
+        let per_second = Progress::watch(&group.commits, span, assert_alive)?.rate()?;
+        let (usage, threads) = (process.usage(), process.threads());
+        process.signal(Signal::TERM);
+        process.wait();
+
+        match self {
+            Self::BareLoop => {}
+            Self::Weir(..) => stage.ensure_no_dead_letters(&group)?,
+            Self::Java { name, .. } => {
+                let handled = printed().lines().last().unwrap_or_default().parse::<u64>()?;
+                ensure!(handled == messages, "{name} handled {handled} of {messages} records");
+            }
+        }
+        Ok(Lap {
+            messages,
+            per_second,
+            cpu: usage.cpu - warming,
+            peak_rss_bytes: usage.peak_rss_bytes,
+            threads,
+        })
+    }
+
+    fn command(&self, stage: &Stage, topic: &Topic, group: &FreshGroup) -> Result<(Command, Option<Host>)> {
+        let subscription = [stage.kafka.servers(), &topic.name, &group.name];
+        Ok(match self {
+            Self::BareLoop => (yardstick("bare-loop", &subscription)?, None),
+            Self::Weir(keys, variables) => {
+                let host = Host::install(&stage.config(topic, group, keys.clone()));
+                let mut command = host.command(&["run"]);
+                command.env("RUST_LOG", "error").envs(variables.iter().cloned());
+                (command, Some(host))
+            }
+            Self::Java { name, wait_ms, concurrency } => {
+                let mut java = stage.peers()?.command()?;
+                java.arg(name).args(subscription).args([wait_ms.to_string(), concurrency.to_string()]);
+                (java, None)
+            }
+        })
+    }
+}
+
+/// A pipeline's keys for a handler that only waits.
+pub fn waiting(wait_ms: u32, concurrency: usize) -> Value {
+    json!({ "handler": plugin("wait"), "settings": { "ms": wait_ms }, "concurrency": concurrency })
+}
+
+pub fn yardstick(name: &str, args: &[&str]) -> Result<Command> {
+    let mut command = Command::new(env::current_exe()?);
+    command.arg(name).args(args);
+    Ok(command)
+}
