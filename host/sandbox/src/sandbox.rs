@@ -44,6 +44,7 @@ impl Sandbox {
             .cache(cache_dir.map(open_cache).transpose()?);
         let copying = Engine::new(config.memory_init_cow(false)).map_err(engine_error)?;
         let sharing = Engine::new(config.memory_init_cow(true)).map_err(engine_error)?;
+        crate::capabilities::clock::start().map_err(engine_error)?;
         let ticker = Ticker::start(vec![copying.clone(), sharing.clone()]).map_err(engine_error)?;
         Ok(Self { copying, sharing, ticker: Arc::new(ticker), meters: Arc::default() })
     }

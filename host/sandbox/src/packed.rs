@@ -1,0 +1,41 @@
+//! A batch as the one list of bytes that `wit/packed.wit` describes.
+
+use weir_engine::Delivery;
+
+/// Packing holds a second copy of the bytes, on both sides, and saves nothing on large messages.
+const LARGEST_MEAN_BYTES: usize = 4096;
+const NONE: u32 = u32::MAX;
+
+/// `None` if the batch should go as it is.
+pub(crate) fn pack(batch: &[Delivery]) -> Option<Vec<u8>> {
+    let weight: usize = batch.iter().map(|delivery| delivery.message.record.weight()).sum();
+    if weight > batch.len() * LARGEST_MEAN_BYTES {
+        return None;
+    }
+    let mut bytes = Vec::with_capacity(weight);
+    for Delivery { message, attempt } in batch {
+        let ((high, low), record) = (message.id.0.as_u64_pair(), &message.record);
+        let (partition, offset) = message.position.unwrap_or_default();
+        bytes.extend(high.to_le_bytes());
+        bytes.extend(low.to_le_bytes());
+        bytes.extend(message.timestamp_ms.to_le_bytes());
+        bytes.extend(attempt.to_le_bytes());
+        bytes.extend([message.priority as u8, message.position.is_some().into()]);
+        bytes.extend(partition.to_le_bytes());
+        bytes.extend(offset.0.to_le_bytes());
+        put(&mut bytes, Some(message.topic.as_bytes()));
+        put(&mut bytes, record.key.as_deref());
+        put(&mut bytes, record.payload.as_deref());
+        bytes.extend((record.headers.len() as u32).to_le_bytes());
+        for header in &record.headers {
+            put(&mut bytes, Some(String::from_utf8_lossy(&header.name).as_bytes()));
+            put(&mut bytes, header.value.as_deref());
+        }
+    }
+    Some(bytes)
+}
+
+fn put(bytes: &mut Vec<u8>, field: Option<&[u8]>) {
+    bytes.extend(field.map_or(NONE, |field| field.len() as u32).to_le_bytes());
+    bytes.extend_from_slice(field.unwrap_or_default());
+}
