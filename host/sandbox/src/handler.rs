@@ -27,6 +27,8 @@ pub struct Handled {
     pub busy: Duration,
     /// Time spent waiting for HTTP requests and SQL statements.
     pub downstream: Duration,
+    /// Time spent in line for an instance, before the call began.
+    pub queued: Duration,
 }
 
 impl Handler {
@@ -43,6 +45,11 @@ impl Handler {
 
     pub fn digest(&self) -> Digest {
         self.digest
+    }
+
+    /// What one of its instances costs, on average.
+    pub fn instance_bytes(&self) -> usize {
+        self.pool.instance_bytes()
     }
 
     /// Whether calls spend time waiting: on an outward grant, or, once that was seen, on a clock.
@@ -63,12 +70,13 @@ impl Handler {
         let headers = wire::headers(batch, &names);
         let messages = wire::messages(batch, &headers);
         let ((answers,), busy) = lease.call(lease.instance.entry, (messages.as_slice(),)).await?;
-        let downstream = lease.instance.store.data().downstream;
+        let state = lease.instance.store.data_mut();
+        let (downstream, queued) = (state.downstream + state.wasi_http.end_call(), lease.queued);
         lease.finish(batch.len(), answers.len())?;
 
         let granted = &self.pool.grants().publish;
         let outcomes = answers.into_iter().map(|answer| outcome(answer, granted)).collect();
-        Ok(Handled { outcomes, busy, downstream })
+        Ok(Handled { outcomes, busy, downstream, queued })
     }
 }
 

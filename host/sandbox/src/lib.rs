@@ -2,9 +2,11 @@
 //! what its pipeline grants.
 
 mod bindings;
+mod budget;
 mod capabilities;
 mod digest;
 mod error;
+mod footprint;
 mod handler;
 mod limits;
 mod linker;
@@ -13,11 +15,14 @@ mod policy;
 mod pool;
 mod sandbox;
 mod state;
+mod stock;
 mod ticker;
 pub mod trace;
+mod trap;
 mod turns;
 mod wire;
 
+pub use budget::Budget;
 pub use capabilities::http::{Http, HttpGrant};
 pub use capabilities::metrics::{Meters, PluginMetrics, Refusal};
 pub use capabilities::sql::{Database, PoolUse, SqlError, SqlGrant, Transaction};

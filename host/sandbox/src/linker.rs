@@ -45,6 +45,8 @@ impl World {
     pub fn linker(self, engine: &Engine) -> wasmtime::Result<Linker<State>> {
         let mut linker = Linker::new(engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        // A JavaScript engine imports it in policies too, where no grant ever covers a request.
+        wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
         // An SDK that serves both worlds leaves this type in handlers too. They can never hold one.
         pressure::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
         match self {
@@ -64,6 +66,7 @@ impl bindings::weir::worker::types::Host for State {}
 pub(crate) fn reaches_out(component: &Component, grants: &Grants) -> bool {
     let outward = [
         ("weir:worker/http@", grants.http.is_some()),
+        ("wasi:http/outgoing-handler@", grants.http.is_some()),
         ("weir:worker/sql@", grants.sql.is_some()),
         ("weir:worker/kv@", grants.kv.is_some()),
     ];

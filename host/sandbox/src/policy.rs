@@ -31,6 +31,11 @@ impl Policy {
         self.digest
     }
 
+    /// What one of its instances costs, on average.
+    pub fn instance_bytes(&self) -> usize {
+        self.pool.instance_bytes()
+    }
+
     /// One decision for each message, in order. Dropping the future discards its instance.
     pub async fn decide(&self, pressure: Pressure, batch: &[Delivery]) -> Result<Vec<Decision>, Fault> {
         let no_handle = |error| Fault::Trap(format!("it holds too many handles: {error}"));

@@ -4,31 +4,30 @@
 //! or is dropped takes its instance with it.
 
 use std::{
-    collections::VecDeque,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use wasmtime::{
-    Store, Trap,
+    Store,
     component::{ComponentNamedList, InstancePre, Lift, Lower, TypedFunc},
 };
 
 use crate::{
     Compiled, Fault, Grants, LoadError, PluginOptions, Sandbox,
+    budget::Charge,
     capabilities::log::{Log, printable},
     error::one_line,
-    limits,
+    footprint::Sounding,
+    limits::{self, Limiter},
     linker::World,
     sandbox::engine_error,
     state::State,
+    stock::{Stock, Vacancy},
+    trap::explain,
     turns::{Meter, Turns},
 };
-
-/// Instances that a burst left behind go after this long.
-const MAX_IDLE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Pool<Params, Results> {
     world: World,
@@ -40,8 +39,8 @@ pub(crate) struct Pool<Params, Results> {
     pub metrics: Arc<crate::PluginMetrics>,
     turns: Arc<Turns>,
     slots: Semaphore,
-    /// The most recently used is at the back.
-    idle: Mutex<VecDeque<Instance<Params, Results>>>,
+    file_bytes: usize,
+    stock: Arc<Stock<Instance<Params, Results>>>,
 }
 
 pub(crate) struct Instance<Params, Results> {
@@ -53,6 +52,8 @@ pub(crate) struct Instance<Params, Results> {
 
 pub(crate) struct Lease<'a, Params, Results> {
     pub instance: Instance<Params, Results>,
+    /// How long the budget kept this call waiting.
+    pub queued: Duration,
     pool: &'a Pool<Params, Results>,
     _slot: SemaphorePermit<'a>,
 }
@@ -67,7 +68,11 @@ where
         compiled: &Compiled,
         world: World,
         options: PluginOptions,
-    ) -> Result<Self, LoadError> {
+    ) -> Result<Self, LoadError>
+    where
+        Params: 'static,
+        Results: 'static,
+    {
         let component = &compiled.component;
         if !world.is_exported_by(component) {
             let cause = match World::of(component) {
@@ -89,11 +94,12 @@ where
             metrics: sandbox.meters.of(&options.pipeline),
             turns: Arc::new(Turns::new(sandbox.ticker.clone())),
             slots: Semaphore::new(options.max_instances.clamp(1, Semaphore::MAX_PERMITS)),
-            idle: Mutex::default(),
+            file_bytes: compiled.file_bytes,
+            stock: Stock::new(sandbox.budget.clone()),
             options,
         };
-        let warm = pool.start().await?;
-        pool.idle.lock().push_back(warm);
+        let warm = pool.start(pool.stock.account.charge()).await?;
+        pool.stock.put(warm, Instant::now());
         Ok(pool)
     }
 
@@ -105,21 +111,37 @@ where
         self.turns.has_waited()
     }
 
-    pub async fn lease(&self) -> Result<Lease<'_, Params, Results>, Fault> {
-        let slot = self.slots.acquire().await.map_err(|closed| Fault::Start(closed.to_string()))?;
-        let idle = self.idle.lock().pop_back();
-        let instance = match idle {
-            Some(instance) => instance,
-            // Boxed, so that the rare path does not enlarge every call's future.
-            None => Box::pin(self.start()).await.map_err(|error| Fault::Start(error.to_string()))?,
-        };
-        Ok(Lease { instance, pool: self, _slot: slot })
+    pub fn instance_bytes(&self) -> usize {
+        self.stock.account.usual_bytes()
     }
 
-    async fn start(&self) -> Result<Instance<Params, Results>, LoadError> {
+    pub async fn lease(&self) -> Result<Lease<'_, Params, Results>, Fault> {
+        let slot = self.slots.acquire().await.map_err(|closed| Fault::Start(closed.to_string()))?;
+        let (instance, queued) = match self.stock.at_hand() {
+            Some(instance) => (instance, Duration::ZERO),
+            // Boxed, so that the rare path does not enlarge every call's future.
+            None => Box::pin(self.await_instance()).await?,
+        };
+        Ok(Lease { instance, queued, pool: self, _slot: slot })
+    }
+
+    /// The call's timeout has not begun.
+    async fn await_instance(&self) -> Result<(Instance<Params, Results>, Duration), Fault> {
+        let began = Instant::now();
+        let vacancy = self.stock.vacancy().await;
+        let queued = began.elapsed();
+        let instance = match vacancy {
+            Vacancy::Idle(instance) => Ok(instance),
+            Vacancy::RoomForNew(charge) => self.start(charge).await,
+        };
+        Ok((instance.map_err(|error| Fault::Start(error.to_string()))?, queued))
+    }
+
+    async fn start(&self, charge: Charge) -> Result<Instance<Params, Results>, LoadError> {
         let deadline = Instant::now() + self.options.timeout;
-        let state =
-            State::new(&self.options, self.grants.clone(), self.log.clone(), self.metrics.clone(), deadline);
+        let limiter = Limiter::new(self.options.memory_bytes, self.file_bytes, charge);
+        let (grants, log, metrics) = (self.grants.clone(), self.log.clone(), self.metrics.clone());
+        let state = State::new(&self.options, grants, log, metrics, limiter, deadline);
         let mut store = Store::new(self.linked.engine(), state);
         store.limiter(|state| &mut state.limiter);
         // Lists may overlap in the guest, so its memory alone does not bound what the host copies out.
@@ -133,7 +155,7 @@ where
         let started = tokio::time::timeout_at(deadline.into(), meter.run(self.init(&mut store))).await;
         let (entry, _) = started.map_err(|_| LoadError::Init(Fault::Timeout(self.options.timeout)))?;
         let entry = entry?;
-        store.data_mut().limiter.mark_warm();
+        store.data_mut().wasi_http.end_call();
         Ok(Instance { store, entry, meter, last_used: Instant::now() })
     }
 
@@ -142,10 +164,15 @@ where
         let instance = self.linked.instantiate_async(&mut *store).await;
         let instance = instance.map_err(|error| LoadError::Init(explain(&error, store.data())))?;
         let entry = instance.get_typed_func(&mut *store, self.world.entry()).map_err(mistyped)?;
-        let init: TypedFunc<(&str,), (Result<(), String>,)> =
+        let address = OnceLock::new();
+        let settings = Sounding { text: &self.settings, address: &address };
+        let init: TypedFunc<(Sounding<'_>,), (Result<(), String>,)> =
             instance.get_typed_func(&mut *store, "init").map_err(mistyped)?;
-        match init.call_async(&mut *store, (&self.settings,)).await {
-            Ok((Ok(()),)) => Ok(entry),
+        match init.call_async(&mut *store, (settings,)).await {
+            Ok((Ok(()),)) => {
+                store.data_mut().limiter.mark_warm(address.get().copied(), self.instance_bytes());
+                Ok(entry)
+            }
             Ok((Err(refusal),)) => Err(LoadError::Refused(printable(&refusal))),
             Err(error) => Err(LoadError::Init(explain(&error, store.data()))),
         }
@@ -182,30 +209,11 @@ impl<Params, Results: ComponentNamedList + Lift + 'static> Lease<'_, Params, Res
         }
         let state = self.instance.store.data_mut();
         state.transaction = None;
-        if state.limiter.has_outgrown() {
-            return Ok(());
+        state.limiter.end_call();
+        if !state.limiter.has_outgrown() && !self.pool.stock.account.must_shrink() {
+            let last_used = self.instance.last_used;
+            self.pool.stock.put(self.instance, last_used);
         }
-        let now = self.instance.last_used;
-        let mut idle = self.pool.idle.lock();
-        let stale = idle.pop_front_if(|oldest| now.duration_since(oldest.last_used) > MAX_IDLE);
-        idle.push_back(self.instance);
-        // Unmapping is slow, so it happens outside the lock.
-        drop(idle);
-        drop(stale);
         Ok(())
     }
-}
-
-fn explain(error: &wasmtime::Error, state: &State) -> Fault {
-    if let Some(fault) = error.downcast_ref::<Fault>() {
-        return fault.clone();
-    }
-    let cause = one_line(error);
-    let cause = cause.trim_start_matches("wasm trap: ");
-    Fault::Trap(match (state.voice.last_words(), error.downcast_ref()) {
-        // How a panic or an uncaught exception ends, which says nothing beside its message.
-        (Some(words), Some(Trap::UnreachableCodeReached)) => words,
-        (Some(words), _) => format!("{cause}, after: {words}"),
-        (None, _) => cause.to_owned(),
-    })
 }

@@ -4,25 +4,27 @@ use std::{fmt::Display, path::Path, sync::Arc};
 
 use wasmtime::{Cache, CacheConfig, Config, Engine, component::Component};
 
-use crate::{Digest, LoadError, MAX_PLUGIN_BYTES, error::one_line, limits, ticker::Ticker};
+use crate::{Budget, Digest, LoadError, MAX_PLUGIN_BYTES, error::one_line, limits, ticker::Ticker};
 
 /// From this size on, instances share a component's initial memory rather than copy it. Sharing
 /// suits an interpreter's heap, but takes more of the 65,530 mappings that Linux allows a process.
 const SHARED_IMAGE_BYTES: usize = 2 << 20;
 
-/// One for each process.
+/// One for each process. Its clones share the engines.
 #[derive(Clone)]
 pub struct Sandbox {
     copying: Engine,
     sharing: Engine,
     pub(crate) ticker: Arc<Ticker>,
     pub(crate) meters: Arc<crate::Meters>,
+    pub(crate) budget: Arc<Budget>,
 }
 
 /// A component that is ready to be loaded by the sandbox that compiled it.
 #[derive(Clone)]
 pub struct Compiled {
     pub(crate) component: Component,
+    pub(crate) file_bytes: usize,
     digest: Digest,
 }
 
@@ -40,18 +42,24 @@ impl Sandbox {
             .epoch_interruption(true)
             .max_wasm_stack(limits::WASM_STACK_BYTES)
             .async_stack_size(limits::FIBER_STACK_BYTES)
-            .wasm_backtrace_max_frames(None)
+            .wasm_backtrace_max_frames(limits::TRAP_FRAMES.try_into().ok())
             .cache(cache_dir.map(open_cache).transpose()?);
         let copying = Engine::new(config.memory_init_cow(false)).map_err(engine_error)?;
         let sharing = Engine::new(config.memory_init_cow(true)).map_err(engine_error)?;
         crate::capabilities::clock::start().map_err(engine_error)?;
         let ticker = Ticker::start(vec![copying.clone(), sharing.clone()]).map_err(engine_error)?;
-        Ok(Self { copying, sharing, ticker: Arc::new(ticker), meters: Arc::default() })
+        let budget = Budget::new(usize::MAX);
+        Ok(Self { copying, sharing, ticker: Arc::new(ticker), meters: Arc::default(), budget })
     }
 
     /// Without this, the samples of plugins are checked and go nowhere.
     pub fn with_meters(self, meters: Arc<crate::Meters>) -> Self {
         Self { meters, ..self }
+    }
+
+    /// The same sandbox, in which all plugins that are loaded share this budget.
+    pub fn within(&self, budget: Arc<Budget>) -> Self {
+        Self { budget, ..self.clone() }
     }
 
     pub async fn compile(&self, bytes: Arc<[u8]>) -> Result<Compiled, LoadError> {
@@ -63,7 +71,7 @@ impl Sandbox {
         }
         let engine = if bytes.len() < SHARED_IMAGE_BYTES { &self.copying } else { &self.sharing }.clone();
         let compile = move || match Component::from_binary(&engine, &bytes) {
-            Ok(component) => Ok(Compiled { component, digest: Digest::of(&bytes) }),
+            Ok(component) => Ok(Compiled { component, file_bytes: bytes.len(), digest: Digest::of(&bytes) }),
             Err(error) => Err(LoadError::Invalid(one_line(&error))),
         };
         tokio::task::spawn_blocking(compile).await.map_err(|error| LoadError::Invalid(error.to_string()))?

@@ -10,7 +10,10 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use crate::{
     Grants, PluginMetrics, PluginOptions, Transaction,
-    capabilities::log::{Log, Voice},
+    capabilities::{
+        http::WasiHttp,
+        log::{Log, Voice},
+    },
     limits::{self, Limiter},
 };
 
@@ -26,6 +29,7 @@ pub(crate) struct State {
     pub metrics: Arc<PluginMetrics>,
     pub limiter: Limiter,
     pub table: ResourceTable,
+    pub wasi_http: WasiHttp,
     wasi: WasiCtx,
 }
 
@@ -35,6 +39,7 @@ impl State {
         grants: Arc<Grants>,
         log: Arc<Log>,
         metrics: Arc<PluginMetrics>,
+        limiter: Limiter,
         deadline: Instant,
     ) -> Self {
         let voice = Voice::new(log);
@@ -48,7 +53,7 @@ impl State {
             .build();
         let mut table = ResourceTable::new();
         table.set_max_capacity(limits::HANDLES);
-        let limiter = Limiter::new(options.memory_bytes);
+        let wasi_http = WasiHttp::new(grants.clone(), voice.clone(), options.memory_bytes);
         Self {
             grants,
             transaction: None,
@@ -58,6 +63,7 @@ impl State {
             metrics,
             limiter,
             table,
+            wasi_http,
             wasi,
         }
     }

@@ -131,7 +131,7 @@ impl Voice {
         self.last_words.lock().clear();
     }
 
-    fn say(&self, level: Level, text: &str) {
+    pub fn say(&self, level: Level, text: &str) {
         if level == Level::Error {
             let mut lines = self.last_words.lock();
             lines.push_back(printable(text.trim()));

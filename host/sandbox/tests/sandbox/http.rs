@@ -1,4 +1,4 @@
-//! The allow-list, credentials and limits of `http`, against loopback servers.
+//! The allow-list, credentials and limits of `http` and `wasi:http`, against loopback servers.
 
 use std::convert::Infallible;
 
@@ -12,8 +12,32 @@ use weir_sandbox::{Handler, Http, HttpGrant};
 
 use crate::support::*;
 
-pub async fn fetcher(grants: Vec<HttpGrant>) -> Handler {
-    load("fetch", with_http(json!({}), grants)).await
+macro_rules! on_both_imports {
+    ($($test:ident),+) => {$(
+        mod $test {
+            #[tokio::test]
+            async fn through_http() {
+                super::$test("fetch").await;
+            }
+
+            #[tokio::test]
+            async fn through_wasi_http() {
+                super::$test("wasi-fetch").await;
+            }
+        }
+    )+};
+}
+
+on_both_imports!(
+    only_granted_origins_and_paths_are_reached,
+    every_redirect_is_held_to_the_allow_list,
+    only_see_other_drops_the_body_on_a_redirect,
+    a_grants_headers_cannot_be_overridden_or_carried_to_another_grant,
+    a_response_past_the_limit_is_refused_with_or_without_a_length
+);
+
+pub async fn fetcher(guest: &str, grants: Vec<HttpGrant>) -> Handler {
+    load(guest, with_http(json!({}), grants)).await
 }
 
 /// The status and body that the guest saw, or its error.
@@ -37,10 +61,9 @@ fn with_secret(url: &str) -> HttpGrant {
     HttpGrant { headers: vec![("X-Api-Key".into(), "secret".into())], ..grant(url) }
 }
 
-#[tokio::test]
-async fn only_granted_origins_and_paths_are_reached() {
+async fn only_granted_origins_and_paths_are_reached(guest: &str) {
     let (granted, other) = (Server::start(redirect_or_ok).await, Server::start(redirect_or_ok).await);
-    let fetcher = fetcher(vec![grant(&format!("{}/v1", granted.url))]).await;
+    let fetcher = fetcher(guest, vec![grant(&format!("{}/v1", granted.url))]).await;
     for path in ["/v1", "/v1/", "/v1/orders", "/v1/a%2Fb"] {
         assert_eq!(post(&fetcher, &format!("{}{path}", granted.url)).await, "200 ok");
     }
@@ -55,16 +78,22 @@ async fn only_granted_origins_and_paths_are_reached() {
     }
     assert_says(send(&fetcher, "POST", &inside, json!({ "Host": "other" })).await, "Denied");
     assert_says(send(&fetcher, "trace", &inside, json!({})).await, "Denied");
-    assert_says(send(&fetcher, "POST", &inside, json!({ "a": "b\r\nc: d" })).await, "control code");
-    assert_says(send(&fetcher, "POST", &inside, json!({ "a": "b".repeat(70_000) })).await, "65536 bytes");
-    assert_says(post(&load("fetch", options(json!({}))).await, &inside).await, "no allow.http");
     assert_eq!((granted.received().len(), other.received().len()), (4, 0));
 }
 
 #[tokio::test]
-async fn every_redirect_is_held_to_the_allow_list() {
+async fn a_malformed_or_ungranted_request_is_refused_with_the_cause() {
+    let server = Server::start(redirect_or_ok).await;
+    let fetcher = fetcher("fetch", vec![grant(&server.url)]).await;
+    assert_says(send(&fetcher, "POST", &server.url, json!({ "a": "b\r\nc: d" })).await, "control code");
+    assert_says(send(&fetcher, "POST", &server.url, json!({ "a": "b".repeat(70_000) })).await, "65536 bytes");
+    assert_says(post(&load("fetch", options(json!({}))).await, &server.url).await, "no allow.http");
+    assert!(server.received().is_empty());
+}
+
+async fn every_redirect_is_held_to_the_allow_list(guest: &str) {
     let (granted, other) = (Server::start(redirect_or_ok).await, Server::start(redirect_or_ok).await);
-    let fetcher = fetcher(vec![grant(&format!("{}/v1", granted.url))]).await;
+    let fetcher = fetcher(guest, vec![grant(&format!("{}/v1", granted.url))]).await;
     let through = async |target: &str| post(&fetcher, &format!("{}/v1/307?{target}", granted.url)).await;
     assert_eq!(through("/v1/end").await, "200 ok");
     assert_says(through("/admin").await, "Denied");
@@ -74,10 +103,9 @@ async fn every_redirect_is_held_to_the_allow_list() {
     assert!(granted.received().iter().all(|request| request.uri.path().starts_with("/v1/")));
 }
 
-#[tokio::test]
-async fn only_see_other_drops_the_body_on_a_redirect() {
+async fn only_see_other_drops_the_body_on_a_redirect(guest: &str) {
     let server = Server::start(redirect_or_ok).await;
-    let fetcher = fetcher(vec![grant(&server.url)]).await;
+    let fetcher = fetcher(guest, vec![grant(&server.url)]).await;
     for (status, arrives) in [(301, "POST sent"), (302, "POST sent"), (308, "POST sent"), (303, "GET ")] {
         post(&fetcher, &format!("{}/{status}?/end", server.url)).await;
         let last = server.received().pop().unwrap();
@@ -85,11 +113,10 @@ async fn only_see_other_drops_the_body_on_a_redirect() {
     }
 }
 
-#[tokio::test]
-async fn a_grants_headers_cannot_be_overridden_or_carried_to_another_grant() {
+async fn a_grants_headers_cannot_be_overridden_or_carried_to_another_grant(guest: &str) {
     let (first, second) = (Server::start(redirect_or_ok).await, Server::start(redirect_or_ok).await);
     let grants = vec![grant(&first.url), with_secret(&format!("{}/private", first.url)), grant(&second.url)];
-    let fetcher = fetcher(grants).await;
+    let fetcher = fetcher(guest, grants).await;
     send(&fetcher, "POST", &format!("{}/private", first.url), json!({ "x-api-key": "mine" })).await;
     let tour = format!("{}/private/307?/public/307?{}", first.url, second.url);
     assert_eq!(send(&fetcher, "POST", &tour, json!({ "authorization": "mine" })).await, "200 ok");
@@ -103,18 +130,18 @@ async fn a_grants_headers_cannot_be_overridden_or_carried_to_another_grant() {
     assert!(!arrived.contains_key("x-api-key") && !arrived.contains_key("authorization"));
 }
 
-#[tokio::test]
-async fn a_response_past_the_limit_is_refused_with_or_without_a_length() {
+async fn a_response_past_the_limit_is_refused_with_or_without_a_length(guest: &str) {
     let server = Server::start(|request| match request.uri.path() {
         "/fits" => Body::from("x".repeat(MAX_RESPONSE_BYTES)),
         "/over" => Body::from("x".repeat(MAX_RESPONSE_BYTES + 1)),
         _ => Body::from_stream(futures_util::stream::repeat(Ok::<_, Infallible>("endless"))),
     })
     .await;
-    let fetcher = fetcher(vec![grant(&server.url)]).await;
+    let fetcher = fetcher(guest, vec![grant(&server.url)]).await;
+    let too_large = if guest == "fetch" { "TooLarge" } else { "HttpResponseBodySize" };
     assert_says(post(&fetcher, &format!("{}/fits", server.url)).await, "200 xxx");
-    assert_says(post(&fetcher, &format!("{}/over", server.url)).await, "TooLarge");
-    assert_says(post(&fetcher, &format!("{}/endless", server.url)).await, "TooLarge");
+    assert_says(post(&fetcher, &format!("{}/over", server.url)).await, too_large);
+    assert_says(post(&fetcher, &format!("{}/endless", server.url)).await, too_large);
 }
 
 #[test]

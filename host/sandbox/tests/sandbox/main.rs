@@ -1,5 +1,6 @@
 //! The sandbox's promises, tested on real components. `cargo xtask plugins` builds those.
 
+mod budget;
 mod calls;
 mod http;
 mod loading;
@@ -7,3 +8,4 @@ mod misbehaviour;
 mod samples;
 mod support;
 mod tls;
+mod wasi_http;

@@ -45,12 +45,12 @@ async fn endless_loops_and_sleeps_time_out() {
 #[tokio::test]
 async fn recursion_leaks_panics_and_missing_outcomes_each_name_their_cause() {
     let handler = patient().await;
-    assert_says(fault(&handler, "recurse").await, "call stack exhausted");
+    assert_says(fault(&handler, "recurse").await, "trapped: call stack exhausted; in misbehave::recurse");
     assert_eq!(fault(&handler, "leak").await, Fault::Memory { limit_bytes: 64 << 20 });
     assert_eq!(fault(&handler, "too-few").await, Fault::WrongCount { messages: 2, answers: 1 });
     let panic = fault(&handler, "panic").await;
     assert_says(&panic, "misbehave/src/lib.rs");
-    assert_says(&panic, "asked to panic");
+    assert_says(&panic, "asked to panic; in misbehave::act < ");
 }
 
 #[tokio::test]
@@ -58,7 +58,7 @@ async fn wasi_shows_nothing_of_the_host_and_its_stderr_explains_a_trap() {
     let handler = load("wasi-user", options(json!({}))).await;
     assert_eq!(reason(&outcome(&handler, "look").await), "0 variables, 0 arguments, 0 folders");
     let fault = async |wrong| handler.call(&[delivery(wrong)], None).await.unwrap_err();
-    assert_eq!(fault("throw").await, Fault::Trap(r"Traceback | ValueError: \u{1b}[0mbad".into()));
+    assert_says(fault("throw").await, r"trapped: Traceback | ValueError: \u{1b}[0mbad; in ");
     assert_says(fault("hoard-handles").await, "table");
 }
 

@@ -61,7 +61,7 @@ async fn a_grant_brings_its_own_ca_and_client_certificate() {
     let try_with = async |ca: Option<&[u8]>, identity: Option<&[u8]>| {
         let grant =
             HttpGrant { ca_pem: ca.map(Vec::from), identity_pem: identity.map(Vec::from), ..grant(&url) };
-        post(&fetcher(vec![grant]).await, &url).await
+        post(&fetcher("fetch", vec![grant]).await, &url).await
     };
 
     assert_eq!(try_with(Some(&ca), Some(&identity)).await, "200 ok");

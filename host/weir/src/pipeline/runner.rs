@@ -105,8 +105,8 @@ impl Run<'_> {
         let began = Instant::now();
         let handled = self.handler.call(deliveries, transaction).await?;
         self.handler.note_run();
-        let timing =
-            Timing { whole: began.elapsed(), downstream: handled.downstream, computing: handled.busy };
+        let whole = began.elapsed().saturating_sub(handled.queued);
+        let timing = Timing { whole, downstream: handled.downstream, computing: handled.busy };
         self.work = Some(Work { messages: deliveries.len(), timing });
         Ok(handled.outcomes)
     }

@@ -2,6 +2,7 @@
 //! credentials. No error shows a credential, a path or a query.
 
 mod grant;
+mod wasi;
 
 use std::{
     cmp::Reverse,
@@ -19,6 +20,7 @@ use url::Url;
 
 pub use self::grant::HttpGrant;
 use self::grant::{Route, has_credentials, origin, same_origin};
+pub(crate) use self::wasi::WasiHttp;
 use crate::{
     LoadError,
     bindings::weir::worker::{
@@ -28,6 +30,7 @@ use crate::{
     state::State,
 };
 
+const NO_GRANT: &str = "the pipeline has no allow.http";
 const MAX_REDIRECTS: usize = 5;
 const MAX_HEADERS: usize = 100;
 /// The URL and headers of a request.
@@ -67,6 +70,15 @@ impl Http {
         let mut routes = grants.into_iter().map(Route::new).collect::<Result<Vec<_>, _>>()?;
         routes.sort_by_key(|route| Reverse(route.prefix().len()));
         Ok(Self { routes, max_response_bytes })
+    }
+
+    /// Every request of a guest, through `http` or `wasi:http`. `deadline` is its call's.
+    async fn request(&self, request: wit::Request, deadline: Instant) -> Result<wit::Response, Error> {
+        let left = deadline.saturating_duration_since(Instant::now());
+        let asked = request.timeout_ms.map_or(Duration::MAX, |ms| Duration::from_millis(ms.into()));
+        let timeout = asked.min(left - ANSWER_TIME.min(left / 10));
+        let exchange = self.exchange(Hop::first(request)?);
+        tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(Error::Timeout))
     }
 
     async fn exchange(&self, mut hop: Hop) -> Result<wit::Response, Error> {
@@ -110,13 +122,9 @@ impl Http {
             }
             body.extend_from_slice(&chunk);
         }
-        let header = |(name, value): (&HeaderName, &HeaderValue)| Header {
-            name: name.as_str().to_owned(),
-            value: Some(value.as_bytes().to_vec()),
-        };
         Ok(wit::Response {
             status: response.status().as_u16(),
-            headers: response.headers().iter().map(header).collect(),
+            headers: response.headers().iter().map(wit_header).collect(),
             body,
             retry_after_ms: retry_after(response.headers())
                 .map(|wait| wait.as_millis().try_into().unwrap_or(u32::MAX)),
@@ -181,17 +189,17 @@ impl Hop {
 impl wit::Host for State {
     async fn send(&mut self, request: wit::Request) -> Result<wit::Response, Error> {
         let Some(http) = &self.grants.http else {
-            return Err(Error::Denied("the pipeline has no allow.http".into()));
+            return Err(Error::Denied(NO_GRANT.into()));
         };
         let began = Instant::now();
-        let left = self.deadline.saturating_duration_since(began);
-        let asked = request.timeout_ms.map_or(Duration::MAX, |ms| Duration::from_millis(ms.into()));
-        let timeout = asked.min(left - ANSWER_TIME.min(left / 10));
-        let exchange = http.exchange(Hop::first(request)?);
-        let answer = tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(Error::Timeout));
+        let answer = http.request(request, self.deadline).await;
         self.downstream += began.elapsed();
         answer
     }
+}
+
+fn wit_header((name, value): (&HeaderName, &HeaderValue)) -> Header {
+    Header { name: name.as_str().to_owned(), value: Some(value.as_bytes().to_vec()) }
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {

@@ -1,0 +1,229 @@
+//! `wasi:http`, for `fetch` and other standard clients: an adapter onto [`Http::request`].
+//!
+//! Bodies are whole, since a redirect sends one again. Requests run beside the guest, and end with their call.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use http::{Request, Response, header::CONTENT_LENGTH};
+use http_body_util::{BodyExt, Full};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use wasmtime_wasi_http::{
+    Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView,
+};
+
+use super::{Http, MAX_HEAD_BYTES, NO_GRANT, wit};
+use crate::{
+    Grants,
+    bindings::weir::worker::{log::Level, types::Header},
+    capabilities::log::Voice,
+    state::State,
+    trace::Scope,
+};
+
+/// For each instance. Further requests wait for their turn.
+const REQUESTS_AT_ONCE: usize = 16;
+/// A guest can leave two such writes unread in each handle that it holds.
+const WRITE_BYTES: usize = 32 << 10;
+
+type Pending<T> = Box<dyn Future<Output = Result<T, Error>> + Send>;
+
+pub(crate) struct WasiHttp {
+    context: WasiHttpCtx,
+    sender: Sender,
+}
+
+struct Sender {
+    grants: Arc<Grants>,
+    voice: Voice,
+    deadline: Instant,
+    /// Bytes of the bodies that the host holds for this instance.
+    room: Arc<Semaphore>,
+    /// From a call's first request on. Dropping the sender ends those that still run.
+    call: Option<(Arc<Flights>, watch::Sender<()>)>,
+}
+
+/// The requests of one call.
+struct Flights {
+    turns: Semaphore,
+    clock: Mutex<Clock>,
+}
+
+/// Runs while any request does, so that requests side by side count once.
+#[derive(Default)]
+struct Clock {
+    flying: usize,
+    since: Option<Instant>,
+    total: Duration,
+}
+
+struct Flight<'a>(&'a Mutex<Clock>);
+
+/// A response's body, which takes its room until the guest has read or dropped it.
+struct Held {
+    bytes: Vec<u8>,
+    _room: OwnedSemaphorePermit,
+}
+
+impl WasiHttp {
+    pub fn new(grants: Arc<Grants>, voice: Voice, memory_bytes: usize) -> Self {
+        let mut context = WasiHttpCtx::new();
+        context.set_field_size_limit(MAX_HEAD_BYTES);
+        let room = Arc::new(Semaphore::new(memory_bytes.min(Semaphore::MAX_PERMITS)));
+        Self { context, sender: Sender { grants, voice, deadline: Instant::now(), room, call: None } }
+    }
+
+    /// Ends the requests that still run, and says for how long any did.
+    pub fn end_call(&mut self) -> Duration {
+        self.sender.call.take().map_or(Duration::ZERO, |(flights, _)| {
+            let clock = flights.clock.lock();
+            clock.total + clock.since.map(|since| since.elapsed()).unwrap_or_default()
+        })
+    }
+}
+
+impl WasiHttpView for State {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        let WasiHttp { context, sender } = &mut self.wasi_http;
+        sender.deadline = self.deadline;
+        WasiHttpCtxView { ctx: context, table: &mut self.table, hooks: sender }
+    }
+}
+
+impl WasiHttpHooks for Sender {
+    fn set_host_header(&mut self) -> bool {
+        false
+    }
+
+    fn p2_outgoing_body_chunk_size(&mut self) -> usize {
+        WRITE_BYTES
+    }
+
+    fn send_request(
+        &mut self,
+        request: Request<WasiBody>,
+        options: Option<RequestOptions>,
+        _: Pending<()>,
+    ) -> Pending<(Response<WasiBody>, Pending<()>)> {
+        let (flights, running) = self.call.get_or_insert_with(|| {
+            let flights = Flights { turns: Semaphore::new(REQUESTS_AT_ONCE), clock: Mutex::default() };
+            (Arc::new(flights), watch::Sender::new(()))
+        });
+        let (flights, mut call_ended) = (flights.clone(), running.subscribe());
+        let (http, voice, room, deadline) =
+            (self.grants.http.clone(), self.voice.clone(), self.room.clone(), self.deadline);
+        let timeout = options.and_then(|options| options.first_byte_timeout);
+        let exchange = async move {
+            let (request, request_room) = gather(request, timeout, &room).await?;
+            let _turn = flights.turns.acquire().await;
+            let answer = flights.send(http.as_deref(), request, deadline).await;
+            drop(request_room);
+            response(answer.map_err(|error| error_code(error, &voice))?, &room)
+        };
+        let exchange = Scope::current().around(exchange);
+        Box::new(async move {
+            tokio::select! {
+                biased;
+                _ = call_ended.changed() => Err(Error::ConnectionTerminated),
+                response = exchange => Ok((response?, Box::new(async { Ok(()) }) as Pending<()>)),
+            }
+        })
+    }
+}
+
+impl Flights {
+    async fn send(
+        &self,
+        http: Option<&Http>,
+        request: wit::Request,
+        deadline: Instant,
+    ) -> Result<wit::Response, wit::Error> {
+        let http = http.ok_or_else(|| wit::Error::Denied(NO_GRANT.into()))?;
+        let _flight = Flight::begin(&self.clock);
+        http.request(request, deadline).await
+    }
+}
+
+impl<'a> Flight<'a> {
+    fn begin(shared: &'a Mutex<Clock>) -> Self {
+        let mut clock = shared.lock();
+        clock.flying += 1;
+        clock.since.get_or_insert_with(Instant::now);
+        Self(shared)
+    }
+}
+
+impl Drop for Flight<'_> {
+    fn drop(&mut self) {
+        let clock = &mut *self.0.lock();
+        clock.flying -= 1;
+        if let Some(since) = clock.since.take_if(|_| clock.flying == 0) {
+            clock.total += since.elapsed();
+        }
+    }
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+fn take(room: &Arc<Semaphore>, bytes: usize) -> Option<OwnedSemaphorePermit> {
+    room.clone().try_acquire_many_owned(bytes.try_into().ok()?).ok()
+}
+
+/// Waits for the guest to finish the body. Trailers are dropped.
+async fn gather(
+    request: Request<WasiBody>,
+    timeout: Option<Duration>,
+    room: &Arc<Semaphore>,
+) -> Result<(wit::Request, OwnedSemaphorePermit), Error> {
+    let too_large = || Error::HttpRequestBodySize(None);
+    let (head, mut frames) = request.into_parts();
+    let (mut body, mut taken) = (Vec::new(), take(room, 0).ok_or_else(too_large)?);
+    while let Some(frame) = frames.frame().await {
+        let Ok(data) = frame?.into_data() else { continue };
+        taken.merge(take(room, data.len()).ok_or_else(too_large)?);
+        body.extend_from_slice(&data);
+    }
+    // The body was already held to that length, and the client states it again.
+    let headers = head.headers.iter().filter(|(name, _)| *name != CONTENT_LENGTH);
+    let request = wit::Request {
+        method: head.method.to_string(),
+        url: head.uri.to_string(),
+        headers: headers.map(super::wit_header).collect(),
+        body,
+        timeout_ms: timeout.map(|timeout| timeout.as_millis().try_into().unwrap_or(u32::MAX)),
+    };
+    Ok((request, taken))
+}
+
+fn response(answer: wit::Response, room: &Arc<Semaphore>) -> Result<Response<WasiBody>, Error> {
+    let taken = take(room, answer.body.len()).ok_or(Error::HttpResponseBodySize(None))?;
+    let body = Full::new(Bytes::from_owner(Held { bytes: answer.body, _room: taken }));
+    let mut response = Response::builder().status(answer.status);
+    for Header { name, value } in answer.headers {
+        response = response.header(name, value.unwrap_or_default());
+    }
+    response.body(body.map_err(Error::from).boxed_unsync()).map_err(|_| Error::HttpProtocolError)
+}
+
+/// Most of these codes have no room for a cause, and `fetch` shows none, so the log gets it.
+fn error_code(error: wit::Error, voice: &Voice) -> Error {
+    let (cause, code) = match error {
+        wit::Error::Denied(cause) => (format!("is denied: {cause}"), Error::HttpRequestDenied),
+        wit::Error::Connect(cause) => (format!("cannot connect to {cause}"), Error::ConnectionRefused),
+        wit::Error::Timeout => ("timed out".to_owned(), Error::HttpResponseTimeout),
+        wit::Error::TooLarge => {
+            ("has a response past allow.max_response".to_owned(), Error::HttpResponseBodySize(None))
+        }
+        wit::Error::Other(cause) => (format!("failed: {cause}"), Error::InternalError(Some(cause))),
+    };
+    voice.say(Level::Warn, &format!("an HTTP request {cause}"));
+    code
+}

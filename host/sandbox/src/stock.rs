@@ -1,0 +1,93 @@
+//! One plugin's idle instances, and the line of calls that wait for one while the budget is spent.
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use crate::budget::{Account, Budget, Charge, Spares, Waiting};
+
+/// Instances that a burst left behind go after this long.
+const MAX_IDLE: Duration = Duration::from_secs(60);
+
+pub(crate) struct Stock<Instance> {
+    pub account: Arc<Account>,
+    /// With the time of their last use. The most recent is at the back.
+    idle: Mutex<VecDeque<(Instance, Instant)>>,
+    line: tokio::sync::Mutex<()>,
+    in_line: AtomicUsize,
+}
+
+pub(crate) enum Vacancy<Instance> {
+    Idle(Instance),
+    RoomForNew(Charge),
+}
+
+impl<Instance> Stock<Instance> {
+    pub fn new(budget: Arc<Budget>) -> Arc<Self>
+    where
+        Instance: Send + 'static,
+    {
+        let stock = Arc::new(Self {
+            account: Account::new(budget),
+            idle: Mutex::default(),
+            line: tokio::sync::Mutex::default(),
+            in_line: AtomicUsize::new(0),
+        });
+        stock.account.budget.enrol(Arc::<Self>::downgrade(&stock));
+        stock
+    }
+
+    /// An idle instance that no other call is waiting for.
+    pub fn at_hand(&self) -> Option<Instance> {
+        if self.in_line.load(Ordering::Relaxed) > 0 { None } else { self.pop() }
+    }
+
+    /// First come, first served. A running call always ends, so this does too.
+    pub async fn vacancy(&self) -> Vacancy<Instance> {
+        let budget = &self.account.budget;
+        let _waiting = (Waiting::among(&self.in_line), budget.wait());
+        let _first = self.line.lock().await;
+        loop {
+            let eased = budget.eased();
+            if let Some(instance) = self.pop() {
+                return Vacancy::Idle(instance);
+            }
+            if let Some(charge) = self.account.admit() {
+                return Vacancy::RoomForNew(charge);
+            }
+            if !budget.reclaim() {
+                eased.await;
+            }
+        }
+    }
+
+    pub fn put(&self, instance: Instance, last_used: Instant) {
+        let mut idle = self.idle.lock();
+        let stale = idle.pop_front_if(|(_, oldest)| last_used.duration_since(*oldest) > MAX_IDLE);
+        idle.push_back((instance, last_used));
+        // Unmapping is slow, so it happens outside the lock.
+        drop(idle);
+        drop(stale);
+        self.account.budget.ease();
+    }
+
+    fn pop(&self) -> Option<Instance> {
+        self.idle.lock().pop_back().map(|(instance, _)| instance)
+    }
+}
+
+impl<Instance: Send> Spares for Stock<Instance> {
+    /// What its own calls are waiting for is not spare.
+    fn give_up_one(&self) -> bool {
+        let has_spares = self.account.has_several() && self.in_line.load(Ordering::SeqCst) == 0;
+        let oldest = self.idle.lock().pop_front_if(|_| has_spares);
+        oldest.is_some()
+    }
+}
