@@ -35,6 +35,9 @@ enum Task {
         /// Also replace the prebuilt components that `weir demo` carries
         #[arg(long)]
         refresh_demo: bool,
+        /// Also run the unit tests of the Rust SDK and the samples
+        #[arg(long)]
+        test: bool,
     },
     /// Start a server on loopback and leave it running
     Up { service: Service },
@@ -63,8 +66,11 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Test { args } => test(&args),
         Task::Lint => lint(),
-        Task::Plugins { refresh_demo } => {
+        Task::Plugins { refresh_demo, test } => {
             plugins::build()?;
+            if test {
+                plugins::test()?;
+            }
             if refresh_demo { copy_demo_components() } else { Ok(()) }
         }
         Task::Up { service } => {
@@ -80,6 +86,9 @@ fn run(task: Task) -> Result<()> {
 fn test(args: &[String]) -> Result<()> {
     native::install_missing()?;
     plugins::build()?;
+    if args.is_empty() {
+        plugins::test()?;
+    }
     let _services = services::start(&[Service::Kafka])?;
     execute(cargo("build")?.args(WORKSPACE))?;
     execute(cargo("test")?.args(WORKSPACE).args(args))

@@ -11,6 +11,8 @@ use wit_component::ComponentEncoder;
 use xshell::{Shell, cmd};
 
 const TARGET: &str = "wasm32-unknown-unknown";
+/// From the guests' workspace, of which it is no member.
+const SDK: &str = "../guest-sdk/rust/Cargo.toml";
 const CONDA_RUST: &str = "1.96.0";
 
 /// Writes every guest to `target/plugins/NAME.wasm`.
@@ -28,10 +30,28 @@ pub fn build() -> Result<()> {
     Ok(())
 }
 
+/// The unit tests of the SDK, its templates and the samples, on this machine's own target.
+pub fn test() -> Result<()> {
+    let sh = guest_shell()?;
+    // In this profile and with a named target, the macros that `build` compiled serve here too.
+    let host = cmd!(sh, "rustc --print host-tuple").read()?;
+    sh.set_var("CARGO_PROFILE_RELEASE_LTO", "off");
+    for manifest in [SDK, "Cargo.toml"] {
+        cmd!(sh, "cargo test --quiet --locked --release --target {host} --manifest-path {manifest}").run()?;
+    }
+    Ok(())
+}
+
 pub fn lint() -> Result<()> {
     let sh = guest_shell()?;
     cmd!(sh, "cargo fmt --all --check").run()?;
-    cmd!(sh, "cargo clippy --quiet --locked --release --target {TARGET} -- --deny warnings").run()?;
+    let host = cmd!(sh, "rustc --print host-tuple").read()?;
+    for manifest in [SDK, "Cargo.toml"] {
+        for targets in [["--target", TARGET, "--lib"], ["--target", &host, "--all-targets"]] {
+            let clippy = cmd!(sh, "cargo clippy --quiet --locked --release --manifest-path {manifest}");
+            clippy.args(targets).args(["--", "--deny", "warnings"]).run()?;
+        }
+    }
     Ok(())
 }
 

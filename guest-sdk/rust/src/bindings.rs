@@ -2,8 +2,9 @@
 
 pub mod handler {
     wit_bindgen::generate!({
-        path: "../../wit",
+        path: "wit",
         world: "handler",
+        additional_derives: [PartialEq],
         pub_export_macro: true,
         export_macro_name: "export_handler",
         default_bindings_module: "::weir_sdk::bindings::handler",
@@ -12,8 +13,9 @@ pub mod handler {
 
 pub mod policy {
     wit_bindgen::generate!({
-        path: "../../wit",
+        path: "wit",
         world: "policy",
+        additional_derives: [PartialEq],
         pub_export_macro: true,
         export_macro_name: "export_policy",
         default_bindings_module: "::weir_sdk::bindings::policy",

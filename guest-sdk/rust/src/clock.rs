@@ -7,8 +7,10 @@ pub fn sleep(duration: Duration) {
     #[cfg(target_os = "unknown")]
     wasi::clocks::monotonic_clock::subscribe_duration(duration.as_nanos().try_into().unwrap_or(u64::MAX))
         .block();
-    #[cfg(not(target_os = "unknown"))]
+    #[cfg(target_os = "wasi")]
     std::thread::sleep(duration);
+    #[cfg(not(target_family = "wasm"))]
+    crate::testing::sleep(duration);
 }
 
 #[cfg(target_os = "unknown")]

@@ -74,7 +74,11 @@ macro_rules! policy {
                     WEIR_SETTINGS.init(&settings)
                 }
 
-                fn decide(pressure: &$crate::Pressure, batch: Vec<$crate::Message>) -> Vec<$crate::Decision> {
+                fn decide(
+                    pressure: &$crate::bindings::policy::Pressure,
+                    batch: Vec<$crate::Message>,
+                ) -> Vec<$crate::Decision> {
+                    let pressure = &$crate::Pressure::read(pressure);
                     let run: fn(&$settings, &$crate::Pressure, &$crate::Message) -> $crate::Decision =
                         $decide;
                     batch.iter().map(|message| run(WEIR_SETTINGS.get(), pressure, message)).collect()
@@ -104,14 +108,16 @@ impl<T: DeserializeOwned> Settings<T> {
                 panic.payload_as_str().unwrap_or("no message")
             ));
         }));
-        let mut json = serde_json::Deserializer::from_str(json);
-        let settings = serde_path_to_error::deserialize(&mut json).map_err(refusal)?;
-        self.0.set(settings).map_err(|_| "init ran twice".into())
+        self.0.set(parse(json)?).map_err(|_| "init ran twice".into())
     }
 
     pub fn get(&self) -> &T {
         self.0.get().expect("the host calls init first")
     }
+}
+
+pub(crate) fn parse<T: DeserializeOwned>(json: &str) -> Result<T, String> {
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json)).map_err(refusal)
 }
 
 /// Names the key and what it should hold. Serde also quotes the value, which may be a secret, and a

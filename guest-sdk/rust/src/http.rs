@@ -43,7 +43,7 @@ impl Request {
 
     /// Any status is a response, and no error.
     pub fn send(&self) -> Result<Response, Error> {
-        crate::bindings::http::send(self)
+        crate::host::http::send(self)
     }
 }
 

@@ -4,12 +4,20 @@
 
 use std::time::Duration;
 
-pub use crate::bindings::kv::{Error, delete, get};
-use crate::{Outcome, bindings};
+pub use crate::bindings::kv::Error;
+use crate::{Outcome, host};
+
+pub fn get(key: &str) -> Result<Option<Vec<u8>>, Error> {
+    host::kv::get(key)
+}
 
 /// Replaces the value and its expiry. With `None` it stays until deleted.
 pub fn set(key: &str, value: &[u8], ttl: impl Into<Option<Duration>>) -> Result<(), Error> {
-    bindings::kv::set(key, value, ttl.into().map(|ttl| ttl.as_millis().try_into().unwrap_or(u64::MAX)))
+    host::kv::set(key, value, ttl.into().map(|ttl| ttl.as_millis().try_into().unwrap_or(u64::MAX)))
+}
+
+pub fn delete(key: &str) -> Result<(), Error> {
+    host::kv::delete(key)
 }
 
 impl Error {

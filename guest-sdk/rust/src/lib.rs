@@ -13,7 +13,8 @@
 //! weir_sdk::handler!(handle);
 //! ```
 //!
-//! An instance serves many calls, one at a time, and may be replaced between any two.
+//! An instance serves many calls, one at a time, and may be replaced between any two. On any other
+//! target the capabilities are fakes, for unit tests: see `testing`.
 
 #[doc(hidden)]
 pub mod bindings;
@@ -25,10 +26,19 @@ pub mod json;
 pub mod kv;
 pub mod log;
 mod message;
+pub mod metrics;
+mod pressure;
 pub mod sql;
+#[cfg(not(target_family = "wasm"))]
+pub mod testing;
 
+#[cfg(target_family = "wasm")]
+use bindings as host;
 pub use bindings::{
-    policy::weir::worker::pressure::{BreakerState, Decision, Level, Mode, Pressure},
+    policy::weir::worker::pressure::{BreakerState, Decision, Level, Mode},
     types::{Failure, Header, Message, MessageId, Outcome, Position, Priority, Publish},
 };
 pub use clock::sleep;
+pub use pressure::Pressure;
+#[cfg(not(target_family = "wasm"))]
+use testing as host;

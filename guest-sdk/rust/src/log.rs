@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::bindings::log::{Level, write};
+use crate::{bindings::log::Level, host::log::write};
 
 pub fn debug(text: impl Display) {
     write(Level::Debug, &text.to_string());

@@ -4,7 +4,7 @@ use std::{fmt, time::Duration};
 
 use serde::Deserialize;
 
-use crate::{Failure, Header, Message, MessageId, Outcome, Pressure, Publish};
+use crate::{Failure, Header, Message, MessageId, Outcome, Publish};
 
 impl Message {
     /// Empty if there is none. The field tells the two apart.
@@ -20,13 +20,6 @@ impl Message {
     /// The value of the last header with this name.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
         self.headers.iter().rfind(|header| header.name == name)?.value.as_deref()
-    }
-}
-
-impl Pressure {
-    /// How long ago the message was produced, by its own timestamp. Zero if that lies ahead.
-    pub fn lateness(&self, message: &Message) -> Duration {
-        Duration::from_millis(self.now_ms().saturating_sub(message.timestamp_ms).try_into().unwrap_or(0))
     }
 }
 

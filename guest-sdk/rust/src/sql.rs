@@ -14,8 +14,23 @@
 //! # }
 //! ```
 
-use crate::Outcome;
-pub use crate::bindings::sql::{Dialect, Error, OtherValue, Rows, Value, execute, granted_dialect, query};
+pub use crate::bindings::sql::{Dialect, Error, OtherValue, Rows, Value};
+use crate::{Outcome, host};
+
+/// `None` without a grant.
+pub fn granted_dialect() -> Option<Dialect> {
+    host::sql::granted_dialect()
+}
+
+/// Runs one statement, and returns how many rows it changed.
+pub fn execute(statement: &str, params: &[Value]) -> Result<u64, Error> {
+    host::sql::execute(statement, params)
+}
+
+/// Runs one statement, and returns its rows.
+pub fn query(statement: &str, params: &[Value]) -> Result<Rows, Error> {
+    host::sql::query(statement, params)
+}
 
 impl Error {
     /// Data that the database refuses is reject. A missing grant, a full pool, a lost connection and

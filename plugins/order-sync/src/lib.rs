@@ -68,3 +68,27 @@ fn upsert(message: &Message) -> Outcome {
 }
 
 weir_sdk::handler!(upsert);
+
+#[cfg(test)]
+mod tests {
+    use weir_sdk::testing;
+
+    use super::*;
+
+    const ORDER: &str = r#"{"id": 7, "customer": "Ada", "amount": 19.90, "currency": "EUR"}"#;
+
+    #[test]
+    fn the_amount_reaches_the_database_as_written() {
+        testing::sql::set_dialect(Dialect::Mysql);
+        testing::sql::on_execute(|_| Ok(1));
+        assert_eq!(upsert(&testing::message(ORDER)), Outcome::done());
+        let statement = &testing::sql::statements()[0];
+        assert_eq!((&*statement.text, &statement.params[2]), (MYSQL, &Value::Decimal("19.90".into())));
+    }
+
+    #[test]
+    fn an_order_that_the_database_refuses_is_rejected() {
+        testing::sql::on_execute(|_| Err(sql::Error::Data("too long".into())));
+        assert_eq!(upsert(&testing::message(ORDER)), Outcome::reject("too long"));
+    }
+}

@@ -53,3 +53,21 @@ fn decide(Settings { shed }: &Settings, pressure: &Pressure, message: &Message) 
 }
 
 weir_sdk::policy!(decide, settings = Settings);
+
+#[cfg(test)]
+mod tests {
+    use weir_sdk::testing;
+
+    use super::*;
+
+    #[test]
+    fn a_normal_message_is_deferred_and_stripped_once_it_is_late() {
+        let settings = testing::settings(r#"{"shed": {"defer_after": "1m", "strip": ["notes"]}}"#).unwrap();
+        let after = |seconds| {
+            let message = testing::message(r#"{"id":1,"notes":"long"}"#).with_priority(Priority::Normal);
+            decide(&settings, &testing::pressure(), &message.late_by(Duration::from_secs(seconds)))
+        };
+        assert_eq!(after(60), Decision::Run);
+        assert_eq!(after(61), Decision::Defer(Some(br#"{"id":1}"#.to_vec())));
+    }
+}

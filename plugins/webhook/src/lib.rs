@@ -22,3 +22,32 @@ fn deliver(settings: &Settings, message: &Message) -> Outcome {
 }
 
 weir_sdk::handler!(deliver, settings = Settings);
+
+#[cfg(test)]
+mod tests {
+    use weir_sdk::testing::{self, http::response};
+
+    use super::*;
+
+    fn settings() -> Settings {
+        testing::settings(r#"{"url": "https://shop.example/orders"}"#).unwrap()
+    }
+
+    #[test]
+    fn the_payload_is_posted_under_the_messages_id() {
+        testing::http::on_request(|_| Ok(response(204, "")));
+        let message = testing::message("{}");
+        assert_eq!(deliver(&settings(), &message), Outcome::done());
+        let expected = http::post("https://shop.example/orders")
+            .header("content-type", "application/json")
+            .header("idempotency-key", message.id.to_string())
+            .body("{}");
+        assert_eq!(testing::http::requests(), [expected]);
+    }
+
+    #[test]
+    fn a_timeout_spends_an_attempt() {
+        testing::http::on_request(|_| Err(http::Error::Timeout));
+        assert!(matches!(deliver(&settings(), &testing::message("{}")), Outcome::Retry(_)));
+    }
+}
