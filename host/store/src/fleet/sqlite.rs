@@ -35,6 +35,8 @@ impl Sqlite {
         let open = move || {
             let connection = file::open_at(&path, migrations)?;
             connection.pragma_update(None, "foreign_keys", true)?;
+            // In KiB. Each swapped plugin passes through the cache, and is seldom read again.
+            connection.pragma_update(None, "cache_size", -2048)?;
             connection.set_prepared_statement_cache_capacity(32);
             let file = Arc::new(Mutex::new(OpenFile { connection, _lock: Box::new(lock) }));
             Ok(Self { file, problem: None.into() })
