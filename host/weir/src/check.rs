@@ -60,9 +60,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let fleet = store.fleet(scratch.path()).await?;
     let mut reports = Vec::new();
     for pipeline in config.pipelines.values() {
-        let loader = Loader::new(&sandbox, &store, &fleet, pipeline)?;
+        let loader = Loader::new(&sandbox, &store, &fleet, scratch.path(), pipeline).await?;
         let mut report = Report::new(pipeline, loader.configured(pipeline).await?.handler.digest());
-        report.warnings.extend(loader.ungranted_addresses(&loader.files[&Role::Handler]));
+        report.warnings.extend(loader.ungranted_addresses(&loader.files()[&Role::Handler]));
         reports.push(report);
     }
     for (pipeline, mut report) in config.pipelines.values().zip(reports) {

@@ -157,7 +157,7 @@ impl Host {
         let Services { sandbox, store, fleet, .. } = &*self.services;
         let mut loading = Vec::new();
         for pipeline in config.pipelines.values() {
-            let loader = Loader::new(sandbox, store, fleet, pipeline)?;
+            let loader = Loader::new(sandbox, store, fleet, &config.data_dir, pipeline).await?;
             if !self.control.runs(pipeline, &loader) {
                 loading.push(Prepared::load(pipeline.clone(), loader));
             }

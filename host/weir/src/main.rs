@@ -13,6 +13,7 @@ mod logging;
 mod pipeline;
 mod probes;
 mod run;
+mod source;
 mod telemetry;
 
 use std::process::ExitCode;

@@ -2,6 +2,7 @@
 
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
 
 use crate::{config::ConfigArg, host::Host, logging};
@@ -10,6 +11,9 @@ use crate::{config::ConfigArg, host::Host, logging};
 pub struct Args {
     #[command(flatten)]
     config: ConfigArg,
+    /// Swap a plugin whenever its file changes
+    #[arg(long)]
+    watch: bool,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -26,6 +30,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         host = Host::start(config) => host?,
         () = told_to_stop() => return Ok(()),
     };
+    let watching = args.watch.then(|| AbortOnDropHandle::new(tokio::spawn(host.control().watch_files())));
     let failed = host.failure();
     let reload_on_hang_up = async {
         while hang_up.recv().await.is_some() {
@@ -38,6 +43,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     () = failed => Ok(()),
     result = reload_on_hang_up => result,
     };
+    drop(watching);
     info!("draining");
     result.and(host.drain().await)
 }

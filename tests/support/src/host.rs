@@ -156,9 +156,14 @@ impl Host {
 
     /// Starts `weir run`. The log goes on from earlier runs.
     pub fn run(&mut self) {
+        self.run_with(&[]);
+    }
+
+    pub fn run_with(&mut self, flags: &[&str]) {
         assert!(self.process.is_none(), "the host is running already");
         let log = File::options().create(true).append(true).open(self.log_path()).expect("opening the log");
-        self.process = Some(Process::spawn(self.command(&["run"]).stdout(Stdio::null()).stderr(log)));
+        self.process =
+            Some(Process::spawn(self.command(&["run"]).args(flags).stdout(Stdio::null()).stderr(log)));
     }
 
     #[track_caller]

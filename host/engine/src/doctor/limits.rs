@@ -183,13 +183,21 @@ impl Case<'_> {
                 let (name, p95) = (&host.name, host.figures.calls.handler.p95_ms);
                 format!(
                     "messages queue for all {} calls of {name}, whose p95 is {p95:.0} ms",
-                    host.concurrency
+                    host.affordable_calls.unwrap_or(host.concurrency)
                 )
             });
-        found(Cause::ConcurrencyCeiling, evidence, format!("{}.", self.raise_concurrency()))
+        let cause = if self.is_short_of_memory() { Cause::MemoryBudget } else { Cause::ConcurrencyCeiling };
+        found(cause, evidence, format!("{}.", self.raise_concurrency()))
+    }
+
+    fn is_short_of_memory(&self) -> bool {
+        self.behind().any(|host| host.affordable_calls.is_some())
     }
 
     fn raise_concurrency(&self) -> String {
+        if self.is_short_of_memory() {
+            return "Raise `memory_budget`, which affords no more instances of this plugin".to_owned();
+        }
         let in_force = self.live().map(|host| host.concurrency).max().unwrap_or(0);
         match self.suggested.map(|suggested| (suggested.concurrency, suggested.held_by_sql_pool)) {
             Some((calls, _)) if calls > in_force => {

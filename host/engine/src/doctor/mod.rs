@@ -44,6 +44,7 @@ pub enum Cause {
     ProducerSurge,
     RateLimit,
     Cpu,
+    MemoryBudget,
     ConcurrencyCeiling,
     Unexplained,
 }
@@ -71,6 +72,7 @@ impl Cause {
             Self::ProducerSurge => "producer surge",
             Self::RateLimit => "rate limit",
             Self::Cpu => "CPU",
+            Self::MemoryBudget => "memory budget",
             Self::ConcurrencyCeiling => "concurrency ceiling",
             Self::Unexplained => "a backlog with no clear cause",
         }

@@ -26,6 +26,8 @@ pub struct HostView {
     /// The ceiling, and the limiter's level beneath it.
     pub concurrency: usize,
     pub limit: usize,
+    /// A lower ceiling, where the memory budget sets one.
+    pub affordable_calls: Option<usize>,
     pub rate_limit: Option<f64>,
     pub cpu: f64,
     pub downstream_load: Option<f64>,

@@ -108,6 +108,11 @@ impl Spread<'_> {
                 let rate = pipeline.rate_limit.filter(|_| pipeline.limited_by == Limit::Rate);
                 rate.map(|rate| format!("{}/s by its rate", per_second(rate))).into_iter().collect()
             }),
+            self.labelled("held to", |pipeline| {
+                let budget = bytesize::ByteSize(pipeline.instances.budget_bytes as u64);
+                let line = |calls| format!("{calls} calls at once by its memory_budget of {budget}");
+                pipeline.instances.held_to.map(line).into_iter().collect()
+            }),
             self.labelled("STUCK", |pipeline| stuck(&pipeline.stuck)),
             self.labelled("PROBLEM", problems),
         ];

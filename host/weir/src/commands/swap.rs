@@ -2,26 +2,25 @@
 
 use std::{
     collections::BTreeMap,
-    fs::File,
-    io::Read,
+    fs,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
-use bytesize::ByteSize;
 use clap::ArgGroup;
 use reqwest::{
     Method,
     header::{CONTENT_TYPE, HeaderValue},
 };
 use serde_json::Value;
-use weir_sandbox::MAX_PLUGIN_BYTES;
+use weir_sandbox::Digest;
 
 use super::{change::Target, terminal::json_line};
 use crate::{
     admin::bodies::{Access, Caller, SETTINGS_HEADER, SwapQuery},
     control::Role,
+    source::{Place, Source, parse_digest},
 };
 
 /// At least one of these must be given.
@@ -31,14 +30,20 @@ const CHANGES: [&str; 4] = ["handler", "degraded_handler", "policy", "set"];
 #[command(group = ArgGroup::new("change").required(true).multiple(true).args(CHANGES))]
 pub struct Args {
     /// The new handler
-    #[arg(long, value_name = "FILE", group = "plugin")]
-    handler: Option<PathBuf>,
+    #[arg(long, value_name = "FILE|URL", groups = ["plugin", "source"], value_parser = place)]
+    handler: Option<Place>,
     /// The new degraded handler
-    #[arg(long, value_name = "FILE", group = "plugin")]
-    degraded_handler: Option<PathBuf>,
+    #[arg(long, value_name = "FILE|URL", groups = ["plugin", "source"], value_parser = place)]
+    degraded_handler: Option<Place>,
     /// The new policy
-    #[arg(long, value_name = "FILE", group = "plugin")]
-    policy: Option<PathBuf>,
+    #[arg(long, value_name = "FILE|URL", groups = ["plugin", "source"], value_parser = place)]
+    policy: Option<Place>,
+    /// Refuse the plugin unless it has this SHA-256
+    #[arg(long, value_name = "HEX", requires = "source", value_parser = parse_digest)]
+    sha256: Option<Digest>,
+    /// The authority that signed the certificate of the plugin's URL, in PEM [default: the system's]
+    #[arg(long, value_name = "FILE", requires = "source")]
+    plugin_ca: Option<PathBuf>,
     /// With no file, whose settings change: handler (the default), degraded-handler or policy
     #[arg(long, group = "plugin", requires = "set", value_parser = role)]
     role: Option<Role>,
@@ -63,11 +68,15 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let files = Role::ALL.into_iter().zip([args.handler, args.degraded_handler, args.policy]);
-    let (role, path) = files
+    let (role, place) = files
         .into_iter()
-        .find(|(_, path)| path.is_some())
+        .find(|(_, place)| place.is_some())
         .unwrap_or((args.role.unwrap_or(Role::Handler), None));
-    let plugin = path.as_deref().map(read).transpose()?;
+    let name = place.as_ref().map(Place::name);
+    let plugin = match place {
+        Some(place) => Some(read(place, args.sha256, args.plugin_ca.as_deref()).await?),
+        None => None,
+    };
 
     let client = args.target.connection.open(Access::Change)?;
     // A host refuses a token before it reads the body, and a broken upload would hide that answer.
@@ -78,7 +87,7 @@ pub async fn run(args: Args) -> Result<()> {
         role,
         by,
         reason,
-        name: path.as_deref().and_then(Path::file_name).map(|name| name.to_string_lossy().into_owned()),
+        name,
         settings_only: plugin.is_none(),
         canary: args.canary,
         canary_outcomes: args.canary_outcomes,
@@ -95,17 +104,17 @@ pub async fn run(args: Args) -> Result<()> {
     args.target.report(&client.ask(request).await?)
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
-    let (mut bytes, limit, name) = (Vec::new(), ByteSize(MAX_PLUGIN_BYTES as u64), path.display());
-    File::open(path)
-        .and_then(|file| file.take(limit.0 + 1).read_to_end(&mut bytes))
-        .with_context(|| format!("cannot read the plugin {name}"))?;
-    ensure!(!bytes.is_empty(), "{name} is empty; build the plugin again");
-    ensure!(
-        bytes.len() <= MAX_PLUGIN_BYTES,
-        "{name} is larger than a plugin's limit of {limit}; build it for release, stripped"
-    );
-    Ok(bytes)
+async fn read(place: Place, sha256: Option<Digest>, ca: Option<&Path>) -> Result<Vec<u8>> {
+    let read_ca = |ca: &Path| fs::read_to_string(ca).with_context(|| format!("cannot read {}", ca.display()));
+    let source = Source { place, sha256, ca_pem: ca.map(read_ca).transpose()? };
+    let bytes = source.read().await?;
+    ensure!(!bytes.is_empty(), "{} is empty; build the plugin again", source.place);
+    source.check(&bytes)?;
+    Ok(bytes.to_vec())
+}
+
+fn place(text: &str) -> Result<Place, &'static str> {
+    Place::parse(text, Path::new(""))
 }
 
 pub fn role(text: &str) -> Result<Role, &'static str> {

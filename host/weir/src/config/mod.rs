@@ -17,6 +17,7 @@ mod node;
 mod pipeline;
 mod playbook;
 mod secret;
+mod source;
 #[cfg(test)]
 mod tests;
 mod topics;

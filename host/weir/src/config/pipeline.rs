@@ -1,6 +1,6 @@
 //! One `[pipelines.NAME]` table, with its defaults filled in.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use serde_json::Value;
 use weir_brokers::Start;
@@ -13,11 +13,13 @@ use super::{
     degradation::{self, Deferred},
     flow::{self, Flow},
     node::{Node, Result},
+    source::source,
     topics::{MAX_PREFIX_CHARS, NAME_RULE, SideTopics, is_name, topic_list},
     units::{DAY, GIB, HOUR, KIB, MIB, MILLISECOND, MINUTE, SECOND, duration_name},
 };
+use crate::source::Source;
 
-pub(super) const KEYS: [&str; 29] = [
+pub(super) const KEYS: [&str; 30] = [
     "topics",
     "handler",
     "group",
@@ -27,6 +29,7 @@ pub(super) const KEYS: [&str; 29] = [
     "concurrency",
     "timeout",
     "memory",
+    "memory_budget",
     "window",
     "commit_interval",
     "retry",
@@ -58,9 +61,9 @@ pub struct Pipeline {
     pub name: String,
     pub group: String,
     pub topics: Vec<String>,
-    pub handler: PathBuf,
-    pub degraded_handler: Option<PathBuf>,
-    pub policy: Option<PathBuf>,
+    pub handler: Source,
+    pub degraded_handler: Option<Source>,
+    pub policy: Option<Source>,
     pub priority: Option<PriorityRule>,
     pub sla: Duration,
     pub rate: Option<f64>,
@@ -77,6 +80,8 @@ pub struct Pipeline {
     pub timeout: Duration,
     /// Bytes for each instance of the plugin.
     pub memory: usize,
+    /// Bytes for all instances of all its plugins.
+    pub memory_budget: usize,
     /// The client's prefetch is part of it.
     pub window: Room,
     pub commit_interval: Duration,
@@ -153,6 +158,7 @@ impl Pipeline {
             concurrency: node.get("concurrency").count(1..=MAX_CONCURRENCY)?.unwrap_or(256),
             timeout: node.get("timeout").duration(MILLISECOND..=DAY)?.unwrap_or(30 * SECOND),
             memory: node.get("memory").size(MIB..=4 * GIB)?.unwrap_or(64 * MIB),
+            memory_budget: node.get("memory_budget").size(MIB..=1024 * GIB)?.unwrap_or(GIB),
             window: window(&node.get("window"))?,
             commit_interval: node
                 .get("commit_interval")
@@ -172,10 +178,10 @@ impl Pipeline {
             keep_latest: degradation::keep_latest(&node.get("keep_latest"))?,
             deferred: degradation::deferred(&node.get("deferred"))?,
             playbook: super::playbook::playbook(&node.get("playbook"))?,
-            handler: plugin(&node.get("handler"))?
+            handler: source(&node.get("handler"))?
                 .ok_or_else(|| node.get("handler").missing("\"plugins/webhook.wasm\""))?,
-            degraded_handler: plugin(&node.get("degraded_handler"))?,
-            policy: plugin(&node.get("policy"))?,
+            degraded_handler: source(&node.get("degraded_handler"))?,
+            policy: source(&node.get("policy"))?,
             origins: origins(node)?,
         })
     }
@@ -197,17 +203,6 @@ fn group<'a>(node: &Node<'a>) -> Result<Option<&'a str>> {
         }
         group => Ok(group),
     }
-}
-
-fn plugin(node: &Node) -> Result<Option<PathBuf>> {
-    let Some(path) = node.path()? else { return Ok(None) };
-    let problem = match path.metadata() {
-        Ok(found) if found.is_file() => return Ok(Some(path)),
-        Ok(_) => "it is not a file".to_owned(),
-        Err(error) => error.to_string(),
-    };
-    let mend = "name a built .wasm component (relative paths start at the configuration file)";
-    Err(node.error(format!("cannot read {}: {problem}; {mend}", path.display())))
 }
 
 fn settings(node: &Node) -> Result<Value> {

@@ -253,7 +253,7 @@ fn apply(
             describe_set(values, reset)
         }
         Lever::Rollback(role) => {
-            let files = &follower.loader.files;
+            let files = &follower.loader.files();
             let latest = levers
                 .swaps
                 .iter()

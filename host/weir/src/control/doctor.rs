@@ -132,6 +132,7 @@ fn views(name: &str, status: &FleetStatus) -> Vec<HostView> {
             breaker: pipeline.breaker,
             concurrency: pipeline.concurrency,
             limit: pipeline.limit,
+            affordable_calls: pipeline.instances.held_to,
             rate_limit: pipeline.rate_limit,
             cpu: pipeline.cpu,
             downstream_load: pipeline.downstream_load,

@@ -13,6 +13,7 @@ use weir_store::StoredLevers;
 use super::{
     Role,
     adviser::Adviser,
+    budget::affordable_calls,
     levers::{Levers, Swap},
     loader::Loader,
 };
@@ -42,6 +43,8 @@ pub struct Applied {
     /// Why that is not all that `stored` asks for.
     pub problem: Option<String>,
     pub reads_deferred: bool,
+    /// By the memory budget.
+    pub affordable_calls: usize,
     /// False while only the file's handler is loaded and the levers may name another. That one may have
     /// been swapped out for doing harm, so nothing runs.
     knows_handler: bool,
@@ -65,15 +68,16 @@ impl Prepared {
 impl Applied {
     pub fn steering(&self, config: &config::Pipeline) -> Steering {
         let steering = self.levers.steering(config, &self.lineup, self.canary.as_ref(), Timestamp::now());
-        Steering { paused: steering.paused || !self.knows_handler, ..steering }
+        let concurrency = steering.concurrency.min(self.affordable_calls);
+        Steering { paused: steering.paused || !self.knows_handler, concurrency, ..steering }
     }
 
     /// Loads what the levers name. A plugin that will not load leaves its role with the one that has it.
     async fn recast(&mut self, loader: &Loader) {
-        let now = Timestamp::now();
+        let (now, files) = (Timestamp::now(), loader.files());
         for role in Role::ALL {
-            let swap = self.levers.swap_of(role, &loader.files, now).cloned();
-            let choice = swap.as_ref().map(|swap| &swap.plugin).or(loader.files.get(&role));
+            let swap = self.levers.swap_of(role, &files, now).cloned();
+            let choice = swap.as_ref().map(|swap| &swap.plugin).or(files.get(&role));
             match (loader.cast(&mut self.lineup, role, choice, None).await, swap) {
                 (Ok(()), Some(swap)) => drop(self.swaps.insert(role, swap)),
                 (Ok(()), None) => drop(self.swaps.remove(&role)),
@@ -82,13 +86,14 @@ impl Applied {
             self.knows_handler |= self.problem.is_none();
         }
         let mut canary = None;
-        if let Some(swap) = self.levers.canary(&loader.files, now) {
+        if let Some(swap) = self.levers.canary(&files, now) {
             match loader.handler(&swap.plugin, None).await {
                 Ok(plugin) => canary = Some((swap.clone(), plugin)),
                 Err(error) => self.problem = Some(format!("cannot load the canary: {error:#}")),
             }
         }
         (self.canary, self.lineup.canary) = canary.unzip();
+        self.affordable_calls = affordable_calls(&loader.budget, &self.lineup);
     }
 
     fn read(&mut self, stored: StoredLevers) {
@@ -114,6 +119,7 @@ impl Follower {
             canary: None,
             problem: None,
             reads_deferred: topics.has_deferred(),
+            affordable_calls: usize::MAX,
             knows_handler: false,
         };
         applied.read(stored.clone());
@@ -135,6 +141,7 @@ impl Follower {
 
     pub async fn follow(&self, services: &Services, on_applied: impl Fn()) {
         let mut wanted = self.wanted.subscribe();
+        let mut told_ceiling = None;
         loop {
             let stored = wanted.borrow_and_update().clone();
             // A plugin that is slow to load must not hold up the next command, which may be its rollback.
@@ -147,7 +154,11 @@ impl Follower {
             let again_in = expiry.into_iter().chain(applied.problem.as_ref().map(|_| RETRY)).min();
             self.announce(applied);
             on_applied();
-            tokio::time::timeout(again_in.unwrap_or(Duration::MAX), wanted.changed()).await.ok();
+            self.tell_ceiling(&mut told_ceiling);
+            tokio::select! {
+                _ = tokio::time::timeout(again_in.unwrap_or(Duration::MAX), wanted.changed()) => {}
+                () = self.ceiling_is_outdated() => {}
+            }
         }
     }
 

@@ -1,9 +1,8 @@
 //! Loads a pipeline's plugins. Every one gets the grants of the file, so a swap cannot widen them.
 
 use std::{
-    collections::HashMap,
-    io::Read,
-    path::Path,
+    collections::{BTreeMap, HashMap},
+    path::{Path, PathBuf},
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -13,18 +12,19 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use url::Url;
 use weir_sandbox::{
-    Compiled, Database, Digest, Grants, Handler, Http, LoadError, MAX_PLUGIN_BYTES, PluginOptions, Policy,
-    Sandbox,
+    Budget, Compiled, Database, Grants, Handler, Http, LoadError, PluginOptions, Policy, Sandbox,
 };
 use weir_store::{Fleet, Store};
 
 use super::{
     Role,
+    fetched::Fetched,
     levers::{Choice, Files},
 };
 use crate::{
     config::{self, ConfigError, MAX_CONCURRENCY},
     pipeline::{Lineup, Loaded},
+    source::Source,
 };
 
 /// Messages wait for the policy, so it gets little time.
@@ -40,30 +40,44 @@ pub struct Loader {
     sandbox: Sandbox,
     fleet: Fleet,
     options: PluginOptions,
-    pub files: Files,
-    /// The files as they were at the start, by digest.
-    file_bytes: HashMap<String, Arc<[u8]>>,
+    pub budget: Arc<Budget>,
+    data_dir: PathBuf,
+    configured: Mutex<BTreeMap<Role, Configured>>,
     handlers: Shelf<Handler>,
     policies: Shelf<Policy>,
 }
 
+/// A plugin that the file names, as it was last read.
+struct Configured {
+    choice: Choice,
+    bytes: Arc<[u8]>,
+}
+
+impl Configured {
+    fn new(source: &Source, bytes: Arc<[u8]>) -> anyhow::Result<Self> {
+        let digest = source.check(&bytes)?.to_string();
+        Ok(Self { choice: Choice { name: source.place.name(), digest, settings: BTreeMap::new() }, bytes })
+    }
+}
+
 impl Loader {
-    pub fn new(
+    pub async fn new(
         sandbox: &Sandbox,
         store: &Store,
         fleet: &Fleet,
+        data_dir: &Path,
         config: &config::Pipeline,
-    ) -> Result<Self, ConfigError> {
-        let (mut files, mut file_bytes) = (Files::new(), HashMap::new());
-        let paths = [Some(&config.handler), config.degraded_handler.as_ref(), config.policy.as_ref()];
-        for (role, path) in Role::ALL.into_iter().zip(paths).filter_map(|(role, path)| Some((role, path?))) {
-            let unreadable =
-                |error| ConfigError::at(config.key(role.key()), format!("{}: {error}", path.display()));
-            let bytes = read_plugin(path).map_err(unreadable)?;
-            let digest = Digest::of(&bytes).to_string();
-            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            files.insert(role, Choice { name, digest: digest.clone(), settings: Default::default() });
-            file_bytes.insert(digest, bytes);
+    ) -> anyhow::Result<Self> {
+        let mut configured = BTreeMap::new();
+        for (role, source) in sources(config) {
+            let key = config.key(role.key());
+            let refusal = |error: anyhow::Error| ConfigError::at(&key, format!("{error:#}"));
+            let bytes = match Fetched::of(source, data_dir, &config.name, role) {
+                // A server that is down is no fault of the configuration.
+                Some(fetched) => fetched.read(source).await.context(key.clone())?,
+                None => source.read().await.map_err(refusal)?,
+            };
+            configured.insert(role, Configured::new(source, bytes).map_err(refusal)?);
         }
         let options = PluginOptions {
             pipeline: config.name.as_str().into(),
@@ -74,16 +88,21 @@ impl Loader {
             max_instances: 2 * MAX_CONCURRENCY,
             grants: grants(store, config)?,
         };
-        let (sandbox, fleet) = (sandbox.clone(), fleet.clone());
+        let budget = Budget::new(config.memory_budget);
         Ok(Self {
-            sandbox,
-            fleet,
+            sandbox: sandbox.within(budget.clone()),
+            fleet: fleet.clone(),
             options,
-            files,
-            file_bytes,
+            budget,
+            data_dir: data_dir.to_owned(),
+            configured: Mutex::new(configured),
             handlers: Shelf::default(),
             policies: Shelf::default(),
         })
+    }
+
+    pub fn files(&self) -> Files {
+        self.configured.lock().iter().map(|(role, plugin)| (*role, plugin.choice.clone())).collect()
     }
 
     pub fn database(&self) -> Option<Arc<Database>> {
@@ -122,18 +141,41 @@ impl Loader {
 
     /// The plugins of the file. They must be sound even while swaps stand in for them.
     pub async fn configured(&self, config: &config::Pipeline) -> Result<Lineup, ConfigError> {
+        let files = &self.files();
         let refusal = |role: Role| {
             move |error: anyhow::Error| {
-                ConfigError::at(config.key(role.key()), format!("{}: {error:#}", self.files[&role].name))
+                ConfigError::at(config.key(role.key()), format!("{}: {error:#}", files[&role].name))
             }
         };
-        let handler =
-            self.handler(&self.files[&Role::Handler], None).await.map_err(refusal(Role::Handler))?;
+        let handler = self.handler(&files[&Role::Handler], None).await.map_err(refusal(Role::Handler))?;
         let mut lineup = Lineup { handler, degraded: None, canary: None, policy: None };
         for role in [Role::DegradedHandler, Role::Policy] {
-            self.cast(&mut lineup, role, self.files.get(&role), None).await.map_err(refusal(role))?;
+            self.cast(&mut lineup, role, files.get(&role), None).await.map_err(refusal(role))?;
+        }
+        for (role, source) in sources(config) {
+            if let Some(fetched) = Fetched::of(source, &self.data_dir, &config.name, role) {
+                let bytes = self.configured.lock()[&role].bytes.clone();
+                fetched.keep(&bytes);
+            }
         }
         Ok(lineup)
+    }
+
+    /// Reads a role's plugin again. If it has changed and loads, it is the configured one from here on.
+    pub async fn reconfigure(
+        &self,
+        lineup: &mut Lineup,
+        role: Role,
+        source: &Source,
+    ) -> anyhow::Result<Option<Choice>> {
+        let plugin = Configured::new(source, source.read().await?)?;
+        let choice = plugin.choice.clone();
+        if self.files().get(&role).is_some_and(|old| old.digest == choice.digest) {
+            return Ok(None);
+        }
+        self.cast(lineup, role, Some(&choice), Some(plugin.bytes.clone())).await?;
+        self.configured.lock().insert(role, plugin);
+        Ok(Some(choice))
     }
 
     /// Gives a role to a plugin, or to none. On failure the lineup is as it was.
@@ -201,18 +243,18 @@ impl Loader {
     }
 
     async fn bytes(&self, digest: &str) -> anyhow::Result<Arc<[u8]>> {
-        match self.file_bytes.get(digest) {
-            Some(bytes) => Ok(bytes.clone()),
+        let has_digest = |plugin: &Configured| (plugin.choice.digest == digest).then(|| plugin.bytes.clone());
+        let configured = self.configured.lock().values().find_map(has_digest);
+        match configured {
+            Some(bytes) => Ok(bytes),
             None => self.fleet.plugin(digest).await?.context("the store does not have this plugin"),
         }
     }
 }
 
-/// Reads no more than it takes for the sandbox to refuse a file that is too large.
-fn read_plugin(path: &Path) -> std::io::Result<Arc<[u8]>> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MAX_PLUGIN_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    Ok(bytes.into())
+pub fn sources(config: &config::Pipeline) -> Vec<(Role, &Source)> {
+    let sources = [Some(&config.handler), config.degraded_handler.as_ref(), config.policy.as_ref()];
+    Role::ALL.into_iter().zip(sources).filter_map(|(role, source)| Some((role, source?))).collect()
 }
 
 fn overlay(settings: &Value, choice: &Choice) -> anyhow::Result<Value> {

@@ -4,8 +4,10 @@
 
 mod adviser;
 mod backlog;
+mod budget;
 mod change;
 mod doctor;
+mod fetched;
 mod follower;
 mod levers;
 mod loader;
@@ -14,6 +16,7 @@ mod rejects;
 mod status;
 mod swap;
 mod upkeep;
+mod watch;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -27,6 +30,7 @@ use weir_store::Fleet;
 use self::follower::Follower;
 pub use self::{
     backlog::DropRequest,
+    budget::InstanceStatus,
     doctor::{Examination, Examinations},
     follower::Prepared,
     loader::Loader,
@@ -89,7 +93,7 @@ impl Control {
     /// Whether a pipeline runs with just this configuration and these plugin files.
     pub fn runs(&self, config: &config::Pipeline, loader: &Loader) -> bool {
         let digests =
-            |loader: &Loader| loader.files.values().map(|file| file.digest.clone()).collect::<Vec<_>>();
+            |loader: &Loader| loader.files().into_values().map(|file| file.digest).collect::<Vec<_>>();
         self.follower(&config.name).is_ok_and(|running| {
             running.config.same_as(config) && digests(&running.loader) == digests(loader)
         })

@@ -212,6 +212,7 @@ pub struct PipelineStatus {
     /// How often this host has gained or lost partitions.
     pub rebalances: u64,
     pub plugins: Vec<PluginStatus>,
+    pub instances: super::InstanceStatus,
     pub overrides: Overrides,
     #[schema(value_type = Object)]
     pub backlog: weir_engine::backlog::Progress,

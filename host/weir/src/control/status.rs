@@ -82,6 +82,7 @@ fn pipeline_status(follower: &Follower) -> PipelineStatus {
         figures: report.figures.for_heartbeat(),
         figures_age_ms: report.measured_at.map_or(0, |at| millis(at.elapsed())),
         rebalances: report.rebalances,
+        instances: follower.instances(&applied),
         plugins: plugins(follower, &applied),
         overrides: applied.levers.overrides.clone(),
         backlog: status.backlog,
@@ -119,7 +120,7 @@ fn plugins(follower: &Follower, applied: &Applied) -> Vec<PluginStatus> {
             .swaps
             .get(&role)
             .map(swapped)
-            .or_else(|| Some(configured(role, follower.loader.files.get(&role)?)))
+            .or_else(|| Some(configured(role, follower.loader.files().get(&role)?)))
     };
     Role::ALL.into_iter().filter_map(in_role).chain(applied.canary.as_ref().map(swapped)).collect()
 }

@@ -79,7 +79,7 @@ impl Control {
         let swap = Swap {
             id: entry.key,
             role,
-            overrides: follower.loader.files.get(&role).map(|file| file.digest.clone()),
+            overrides: follower.loader.files().get(&role).map(|file| file.digest.clone()),
             plugin,
             canary: request.canary,
             at: entry.at,
@@ -142,7 +142,7 @@ fn choose(follower: &Follower, request: &SwapRequest, bytes: Option<&[u8]>) -> R
         }
         None => {
             let swapped = follower.applied.borrow().swaps.get(&request.role).map(|swap| swap.plugin.clone());
-            let running = swapped.or_else(|| follower.loader.files.get(&request.role).cloned());
+            let running = swapped.or_else(|| follower.loader.files().get(&request.role).cloned());
             running.ok_or_else(|| {
                 ControlError::Refused(format!("the pipeline has no {}; give a plugin", request.role.key()))
             })?

@@ -23,7 +23,7 @@ fn three_keys_are_enough_and_the_rest_have_the_documented_defaults() {
     assert!(matches!(config.store_location(), Location::Sqlite(path) if path == data_dir));
 
     let orders = config.pipeline("orders").unwrap();
-    assert_eq!(orders.handler, site.directory.path().join("h.wasm"));
+    assert_eq!(orders.handler.place.path(), Some(&*site.directory.path().join("h.wasm")));
     assert_eq!(
         (orders.group.as_str(), orders.start, orders.ordering),
         ("orders", Start::Earliest, Ordering::Key)

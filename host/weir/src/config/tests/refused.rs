@@ -103,6 +103,22 @@ fn groups_and_side_topics_belong_to_one_pipeline() {
 }
 
 #[test]
+fn a_plugin_comes_from_one_file_or_https_address() {
+    let site = Site::new();
+    for (handler, expected) in [
+        (r#""http://plugins.test/h.wasm?secret""#, "handler: a plugin is fetched only from an https://"),
+        (r#"{ url = "h.wasm" }"#, "handler.url: a plugin is fetched only from an https://"),
+        (r#"{ path = "h.wasm", url = "https://plugins.test/" }"#, "handler: needs exactly one"),
+        (r#"{ path = "h.wasm", sha256 = "abc" }"#, "handler.sha256: a plugin's digest is 64"),
+        (r#"{ path = "h.wasm", sha = "abc" }"#, "did you mean `sha256`?"),
+        (r#"{ path = "h.wasm", ca = "ca.pem" }"#, "handler.ca: has no effect"),
+    ] {
+        let refusal = site.refusal(MINIMAL.replace(r#""h.wasm""#, handler));
+        assert!(refusal.contains(expected) && !refusal.contains("secret"), "{refusal}");
+    }
+}
+
+#[test]
 fn what_is_missing_is_named() {
     let site = Site::new();
     for (text, expected) in [

@@ -1,0 +1,71 @@
+//! `memory_budget`: heavy plugins run with fewer instances and say so, and small ones never notice.
+
+use serde_json::{Value, json};
+use weir_test_support::{Host, Receiver, eventually, plugin};
+
+use crate::{
+    operator::{Operator, assert_says},
+    scene::{Scene, numbered},
+};
+
+const MIB: u64 = 1 << 20;
+
+fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
+#[test]
+fn a_heavy_plugin_runs_fewer_calls_fails_none_and_says_why() {
+    let scene = Scene::new(1, Receiver::accepting());
+    let mut host = Host::start(&scene.config(json!({
+        "handler": plugin("heavy"),
+        "settings": { "mib": 4, "ms": 200 },
+        "concurrency": 1000,
+        "adaptive": false,
+        "memory_budget": "64MiB",
+        "timeout": "5s",
+    })));
+    let idle_peak = host.usage().peak_rss_bytes;
+    scene.send(numbered(0..6000, 6000));
+
+    host.await_warning(&["memory_budget affords fewer calls"]);
+    eventually("the doctor names the budget", || {
+        let report = host.order("doctor", &[]);
+        assert_ne!(report["figures"]["downstream_is_limit"], true, "{report:#}");
+        report["cause"] == "memory_budget"
+    });
+    assert_says(&host.weir(&["status"]).stdout, "calls at once by its memory_budget of 64");
+    let instances = host.status()["instances"].clone();
+    assert!((5..16).contains(&number(&instances["held_to"])), "{instances}");
+
+    host.order("swap", &["--set", "ms=100"]);
+    let done = host.counter("done");
+    eventually("the new plugin has run", || host.counter("done") > done + 100);
+    let growth = host.usage().peak_rss_bytes - idle_peak;
+    assert!(growth < 2 * 64 * MIB, "the host grew by {growth} bytes");
+
+    host.order("swap", &["--handler", &plugin("wait")]);
+    scene.group.await_no_lag();
+    assert!(host.status()["instances"]["held_to"].as_u64().is_none_or(|calls| calls > 300));
+    assert_eq!(host.counter("failures"), 0);
+}
+
+#[test]
+fn a_small_plugin_runs_four_thousand_calls_under_the_default() {
+    let scene = Scene::new(1, Receiver::accepting());
+    let mut host = Host::start(&scene.config(json!({
+        "handler": plugin("wait"),
+        "settings": { "ms": 600_000 },
+        "timeout": "1h",
+        "concurrency": 4000,
+        "adaptive": false,
+    })));
+    let idle_peak = host.usage().peak_rss_bytes;
+    scene.send(numbered(0..4000, 4000));
+    eventually("all have an instance", || host.status()["instances"]["count"] == 4000);
+
+    let instances = host.status()["instances"].clone();
+    assert!(instances["held_to"].is_null(), "{instances}");
+    let (counted, growth) = (number(&instances["bytes"]), host.usage().peak_rss_bytes - idle_peak);
+    assert!((growth / 2..growth * 4).contains(&counted), "counted {counted} bytes, and grew by {growth}");
+}
