@@ -13,6 +13,7 @@ pub fn sleep(duration: Duration) {
     crate::testing::sleep(duration);
 }
 
+// To the letter as in WASI, or it would not merge with the bindings of another crate.
 #[cfg(target_os = "unknown")]
 wit_bindgen::generate!({
     inline: "
@@ -34,7 +35,9 @@ wit_bindgen::generate!({
             interface monotonic-clock {
                 use wasi:io/poll@0.2.0.{pollable};
 
-                subscribe-duration: func(when: u64) -> pollable;
+                type duration = u64;
+
+                subscribe-duration: func(when: duration) -> pollable;
             }
         }
     ",
