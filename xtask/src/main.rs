@@ -3,6 +3,7 @@
 mod native;
 mod plugins;
 mod scripts;
+mod sdks;
 mod services;
 
 use std::{
@@ -91,7 +92,8 @@ fn test(args: &[String]) -> Result<()> {
     }
     let _services = services::start(&[Service::Kafka])?;
     execute(cargo("build")?.args(WORKSPACE))?;
-    execute(cargo("test")?.args(WORKSPACE).args(args))
+    execute(cargo("test")?.args(WORKSPACE).args(args))?;
+    if args.is_empty() { sdks::test() } else { Ok(()) }
 }
 
 fn copy_demo_components() -> Result<()> {

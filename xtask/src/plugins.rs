@@ -27,7 +27,7 @@ pub fn build() -> Result<()> {
         write_component(&module, &output.join(&name).with_extension("wasm"))
             .with_context(|| format!("cannot make a component of {}", module.display()))?;
     }
-    Ok(())
+    crate::sdks::build()
 }
 
 /// The unit tests of the SDK, its templates and the samples, on this machine's own target.
