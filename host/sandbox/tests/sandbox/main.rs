@@ -2,6 +2,7 @@
 
 mod budget;
 mod calls;
+mod conformance;
 mod http;
 mod loading;
 mod misbehaviour;

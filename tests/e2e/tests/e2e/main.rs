@@ -16,6 +16,7 @@ mod flow;
 mod groups;
 mod idempotency;
 mod kubernetes;
+mod languages;
 mod levers;
 mod memory_budget;
 mod nothing_lost;

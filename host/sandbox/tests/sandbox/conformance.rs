@@ -1,0 +1,360 @@
+//! The same cases for the SDKs of all languages, on the guests of `tests/conformance`.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use axum::http::StatusCode;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{net::TcpSocket, sync::OnceCell};
+use weir_engine::{
+    BreakerState, Decision, Delivery, Header, Level, Mode, Outcome, Pressure, Publish, Record,
+};
+use weir_sandbox::{Compiled, Handler, LoadError, PluginOptions, Policy};
+
+use crate::support::*;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Language {
+    Rust,
+    Python,
+    Js,
+}
+
+macro_rules! in_languages {
+    ($($test:ident: $($module:ident = $language:ident),+;)+) => {$(
+        mod $test {$(
+            #[tokio::test]
+            async fn $module() {
+                super::$test(super::Language::$language).await;
+            }
+        )+}
+    )+};
+}
+
+macro_rules! in_all_languages {
+    ($($test:ident),+ $(,)?) => {
+        in_languages! { $($test: rust = Rust, python = Python, js = Js;)+ }
+    };
+}
+
+in_all_languages!(
+    a_message_arrives_and_is_published_byte_for_byte,
+    outcomes_keep_their_order_reason_and_delay,
+    bad_settings_are_refused_by_key_and_never_quoted,
+    an_exception_tells_its_message_and_place_and_spares_the_rest_of_a_batch,
+    http_results_become_the_same_outcomes,
+    a_capability_without_its_grant_is_unavailable,
+    a_standard_client_goes_through_the_grant,
+    a_policy_sees_the_pressure_and_gives_each_decision,
+    one_pool_serves_call_after_call_within_the_default_memory,
+    validate_does_the_same_job,
+);
+
+// Rust's guests here are built for a target without clocks and randomness, and from no snapshot.
+in_languages! {
+    randomness_and_the_clock_are_not_those_of_the_build: python = Python, js = Js;
+    endless_recursion_fails_only_its_call: python = Python, js = Js;
+}
+
+impl Language {
+    /// Tests run side by side, and each would compile the interpreter for itself.
+    async fn compiled(self, guest: &str) -> Compiled {
+        static ALL: Mutex<BTreeMap<String, Arc<OnceCell<Compiled>>>> = Mutex::new(BTreeMap::new());
+        let name = format!("{guest}{}", ["", "-python", "-js"][self as usize]);
+        let cell = ALL.lock().entry(name.clone()).or_default().clone();
+        cell.get_or_init(|| compiled(&name)).await.clone()
+    }
+
+    async fn load(self, guest: &str, mut options: PluginOptions) -> Result<Handler, LoadError> {
+        options.grants.publish = vec!["answers".into()];
+        Handler::load(&SANDBOX, &self.compiled(guest).await, with_default_memory(options)).await
+    }
+
+    async fn handler(self) -> Handler {
+        self.load("conformance", options(json!({ "answers": "answers" }))).await.unwrap()
+    }
+
+    async fn posting_to(self, url: &str, granted: &str) -> Handler {
+        let options = with_http(json!({ "answers": "answers", "url": url }), vec![grant(granted)]);
+        self.load("conformance", options).await.unwrap()
+    }
+
+    async fn policy(self, settings: Value) -> Result<Policy, LoadError> {
+        let options = with_default_memory(options(settings));
+        Policy::load(&SANDBOX, &self.compiled("conformance-policy").await, options).await
+    }
+
+    fn standard_clients(self) -> &'static [&'static str] {
+        if self == Self::Python { &["standard-client", "requests"] } else { &["standard-client"] }
+    }
+}
+
+fn with_default_memory(options: PluginOptions) -> PluginOptions {
+    PluginOptions { memory_bytes: 64 << 20, ..options }
+}
+
+fn header(name: &str, value: Option<&[u8]>) -> Header {
+    Header { name: name.as_bytes().into(), value: value.map(Into::into) }
+}
+
+fn case<'a>(name: &str, payload: impl Into<Option<&'a str>>) -> Delivery {
+    let payload = payload.into().map(|text| text.as_bytes().into());
+    delivery_of(Record { payload, headers: vec![header("do", Some(name.as_bytes()))], ..Record::default() })
+}
+
+/// A fault is a retry, as in the host.
+async fn run(handler: &Handler, delivery: Delivery) -> Outcome {
+    match handler.call(&[delivery], None).await {
+        Ok(mut handled) => handled.outcomes.remove(0),
+        Err(fault) => Outcome::Retry { reason: fault.to_string(), after: None },
+    }
+}
+
+#[track_caller]
+fn answer(outcome: &Outcome) -> Value {
+    let Outcome::Done(records) = outcome else { panic!("{outcome:?}") };
+    serde_json::from_slice(records[0].payload.as_deref().unwrap()).unwrap()
+}
+
+async fn a_message_arrives_and_is_published_byte_for_byte(language: Language) {
+    let handler = language.handler().await;
+    let headers = vec![
+        header("do", Some(b"echo")),
+        header("é", Some(&[0xff])),
+        header("é", None),
+        header("", Some(b"")),
+    ];
+    let every_byte: Vec<u8> = (0..=255).cycle().take(1 << 20).collect();
+    for bytes in [None, Some(&[][..]), Some(&every_byte[..])] {
+        let (key, payload) = (bytes.map(Into::into), bytes.map(Into::into));
+        let record = Record { key, payload, headers: headers.clone(), ..Record::default() };
+        let Record { key, payload, headers, .. } = record.clone();
+        let expected = Outcome::Done(vec![Publish { topic: "answers".into(), key, payload, headers }]);
+        assert!(run(&handler, delivery_of(record)).await == expected, "{:?} bytes", bytes.map(<[u8]>::len));
+    }
+
+    let batch: Vec<_> = (0..20).map(|_| case("describe", None)).collect();
+    for (delivery, outcome) in batch.iter().zip(outcomes(&handler, &batch).await) {
+        let expected = json!({
+            "id": delivery.message.id.to_string(), "topic": "orders", "partition": 3, "offset": 42,
+            "timestamp_ms": 1000, "attempt": 2, "priority": "normal", "batch": 20,
+        });
+        assert_eq!(answer(&outcome), expected);
+    }
+}
+
+async fn outcomes_keep_their_order_reason_and_delay(language: Language) {
+    let batch =
+        [case("retry", "späť 🌊"), case("speak", ""), case("unavailable", "down"), case("reject", "")];
+    let after = Some(Duration::from_millis(1500));
+    let expected = [
+        Outcome::Retry { reason: "späť 🌊".into(), after },
+        Outcome::Done(Vec::new()),
+        Outcome::Unavailable { reason: "down".into(), after },
+        Outcome::Reject { reason: String::new() },
+    ];
+    assert_eq!(outcomes(&language.handler().await, &batch).await, expected);
+}
+
+async fn bad_settings_are_refused_by_key_and_never_quoted(language: Language) {
+    for settings in [json!({}), json!({ "answers": 31337, "reason": 31337 })] {
+        let of_handler = language.load("conformance", options(settings.clone())).await.err();
+        for (refusal, key) in [(of_handler, "answers"), (language.policy(settings).await.err(), "reason")] {
+            let Some(LoadError::Refused(cause)) = refusal else { panic!("{refusal:?}") };
+            assert!(cause.contains(key) && !cause.contains("31337"), "{cause}");
+        }
+    }
+}
+
+async fn an_exception_tells_its_message_and_place_and_spares_the_rest_of_a_batch(language: Language) {
+    let handler = language.handler().await;
+    let (source, raising) = [
+        ("tests/plugins/conformance/src/lib.rs", r#"panic!("{text}")"#),
+        ("tests/conformance/python/conformance.py", "raise RuntimeError"),
+        ("tests/conformance/js/conformance.ts", "throw new Error(text)"),
+    ][language as usize];
+    let code = std::fs::read_to_string(format!("{}/../../{source}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let line = 1 + code.lines().position(|line| line.contains(raising)).unwrap();
+    let place = format!("{}:{line}", source.rsplit('/').next().unwrap());
+
+    for text in ["the card is cursed".to_owned(), "the card is cursed ".repeat(500)] {
+        let outcome = run(&handler, case("throw", text.as_str())).await;
+        assert_eq!(kind(&outcome), "retry");
+        assert_says(reason(&outcome), "the card is cursed");
+        assert_says(reason(&outcome), &place);
+        if language != Language::Rust {
+            assert_says(reason(&outcome), &format!("at explode ({place}) | at act ("));
+        }
+    }
+    // Only a fault makes the host rerun a batch singly. Retries for all would cost the innocent an attempt.
+    let fault = handler.call(&[case("describe", None), case("throw", "one bad apple")], None).await;
+    assert_says(fault.unwrap_err(), "one bad apple");
+    assert_eq!(kind(&run(&handler, case("describe", None)).await), "done");
+}
+
+async fn http_results_become_the_same_outcomes(language: Language) {
+    let reply =
+        |request: &Received| (request.body.parse::<StatusCode>().unwrap(), [("retry-after", "7")], " why ");
+    let server = Server::start(reply).await;
+    let handler = language.posting_to(&server.url, &server.url).await;
+    let after = Some(Duration::from_secs(7));
+    for (status, expected) in [
+        ("201", Outcome::Done(Vec::new())),
+        ("401", Outcome::Unavailable { reason: "HTTP 401".into(), after }),
+        ("429", Outcome::Unavailable { reason: "HTTP 429: why".into(), after }),
+        ("408", Outcome::Retry { reason: "HTTP 408: why".into(), after }),
+        ("500", Outcome::Retry { reason: "HTTP 500: why".into(), after }),
+        ("422", Outcome::Reject { reason: "HTTP 422: why".into() }),
+    ] {
+        let delivery = case("post", status);
+        assert_eq!(run(&handler, delivery.clone()).await, expected);
+        let request = server.received().pop().unwrap();
+        assert_eq!(request.headers["idempotency-key"], delivery.message.id.to_string());
+    }
+
+    let deaf = TcpSocket::new_v4().unwrap();
+    deaf.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = format!("http://{}", deaf.local_addr().unwrap());
+    let handler = language.posting_to(&url, &url).await;
+    for outcome in outcomes(&handler, &[case("post", ""), case("post", "")]).await {
+        assert_eq!(kind(&outcome), "unavailable");
+        assert_says(reason(&outcome), "cannot connect");
+    }
+}
+
+async fn a_capability_without_its_grant_is_unavailable(language: Language) {
+    let server = Server::start(|_| ()).await;
+    let settings = json!({ "answers": "answers", "url": server.url });
+    let handler = language.load("conformance", options(settings)).await.unwrap();
+    for (name, key) in [("post", "allow.http"), ("sql", "allow.sql"), ("kv", "allow.kv")] {
+        let outcome = run(&handler, case(name, "SELECT 1")).await;
+        assert_eq!(kind(&outcome), "unavailable", "{outcome:?}");
+        assert_says(reason(&outcome), key);
+    }
+    assert!(server.received().is_empty());
+}
+
+async fn a_standard_client_goes_through_the_grant(language: Language) {
+    let reply =
+        |request: &Received| (request.body.parse::<StatusCode>().unwrap(), [("x-answer", "42")], "héllo");
+    let server = Server::start(reply).await;
+    let granted = format!("{}/v1", server.url);
+    let inside = language.posting_to(&format!("{granted}/orders?page=2"), &granted).await;
+    let outside = language.posting_to(&format!("{}/v2", server.url), &granted).await;
+    for client in language.standard_clients() {
+        for status in [200, 404] {
+            let delivery = case(client, status.to_string().as_str());
+            assert_eq!(answer(&run(&inside, delivery.clone()).await), json!([status, "42", "héllo"]));
+            let request = server.received().pop().unwrap();
+            assert_eq!(
+                (request.method.as_str(), request.uri.to_string()),
+                ("POST", "/v1/orders?page=2".into())
+            );
+            assert_eq!(request.headers["idempotency-key"], delivery.message.id.to_string());
+        }
+        let before = server.received().len();
+        // `fetch` does not say why it failed.
+        let expected = if language == Language::Js { "retry" } else { "unavailable" };
+        assert_eq!(kind(&run(&outside, case(client, "200")).await), expected);
+        assert_eq!(server.received().len(), before);
+    }
+}
+
+async fn a_policy_sees_the_pressure_and_gives_each_decision(language: Language) {
+    let policy = language.policy(json!({ "reason": "too late" })).await.unwrap();
+    let pressure = Pressure {
+        level: Level::Orange,
+        mode: Mode::Degraded,
+        lag: 5_000_000_000,
+        oldest_age: Duration::from_millis(1234),
+        breaker: BreakerState::Open,
+        now_ms: 1_800_000_001_000,
+    };
+    let batch =
+        [("rewrite", None), ("run", None), ("degrade", None), ("defer", None), ("defer", Some("less"))];
+    let batch: Vec<_> =
+        batch.into_iter().chain([("drop", None)]).map(|(name, text)| case(name, text)).collect();
+    let decisions = policy.decide(pressure, &batch).await.unwrap();
+    let Decision::Rewrite(figures) = &decisions[0] else { panic!("{decisions:?}") };
+    let expected = json!({
+        "level": "orange", "degraded": true, "lag": 5_000_000_000_u64, "oldest_age_ms": 1234,
+        "breaker_open": true, "lateness_ms": 1_800_000_000_000_u64,
+    });
+    assert_eq!(serde_json::from_slice::<Value>(figures).unwrap(), expected);
+    let (defer, drop) =
+        (Decision::Defer(Some(b"less"[..].into())), Decision::Drop { reason: "too late".into() });
+    assert_eq!(decisions[1..], [Decision::Run, Decision::RunDegraded, Decision::Defer(None), defer, drop]);
+
+    assert_says(policy.decide(pressure, &[case("throw", "no idea")]).await.unwrap_err(), "no idea");
+    // More calls than an instance may hold handles, and each borrows one.
+    for _ in 0..2000 {
+        assert_eq!(policy.decide(pressure, &batch[1..2]).await.unwrap(), [Decision::Run]);
+    }
+}
+
+/// JavaScript's engine is made for one request an instance, and its earlier versions trapped when reused.
+async fn one_pool_serves_call_after_call_within_the_default_memory(language: Language) {
+    let server = Server::start(|_| ()).await;
+    let handler = language.posting_to(&server.url, &server.url).await;
+    let large = "x".repeat(200_000);
+    let mut rounds = vec![("echo", large.as_str(), 500), ("standard-client", "", 600)];
+    rounds.extend(match language {
+        Language::Js => vec![("echo", "small", 100_000), ("fetch-unread", "", 600), ("entropy", "", 1100)],
+        _ => vec![("echo", "small", 10_000)],
+    });
+    for (name, payload, calls) in rounds {
+        let batch = [case(name, payload)];
+        for call in 0..calls {
+            let handled =
+                handler.call(&batch, None).await.unwrap_or_else(|fault| panic!("{name} {call}: {fault}"));
+            assert_eq!(kind(&handled.outcomes[0]), "done", "{name} {call}: {}", reason(&handled.outcomes[0]));
+        }
+    }
+}
+
+async fn validate_does_the_same_job(language: Language) {
+    const ORDER: &str = r#"{"id":" o\"1","customer":"Zoë ","amount":19.90,"currency":"eur","items":[{"sku":"a","quantity":2}],"x":1}"#;
+    const CLEANED: &str = r#"{"id":"o\"1","customer":"Zoë","amount":19.90,"currency":"EUR","items":[{"sku":"a","quantity":2}]}"#;
+    let flaws = [
+        ("19.90", "0", "amount must be"),
+        ("19.90", "\"19.90\"", "amount must be"),
+        ("eur", "e1r", "currency must be"),
+        (":2", ":0", "items[0].quantity"),
+        (":2", ":1.5", "invalid type"),
+        ("customer", "client", "missing field `customer`"),
+        (":1}", "", "invalid order"),
+        (ORDER, "[]", "not a JSON object"),
+    ];
+    let mut batch: Vec<_> = flaws.iter().map(|(good, bad, _)| delivery(&ORDER.replace(good, bad))).collect();
+    batch.push(keyed(Some("key"), Some(ORDER)));
+    let validate = language.load("validate", options(json!({ "publish": "answers" }))).await.unwrap();
+    let mut answers = outcomes(&validate, &batch).await;
+    let (key, payload) = (Some(b"key"[..].into()), Some(CLEANED.as_bytes().into()));
+    let cleaned = Publish { topic: "answers".into(), key, payload, headers: Vec::new() };
+    assert_eq!(answers.pop().unwrap(), Outcome::Done(vec![cleaned]));
+    for (answer, (.., cause)) in answers.iter().zip(flaws) {
+        assert_eq!(kind(answer), "reject");
+        assert_says(reason(answer), cause);
+    }
+}
+
+async fn randomness_and_the_clock_are_not_those_of_the_build(language: Language) {
+    let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    let (mut numbers, mut ids) = (BTreeSet::new(), BTreeSet::new());
+    for _ in 0..3 {
+        let (fresh, before) = (language.handler().await, now());
+        let seen = answer(&run(&fresh, case("entropy", None)).await);
+        assert!(numbers.insert(seen[0].to_string()) && ids.insert(seen[1].to_string()), "{seen} again");
+        assert!((before..=now()).contains(&seen[2].as_u64().unwrap()), "{seen}");
+    }
+}
+
+async fn endless_recursion_fails_only_its_call(language: Language) {
+    let handler = language.handler().await;
+    assert_eq!(kind(&run(&handler, case("recurse", None)).await), "retry");
+    assert_eq!(kind(&run(&handler, case("describe", None)).await), "done");
+}
