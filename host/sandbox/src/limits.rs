@@ -15,6 +15,9 @@ pub(crate) const WASM_STACK_BYTES: usize = 512 << 10;
 pub(crate) const FIBER_STACK_BYTES: usize = 2 << 20;
 pub(crate) const TRAP_FRAMES: usize = 48;
 pub(crate) const HANDLES: usize = 1024;
+/// An instance that holds more after a call is replaced. JavaScript's engine leaves handles to its
+/// garbage collector, which need not run before the table is full.
+pub(crate) const HANDLES_KEPT: usize = HANDLES / 4;
 pub(crate) const RANDOM_BYTES: u64 = 1 << 20;
 const TABLE_ELEMENTS: usize = 200_000;
 const CORE_INSTANCES: usize = 256;
