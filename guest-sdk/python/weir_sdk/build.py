@@ -39,7 +39,9 @@ def build(source: Path, out: Path, wit: Path) -> None:
     # Beside `out`, so that a host which watches it never sees half a file.
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".weir-build-") as scratch:
         Path(scratch, "weir_entry.py").write_text(ENTRY.format(world=world, module=source.stem))
-        folders = dict.fromkeys([scratch, source.parent, SDK.parent, sysconfig.get_path("purelib")])
+        # A copy, since componentize-py leaves bytecode beside all that it imports.
+        shutil.copytree(SDK, Path(scratch, "weir_sdk"), ignore=shutil.ignore_patterns("__pycache__"))
+        folders = [scratch, source.parent, sysconfig.get_path("purelib")]
         built = Path(scratch, "plugin.wasm")
         command = [tool, "--quiet", f"--wit-path={wit}", f"--world={world}", "componentize", "weir_entry"]
         command += [f"--output={built}", *(f"--python-path={folder}" for folder in folders)]
