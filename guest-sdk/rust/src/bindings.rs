@@ -3,7 +3,7 @@
 pub mod handler {
     wit_bindgen::generate!({
         path: "wit",
-        world: "handler",
+        world: "packed-handler",
         additional_derives: [PartialEq],
         pub_export_macro: true,
         export_macro_name: "export_handler",

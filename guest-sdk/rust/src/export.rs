@@ -4,6 +4,8 @@ use std::{panic, sync::OnceLock};
 
 use serde::de::DeserializeOwned;
 
+use crate::{Message, Outcome, packed::unpack};
+
 /// Exports `fn(&Message) -> Outcome`.
 ///
 /// With `settings = T`, exports `fn(&T, &Message) -> Outcome`. Settings that do not deserialize
@@ -11,16 +13,10 @@ use serde::de::DeserializeOwned;
 #[macro_export]
 macro_rules! handler {
     ($handle:expr $(,)?) => {
-        $crate::bulk_handler!(|batch: &[$crate::Message]| batch.iter().map($handle).collect());
+        $crate::handler!(|_, message| $handle(message), settings = $crate::export::Ignored);
     };
     ($handle:expr, settings = $settings:ty $(,)?) => {
-        $crate::bulk_handler!(
-            |settings, batch: &[$crate::Message]| batch
-                .iter()
-                .map(|message| $handle(settings, message))
-                .collect(),
-            settings = $settings
-        );
+        $crate::export_handler_as!($crate::export::Each($handle), $crate::export::Each<$settings>, $settings);
     };
 }
 
@@ -33,8 +29,17 @@ macro_rules! bulk_handler {
         $crate::bulk_handler!(|_, batch| $handle(batch), settings = $crate::export::Ignored);
     };
     ($handle:expr, settings = $settings:ty $(,)?) => {
+        $crate::export_handler_as!($crate::export::Bulk($handle), $crate::export::Bulk<$settings>, $settings);
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_handler_as {
+    ($handler:expr, $kind:ty, $settings:ty) => {
         const _: () = {
             static WEIR_SETTINGS: $crate::export::Settings<$settings> = $crate::export::Settings::unset();
+            const WEIR_HANDLER: $kind = $handler;
             struct WeirPlugin;
 
             impl $crate::bindings::handler::Guest for WeirPlugin {
@@ -43,8 +48,13 @@ macro_rules! bulk_handler {
                 }
 
                 fn handle(batch: Vec<$crate::Message>) -> Vec<$crate::Outcome> {
-                    let run: fn(&$settings, &[$crate::Message]) -> Vec<$crate::Outcome> = $handle;
-                    run(WEIR_SETTINGS.get(), &batch)
+                    WEIR_HANDLER.plain(WEIR_SETTINGS.get(), &batch)
+                }
+            }
+
+            impl $crate::bindings::handler::exports::weir::worker::packed::Guest for WeirPlugin {
+                fn handle(batch: Vec<u8>) -> Vec<$crate::Outcome> {
+                    WEIR_HANDLER.packed(WEIR_SETTINGS.get(), batch)
                 }
             }
 
@@ -91,6 +101,32 @@ macro_rules! policy {
 }
 
 pub use serde::de::IgnoredAny as Ignored;
+
+pub struct Each<T>(pub fn(&T, &Message) -> Outcome);
+
+impl<T> Each<T> {
+    pub fn plain(self, settings: &T, batch: &[Message]) -> Vec<Outcome> {
+        batch.iter().map(|message| self.0(settings, message)).collect()
+    }
+
+    pub fn packed(self, settings: &T, batch: Vec<u8>) -> Vec<Outcome> {
+        unpack(&batch, |message| self.0(settings, message))
+    }
+}
+
+pub struct Bulk<T>(pub fn(&T, &[Message]) -> Vec<Outcome>);
+
+impl<T> Bulk<T> {
+    pub fn plain(self, settings: &T, batch: &[Message]) -> Vec<Outcome> {
+        self.0(settings, batch)
+    }
+
+    pub fn packed(self, settings: &T, batch: Vec<u8>) -> Vec<Outcome> {
+        let messages = unpack(&batch, Message::clone);
+        drop(batch);
+        self.0(settings, &messages)
+    }
+}
 
 pub struct Settings<T>(OnceLock<T>);
 

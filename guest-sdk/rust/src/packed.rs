@@ -31,7 +31,8 @@ struct Rest<'a>(&'a [u8]);
 
 impl<'a> Rest<'a> {
     fn message(&mut self, message: &mut Message) {
-        message.id = MessageId { high: u64::from_le_bytes(self.array()), low: u64::from_le_bytes(self.array()) };
+        message.id =
+            MessageId { high: u64::from_le_bytes(self.array()), low: u64::from_le_bytes(self.array()) };
         message.timestamp_ms = i64::from_le_bytes(self.array());
         message.attempt = u32::from_le_bytes(self.array());
         let [priority, has_position] = self.array();

@@ -2,7 +2,7 @@
 
 wasmtime::component::bindgen!({
     path: "../../wit",
-    world: "handler",
+    world: "packed-handler",
     imports: { default: async },
     exports: { default: async },
 });

@@ -9,6 +9,7 @@ use crate::{
     Transaction,
     bindings::weir::worker::types as wit,
     linker::{self, World},
+    packed,
     pool::Pool,
     wire,
 };
@@ -66,10 +67,16 @@ impl Handler {
         let mut lease = self.pool.lease().await?;
         lease.instance.store.data_mut().transaction = transaction.cloned();
         lease.instance.store.data_mut().downstream = Duration::ZERO;
-        let names = wire::header_names(batch);
-        let headers = wire::headers(batch, &names);
-        let messages = wire::messages(batch, &headers);
-        let ((answers,), busy) = lease.call(lease.instance.entry, (messages.as_slice(),)).await?;
+        let packed = lease.instance.entries.packed.and_then(|entry| Some((entry, packed::pack(batch)?)));
+        let ((answers,), busy) = match packed {
+            Some((entry, bytes)) => lease.call(entry, (bytes.as_slice(),)).await?,
+            None => {
+                let names = wire::header_names(batch);
+                let headers = wire::headers(batch, &names);
+                let messages = wire::messages(batch, &headers);
+                lease.call(lease.instance.entries.plain, (messages.as_slice(),)).await?
+            }
+        };
         let state = lease.instance.store.data_mut();
         let (downstream, queued) = (state.downstream + state.wasi_http.end_call(), lease.queued);
         lease.finish(batch.len(), answers.len())?;

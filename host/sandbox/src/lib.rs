@@ -11,6 +11,7 @@ mod handler;
 mod limits;
 mod linker;
 mod options;
+mod packed;
 mod policy;
 mod pool;
 mod sandbox;

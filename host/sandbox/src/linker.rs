@@ -8,7 +8,11 @@ use wasmtime::{
 
 use crate::{
     Grants,
-    bindings::{self, policy::weir::worker::pressure, weir::worker::log},
+    bindings::{
+        self,
+        policy::weir::worker::pressure,
+        weir::worker::{clock, log, metrics},
+    },
     state::State,
 };
 
@@ -50,11 +54,14 @@ impl World {
         // An SDK that serves both worlds leaves this type in handlers too. They can never hold one.
         pressure::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
         match self {
-            Self::Handler => bindings::Handler::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?,
-            Self::Policy => log::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?,
-        }
-        if self == Self::Policy {
-            bindings::weir::worker::metrics::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+            Self::Handler => {
+                bindings::PackedHandler::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?
+            }
+            Self::Policy => {
+                clock::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+                log::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+                metrics::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
+            }
         }
         Ok(linker)
     }

@@ -1,10 +1,16 @@
 //! A batch as the one list of bytes that `wit/packed.wit` describes.
 
+use wasmtime::component::{Component, ComponentExportIndex};
 use weir_engine::Delivery;
 
 /// Packing holds a second copy of the bytes, on both sides, and saves nothing on large messages.
 const LARGEST_MEAN_BYTES: usize = 4096;
 const NONE: u32 = u32::MAX;
+
+pub(crate) fn export(component: &Component) -> Option<ComponentExportIndex> {
+    let interface = component.get_export_index(None, "weir:worker/packed@1.0.0")?;
+    component.get_export_index(Some(&interface), "handle")
+}
 
 /// `None` if the batch should go as it is.
 pub(crate) fn pack(batch: &[Delivery]) -> Option<Vec<u8>> {

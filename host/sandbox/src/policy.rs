@@ -45,7 +45,7 @@ impl Policy {
         let headers = wire::headers(batch, &names);
         let messages = wire::messages(batch, &headers);
         let params = (Resource::new_borrow(owned.rep()), messages.as_slice());
-        let ((answers,), busy) = lease.call(lease.instance.entry, params).await?;
+        let ((answers,), busy) = lease.call(lease.instance.entries.plain, params).await?;
         self.pool.metrics.note_policy_call(busy);
         lease.instance.store.data_mut().table.delete(owned).map_err(no_handle)?;
         lease.finish(batch.len(), answers.len())?;

@@ -22,6 +22,7 @@ use crate::{
     footprint::Sounding,
     limits::{self, Limiter},
     linker::World,
+    packed,
     sandbox::engine_error,
     state::State,
     stock::{Stock, Vacancy},
@@ -45,9 +46,14 @@ pub(crate) struct Pool<Params, Results> {
 
 pub(crate) struct Instance<Params, Results> {
     pub store: Store<State>,
-    pub entry: TypedFunc<Params, Results>,
+    pub entries: Entries<Params, Results>,
     meter: Meter,
     last_used: Instant,
+}
+
+pub(crate) struct Entries<Params, Results> {
+    pub plain: TypedFunc<Params, Results>,
+    pub packed: Option<TypedFunc<(&'static [u8],), Results>>,
 }
 
 pub(crate) struct Lease<'a, Params, Results> {
@@ -153,17 +159,22 @@ where
         store.set_epoch_deadline(1);
 
         let started = tokio::time::timeout_at(deadline.into(), meter.run(self.init(&mut store))).await;
-        let (entry, _) = started.map_err(|_| LoadError::Init(Fault::Timeout(self.options.timeout)))?;
-        let entry = entry?;
+        let (entries, _) = started.map_err(|_| LoadError::Init(Fault::Timeout(self.options.timeout)))?;
+        let entries = entries?;
         store.data_mut().wasi_http.end_call();
-        Ok(Instance { store, entry, meter, last_used: Instant::now() })
+        Ok(Instance { store, entries, meter, last_used: Instant::now() })
     }
 
-    async fn init(&self, store: &mut Store<State>) -> Result<TypedFunc<Params, Results>, LoadError> {
+    async fn init(&self, store: &mut Store<State>) -> Result<Entries<Params, Results>, LoadError> {
         let mistyped = |error| LoadError::WrongWorld { wanted: self.world.name(), cause: one_line(&error) };
         let instance = self.linked.instantiate_async(&mut *store).await;
         let instance = instance.map_err(|error| LoadError::Init(explain(&error, store.data())))?;
-        let entry = instance.get_typed_func(&mut *store, self.world.entry()).map_err(mistyped)?;
+        let plain = instance.get_typed_func(&mut *store, self.world.entry()).map_err(mistyped)?;
+        let packed = packed::export(self.linked.component()).filter(|_| self.world == World::Handler);
+        let packed = packed
+            .map(|export| instance.get_typed_func(&mut *store, export))
+            .transpose()
+            .map_err(mistyped)?;
         let address = OnceLock::new();
         let settings = Sounding { text: &self.settings, address: &address };
         let init: TypedFunc<(Sounding<'_>,), (Result<(), String>,)> =
@@ -171,7 +182,7 @@ where
         match init.call_async(&mut *store, (settings,)).await {
             Ok((Ok(()),)) => {
                 store.data_mut().limiter.mark_warm(address.get().copied(), self.instance_bytes());
-                Ok(entry)
+                Ok(Entries { plain, packed })
             }
             Ok((Err(refusal),)) => Err(LoadError::Refused(printable(&refusal))),
             Err(error) => Err(LoadError::Init(explain(&error, store.data()))),
