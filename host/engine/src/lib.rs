@@ -4,6 +4,7 @@
 //! can run the production logic through any order of events.
 
 mod action;
+pub mod alerts;
 pub mod backlog;
 mod batching;
 mod breaker;

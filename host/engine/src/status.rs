@@ -55,6 +55,7 @@ pub struct Status {
     /// Nothing is dispatched until the pipeline has been paused and resumed.
     pub too_many_rejects: Option<Rejects>,
     pub counters: Counters,
+    pub work: crate::monitor::WorkDone,
     /// The oldest messages that have failed and are not finished.
     pub stuck: Vec<Stuck>,
     pub backlog: crate::backlog::Progress,

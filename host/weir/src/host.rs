@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use futures_util::future::try_join_all;
+use futures_util::future::{OptionFuture, try_join_all};
 use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::{info, warn};
@@ -14,13 +14,16 @@ use weir_store::{Fleet, Store};
 
 use crate::{
     admin::Admin,
+    alerts::Webhook,
     config::{Config, ConfigError, Secret},
     control::{Control, Intent, Loader, Prepared},
     pipeline::Topics,
-    telemetry::traces::Traces,
+    telemetry::{metrics::Metrics, traces::Traces},
 };
 
 const BROKER_RETRY: Duration = Duration::from_secs(2);
+/// For the last metrics and alerts to leave, after the drain.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 
 /// What every pipeline of a host uses.
 pub struct Services {
@@ -34,6 +37,7 @@ pub struct Services {
     pub drain_timeout: Duration,
     pub prometheus_url: Option<Secret>,
     pub broker_queries: crate::config::BrokerQueries,
+    pub webhook: Option<Webhook>,
     /// Cancelled by a pipeline that cannot go on. A host that limps on would hide that from its supervisor.
     pub failed: CancellationToken,
 }
@@ -43,6 +47,7 @@ pub struct Host {
     services: Arc<Services>,
     control: Arc<Control>,
     admin: Admin,
+    metrics: Metrics,
     upkeep: AbortOnDropHandle<()>,
 }
 
@@ -55,12 +60,14 @@ impl Host {
             .map_err(|error| ConfigError::at("data_dir", error))?;
         let store = Store::open(&config.store_location()).await.context("cannot open the store")?;
         let name = format!("{}:{}", gethostname::gethostname().to_string_lossy(), admin.address().port());
+        let metrics = Metrics::new(&name)?;
         let services = Arc::new(Services {
             traces: Traces::start(&name, config.broker_settings().kind)?,
+            webhook: config.alerts.as_ref().map(|alerts| Webhook::start(alerts, &name)).transpose()?,
             host: name,
             fleet: store.fleet(&config.data_dir).await.context("cannot open the store")?,
             broker,
-            sandbox,
+            sandbox: sandbox.with_meters(metrics.of_plugins()),
             store,
             drain_timeout: config.drain_timeout,
             prometheus_url: config.prometheus_url.clone(),
@@ -69,7 +76,7 @@ impl Host {
         });
         let control = Control::new(services.clone());
         let upkeep = AbortOnDropHandle::new(tokio::spawn(control.clone().keep_up()));
-        let host = Self { config, services, control, admin, upkeep };
+        let host = Self { config, services, control, admin, metrics, upkeep };
 
         let prepared = host.prepare(&host.config).await?;
         let topics = until_reachable(async || host.topics(&prepared).await).await?;
@@ -77,6 +84,7 @@ impl Host {
             host.control.start(prepared, topics).await?;
         }
         host.admin.attach(host.control());
+        host.admin.serve_metrics(host.metrics.watch(&host.control));
         host.admin.set_ready(true);
         info!(host = host.services.host, pipelines = topics.len(), "running");
         Ok(host)
@@ -134,13 +142,20 @@ impl Host {
     pub async fn drain(self) -> anyhow::Result<()> {
         self.admin.set_ready(false);
         drop(self.upkeep);
+        self.metrics.begin_drain();
         let drained = async { tokio::join!(self.control.stop(|_| true), self.control.leave()).0 };
         let deadline = Instant::now() + self.services.drain_timeout;
         let result = tokio::time::timeout_at(deadline, drained).await.unwrap_or_else(|_| {
             warn!("the drain ran out of time; what was not committed will run again");
             Ok(())
         });
-        self.services.traces.stop(deadline.saturating_duration_since(Instant::now())).await;
+        let left = deadline.saturating_duration_since(Instant::now());
+        let alerts = OptionFuture::from(self.services.webhook.as_ref().map(Webhook::flush));
+        let last_words = async { tokio::join!(self.metrics.finish(), alerts) };
+        let _ = tokio::join!(
+            self.services.traces.stop(left),
+            tokio::time::timeout(left.min(LAST_WORDS), last_words)
+        );
         result
     }
 

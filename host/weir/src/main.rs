@@ -1,6 +1,7 @@
 //! The `weir` command.
 
 mod admin;
+mod alerts;
 mod backtest;
 mod check;
 mod commands;

@@ -12,6 +12,7 @@ pub mod mariadb;
 pub mod node;
 pub mod postgres;
 pub mod process;
+pub mod prometheus;
 
 pub use collector::Collector;
 pub use kafka::Kafka;

@@ -12,7 +12,7 @@ use crate::{
     entry::{Entry, Slot, State},
     monitor::{
         Blocker, Calls, Flow, HostFigures, HotLane, Latencies, Meter, Overload, PartitionFigures, Timing,
-        Usual,
+        Usual, WorkDone,
     },
     partition::Partition,
     side::SideTopic,
@@ -49,11 +49,14 @@ pub(super) struct Monitor {
 struct CallTotals {
     calls: u64,
     messages: u64,
+    whole: Duration,
     downstream: Duration,
     computing: Duration,
     retries: u64,
     unavailable: u64,
     newly_failing: u64,
+    faults: u64,
+    rejects: u64,
     /// These three are as they were at the reading.
     limited_by: Limit,
     queueing: bool,
@@ -98,12 +101,22 @@ impl Engine {
         &self.monitor.figures
     }
 
+    pub(super) fn work_done(&self) -> WorkDone {
+        let CallTotals {
+            calls, messages, whole, downstream, computing, unavailable, faults, rejects, ..
+        } = self.monitor.totals;
+        let retries = self.monitor.totals.retries - unavailable - faults;
+        let time = Timing { whole, downstream, computing };
+        WorkDone { calls, messages, time, retries, unavailable, faults, rejects }
+    }
+
     /// Comes before the call is settled.
     pub fn timed(&mut self, id: CallId, timing: Timing) {
         let Some(call) = self.calls.get(id.0) else { return };
         let totals = &mut self.monitor.totals;
         totals.calls += 1;
         totals.messages += call.tickets.len() as u64;
+        totals.whole += timing.whole;
         totals.downstream += timing.downstream;
         totals.computing += timing.computing;
         self.monitor.latencies.record(timing);
@@ -123,6 +136,8 @@ impl Engine {
     pub(super) fn count_failure(&mut self, slot: Slot, verdict: &Verdict) {
         let (entry, totals) = (&self.entries[slot], &mut self.monitor.totals);
         self.partitions.entry(entry.epoch).and_modify(|partition| partition.monitor.totals.failed += 1);
+        totals.faults += u64::from(matches!(verdict, Verdict::Faulted { .. }));
+        totals.rejects += u64::from(matches!(verdict, Verdict::Reject { .. }));
         if !matches!(verdict, Verdict::Reject { .. }) {
             totals.retries += 1;
             totals.unavailable += u64::from(matches!(verdict, Verdict::Unavailable { .. }));

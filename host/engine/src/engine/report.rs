@@ -57,6 +57,7 @@ impl Engine {
             sql_pool: self.throttle.readings.sql_pool,
             too_many_rejects: self.throttle.rejects.tripped,
             counters: self.counters,
+            work: self.work_done(),
             stuck: self.stuck(),
             backlog: self.backlog_progress(now),
         }

@@ -9,11 +9,13 @@ mod latency;
 mod meter;
 mod millis;
 mod overload;
+mod work;
 
 pub use self::{
     figures::{Blocker, Calls, Flow, GroupFigures, HostFigures, HotLane, PartitionFigures, Quantiles},
     group::HostView,
     latency::Timing,
+    work::WorkDone,
 };
 pub(crate) use self::{
     latency::Latencies,

@@ -1,10 +1,9 @@
 //! `/metrics`, in Prometheus's text format.
 //!
-//! It needs no token, so it names only pipelines, and scrapes share one look at the store a second.
-//! The values are the whole group's, and so the same on every host.
+//! It needs no token, so scrapes share one page a second, which is made off the runtime's workers.
 
 use std::{
-    sync::atomic::AtomicU64,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -13,64 +12,42 @@ use axum::{
     http::{StatusCode, header},
     response::IntoResponse,
 };
-use prometheus_client::{
-    encoding::text::encode,
-    metrics::{family::Family, gauge::Gauge},
-    registry::Registry,
-};
+use bytes::Bytes;
+use prometheus::{Registry, TextEncoder};
 use tokio::sync::Mutex;
 
-use super::{Shared, error::ApiError};
-use crate::control::Examination;
+use super::{Admin, Shared, error::ApiError};
 
 const FRESH_FOR: Duration = Duration::from_secs(1);
-const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// A pipeline for which this gives `None` has no sample.
-type Reading = fn(&Examination) -> Option<f64>;
-
-const GAUGES: [(&str, &str, Reading); 4] = [
-    ("lag_messages", "Unfinished messages", |it| Some(it.diagnosis.figures.lag as f64)),
-    ("level", "0 is green, 1 yellow, 2 orange and 3 red", |it| {
-        Some(f64::from(it.advice.as_ref()?.level as u8))
-    }),
-    ("advised_replicas", "How many hosts the group should have", |it| {
-        Some(it.advice.as_ref()?.replicas as f64).filter(|replicas| *replicas > 0.0)
-    }),
-    (
-        "producer_hold_rate",
-        "Messages a second to hold producers to, while the backlog can never clear",
-        |it| it.diagnosis.outlook.as_ref()?.hold_producers_to,
-    ),
-];
-
-/// The latest text, and when it was made.
-#[derive(Default)]
-pub struct Page(Mutex<Option<(Instant, String)>>);
-
-pub async fn scrape(State(api): Shared) -> Result<impl IntoResponse, ApiError> {
-    let control = api.control()?;
-    let mut page = api.metrics.0.lock().await;
-    let text = match page.as_ref().filter(|(made, _)| made.elapsed() < FRESH_FOR) {
-        Some((_, text)) => text.clone(),
-        None => {
-            let text = render(&control.examine_heartbeats().await)
-                .map_err(|_| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "cannot write the metrics"))?;
-            page.insert((Instant::now(), text)).1.clone()
-        }
-    };
-    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text))
+pub struct Page {
+    registry: Registry,
+    /// The latest text, and when it was made.
+    latest: Arc<Mutex<Option<(Instant, Bytes)>>>,
 }
 
-fn render(pipelines: &[Examination]) -> Result<String, std::fmt::Error> {
-    let mut registry = Registry::with_prefix("weir");
-    for (name, help, reading) in GAUGES {
-        let family = Family::<[(&str, String); 1], Gauge<f64, AtomicU64>>::default();
-        for (pipeline, value) in pipelines.iter().filter_map(|it| Some((&it.pipeline, reading(it)?))) {
-            family.get_or_create(&[("pipeline", pipeline.clone())]).set(value);
-        }
-        registry.register(name, help, family);
+impl Admin {
+    /// Until this is called, `/metrics` answers 503.
+    pub fn serve_metrics(&self, registry: Registry) {
+        self.api.metrics.get_or_init(|| Page { registry, latest: Arc::default() });
     }
-    let mut text = String::new();
-    encode(&mut text, &registry).map(|()| text)
+}
+
+pub async fn scrape(State(api): Shared) -> Result<impl IntoResponse, ApiError> {
+    let starting = || ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "the host is still starting");
+    let page = api.metrics.get().ok_or_else(starting)?;
+    // The task holds the lock, so clients that hang up cannot start several at once.
+    let (mut latest, registry) = (page.latest.clone().lock_owned().await, page.registry.clone());
+    let render = move || {
+        if let Some((_, text)) = latest.as_ref().filter(|(made, _)| made.elapsed() < FRESH_FOR) {
+            return Some(text.clone());
+        }
+        let text = TextEncoder::new().encode_to_string(&registry.gather()).ok()?;
+        Some(latest.insert((Instant::now(), text.into())).1.clone())
+    };
+    let text = tokio::task::spawn_blocking(render).await.ok().flatten();
+    let text =
+        text.ok_or_else(|| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "cannot write the metrics"))?;
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], text))
 }

@@ -9,6 +9,7 @@ pub mod bodies;
 mod connections;
 mod doctor;
 mod error;
+mod health;
 mod input;
 mod levers;
 mod metrics;
@@ -60,7 +61,7 @@ struct Api {
     control: OnceLock<Arc<Control>>,
     changes: Arc<Semaphore>,
     swaps: Arc<Semaphore>,
-    metrics: metrics::Page,
+    metrics: OnceLock<metrics::Page>,
 }
 
 type Shared = State<Arc<Api>>;
@@ -83,7 +84,7 @@ impl Admin {
             control: OnceLock::new(),
             changes: Arc::new(Semaphore::new(CHANGES_AT_ONCE)),
             swaps: Arc::new(Semaphore::new(swap::SWAPS_AT_ONCE)),
-            metrics: metrics::Page::default(),
+            metrics: OnceLock::new(),
         });
 
         let server =
@@ -142,7 +143,7 @@ fn routes(api: Arc<Api>) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn_with_state(api.clone(), auth::guard))
         // A layer covers only the routes above it.
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(health::check))
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics::scrape))
         .with_state(api)

@@ -113,7 +113,7 @@ fn http_url(node: &Node) -> Result<Url> {
     Ok(url)
 }
 
-fn header(name: &str, node: &Node) -> Result<(String, String)> {
+pub(super) fn header(name: &str, node: &Node) -> Result<(String, String)> {
     if HeaderName::try_from(name).is_err() {
         return Err(node.error("is not a header name; use letters, digits and dashes"));
     }

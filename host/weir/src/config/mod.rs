@@ -4,6 +4,7 @@
 //! Loading touches no network. A refusal names the place and the mend, and never quotes a secret.
 
 mod admin;
+mod alerts;
 mod allow;
 mod backlog;
 mod broker;
@@ -36,6 +37,7 @@ use weir_store::Location;
 pub use self::playbook::Playbook;
 pub use self::{
     admin::{Admin, AdminTls},
+    alerts::Alerts,
     allow::Allow,
     broker_queries::BrokerQueries,
     degradation::MAX_PRIORITY_VALUES,
@@ -53,7 +55,7 @@ use self::{
 };
 
 const SCALARS: [&str; 2] = ["data_dir", "drain_timeout"];
-const SECTIONS: [&str; 6] = ["broker", "store", "admin", "log", "prometheus", "pipelines"];
+const SECTIONS: [&str; 7] = ["broker", "store", "admin", "log", "prometheus", "alerts", "pipelines"];
 
 #[derive(Clone, Debug, PartialEq, clap::Args)]
 pub struct ConfigArg {
@@ -76,6 +78,7 @@ pub struct Config {
     pub drain_timeout: Duration,
     pub admin: Admin,
     pub log: Log,
+    pub alerts: Option<Alerts>,
     pub prometheus_url: Option<Secret>,
     pub broker_queries: BrokerQueries,
     pub pipelines: BTreeMap<String, Pipeline>,
@@ -129,8 +132,10 @@ impl Config {
             store_url,
             prometheus_url,
             broker_queries,
+            alerts,
         } = self;
         *broker_queries == other.broker_queries
+            && *alerts == other.alerts
             && *prometheus_url == other.prometheus_url
             && (data_dir, drain_timeout, admin, log, broker, store_url)
                 == (
@@ -162,6 +167,7 @@ impl Config {
             drain_timeout: root.get("drain_timeout").duration(Duration::ZERO..=HOUR)?.unwrap_or(20 * SECOND),
             admin: Admin::read(&root.get("admin"))?,
             log: log(&root.get("log"))?,
+            alerts: Alerts::read(&root.get("alerts"))?,
             prometheus_url: flow::prometheus_url(&root.get("prometheus"))?,
             broker_queries: BrokerQueries::read(&root.get("prometheus"))?,
             broker: Broker::read(&root.get("broker"))?,
@@ -188,7 +194,7 @@ fn check_placement(root: &Node) -> Result<()> {
         }
     }
     let pipelines = root.get("pipelines").entries()?.into_iter().map(|(_, pipeline)| pipeline);
-    let tables = ["broker", "store", "admin", "log", "prometheus"]
+    let tables = ["broker", "store", "admin", "log", "prometheus", "alerts"]
         .map(|section| root.get(section))
         .into_iter()
         .chain(pipelines);

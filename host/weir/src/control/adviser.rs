@@ -95,6 +95,7 @@ impl Control {
     }
 
     async fn advise(&self, followers: &[Arc<Follower>], status: &FleetStatus) {
+        self.raise_alerts(followers, status);
         for follower in followers {
             let name = &follower.config.name;
             // Without the store, this host would take its own figures for the group's.

@@ -112,7 +112,7 @@ fn pipeline_names(status: &FleetStatus) -> BTreeSet<&str> {
     status.hosts.iter().flat_map(|host| &host.pipelines).map(|pipeline| pipeline.name.as_str()).collect()
 }
 
-fn members<'a>(
+pub(super) fn members<'a>(
     name: &str,
     status: &'a FleetStatus,
 ) -> impl Iterator<Item = (&'a HostStatus, &'a PipelineStatus)> {
@@ -142,7 +142,7 @@ fn views(name: &str, status: &FleetStatus) -> Vec<HostView> {
     members(name, status).map(view).collect()
 }
 
-fn examination(name: &str, status: &FleetStatus, broker: BrokerHealth) -> Examination {
+pub(super) fn examination(name: &str, status: &FleetStatus, broker: BrokerHealth) -> Examination {
     let live = || members(name, status).filter(|(host, _)| host.live);
     // A host that has just come knows least.
     let advice = live().map(|(_, pipeline)| &pipeline.advice);

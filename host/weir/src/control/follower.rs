@@ -45,6 +45,8 @@ pub struct Applied {
     pub reads_deferred: bool,
     /// By the memory budget.
     pub affordable_calls: usize,
+    /// How often a swap has come into force or left it, since the start.
+    pub swaps_made: u64,
     /// False while only the file's handler is loaded and the levers may name another. That one may have
     /// been swapped out for doing harm, so nothing runs.
     knows_handler: bool,
@@ -96,6 +98,10 @@ impl Applied {
         self.affordable_calls = affordable_calls(&loader.budget, &self.lineup);
     }
 
+    fn swaps_in_force(&self) -> Vec<uuid::Uuid> {
+        self.swaps.values().map(|swap| swap.id).collect()
+    }
+
     fn read(&mut self, stored: StoredLevers) {
         self.problem = Levers::parse(&stored.json).map(|levers| self.levers = levers).err();
         self.stored = stored;
@@ -120,6 +126,7 @@ impl Follower {
             problem: None,
             reads_deferred: topics.has_deferred(),
             affordable_calls: usize::MAX,
+            swaps_made: 0,
             knows_handler: false,
         };
         applied.read(stored.clone());
@@ -167,7 +174,9 @@ impl Follower {
         applied.read(stored);
         // First what needs no loading, such as a pause.
         self.steer(&applied).await;
+        let before = applied.swaps_in_force();
         applied.recast(&self.loader).await;
+        applied.swaps_made += u64::from(applied.swaps_in_force() != before);
         if applied.steering(&self.config).reorder && !applied.reads_deferred {
             match Topics::prepare(&*services.broker, &self.config, true).await {
                 Ok(topics) => {

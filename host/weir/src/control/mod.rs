@@ -3,15 +3,18 @@
 //! `change` and `swap` write, `follower` obeys, `upkeep` polls, beats and ends what ends by itself.
 
 mod adviser;
+mod alerts;
 mod backlog;
 mod budget;
 mod change;
 mod doctor;
 mod fetched;
 mod follower;
+mod health;
 mod levers;
 mod loader;
 mod model;
+mod readings;
 mod rejects;
 mod status;
 mod swap;
@@ -35,6 +38,7 @@ pub use self::{
     follower::Prepared,
     loader::Loader,
     model::*,
+    readings::{PipelineReading, Pipelines},
 };
 use crate::{config, host::Services, pipeline::Topics};
 
@@ -44,6 +48,8 @@ pub struct Control {
     /// Asks for a poll of the levers, or a heartbeat, ahead of its time.
     poll_now: Notify,
     beat_now: Arc<Notify>,
+    pulse: health::Pulse,
+    watches: alerts::Watches,
 }
 
 struct Running {
@@ -58,6 +64,8 @@ impl Control {
             pipelines: Mutex::default(),
             poll_now: Notify::new(),
             beat_now: Arc::default(),
+            pulse: health::Pulse::default(),
+            watches: alerts::Watches::default(),
         })
     }
 

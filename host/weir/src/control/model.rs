@@ -231,6 +231,9 @@ pub struct PipelineStatus {
     /// Of `lag`, what is not in a side topic.
     pub source_lag: u64,
     pub replays_wait: bool,
+    /// What the webhook has been told, on a host that has one. Only hosts read it, and its shape may change.
+    #[schema(value_type = Option<Object>)]
+    pub alerts: Option<weir_engine::alerts::Standing>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -34,8 +34,12 @@ impl Control {
             version: env!("CARGO_PKG_VERSION").to_owned(),
             silent_ms: 0,
             live: true,
-            pipelines: self.followers().iter().map(|follower| pipeline_status(follower)).collect(),
+            pipelines: self.followers().iter().map(|follower| self.pipeline_status(follower)).collect(),
         }
+    }
+
+    pub(super) fn pipeline_status(&self, follower: &Follower) -> PipelineStatus {
+        PipelineStatus { alerts: self.watches.standing(&follower.config.name), ..pipeline_status(follower) }
     }
 }
 
@@ -94,6 +98,7 @@ fn pipeline_status(follower: &Follower) -> PipelineStatus {
         advice: follower.adviser.advice(),
         source_lag: status.source_lag,
         replays_wait: status.replays_wait,
+        alerts: None,
     }
 }
 

@@ -39,6 +39,7 @@ impl Control {
         tokio::join!(
             self.poll(),
             self.beat(),
+            self.pulse.keep(),
             self.prune(),
             self.look(sights),
             self.share_pressure(Lookout(sight.clone())),

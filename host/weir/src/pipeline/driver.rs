@@ -189,6 +189,7 @@ impl Driver {
                     "retention deleted {count} offsets of {partition}, {from} to {to}, before they were consumed"
                 );
                 self.dispatcher.scribe.note("expired", detail, None);
+                self.report.send_modify(|report| report.expired += count);
                 self.engine.reached(epoch, to);
             }
             SourceEvent::Trouble(trouble) => self.voice.condition(Subject::Broker, trouble),

@@ -14,6 +14,10 @@ pub struct Report {
     pub measured_at: Option<Instant>,
     pub problems: Vec<String>,
     pub rebalances: u64,
+    /// Offsets that retention deleted before they were consumed.
+    pub expired: u64,
+    /// When the driver last showed that it turns.
+    pub updated_at: Option<Instant>,
     pub finished_per_second: f64,
     /// The latest canary's, once there is one.
     pub trial: Option<TrialResult>,
@@ -24,6 +28,7 @@ pub struct Report {
 
 impl Report {
     pub(super) fn update(&mut self, status: Status, mut problems: Vec<String>, now: Instant) {
+        self.updated_at = Some(now);
         let counters = status.counters;
         let (since, before) = *self.pace_mark.get_or_insert((now, counters));
         if now - since >= PACE_WINDOW {

@@ -1,6 +1,7 @@
 //! What Weir tells other systems about itself, set up by the standard `OTEL_*` variables.
 
 mod http_client;
+pub mod metrics;
 pub mod otlp;
 #[cfg(test)]
 mod tests;

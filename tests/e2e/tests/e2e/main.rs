@@ -4,6 +4,7 @@
 //! Nothing here measures speed.
 
 mod admin_api;
+mod alerts;
 mod backlog;
 mod bad_input;
 mod bad_swaps;
@@ -19,6 +20,7 @@ mod kubernetes;
 mod languages;
 mod levers;
 mod memory_budget;
+mod metrics;
 mod nothing_lost;
 mod operator;
 mod payments;

@@ -62,6 +62,7 @@ fn the_annotated_example_loads_also_with_every_option_uncommented() {
         .variable("KAFKA_PASSWORD", "p")
         .variable("STORE_URL", "postgres://weir@db/weir")
         .variable("SHOP_URL", "mysql://app@db/shop")
+        .variable("ALERTS_URL", "https://hooks.example.com/weir")
         .file("config/weir.toml", example)
         .file("config/all.toml", example.replace("\n#> ", "\n"));
     assert!(site.open("config/weir.toml").unwrap().pipelines["orders"].batch.is_none());

@@ -1,4 +1,5 @@
 mod accepted;
+mod alerts;
 mod environment;
 mod refused;
 

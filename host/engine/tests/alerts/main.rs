@@ -1,0 +1,5 @@
+//! When alerts are raised and resolved, and by which host, in simulated time.
+
+mod fleet;
+mod speakers;
+mod timing;

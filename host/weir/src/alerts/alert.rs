@@ -1,0 +1,98 @@
+//! One alert, in words for people and in fields for programs.
+//!
+//! It holds nothing that a message or a plugin wrote, so a chat service finds no markup and no user's data in it.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use weir_engine::{
+    Level,
+    alerts::{Kind, Notice},
+    doctor::{Cause, Diagnosis},
+};
+
+#[derive(Serialize)]
+pub struct Alert {
+    pipeline: String,
+    kind: Kind,
+    status: &'static str,
+    level: Level,
+    previous_level: Level,
+    at: Timestamp,
+    pub text: String,
+    cause: Cause,
+    lag: u64,
+    oldest_age_ms: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dead_letters: Option<u64>,
+}
+
+impl Alert {
+    pub fn new(pipeline: &str, notice: Notice, diagnosis: &Diagnosis, at: Timestamp) -> Self {
+        let is_resolved = notice.level == Level::Green;
+        let tag = if is_resolved { "resolved".to_owned() } else { colour(notice.level) };
+        Self {
+            pipeline: pipeline.to_owned(),
+            kind: notice.kind,
+            status: if is_resolved { "resolved" } else { "firing" },
+            level: notice.level,
+            previous_level: notice.previous,
+            at,
+            text: format!("[{}] {pipeline}: {}", tag.to_uppercase(), news(pipeline, notice, diagnosis)),
+            cause: diagnosis.finding.cause,
+            lag: diagnosis.figures.lag,
+            oldest_age_ms: diagnosis.figures.oldest_age.as_millis().try_into().unwrap_or(u64::MAX),
+            dead_letters: notice.count,
+        }
+    }
+}
+
+fn news(pipeline: &str, notice: Notice, diagnosis: &Diagnosis) -> String {
+    let figures = &diagnosis.figures;
+    let (sla, retention) = (span(figures.sla), span(figures.retention.unwrap_or_default()));
+    let verdict = match diagnosis.finding.cause {
+        Cause::Healthy | Cause::Measuring => String::new(),
+        cause => format!(" The doctor says: {}.", cause.words()),
+    };
+    let backlog = format!(
+        "Lag is {}, and the oldest message has waited {}.{verdict} See `weir doctor {pipeline}`.",
+        figures.lag,
+        span(figures.oldest_age)
+    );
+    match (notice.kind, notice.level) {
+        (Kind::Level, Level::Green) => "the level is green again.".to_owned(),
+        (Kind::Level, level) => {
+            format!("the level went from {} to {}. {backlog}", colour(notice.previous), colour(level))
+        }
+        (Kind::Sla, Level::Green) => format!("messages are within the SLA of {sla} again."),
+        (Kind::Sla, Level::Red) => format!("the SLA of {sla} is missed. {backlog}"),
+        (Kind::Sla, _) => format!("the SLA of {sla} is at risk. {backlog}"),
+        (Kind::Retention, Level::Green) => "no message is near the end of its retention.".to_owned(),
+        (Kind::Retention, _) => {
+            format!("the broker deletes messages after {retention}, finished or not. {backlog}")
+        }
+        (Kind::Breaker, Level::Green) => "the breaker is closed again.".to_owned(),
+        (Kind::Breaker, _) => format!("the breaker is open: calls fail, and only probes run. {backlog}"),
+        (Kind::DeadLetters, Level::Green) => {
+            "no new dead letters; the earlier ones wait until they are replayed.".to_owned()
+        }
+        (Kind::DeadLetters, _) => {
+            let count = notice.count.unwrap_or_default();
+            let plural = if count == 1 { "" } else { "s" };
+            format!("{count} new dead letter{plural}. See `weir dlq list {pipeline}`.")
+        }
+    }
+}
+
+fn colour(level: Level) -> String {
+    format!("{level:?}").to_lowercase()
+}
+
+/// To the second, unless it is less.
+fn span(time: Duration) -> humantime::FormattedDuration {
+    humantime::format_duration(match time.as_secs() {
+        0 => Duration::from_millis(time.subsec_millis().into()),
+        seconds => Duration::from_secs(seconds),
+    })
+}
