@@ -2,18 +2,17 @@
 //! that has a WebAssembly target, which may not be the one that builds the host.
 
 use std::{
-    env, fs, iter,
+    env, fs,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use weir_services::rust::{self, TARGET};
 use wit_component::ComponentEncoder;
 use xshell::{Shell, cmd};
 
-const TARGET: &str = "wasm32-unknown-unknown";
 /// From the guests' workspace, of which it is no member.
 const SDK: &str = "../guest-sdk/rust/Cargo.toml";
-const CONDA_RUST: &str = "1.96.0";
 
 /// Writes every guest to `target/plugins/NAME.wasm`.
 pub fn build() -> Result<()> {
@@ -98,33 +97,8 @@ fn guest_shell() -> Result<Shell> {
     let flags: Vec<_> = folders.map(|folder| format!("--remap-path-prefix={}=.", folder.display())).collect();
     sh.set_var("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
 
-    let libraries = cmd!(sh, "rustc --print target-libdir --target {TARGET}").read()?;
-    if !Path::new(&libraries).exists() {
-        let bin = conda_rust(&sh, &home)?.join("bin");
-        let path = env::var_os("PATH").unwrap_or_default();
-        sh.set_var("PATH", env::join_paths(iter::once(bin.clone()).chain(env::split_paths(&path)))?);
-        sh.set_var("CARGO", bin.join("cargo"));
-        // Build scripts and macros link against this machine's C library, not conda's.
-        let host = cmd!(sh, "rustc --print host-tuple").read()?.to_uppercase().replace('-', "_");
-        sh.set_var(format!("CARGO_TARGET_{host}_LINKER"), "cc");
+    for (name, value) in rust::guest_variables()? {
+        sh.set_var(name, value);
     }
     Ok(sh)
-}
-
-/// Where conda-forge's Rust is, installed if need be.
-fn conda_rust(sh: &Shell, home: &Path) -> Result<PathBuf> {
-    let prefix = home.join(format!(".cache/weir/rust-{CONDA_RUST}"));
-    if prefix.join("bin/cargo").exists() && prefix.join("lib/rustlib").join(TARGET).exists() {
-        return Ok(prefix);
-    }
-    ensure!(
-        cmd!(sh, "micromamba --version").read().is_ok(),
-        "this Rust cannot build plugins; run `rustup target add {TARGET}`, \
-         or put micromamba on PATH to have a Rust that can installed for you"
-    );
-    let packages = [format!("rust={CONDA_RUST}"), format!("rust-std-{TARGET}={CONDA_RUST}")];
-    cmd!(sh, "micromamba create --yes --quiet --prefix {prefix} --override-channels --channel conda-forge {packages...}")
-        .run()
-        .with_context(|| format!("cannot install a Rust for plugins; run `rustup target add {TARGET}` instead"))?;
-    Ok(prefix)
 }

@@ -88,6 +88,11 @@ pub struct NewTopic {
     pub retention: Option<Duration>,
 }
 
+impl NewTopic {
+    /// For `partitions` and `replication`. It reaches Kafka as -1.
+    pub const BROKER_DEFAULT: u32 = u32::MAX;
+}
+
 /// Where a group with no commit begins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]

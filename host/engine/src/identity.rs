@@ -19,6 +19,15 @@ pub enum IdSource {
     Field(Field),
 }
 
+impl IdSource {
+    /// The id that a pipeline gives this record, and whether that is a stand-in for one that it lacks.
+    pub fn identify(&self, group: &str, topic: &str, partition: i32, record: &Record) -> (MessageId, bool) {
+        let ids = Namespace::new(group, topic);
+        let id = ids.by_source(self, partition, record);
+        (id.unwrap_or_else(|| ids.by_position(partition, record)), id.is_none())
+    }
+}
+
 impl FromStr for IdSource {
     type Err = String;
 

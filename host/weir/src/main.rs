@@ -8,10 +8,13 @@ mod commands;
 mod config;
 mod control;
 mod demo;
+mod describe;
 mod dlq;
 mod host;
 mod logging;
+mod missing_topics;
 mod pipeline;
+mod plugin;
 mod probes;
 mod run;
 mod source;
@@ -43,8 +46,13 @@ enum Command {
     Dlq(dlq::Args),
     /// Score the forecast and the levels on a traffic history
     Backtest(backtest::Args),
+    /// Start, build, test and inspect a plugin
+    #[command(subcommand)]
+    Plugin(plugin::Command),
     #[command(flatten)]
     Operate(commands::Command),
+    #[command(flatten)]
+    Describe(describe::Command),
 }
 
 impl Command {
@@ -55,7 +63,9 @@ impl Command {
             Self::Demo(args) => demo::run(args).await,
             Self::Dlq(args) => dlq::run(args).await,
             Self::Backtest(args) => backtest::run(args),
+            Self::Plugin(command) => command.run().await,
             Self::Operate(command) => command.run().await,
+            Self::Describe(command) => command.run(),
         }
     }
 }

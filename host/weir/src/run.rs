@@ -14,6 +14,9 @@ pub struct Args {
     /// Swap a plugin whenever its file changes
     #[arg(long)]
     watch: bool,
+    /// Create the source and publish topics that the broker lacks, as for a first try
+    #[arg(long)]
+    create_topics: bool,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
@@ -26,6 +29,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     let config = args.config.load()?;
     logging::init(&config.log);
+    if args.create_topics {
+        tokio::select! {
+            created = crate::missing_topics::create(&config) => created?,
+            () = told_to_stop() => return Ok(()),
+        }
+    }
     let mut host = tokio::select! {
         host = Host::start(config) => host?,
         () = told_to_stop() => return Ok(()),

@@ -13,6 +13,7 @@ pub mod node;
 pub mod postgres;
 pub mod process;
 pub mod prometheus;
+pub mod rust;
 
 pub use collector::Collector;
 pub use kafka::Kafka;

@@ -15,6 +15,8 @@ mod swap;
 pub mod terminal;
 pub mod time;
 
+pub use swap::setting;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show how each pipeline is doing, on every host

@@ -122,7 +122,7 @@ pub fn role(text: &str) -> Result<Role, &'static str> {
     role.ok_or("the roles are handler, degraded-handler and policy")
 }
 
-fn setting(text: &str) -> Result<(String, Value), &'static str> {
+pub fn setting(text: &str) -> Result<(String, Value), &'static str> {
     let (key, value) = text
         .split_once('=')
         .filter(|(key, _)| !key.is_empty())

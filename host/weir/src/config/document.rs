@@ -114,16 +114,21 @@ fn flatten(prefix: &str, table: Map<String, Value>, flat: &mut Map<String, Value
     }
 }
 
-/// A small UTF-8 file, without its byte-order mark.
+/// A small text file: UTF-8, unless its byte-order mark says UTF-16, as PowerShell's does.
 pub(super) fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other("it is larger than 1 MiB; check that this is the right file"));
     }
-    let text =
-        String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text; save it as UTF-8"))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    match text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_damaged).or(text.find('\0')) {
+        Some(offset) => Err(io::Error::other(format!(
+            "line {} is not UTF-8 text; save it as UTF-8",
+            line_at(&text, offset)
+        ))),
+        None => Ok(text.into_owned()),
+    }
 }
 
 fn not_toml(path: &Path, text: &str, error: &toml_edit::TomlError) -> ConfigError {

@@ -17,6 +17,7 @@ mod flow;
 mod node;
 mod pipeline;
 mod playbook;
+mod schema;
 mod secret;
 mod source;
 #[cfg(test)]
@@ -44,6 +45,7 @@ pub use self::{
     error::ConfigError,
     flow::Flow,
     pipeline::{MAX_CONCURRENCY, Pipeline, RATES},
+    schema::schema_text,
     secret::Secret,
 };
 use self::{

@@ -177,7 +177,7 @@ impl<'a> Node<'a> {
         match self.value {
             None => Ok(None),
             Some(Value::Number(number)) => Ok(Some(number.to_string())),
-            Some(Value::String(text)) => Ok(Some(text.trim().to_owned())),
+            Some(Value::String(_)) => Ok(self.text()?.map(str::to_owned)),
             Some(_) => Err(self.expected(wanted)),
         }
     }

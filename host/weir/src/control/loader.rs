@@ -210,7 +210,11 @@ impl Loader {
         self.load(&self.handlers, choice, bytes, load).await
     }
 
-    async fn policy(&self, choice: &Choice, bytes: Option<Arc<[u8]>>) -> anyhow::Result<Arc<Loaded<Policy>>> {
+    pub async fn policy(
+        &self,
+        choice: &Choice,
+        bytes: Option<Arc<[u8]>>,
+    ) -> anyhow::Result<Arc<Loaded<Policy>>> {
         let load = |compiled: Compiled, options| async move {
             Policy::load(&self.sandbox, &compiled, PluginOptions { timeout: POLICY_TIMEOUT, ..options }).await
         };

@@ -36,6 +36,7 @@ pub use self::{
     budget::InstanceStatus,
     doctor::{Examination, Examinations},
     follower::Prepared,
+    levers::Choice,
     loader::Loader,
     model::*,
     readings::{PipelineReading, Pipelines},

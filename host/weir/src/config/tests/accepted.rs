@@ -116,7 +116,10 @@ fn the_manual_names_every_pipeline_key() {
 fn files_are_read_as_people_save_them() {
     let lines = "timeout = \"30 s\"\nmemory = \"64MB\"\nconcurrency = \"8\"\nordering = \"None\"\nretry.patience = \"2M\"\n";
     let text = format!("\u{feff}{MINIMAL}{lines}").replace('\n', "\r\n").replace("[\"orders\"]", "\"a, b\"");
-    let orders = &Site::new().load(text).unwrap().pipelines["orders"];
+    let site = Site::new();
+    let orders = &site.load(&text).unwrap().pipelines["orders"];
+    let from_powershell: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(orders, &site.load(from_powershell).unwrap().pipelines["orders"]);
     assert_eq!((orders.timeout, orders.memory, orders.concurrency), (30 * SECOND, 64_000_000, 8));
     assert_eq!((orders.ordering, orders.retry.patience), (Ordering::None, 2 * MINUTE));
     assert_eq!(orders.topics, ["a", "b"]);

@@ -2,6 +2,7 @@ mod accepted;
 mod alerts;
 mod environment;
 mod refused;
+mod schema;
 
 use std::fs;
 

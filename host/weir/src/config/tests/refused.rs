@@ -138,7 +138,8 @@ fn what_is_missing_is_named() {
 
 #[test]
 fn a_file_that_is_no_configuration_is_refused_whole() {
-    assert!(Site::new().refusal(b"\xff\xfe[\0b\0").ends_with("save it as UTF-8"));
+    assert!(Site::new().refusal(b"[\0b\0").ends_with("save it as UTF-8"));
+    assert!(Site::new().refusal(b"\n# caf\xe9\n").ends_with("line 2 is not UTF-8 text; save it as UTF-8"));
     assert!(Site::new().refusal("#".repeat(2 << 20)).contains("larger than 1 MiB"));
     assert!(Site::new().refusal(format!("a = {}", "[".repeat(100_000))).contains("not valid TOML"));
 }

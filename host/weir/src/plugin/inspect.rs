@@ -1,0 +1,52 @@
+//! `weir plugin inspect`: runs none of the plugin's code.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use serde_json::json;
+
+use super::{component::Component, project};
+use crate::commands::terminal::{say, say_json};
+
+/// The imports that answer `denied` without a grant.
+const GRANTS: [(&str, &str); 4] = [
+    ("weir:worker/http@", "allow.http"),
+    ("wasi:http/outgoing-handler@", "allow.http"),
+    ("weir:worker/sql@", "allow.sql"),
+    ("weir:worker/kv@", "allow.kv"),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The component [default: plugin.wasm]
+    file: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let path = args.file.map_or_else(project::built_component, Ok)?;
+    let component = Component::read(&path)?;
+    let Component { bytes, digest, world, imports } = &component;
+    if args.json {
+        return Ok(say_json(&json!({
+            "world": world,
+            "version": component.version(),
+            "digest": digest.to_string(),
+            "bytes": bytes.len(),
+            "imports": imports,
+        }))?);
+    }
+    say(format!("world    {}", world.name()))?;
+    say(format!("version  {}", component.version().unwrap_or("unknown")))?;
+    say(format!("digest   {digest}"))?;
+    say(format!("size     {}", ByteSize(bytes.len() as u64)))?;
+    for (index, import) in imports.iter().enumerate() {
+        let grant = GRANTS.iter().find(|(interface, _)| import.starts_with(interface));
+        let grant = grant.map(|(_, key)| format!("  (works only with {key})")).unwrap_or_default();
+        say(format!("{:9}{import}{grant}", if index == 0 { "imports" } else { "" }))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! A line's `expect`: an outcome's name, or an object that says more. What it leaves out is not checked.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{
+        Error, MapAccess, Visitor,
+        value::{MapAccessDeserializer, StrDeserializer},
+    },
+};
+use serde_json::Value;
+use weir_engine::Publish;
+
+use super::{
+    answer::{Answer, Kind},
+    line::{Base64, Bytes, Headers, Written},
+};
+
+pub struct Expect(Details);
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Details {
+    outcome: Kind,
+    /// A part of it.
+    reason: Option<String>,
+    /// All of them, in order.
+    published: Option<Vec<ExpectedRecord>>,
+    payload: Option<Written>,
+    payload_base64: Option<Base64>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a record such as {\"topic\": \"orders.clean\"}")]
+struct ExpectedRecord {
+    topic: Option<String>,
+    key: Option<Written>,
+    key_base64: Option<Base64>,
+    payload: Option<Written>,
+    payload_base64: Option<Base64>,
+    /// Some of them.
+    headers: Option<Headers<Written>>,
+}
+
+impl Expect {
+    /// What was expected and did not come about, if anything.
+    pub fn miss(&self, answer: &Answer) -> Option<String> {
+        let Details { outcome, reason, published, payload, payload_base64 } = &self.0;
+        if *outcome != answer.kind {
+            return Some(outcome.to_string());
+        }
+        let given = answer.reason.as_deref().unwrap_or_default();
+        if let Some(part) = reason.as_deref().filter(|part| !given.contains(part)) {
+            return Some(format!("a reason with {part:?} in it"));
+        }
+        if !payload_matches(payload, payload_base64, &answer.payload) {
+            return Some("another payload".to_owned());
+        }
+        let published = published.as_ref()?;
+        if published.len() != answer.published.len() {
+            return Some(format!("{} published, not {}", published.len(), answer.published.len()));
+        }
+        published.iter().zip(&answer.published).zip(1..).find_map(|((expected, record), number)| {
+            Some(format!("{} in published record {number}", expected.miss(record)?))
+        })
+    }
+}
+
+impl ExpectedRecord {
+    fn miss(&self, record: &Publish) -> Option<&'static str> {
+        let mut keys = self.key.iter().map(|key| &key.0).chain(self.key_base64.iter().map(|key| &key.0));
+        let mut headers = self.headers.iter().flat_map(|headers| &headers.0);
+        let checks = [
+            (self.topic.as_ref().is_none_or(|topic| *topic == record.topic), "another topic"),
+            (keys.all(|key| Some(key) == record.key.as_ref()), "another key"),
+            (payload_matches(&self.payload, &self.payload_base64, &record.payload), "another payload"),
+            (headers.all(|header| record.headers.contains(header)), "other headers"),
+        ];
+        checks.into_iter().find(|(holds, _)| !holds).map(|(_, miss)| miss)
+    }
+}
+
+/// JSON is the same in any spacing and order of members. Base64 asks for the very bytes.
+fn payload_matches(written: &Option<Written>, base64: &Option<Base64>, actual: &Option<Bytes>) -> bool {
+    let json = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).ok();
+    let is_same = |expected: &Bytes, actual: &Bytes| {
+        expected == actual || json(expected).is_some_and(|expected| Some(expected) == json(actual))
+    };
+    written.as_ref().is_none_or(|expected| actual.as_ref().is_some_and(|actual| is_same(&expected.0, actual)))
+        && base64.as_ref().is_none_or(|expected| Some(&expected.0) == actual.as_ref())
+}
+
+impl<'de> Deserialize<'de> for Expect {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct NameOrDetails;
+        impl<'de> Visitor<'de> for NameOrDetails {
+            type Value = Details;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an outcome such as \"done\", or an object with an `outcome`")
+            }
+
+            fn visit_str<E: Error>(self, name: &str) -> Result<Details, E> {
+                Ok(Details {
+                    outcome: Kind::deserialize(StrDeserializer::<E>::new(name))?,
+                    ..Details::default()
+                })
+            }
+
+            fn visit_map<Map: MapAccess<'de>>(self, map: Map) -> Result<Details, Map::Error> {
+                Details::deserialize(MapAccessDeserializer::new(map))
+            }
+        }
+        deserializer.deserialize_any(NameOrDetails).map(Self)
+    }
+}
