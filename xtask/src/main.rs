@@ -1,6 +1,8 @@
 //! The developer's one door: `cargo xtask TASK`.
 
+mod dist;
 mod native;
+mod packages;
 mod plugins;
 mod scripts;
 mod sdks;
@@ -40,6 +42,12 @@ enum Task {
         #[arg(long)]
         test: bool,
     },
+    /// Write the release archive and its checksum into target/dist
+    Dist {
+        /// Pack this `weir` rather than build one for release
+        #[arg(long, value_name = "FILE")]
+        binary: Option<PathBuf>,
+    },
     /// Start a server on loopback and leave it running
     Up { service: Service },
     /// Stop the servers that `up` started, and delete their data
@@ -74,6 +82,7 @@ fn run(task: Task) -> Result<()> {
             }
             if refresh_demo { copy_demo_components() } else { Ok(()) }
         }
+        Task::Dist { binary } => dist(binary),
         Task::Up { service } => {
             service.up()?;
             println!("{service:?} is up at {}", service.address());
@@ -94,6 +103,18 @@ fn test(args: &[String]) -> Result<()> {
     execute(cargo("build")?.args(WORKSPACE))?;
     execute(cargo("test")?.args(WORKSPACE).args(args))?;
     if args.is_empty() { sdks::test() } else { Ok(()) }
+}
+
+fn dist(binary: Option<PathBuf>) -> Result<()> {
+    packages::check()?;
+    plugins::build()?;
+    if binary.is_none() {
+        native::install_missing()?;
+        execute(cargo("build")?.args(["--release", "--locked", "--bin", "weir"]).args(WORKSPACE))?;
+    }
+    let archive = dist::assemble(&binary.unwrap_or(target_dir()?.join("release/weir")))?;
+    println!("{}", archive.display());
+    Ok(())
 }
 
 fn copy_demo_components() -> Result<()> {
