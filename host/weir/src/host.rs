@@ -125,6 +125,10 @@ impl Host {
         Ok(())
     }
 
+    pub fn admin_address(&self) -> std::net::SocketAddr {
+        self.admin.address()
+    }
+
     pub fn control(&self) -> Arc<Control> {
         self.control.clone()
     }

@@ -40,6 +40,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         () = told_to_stop() => return Ok(()),
     };
     let watching = args.watch.then(|| AbortOnDropHandle::new(tokio::spawn(host.control().watch_files())));
+    info!(address = %host.admin_address(), "the dashboard is up; `weir dashboard` prints a link that signs in");
     let failed = host.failure();
     let reload_on_hang_up = async {
         while hang_up.recv().await.is_some() {

@@ -1,19 +1,23 @@
 //! The probes that a supervisor asks, and the API behind the operator's commands.
 //!
-//! Only the probes and the metrics are open. A token is checked before any body is read, every body and text has a
-//! limit, and a change that has begun runs to its end whether or not its client waits.
+//! Only the probes, the metrics and the dashboard's files are open. A token is checked before any body is read,
+//! every body and text has a limit, and a change that has begun runs to its end whether or not its client waits.
 
 mod auth;
 mod backlog;
 pub mod bodies;
 mod connections;
+pub mod dashboard;
+mod dead_letters;
 mod doctor;
 mod error;
 mod health;
+mod history;
 mod input;
 mod levers;
 mod metrics;
 mod openapi;
+mod overview;
 mod reads;
 mod replays;
 mod replicas;
@@ -50,6 +54,7 @@ const CHANGES_AT_ONCE: usize = 64;
 
 pub struct Admin {
     address: SocketAddr,
+    _historian: AbortOnDropHandle<()>,
     api: Arc<Api>,
     _server: AbortOnDropHandle<()>,
 }
@@ -59,6 +64,8 @@ struct Api {
     tokens: Tokens,
     ready: AtomicBool,
     control: OnceLock<Arc<Control>>,
+    history: history::History,
+    readings: Arc<Semaphore>,
     changes: Arc<Semaphore>,
     swaps: Arc<Semaphore>,
     metrics: OnceLock<metrics::Page>,
@@ -82,6 +89,8 @@ impl Admin {
             tokens: Tokens::establish(config)?,
             ready: AtomicBool::new(false),
             control: OnceLock::new(),
+            history: history::History::default(),
+            readings: Arc::new(Semaphore::new(dead_letters::READINGS_AT_ONCE)),
             changes: Arc::new(Semaphore::new(CHANGES_AT_ONCE)),
             swaps: Arc::new(Semaphore::new(swap::SWAPS_AT_ONCE)),
             metrics: OnceLock::new(),
@@ -89,7 +98,8 @@ impl Admin {
 
         let server =
             tokio::spawn(connections::serve(listener, tls.map(RustlsAcceptor::new), routes(api.clone())));
-        Ok(Self { address, api, _server: AbortOnDropHandle::new(server) })
+        let _historian = AbortOnDropHandle::new(tokio::spawn(history::keep(api.clone())));
+        Ok(Self { address, _historian, api, _server: AbortOnDropHandle::new(server) })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -143,6 +153,7 @@ fn routes(api: Arc<Api>) -> Router {
         .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn_with_state(api.clone(), auth::guard))
         // A layer covers only the routes above it.
+        .merge(dashboard::routes())
         .route("/healthz", get(health::check))
         .route("/readyz", get(readiness))
         .route("/metrics", get(metrics::scrape))

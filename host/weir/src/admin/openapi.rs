@@ -12,7 +12,10 @@ use utoipa::{
 };
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use super::{Api, backlog, bodies::Refusal, doctor, levers, reads, replays, replicas, swap};
+use super::{
+    Api, backlog, bodies::Refusal, dead_letters, doctor, history, levers, overview, reads, replays, replicas,
+    swap,
+};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -30,6 +33,11 @@ pub fn described_routes() -> Router<Arc<Api>> {
         .routes(routes!(reads::journal))
         .routes(routes!(reads::entry))
         .routes(routes!(reads::ranges))
+        .routes(routes!(overview::overview))
+        .routes(routes!(history::history))
+        .routes(routes!(dead_letters::list_dead_letters))
+        .routes(routes!(dead_letters::show_dead_letter))
+        .routes(routes!(dead_letters::replay_dead_letters))
         .routes(routes!(swap::swap))
         .routes(routes!(levers::rollback))
         .routes(routes!(levers::pause))

@@ -18,7 +18,7 @@ use super::terminal::printable;
 use crate::{
     admin::{
         bodies::{Access, PageQuery, RangePage, Refusal},
-        tokens,
+        dashboard, tokens,
     },
     config::{Config, ConfigArg, ConfigError},
 };
@@ -70,6 +70,15 @@ ConfigError(format!("{error}\nTo reach a running host without this file, give --
         Client::new(base, token, self.ca.as_deref().or(ca))
     }
 
+    /// With the configuration's read-only token, unless `--token-file` names a token.
+    pub fn open_read_only(&self) -> Result<Client> {
+        let mut client = self.open(Access::Read)?;
+        if self.token_file.is_none() {
+            client.token = tokens::find(&self.config.load()?, Access::Read).map_err(anyhow::Error::msg)?;
+        }
+        Ok(client)
+    }
+
     /// The admin address, if nothing takes a connection there.
     pub async fn deserted_address(&self, config: &Config) -> Option<Url> {
         let base = self.admin.clone().or_else(|| configured_url(config).ok())?;
@@ -96,6 +105,10 @@ impl Client {
             }
         }
         Ok(Self { http: builder.build().context("cannot set up the client")?, base, token })
+    }
+
+    pub fn dashboard_link(&self) -> Url {
+        dashboard::link(self.base.clone(), &self.token, None)
     }
 
     /// `path` follows `/v1`. Each of its parts is escaped.

@@ -5,6 +5,7 @@
 mod backlog;
 mod change;
 mod client;
+mod dashboard;
 mod doctor;
 mod journal;
 mod levers;
@@ -23,6 +24,8 @@ pub enum Command {
     Status(status::Args),
     /// Say why a pipeline lags, and what to do
     Doctor(doctor::Args),
+    /// Print a link that opens the dashboard and signs in
+    Dashboard(dashboard::Args),
     /// Show who changed what and why, and what was dropped
     Journal(journal::Args),
     /// Replace a plugin or its settings on every host, without a restart
@@ -51,6 +54,7 @@ impl Command {
         terminal::ignore_closed_pipe(match self {
             Self::Status(args) => status::run(args).await,
             Self::Doctor(args) => doctor::run(args).await,
+            Self::Dashboard(args) => dashboard::run(args).await,
             Self::Journal(args) => journal::run(args).await,
             Self::Swap(args) => swap::run(args).await,
             Self::Rollback(lever) => lever.pull().await,

@@ -114,7 +114,7 @@ impl Spread<'_> {
                 pipeline.instances.held_to.map(line).into_iter().collect()
             }),
             self.labelled("STUCK", |pipeline| stuck(&pipeline.stuck)),
-            self.labelled("PROBLEM", problems),
+            self.labelled("PROBLEM", PipelineStatus::all_problems),
         ];
         [headline].into_iter().chain(details.concat().iter().map(|line| format!("  {line}"))).collect()
     }
@@ -125,7 +125,7 @@ impl Spread<'_> {
         alarms.dedup();
         let counts = [
             (self.total(|pipeline| pipeline.stuck.len() as u64), "stuck message"),
-            (self.total(|pipeline| problems(pipeline).len() as u64), "problem"),
+            (self.total(|pipeline| pipeline.all_problems().len() as u64), "problem"),
             ((self.hosts.len() - self.live().count()) as u64, "silent host"),
         ];
         let counts = counts.into_iter().filter(|(count, _)| *count > 0);
@@ -283,15 +283,6 @@ fn swap(plugin: &PluginStatus) -> Option<String> {
     line.extend(swap.until.map(|until| format!(", reverts at {until:.0}")));
     line.extend(swap.reason.iter().map(|reason| format!(": {reason}")));
     Some(line)
-}
-
-fn problems(pipeline: &PipelineStatus) -> Vec<String> {
-    let alone =
-        pipeline.only_here.then(|| "changed on this host alone, while the store was out of reach".to_owned());
-    let mut problems = pipeline.problems.clone();
-    problems.extend(pipeline.levers_problem.clone().filter(|problem| !pipeline.problems.contains(problem)));
-    problems.extend(alone);
-    problems
 }
 
 #[cfg(test)]

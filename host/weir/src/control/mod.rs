@@ -41,7 +41,7 @@ pub use self::{
     model::*,
     readings::{PipelineReading, Pipelines},
 };
-use crate::{config, host::Services, pipeline::Topics};
+use crate::{config, dlq::DeadLetters, host::Services, pipeline::Topics};
 
 pub struct Control {
     services: Arc<Services>,
@@ -72,6 +72,15 @@ impl Control {
 
     pub fn fleet(&self) -> &Fleet {
         &self.services.fleet
+    }
+
+    /// This host's name in the fleet.
+    pub fn host(&self) -> &str {
+        &self.services.host
+    }
+
+    pub fn dead_letters(&self, pipeline: &str) -> Result<DeadLetters, ControlError> {
+        Ok(DeadLetters::of(&self.follower(pipeline)?.config, self.services.broker.clone()))
     }
 
     pub async fn start(&self, prepared: Prepared, topics: &Topics) -> anyhow::Result<()> {

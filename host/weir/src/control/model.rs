@@ -236,6 +236,17 @@ pub struct PipelineStatus {
     pub alerts: Option<weir_engine::alerts::Standing>,
 }
 
+impl PipelineStatus {
+    /// With what keeps the levers from holding.
+    pub fn all_problems(&self) -> Vec<String> {
+        let alone = "changed on this host alone, while the store was out of reach";
+        let mut problems = self.problems.clone();
+        problems.extend(self.levers_problem.clone().filter(|problem| !self.problems.contains(problem)));
+        problems.extend(self.only_here.then(|| alone.to_owned()));
+        problems
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct PluginStatus {
     pub role: Role,

@@ -25,10 +25,16 @@ use self::{
     operator::Operator,
     orders::{Order, Producer, TOPIC},
     progress::Progress,
-    stage::Stage,
+    stage::{PIPELINE, Stage},
     tally::{Evidence, Tally},
 };
-use crate::{config::Log, host::Host, logging};
+use crate::{
+    admin::{bodies::Access, dashboard, tokens},
+    config::Log,
+    control::Role,
+    host::Host,
+    logging,
+};
 
 const USUAL_PER_SECOND: usize = 250;
 /// About five times what the slow shop takes.
@@ -85,6 +91,9 @@ async fn perform(length: Duration, stop: &CancellationToken) -> Result<Tally> {
     progress.say("Starting an embedded Kafka broker, a flaky web shop, and Weir with its `webhook` plugin.");
     let stage = Stage::build().await.context("cannot set the demo up")?;
     let host = Host::start(stage.config.clone()).await?;
+    let token = tokens::find(&stage.config, Access::Change).map_err(anyhow::Error::msg)?;
+    let link = dashboard::link(format!("http://{}", host.admin_address()).parse()?, &token, Some(PIPELINE));
+    progress.say(&format!("Watch it on the dashboard, which `--for 10m` keeps up for longer:\n      {link}"));
     let (operator, producer) = (Operator(host.control()), Producer::new(stage.broker.sink()?));
     let mut demo = Demo { stage: &stage, host: &host, operator, producer, progress };
     let played = demo.play(length, stop).await;
@@ -125,6 +134,7 @@ impl Demo<'_> {
         let log = self.stage.read(TOPIC).await?;
         self.produce_for(length - 8 * tenth, USUAL_PER_SECOND, stop).await?;
         self.progress.say("No more orders. Finishing those under way and those deferred, then counting.");
+        self.operator.take_back_the_levers().await?;
         self.catch_up().await;
         self.operator.dropped(&log).await
     }
@@ -152,7 +162,7 @@ impl Demo<'_> {
         self.act(story, 2 * tenth, USUAL_PER_SECOND, stop).await?;
         if is_shedding {
             self.progress.say("$ weir rollback orders");
-            self.operator.stop_shedding().await?;
+            self.operator.roll_back(Some(Role::Policy), "the surge is over").await?;
         }
         Ok(())
     }
@@ -191,7 +201,8 @@ impl Demo<'_> {
     /// Gives up when nothing moves any more. The tally then shows what is missing.
     async fn catch_up(&mut self) {
         let (mut finished, mut moved) = (self.finished(), Instant::now());
-        while finished < self.producer.produced() && moved.elapsed() < PATIENCE {
+        // A replay from the dashboard finishes an order twice, so the lag has a say too.
+        while (finished < self.producer.produced() || self.status().lag > 0) && moved.elapsed() < PATIENCE {
             sleep(TICK).await;
             self.show();
             let now_finished = self.finished();

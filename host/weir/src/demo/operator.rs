@@ -9,7 +9,7 @@ use super::{
     orders::{Order, TOPIC},
     stage::{Log, PIPELINE, SHED},
 };
-use crate::control::{Control, Intent, Lever, Role, SwapRequest};
+use crate::control::{Control, ControlError, Intent, Lever, Role, SwapRequest};
 
 /// Far more than the demo writes.
 const JOURNAL_ENTRIES: usize = 10_000;
@@ -34,8 +34,22 @@ impl Operator {
         Ok(())
     }
 
-    pub async fn stop_shedding(&self) -> Result<()> {
-        self.0.pull(PIPELINE, Lever::Rollback(Some(Role::Policy)), intent("the surge is over")).await?;
+    /// Says whether there was a swap to undo: a visitor at the dashboard may have been first.
+    pub async fn roll_back(&self, role: Option<Role>, reason: &str) -> Result<bool> {
+        match self.0.pull(PIPELINE, Lever::Rollback(role), intent(reason)).await {
+            Err(ControlError::Refused(_)) => Ok(false),
+            result => Ok(result.map(|_| true)?),
+        }
+    }
+
+    /// Undoes what a visitor has done that would keep the last orders from the shop.
+    pub async fn take_back_the_levers(&self) -> Result<()> {
+        let reason = "the demo is ending";
+        while self.roll_back(None, reason).await? {}
+        let hosts = self.0.status().await.hosts;
+        if hosts.iter().flat_map(|host| &host.pipelines).any(|pipeline| pipeline.paused) {
+            self.0.pull(PIPELINE, Lever::Resume, intent(reason)).await?;
+        }
         Ok(())
     }
 

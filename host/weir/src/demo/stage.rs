@@ -54,6 +54,7 @@ impl Stage {
         for topic in deferred_topics.iter().chain([&dead_letter_topic, &replay_topic]) {
             cluster.create_topic(topic, PARTITIONS)?;
         }
+        cluster.create_topic(&format!("{dead_letter_topic}.replayed"), 1)?;
         let broker = host::connect(&config)?;
         Ok(Self {
             config,

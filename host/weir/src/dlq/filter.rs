@@ -6,7 +6,7 @@ use weir_engine::MessageId;
 use super::letters::Letter;
 use crate::commands::time;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Filter {
     /// Dead-lettered at or after this: a time such as 2026-05-01T12:00:00Z, or an age such as 2h
     #[arg(long, value_name = "TIME", value_parser = time::parse)]

@@ -3,9 +3,13 @@
 use std::sync::Arc;
 
 use weir_brokers::{Broker, BrokerError, Browser};
-use weir_engine::{Record, side::Provenance};
+use weir_engine::{
+    Record,
+    side::{Provenance, SideTopic},
+};
 
 use super::Filter;
+use crate::config;
 
 pub struct DeadLetters {
     pub broker: Arc<dyn Broker>,
@@ -19,6 +23,16 @@ pub struct Letter {
     pub record: Record,
     /// `None` for a record that something other than Weir put there.
     pub provenance: Option<Provenance>,
+}
+
+impl DeadLetters {
+    pub fn of(pipeline: &config::Pipeline, broker: Arc<dyn Broker>) -> Self {
+        Self {
+            broker,
+            topic: pipeline.side_topic(SideTopic::DeadLetters),
+            replay_topic: pipeline.side_topic(SideTopic::Replay),
+        }
+    }
 }
 
 impl Letter {

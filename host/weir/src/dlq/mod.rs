@@ -2,17 +2,19 @@
 //!
 //! It talks only to the broker, so it needs no running host. Letters are streamed, never collected.
 
-mod filter;
+pub mod filter;
 mod letters;
-mod replay;
+pub mod newest;
+mod reasons;
+pub mod replay;
 mod views;
 
 use std::num::NonZeroU32;
 
 use anyhow::Context;
-use weir_engine::{MessageId, side::SideTopic};
+use weir_engine::MessageId;
 
-use self::{filter::Filter, letters::DeadLetters};
+pub use self::{filter::Filter, letters::DeadLetters};
 use crate::{commands::terminal::ignore_closed_pipe, config::ConfigArg};
 
 #[derive(clap::Args)]
@@ -83,8 +85,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
                 .await
         }
         Command::Replay { target, filter, dry_run, rate } => {
-            replay::run(&target.open().await?, &filter, replay::Options { dry_run, rate, json: target.json })
-                .await
+            replay::run(&target.open().await?, &filter, replay::Options { dry_run, rate }, target.json).await
         }
     };
     ignore_closed_pipe(result)
@@ -94,11 +95,7 @@ impl Target {
     async fn open(&self) -> anyhow::Result<DeadLetters> {
         let config = self.config.load()?;
         let pipeline = config.pipeline(&self.pipeline)?;
-        let letters = DeadLetters {
-            broker: weir_brokers::connect(&config.broker_settings())?,
-            topic: pipeline.side_topic(SideTopic::DeadLetters),
-            replay_topic: pipeline.side_topic(SideTopic::Replay),
-        };
+        let letters = DeadLetters::of(pipeline, weir_brokers::connect(&config.broker_settings())?);
         require(&letters, &letters.topic).await?;
         Ok(letters)
     }

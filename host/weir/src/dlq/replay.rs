@@ -27,17 +27,17 @@ use crate::commands::pacing::{Pace, progress_bar, stop_on_signal};
 /// A crash can dead-letter one message twice, never far apart. This many are remembered, at least.
 const RECENT_MESSAGES: usize = 100_000;
 
+#[derive(Clone, Copy)]
 pub struct Options {
     pub dry_run: bool,
     pub rate: Option<NonZeroU32>,
-    pub json: bool,
 }
 
 #[derive(Default, Serialize)]
-struct Tally {
-    replayed: u64,
+pub struct Tally {
+    pub replayed: u64,
     /// Met the filter, but were replayed before, are twins, or are not Weir's.
-    skipped: u64,
+    pub skipped: u64,
 }
 
 enum Mode {
@@ -65,28 +65,16 @@ struct Replay<'a> {
     stop: CancellationToken,
 }
 
-pub async fn run(letters: &DeadLetters, filter: &Filter, options: Options) -> Result<()> {
-    super::require(letters, &letters.replay_topic).await?;
-    let mode = if options.dry_run {
-        Mode::Rehearsal(letters.broker.replayed(&letters.topic).await?)
-    } else {
-        Mode::Real(letters.broker.replayer(&letters.topic).await?)
-    };
-    let mut replay = Replay {
-        letters,
-        mode,
-        pace: Pace::new(options.rate.filter(|_| !options.dry_run)),
-        batch: Batch::default(),
-        recent: Default::default(),
-        tally: Tally::default(),
-        stop: stop_on_signal()?,
-    };
+pub async fn run(letters: &DeadLetters, filter: &Filter, options: Options, json: bool) -> Result<()> {
+    let mut replay = Replay::begin(letters, options, CancellationToken::new()).await?;
+    // Until now a signal ends the process at once, which loses nothing.
+    replay.stop = stop_on_signal()?;
     let bar = progress_bar()?;
     let result = replay.all(filter, &bar).await;
     bar.finish_and_clear();
 
     let Tally { replayed, skipped } = replay.tally;
-    if options.json {
+    if json {
         writeln!(stdout(), "{}", serde_json::to_string(&replay.tally)?)?;
     } else if options.dry_run {
         writeln!(stdout(), "Would replay {replayed} and skip {skipped}.")?;
@@ -96,7 +84,40 @@ pub async fn run(letters: &DeadLetters, filter: &Filter, options: Options) -> Re
     result
 }
 
-impl Replay<'_> {
+/// Prints nothing. The tally holds even if it fails, or `stop` ends it early.
+pub async fn quietly(
+    letters: &DeadLetters,
+    filter: &Filter,
+    options: Options,
+    stop: &CancellationToken,
+) -> (Tally, Result<()>) {
+    let mut replay = match Replay::begin(letters, options, stop.clone()).await {
+        Ok(replay) => replay,
+        Err(error) => return (Tally::default(), Err(error)),
+    };
+    let result = replay.all(filter, &ProgressBar::hidden()).await;
+    (replay.tally, result)
+}
+
+impl<'a> Replay<'a> {
+    async fn begin(letters: &'a DeadLetters, options: Options, stop: CancellationToken) -> Result<Self> {
+        super::require(letters, &letters.replay_topic).await?;
+        let mode = if options.dry_run {
+            Mode::Rehearsal(letters.broker.replayed(&letters.topic).await?)
+        } else {
+            Mode::Real(letters.broker.replayer(&letters.topic).await?)
+        };
+        Ok(Self {
+            letters,
+            mode,
+            pace: Pace::new(options.rate.filter(|_| !options.dry_run)),
+            batch: Batch::default(),
+            recent: Default::default(),
+            tally: Tally::default(),
+            stop,
+        })
+    }
+
     async fn all(&mut self, filter: &Filter, bar: &ProgressBar) -> Result<()> {
         let mut browser = self.letters.broker.browse(&self.letters.topic).await?;
         bar.set_length(browser.offsets());

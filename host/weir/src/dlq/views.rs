@@ -1,26 +1,20 @@
 //! `list` and `show`, as text or JSON.
 
-use std::{
-    cmp::Reverse,
-    collections::BTreeMap,
-    io::{Write, stdout},
-};
+use std::io::{Write, stdout};
 
 use anyhow::{Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use weir_engine::side::{clip_reason, is_ours};
+use weir_engine::side::is_ours;
 
 use super::{
     Filter,
     letters::{DeadLetters, Letter},
+    reasons::{Reason, Reasons},
 };
 use crate::commands::terminal::{json_line, printable};
 
-/// Reasons that hold an id or a time may all differ. Those beyond this many are counted as one.
-const MAX_REASONS: usize = 10_000;
-const OTHER_REASONS: &str = "(other reasons)";
 const KEY_COLUMN: usize = 20;
 
 pub async fn list(letters: &DeadLetters, filter: &Filter, json: bool) -> Result<()> {
@@ -60,23 +54,13 @@ pub async fn show(letters: &DeadLetters, filter: &Filter, json: bool) -> Result<
 }
 
 pub async fn reasons(letters: &DeadLetters, filter: &Filter, json: bool) -> Result<()> {
-    #[derive(Default)]
-    struct Tally {
-        count: u64,
-        waiting: u64,
-    }
     let replayed = letters.broker.replayed(&letters.topic).await?;
     let mut browser = letters.broker.browse(&letters.topic).await?;
-    let mut tallies = BTreeMap::<String, Tally>::new();
+    let mut reasons = Reasons::default();
     while let Some(letter) = Letter::next_matching(&mut *browser, filter).await? {
-        let reason = clip_reason(letter.reason());
-        let has_room = tallies.len() < MAX_REASONS || tallies.contains_key(reason);
-        let tally = tallies.entry(if has_room { reason } else { OTHER_REASONS }.to_owned()).or_default();
-        tally.count += 1;
-        tally.waiting += u64::from(!replayed.contains(letter.partition, letter.record.offset));
+        reasons.add(&letter, replayed.contains(letter.partition, letter.record.offset));
     }
-    let mut tallies = Vec::from_iter(tallies);
-    tallies.sort_by_key(|(_, tally)| Reverse(tally.count));
+    let tallies = reasons.commonest_first();
     let mut out = stdout().lock();
     if !json {
         writeln!(
@@ -85,7 +69,7 @@ pub async fn reasons(letters: &DeadLetters, filter: &Filter, json: bool) -> Resu
             if tallies.is_empty() { "No dead letters." } else { "    COUNT    WAITING  REASON" }
         )?;
     }
-    for (reason, Tally { count, waiting }) in tallies {
+    for Reason { reason, count, waiting } in tallies {
         if json {
             writeln!(out, "{}", json_line(&json!({ "reason": reason, "count": count, "waiting": waiting })))?;
         } else {
@@ -139,7 +123,7 @@ fn page(letter: &Letter, replayed: bool) -> String {
     page
 }
 
-fn summary(letter: &Letter, replayed: bool) -> Value {
+pub fn summary(letter: &Letter, replayed: bool) -> Value {
     let (from, record) = (letter.provenance.as_ref(), &letter.record);
     let position = from.and_then(|from| from.position);
     json!({
@@ -157,7 +141,7 @@ fn summary(letter: &Letter, replayed: bool) -> Value {
     })
 }
 
-fn whole(letter: &Letter, replayed: bool) -> Value {
+pub fn whole(letter: &Letter, replayed: bool) -> Value {
     let headers = letter.record.headers.iter().filter(|header| !is_ours(header));
     let mut value = summary(letter, replayed);
     value["headers"] = headers

@@ -88,3 +88,35 @@ async fn a_wrong_length_is_refused_with_the_range() {
         assert!(String::from_utf8_lossy(&output.stderr).contains("from 1s to 30m"));
     }
 }
+
+#[tokio::test]
+async fn its_link_works_and_a_visitor_who_replays_and_pauses_loses_nothing() {
+    let scratch = TempDir::new().unwrap();
+    let mut demo = demo(scratch.path(), "30m");
+    let mut progress = BufReader::new(demo.stderr.take().unwrap()).lines();
+    let visit = async {
+        let mut line = String::new();
+        while !line.contains("http://") {
+            line = progress.next_line().await.unwrap().expect("a link");
+        }
+        let (address, token) = line.trim().split_once("#pipeline=orders&token=").unwrap();
+        let client = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false).build().unwrap();
+        assert_eq!(client.get(address).send().await.unwrap().status(), 200);
+        let pull = async |lever: &str| {
+            let request = client.post(format!("{address}v1/pipelines/orders/{lever}?by=visitor"));
+            let answer: Value = request.bearer_auth(token).send().await.unwrap().json().await.unwrap();
+            assert!(answer["error"].is_null(), "{answer}");
+            answer
+        };
+        while pull("dead-letters/replay").await["replayed"] == 0 {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        pull("pause").await;
+        // So that some orders wait.
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    };
+    timeout(DEADLINE, visit).await.unwrap();
+    kill_process(Pid::from_raw(demo.id().unwrap() as i32).unwrap(), Signal::INT).unwrap();
+    let count = tally(demo, scratch.path()).await;
+    assert_eq!((count("finished"), count("lost")), (count("produced"), 0));
+}

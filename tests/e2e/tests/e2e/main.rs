@@ -10,6 +10,7 @@ mod bad_input;
 mod bad_swaps;
 mod broker_down;
 mod bulk;
+mod dashboard;
 mod dead_letters;
 mod doctor;
 mod fleet;

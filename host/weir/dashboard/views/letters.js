@@ -1,0 +1,116 @@
+// A pipeline's newest dead letters: why they died, what they hold, and their way back.
+//
+// Reading them makes work for the broker, so they are read on request and not on a timer.
+
+import { here, link, query } from "../address.js";
+import { pipelinePath, post } from "../api.js";
+import { closeDialog, openDialog, propose } from "../dialog.js";
+import { h } from "../dom.js";
+import { mayChange, refresh, watch } from "../feeds.js";
+import { count, counted, moment, partitionName } from "../format.js";
+import { button, callout, empty, field, loaded, panel, submitted, table, typed } from "../parts.js";
+
+/** @import { Feed } from "../feeds.js" */
+/** @typedef {{ reason?: string, key?: string, id?: string, until: string }} Selection */
+
+/** @param {string} pipeline */
+export function deadLetters(pipeline) {
+  const { reason, key } = here();
+  const feed = /** @type {Feed<NewestLetters>} */ (watch(pipelinePath(pipeline, `dead-letters?${query({ reason, key })}`), Infinity));
+  const searchFor = (/** @type {{ reason?: string, key?: string }} */ terms) => link({ pipeline, view: "dead-letters", ...terms });
+  const onsubmit = submitted((values) => {
+    location.hash = searchFor({ reason: typed(values, "reason"), key: typed(values, "key") });
+    refresh();
+  });
+  const search = h("form.search", { key: searchFor({ reason, key }), role: "search", onsubmit },
+    h("input", { name: "reason", type: "search", value: reason, "aria-label": "Reason contains", placeholder: "Reason contains" }),
+    mayChange() && h("input", { name: "key", type: "search", value: key, "aria-label": "Key is", placeholder: "Key is" }),
+    h("button", {}, feed.loading ? "Reading…" : "Search"),
+  );
+  const content = (/** @type {NewestLetters} */ found) => {
+    const scope = found.complete ? "" : ` among the newest ${count(found.read)} records`;
+    if (!found.count) return [empty(`No dead letters${reason || key ? " match" : ""}${scope}, as of ${moment(found.at)}.`)];
+    // Letters that die after the reading have not been seen, and are not replayed.
+    const until = found.at;
+    const replay = (/** @type {string} */ label, /** @type {Selection} */ selection) =>
+      mayChange() && button(label, () => proposeReplay(pipeline, selection));
+    return [
+      h("div.heading", {},
+        h("p", {}, h("b", {}, `${count(found.waiting)} waiting`), ` of ${counted(found.count, "dead letter")}${scope} in ${found.topic}, as of ${moment(found.at)}.`),
+        h("div.levers", {}, (found.waiting > 0 || !found.complete) && replay(reason || key ? "Replay these" : "Replay all", { reason, key, until })),
+      ),
+      table(found.reasons, (it) => it.reason, [
+        ["Commonest reasons", (it) => h("a.clamp", { href: searchFor({ reason: it.reason, key }) }, it.reason)],
+        ["Waiting", (it) => count(it.waiting), ".number"],
+        ["In all", (it) => count(it.count), ".number"],
+      ]),
+      h("h3", {}, found.letters.length < found.count ? `The newest ${found.letters.length}` : "Letters"),
+      table(found.letters, ({ place }) => `${place.partition} ${place.offset}`, [
+        ["Time", (it) => (mayChange() ? button(moment(it.time), () => show(pipeline, it, until), { class: "link" }) : moment(it.time)), ".tight"],
+        ["State", (it) => h(it.replayed ? "span.muted" : "span.flag", {}, it.replayed ? "Replayed" : "Waiting"), ".tight"],
+        ["Key", (it) => (mayChange() ? h("code.clamp", {}, text(it.key)) : h("span.muted", {}, "hidden")), ".wide-only"],
+        ["Reason", (it) => h("span.clamp", {}, it.reason)],
+      ]),
+    ];
+  };
+  return panel("Dead letters", search, loaded(feed, "the dead letters", content));
+}
+
+/** @param {Bytes} bytes */
+function text(bytes) {
+  if (bytes === null) return "(none)";
+  return typeof bytes === "string" ? bytes : `(not text; in base64) ${bytes.base64}`;
+}
+
+/** @param {string} pipeline @param {ListedLetter} listed @param {string} until */
+function show(pipeline, { place, id, replayed }, until) {
+  const fact = (/** @type {string} */ name, /** @type {string | false | null} */ value) =>
+    value ? [h("dt", {}, name), h("dd", {}, value)] : [];
+  const content = (/** @type {WholeLetter} */ letter) => [
+    h("dl.facts", {},
+      fact("Reason", letter.reason),
+      fact("Dead since", `${moment(letter.time)}, and ${letter.replayed ? "replayed" : "waiting"}`),
+      fact("Message", letter.id),
+      fact("Source", letter.topic && `${partitionName(letter)} at ${letter.offset}`),
+      fact("Attempts", letter.attempts !== null && String(letter.attempts)),
+      fact("Plugin", letter.plugin && letter.plugin.slice(0, 12)),
+      fact("Key", text(letter.key)),
+      letter.headers.flatMap(({ name, value }) => fact("Header", `${text(name)}: ${text(value)}`)),
+    ),
+    h("h3", {}, `Payload, ${counted(letter.payload_bytes, "byte")}`),
+    h("pre", { tabindex: 0 }, text(letter.payload)),
+    letter.payload_clipped && h("p.muted", {}, "This is its start. ", h("code", {}, "weir dlq show"), " prints all of it."),
+  ];
+  openDialog("Dead letter", () => {
+    const path = pipelinePath(pipeline, `dead-letters/${place.partition}/${place.offset}`);
+    return [
+      h("div.fields", {}, loaded(/** @type {Feed<WholeLetter>} */ (watch(path, Infinity)), "the letter", content)),
+      h("footer", {},
+        button("Close", closeDialog),
+        id && !replayed && button("Replay", () => proposeReplay(pipeline, { id, until }), { class: "primary" }),
+      ),
+    ];
+  });
+}
+
+/** @param {string} pipeline @param {Selection} selection */
+function proposeReplay(pipeline, selection) {
+  const { reason, key, id, until } = selection;
+  const conditions = [id && ` of message ${id}`, key && ` with the key “${key}”`, reason && ` whose reason contains “${reason}”`];
+  propose({
+    title: `Replay dead letters of ${pipeline}?`,
+    verb: "Replay",
+    offersDryRun: true,
+    content: () => [
+      h("p", {}, "Every waiting letter", conditions, ` from before ${moment(until)} runs again, after newer messages of its key. A dry run counts them.`),
+      !id && field("Messages a second", h("input", { name: "rate", type: "number", min: 1, step: 1 }), "Empty means as fast as the broker takes them."),
+    ],
+    send: async ({ values, caller, dryRun }) => {
+      const body = JSON.stringify({ ...selection, rate: Number(typed(values, "rate")) || null, dry_run: dryRun });
+      const answer = await post(pipelinePath(pipeline, `dead-letters/replay?${caller}`), body);
+      const { replayed, skipped, unfinished } = /** @type {ReplayedLetters} */ (answer);
+      const tally = dryRun ? `Would replay ${count(replayed)} and skip` : `Replayed ${count(replayed)} and skipped`;
+      return [callout(unfinished ? "orange" : "green", `${tally} ${count(skipped)}.`, unfinished && ` It ended early: ${unfinished}.`)];
+    },
+  });
+}

@@ -1,0 +1,32 @@
+// One pipeline: its heading and levers, and a tab each for its health, dead letters and journal.
+
+import { here, link } from "../address.js";
+import { h } from "../dom.js";
+import { badge, empty, flags } from "../parts.js";
+import { health } from "./health.js";
+import { journal } from "./journal.js";
+import { deadLetters } from "./letters.js";
+import { levers } from "./levers.js";
+
+const TABS = [["", "Health"], ["dead-letters", "Dead letters"], ["journal", "Journal"]];
+
+/** @param {Overview} overview @param {string} name */
+export function pipelinePage({ pipelines, detail, now_ms }, name) {
+  const pipeline = pipelines.find((it) => it.name === name);
+  if (!pipeline) {
+    return [h("h1", {}, name), empty("No host runs a pipeline of this name. ", h("a", { href: link({}) }, "See all pipelines"))];
+  }
+  if (detail?.doctor.pipeline !== name) return [empty("Loading…")];
+  const { view = "" } = here();
+  const tab = (/** @type {string[]} */ [target, label]) =>
+    h("a", { href: link({ pipeline: name, view: target }), "aria-current": view === target && "page" }, label);
+  const content = () => {
+    if (view === "dead-letters") return [deadLetters(name)];
+    return view === "journal" ? [journal(name)] : health(pipeline, detail, now_ms);
+  };
+  return [
+    h("header.heading", {}, h("h1", {}, name), badge(pipeline), flags(pipeline), levers(pipeline, detail)),
+    h("nav.tabs.ruled", { "aria-label": name }, TABS.map(tab)),
+    h("div.content", { key: `tab ${view}` }, content()),
+  ];
+}

@@ -1,0 +1,193 @@
+//! The dashboard in headless Chromium, driven by the scripts in `tests/dashboard`, and the routes behind it.
+
+use std::{
+    fs::{self, File},
+    time::Duration,
+};
+
+use reqwest::{Method, Url};
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+use weir_services::{install, node};
+use weir_test_support::{
+    Host, Process, Receiver, Record, Reply, Switch, eventually, eventually_within, plugin,
+};
+
+use crate::{
+    operator::Operator,
+    scene::{Scene, numbered, sorted, webhook},
+};
+
+const MARKUP: &str = r#"<img src=x onerror="alert(1)"><script>alert(2)</script>"#;
+/// A script's own waits end sooner, and say more.
+const SCRIPT_DEADLINE: Duration = Duration::from_mins(8);
+
+struct Browser {
+    process: Process,
+    output: NamedTempFile,
+}
+
+impl Browser {
+    fn run(script: &str, given: Value) -> Self {
+        let output = NamedTempFile::new().unwrap();
+        let log = || File::options().append(true).open(output.path()).unwrap();
+        let mut node = node::node().unwrap();
+        node.arg(format!("{}/../dashboard/{script}.mjs", env!("CARGO_MANIFEST_DIR"))).arg(given.to_string());
+        node.env("CHROMIUM", install::program("chromium", "chromium").unwrap()).stdout(log()).stderr(log());
+        Self { process: Process::spawn(&mut node), output }
+    }
+
+    #[track_caller]
+    fn await_cue(&mut self, cue: &str) {
+        let is_given = |browser: &Self| browser.output().lines().any(|line| line == cue);
+        eventually_within(SCRIPT_DEADLINE, cue, || is_given(self) || self.process.exit_status().is_some());
+        assert!(is_given(self), "{}", self.output());
+    }
+
+    #[track_caller]
+    fn finish(mut self) {
+        eventually_within(SCRIPT_DEADLINE, "the script ends", || self.process.exit_status().is_some());
+        assert!(self.process.wait().success(), "{}", self.output());
+    }
+
+    fn output(&self) -> String {
+        fs::read_to_string(self.output.path()).unwrap()
+    }
+}
+
+fn link(host: &Host, flags: &[&str]) -> String {
+    let output = host.weir(&[&["dashboard"], flags].concat());
+    assert_eq!(output.code, Some(0), "{output:#?}");
+    output.stdout.trim().to_owned()
+}
+
+/// Asks the API with a link's token, and posts the body if there is one.
+fn ask(link: &str, path: &str, body: Option<Value>) -> (u16, Value) {
+    let (base, token) = link.split_once("#token=").unwrap();
+    let url = Url::parse(base).unwrap().join(path).unwrap();
+    let method = if body.is_some() { Method::POST } else { Method::GET };
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let client = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false).build().unwrap();
+        let request = client.request(method, url).bearer_auth(token);
+        let response =
+            request.body(body.map(|body| body.to_string()).unwrap_or_default()).send().await.unwrap();
+        (response.status().as_u16(), response.json().await.unwrap())
+    })
+}
+
+/// The actions in the journal that are this person's.
+fn actions_of(host: &Host, name: &str) -> Vec<Value> {
+    host.journal().iter().filter(|entry| entry["by"] == name).map(|entry| entry["action"].clone()).collect()
+}
+
+#[test]
+fn an_operator_sees_what_is_wrong_and_mends_it() {
+    let down = |request: &weir_test_support::Request| match request.path.as_str() {
+        "/standby" => Reply::ok(),
+        _ => Reply::status(503),
+    };
+    let scene = Scene::new(8, Receiver::start(down));
+    let mut audit = webhook(&scene.kafka.topic("audit", 1), &scene.receiver);
+    audit["group"] = json!(scene.kafka.name("audit"));
+    let host = Host::start(&scene.config(json!({ "sla": "2s" })).pipeline("audit", audit));
+    scene.send(numbered(0..200, 50).map(|record| record.in_partition(2)));
+
+    let link = link(&host, &[]);
+    let standby = format!("{}/standby", scene.receiver.url());
+    let given = json!({
+        "link": link, "topic": scene.topic, "plugin": plugin("webhook"), "standby": standby, "markup": MARKUP,
+    });
+    Browser::run("incident", given).finish();
+
+    scene.await_accepted(200);
+    assert_eq!(actions_of(&host, "ada"), ["pause", "resume", "mode", "swap", "swap", "rollback"]);
+    assert!(actions_of(&host, "nobody").is_empty());
+    assert!(!host.log().contains(link.split_once("#token=").unwrap().1));
+}
+
+#[test]
+fn dead_letters_stay_text_and_are_replayed() {
+    let mended = Switch::default();
+    let is_mended = mended.clone();
+    let receiver = Receiver::start(move |request| match request.body.as_str() {
+        _ if is_mended.is_on() => Reply::ok(),
+        "old 1" | "old 2" => Reply::status(422).with_body("too old"),
+        _ => Reply::status(422).with_body(format!("reason {MARKUP}")),
+    });
+    let scene = Scene::new(2, receiver);
+    let host = Host::start(&scene.config(json!({})));
+    let payload = format!("payload {MARKUP}\u{202e}");
+    let marked = Record::keyed(format!("key {MARKUP}"), payload.clone());
+    let marked = marked.with_header(format!("name {MARKUP}"), format!("value {MARKUP}"));
+    scene.send([marked, Record::new("old 1"), Record::new("old 2"), Record::keyed([0xff], [0xfe])]);
+    scene.await_dead_letters(4);
+    mended.turn_on();
+
+    let given =
+        json!({ "link": link(&host, &[]), "readOnlyLink": link(&host, &["--read-only"]), "markup": MARKUP });
+    Browser::run("letters", given).finish();
+
+    scene.await_accepted(3);
+    assert_eq!(sorted(scene.receiver.accepted_bodies()), ["old 1", "old 2", &payload]);
+    assert_eq!(actions_of(&host, "ada"), ["replay", "replay"]);
+    let rest = host.weir(&["dlq", "replay", "orders", "--dry-run", "--json"]).json_lines();
+    assert_eq!(rest, [json!({ "replayed": 1, "skipped": 3 })]);
+}
+
+#[test]
+fn the_page_says_when_its_figures_are_old_and_recovers() {
+    let scene = Scene::new(1, Receiver::accepting());
+    let mut host = Host::start(&scene.config(json!({})));
+    let mut browser = Browser::run("outage", json!({ "link": link(&host, &[]) }));
+    browser.await_cue("live");
+    host.freeze();
+    browser.await_cue("stale");
+    host.kill();
+    browser.await_cue("disconnected");
+    host.run();
+    browser.finish();
+}
+
+#[test]
+fn the_routes_keep_their_bounds_and_hide_contents_from_the_read_only_token() {
+    const LETTERS: &str = "v1/pipelines/orders/dead-letters";
+    let scene = Scene::new(1, Receiver::accepting());
+    let host = Host::start(&scene.config(json!({})));
+    let (full, read_only) = (link(&host, &[]), link(&host, &["--read-only"]));
+    let large = Record::keyed("secret", "é".repeat(200_000));
+    let records = numbered(0..10_050, 7).chain([large]).map(|record| record.in_partition(0));
+    scene.kafka.produce(&scene.side_topic("dlq"), records);
+
+    let (_, newest) = ask(&full, LETTERS, None);
+    assert_eq!((&newest["read"], &newest["complete"]), (&json!(10_000), &json!(false)));
+    assert_eq!(newest["letters"].as_array().unwrap().len(), 100);
+    assert_eq!(newest["letters"][0]["key"], "secret");
+    let place = format!("{LETTERS}/0/10050");
+    let (_, letter) = ask(&full, &place, None);
+    assert_eq!((&letter["payload_bytes"], &letter["payload_clipped"]), (&json!(400_000), &json!(true)));
+    assert_eq!(letter["payload"].as_str().unwrap().len(), 256 << 10);
+
+    let (status, listed) = ask(&read_only, LETTERS, None);
+    assert!(status == 200 && !listed.to_string().contains("secret"), "{listed}");
+    let replay = format!("{LETTERS}/replay?by=test");
+    for (link, path, body, status) in [
+        (&read_only, place.as_str(), None, 403),
+        (&read_only, &format!("{LETTERS}?key=secret"), None, 403),
+        (&full, &format!("{LETTERS}/0/{}", i64::MAX), None, 404),
+        (&full, &format!("{LETTERS}/-1/-1"), None, 404),
+        (&full, "v1/pipelines/nowhere/dead-letters", None, 404),
+        (&full, &replay, Some(json!({ "dryrun": true })), 400),
+        (&full, &replay, Some(json!({ "id": "7" })), 400),
+        (&full, "v1/pipelines/orders/history?last=2h", None, 400),
+        (&full, "v1/pipelines/nowhere/history", None, 404),
+        (&full, "dashboard/tsconfig.json", None, 404),
+    ] {
+        let (answered, refusal) = ask(link, path, body);
+        assert!(answered == status && refusal["error"].is_string(), "{path}: {answered} {refusal}");
+    }
+    eventually("the read-only token gets the history", || {
+        ask(&read_only, "v1/pipelines/orders/history", None).1["samples"][0]["at_ms"].is_i64()
+    });
+    let mistaken = host.weir(&["dashboard", "--read-only", "--token-file", "weir-data/admin.token"]);
+    assert_eq!((mistaken.code, mistaken.stdout.as_str()), (Some(1), ""));
+}
