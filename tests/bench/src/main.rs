@@ -28,6 +28,7 @@ mod slow_downstream;
 mod stage;
 mod surge;
 mod swap;
+mod telemetry;
 mod webhook;
 
 use anyhow::{Result, ensure};
@@ -93,6 +94,8 @@ enum Benchmark {
     Growth,
     /// `validate` in Python and JavaScript
     Languages,
+    /// The cost of metrics and 1% of traces on the fast path
+    Telemetry,
     /// Peak memory under a large backlog and under a tenth of it
     Memory,
     /// The pace of the idempotency log as it fills
@@ -121,6 +124,7 @@ impl Benchmark {
             Self::Surge => surge::run(stage),
             Self::Idle => idle::run(stage),
             Self::Growth => growth::run(stage),
+            Self::Telemetry => telemetry::run(stage),
             Self::Languages => languages::run(stage),
             Self::Memory => memory::run(stage),
             Self::Idempotency => idempotency::run(stage),

@@ -93,7 +93,13 @@ impl Collector {
         self.items("traces.json", ["resourceSpans", "scopeSpans", "spans"])
     }
 
-    /// Likewise every metric of every export, the oldest first.
+    /// For more spans than are worth parsing.
+    pub fn count_spans_with(&self, attribute: &str) -> Result<usize> {
+        let text = fs::read(self.dir.path().join("traces.json"))?;
+        Ok(String::from_utf8_lossy(&text).matches(&format!("\"{attribute}\"")).count())
+    }
+
+    /// Every metric of every export, like [`Collector::spans`], the oldest first.
     pub fn metrics(&self) -> Result<Vec<Value>> {
         self.items("metrics.json", ["resourceMetrics", "scopeMetrics", "metrics"])
     }
