@@ -4,6 +4,7 @@
 
 mod alarm;
 mod auto_rate;
+mod jitter;
 mod limiter;
 mod rejects;
 mod sample;

@@ -55,3 +55,16 @@ fn throughput_follows_a_fifteenfold_jump_to_near_capacity_within_five_seconds() 
         assert!(plant.readings.cpu > 0.8, "the jump must take the host to where concurrency stops growing");
     }
 }
+
+#[test]
+fn long_stalls_of_the_host_do_not_wear_the_level_down() {
+    for seed in 0..3 {
+        let [adaptive, fixed] = [Plant::adaptive(1000, seed), Plant::fixed(50, seed)]
+            .map(|plant| plant.on(Some(Machine::throttled())).run(60 * SECOND, Overload::Crowd.beyond(50)));
+        println!("{adaptive:?} against {fixed:?}");
+        assert!(
+            adaptive.goodput >= 0.85 * fixed.goodput && adaptive.error_share < 0.01,
+            "{adaptive:?}, {fixed:?}"
+        );
+    }
+}

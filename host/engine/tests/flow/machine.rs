@@ -36,6 +36,11 @@ impl Machine {
         Self { work: MS / 10, share_of_cores: 0.5, longest_stall: 12 * MS, clock: None }
     }
 
+    /// Stands still for a fifth of the time, as at a CPU quota.
+    pub fn throttled() -> Self {
+        Self { longest_stall: 100 * MS, ..Self::shared() }
+    }
+
     pub fn saturating_at(calls_per_second: u32, share_of_cores: f64) -> Self {
         Self { work: SECOND / calls_per_second, share_of_cores, longest_stall: 4 * MS, clock: None }
     }

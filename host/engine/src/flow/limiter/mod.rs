@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use super::{
     alarm::Alarm,
+    jitter::Jitter,
     sample::{Answer, Sample},
     scouts::Scouts,
 };
@@ -77,6 +78,7 @@ pub(crate) struct Limiter {
     peak: usize,
     sample: Sample,
     alarm: Alarm,
+    jitter: Jitter,
     /// A moving mean of successful calls, in seconds.
     latency: f64,
     last_news: Instant,
@@ -115,6 +117,7 @@ impl Limiter {
             peak: 0,
             sample: Sample::from(now),
             alarm: Alarm::default(),
+            jitter: Jitter::new(),
             latency: 0.0,
             last_news: now,
             usual_cost: f64::INFINITY,
@@ -325,8 +328,7 @@ impl Limiter {
     }
 }
 
-/// Compares goodput, less what the calls at once are expected to bring.
-fn is_better(this: (usize, &Sample), other: (usize, &Sample)) -> bool {
-    let merit = |(level, sample): (usize, &Sample)| (level as f64).powf(1.0 - WORTHWHILE) / sample.cost();
-    merit(this) > merit(other)
+/// Goodput, less what the calls at once are expected to bring.
+fn merit(level: usize, sample: &Sample) -> f64 {
+    (level as f64).powf(1.0 - WORTHWHILE) / sample.cost()
 }

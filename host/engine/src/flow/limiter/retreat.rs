@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::{FLOOD, Limiter, Phase, SHORTEST_SAMPLE, is_better};
+use super::{FLOOD, Limiter, Phase, SHORTEST_SAMPLE, merit};
 use crate::flow::sample::Sample;
 
 const SMALLEST_FLOOD: u32 = 5;
@@ -41,7 +41,7 @@ impl Limiter {
             // Where so much fails, a sample has too few successes to show that a cut was useless.
             before.failure_share().max(sample.failure_share()) >= FLOOD
                 || sample.failure_share() < before.failure_share() / 3.0
-                || is_better((self.level, &sample), (level, &before))
+                || merit(self.level, &sample) > merit(level, &before)
         });
         if helped && self.level > 1 {
             return self.cut(origin, Some((self.in_use(), sample)), 0.5, now);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{FINEST_STEP, Limiter, Phase, SMALLEST_STEP, is_better};
+use super::{FINEST_STEP, Limiter, Phase, SMALLEST_STEP, merit};
 use crate::flow::{sample::Sample, scouts::Scouts};
 
 /// The rise in cost that calls for a trial.
@@ -22,6 +22,7 @@ const MOST_ROUND_TRIPS_TO_WAIT: u32 = 100;
 impl Limiter {
     pub(super) fn rest(&mut self, now: Instant) {
         let (sample, rested) = (self.sample, now - self.since);
+        self.jitter.note(self.level, sample.cost());
         let rise = sample.least_cost() / self.usual_cost;
         self.usual_cost = self.usual_cost.min(sample.most_cost());
         self.sample = Sample::from(now);
@@ -33,7 +34,7 @@ impl Limiter {
         let is_closing_in = self.found && self.step > SMALLEST_STEP && self.level < self.ceiling;
 
         let may_cut = self.heeds_latency();
-        let has_risen = rise > RISE && may_cut;
+        let has_risen = rise > RISE * self.jitter.margin() && may_cut;
         let had_risen = std::mem::replace(&mut self.has_risen, has_risen);
         if has_risen && !had_risen {
             // This sample is partly from before the rise, and would make any cut look useless.
@@ -102,7 +103,9 @@ impl Limiter {
 
     pub(super) fn judge(&mut self, from: usize, before: Sample, now: Instant) {
         let is_cut = self.level < from;
-        if is_better((self.level, &self.sample), (from, &before)) && !(is_cut && self.cpu_is_short) {
+        // In doubt, the higher level wins.
+        let needed = if is_cut { self.jitter.margin() } else { self.jitter.margin().recip() };
+        if merit(self.level, &self.sample) > needed * merit(from, &before) && !(is_cut && self.cpu_is_short) {
             self.found |= is_cut;
             return self.go_on(now);
         }
