@@ -80,6 +80,8 @@ fn prometheus_scrapes_all_that_the_rules_and_the_dashboard_ask_for() {
         scene.send(numbered(0..20, 20));
         has_result(&prometheus, r#"ALERTS{alertname="WeirBacklogNeverClears",pipeline="orders"}"#)
             && has_result(&prometheus, "weir_advised_replicas")
+            // A subquery looks at whole seconds, and misses a series that is younger.
+            && has_result(&prometheus, "count_over_time(weir_producer_hold_rate[1m]) > 2")
     });
     eventually("every rule is evaluated", || rules(&prometheus).iter().all(|rule| rule["health"] == "ok"));
 
