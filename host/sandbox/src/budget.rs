@@ -3,9 +3,12 @@
 //! The budget decides whether another instance may start. It never stops a running call, and never
 //! denies a plugin its only instance.
 
-use std::sync::{
-    Arc, Weak,
-    atomic::{AtomicUsize, Ordering::SeqCst},
+use std::{
+    mem::{replace, take},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
 };
 
 use parking_lot::Mutex;
@@ -14,6 +17,9 @@ use tokio::sync::{Notify, futures::Notified};
 pub struct Budget {
     limit_bytes: usize,
     used: Tally,
+    /// What running calls have grown by. Much of it may never be written, so until it is measured it keeps
+    /// new instances from starting, but ends none and is no part of the usual cost.
+    growth_bytes: AtomicUsize,
     /// Held from the look at `used` to the charge.
     admitting: Mutex<()>,
     waiting_calls: AtomicUsize,
@@ -46,6 +52,7 @@ pub(crate) struct Account {
 pub(crate) struct Charge {
     account: Arc<Account>,
     bytes: usize,
+    growth_bytes: usize,
 }
 
 /// Counts a call as waiting, until it is dropped.
@@ -56,6 +63,7 @@ impl Budget {
         Arc::new(Self {
             limit_bytes,
             used: Tally::default(),
+            growth_bytes: AtomicUsize::new(0),
             admitting: Mutex::default(),
             waiting_calls: AtomicUsize::new(0),
             eased: Notify::new(),
@@ -115,14 +123,15 @@ impl Account {
     /// Room for one more instance of the usual cost.
     pub fn admit(self: &Arc<Self>) -> Option<Charge> {
         let _alone = self.budget.admitting.lock();
-        let fits = self.budget.used_bytes().saturating_add(self.usual_bytes()) <= self.budget.limit_bytes;
+        let taken = self.budget.used_bytes() + self.budget.growth_bytes.load(SeqCst);
+        let fits = taken + self.usual_bytes() <= self.budget.limit_bytes;
         (fits || self.used.instances.load(SeqCst) == 0).then(|| self.charge())
     }
 
     pub fn charge(self: &Arc<Self>) -> Charge {
         self.tallies().into_iter().for_each(|tally| _ = tally.instances.fetch_add(1, SeqCst));
-        let mut charge = Charge { account: self.clone(), bytes: 0 };
-        charge.add(self.usual_bytes());
+        let mut charge = Charge { account: self.clone(), bytes: 0, growth_bytes: 0 };
+        charge.set(self.usual_bytes());
         charge
     }
 
@@ -140,36 +149,34 @@ impl Account {
 }
 
 impl Charge {
-    pub fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    pub fn add(&mut self, bytes: usize) {
-        self.account.tallies().into_iter().for_each(|tally| _ = tally.bytes.fetch_add(bytes, SeqCst));
-        self.bytes += bytes;
+    /// Until it is next measured, the instance may cost this much in all.
+    pub fn grow_to(&mut self, bytes: usize) {
+        let more = bytes.saturating_sub(self.bytes + self.growth_bytes);
+        self.account.budget.growth_bytes.fetch_add(more, SeqCst);
+        self.growth_bytes += more;
     }
 
     /// Replaces the estimate with what was measured.
     pub fn settle(&mut self, bytes: usize) {
-        match bytes.checked_sub(self.bytes) {
-            Some(more) => self.add(more),
-            None => self.refund(self.bytes - bytes),
-        }
-        let Account { used, usual_bytes, .. } = &*self.account;
+        self.set(bytes);
+        let Account { used, usual_bytes, budget } = &*self.account;
         usual_bytes.store(used.bytes.load(SeqCst) / used.instances.load(SeqCst).max(1), SeqCst);
+        budget.ease();
     }
 
-    fn refund(&mut self, bytes: usize) {
-        self.account.tallies().into_iter().for_each(|tally| _ = tally.bytes.fetch_sub(bytes, SeqCst));
-        self.bytes -= bytes;
-        self.account.budget.ease();
+    fn set(&mut self, bytes: usize) {
+        // In one step, up or down.
+        let change = bytes.wrapping_sub(replace(&mut self.bytes, bytes));
+        self.account.tallies().into_iter().for_each(|tally| _ = tally.bytes.fetch_add(change, SeqCst));
+        self.account.budget.growth_bytes.fetch_sub(take(&mut self.growth_bytes), SeqCst);
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
         self.account.tallies().into_iter().for_each(|tally| _ = tally.instances.fetch_sub(1, SeqCst));
-        self.refund(self.bytes);
+        self.set(0);
+        self.account.budget.ease();
     }
 }
 

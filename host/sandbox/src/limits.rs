@@ -110,7 +110,7 @@ impl ResourceLimiter for Limiter {
             self.initial_bytes += desired;
         } else {
             self.cost_bytes += desired.saturating_sub(current);
-            self.charge.add(self.cost_bytes.saturating_sub(self.charge.bytes()));
+            self.charge.grow_to(self.cost_bytes);
             self.has_grown = true;
         }
         Ok(true)

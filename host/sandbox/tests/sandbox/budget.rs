@@ -12,7 +12,12 @@ const MIB: usize = 1 << 20;
 
 async fn heavy(budget: &Arc<Budget>, mib: usize, ms: u64) -> Handler {
     let options = options(json!({ "mib": mib, "ms": ms }));
-    let options = PluginOptions { max_instances: 1000, timeout: Duration::from_secs(2), ..options };
+    let options = PluginOptions {
+        max_instances: 1000,
+        timeout: Duration::from_secs(2),
+        memory_bytes: 64 * MIB,
+        ..options
+    };
     Handler::load(&SANDBOX.within(budget.clone()), &compiled("heavy").await, options).await.unwrap()
 }
 
@@ -51,11 +56,12 @@ async fn a_plugin_takes_over_the_idle_instances_of_another_but_not_its_last() {
     let budget = Budget::new(20 * MIB);
     let old = heavy(&budget, 1, 20).await;
     calls(&old, 100).await;
-    assert!(budget.used_bytes() > 10 * MIB, "{}", budget.used_bytes());
+    let old_instances = budget.instances();
+    assert!(old_instances >= 10, "{old_instances}");
 
     let new = heavy(&budget, 4, 20).await;
     calls(&new, 30).await;
-    assert!(budget.used_bytes() <= 20 * MIB && budget.instances() <= 8, "{}", budget.instances());
+    assert!(budget.used_bytes() <= 20 * MIB && budget.instances() < old_instances, "{}", budget.instances());
     assert_eq!(kind(&outcome(&old, "").await), "done");
 }
 

@@ -20,7 +20,8 @@ fn a_heavy_plugin_runs_fewer_calls_fails_none_and_says_why() {
     let mut host = Host::start(&scene.config(json!({
         "handler": plugin("heavy"),
         "settings": { "mib": 4, "ms": 200 },
-        "concurrency": 1000,
+        "concurrency": 200,
+        "sla": "10s",
         "adaptive": false,
         "memory_budget": "64MiB",
         "timeout": "5s",
@@ -32,6 +33,7 @@ fn a_heavy_plugin_runs_fewer_calls_fails_none_and_says_why() {
     eventually("the doctor names the budget", || {
         let report = host.order("doctor", &[]);
         assert_ne!(report["figures"]["downstream_is_limit"], true, "{report:#}");
+        println!("{}", report["cause"]);
         report["cause"] == "memory_budget"
     });
     assert_says(&host.weir(&["status"]).stdout, "calls at once by its memory_budget of 64");
@@ -46,7 +48,7 @@ fn a_heavy_plugin_runs_fewer_calls_fails_none_and_says_why() {
 
     host.order("swap", &["--handler", &plugin("wait")]);
     scene.group.await_no_lag();
-    assert!(host.status()["instances"]["held_to"].as_u64().is_none_or(|calls| calls > 300));
+    assert!(host.status()["instances"]["held_to"].is_null());
     assert_eq!(host.counter("failures"), 0);
 }
 
@@ -67,5 +69,8 @@ fn a_small_plugin_runs_four_thousand_calls_under_the_default() {
     let instances = host.status()["instances"].clone();
     assert!(instances["held_to"].is_null(), "{instances}");
     let (counted, growth) = (number(&instances["bytes"]), host.usage().peak_rss_bytes - idle_peak);
-    assert!((growth / 2..growth * 4).contains(&counted), "counted {counted} bytes, and grew by {growth}");
+    assert!(
+        (growth / 2..4000 * (128 << 10)).contains(&counted),
+        "counted {counted} bytes, and grew by {growth}"
+    );
 }

@@ -167,10 +167,10 @@ fn a_watched_file_is_swapped_in_under_load_once_it_is_whole_and_sound() {
     let second = fs::read(release(&host, "webhook", 2)).unwrap();
     fs::write(&file, &second[..second.len() / 2]).unwrap();
     host.await_warning(&["plugin.wasm", "nothing has changed", "does not compile"]);
-    fs::copy(plugin("shed"), &file).unwrap();
-    host.await_warning(&["plugin.wasm", "it is a policy"]);
     fs::remove_file(&file).unwrap();
     host.await_warning(&["cannot read the plugin"]);
+    fs::copy(plugin("shed"), &file).unwrap();
+    host.await_warning(&["plugin.wasm", "it is a policy"]);
     assert_eq!(host.status()["plugins"], before["plugins"]);
 
     fs::write(&file, &second).unwrap();

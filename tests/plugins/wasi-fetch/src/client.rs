@@ -47,7 +47,7 @@ fn send(order: &Order) -> Result<FutureIncomingResponse, ErrorCode> {
         .set_scheme(Some(if scheme == "http" { &Scheme::Http } else { &Scheme::Https }))
         .expect("a scheme");
     request.set_authority(Some(authority)).map_err(|()| ErrorCode::HttpRequestDenied)?;
-    request.set_path_with_query(Some(path).filter(|path| !path.is_empty())).expect("a path");
+    request.set_path_with_query(Some(if path.is_empty() { "/" } else { path })).expect("a path");
     let body = request.body().expect("taken once");
     let response = outgoing_handler::handle(request, None)?;
     let stream = body.write().expect("taken once");
