@@ -138,7 +138,11 @@ where
         let queued = began.elapsed();
         let instance = match vacancy {
             Vacancy::Idle(instance) => Ok(instance),
-            Vacancy::RoomForNew(charge) => self.start(charge).await,
+            Vacancy::RoomForNew(charge, first) => {
+                // Or the whole line would be admitted, and stand at the gate, before any call showed its cost.
+                let _one_at_a_time = self.turns.is_crowded().then_some(first);
+                self.start(charge).await
+            }
         };
         Ok((instance.map_err(|error| Fault::Start(error.to_string()))?, queued))
     }

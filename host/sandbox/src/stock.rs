@@ -24,9 +24,10 @@ pub(crate) struct Stock<Instance> {
     in_line: AtomicUsize,
 }
 
-pub(crate) enum Vacancy<Instance> {
+pub(crate) enum Vacancy<'a, Instance> {
     Idle(Instance),
-    RoomForNew(Charge),
+    /// With the head of the line, which keeps the next call waiting.
+    RoomForNew(Charge, tokio::sync::MutexGuard<'a, ()>),
 }
 
 impl<Instance> Stock<Instance> {
@@ -50,17 +51,17 @@ impl<Instance> Stock<Instance> {
     }
 
     /// First come, first served. A running call always ends, so this does too.
-    pub async fn vacancy(&self) -> Vacancy<Instance> {
+    pub async fn vacancy(&self) -> Vacancy<'_, Instance> {
         let budget = &self.account.budget;
         let _waiting = (Waiting::among(&self.in_line), budget.wait());
-        let _first = self.line.lock().await;
+        let first = self.line.lock().await;
         loop {
             let eased = budget.eased();
             if let Some(instance) = self.pop() {
                 return Vacancy::Idle(instance);
             }
             if let Some(charge) = self.account.admit() {
-                return Vacancy::RoomForNew(charge);
+                return Vacancy::RoomForNew(charge, first);
             }
             if !budget.reclaim() {
                 eased.await;

@@ -45,6 +45,11 @@ impl Turns {
         }
     }
 
+    /// Whether new calls have to wait at the gate.
+    pub fn is_crowded(&self) -> bool {
+        self.heavy_calls.load(Ordering::Relaxed) > 0
+    }
+
     /// Whether a call ever stopped for something other than its turn.
     pub fn has_waited(&self) -> bool {
         self.has_waited.load(Ordering::Relaxed)
