@@ -12,6 +12,7 @@ const NONSENSE: &str = "0000";
 
 /// Valid, and with every key that the parser wants before it looks at another.
 fn base() -> Value {
+    let plugin = json!({ "url": "https://127.0.0.1/plugin.wasm" });
     json!({
         "broker": { "servers": "127.0.0.1:9092" },
         "admin": { "tls": { "certificate": "c", "key": "k" } },
@@ -19,7 +20,9 @@ fn base() -> Value {
         "alerts": { "url": "http://127.0.0.1:9093" },
         "pipelines": { "any": {
             "topics": "orders",
-            "handler": "h.wasm",
+            "handler": plugin,
+            "degraded_handler": plugin,
+            "policy": plugin,
             "rate": "auto",
             "batch": { "max": 1 },
             "idempotency": { "id": "position" },
