@@ -111,7 +111,7 @@ fn a_plugin_comes_from_one_file_or_https_address() {
         (r#"{ path = "h.wasm", url = "https://plugins.test/" }"#, "handler: needs exactly one"),
         (r#"{ path = "h.wasm", sha256 = "abc" }"#, "handler.sha256: a plugin's digest is 64"),
         (r#"{ path = "h.wasm", sha = "abc" }"#, "did you mean `sha256`?"),
-        (r#"{ path = "h.wasm", ca = "ca.pem" }"#, "handler.ca: has no effect"),
+        (r#"{ path = "h.wasm", ca = "-----BEGIN CERTIFICATE-----" }"#, "handler.ca: has no effect"),
     ] {
         let refusal = site.refusal(MINIMAL.replace(r#""h.wasm""#, handler));
         assert!(refusal.contains(expected) && !refusal.contains("secret"), "{refusal}");
