@@ -13,15 +13,14 @@ pub(super) fn source(node: &Node) -> Result<Option<Source>> {
     }
     node.only(&["path", "url", "sha256", "ca"])?;
     let (path, url, sha256, ca) = (node.get("path"), node.get("url"), node.get("sha256"), node.get("ca"));
-    let ca_pem = ca.pem("CERTIFICATE")?;
-    let pin = sha256.text()?.map(parse_digest).transpose().map_err(|problem| sha256.error(problem))?;
     let place = match (path.path()?, url.secret()?) {
         (Some(_), None) if ca.is_set() => return Err(ca.error("has no effect without `url`; remove it")),
         (Some(file), None) => existing(&path, Place::File(file))?,
         (None, Some(text)) => Place::url(&text).map_err(|problem| url.error(problem))?,
         _ => return Err(node.error("needs exactly one of `path` and `url`")),
     };
-    Ok(Some(Source { place, sha256: pin, ca_pem }))
+    let pin = sha256.text()?.map(parse_digest).transpose().map_err(|problem| sha256.error(problem))?;
+    Ok(Some(Source { place, sha256: pin, ca_pem: ca.pem("CERTIFICATE")? }))
 }
 
 fn existing(node: &Node, place: Place) -> Result<Place> {
