@@ -15,9 +15,6 @@ use crate::{
     window::{self, Valve},
 };
 
-/// A handler that takes this many in a batch is very quick.
-const QUICK_BATCH: usize = 128;
-const SHALLOW_QUEUE: usize = 2048;
 const FREED_PER_INTAKE: usize = 64;
 
 /// A record made into a message.
@@ -93,31 +90,9 @@ impl Engine {
             (false, false) => share,
         };
         let room = partition.valve_of(fresh).room(share).min(self.settings.window.less(self.held));
-        let is_side = partition.side.is_some();
         // Each share admits one record of any size, and a side topic's may wait for days.
         let side_room = window::pool(self.settings.window, true).less(self.side_held);
-        if is_side {
-            room.min(side_room)
-        } else {
-            Room { messages: room.messages.min(self.appetite()), ..room }
-        }
-    }
-
-    /// A very quick handler gains nothing from a deep queue, unless a rule picks among the waiting
-    /// messages. A shallow one stays in the processor's cache.
-    fn appetite(&self) -> usize {
-        let outlet = &self.outlets[Queue::Handler as usize];
-        let picks = self.steering.priority.is_some()
-            || self.steering.has_policy
-            || self.steering.strategy().is_some()
-            || !self.steering.skips.is_empty()
-            || self.settings.keep_latest.is_some();
-        let is_quick = outlet.batcher.only_computes() && outlet.batcher.size() >= QUICK_BATCH;
-        match outlet.ready.len() {
-            _ if picks || !is_quick || self.steering.paused || self.group_rate().is_some() => usize::MAX,
-            ready if ready >= SHALLOW_QUEUE => 0,
-            _ => SHALLOW_QUEUE / 2,
-        }
+        if partition.side.is_some() { room.min(side_room) } else { room }
     }
 
     /// Whether it is worth asking every reader for its [`room`](Self::room) again. With single calls,

@@ -40,8 +40,7 @@ pub struct Driver {
     /// Readers that had no more records, and are not asked again until the source stirs.
     dry: BTreeSet<Reader>,
     records: Vec<Record>,
-    /// The reader that last gave records.
-    served: Option<Reader>,
+    turn: usize,
     draining: bool,
 }
 
@@ -64,7 +63,7 @@ impl Driver {
             report,
             dry: BTreeSet::new(),
             records: Vec::new(),
-            served: None,
+            turn: 0,
             draining: false,
         }
     }
@@ -264,10 +263,11 @@ impl Driver {
     /// True if some partition has both room and records left.
     fn take_records(&mut self, now: Instant) -> bool {
         let readers =
-            self.engine.epochs().flat_map(|epoch| [false, true].map(|fresh| Reader { epoch, fresh }));
+            self.engine.epochs().flat_map(|epoch| [true, false].map(|fresh| Reader { epoch, fresh }));
         let mut readers: Vec<_> = readers.filter(|reader| !self.dry.contains(reader)).collect();
         // When large records fill the whole window, partitions take turns at what comes free.
-        let first = readers.partition_point(|reader| Some(*reader) <= self.served);
+        self.turn = self.turn.wrapping_add(1);
+        let first = self.turn % readers.len().max(1);
         readers.rotate_left(first);
 
         let mut more_at_hand = false;
@@ -287,9 +287,6 @@ impl Driver {
                 true => self.source.take_fresh(reader.epoch, left, &mut self.records),
                 false => self.source.take(reader.epoch, left, &mut self.records),
             };
-            if !self.records.is_empty() {
-                self.served = Some(reader);
-            }
             self.records.iter().for_each(|record| left.spend(record.weight()));
             self.engine.admit(reader, self.records.drain(..), now);
             if let Some(offset) = reached {
