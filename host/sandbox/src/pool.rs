@@ -225,7 +225,9 @@ impl<Params, Results: ComponentNamedList + Lift + 'static> Lease<'_, Params, Res
         let state = self.instance.store.data_mut();
         state.transaction = None;
         state.limiter.end_call();
-        let is_worn = state.limiter.has_outgrown() || state.table.iter_mut().count() > limits::HANDLES_KEPT;
+        let is_worn = state.limiter.has_outgrown()
+            || state.wasi_http.hoards_bodies()
+            || state.table.iter_mut().count() > limits::HANDLES_KEPT;
         if !is_worn && !self.pool.stock.account.must_shrink() {
             let last_used = self.instance.last_used;
             self.pool.stock.put(self.instance, last_used);

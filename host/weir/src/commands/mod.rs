@@ -29,7 +29,7 @@ pub enum Command {
     /// Show who changed what and why, and what was dropped
     Journal(journal::Args),
     /// Replace a plugin or its settings on every host, without a restart
-    Swap(swap::Args),
+    Swap(Box<swap::Args>),
     /// Undo the latest swap
     Rollback(levers::Rollback),
     /// Start no more messages, and stay in the group
@@ -56,7 +56,7 @@ impl Command {
             Self::Doctor(args) => doctor::run(args).await,
             Self::Dashboard(args) => dashboard::run(args).await,
             Self::Journal(args) => journal::run(args).await,
-            Self::Swap(args) => swap::run(args).await,
+            Self::Swap(args) => swap::run(*args).await,
             Self::Rollback(lever) => lever.pull().await,
             Self::Pause(lever) => lever.pull().await,
             Self::Resume(lever) => lever.pull().await,

@@ -29,11 +29,13 @@ use crate::{
 const REQUESTS_AT_ONCE: usize = 16;
 /// A guest can leave two such writes unread in each handle that it holds.
 const WRITE_BYTES: usize = 32 << 10;
+const KEPT_BODY_BYTES: usize = 256 << 10;
 
 type Pending<T> = Box<dyn Future<Output = Result<T, Error>> + Send>;
 
 pub(crate) struct WasiHttp {
     context: WasiHttpCtx,
+    room_bytes: usize,
     sender: Sender,
 }
 
@@ -73,8 +75,18 @@ impl WasiHttp {
     pub fn new(grants: Arc<Grants>, voice: Voice, memory_bytes: usize) -> Self {
         let mut context = WasiHttpCtx::new();
         context.set_field_size_limit(MAX_HEAD_BYTES);
-        let room = Arc::new(Semaphore::new(memory_bytes.min(Semaphore::MAX_PERMITS)));
-        Self { context, sender: Sender { grants, voice, deadline: Instant::now(), room, call: None } }
+        let room_bytes = memory_bytes.min(Semaphore::MAX_PERMITS);
+        let room = Arc::new(Semaphore::new(room_bytes));
+        Self {
+            context,
+            room_bytes,
+            sender: Sender { grants, voice, deadline: Instant::now(), room, call: None },
+        }
+    }
+
+    /// Bodies that the guest never read are in no budget, so between calls it may keep only a few.
+    pub fn hoards_bodies(&self) -> bool {
+        self.room_bytes - self.sender.room.available_permits() > KEPT_BODY_BYTES
     }
 
     /// Ends the requests that still run, and says for how long any did.
