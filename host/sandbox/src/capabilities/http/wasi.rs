@@ -100,7 +100,7 @@ impl WasiHttp {
 
 impl WasiHttpView for State {
     fn http(&mut self) -> WasiHttpCtxView<'_> {
-        let WasiHttp { context, sender } = &mut self.wasi_http;
+        let WasiHttp { context, sender, .. } = &mut self.wasi_http;
         sender.deadline = self.deadline;
         WasiHttpCtxView { ctx: context, table: &mut self.table, hooks: sender }
     }
