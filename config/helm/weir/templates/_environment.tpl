@@ -31,6 +31,7 @@
 {{- if .Values.otel.endpoint }}
 {{- $theirs := list }}
 {{- range .Values.env }}{{ $theirs = append $theirs .name }}{{ end }}
+{{- range $variable, $_ := .Values.secretEnv }}{{ $theirs = append $theirs $variable }}{{ end }}
 {{- $otel := dict
   "OTEL_EXPORTER_OTLP_ENDPOINT" .Values.otel.endpoint
   "OTEL_EXPORTER_OTLP_PROTOCOL" .Values.otel.protocol
