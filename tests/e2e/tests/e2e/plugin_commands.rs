@@ -90,11 +90,13 @@ fn each_part_of_an_expectation_can_fail_the_run() {
         (published(json!({ "key": "other" })), "another key"),
         (published(json!({ "payload": { "id": "o-1" } })), "another payload"),
         (published(json!({ "headers": { "a": "b" } })), "other headers"),
+        (published(json!({ "key": null })), "another key"),
+        (published(json!({ "payload": null })), "another payload"),
     ];
     let lines: Vec<_> = misses.iter().map(|(expect, _)| line(expect.clone())).collect();
     let output = folder.test(lines.join("\n") + "\n" + &line(json!("done")), &[]);
     assert_fails(&output, &misses.map(|(_, words)| words));
-    assert_fails(&output, &["FAIL messages.jsonl:7", "ok   messages.jsonl:8", "7 of 8 messages failed"]);
+    assert_fails(&output, &["FAIL messages.jsonl:9", "ok   messages.jsonl:10", "9 of 10 messages failed"]);
 }
 
 #[test]
@@ -189,6 +191,13 @@ fn a_fault_fails_unless_expected_and_spares_the_rest_of_its_batch() {
         &["asked to panic", "2 done, 1 fault", "1 of 3 messages failed"],
     );
     assert_eq!(outcomes(&folder.answers(lines(r#", "expect": "fault""#), &[])), ["done", "fault", "done"]);
+}
+
+#[test]
+fn a_retry_fails_unless_expected() {
+    let folder = Folder::with("misbehave", "");
+    assert_fails(&folder.test(r#"{"payload": "retry"}"#, &[]), &["expected: no retry"]);
+    assert_eq!(outcomes(&folder.answers(r#"{"payload": "retry", "expect": "retry"}"#, &[])), ["retry"]);
 }
 
 #[test]

@@ -19,6 +19,14 @@ use super::{
 
 pub struct Expect(Details);
 
+/// `null` asks that there be none.
+type Nullable = Option<Written>;
+
+/// Left to itself, serde reads `null` as a field that was left out.
+fn given<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Nullable>, D::Error> {
+    Option::<Written>::deserialize(deserializer).map(Some)
+}
+
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Details {
@@ -27,7 +35,8 @@ struct Details {
     reason: Option<String>,
     /// All of them, in order.
     published: Option<Vec<ExpectedRecord>>,
-    payload: Option<Written>,
+    #[serde(default, deserialize_with = "given")]
+    payload: Option<Nullable>,
     payload_base64: Option<Base64>,
 }
 
@@ -35,9 +44,11 @@ struct Details {
 #[serde(deny_unknown_fields, expecting = "a record such as {\"topic\": \"orders.clean\"}")]
 struct ExpectedRecord {
     topic: Option<String>,
-    key: Option<Written>,
+    #[serde(default, deserialize_with = "given")]
+    key: Option<Nullable>,
     key_base64: Option<Base64>,
-    payload: Option<Written>,
+    #[serde(default, deserialize_with = "given")]
+    payload: Option<Nullable>,
     payload_base64: Option<Base64>,
     /// Some of them.
     headers: Option<Headers<Written>>,
@@ -69,11 +80,12 @@ impl Expect {
 
 impl ExpectedRecord {
     fn miss(&self, record: &Publish) -> Option<&'static str> {
-        let mut keys = self.key.iter().map(|key| &key.0).chain(self.key_base64.iter().map(|key| &key.0));
+        let written = self.key.iter().map(|key| key.as_ref().map(|key| &key.0));
+        let mut keys = written.chain(self.key_base64.iter().map(|key| Some(&key.0)));
         let mut headers = self.headers.iter().flat_map(|headers| &headers.0);
         let checks = [
             (self.topic.as_ref().is_none_or(|topic| *topic == record.topic), "another topic"),
-            (keys.all(|key| Some(key) == record.key.as_ref()), "another key"),
+            (keys.all(|key| key == record.key.as_ref()), "another key"),
             (payload_matches(&self.payload, &self.payload_base64, &record.payload), "another payload"),
             (headers.all(|header| record.headers.contains(header)), "other headers"),
         ];
@@ -82,13 +94,17 @@ impl ExpectedRecord {
 }
 
 /// JSON is the same in any spacing and order of members. Base64 asks for the very bytes.
-fn payload_matches(written: &Option<Written>, base64: &Option<Base64>, actual: &Option<Bytes>) -> bool {
+fn payload_matches(written: &Option<Nullable>, base64: &Option<Base64>, actual: &Option<Bytes>) -> bool {
     let json = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).ok();
     let is_same = |expected: &Bytes, actual: &Bytes| {
         expected == actual || json(expected).is_some_and(|expected| Some(expected) == json(actual))
     };
-    written.as_ref().is_none_or(|expected| actual.as_ref().is_some_and(|actual| is_same(&expected.0, actual)))
-        && base64.as_ref().is_none_or(|expected| Some(&expected.0) == actual.as_ref())
+    let is_as_written = match (written, actual) {
+        (None, _) | (Some(None), None) => true,
+        (Some(Some(expected)), Some(actual)) => is_same(&expected.0, actual),
+        _ => false,
+    };
+    is_as_written && base64.as_ref().is_none_or(|expected| Some(&expected.0) == actual.as_ref())
 }
 
 impl<'de> Deserialize<'de> for Expect {

@@ -34,6 +34,8 @@ impl Report {
     pub fn add(&mut self, sample: &Sample, answer: &Answer) -> io::Result<()> {
         let miss = match &sample.expect {
             Some(expect) => expect.miss(answer),
+            // The Python and JavaScript SDKs answer an exception with a retry.
+            None if answer.kind == Kind::Retry => Some("no retry".to_owned()),
             None => (answer.kind == Kind::Fault).then(|| "an answer".to_owned()),
         };
         *self.outcomes.entry(answer.kind).or_default() += 1;
