@@ -58,3 +58,10 @@ test("an id keeps its leading zeros", () => {
   const id = "00000001-0002-0003-0004-000000000005";
   assert.equal(message("", { id }).id, id);
 });
+
+test("a bulk call that reorders its batch fails, and passes singly", async () => {
+  const host = new FakeHost();
+  const plugin = bulkHandler({ handle: (batch) => batch.reverse().map((message) => reject(message.text())) });
+  await assert.rejects(host.handleBatch(plugin, [message("a"), message("b")]), /changed the order/);
+  assert.deepEqual(await host.handle(plugin, message("a")), reject("a"));
+});

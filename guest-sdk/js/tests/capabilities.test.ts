@@ -4,6 +4,8 @@ import { test } from "node:test";
 import { type Data, done, handler, http, kv, log, metrics, sql, unavailable } from "weir-sdk";
 import { FakeHost, message } from "weir-sdk/testing";
 
+import { lower } from "../weir-sdk/src/guest/sql-values.ts";
+
 const URL = "http://127.0.0.1:9/orders";
 
 test("the fake host records every capability, and serves only within a call", async () => {
@@ -40,4 +42,23 @@ test("fetch goes through the host, and its response has an outcome", async () =>
 
 test("an object is no payload, rather than an empty one", () => {
   assert.throws(() => done({ topic: "orders", payload: { id: 1 } as unknown as Data }), /expected a string/);
+});
+
+test("a whole number that may have been rounded is no SQL parameter", () => {
+  for (const text of ["9007199254740993", "-9007199254740992"]) {
+    assert.throws(() => lower(message(text).json<number>()), /pass a bigint or a string/);
+  }
+  assert.deepEqual(lower(Number.MAX_SAFE_INTEGER), { tag: "integer", val: 9007199254740991n });
+  assert.deepEqual(lower(9007199254740993n), { tag: "integer", val: 9007199254740993n });
+  assert.deepEqual(lower(0.5), { tag: "float", val: 0.5 });
+});
+
+test("headers may be an object, a list, pairs, a Map or Headers", () => {
+  const pairs: [string, string][] = [["name", "1"]];
+  const forms = [{ name: "1" }, [{ name: "name", value: "1" }], pairs, new Map(pairs), new Headers(pairs)];
+  for (const headers of forms) {
+    assert.deepEqual(new http.Request("GET", URL, { headers }).headers, [
+      { name: "name", value: Uint8Array.of(49) },
+    ]);
+  }
 });

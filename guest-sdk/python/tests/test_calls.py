@@ -68,3 +68,15 @@ def test_an_async_function_and_a_module_without_one_plugin_are_refused():
         handler(handle)
     with pytest.raises(LookupError, match="has 0"):
         Plugin.within(ModuleType("empty"))
+
+
+def test_a_bulk_call_that_reorders_its_batch_fails_and_passes_singly():
+    @bulk_handler
+    def handle(batch):
+        batch.sort(key=lambda message: message.text())
+        return [Reject(message.text()) for message in batch]
+
+    with pytest.raises(CallFailed, match="changed the order"):
+        FakeHost().handle_batch(handle, [message("b"), message("a")])
+    assert FakeHost().handle_batch(handle, [message("a"), message("b")]) == [Reject("a"), Reject("b")]
+    assert FakeHost().handle(handle, message("b")) == Reject("b")

@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 import requests
 
-from weir_sdk import Done, Publish, Unavailable, handler, http, kv, log, metrics, sql
+from weir_sdk import Done, Publish, Reject, Retry, Unavailable, handler, http, kv, log, metrics, sql
 from weir_sdk.testing import FakeHost, message
 
 URL = "http://127.0.0.1:9/orders"
@@ -61,3 +61,38 @@ def test_a_standard_client_goes_through_the_host(post):
     assert request.timeout == timedelta(seconds=2)
     assert [request.header(name) for name in ("host", "connection", "content-length")] == [None] * 3
     assert isinstance(FakeHost().handle(handle, message()), Unavailable)
+
+
+@pytest.mark.parametrize("get", [urllib.request.urlopen, lambda url: requests.get(url).raise_for_status()])
+@pytest.mark.parametrize(
+    ("status", "outcome"),
+    [
+        (404, Reject("HTTP 404")),
+        (429, Unavailable("HTTP 429", after=timedelta(seconds=3))),
+        (500, Retry("HTTP 500", after=timedelta(seconds=3))),
+    ],
+)
+def test_a_standard_clients_status_error_is_its_outcome_and_hides_the_url(get, status, outcome):
+    def plain(message):
+        get(f"{URL}?token=hunter2")
+
+    def wrapping(message):
+        try:
+            plain(message)
+        except OSError as error:
+            raise RuntimeError("no luck") from error
+
+    host = FakeHost(http=lambda _: http.Response(status, headers=[("retry-after", b"3")]))
+    assert host.handle(handler(plain), message()) == outcome
+    told = host.handle(handler(wrapping), message()).reason + str(host.logs)
+    assert f"HTTPError: HTTP {status}" in told
+    assert "/orders" not in told
+    assert "hunter2" not in told
+
+
+def test_a_status_error_raised_for_a_success_is_never_done():
+    @handler
+    def handle(message):
+        raise requests.HTTPError(response=requests.get(URL))
+
+    assert isinstance(FakeHost(http=lambda _: http.Response(200)).handle(handle, message()), Retry)

@@ -12,6 +12,7 @@ from ._message import to_bytes
 
 # The host states these itself, and denies a request that has them.
 _FRAMING = frozenset({"host", "connection", "content-length", "transfer-encoding"})
+_WAIT_DIGITS = 9
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
@@ -26,6 +27,22 @@ def patches() -> Iterator[tuple[Any, str, Any]]:
         yield urllib_request, "_opener", None
     if adapters := sys.modules.get("requests.adapters"):
         yield adapters.HTTPAdapter, "send", _send
+
+
+def refusal(error: BaseException) -> http.Response | None:
+    """The status and `Retry-After` behind a client's `HTTPError`, whose own text may quote the URL."""
+    requests, urllib_error = sys.modules.get("requests"), sys.modules.get("urllib.error")
+    if requests and isinstance(error, requests.HTTPError) and error.response is not None:
+        status, headers = error.response.status_code, error.response.headers
+    elif urllib_error and isinstance(error, urllib_error.HTTPError):
+        status, headers = error.code, error.headers
+    else:
+        return None
+    if not isinstance(status, int):
+        return None
+    wait = (headers or {}).get("Retry-After", "").strip()
+    is_seconds = wait.isdecimal() and len(wait) <= _WAIT_DIGITS
+    return http.Response(status, retry_after=timedelta(seconds=int(wait)) if is_seconds else None)
 
 
 def _open(_handler: Any, request: Any) -> Any:

@@ -5,7 +5,7 @@ import textwrap
 import traceback
 from pathlib import PurePath
 
-from . import http, log
+from . import _clients, http, log
 from ._outcome import CapabilityError, Outcome
 
 # The host cuts a reason at 1,024 bytes and a line of the log at 900.
@@ -32,6 +32,9 @@ def capability_outcome(error: BaseException) -> Outcome | None:
         return error.outcome()
     if isinstance(error, OSError) and isinstance(error.__cause__, http.Error):
         return error.__cause__.outcome()
+    # One that is raised by hand for a 2xx must not become done.
+    if (response := _clients.refusal(error)) and response.status >= 300:
+        return response.outcome()
     return None
 
 
@@ -41,7 +44,10 @@ def _describe(error: BaseException, message_chars: int) -> str:
     for _ in range(_CAUSES):
         if current is None:
             break
-        message = f"{type(current).__name__}: {current}".removesuffix(": ")
+        response = _clients.refusal(current)
+        message = f"{type(current).__name__}: {response.summary() if response else current}".removesuffix(
+            ": "
+        )
         if len(message) > message_chars:
             message = message[:message_chars] + "…"
         parts.append(f"caused by {message}" if parts else message)

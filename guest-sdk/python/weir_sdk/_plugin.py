@@ -128,9 +128,12 @@ class Instance:
         return outcome
 
     def _handle_bulk(self, batch: list[Message]) -> list[Outcome]:
-        count = len(batch)
+        count, given = len(batch), list(batch)
         try:
-            outcomes = [_checked(outcome, Outcome, "an outcome") for outcome in self.function(batch)]
+            outcomes = [_checked(outcome, Outcome, "an outcome") for outcome in self.function(given)]
+            # Outcomes are matched by place, so they would go to the wrong messages.
+            if count > 1 and list(map(id, given)) != list(map(id, batch)):
+                raise ValueError("the plugin changed the order of its batch; leave the list as it is given")
             if len(outcomes) != count:
                 raise ValueError(f"the plugin gave {len(outcomes)} outcomes for {count} messages")
         except (Exception, SystemExit) as error:

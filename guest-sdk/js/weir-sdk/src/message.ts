@@ -9,7 +9,10 @@ export interface Header {
   value?: Uint8Array;
 }
 
-export type HeaderInit = Record<string, Data> | readonly { name: string; value?: Data }[];
+/** An object, a message's `headers`, or pairs such as a `Map` or `Headers` has. */
+export type HeaderInit =
+  | Record<string, Data>
+  | Iterable<{ name: string; value?: Data } | readonly [name: string, value: Data | undefined]>;
 
 /** A message as the WIT has it. */
 export interface RawMessage {
@@ -64,7 +67,7 @@ export class Message {
     return this.payload ? toText(this.payload) : "";
   }
 
-  /** The payload through `JSON.parse`. Nothing checks that it is a `T`. */
+  /** The payload through `JSON.parse`, which rounds whole numbers beyond 2^53. Nothing checks that it is a `T`. */
   json<T = unknown>(): T {
     return JSON.parse(this.text());
   }
@@ -94,8 +97,9 @@ export function optionalBytes(data: Data | null | undefined): Uint8Array | undef
 }
 
 export function headerList(headers: HeaderInit = []): Header[] {
-  const list = Array.isArray(headers)
-    ? headers
-    : Object.entries(headers).map(([name, value]) => ({ name, value }));
-  return list.map(({ name, value }) => ({ name, value: optionalBytes(value) }));
+  const entries = Symbol.iterator in headers ? [...headers] : Object.entries(headers);
+  return entries.map((entry) => {
+    const [name, value] = "name" in entry ? [entry.name, entry.value] : entry;
+    return { name, value: optionalBytes(value) };
+  });
 }

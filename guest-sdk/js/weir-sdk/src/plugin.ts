@@ -60,8 +60,13 @@ export function bulkHandler<S = Settings>(
 ): Handler {
   const start = starter(plugin, "handle", async (settings, batch: Message[]) => {
     const count = batch.length;
+    const given = [...batch];
     try {
-      const outcomes = Array.from(await plugin.handle(batch, settings));
+      const outcomes = Array.from(await plugin.handle(given, settings));
+      // Outcomes are matched by place, so they would go to the wrong messages.
+      if (count > 1 && batch.some((message, at) => message !== given[at])) {
+        throw new Error("the plugin changed the order of its batch; leave the array as it is given");
+      }
       if (outcomes.length !== count) {
         throw new Error(`the plugin gave ${outcomes.length} outcomes for ${count} messages`);
       }

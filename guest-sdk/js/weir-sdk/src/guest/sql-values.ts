@@ -10,6 +10,9 @@ export function lower(value: Value): RawValue {
     case "boolean":
       return { tag: "boolean", val: value };
     case "number":
+      if (Number.isInteger(value) && !Number.isSafeInteger(value)) {
+        throw new RangeError("a whole number of 2^53 or more may have been rounded; pass a bigint or a string");
+      }
       return Number.isSafeInteger(value)
         ? { tag: "integer", val: BigInt(value) }
         : { tag: "float", val: value };
