@@ -95,6 +95,8 @@ impl Mariadb {
     }
 
     fn program(&self, name: &str) -> Result<Command> {
+        // The server's own set-up script needs this, and its package does not say so.
+        install::program("my_print_defaults", "mariadb-client-core")?;
         let mut command = Command::new(install::program(name, "mariadb-server-core")?);
         command.args(["--no-defaults", "--skip-name-resolve", "--innodb-log-file-size=16M"]);
         command.arg(format!("--datadir={}", self.dir.join("data").display()));
