@@ -99,7 +99,7 @@ fn test(args: &[String]) -> Result<()> {
     if args.is_empty() {
         plugins::test()?;
     }
-    let _services = services::start(&[Service::Kafka])?;
+    let _services = services::start(&[Service::Kafka, Service::Rabbitmq, Service::Rocketmq])?;
     execute(cargo("build")?.args(WORKSPACE))?;
     execute(cargo("test")?.args(WORKSPACE).args(args))?;
     if args.is_empty() { sdks::test() } else { Ok(()) }

@@ -1,11 +1,13 @@
 //! The shared servers, and stopping those that a task started.
 
 use anyhow::{Context, Result};
-use weir_services::{kafka, mariadb, postgres};
+use weir_services::{kafka, mariadb, postgres, rabbitmq, rocketmq};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Service {
     Kafka,
+    Rabbitmq,
+    Rocketmq,
     Postgres,
     Mariadb,
 }
@@ -15,6 +17,8 @@ impl Service {
     pub fn up(self) -> Result<bool> {
         match self {
             Self::Kafka => kafka::up(),
+            Self::Rabbitmq => rabbitmq::up(),
+            Self::Rocketmq => rocketmq::up(),
             Self::Postgres => postgres::up(),
             Self::Mariadb => mariadb::up(),
         }
@@ -24,6 +28,8 @@ impl Service {
     pub fn down(self) -> Result<()> {
         match self {
             Self::Kafka => kafka::down(),
+            Self::Rabbitmq => rabbitmq::down(),
+            Self::Rocketmq => rocketmq::down(),
             Self::Postgres => postgres::down(),
             Self::Mariadb => mariadb::down(),
         }
@@ -33,6 +39,8 @@ impl Service {
     pub fn address(self) -> String {
         match self {
             Self::Kafka => kafka::SERVERS.to_owned(),
+            Self::Rabbitmq => rabbitmq::URL.to_owned(),
+            Self::Rocketmq => rocketmq::SERVERS.to_owned(),
             Self::Postgres => postgres::url(postgres::PORT),
             Self::Mariadb => mariadb::url(mariadb::PORT),
         }

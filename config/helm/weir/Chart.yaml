@@ -1,6 +1,6 @@
 apiVersion: v2
 name: weir
-description: A Kafka consumer worker that runs sandboxed WebAssembly handlers
+description: A consumer worker for Kafka, RabbitMQ and RocketMQ that runs sandboxed WebAssembly handlers
 type: application
 version: 0.1.0
 appVersion: 0.1.0

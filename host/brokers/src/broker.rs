@@ -4,14 +4,19 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::sync::Notify;
-use weir_engine::{Offset, Publish, Room};
+use weir_engine::{Offset, Publish, Record, Room};
 
-use crate::{BrokerError, Browser, Replayed, Replayer, SendError, Source, Stretch};
+use crate::{BrokerError, Browser, Glance, Replayed, Replayer, SendError, Source, Stretch};
 
 /// Every wait in here has a deadline.
 #[async_trait]
 pub trait Broker: Send + Sync {
-    /// The names of the topics that this client may see.
+    /// How long a message may stay unfinished before it goes back to the broker, if there is such a limit.
+    fn longest_hold(&self) -> Option<Duration> {
+        None
+    }
+
+    /// The names of the topics that this client may see: none, where the broker has no way to list them.
     async fn topics(&self) -> Result<Vec<String>, BrokerError>;
 
     /// `None` if there is no such topic. Never creates it.
@@ -21,7 +26,9 @@ pub trait Broker: Send + Sync {
     async fn create(&self, topic: &NewTopic) -> Result<(), BrokerError>;
 
     /// Grows a topic to this many partitions. That moves keys, and cannot be undone.
-    async fn add_partitions(&self, topic: &str, total: usize) -> Result<(), BrokerError>;
+    async fn add_partitions(&self, topic: &str, _total: usize) -> Result<(), BrokerError> {
+        Err(BrokerError::Config(format!("Weir cannot add partitions to `{topic}` on this broker")))
+    }
 
     /// Where `group` would begin on each partition of `topic`. Does not join the group.
     async fn starting_points(
@@ -41,7 +48,27 @@ pub trait Broker: Send + Sync {
     /// Each pipeline has a sink of its own, so that one's flood does not hold up another's dead letters.
     fn sink(&self) -> Result<Arc<dyn Sink>, BrokerError>;
 
-    async fn browse(&self, topic: &str) -> Result<Box<dyn Browser>, BrokerError>;
+    async fn browse(&self, topic: &str) -> Result<Box<dyn Browser>, BrokerError> {
+        self.browse_stretches(topic, &self.stretches(topic, None).await?).await
+    }
+
+    /// Reads about `most` records: the newest, if the broker can begin there.
+    async fn glance(&self, topic: &str, most: u64) -> Result<Glance, BrokerError> {
+        let all = self.stretches(topic, None).await?;
+        let is_whole = all.iter().map(Stretch::length).sum::<u64>() <= most;
+        Ok(Glance { browser: self.browse_stretches(topic, &Stretch::ends(all, most)).await?, is_whole })
+    }
+
+    /// A record that a glance at `most` of them has shown, if it is still there.
+    async fn find(
+        &self,
+        topic: &str,
+        place: (i32, Offset),
+        _most: u64,
+    ) -> Result<Option<Record>, BrokerError> {
+        let place = [Stretch { partition: place.0, offsets: place.1..place.1.next() }];
+        Ok(self.browse_stretches(topic, &place).await?.next().await?.map(|(_, record)| record))
+    }
 
     /// For each partition in turn, the offsets that can be read: all of them, or those from the
     /// first record whose timestamp is `since_ms` or later.
@@ -57,7 +84,7 @@ pub trait Broker: Send + Sync {
     /// What has been replayed from this dead-letter topic. Disturbs no replay that is running.
     async fn replayed(&self, dead_letters: &str) -> Result<Replayed, BrokerError>;
 
-    /// Stops any replay of this dead-letter topic that is running, and takes its place.
+    /// Takes the place of any replay of this dead-letter topic that is running, or is refused for it.
     async fn replayer(&self, dead_letters: &str) -> Result<Box<dyn Replayer>, BrokerError>;
 }
 
@@ -76,9 +103,11 @@ pub struct TopicInfo {
     pub max_record_bytes: Option<usize>,
     /// `None` for ever, or unknown.
     pub retention: Option<Duration>,
+    /// Those that the broker counts: none, where it tells of a group's life by its commits.
+    pub consumers: u32,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct NewTopic {
     pub name: String,
     pub partitions: u32,
@@ -86,6 +115,8 @@ pub struct NewTopic {
     pub max_record_bytes: usize,
     /// `None` keeps records for ever.
     pub retention: Option<Duration>,
+    /// A topic whose servers it is to share, where that is the client's choice.
+    pub beside: Option<String>,
 }
 
 impl NewTopic {
@@ -122,11 +153,19 @@ impl StartingPoint {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Subscription {
     pub group: String,
+    /// This host's name, which is the same after a restart.
+    pub member: String,
     pub topics: Vec<String>,
-    /// Read in the [`side_group`], and always from the earliest offset when there is no commit.
+    /// Whether order matters, so that a queue must have one consumer at a time.
+    pub ordered: bool,
+    /// The header that holds the ordering key, if not the broker's own key does.
+    pub key_header: Option<String>,
+    /// Messages of `topics` with none of these tags are passed over. Empty takes all.
+    pub tags: Vec<String>,
+    /// Always read from the earliest offset when there is no commit.
     pub side_topics: Vec<String>,
     pub start: Start,
     /// The most that the client may hold of records not yet taken, over all partitions.
@@ -136,7 +175,12 @@ pub struct Subscription {
     pub side_partitions: u32,
 }
 
-/// The group in which the members of `group` share its side topics, and commit for them.
+/// Whether a subscription with these tags takes the record.
+pub fn has_one_of(tags: &[String], record: &Record) -> bool {
+    tags.is_empty() || tags.iter().any(|tag| record.header("TAGS") == Some(tag.as_bytes()))
+}
+
+/// On Kafka, the group in which the members of `group` share its side topics, and commit for them.
 pub fn side_group(group: &str) -> String {
     format!("{group}.side")
 }

@@ -1,9 +1,15 @@
 //! One pipeline's membership in its group.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use async_trait::async_trait;
-use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room};
+use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room, monitor::QueueDepth};
 
 use crate::BrokerError;
 
@@ -53,6 +59,8 @@ pub enum SourceEvent {
     Committed(Result<(), BrokerError>),
     /// Where the logs end, about once a second, whether or not the partitions are being read.
     Ends(Vec<(Epoch, Offset)>),
+    /// Before each `Ends`, from a broker that hands out single messages.
+    Depths(Vec<(Epoch, QueueDepth)>),
     /// Retention deleted offsets `from..to` before they were read. Reading goes on at `to`.
     Expired {
         epoch: Epoch,
@@ -74,4 +82,10 @@ pub struct Assignment {
     /// Reading starts at `start.next`.
     pub start: Checkpoint,
     pub end: Offset,
+}
+
+/// Epochs are unique in the process, so none of a source that was replaced can be mistaken.
+pub(crate) fn new_epoch() -> Epoch {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    Epoch(NEXT.fetch_add(1, Ordering::Relaxed))
 }

@@ -31,7 +31,7 @@ pub struct Purge {
     /// In Unix milliseconds.
     pub before_ms: i64,
     /// By topic, then by partition.
-    pub ends: BTreeMap<String, Vec<Offset>>,
+    pub ends: BTreeMap<String, BTreeMap<i32, Offset>>,
     pub reason: String,
 }
 
@@ -44,7 +44,7 @@ impl Purge {
     }
 
     pub(crate) fn end_of(&self, topic: &str, partition: Option<i32>) -> Option<Offset> {
-        self.ends.get(topic)?.get(usize::try_from(partition?).ok()?).copied()
+        self.ends.get(topic)?.get(&partition?).copied()
     }
 }
 

@@ -10,6 +10,8 @@ use sha2::{Digest, Sha256};
 use crate::{Field, MessageId, Record};
 
 const VERSION_TAG: &str = "weir-id-1";
+/// Where a broker without offsets puts the id that the producer gave a message.
+pub const MESSAGE_ID_HEADER: &str = "message-id";
 
 /// What makes two records the same message.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -66,6 +68,15 @@ impl Namespace {
     pub fn by_position(&self, partition: i32, record: &Record) -> MessageId {
         let (offset, timestamp) = (record.offset.0.to_be_bytes(), record.timestamp_ms.to_be_bytes());
         self.id(&[b"p", &partition.to_be_bytes(), &offset, &timestamp])
+    }
+
+    /// For a record that has no position. Without an id from its producer, nothing tells a redelivery
+    /// from a new message of the same content, so it passes for new: `fallback` is unique to the delivery.
+    pub fn by_message_id(&self, record: &Record, fallback: u128) -> MessageId {
+        match record.header(MESSAGE_ID_HEADER).filter(|id| !id.is_empty()) {
+            Some(id) => self.id(&[b"v", id]),
+            None => self.id(&[b"d", &fallback.to_be_bytes()]),
+        }
     }
 
     /// `None` if the record lacks its id. An empty one is none: all such records would be twins.

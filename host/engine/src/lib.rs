@@ -45,7 +45,7 @@ pub use engine::Engine;
 pub use entry::Ticket;
 pub use field::Field;
 pub use flow::{FlowRules, FlowStep, Limit, PoolFigures, RateCause, Readings, Rejects};
-pub use identity::IdSource;
+pub use identity::{IdSource, MESSAGE_ID_HEADER};
 pub use message::{Delivery, Message, MessageId, Priority};
 pub use outcome::{Decision, Outcome, Publish};
 pub use partition::NewPartition;

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use crate::{
     Checkpoint, Epoch, Offset, entry::Slot, identity::Namespace, lanes::Lanes, ledger::Ledger,
-    side::SideTopic, window::Valve,
+    monitor::QueueDepth, side::SideTopic, window::Valve,
 };
 
 #[derive(Clone, Debug)]
@@ -35,6 +35,7 @@ pub(crate) struct Partition {
     pub side: Option<SideTopic>,
     pub ids: Namespace,
     pub end: Offset,
+    pub depth: Option<QueueDepth>,
     pub ledger: Ledger<Slot>,
     pub lanes: Lanes,
     pub valve: Valve,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::Context;
 use serde::Serialize;
-use weir_brokers::{Broker, side_group};
+use weir_brokers::{Ability, Broker};
 use weir_engine::{Field, IdSource, Offset};
 use weir_sandbox::{Digest, Sandbox};
 use weir_store::{Location, Store};
@@ -32,6 +32,8 @@ pub struct Args {
 struct Report {
     pipeline: String,
     group: String,
+    /// Those that it joins.
+    groups: Vec<String>,
     handler: String,
     starts: Vec<PartitionStart>,
     creates: Vec<String>,
@@ -43,8 +45,9 @@ struct Report {
 #[derive(Serialize)]
 struct PartitionStart {
     topic: String,
-    partition: i32,
-    offset: Offset,
+    /// Both are `None` for a queue, which is read from its head.
+    partition: Option<i32>,
+    offset: Option<Offset>,
     committed: bool,
     behind: u64,
 }
@@ -103,6 +106,10 @@ impl Report {
         {
             warnings.push("with keep_latest, an old message that is sent again supersedes a newer one that waits, and is then skipped as a duplicate");
         }
+        if !config.broker.can(Ability::RetentionPerTopic) {
+            warnings.push("this broker deletes dead letters and deferred messages as it does all others; replay them within its retention");
+        }
+        let ledger = config.broker.ledger_topic(&config.group);
         let side_topics = Topics::needed(config, config.allow.reorder).map(|side| config.side_topic(side));
         let side_sources = Topics::needed(config, config.allow.reorder)
             .filter(|side| side.comes_back())
@@ -110,11 +117,12 @@ impl Report {
         Self {
             pipeline: config.name.clone(),
             group: config.group.clone(),
+            groups: config.broker.groups(&config.group),
             handler: handler.to_string(),
             starts: Vec::new(),
             creates: Vec::new(),
-            reads: config.topics.iter().cloned().chain(side_sources).collect(),
-            writes: side_topics.chain(config.allow.publish.iter().cloned()).collect(),
+            reads: config.topics.iter().cloned().chain(side_sources).chain(ledger.clone()).collect(),
+            writes: side_topics.chain(ledger).chain(config.allow.publish.iter().cloned()).collect(),
             warnings: warnings.into_iter().map(str::to_owned).collect(),
         }
     }
@@ -124,12 +132,12 @@ impl Report {
         self.creates = topics.missing.into_iter().map(|topic| topic.name).collect();
         for (topic, point) in topics.starts {
             let offset = point.start.unwrap_or(point.end);
-            let (partition, committed) = (point.partition, point.committed.is_some());
+            let has_position = config.broker.can(Ability::KeepLog);
             self.starts.push(PartitionStart {
                 topic,
-                partition,
-                offset,
-                committed,
+                partition: has_position.then_some(point.partition),
+                offset: has_position.then_some(offset),
+                committed: point.committed.is_some(),
                 behind: offset.until(point.end),
             });
         }
@@ -143,9 +151,18 @@ impl fmt::Display for Report {
         writeln!(f, "  handler  sha256 {}", self.handler)?;
         for PartitionStart { topic, partition, offset, committed, behind } in &self.starts {
             let source = if *committed { "the group's commit" } else { "no commit yet" };
-            writeln!(f, "  starts   {topic}/{partition} at {offset} ({source}), {behind} behind")?;
+            match partition.zip(*offset) {
+                Some((partition, offset)) => {
+                    writeln!(f, "  starts   {topic}/{partition} at {offset} ({source}), {behind} behind")?
+                }
+                None => writeln!(f, "  starts   {topic} at its head, {behind} ready")?,
+            }
         }
-        writeln!(f, "  needs    read on groups {} and {}", self.group, side_group(&self.group))?;
+        match &self.groups[..] {
+            [] => {}
+            [group] => writeln!(f, "  needs    read on group {group}")?,
+            groups => writeln!(f, "  needs    read on groups {}", groups.join(" and "))?,
+        }
         for (right, topics) in [("read", &self.reads), ("write", &self.writes), ("create", &self.creates)] {
             if !topics.is_empty() {
                 writeln!(f, "  needs    {right} on {}", topics.join(", "))?;

@@ -55,7 +55,8 @@ fn configured_filter(level: LevelFilter) -> EnvFilter {
     let libraries = level.min(LevelFilter::INFO);
     // Its `info` is the server's notices, such as that a table exists already.
     let postgres = level.min(LevelFilter::WARN);
-    EnvFilter::new(format!("{libraries},tokio_postgres={postgres},weir={level}"))
+    // Its errors are answers that Weir expects, or reports in its own words.
+    EnvFilter::new(format!("{libraries},tokio_postgres={postgres},lapin=off,weir={level}"))
 }
 
 impl<S: Subscriber> Layer<S> for ExportThrottle {

@@ -1,5 +1,8 @@
 //! The `weir` command.
 
+// Some of the host's methods serve only the demo.
+#![cfg_attr(not(feature = "kafka"), allow(dead_code, unused_imports))]
+
 mod admin;
 mod alerts;
 mod backtest;
@@ -7,6 +10,7 @@ mod check;
 mod commands;
 mod config;
 mod control;
+#[cfg(feature = "kafka")]
 mod demo;
 mod describe;
 mod dlq;
@@ -41,6 +45,7 @@ enum Command {
     /// Validate the configuration and its plugins, and show where each pipeline would start
     Check(check::Args),
     /// Watch a pipeline at work on an embedded broker
+    #[cfg(feature = "kafka")]
     Demo(demo::Args),
     /// List, show and replay dead letters
     Dlq(dlq::Args),
@@ -60,6 +65,7 @@ impl Command {
         match self {
             Self::Run(args) => run::run(args).await,
             Self::Check(args) => check::run(args).await,
+            #[cfg(feature = "kafka")]
             Self::Demo(args) => demo::run(args).await,
             Self::Dlq(args) => dlq::run(args).await,
             Self::Backtest(args) => backtest::run(args),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tracing::info;
-use weir_brokers::NewTopic;
+use weir_brokers::{Ability, NewTopic};
 use weir_engine::side::SideTopic;
 
 use crate::{config::Config, host};
@@ -15,20 +15,23 @@ const RETENTION: Duration = Duration::from_hours(7 * 24);
 
 pub async fn create(config: &Config) -> Result<()> {
     let broker = host::connect(config)?;
-    let existing = broker.topics().await.context("cannot create the topics")?;
     for pipeline in config.pipelines.values() {
         // One pipeline may read another's dead letters, and those have settings of their own.
         let is_dead_letters = |name: &String| {
             config.pipelines.values().any(|owner| owner.side_topic(SideTopic::DeadLetters) == *name)
         };
         let named = pipeline.topics.iter().chain(&pipeline.allow.publish);
-        for name in named.filter(|name| !existing.contains(name) && !is_dead_letters(name)) {
+        for name in named.filter(|name| !is_dead_letters(name)) {
+            if broker.describe(name).await.context("cannot create the topics")?.is_some() {
+                continue;
+            }
             let topic = NewTopic {
                 name: name.clone(),
                 partitions: NewTopic::BROKER_DEFAULT,
                 replication: NewTopic::BROKER_DEFAULT,
                 max_record_bytes: RECORD_BYTES,
-                retention: Some(RETENTION),
+                retention: pipeline.broker.can(Ability::KeepLog).then_some(RETENTION),
+                beside: None,
             };
             broker.create(&topic).await?;
             info!(pipeline = pipeline.name, topic = name, "created a topic");

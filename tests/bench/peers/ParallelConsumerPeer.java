@@ -6,8 +6,8 @@ import org.apache.kafka.clients.consumer.Consumer;
 
 /** Confluent's Parallel Consumer in key order: a thread for each waiting call, and batches for quick work. */
 final class ParallelConsumerPeer {
-    private static final int BATCH = Integer.getInteger("batch", 500);
-    private static final int BUFFER = Integer.getInteger("buffer", 20_000);
+    private static final int BATCH = 500;
+    private static final int BUFFER = 20_000;
 
     private ParallelConsumerPeer() {}
 

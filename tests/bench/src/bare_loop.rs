@@ -44,9 +44,9 @@ pub fn parse(payload: &[u8]) -> Result<()> {
 
 #[derive(clap::Args)]
 pub struct Subscription {
-    servers: String,
-    topic: String,
-    group: String,
+    pub servers: String,
+    pub topic: String,
+    pub group: String,
 }
 
 pub fn consume(from: &Subscription, mut handle: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {

@@ -73,7 +73,7 @@ impl Contender {
             warming = process.usage().cpu;
         }
         let assert_alive = || assert_eq!(process.exit_status(), None, "the contender has exited");
-        let per_second = Progress::watch(&group.commits, span, assert_alive)?.rate()?;
+        let per_second = Progress::watch(|| group.commits.committed(), span, assert_alive)?.rate()?;
         let (usage, threads) = (process.usage(), process.threads());
         process.signal(Signal::TERM);
         process.wait();

@@ -17,11 +17,14 @@ mod limiter;
 mod memory;
 mod native_client;
 mod orders;
+mod other_brokers;
 mod pacer;
 mod peers;
 mod progress;
+mod rabbitmq;
 mod race;
 mod report;
+mod rocketmq;
 mod shed;
 mod skew;
 mod slow_downstream;
@@ -41,7 +44,7 @@ use crate::{report::Figure, stage::Stage};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
-#[command(name = "cargo xtask bench", about = "Measures Weir on the local Kafka")]
+#[command(name = "cargo xtask bench", about = "Measures Weir on local brokers")]
 struct Args {
     /// Which benchmarks to run [default: all]
     names: Vec<Benchmark>,
@@ -70,6 +73,10 @@ enum Yardstick {
     BareDelays(bare_loop::Subscription),
     #[command(hide = true)]
     NativeClient(native_client::Load),
+    #[command(hide = true)]
+    BareRabbitmq(bare_loop::Subscription),
+    #[command(hide = true)]
+    BareRocketmq(bare_loop::Subscription),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -110,6 +117,10 @@ enum Benchmark {
     FreshFirst,
     /// A tenfold surge, with hosts started and stopped as the advice says
     Autoscale,
+    /// `validate` on classic and quorum queues, beside a bare client loop
+    Rabbitmq,
+    /// `validate` on RocketMQ, beside a bare client loop
+    Rocketmq,
 }
 
 impl Benchmark {
@@ -133,6 +144,8 @@ impl Benchmark {
             Self::Limiter => limiter::run(stage),
             Self::FreshFirst => fresh_first::run(stage),
             Self::Autoscale => autoscale::run(stage),
+            Self::Rabbitmq => rabbitmq::run(stage),
+            Self::Rocketmq => rocketmq::run(stage),
         }
     }
 }
@@ -143,6 +156,8 @@ fn main() -> Result<()> {
         Some(Yardstick::BareLoop(from)) => return bare_loop::consume(from, bare_loop::parse),
         Some(Yardstick::BareDelays(from)) => return bare_loop::consume(from, latency::delay_printer()),
         Some(Yardstick::NativeClient(load)) => return native_client::post(load),
+        Some(Yardstick::BareRabbitmq(from)) => return rabbitmq::consume(from),
+        Some(Yardstick::BareRocketmq(from)) => return rocketmq::consume(from),
         None => {}
     }
     ensure!((0.001..=10.0).contains(&args.scale), "--scale must be from 0.001 to 10");

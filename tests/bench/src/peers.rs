@@ -2,7 +2,6 @@
 
 use std::{
     env, fs,
-    hash::{DefaultHasher, Hash, Hasher},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -40,20 +39,14 @@ impl Peers {
     pub fn command(&self) -> Result<Command> {
         let mut java = Command::new(self.jdk.join("bin/java"));
         java.args(["-XX:+UseParallelGC", "-Xms1g", "-Xmx1g", "-Dorg.slf4j.simpleLogger.defaultLogLevel=off"]);
+        java.arg("--enable-native-access=ALL-UNNAMED");
         java.arg("-cp").arg(env::join_paths([&self.jars, self.classes.path()])?).arg("Peer");
         Ok(java)
     }
 }
 
 fn jars() -> Result<PathBuf> {
-    let mut versions = DefaultHasher::new();
-    POM.hash(&mut versions);
-    install::cached(&format!("peers-{:016x}", versions.finish()), |dir| {
-        fs::write(dir.join("pom.xml"), POM)?;
-        let mut maven = Command::new(install::program("mvn", "maven")?);
-        maven.current_dir(dir).args(["--batch-mode", "--quiet", "-DoutputDirectory=."]);
-        run(maven.arg("org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies")).map(drop)
-    })
+    install::cached(&install::name_for("peers", POM), |dir| install::jars(dir, POM, &[]))
 }
 
 fn newest_jdk() -> Result<PathBuf> {

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use weir_test_support::{DEADLINE, Group};
+use weir_test_support::DEADLINE;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -22,13 +22,17 @@ pub struct Progress(Vec<Sample>);
 
 impl Progress {
     /// Follows the committed count from the start of `span` until it is exactly at the end.
-    pub fn watch(group: &Group, span: Range<u64>, mut assert_alive: impl FnMut()) -> Result<Self> {
+    pub fn watch(
+        committed: impl Fn() -> u64,
+        span: Range<u64>,
+        mut assert_alive: impl FnMut(),
+    ) -> Result<Self> {
         ensure!(!span.is_empty(), "there is nothing to consume: raise --scale");
         let (mut samples, mut latest, mut risen_at) = (Vec::new(), span.start, Instant::now());
         while latest < span.end {
             sleep(POLL_INTERVAL);
             assert_alive();
-            let committed = group.committed();
+            let committed = committed();
             ensure!(
                 (latest..=span.end).contains(&committed),
                 "the commits went from {latest} to {committed}"

@@ -22,11 +22,23 @@ pub struct Standing {
 }
 
 pub fn race<const N: usize>(stage: &Stage, entrants: [Entrant; N]) -> Result<[Standing; N]> {
-    let mut standings = entrants.each_ref().map(|it| Standing { name: it.name.to_owned(), laps: Vec::new() });
+    take_turns(stage, entrants.each_ref().map(|entrant| entrant.name), |index| {
+        let Entrant { contender, topic, backlog, .. } = &entrants[index];
+        contender.run(stage, topic, stage.scaled(*backlog))
+    })
+}
+
+/// `run` takes the index of a name.
+pub fn take_turns<const N: usize>(
+    stage: &Stage,
+    names: [&str; N],
+    mut run: impl FnMut(usize) -> Result<Lap>,
+) -> Result<[Standing; N]> {
+    let mut standings = names.map(|name| Standing { name: name.to_owned(), laps: Vec::new() });
     for _ in 0..stage.rounds {
-        for (entrant, standing) in entrants.iter().zip(&mut standings) {
-            let lap = entrant.contender.run(stage, entrant.topic, stage.scaled(entrant.backlog))?;
-            eprintln!("  {}: {:.0} messages/s", entrant.name, lap.per_second);
+        for (index, standing) in standings.iter_mut().enumerate() {
+            let lap = run(index)?;
+            eprintln!("  {}: {:.0} messages/s", standing.name, lap.per_second);
             standing.laps.push(lap);
         }
     }

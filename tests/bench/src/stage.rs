@@ -82,7 +82,8 @@ impl Stage {
     pub fn drain(&self, host: &mut Host, topic: &Topic, group: &FreshGroup) -> Result<Run> {
         let before = group.commits.committed();
         host.run();
-        let progress = Progress::watch(&group.commits, before..topic.records, || host.assert_running())?;
+        let progress =
+            Progress::watch(|| group.commits.committed(), before..topic.records, || host.assert_running())?;
         let usage = host.usage();
         host.stop();
         self.ensure_no_dead_letters(group)?;

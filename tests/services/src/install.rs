@@ -3,6 +3,7 @@
 use std::{
     env,
     fs::{self, File},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -49,6 +50,35 @@ pub fn conda(name: &str, packages: &[&str]) -> Result<PathBuf> {
         run(Command::new(micromamba).args(options.split(' ')).arg(dir.join("env")).args(packages)).map(drop)
     })?;
     Ok(dir.join("env"))
+}
+
+/// Fetches the jars that `pom` depends on into `dir`. `options` go to Maven.
+pub fn jars(dir: &Path, pom: &str, options: &[&str]) -> Result<()> {
+    fs::write(dir.join("pom.xml"), pom)?;
+    let mut maven = Command::new(program("mvn", "maven")?);
+    maven.current_dir(dir).args(["--batch-mode", "--quiet", "-DoutputDirectory=."]).args(options);
+    run(maven.arg("org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies")).map(drop)
+}
+
+/// A name for [`cached`] that changes with what the folder is made from.
+pub fn name_for(stem: &str, sources: impl Hash) -> String {
+    format!("{stem}-{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(sources))
+}
+
+/// The cache's folder `name`, emptied.
+pub fn empty_dir(name: &str) -> Result<PathBuf> {
+    remove_dir(name)?;
+    let dir = cache_dir()?.join(name);
+    fs::create_dir(&dir)?;
+    Ok(dir)
+}
+
+pub fn remove_dir(name: &str) -> Result<()> {
+    let dir = cache_dir()?.join(name);
+    if dir.exists() {
+        fs::remove_dir_all(dir)?;
+    }
+    Ok(())
 }
 
 /// Looks on `PATH`, and where Debian keeps servers.

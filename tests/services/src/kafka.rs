@@ -11,7 +11,7 @@ use anyhow::Result;
 use tempfile::TempDir;
 
 use crate::{
-    install::{self, cache_dir},
+    install,
     process::{self, Server, Signal, run},
 };
 
@@ -84,8 +84,7 @@ pub fn up() -> Result<bool> {
         return Ok(false);
     }
     down()?;
-    let dir = cache_dir()?.join(SHARED);
-    fs::create_dir(&dir)?;
+    let dir = install::empty_dir(SHARED)?;
     let settings = format!(
         "{}ssl.keystore.location={}\nssl.keystore.password={PASSWORD}\n\
          listener.name.sasl_ssl.plain.sasl.jaas.config=\
@@ -104,11 +103,7 @@ pub fn up() -> Result<bool> {
 /// Ends the shared broker if [`up`] started it, and deletes its data.
 pub fn down() -> Result<()> {
     process::stop_detached(SHARED, Signal::KILL)?;
-    let dir = cache_dir()?.join(SHARED);
-    if dir.exists() {
-        fs::remove_dir_all(dir)?;
-    }
-    Ok(())
+    install::remove_dir(SHARED)
 }
 
 /// The PEM certificate to trust for [`TLS_SERVERS`] and [`SASL_SERVERS`].
@@ -173,11 +168,7 @@ fn format_storage(
 fn jars() -> Result<PathBuf> {
     install::cached(&format!("kafka-{VERSION}"), |dir| {
         eprintln!("Fetching Apache Kafka {VERSION}");
-        fs::write(dir.join("pom.xml"), include_str!("kafka/pom.xml"))?;
-        let mut maven = Command::new(install::program("mvn", "maven")?);
-        maven.current_dir(dir).args(["--batch-mode", "--quiet", "-DoutputDirectory=."]);
-        maven.arg(format!("-Dkafka.version={VERSION}"));
-        run(maven.arg("org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies")).map(drop)
+        install::jars(dir, include_str!("kafka/pom.xml"), &[&format!("-Dkafka.version={VERSION}")])
     })
 }
 

@@ -13,6 +13,8 @@ pub mod node;
 pub mod postgres;
 pub mod process;
 pub mod prometheus;
+pub mod rabbitmq;
+pub mod rocketmq;
 pub mod rust;
 
 pub use collector::Collector;
@@ -20,3 +22,5 @@ pub use kafka::Kafka;
 pub use kubernetes::Kubernetes;
 pub use mariadb::Mariadb;
 pub use postgres::Postgres;
+pub use rabbitmq::Rabbitmq;
+pub use rocketmq::Rocketmq;

@@ -17,7 +17,7 @@ use rdkafka::{
     producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer},
 };
 
-use crate::{Config, DEADLINE, Group, Record, eventually};
+use crate::{Config, DEADLINE, Group, Record, broker::unique_prefix, eventually};
 
 /// Where `cargo xtask up kafka` listens.
 const SHARED_SERVERS: &str = "127.0.0.1:9092";
@@ -64,7 +64,7 @@ impl Kafka {
             .expect("a producer");
         let kafka = Self {
             servers: servers.to_owned(),
-            prefix: format!("t{:010x}-", fastrand::u64(..1 << 40)),
+            prefix: unique_prefix(),
             admin: client_config(servers).create().expect("an admin client"),
             producer,
         };

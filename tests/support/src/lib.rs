@@ -4,25 +4,31 @@
 //! has a deadline, and a failure panics with its cause.
 
 mod api;
+mod broker;
 mod config;
 mod crowd;
 mod group;
 mod host;
 mod kafka;
+mod rabbitmq;
 mod receiver;
 mod record;
+mod rocketmq;
 mod site;
 mod usage;
 mod wait;
 
 pub use api::get_json;
+pub use broker::Broker;
 pub use config::{Config, plugin, weir_binary};
 pub use crowd::Crowd;
 pub use group::{Commit, Group};
 pub use host::{Host, Output, Process, output_of};
 pub use kafka::Kafka;
+pub use rabbitmq::Rabbitmq;
 pub use receiver::{Receiver, Reply, Request, Switch};
 pub use record::Record;
+pub use rocketmq::{Rocketmq, RocketmqConnection};
 pub use rustix::process::Signal;
 pub use site::{Site, free_address};
 pub use usage::Usage;

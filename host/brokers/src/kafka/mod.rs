@@ -94,13 +94,14 @@ impl Broker for Kafka {
                 replication: state.replication as u32,
                 max_record_bytes: number("max.message.bytes").map(|bytes| bytes as usize),
                 retention: number("retention.ms").map(Duration::from_millis),
+                consumers: 0,
             }))
         })
         .await
     }
 
     async fn create(&self, topic: &NewTopic) -> Result<(), BrokerError> {
-        let NewTopic { name, partitions, replication, max_record_bytes, retention } = topic.clone();
+        let NewTopic { name, partitions, replication, max_record_bytes, retention, .. } = topic.clone();
         let settings = [
             ("cleanup.policy", "delete".to_owned()),
             ("max.message.bytes", max_record_bytes.min(i32::MAX as usize).to_string()),
@@ -191,11 +192,7 @@ impl Broker for Kafka {
         topic: &str,
         stretches: &[Stretch],
     ) -> Result<Box<dyn Browser>, BrokerError> {
-        let overlap = |Stretch { partition, offsets: kept }| {
-            let asked = &stretches.iter().find(|asked| asked.partition == partition)?.offsets;
-            Some(Stretch { partition, offsets: asked.start.max(kept.start)..asked.end.min(kept.end) })
-        };
-        let readable = self.stretches(topic, None).await?.into_iter().filter_map(overlap).collect();
+        let readable = Stretch::overlaps(self.stretches(topic, None).await?, stretches);
         Ok(Box::new(browser::KafkaBrowser::open(self.clone(), topic, readable)?))
     }
 

@@ -3,7 +3,7 @@
 //! Copies and the marker that names their dead letters are written in one transaction. All replays
 //! of a topic share one transactional id, so a new one fences the last before it reads the markers.
 //! A marker's key is the dead-letter topic's id, so markers of a deleted topic hide nothing in its
-//! successor. Its value is `partition:offset`, any number of times, with spaces between.
+//! successor.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,13 +17,15 @@ use super::{
     native::Client,
     offload,
 };
-use crate::{Broker, BrokerError, NewTopic, Replayed, Replayer};
+use crate::{Broker, BrokerError, Browser, NewTopic, Replayed, Replayer};
 
 /// Also how long the transaction of a replay that was killed hides later records from the pipeline.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(30);
 const POSITIONS_PER_MARKER: usize = 1000;
 
 pub struct KafkaReplayer {
+    kafka: Kafka,
+    dead_letters: String,
     producer: Arc<Client>,
     markers: Markers,
     replayed: Replayed,
@@ -60,13 +62,8 @@ impl Markers {
         let mut browser = kafka.browse(&self.topic).await?;
         while let Some((_, marker)) = browser.next().await? {
             if marker.key.as_ref() == Some(&self.key) {
-                let positions = String::from_utf8_lossy(marker.payload.as_deref().unwrap_or_default());
-                let parse =
-                    |(partition, offset): (&str, &str)| Some((partition.parse().ok()?, offset.parse().ok()?));
-                for (partition, offset) in
-                    positions.split(' ').filter_map(|position| parse(position.split_once(':')?))
-                {
-                    replayed.insert(partition, Offset(offset));
+                for (partition, offset) in Replayed::places_in(&marker) {
+                    replayed.insert(partition, offset);
                 }
             }
         }
@@ -74,9 +71,7 @@ impl Markers {
     }
 
     fn marker(&self, letters: &[(i32, Offset)]) -> Publish {
-        let positions: Vec<_> =
-            letters.iter().map(|(partition, offset)| format!("{partition}:{offset}")).collect();
-        let payload = Some(positions.join(" ").into_bytes().into());
+        let payload = Some(Replayed::marker(letters));
         Publish { topic: self.topic.clone(), key: Some(self.key.clone()), payload, headers: Vec::new() }
     }
 }
@@ -91,7 +86,7 @@ impl KafkaReplayer {
                 partitions: 1,
                 replication,
                 max_record_bytes: 1 << 20,
-                retention: None,
+                ..NewTopic::default()
             })
             .await?;
         let timeout = TRANSACTION_TIMEOUT.as_millis().to_string();
@@ -106,7 +101,7 @@ impl KafkaReplayer {
         let action = format!("begin transactions as `{}`", markers.topic);
         transact(&producer, action, |producer| producer.take_over_transactions(TRANSACTION_TIMEOUT)).await?;
         let replayed = markers.read(kafka).await?;
-        Ok(Self { producer, markers, replayed })
+        Ok(Self { kafka: kafka.clone(), dead_letters: dead_letters.to_owned(), producer, markers, replayed })
     }
 }
 
@@ -114,6 +109,10 @@ impl KafkaReplayer {
 impl Replayer for KafkaReplayer {
     fn replayed(&self) -> &Replayed {
         &self.replayed
+    }
+
+    async fn browse(&mut self) -> Result<Box<dyn Browser>, BrokerError> {
+        self.kafka.browse(&self.dead_letters).await
     }
 
     async fn replay(

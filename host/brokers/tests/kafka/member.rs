@@ -65,6 +65,7 @@ impl Member {
                 }
                 SourceEvent::Committed(result) => assert!(seen.committed.replace(result).is_none()),
                 SourceEvent::Ends(ends) => seen.ends = ends,
+                SourceEvent::Depths(depths) => panic!("a log has no depths: {depths:?}"),
                 SourceEvent::Expired { from, to, .. } => seen.expired.push((from.0, to.0)),
                 SourceEvent::Trouble(trouble) => seen.trouble = trouble,
                 SourceEvent::Failed(error) => seen.failure = Some(error),

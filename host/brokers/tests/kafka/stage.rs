@@ -117,11 +117,10 @@ impl Stage {
         Subscription {
             group: self.group.clone(),
             topics: vec![self.topic.clone()],
-            side_topics: Vec::new(),
             start,
             prefetch: Room { messages: 10_000, bytes: 8 << 20 },
             partitions: self.partitions,
-            side_partitions: 0,
+            ..Subscription::default()
         }
     }
 

@@ -15,8 +15,14 @@ use crate::{
 async fn a_topic_is_created_once_and_described() {
     let broker = connect(kafka::SERVERS, &[]);
     let retention = Some(Duration::from_secs(3600));
-    let topic =
-        NewTopic { name: unique("new"), partitions: 3, replication: 1, max_record_bytes: 5000, retention };
+    let topic = NewTopic {
+        name: unique("new"),
+        partitions: 3,
+        replication: 1,
+        max_record_bytes: 5000,
+        retention,
+        beside: None,
+    };
     assert!(broker.describe(&topic.name).await.unwrap().is_none());
     broker.create(&topic).await.unwrap();
     broker.create(&NewTopic { partitions: 1, ..topic.clone() }).await.unwrap();

@@ -127,7 +127,8 @@ impl Case<'_> {
         let asked = latency.map(|seconds| format!("the broker takes {:.0} ms to answer", seconds * 1e3));
         let starved = self.behind().filter(|host| {
             let figures = &host.figures;
-            let in_broker = figures.flow.lag.saturating_sub(figures.held as u64);
+            let unread = figures.flow.lag.saturating_sub(figures.held as u64);
+            let in_broker = figures.queues.map_or(unread, |queues| queues.ready);
             let has_room = figures.partitions.first().is_some_and(|worst| worst.window_use < 0.1);
             in_broker > figures.held as u64 && has_room && figures.calls.queueing < 0.2 && !host.paused
         });

@@ -165,9 +165,12 @@ impl Case<'_> {
                 calls.mean_downstream_ms
             )
         });
-        let partitions = self.group.partitions;
+        let most = match self.group.hosts_share_queues() {
+            true => String::new(),
+            false => format!(" up to {}", self.group.partitions),
+        };
         let what_to_do = format!(
-            "Add cores, or hosts up to {partitions}, or swap in a lighter handler. More concurrency will not help."
+            "Add cores, or hosts{most}, or swap in a lighter handler. More concurrency will not help."
         );
         found(Cause::Cpu, evidence, what_to_do)
     }

@@ -184,8 +184,12 @@ fn found(
 
 fn flow_in_words(group: &GroupFigures) -> String {
     let GroupFigures { produced_per_second, finished_per_second, lag, .. } = group;
+    let places = group.queues.map(|queues| {
+        format!(" ({} ready in the broker, {} unacknowledged on hosts)", queues.ready, queues.unacknowledged)
+    });
     format!(
-        "{produced_per_second:.1}/s are produced and {finished_per_second:.1}/s finish; {lag} are unfinished"
+        "{produced_per_second:.1}/s are produced and {finished_per_second:.1}/s finish; {lag} are unfinished{}",
+        places.unwrap_or_default()
     )
 }
 

@@ -9,6 +9,7 @@ use crate::{
     identity::Namespace,
     lanes::{Lanes, Link},
     ledger::Ledger,
+    monitor::QueueDepth,
     partition::{Partition, Tenure},
     route::Queue,
     side::{Provenance, SideTopic},
@@ -34,6 +35,7 @@ impl Engine {
             number: new.number,
             side: new.side,
             end: new.end,
+            depth: None,
             ledger: Ledger::new(new.start),
             lanes: Lanes::new(
                 self.settings.ordering,
@@ -63,6 +65,13 @@ impl Engine {
     pub fn log_ends_at(&mut self, epoch: Epoch, end: Offset) {
         if let Some(partition) = self.partitions.get_mut(&epoch) {
             partition.end = end;
+        }
+    }
+
+    /// For a broker that hands out single messages. It holds for as long as the partition is assigned.
+    pub fn queue_holds(&mut self, epoch: Epoch, depth: QueueDepth) {
+        if let Some(partition) = self.partitions.get_mut(&epoch) {
+            partition.depth = Some(depth);
         }
     }
 
@@ -131,8 +140,14 @@ impl Engine {
             partition.monitor.totals.fetched += 1;
 
             let lane = partition.lanes.lane_of(record.key.as_deref(), fresh);
-            let Arrival { message, attempts_spent, lacks_id } =
-                arrival(&self.settings, self.steering.priority.as_ref(), partition, record, now_ms);
+            let Arrival { message, attempts_spent, lacks_id } = arrival(
+                &self.settings,
+                self.steering.priority.as_ref(),
+                partition,
+                record,
+                &mut self.rng,
+                now_ms,
+            );
             let origin = match partition.side {
                 None => Origin::Source,
                 Some(SideTopic::Deferred(_)) => Origin::Deferred,
@@ -195,15 +210,22 @@ fn arrival(
     priority: Option<&PriorityRule>,
     partition: &Partition,
     record: Record,
+    rng: &mut fastrand::Rng,
     now_ms: i64,
 ) -> Arrival {
     if let Some((side, origin)) = partition.side.and_then(|side| Some((side, Provenance::read(&record)?))) {
         return comeback(settings, side, origin, record);
     }
-    let number = partition.number.unwrap_or_default();
-    let id = partition.ids.by_source(&settings.id_source, number, &record);
+    let mut by_place = || match partition.number {
+        Some(number) => partition.ids.by_position(number, &record),
+        None => partition.ids.by_message_id(&record, rng.u128(..)),
+    };
+    let id = match &settings.id_source {
+        IdSource::Position => Some(by_place()),
+        source => partition.ids.by_source(source, 0, &record),
+    };
     let message = Message {
-        id: id.unwrap_or_else(|| partition.ids.by_position(number, &record)),
+        id: id.unwrap_or_else(by_place),
         topic: partition.topic.clone(),
         position: partition.number.map(|number| (number, record.offset)),
         timestamp_ms: if record.timestamp_ms < 0 { now_ms } else { record.timestamp_ms },

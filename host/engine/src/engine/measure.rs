@@ -11,8 +11,8 @@ use crate::{
     CallId, Epoch, Limit, Room, Verdict,
     entry::{Entry, Slot, State},
     monitor::{
-        Blocker, Calls, Flow, HostFigures, HotLane, Latencies, Meter, Overload, PartitionFigures, Timing,
-        Usual, WorkDone,
+        Blocker, Calls, Flow, HostFigures, HotLane, Latencies, Meter, Overload, PartitionFigures, QueueDepth,
+        Timing, Usual, WorkDone,
     },
     partition::Partition,
     side::SideTopic,
@@ -239,6 +239,7 @@ impl Engine {
             owned_partitions: sources().count(),
             all_partitions: self.settings.partitions,
             window_use: used(self.held, self.settings.window),
+            queues: QueueDepth::sum(sources().filter_map(|partition| partition.depth)),
             held: self.entries.len(),
             blocked: entries().filter(|entry| !entry.link.is_head()).count(),
             failing: entries().filter(|entry| entry.trouble.is_some()).count(),

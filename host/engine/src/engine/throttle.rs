@@ -65,10 +65,12 @@ impl Engine {
         self.steering.rate.or(self.throttle.auto_rate.per_second)
     }
 
-    /// This host's part of the group's rate follows its part of the partitions.
+    /// This host's part of the group's rate follows its part of the partitions, or of the queues that hosts share.
     pub(super) fn share_of_group(&self) -> f64 {
-        let owned = (self.partitions.len() - self.side_partitions).max(1);
-        owned as f64 / self.settings.partitions.max(owned) as f64
+        let sources = self.partitions.len() - self.side_partitions;
+        let first = self.partitions.values().find(|partition| partition.side.is_none());
+        let sharers = first.and_then(|partition| partition.depth?.sharers).unwrap_or(1).max(1);
+        sources.max(1) as f64 / self.settings.partitions.max(sources).max(1) as f64 / f64::from(sharers)
     }
 
     pub(super) fn limited_by(&self, now: Instant) -> Limit {

@@ -46,6 +46,30 @@ pub struct GroupFigures {
     pub downstream: Quantiles,
     pub sql_pool_wait_ms: Option<f64>,
     pub window_use: f64,
+    /// Only on a broker that hands out single messages.
+    pub queues: Option<QueueDepth>,
+}
+
+/// Where the unfinished messages of a queue are, or those of several.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct QueueDepth {
+    /// Still in the broker. A host counts its part of a queue that is shared.
+    pub ready: u64,
+    /// Handed to a host.
+    pub unacknowledged: u64,
+    /// How many consumers take turns at it. `None` if it has one owner at a time, as a partition has.
+    pub sharers: Option<u32>,
+}
+
+impl QueueDepth {
+    pub(crate) fn sum(all: impl Iterator<Item = Self>) -> Option<Self> {
+        all.reduce(|sum, other| Self {
+            ready: sum.ready.saturating_add(other.ready),
+            unacknowledged: sum.unacknowledged.saturating_add(other.unacknowledged),
+            sharers: sum.sharers.max(other.sharers),
+        })
+    }
 }
 
 /// The messages of one partition, or of all that a host has.
@@ -155,6 +179,7 @@ pub struct HostFigures {
     pub owned_partitions: usize,
     pub all_partitions: usize,
     pub window_use: f64,
+    pub queues: Option<QueueDepth>,
     /// Messages in the window; of those, the ones behind another of their lane, and the ones that have failed.
     pub held: usize,
     pub blocked: usize,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Flow, GroupFigures, HostFigures, Quantiles};
+use super::{Flow, GroupFigures, HostFigures, Quantiles, QueueDepth};
 use crate::{BreakerState, Limit, PoolFigures};
 
 /// The downstream is slow from this multiple of its usual time, if that is also this much more.
@@ -121,6 +121,12 @@ impl GroupFigures {
                 .filter_map(|host| Some(host.sql_pool.as_ref()?.wait_ms))
                 .reduce(f64::max),
             window_use: figures().map(|host| host.window_use).fold(0.0, f64::max),
+            queues: QueueDepth::sum(figures().filter_map(|host| host.queues)),
         }
+    }
+
+    /// Every host reads every queue, so any number of them has work.
+    pub fn hosts_share_queues(&self) -> bool {
+        self.queues.is_some_and(|queues| queues.sharers.is_some())
     }
 }

@@ -12,7 +12,9 @@ mod overload;
 mod work;
 
 pub use self::{
-    figures::{Blocker, Calls, Flow, GroupFigures, HostFigures, HotLane, PartitionFigures, Quantiles},
+    figures::{
+        Blocker, Calls, Flow, GroupFigures, HostFigures, HotLane, PartitionFigures, Quantiles, QueueDepth,
+    },
     group::HostView,
     latency::Timing,
     work::WorkDone,

@@ -67,6 +67,8 @@ pub struct Reading {
     pub retention: Option<Duration>,
     pub hosts: usize,
     pub partitions: usize,
+    /// Every host reads every queue, so their number is no limit.
+    pub hosts_share_queues: bool,
     /// The downstream is the limit, or the pipeline is paused.
     pub more_hosts_are_no_help: bool,
     pub outlook: Outlook,

@@ -59,11 +59,13 @@ impl Scaling {
         } else {
             self.go_up(advice, rules, reading, losing, now);
         }
-        advice.replicas = advice.replicas.clamp(1, reading.partitions.max(1));
+        let most = if reading.hosts_share_queues { usize::MAX } else { reading.partitions.max(1) };
+        advice.replicas = advice.replicas.clamp(1, most);
         if advice.replicas != before {
             self.moved_at = now;
         }
-        advice.partitions = (advice.level >= Level::Orange && !reading.more_hosts_are_no_help)
+        let partitions_help = !reading.more_hosts_are_no_help && !reading.hosts_share_queues;
+        advice.partitions = (advice.level >= Level::Orange && partitions_help)
             .then(|| advice.partitions.unwrap_or(scaled(reading.partitions, Level::Orange)));
         (self.hosts, self.was_calm) = (hosts, is_calm);
     }

@@ -164,7 +164,7 @@ pub fn purge(end: i64) -> Purge {
         id: 7,
         classes: vec![Priority::Critical, Priority::Background],
         before_ms: 100,
-        ends: [("orders".to_owned(), vec![Offset(end)])].into(),
+        ends: [("orders".to_owned(), [(0, Offset(end))].into())].into(),
         reason: "old".to_owned(),
     }
 }

@@ -60,7 +60,8 @@ pub fn purge(scenario: &Scenario) -> Purge {
         id: 1,
         classes: vec![Priority::Critical, Priority::Normal],
         before_ms: 1,
-        ends: [("source".to_owned(), vec![PURGE_END; scenario.settings.partitions])].into(),
+        ends: [("source".to_owned(), (0..).zip(vec![PURGE_END; scenario.settings.partitions]).collect())]
+            .into(),
         reason: "old".to_owned(),
     }
 }

@@ -76,8 +76,12 @@ fn show(entry: &JournalEntry, json: bool) -> Result<()> {
     }
     let JournalEntry { id, at, pipeline, host, by, action, detail, reason, followed, dropped } = entry;
     say(format!("{id:<5} {at:.0}  {pipeline}  {action}  by {by}, on {host}"))?;
-    let replay = (*dropped > 0)
-        .then(|| format!("{}; `weir replay {pipeline} --entry {id}` runs them again", HumanCount(*dropped)));
+    let replay = (*dropped > 0).then(|| {
+        format!(
+            "{}; `weir replay {pipeline} --entry {id}` runs them again, if the broker still has them",
+            HumanCount(*dropped)
+        )
+    });
     let detail = Some(detail.clone()).filter(|detail| !detail.is_empty());
     for (label, text) in [("what", &detail), ("why", reason), ("followed", followed), ("dropped", &replay)] {
         if let Some(text) = text {

@@ -5,6 +5,7 @@ use std::{fmt, time::Duration};
 use reqwest::header::{HeaderName, HeaderValue};
 use serde_json::Value;
 use url::Url;
+use weir_brokers::BrokerKind;
 use weir_sandbox::{HttpGrant, SqlGrant};
 
 use super::{
@@ -26,13 +27,13 @@ pub struct Allow {
 }
 
 impl Allow {
-    pub(super) fn read(node: &Node) -> Result<Self> {
+    pub(super) fn read(node: &Node, broker: BrokerKind) -> Result<Self> {
         node.only(&["http", "max_response", "publish", "sql", "kv", "reorder"])?;
         let sql = node.get("sql");
         Ok(Self {
             http: node.get("http").items().iter().map(http_grant).collect::<Result<_>>()?,
             max_response: node.get("max_response").size(KIB..=GIB)?.unwrap_or(4 * MIB),
-            publish: topic_list(&node.get("publish"))?,
+            publish: topic_list(&node.get("publish"), broker)?,
             sql: sql.is_set().then(|| sql_grant(&sql)).transpose()?,
             kv: node.get("kv").flag()?,
             reorder: node.get("reorder").flag()?,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use weir_brokers::{BrokerKind, BrokerSettings};
+use weir_brokers::{Ability, BrokerKind, BrokerSettings};
 
 use super::{
     node::{Node, Result},
@@ -11,8 +11,9 @@ use super::{
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Broker {
-    kind: BrokerKind,
-    servers: String,
+    pub kind: BrokerKind,
+    /// A URL may hold a password.
+    servers: Secret,
     properties: BTreeMap<String, Secret>,
 }
 
@@ -23,46 +24,62 @@ impl Broker {
         for (name, value) in node.get("properties").entries()? {
             properties.extend(value.secret()?.map(|value| (name.to_owned(), Secret(value))));
         }
-        Ok(Self {
-            kind: node.get("kind").choice(&[("kafka", BrokerKind::Kafka)])?.unwrap_or(BrokerKind::Kafka),
-            servers: servers(&node.get("servers"))?,
-            properties,
-        })
+        let kind =
+            node.get("kind").choice(&BrokerKind::ALL.map(|kind| (kind.name(), kind)))?.unwrap_or_default();
+        Ok(Self { kind, servers: Secret(servers(&node.get("servers"), kind)?), properties })
     }
 
     pub fn settings(&self) -> BrokerSettings {
         let properties =
             self.properties.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect();
-        BrokerSettings { kind: self.kind, servers: self.servers.clone(), properties }
+        BrokerSettings { kind: self.kind, servers: self.servers.0.clone(), properties }
     }
 }
 
-fn servers(node: &Node) -> Result<String> {
-    let mut servers = Vec::new();
+/// Refuses a setting that the broker cannot honour.
+pub(super) fn require(kind: BrokerKind, ability: Ability, node: &Node, mend: &str) -> Result<()> {
+    match kind.lacks(ability).filter(|_| node.is_set()) {
+        Some(why) => Err(node.error(format!("{why}; {mend}"))),
+        None => Ok(()),
+    }
+}
+
+fn servers(node: &Node, kind: BrokerKind) -> Result<String> {
+    let (mut servers, example) = (Vec::new(), kind.servers_example());
     for item in node.items() {
-        for server in item.text()?.unwrap_or_default().split([',', ' ']).filter(|server| !server.is_empty()) {
-            if server.contains('@') {
-                return Err(item.error("holds credentials; move them to broker.properties"));
+        let is_reference = item.value.is_some_and(|value| value.is_object());
+        let text = if is_reference { item.secret()? } else { item.text()?.map(str::to_owned) };
+        for server in text.unwrap_or_default().split([',', ';', ' ']).filter(|server| !server.is_empty()) {
+            if !is_address(server, kind) {
+                let other = BrokerKind::ALL
+                    .into_iter()
+                    .find(|other| other.takes_urls() && is_address(server, *other));
+                let form = if kind.takes_urls() { "a URL" } else { "HOST:PORT" };
+                return Err(item.error(match other {
+                    Some(other) => {
+                        format!("is an address of {other}; set kind = {:?} beside it", other.name())
+                    }
+                    None if server.contains('@') && !kind.takes_urls() => {
+                        "holds credentials; move them to broker.properties".to_owned()
+                    }
+                    None => format!("expected {form}, such as {example:?}, with commas between several"),
+                }));
             }
-            if !is_address(server) {
-                return Err(
-                    item.error("expected HOST:PORT, such as \"127.0.0.1:9092\", with commas between several")
-                );
-            }
-            servers.push(server);
+            servers.push(server.to_owned());
         }
     }
     if servers.is_empty() {
-        return Err(node.missing("\"127.0.0.1:9092\" under [broker]"));
+        return Err(node.missing(&format!("{example:?} under [broker]")));
     }
     Ok(servers.join(","))
 }
 
-/// Kafka's own files may put a listener's protocol before the address, and the client accepts that.
-fn is_address(server: &str) -> bool {
-    let (protocol, address) = server.split_once("://").unwrap_or(("plaintext", server));
-    let is_known =
-        ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"].contains(&protocol.to_lowercase().as_str());
-    let url = url::Url::parse(&format!("kafka://{address}"));
-    is_known && url.is_ok_and(|url| url.has_host() && url.path().is_empty() && url.port() != Some(0))
+fn is_address(server: &str, kind: BrokerKind) -> bool {
+    let (scheme, address) = server.split_once("://").unwrap_or(("", server));
+    let Ok(url) = url::Url::parse(&format!("broker://{address}")) else { return false };
+    let is_bare = url.path().is_empty() && !address.contains('@');
+    kind.schemes().contains(&scheme.to_lowercase().as_str())
+        && url.has_host()
+        && url.port() != Some(0)
+        && (is_bare || kind.takes_urls())
 }

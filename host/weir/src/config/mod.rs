@@ -32,7 +32,7 @@ use std::{
 };
 
 use tracing::level_filters::LevelFilter;
-use weir_brokers::BrokerSettings;
+use weir_brokers::{BrokerKind, BrokerSettings};
 use weir_store::Location;
 
 pub use self::playbook::Playbook;
@@ -163,6 +163,7 @@ impl Config {
         let root = document.root();
         check_placement(&root)?;
         root.only(&[SCALARS.as_slice(), &SECTIONS].concat())?;
+        let broker = Broker::read(&root.get("broker"))?;
         Ok(Self {
             path: path.to_owned(),
             data_dir: data_dir(&root.get("data_dir"))?,
@@ -172,9 +173,9 @@ impl Config {
             alerts: Alerts::read(&root.get("alerts"))?,
             prometheus_url: flow::prometheus_url(&root.get("prometheus"))?,
             broker_queries: BrokerQueries::read(&root.get("prometheus"))?,
-            broker: Broker::read(&root.get("broker"))?,
             store_url: store_url(&root.get("store"))?,
-            pipelines: pipelines(&root.get("pipelines"))?,
+            pipelines: pipelines(&root.get("pipelines"), broker.kind)?,
+            broker,
         })
     }
 }
@@ -237,10 +238,10 @@ fn store_url(node: &Node) -> Result<Option<Secret>> {
     url.is_set().then(|| allow::database_url(&url, &["postgres", "postgresql"]).map(Secret)).transpose()
 }
 
-fn pipelines(node: &Node) -> Result<BTreeMap<String, Pipeline>> {
+fn pipelines(node: &Node, broker: BrokerKind) -> Result<BTreeMap<String, Pipeline>> {
     let mut pipelines = BTreeMap::new();
     for (name, table) in node.entries()? {
-        pipelines.insert(name.to_owned(), Pipeline::read(name, &table)?);
+        pipelines.insert(name.to_owned(), Pipeline::read(name, &table, broker)?);
     }
     if pipelines.is_empty() {
         return Err(

@@ -3,29 +3,33 @@
 use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
 
 use serde_json::Value;
-use weir_brokers::Start;
+use weir_brokers::{Ability, BrokerKind, Start};
 use weir_engine::{
-    Exhausted, IdSource, KeepLatest, Ordering, PriorityRule, RetrySettings, Room, side::SideTopic,
+    Exhausted, Field, IdSource, KeepLatest, MESSAGE_ID_HEADER, Ordering, PriorityRule, RetrySettings, Room,
+    side::SideTopic,
 };
 
 use super::{
     Allow,
+    broker::require,
     degradation::{self, Deferred},
     flow::{self, Flow},
     node::{Node, Result},
     source::source,
-    topics::{MAX_PREFIX_CHARS, NAME_RULE, SideTopics, is_name, topic_list},
+    topics::{SideTopics, topic_list},
     units::{DAY, GIB, HOUR, KIB, MIB, MILLISECOND, MINUTE, SECOND, duration_name},
 };
 use crate::source::Source;
 
-pub(super) const KEYS: [&str; 30] = [
+pub(super) const KEYS: [&str; 32] = [
     "topics",
     "handler",
     "group",
     "settings",
     "start",
     "ordering",
+    "key_header",
+    "tags",
     "concurrency",
     "timeout",
     "memory",
@@ -60,7 +64,9 @@ const MAX_KEEP: Duration = DAY.saturating_mul(3650);
 pub struct Pipeline {
     pub name: String,
     pub group: String,
+    pub broker: BrokerKind,
     pub topics: Vec<String>,
+    pub tags: Vec<String>,
     pub handler: Source,
     pub degraded_handler: Option<Source>,
     pub policy: Option<Source>,
@@ -76,6 +82,7 @@ pub struct Pipeline {
     pub settings: Value,
     pub start: Start,
     pub ordering: Ordering,
+    pub key_header: Option<String>,
     pub concurrency: usize,
     pub timeout: Duration,
     /// Bytes for each instance of the plugin.
@@ -129,47 +136,53 @@ impl Pipeline {
         self.side_topics.retry_delay_of(topic)
     }
 
-    pub(super) fn read(name: &str, node: &Node) -> Result<Self> {
+    pub(super) fn read(name: &str, node: &Node, broker: BrokerKind) -> Result<Self> {
         const STARTS: [(&str, Start); 3] =
             [("earliest", Start::Earliest), ("latest", Start::Latest), ("committed", Start::Committed)];
         const ORDERINGS: [(&str, Ordering); 3] =
             [("key", Ordering::Key), ("partition", Ordering::Partition), ("none", Ordering::None)];
 
-        if !is_name(name, MAX_PREFIX_CHARS) {
-            return Err(
-                node.error(format!("cannot name a pipeline; use up to {MAX_PREFIX_CHARS} {NAME_RULE}"))
-            );
+        // A pipeline's name goes into URLs and files, and stays when the broker changes.
+        let naming = BrokerKind::default().naming();
+        if !naming.allows(name, naming.most_prefix_chars) {
+            let (most, rule) = (naming.most_prefix_chars, naming.rule());
+            return Err(node.error(format!("cannot name a pipeline; use up to {most} {rule}")));
         }
         node.only(&KEYS)?;
-        let topics = topic_list(&node.get("topics"))?;
+        let topics = topic_list(&node.get("topics"), broker)?;
         if topics.is_empty() {
             return Err(node.get("topics").missing("[\"orders\"]"));
         }
-        let group = group(&node.get("group"))?.unwrap_or(name);
-        let allow = Allow::read(&node.get("allow"))?;
+        let group = group(&node.get("group"), name, broker)?;
+        let allow = Allow::read(&node.get("allow"), broker)?;
+        let start = node.get("start").choice(&STARTS)?.unwrap_or_default();
+        check_abilities(node, start, broker)?;
         let side_topics = node.get("side_topics");
         Ok(Self {
             name: name.to_owned(),
             group: group.to_owned(),
+            broker,
             topics,
+            tags: tags(&node.get("tags"))?,
             settings: settings(&node.get("settings"))?,
-            start: node.get("start").choice(&STARTS)?.unwrap_or_default(),
+            start,
+            key_header: node.get("key_header").text()?.map(str::to_owned),
             ordering: node.get("ordering").choice(&ORDERINGS)?.unwrap_or(Ordering::Key),
             concurrency: node.get("concurrency").count(1..=MAX_CONCURRENCY)?.unwrap_or(256),
             timeout: node.get("timeout").duration(MILLISECOND..=DAY)?.unwrap_or(30 * SECOND),
             memory: node.get("memory").size(MIB..=4 * GIB)?.unwrap_or(64 * MIB),
             memory_budget: node.get("memory_budget").size(MIB..=1024 * GIB)?.unwrap_or(GIB),
-            window: window(&node.get("window"))?,
+            window: window(&node.get("window"), broker)?,
             commit_interval: node
                 .get("commit_interval")
                 .duration(MILLISECOND..=HOUR)?
-                .unwrap_or(200 * MILLISECOND),
+                .unwrap_or(broker.usual_commit_interval()),
             retry: retry(&node.get("retry"), &allow)?,
             batch: batch(&node.get("batch"))?,
-            idempotency: idempotency(&node.get("idempotency"), &allow)?,
-            backlog: super::backlog::thresholds(&node.get("backlog"), &allow)?,
+            idempotency: idempotency(&node.get("idempotency"), &allow, broker)?,
+            backlog: super::backlog::thresholds(&node.get("backlog"), &allow, broker)?,
             allow,
-            side_topics: SideTopics::read(&side_topics, group)?,
+            side_topics: SideTopics::read(&side_topics, group, broker)?,
             dead_letters_keep: side_topics.get("keep_dead_letters").duration(MINUTE..=MAX_KEEP)?,
             priority: degradation::priority(&node.get("priority"))?,
             sla: node.get("sla").duration(SECOND..=30 * DAY)?.unwrap_or(5 * MINUTE),
@@ -196,13 +209,52 @@ fn origins(node: &Node) -> Result<BTreeMap<String, String>> {
     Ok(origins)
 }
 
-fn group<'a>(node: &Node<'a>) -> Result<Option<&'a str>> {
-    match node.text()? {
-        Some(group) if group.len() > 255 || group.contains(char::is_control) => {
-            Err(node.error("cannot name a group; use up to 255 bytes, and no control characters"))
-        }
-        group => Ok(group),
+fn check_abilities(node: &Node, start: Start, broker: BrokerKind) -> Result<()> {
+    if start != Start::Earliest {
+        require(
+            broker,
+            Ability::KeepLog,
+            &node.get("start"),
+            "remove this, and purge the queue to skip its backlog",
+        )?;
     }
+    let needs = [
+        (Ability::KeyFromHeader, node.get("key_header")),
+        (Ability::FilterByTag, node.get("tags")),
+        (Ability::RetentionPerTopic, node.get("side_topics").get("keep_dead_letters")),
+        (Ability::AddPartitions, node.get("playbook").get("add_partitions_up_to")),
+    ];
+    needs.iter().try_for_each(|(ability, node)| require(broker, *ability, node, "remove this setting"))
+}
+
+fn group<'a>(node: &Node<'a>, pipeline: &'a str, broker: BrokerKind) -> Result<&'a str> {
+    let (group, naming) = (node.text()?.unwrap_or(pipeline), broker.naming());
+    if naming.binds_groups && !naming.allows(group, naming.most_prefix_chars) {
+        let (most, rule) = (naming.most_prefix_chars, naming.rule());
+        return Err(
+            node.error(format!("{group:?} cannot name a group; on {broker}, use up to {most} {rule}"))
+        );
+    }
+    if group.len() > 255 || group.contains(char::is_control) {
+        return Err(node.error("cannot name a group; use up to 255 bytes, and no control characters"));
+    }
+    Ok(group)
+}
+
+/// A list, or text with `||` between the tags, as RocketMQ's own clients take them. `*` is all.
+fn tags(node: &Node) -> Result<Vec<String>> {
+    let mut tags = Vec::new();
+    for item in node.items() {
+        for tag in item.text()?.unwrap_or_default().split("||").map(str::trim) {
+            if tag.is_empty() || tag.contains(['|', ',']) || tag.contains(char::is_control) {
+                return Err(
+                    item.error(format!("{tag:?} cannot be a tag; list them, as in [\"paid\", \"refunded\"]"))
+                );
+            }
+            tags.push(tag.to_owned());
+        }
+    }
+    Ok(if tags.iter().any(|tag| tag == "*") { Vec::new() } else { tags })
 }
 
 fn settings(node: &Node) -> Result<Value> {
@@ -221,10 +273,10 @@ fn settings(node: &Node) -> Result<Value> {
     Ok(entries.filter_map(|(key, setting)| Some((key, plain(setting.value?)))).collect())
 }
 
-fn window(node: &Node) -> Result<Room> {
+fn window(node: &Node, broker: BrokerKind) -> Result<Room> {
     node.only(&["messages", "bytes"])?;
     Ok(Room {
-        messages: node.get("messages").count(1..=100_000_000)?.unwrap_or(100_000),
+        messages: node.get("messages").count(1..=100_000_000)?.unwrap_or(broker.usual_window_messages()),
         bytes: node.get("bytes").size(64 * KIB..=64 * GIB)?.unwrap_or(128 * MIB),
     })
 }
@@ -287,7 +339,7 @@ fn batch(node: &Node) -> Result<Option<Batch>> {
     }))
 }
 
-fn idempotency(node: &Node, allow: &Allow) -> Result<Option<Idempotency>> {
+fn idempotency(node: &Node, allow: &Allow, broker: BrokerKind) -> Result<Option<Idempotency>> {
     node.only(&["id", "keep"])?;
     let source = node.get("id");
     let id = match source.text()? {
@@ -295,6 +347,13 @@ fn idempotency(node: &Node, allow: &Allow) -> Result<Option<Idempotency>> {
         None if allow.writes_sql() => IdSource::Position,
         None if node.is_set() => return Err(source.missing("\"header:message-id\"")),
         None => return Ok(None),
+    };
+    // Without a position, only the producer's id tells a redelivery, so a message must have one.
+    let id = match id {
+        IdSource::Position if !broker.can(Ability::KeepLog) => {
+            IdSource::Field(Field::Header(MESSAGE_ID_HEADER.to_owned()))
+        }
+        id => id,
     };
     Ok(Some(Idempotency { id, keep: node.get("keep").duration(SECOND..=MAX_KEEP)?.unwrap_or(7 * DAY) }))
 }

@@ -4,6 +4,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use weir_brokers::{Ability, BrokerKind, Naming};
 use weir_engine::{Priority, side::SideTopic};
 
 use super::{
@@ -12,36 +13,39 @@ use super::{
     units::duration_name,
 };
 
-/// Kafka's limit.
-const MAX_TOPIC_CHARS: usize = 249;
-/// Leaves room for the longest ending of a side topic.
-pub(super) const MAX_PREFIX_CHARS: usize = 200;
-pub(super) const NAME_RULE: &str = "letters, digits, `.`, `_` and `-`";
-
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct SideTopics {
     prefix: String,
+    separator: char,
     dead_letters: String,
     replay: String,
 }
 
 impl SideTopics {
-    pub fn read(node: &Node, group: &str) -> Result<Self> {
+    pub fn read(node: &Node, group: &str, broker: BrokerKind) -> Result<Self> {
         node.only(&["prefix", "dead_letters", "replay", "keep_dead_letters"])?;
-        let prefix = match name(&node.get("prefix"), MAX_PREFIX_CHARS)? {
+        let naming @ Naming { most_chars, most_prefix_chars, separator, .. } = broker.naming();
+        let prefix = match name(&node.get("prefix"), broker, most_prefix_chars)? {
             Some(prefix) => prefix,
-            None if is_name(group, MAX_PREFIX_CHARS) => group.to_owned(),
+            None if naming.allows(group, most_prefix_chars) => group.to_owned(),
             None => {
-                let problem =
-                    format!("the group {group:?} cannot begin a topic's name; set a prefix of {NAME_RULE}");
+                let problem = format!(
+                    "the group {group:?} cannot begin a topic's name; set a prefix of {}",
+                    naming.rule()
+                );
                 return Err(node.get("prefix").error(problem));
             }
         };
         let named = |key, ending| -> Result<String> {
-            Ok(name(&node.get(key), MAX_TOPIC_CHARS)?.unwrap_or_else(|| format!("{prefix}.{ending}")))
+            Ok(name(&node.get(key), broker, most_chars)?
+                .unwrap_or_else(|| format!("{prefix}{separator}{ending}")))
         };
-        let topics =
-            Self { dead_letters: named("dead_letters", "dlq")?, replay: named("replay", "replay")?, prefix };
+        let topics = Self {
+            dead_letters: named("dead_letters", "dlq")?,
+            replay: named("replay", "replay")?,
+            prefix,
+            separator,
+        };
         for (key, topic) in [("dead_letters", &topics.dead_letters), ("replay", &topics.replay)] {
             let is_taken = topics.dead_letters == topics.replay || topics.is_delayed(topic);
             if is_taken && node.get(key).is_set() {
@@ -57,13 +61,18 @@ impl SideTopics {
         match which {
             SideTopic::DeadLetters => self.dead_letters.clone(),
             SideTopic::Replay => self.replay.clone(),
-            SideTopic::Retry(delay) => format!("{}.retry.{}", self.prefix, duration_name(delay)),
-            SideTopic::Deferred(class) => format!("{}.deferred.{}", self.prefix, class.name()),
+            SideTopic::Retry(delay) => self.delayed("retry", &duration_name(delay)),
+            SideTopic::Deferred(class) => self.delayed("deferred", class.name()),
         }
     }
 
+    fn delayed(&self, kind: &str, ending: &str) -> String {
+        let Self { prefix, separator, .. } = self;
+        format!("{prefix}{separator}{kind}{separator}{ending}")
+    }
+
     pub fn retry_delay_of(&self, topic: &str) -> Option<Duration> {
-        let ending = topic.strip_prefix(&self.prefix)?.strip_prefix(".retry.")?;
+        let ending = topic.strip_prefix(&self.delayed("retry", ""))?;
         humantime::parse_duration(ending).ok().filter(|&delay| duration_name(delay) == ending)
     }
 
@@ -80,33 +89,31 @@ impl SideTopics {
         let named = |ours: &Self, theirs: &Self| {
             [&ours.dead_letters, &ours.replay].into_iter().find(|topic| theirs.contains(topic)).cloned()
         };
-        let by_prefix = (self.prefix == other.prefix).then(|| format!("{}.retry.*", self.prefix));
+        let by_prefix = (self.prefix == other.prefix).then(|| self.delayed("retry", "*"));
         named(self, other).or_else(|| named(other, self)).or(by_prefix)
     }
 }
 
-pub(super) fn is_name(text: &str, max_chars: usize) -> bool {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-    text.len() <= max_chars && text.chars().all(is_allowed) && !matches!(text, "" | "." | "..")
+fn name(node: &Node, broker: BrokerKind, max_chars: usize) -> Result<Option<String>> {
+    node.text()?.map(|text| checked_name(node, text, broker, max_chars)).transpose()
 }
 
-fn name(node: &Node, max_chars: usize) -> Result<Option<String>> {
-    node.text()?.map(|text| checked_name(node, text, max_chars)).transpose()
-}
-
-fn checked_name(node: &Node, text: &str, max_chars: usize) -> Result<String> {
-    if !is_name(text, max_chars) {
-        return Err(node.error(format!("{text:?} cannot name a topic; use up to {max_chars} {NAME_RULE}")));
+fn checked_name(node: &Node, text: &str, broker: BrokerKind, max_chars: usize) -> Result<String> {
+    if !broker.naming().allows(text, max_chars) {
+        let rule = broker.naming().rule();
+        return Err(
+            node.error(format!("{text:?} cannot name a topic; on {broker}, use up to {max_chars} {rule}"))
+        );
     }
     Ok(text.to_owned())
 }
 
 /// A list, or text with commas between the names.
-pub(super) fn topic_list(node: &Node) -> Result<Vec<String>> {
+pub(super) fn topic_list(node: &Node, broker: BrokerKind) -> Result<Vec<String>> {
     let mut topics = Vec::new();
     for item in node.items() {
         for text in item.text()?.unwrap_or_default().split(',') {
-            let topic = checked_name(&item, text.trim(), MAX_TOPIC_CHARS)?;
+            let topic = checked_name(&item, text.trim(), broker, broker.naming().most_chars)?;
             if topics.contains(&topic) {
                 return Err(item.error(format!("{topic:?} is listed twice; remove one")));
             }
@@ -126,7 +133,9 @@ pub(super) fn check_ownership(node: &Node, pipelines: &BTreeMap<String, Pipeline
             }
             let side = &owner.side_topics;
             let whose = |topic| format!("{topic:?} is a side topic of pipeline `{owner_name}`");
-            if let Some(topic) = pipeline.allow.publish.iter().find(|topic| side.contains(topic)) {
+            let ledger = owner.broker.ledger_topic(&owner.group);
+            let is_weirs = |topic: &&String| side.contains(topic) || ledger.as_ref() == Some(topic);
+            if let Some(topic) = pipeline.allow.publish.iter().find(is_weirs) {
                 let problem =
                     format!("{}, which only Weir may write; publish to another topic", whose(topic));
                 return Err(node.get("allow").get("publish").error(problem));
@@ -149,6 +158,11 @@ fn check_apart(node: &Node, pipeline: &Pipeline, other: &Pipeline) -> Result<()>
     if pipeline.group == *group {
         let problem = format!("{group:?} is also the group of pipeline `{name}`; give each its own `group`");
         return Err(node.get("group").error(problem));
+    }
+    let shared = pipeline.topics.iter().find(|topic| other.topics.contains(topic));
+    if let Some((topic, why)) = shared.zip(pipeline.broker.lacks(Ability::KeepLog)) {
+        let problem = format!("pipeline `{name}` reads {topic:?} too, and {why}; bind a queue for each");
+        return Err(node.get("topics").error(problem));
     }
     match pipeline.side_topics.shared_with(&other.side_topics) {
         Some(topic) => {

@@ -132,6 +132,7 @@ impl Control {
             retention: figures.retention,
             hosts: figures.hosts,
             partitions: figures.partitions,
+            hosts_share_queues: figures.hosts_share_queues(),
             more_hosts_are_no_help: figures.downstream_is_limit
                 || members().any(|member| member.paused || member.limited_by == Limit::Rate),
             outlook: Outlook::default(),

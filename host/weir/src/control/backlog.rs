@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use tracing::{debug, info};
 use utoipa::ToSchema;
-use weir_brokers::{BrokerError, StartingPoint, Stretch};
+use weir_brokers::{Ability, BrokerError, StartingPoint, Stretch};
 use weir_engine::{
     Priority, PriorityRule,
     backlog::{Plan, Purge, Reports, Step, Strategy},
@@ -31,7 +31,7 @@ pub struct DropRequest {
     pub dry_run: bool,
 }
 
-/// Each topic's partitions.
+/// Each topic's partitions, in the order of their numbers.
 type Backlog = BTreeMap<String, Vec<StartingPoint>>;
 
 impl Control {
@@ -44,6 +44,13 @@ impl Control {
     ) -> Result<Change, ControlError> {
         let follower = self.follower(pipeline)?;
         let config = &follower.config;
+        if let Some(why) =
+            config.broker.lacks(Ability::KeepLog).filter(|_| strategy == Some(Strategy::FreshFirst))
+        {
+            return Err(ControlError::Refused(format!(
+                "{why}, so new messages cannot go first; `unordered` works"
+            )));
+        }
         let entry = self.entry(pipeline, "backlog", String::new(), intent);
         let written = self.write(entry, |levers| {
             let Some(strategy) = strategy else {
@@ -75,6 +82,11 @@ impl Control {
         let follower = self.follower(pipeline)?;
         let config = &follower.config;
         let refuse = |why: &str| Err(ControlError::Refused(why.to_owned()));
+        if let Some(why) = config.broker.lacks(Ability::KeepLog) {
+            return refuse(&format!(
+                "{why}, so a drop could be neither counted nor undone; swap in a policy that sheds"
+            ));
+        }
         let mut classes = request.classes;
         classes.sort();
         classes.dedup();
@@ -97,7 +109,8 @@ impl Control {
         }
         let names = classes.iter().map(|class| class.name()).collect::<Vec<_>>().join(" and ");
         let what = format!("{names} messages from before {before:.0}");
-        let ends = |points: &[StartingPoint]| points.iter().map(|point| point.end).collect();
+        let ends =
+            |points: &[StartingPoint]| points.iter().map(|point| (point.partition, point.end)).collect();
         let purge = Purge {
             // It passes through JSON, whose readers may keep only 53 bits.
             id: fastrand::u64(..1 << 53),
@@ -140,7 +153,10 @@ impl Control {
             let mut browser = self.services.broker.browse_stretches(topic, &stretches).await?;
             offsets += browser.offsets();
             while is_whole && let Some((partition, record)) = browser.next().await? {
-                let point = usize::try_from(partition).ok().and_then(|index| points.get(index));
+                let point = points
+                    .binary_search_by_key(&partition, |point| point.partition)
+                    .ok()
+                    .map(|index| &points[index]);
                 if !point.is_some_and(|point| point.has_finished(record.offset)) {
                     let class = PriorityRule::classify(Some(rule), &record);
                     *counts.entry((class, purge.takes(class, record.timestamp_ms))).or_default() += 1;

@@ -276,7 +276,7 @@ fn apply(
             levers.skips.extend(skip.clone());
             skip.map(|skip| {
                 format!(
-                    "skipped {} at offset {}; the `drop` entry that follows can be replayed",
+                    "skipped {} at offset {}; the `drop` entry that follows can be replayed, if the broker keeps a log",
                     skip.id, skip.offset
                 )
             })

@@ -36,9 +36,13 @@ impl DeadLetters {
 }
 
 impl Letter {
+    pub fn new(partition: i32, record: Record) -> Self {
+        Self { partition, provenance: Provenance::read(&record), record }
+    }
+
     pub async fn next(browser: &mut dyn Browser) -> Result<Option<Self>, BrokerError> {
         let next = browser.next().await?;
-        Ok(next.map(|(partition, record)| Self { partition, provenance: Provenance::read(&record), record }))
+        Ok(next.map(|(partition, record)| Self::new(partition, record)))
     }
 
     pub async fn next_matching(

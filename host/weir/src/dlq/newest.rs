@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
-use weir_brokers::{BrokerError, Stretch};
+use weir_brokers::{BrokerError, Glance};
 use weir_engine::Offset;
 
 use super::{
@@ -49,10 +49,8 @@ pub struct Newest {
 pub async fn list(letters: &DeadLetters, filter: &Filter, with_keys: bool) -> Result<Newest, BrokerError> {
     let (at, deadline) = (Timestamp::now(), Instant::now() + READING_TIME);
     let replayed = letters.broker.replayed(&letters.topic).await?;
-    let all = letters.broker.stretches(&letters.topic, None).await?;
-    let ends = ends(all.clone(), OFFSETS_READ);
-    let mut complete = ends.iter().map(length).sum::<u64>() == all.iter().map(length).sum::<u64>();
-    let mut browser = letters.broker.browse_stretches(&letters.topic, &ends).await?;
+    let Glance { mut browser, is_whole: mut complete } =
+        letters.broker.glance(&letters.topic, OFFSETS_READ).await?;
     let (mut read, mut reasons, mut newest) = (0, Reasons::default(), BTreeMap::new());
     while let Some(mut letter) = Letter::next(&mut *browser).await? {
         if Instant::now() > deadline {
@@ -98,9 +96,8 @@ pub async fn one(
     partition: i32,
     offset: Offset,
 ) -> Result<Option<Value>, BrokerError> {
-    let place = [Stretch { partition, offsets: offset..Offset(offset.0.saturating_add(1)) }];
-    let mut browser = letters.broker.browse_stretches(&letters.topic, &place).await?;
-    let Some(mut letter) = Letter::next(&mut *browser).await? else { return Ok(None) };
+    let found = letters.broker.find(&letters.topic, (partition, offset), OFFSETS_READ).await?;
+    let Some(mut letter) = found.map(|record| Letter::new(partition, record)) else { return Ok(None) };
     let replayed = letters.broker.replayed(&letters.topic).await?.contains(partition, offset);
     let payload = letter.record.payload.take();
     let bytes = payload.as_ref().map_or(0, |payload| payload.len());
@@ -109,21 +106,6 @@ pub async fn one(
     whole["payload_bytes"] = bytes.into();
     whole["payload_clipped"] = (bytes > PAYLOAD_BYTES_SHOWN).into();
     Ok(Some(whole))
-}
-
-/// The partitions' ends, `budget` offsets in all. What a short partition leaves goes to the longer ones.
-fn ends(mut stretches: Vec<Stretch>, mut budget: u64) -> Vec<Stretch> {
-    stretches.sort_by_key(length);
-    for (left, stretch) in (1..=stretches.len() as u64).rev().zip(&mut stretches) {
-        let share = length(stretch).min(budget / left);
-        stretch.offsets.start = Offset(stretch.offsets.end.0 - share as i64);
-        budget -= share;
-    }
-    stretches
-}
-
-fn length(stretch: &Stretch) -> u64 {
-    stretch.offsets.start.until(stretch.offsets.end)
 }
 
 /// Text is cut between characters, so that it stays text.
@@ -135,13 +117,6 @@ fn clip(bytes: &[u8], most: usize) -> Box<[u8]> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_long_partition_gets_what_the_short_ones_leave() {
-        let stretch = |partition, from, to| Stretch { partition, offsets: Offset(from)..Offset(to) };
-        let ends = ends(vec![stretch(0, 5, 1000), stretch(1, 0, 10), stretch(2, 7, 7)], 100);
-        assert_eq!(ends, [stretch(2, 7, 7), stretch(1, 0, 10), stretch(0, 910, 1000)]);
-    }
 
     #[test]
     fn clipped_text_stays_text() {

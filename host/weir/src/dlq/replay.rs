@@ -1,7 +1,7 @@
 //! `replay`: copies dead letters to the pipeline's replay topic.
 //!
-//! The broker takes a batch's copies together with the note that they were made, so a replay can
-//! end at any moment. It reads only what was there at its start: a message that fails again waits
+//! A letter counts as replayed only once the broker has its copy, so a replay can end at any
+//! moment. It reads only what was there at its start: a message that fails again waits
 //! for the next replay.
 
 use std::{
@@ -52,7 +52,7 @@ struct Batch {
     bytes: usize,
 }
 
-type Identity = (MessageId, Option<(i32, Offset)>);
+type Identity = (MessageId, (i32, Offset));
 
 struct Replay<'a> {
     letters: &'a DeadLetters,
@@ -119,7 +119,10 @@ impl<'a> Replay<'a> {
     }
 
     async fn all(&mut self, filter: &Filter, bar: &ProgressBar) -> Result<()> {
-        let mut browser = self.letters.broker.browse(&self.letters.topic).await?;
+        let mut browser = match &mut self.mode {
+            Mode::Rehearsal(_) => self.letters.broker.browse(&self.letters.topic).await?,
+            Mode::Real(replayer) => replayer.browse().await?,
+        };
         bar.set_length(browser.offsets());
         while let Some(letter) = unless_stopped(&self.stop, Letter::next(&mut *browser)).await?? {
             bar.inc(1);
@@ -143,7 +146,8 @@ impl<'a> Replay<'a> {
             return;
         };
         self.batch.letters.push((partition, record.offset));
-        if self.is_twin((provenance.id, provenance.position)) {
+        // Without a position, nothing shows that two letters with one id are one message.
+        if provenance.position.is_some_and(|position| self.is_twin((provenance.id, position))) {
             self.tally.skipped += 1;
         } else {
             self.batch.bytes += record.weight();

@@ -181,6 +181,9 @@ impl Driver {
                 ends.into_iter().for_each(|(epoch, end)| self.engine.log_ends_at(epoch, end));
                 self.measure(true, now);
             }
+            SourceEvent::Depths(depths) => {
+                depths.into_iter().for_each(|(epoch, depth)| self.engine.queue_holds(epoch, depth));
+            }
             SourceEvent::Expired { epoch, from, to } => {
                 let (partition, count) = (self.names(&[epoch]), from.until(to));
                 warn!(pipeline = self.voice.pipeline, partition, %from, %to, count, "retention deleted records before they were consumed");

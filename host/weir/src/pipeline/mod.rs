@@ -27,8 +27,8 @@ use anyhow::Context;
 use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 use weir_brokers::Subscription;
 use weir_engine::{
-    CallId, Decision, Delivery, Engine, Pressure, Rejects, Settings, Steering, Ticket, TrialResult, Verdict,
-    side::SideTopic,
+    CallId, Decision, Delivery, Engine, Ordering, Pressure, Rejects, Settings, Steering, Ticket, TrialResult,
+    Verdict, side::SideTopic,
 };
 use weir_sandbox::Database;
 
@@ -167,7 +167,7 @@ pub fn start(
     let settings = engine_settings(&config, topics, services.drain_timeout);
     let mut engine = Engine::new(settings, steering, fastrand::u64(..), Instant::now(), unix_ms());
     engine.set_retention(topics.retention);
-    let source = services.broker.subscribe(subscription(&config, topics), wake.clone())?;
+    let source = services.broker.subscribe(subscription(&config, topics, &services.host), wake.clone())?;
     let driver = Driver::new(engine, source, dispatcher, probes, topics.comebacks.clone(), report_sender);
 
     // The calls and the last commit get two fifths of the drain's time each, and this is for leaving the group.
@@ -210,10 +210,14 @@ fn engine_settings(config: &config::Pipeline, topics: &Topics, drain_timeout: Du
     }
 }
 
-fn subscription(config: &config::Pipeline, topics: &Topics) -> Subscription {
+fn subscription(config: &config::Pipeline, topics: &Topics, host: &str) -> Subscription {
     Subscription {
         group: config.group.clone(),
+        member: host.to_owned(),
         topics: config.topics.clone(),
+        ordered: config.ordering != Ordering::None,
+        key_header: config.key_header.clone(),
+        tags: config.tags.clone(),
         side_topics: topics.comebacks.keys().cloned().collect(),
         start: config.start,
         prefetch: config.window.percent(PREFETCH_PERCENT),

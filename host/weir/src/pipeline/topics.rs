@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use humantime::format_duration;
 use tracing::info;
-use weir_brokers::{Broker, BrokerError, NewTopic, Start, StartingPoint, TopicInfo, side_group};
+use weir_brokers::{Ability, Broker, BrokerError, NewTopic, Start, StartingPoint, TopicInfo};
 use weir_engine::{
     Priority,
     side::{MAX_HEADER_BYTES, SideTopic},
@@ -59,8 +60,8 @@ impl Topics {
             );
         }
         // A missing right on the side group must refuse the start, not strand what is retried or deferred.
-        if let Some(topic) = config.topics.first() {
-            broker.starting_points(&side_group(&config.group), topic, Start::Earliest).await?;
+        for (group, topic) in config.broker.groups(&config.group).iter().skip(1).zip(&config.topics) {
+            broker.starting_points(group, topic, Start::Earliest).await?;
         }
         for topic in &config.allow.publish {
             require(broker, topic, &existing, config.key("allow.publish")).await?;
@@ -68,11 +69,15 @@ impl Topics {
 
         let mut sides: BTreeMap<_, _> =
             Self::needed(config, reorder).map(|side| (config.side_topic(side), side)).collect();
-        for name in existing {
-            let deferred = deferred_topics().find(|side| config.side_topic(*side) == name);
-            sides.extend(
-                deferred.or(config.retry_delay_of(&name).map(SideTopic::Retry)).map(|side| (name, side)),
-            );
+        for name in &existing {
+            sides.extend(config.retry_delay_of(name).map(|delay| (name.clone(), SideTopic::Retry(delay))));
+        }
+        for side in deferred_topics().filter(|_| !reorder) {
+            // Not every broker lists its topics.
+            let name = config.side_topic(side);
+            if existing.contains(&name) || (existing.is_empty() && broker.describe(&name).await?.is_some()) {
+                sides.insert(name, side);
+            }
         }
         let (mut missing, mut side_partitions) = (Vec::new(), 0);
         for (name, side) in &sides {
@@ -82,9 +87,15 @@ impl Topics {
             };
             side_partitions += if side.comes_back() { partitions } else { 0 };
         }
+        if let Some(name) = config.broker.ledger_topic(&config.group)
+            && broker.describe(&name).await?.is_none()
+        {
+            missing.push(new_topic(config, &name, SideTopic::Replay, &sources));
+        }
         sides.retain(|_, side| side.comes_back());
         let partitions = sources.iter().map(|source| source.partitions).sum();
         let retention = sources.iter().filter_map(|source| source.retention).min();
+        check_waits(broker, config, retention)?;
         Ok(Self { partitions, side_partitions, retention, comebacks: sides, missing, starts })
     }
 
@@ -146,15 +157,42 @@ async fn starting_points(
     Ok(points)
 }
 
+/// Refuses a wait that the broker would cut short.
+fn check_waits(
+    broker: &dyn Broker,
+    config: &config::Pipeline,
+    retention: Option<Duration>,
+) -> Result<(), ConfigError> {
+    if let Some(why) = config.broker.lacks(Ability::RetentionPerTopic)
+        && let Some(keep) = retention.filter(|keep| config.retry.topics.iter().any(|delay| delay >= keep))
+    {
+        let problem = format!("{why}, which is {}; use shorter delays", format_duration(keep));
+        return Err(ConfigError::at(config.key("retry.topics"), problem));
+    }
+    for (key, wait) in [("timeout", config.timeout), ("retry.patience", config.retry.patience)] {
+        if let Some(hold) = broker.longest_hold().filter(|hold| wait > *hold) {
+            let problem = format!(
+                "a message goes back to the broker after {}; shorten this, or raise the broker's \
+                 `consumer_timeout` and the property `consumer.timeout.ms`",
+                format_duration(hold)
+            );
+            return Err(ConfigError::at(config.key(key), problem));
+        }
+    }
+    Ok(())
+}
+
 fn new_topic(config: &config::Pipeline, name: &str, side: SideTopic, sources: &[TopicInfo]) -> NewTopic {
     let largest = |measure: fn(&TopicInfo) -> u32| sources.iter().map(measure).max().unwrap_or(1);
     let limit =
         sources.iter().filter_map(|source| source.max_record_bytes).max().unwrap_or(USUAL_RECORD_BYTES);
+    // Without a log, a retention would delete only what has not been consumed.
+    let comeback = config.broker.can(Ability::KeepLog).then_some(COMEBACK_RETENTION);
     let (partitions, retention) = match side {
         SideTopic::DeadLetters => (1, config.dead_letters_keep),
-        SideTopic::Replay => (1, Some(COMEBACK_RETENTION)),
-        SideTopic::Retry(delay) => (largest(|source| source.partitions), Some(delay + COMEBACK_RETENTION)),
-        SideTopic::Deferred(_) => (largest(|source| source.partitions), Some(COMEBACK_RETENTION)),
+        SideTopic::Replay => (1, comeback),
+        SideTopic::Retry(delay) => (largest(|source| source.partitions), comeback.map(|keep| delay + keep)),
+        SideTopic::Deferred(_) => (largest(|source| source.partitions), comeback),
     };
     let uncompressed = limit.saturating_mul(COMPRESSION_HEADROOM).min(MOST_HEADROOM_BYTES).max(limit);
     NewTopic {
@@ -163,5 +201,6 @@ fn new_topic(config: &config::Pipeline, name: &str, side: SideTopic, sources: &[
         replication: largest(|source| source.replication),
         max_record_bytes: (uncompressed + MAX_HEADER_BYTES).min(i32::MAX as usize),
         retention,
+        beside: config.topics.first().cloned(),
     }
 }

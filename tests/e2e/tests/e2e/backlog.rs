@@ -15,12 +15,12 @@ const BACKLOG: u32 = 2000;
 const SLOTS: usize = 8;
 
 #[track_caller]
-fn backlog(host: &Host, verb: &str, args: &[&str]) -> Value {
+pub fn backlog(host: &Host, verb: &str, args: &[&str]) -> Value {
     host.weir(&[&["backlog", verb, PIPELINE, "--json"], args].concat()).json_lines().remove(0)
 }
 
 #[track_caller]
-fn refusal(host: &Host, verb: &str, args: &[&str]) -> String {
+pub fn refusal(host: &Host, verb: &str, args: &[&str]) -> String {
     let output = host.weir(&[&["backlog", verb, PIPELINE], args].concat());
     assert!(matches!(output.code, Some(1 | 2)), "{output:#?}");
     output.text()

@@ -8,14 +8,14 @@ use weir_test_support::{Host, Process, Receiver, Record, Reply, Signal, Switch, 
 use crate::scene::{A_WHILE, PIPELINE, Scene, number_of, numbered, sorted};
 
 /// Rejects the bodies that `is_poison` picks, until the switch is on.
-fn rejecting(is_poison: fn(&str) -> bool) -> (Receiver, Switch) {
+pub fn rejecting(is_poison: fn(&str) -> bool) -> (Receiver, Switch) {
     let mended = Switch::default();
     let switch = mended.clone();
     let rejects = move |body: &str| is_poison(body) && !mended.is_on();
     (Receiver::start(move |request| Reply::status(if rejects(&request.body) { 422 } else { 200 })), switch)
 }
 
-fn replay(host: &Host, flags: &[&str]) -> Value {
+pub fn replay(host: &Host, flags: &[&str]) -> Value {
     host.weir(&[&["dlq", "replay", PIPELINE, "--json"], flags].concat()).json_lines().pop().expect("a tally")
 }
 

@@ -1,6 +1,6 @@
-//! Weir as its users meet it: the binary, real plugins, real Kafka and real databases.
+//! Weir as its users meet it: the binary, real plugins, real brokers and real databases.
 //!
-//! Run with `cargo xtask test`, which builds the binary and the plugins and starts the broker.
+//! Run with `cargo xtask test`, which builds the binary and the plugins and starts the brokers.
 //! Nothing here measures speed.
 
 mod admin_api;
@@ -9,6 +9,7 @@ mod backlog;
 mod bad_input;
 mod bad_swaps;
 mod broker_down;
+mod brokers;
 mod bulk;
 mod dashboard;
 mod dead_letters;

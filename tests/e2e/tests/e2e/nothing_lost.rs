@@ -8,16 +8,16 @@ use weir_test_support::{Host, Receiver, Reply, Request, eventually_within};
 use crate::scene::{Scene, number_of, numbered};
 
 const MESSAGES: u32 = 100_000;
-const KEYS: u32 = 1_000;
+pub const KEYS: u32 = 1_000;
 const PARTITIONS: i32 = 4;
 const DEADLINE: Duration = Duration::from_secs(300);
 
 /// One message in a hundred, spread over all keys.
-fn is_poison(number: u32) -> bool {
+pub fn is_poison(number: u32) -> bool {
     (number + number / KEYS).is_multiple_of(100)
 }
 
-fn flaky_service(request: &Request) -> Reply {
+pub fn flaky_service(request: &Request) -> Reply {
     let number = number_of(&request.body);
     let status = match (is_poison(number), request.earlier, fastrand::u32(..1000)) {
         (true, ..) if number.is_multiple_of(2) => 422,

@@ -8,7 +8,7 @@ use weir_test_support::{Host, Receiver, Record, Reply, eventually, throughout};
 use crate::scene::{A_WHILE, PIPELINE, Scene, number_of, numbered, sorted};
 
 /// A moment that no record shares.
-fn moment() -> String {
+pub fn moment() -> String {
     sleep(Duration::from_millis(5));
     let now = jiff::Timestamp::now();
     sleep(Duration::from_millis(5));

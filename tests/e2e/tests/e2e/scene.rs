@@ -72,25 +72,25 @@ impl Scene {
         self.kafka.count(&self.side_topic("dlq"))
     }
 
-    /// Checks that exactly these [`numbered`] messages were accepted, each first in its key's order.
     #[track_caller]
     pub fn assert_first_deliveries(&self, expected: impl IntoIterator<Item = u32>, keys: u32) {
-        let (mut seen, mut newest) = (BTreeSet::new(), HashMap::new());
-        for number in self.receiver.accepted_bodies().iter().map(|body| number_of(body)) {
-            if seen.insert(number) {
-                let before = newest.insert(number % keys, number);
-                assert!(before < Some(number), "{number} first came after {before:?}, of the same key");
-            }
-        }
-        let expected = BTreeSet::from_iter(expected);
-        let differing: Vec<_> = expected.symmetric_difference(&seen).take(20).collect();
-        assert!(
-            differing.is_empty(),
-            "got {} of {}; lost or stray: {differing:?}",
-            seen.len(),
-            expected.len()
-        );
+        assert_first_deliveries(&self.receiver, expected, keys);
     }
+}
+
+/// Checks that exactly these [`numbered`] messages were accepted, each first in its key's order.
+#[track_caller]
+pub fn assert_first_deliveries(receiver: &Receiver, expected: impl IntoIterator<Item = u32>, keys: u32) {
+    let (mut seen, mut newest) = (BTreeSet::new(), HashMap::new());
+    for number in receiver.accepted_bodies().iter().map(|body| number_of(body)) {
+        if seen.insert(number) {
+            let before = newest.insert(number % keys, number);
+            assert!(before < Some(number), "{number} first came after {before:?}, of the same key");
+        }
+    }
+    let expected = BTreeSet::from_iter(expected);
+    let differing: Vec<_> = expected.symmetric_difference(&seen).take(20).collect();
+    assert!(differing.is_empty(), "got {} of {}; lost or stray: {differing:?}", seen.len(), expected.len());
 }
 
 pub fn quick_rebalances() -> Value {

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// 10% critical, 5% important, and the rest normal and background.
-fn class(number: u32) -> &'static str {
+pub fn class(number: u32) -> &'static str {
     match number % 20 {
         0 | 10 => "critical",
         5 => "important",
@@ -24,7 +24,7 @@ fn class(number: u32) -> &'static str {
     }
 }
 
-fn shed(thresholds: Value) -> Value {
+pub fn shed(thresholds: Value) -> Value {
     json!({
         "policy": plugin("shed"), "priority": by_header(), "allow": { "reorder": true },
         "settings": { "shed": thresholds },

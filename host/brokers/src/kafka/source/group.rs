@@ -7,10 +7,7 @@ use std::{
 
 use tokio::sync::Notify;
 
-use super::{
-    KafkaSource,
-    slot::{Slot, new_epoch},
-};
+use super::{KafkaSource, slot::Slot};
 use crate::{
     BrokerError, SourceEvent, Subscription,
     kafka::{
@@ -19,6 +16,7 @@ use crate::{
         fault::{Code, Fault},
         native::{GroupEvent, Member, Partition},
     },
+    source::new_epoch,
 };
 
 /// Kafka's default for `group.consumer.session.timeout.ms`.

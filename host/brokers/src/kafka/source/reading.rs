@@ -12,7 +12,7 @@ use super::{
     KafkaSource,
     commits::Purpose,
     opening,
-    slot::{Slot, Stage, new_epoch},
+    slot::{Slot, Stage},
     survey::{Logs, Survey},
 };
 use crate::{
@@ -22,6 +22,7 @@ use crate::{
         logs::Log,
         native::{Client, Feed, Partition, TopicState},
     },
+    source::new_epoch,
 };
 
 const SURVEY_INTERVAL: Duration = Duration::from_millis(900);

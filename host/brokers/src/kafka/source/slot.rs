@@ -1,8 +1,6 @@
 //! One partition that the group has given this member, and how far along it is.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
-use weir_engine::{Epoch, Offset, Record, Room};
+use weir_engine::{Offset, Record, Room};
 
 use super::fresh::Fresh;
 use crate::{
@@ -41,12 +39,6 @@ pub enum Stage {
     Stalled {
         next: Offset,
     },
-}
-
-/// Epochs are unique in the process, so none of a source that was replaced can be mistaken.
-pub fn new_epoch() -> Epoch {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    Epoch(NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
 impl Slot {

@@ -100,13 +100,16 @@ fn totals(group: &GroupFigures) -> [String; 3] {
         group.net_drain_per_second
     );
     let (lag, age, window) = (group.lag, span(group.oldest_age), group.window_use * 100.0);
+    let places =
+        group.queues.map(|it| format!(" ({} ready, {} unacknowledged)", it.ready, it.unacknowledged));
+    let places = places.unwrap_or_default();
     let pool = group.sql_pool_wait_ms.map(|wait| format!(", SQL pool wait {wait:.1} ms")).unwrap_or_default();
     let (handler, downstream) = (quantiles(group.handler), quantiles(group.downstream));
     [
         labelled("per second", rates),
         labelled(
             "lag",
-            format!("{lag} unfinished, the oldest for {age}; {window:.0}% of the window is in use"),
+            format!("{lag} unfinished{places}, the oldest for {age}; {window:.0}% of the window is in use"),
         ),
         labelled("p95/p99", format!("handler {handler} ms, downstream {downstream} ms{pool}")),
     ]

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use url::Url;
-use weir_brokers::Broker;
+use weir_brokers::{Ability, Broker};
 use weir_engine::{Offset, doctor, monitor::GroupFigures};
 
 use crate::{
@@ -49,7 +49,9 @@ async fn examine_group(broker: &dyn Broker, pipeline: &Pipeline, address: &Url) 
         last.written.saturating_sub(first.written) as f64 / (last.at - first.at).as_secs_f64();
     let mut retentions = Vec::new();
     for topic in &pipeline.topics {
-        retentions.extend(broker.describe(topic).await?.and_then(|info| info.retention));
+        let Some(info) = broker.describe(topic).await? else { continue };
+        ensure!(info.consumers == 0, "{topic:?} has a consumer elsewhere; name that host with --admin");
+        retentions.extend(info.retention);
     }
     let figures = GroupFigures {
         produced_per_second,
@@ -62,7 +64,10 @@ async fn examine_group(broker: &dyn Broker, pipeline: &Pipeline, address: &Url) 
     };
     let evidence = vec![
         format!("no host answers at {address}"),
-        format!("the commits of group {group:?} did not move in {} s", wait.as_secs()),
+        match pipeline.broker.can(Ability::KeepLog) {
+            true => format!("the commits of group {group:?} did not move in {} s", wait.as_secs()),
+            false => "the broker counts no consumer, so all that is unfinished is ready".to_owned(),
+        },
     ];
     let note = "only the broker was asked: the lag is counted from the commits, the oldest message's age is not \
                 known, and a host elsewhere that commits nothing is not seen";

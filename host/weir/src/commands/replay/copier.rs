@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
-use weir_brokers::{Broker, Browser, Sink};
+use weir_brokers::{Broker, Browser, Sink, has_one_of};
 use weir_engine::{
     IdSource, Priority, Publish, Record,
     side::{Provenance, SideTopic},
@@ -71,7 +71,13 @@ impl<'a> Copier<'a> {
     }
 
     pub async fn add(&mut self, topic: &str, partition: i32, record: &Record) -> Result<()> {
-        let Pipeline { group, priority, .. } = self.pipeline;
+        let Pipeline { group, priority, tags, key_header, .. } = self.pipeline;
+        if !self.is_side_topic(topic) && !has_one_of(tags, record) {
+            return Ok(());
+        }
+        let key = key_header.as_ref().and_then(|name| record.header(name));
+        let rekeyed = key.map(|key| Record { key: Some(key.into()), ..record.clone() });
+        let record = rekeyed.as_ref().unwrap_or(record);
         // Anyone can put Weir's headers on a record of a source topic.
         let carried = self.is_side_topic(topic).then(|| Provenance::read(record)).flatten();
         let origin = carried.unwrap_or_else(|| {

@@ -9,10 +9,11 @@ mod period;
 
 use std::num::NonZeroU32;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::HumanCount;
 use jiff::Timestamp;
 use reqwest::Method;
+use weir_brokers::Ability;
 use weir_engine::{PriorityRule, side::clip_reason};
 
 use self::copier::{Copier, Tally};
@@ -61,6 +62,9 @@ pub async fn run(args: Args) -> Result<()> {
     let connection = &args.target.connection;
     let config = connection.config.load()?;
     let mut pipeline = config.pipeline(&args.target.pipeline)?.clone();
+    if let Some(why) = pipeline.broker.lacks(Ability::KeepLog) {
+        bail!("{why}, so there is nothing to replay; `weir dlq replay` sends dead letters back");
+    }
     let client = connection.open(if args.dry_run { Access::Read } else { Access::Change })?;
     pipeline.priority = priority_in_force(&client, &pipeline).await?;
     let selection = args.selection(&client).await?;

@@ -40,9 +40,13 @@ fn broker() -> Value {
     // Unquoted dots in a property's name make tables.
     let property = any_of([secret(), map_of(true.into())]);
     table([
-        ("kind", "The kind of broker", choice(&["kafka"]).or("kafka")),
-        ("servers", "HOST:PORT of some brokers. Required, here or as WEIR_BROKER__SERVERS", list_of(text())),
-        ("properties", "librdkafka's properties", map_of(property)),
+        ("kind", "The kind of broker", choice(&["kafka", "rabbitmq", "rocketmq"]).or("kafka")),
+        (
+            "servers",
+            "HOST:PORT of some brokers or name servers, or amqp:// URLs. Required, here or as WEIR_BROKER__SERVERS",
+            list_of(secret()),
+        ),
+        ("properties", "For the broker's client", map_of(property)),
     ])
 }
 

@@ -12,7 +12,7 @@ pub fn pipeline() -> Value {
     let rate = any_of([number(*RATES.start(), *RATES.end()), text().with("const", "auto")]);
     let keep_latest = table([("field", "Collapse by key and this: header:NAME or json:/POINTER", text())]);
     table([
-        ("topics", "The topics to read", list_of(text())),
+        ("topics", "The topics or queues to read", list_of(text())),
         ("handler", "The component that does the work", plugin()),
         ("settings", "Handed to the plugins as JSON", map_of(true.into())),
         ("group", "The consumer group. The pipeline's name unless set", text()),
@@ -22,12 +22,18 @@ pub fn pipeline() -> Value {
             choice(&["earliest", "latest", "committed"]).or("earliest"),
         ),
         ("ordering", "What runs one at a time", choice(&["key", "partition", "none"]).or("key")),
+        ("key_header", "The header that holds the ordering key. Not on Kafka", text()),
+        ("tags", "Only messages with one of these tags. RocketMQ only", list_of(text())),
         ("concurrency", "The most calls at once", count(1, MAX_CONCURRENCY as u64).or(256)),
         ("timeout", "For one call", duration().or("30s")),
         ("memory", "For each instance of a plugin", size().or("64MiB")),
         ("memory_budget", "For all instances of the pipeline's plugins together", size().or("1GiB")),
         ("window", "The most that is held in memory", window()),
-        ("commit_interval", "A crash repeats about this much finished work", duration().or("200ms")),
+        (
+            "commit_interval",
+            "A crash repeats about this much finished work. 10ms on RabbitMQ",
+            duration().or("200ms"),
+        ),
         ("retry", "What follows a failure", retry()),
         ("batch", "Bulk calls", batch()),
         ("idempotency", "Skips a message whose id was handled before", idempotency()),
@@ -67,7 +73,11 @@ fn plugin() -> Value {
 
 fn window() -> Value {
     table([
-        ("messages", "In messages, the client's prefetch included", count(1, 100_000_000).or(100_000)),
+        (
+            "messages",
+            "In messages, the client's prefetch included. 10000 on RabbitMQ",
+            count(1, 100_000_000).or(100_000),
+        ),
         ("bytes", "In bytes", size().or("128MiB")),
     ])
 }

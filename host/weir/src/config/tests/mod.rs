@@ -1,5 +1,6 @@
 mod accepted;
 mod alerts;
+mod brokers;
 mod environment;
 mod refused;
 mod schema;

@@ -12,6 +12,12 @@ pub fn define(all: &Catalogue) {
 
 fn backlog(all: &Catalogue) {
     all.group("weir_lag_messages", "Unfinished messages", |it| it.diagnosis.figures.lag);
+    all.group("weir_ready_messages", "Of a queue's messages, those still in the broker", |it| {
+        it.diagnosis.figures.queues.map(|queues| queues.ready)
+    });
+    all.group("weir_unacknowledged_messages", "Of a queue's messages, those that hosts hold", |it| {
+        it.diagnosis.figures.queues.map(|queues| queues.unacknowledged)
+    });
     all.group("weir_oldest_age_seconds", "The age of the oldest unfinished message", |it| {
         it.diagnosis.figures.oldest_age
     });

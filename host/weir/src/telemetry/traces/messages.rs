@@ -54,7 +54,10 @@ impl PipelineSpans {
             span.set("messaging.message.id", message.id.to_string());
             if let Some((partition, offset)) = message.position {
                 span.set("messaging.destination.partition.id", partition.to_string());
-                span.set("messaging.kafka.offset", offset.0);
+                span.set(
+                    if recorder.system == "kafka" { "messaging.kafka.offset" } else { "weir.offset" },
+                    offset.0,
+                );
             }
             span.set("weir.attempt", i64::from(*attempt));
             span.set("weir.priority", message.priority.name());

@@ -72,10 +72,7 @@ impl Traces {
             Arc::new(BatchSpanProcessor::new(Exporter::new(otlp, export_timeout), batches.build()));
         let collector = destination.endpoint.origin().ascii_serialization();
         info!(collector, protocol = destination.protocol_name(), "exporting traces");
-        let system = match broker {
-            BrokerKind::Kafka => "kafka",
-        };
-        let recorder = Recorder { tracer: Tracer::new(processor.clone()), sampler, system };
+        let recorder = Recorder { tracer: Tracer::new(processor.clone()), sampler, system: broker.name() };
         Ok(Self(Some((processor, recorder))))
     }
 

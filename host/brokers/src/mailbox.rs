@@ -1,0 +1,57 @@
+//! How a source whose work is done by tasks speaks to its driver.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use crate::SourceEvent;
+
+pub struct Mailbox {
+    wake: Arc<Notify>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Tasks post a few a second, and the driver empties it whenever it is woken.
+    events: VecDeque<SourceEvent>,
+    troubles: BTreeMap<String, String>,
+}
+
+impl Mailbox {
+    pub fn new(wake: Arc<Notify>) -> Self {
+        Self { wake, state: Mutex::default() }
+    }
+
+    pub fn post(&self, event: SourceEvent) {
+        self.state.lock().events.push_back(event);
+        self.wake();
+    }
+
+    pub fn wake(&self) {
+        self.wake.notify_one();
+    }
+
+    pub fn next(&self) -> Option<SourceEvent> {
+        self.state.lock().events.pop_front()
+    }
+
+    /// Says what is wrong with `subject`, or that nothing is. The driver hears of one trouble at a time.
+    pub fn trouble(&self, subject: &str, trouble: Option<String>) {
+        let state = &mut *self.state.lock();
+        let before = state.troubles.values().next().cloned();
+        match trouble {
+            Some(trouble) => state.troubles.insert(subject.to_owned(), trouble),
+            None => state.troubles.remove(subject),
+        };
+        let current = state.troubles.values().next();
+        if current != before.as_ref() {
+            state.events.push_back(SourceEvent::Trouble(current.cloned()));
+            self.wake();
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Reads a queue without consuming it: takes its messages, acknowledges none, and puts them back.
+//!
+//! What one reading holds, a second would not see, so readings take turns under a lock. A replay
+//! acknowledges a letter once its copy is confirmed.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, future::try_join_all};
+use lapin::{
+    Channel, Connection,
+    message::Delivery,
+    options::{BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicNackOptions, BasicQosOptions},
+    types::FieldTable,
+};
+use tokio::time::{Instant, sleep, timeout};
+use weir_engine::{Offset, Publish, Record};
+
+use super::{
+    link::{Dialler, Fault, Link, SETTLING, depth, in_time, short},
+    message::{Decoded, decode},
+};
+use crate::{BrokerError, Browser, Replayed, Replayer, Sink};
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(20);
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+/// With no delivery for this long, the broker is asked whether anything is left.
+const SILENCE: Duration = Duration::from_secs(1);
+const FIRST_GULP: u64 = 8;
+const LARGEST_GULP: u64 = 1000;
+const GULP_BYTES: u64 = 16 << 20;
+
+#[derive(Clone)]
+pub struct Reading {
+    /// Holds the lock.
+    _connection: Arc<Connection>,
+    channel: Channel,
+    queue: String,
+    ready: u64,
+}
+
+pub struct QueueBrowser {
+    reading: Reading,
+    total: u64,
+    fetched: u64,
+    at_hand: VecDeque<Delivery>,
+    largest_bytes: u64,
+    /// A replay's offsets are its delivery tags, and what it leaves goes back when it ends.
+    is_for_replay: bool,
+}
+
+pub struct QueueReplayer {
+    reading: Reading,
+    sink: Arc<dyn Sink>,
+    none: Replayed,
+}
+
+impl Reading {
+    pub async fn open(dialler: &Arc<Dialler>, queue: &str) -> Result<Self, BrokerError> {
+        let (link, deadline) =
+            (Link::new(dialler, &format!("reading {queue}")), Instant::now() + LOCK_PATIENCE);
+        let connection = link.connection().await?;
+        while !link.try_lock(&connection, &format!("{queue}.reader")).await? {
+            if Instant::now() > deadline {
+                return Err(BrokerError::Refused(format!(
+                    "another listing or replay holds the messages of `{queue}`; try again when it has ended"
+                )));
+            }
+            sleep(LOOK_INTERVAL * 5).await;
+        }
+        let channel = link.channel_on(&connection).await?;
+        let mut reading = Self { _connection: connection, channel, queue: queue.to_owned(), ready: 0 };
+        // What a reading that was killed held may still be on its way back.
+        reading.count().await.map_err(|fault| reading.explain(&fault))?;
+        sleep(LOOK_INTERVAL).await;
+        reading.ready = reading.count().await.map_err(|fault| reading.explain(&fault))?;
+        Ok(reading)
+    }
+
+    pub fn ready(&self) -> u64 {
+        self.ready
+    }
+
+    pub fn browser(self, most: u64) -> QueueBrowser {
+        let total = self.ready.min(most);
+        QueueBrowser {
+            reading: self,
+            total,
+            fetched: 0,
+            at_hand: VecDeque::new(),
+            largest_bytes: 1,
+            is_for_replay: false,
+        }
+    }
+
+    pub fn replayer(self, sink: Arc<dyn Sink>) -> QueueReplayer {
+        QueueReplayer { reading: self, sink, none: Replayed::default() }
+    }
+
+    async fn count(&self) -> Result<u64, Fault> {
+        Ok(depth(&self.channel, &self.queue).await?.message_count().into())
+    }
+
+    fn explain(&self, fault: &Fault) -> BrokerError {
+        fault.explain(&format!("read queue `{}`", self.queue))
+    }
+}
+
+impl QueueBrowser {
+    /// A consumer that acknowledges nothing gets its prefetch and no more, so each gulp has a new one.
+    async fn gulp(&mut self) -> Result<(), Fault> {
+        let Reading { channel, queue, .. } = &self.reading;
+        let most = if self.fetched == 0 {
+            FIRST_GULP
+        } else {
+            (GULP_BYTES / self.largest_bytes).clamp(1, LARGEST_GULP)
+        };
+        let wanted = most.min(self.total - self.fetched);
+        // A quorum queue takes messages back in the order of their consumers' tags.
+        let tag = short(&format!("{:020}", self.fetched));
+        in_time(channel.basic_qos(wanted as u16, BasicQosOptions::default())).await?;
+        let consumer = channel.basic_consume(
+            short(queue),
+            tag.clone(),
+            BasicConsumeOptions::default(),
+            FieldTable::default(),
+        );
+        let (mut consumer, mut silences) = (in_time(consumer).await?, 0);
+        while (self.at_hand.len() as u64) < wanted {
+            match timeout(SILENCE, consumer.next()).await {
+                Ok(delivery) => {
+                    self.at_hand
+                        .push_back(delivery.ok_or_else(|| Fault::new("the broker cancelled the reading"))??);
+                }
+                // They expired, or a consumer took them.
+                Err(_) if silences > 0 && self.reading.count().await? == 0 => {
+                    self.total = self.fetched + self.at_hand.len() as u64;
+                    break;
+                }
+                Err(_) if silences >= LOCK_PATIENCE.as_secs() => {
+                    return Err(Fault::new("the broker hands out nothing"));
+                }
+                Err(_) => silences += 1,
+            }
+        }
+        self.fetched += self.at_hand.len() as u64;
+        self.largest_bytes =
+            self.at_hand.iter().map(|it| it.data.len() as u64).fold(self.largest_bytes, u64::max);
+        in_time(channel.basic_cancel(tag, BasicCancelOptions::default())).await
+    }
+
+    async fn advance(&mut self) -> Result<Option<Delivery>, Fault> {
+        if self.at_hand.is_empty() && self.fetched < self.total {
+            self.gulp().await?;
+        }
+        let next = self.at_hand.pop_front();
+        if next.is_none() && self.fetched > 0 && !self.is_for_replay {
+            in_time(self.reading.channel.basic_nack(0, BasicNackOptions { multiple: true, requeue: true }))
+                .await?;
+            self.reading.count().await?;
+        }
+        Ok(next)
+    }
+}
+
+#[async_trait]
+impl Browser for QueueBrowser {
+    async fn next(&mut self) -> Result<Option<(i32, Record)>, BrokerError> {
+        let Some(delivery) = self.advance().await.map_err(|fault| self.reading.explain(&fault))? else {
+            return Ok(None);
+        };
+        let tag = delivery.delivery_tag.cast_signed();
+        let Decoded { record, written_us } = decode(delivery, None);
+        // Its place in the queue changes, and the moment of its writing does not.
+        let offset = Offset(written_us.filter(|_| !self.is_for_replay).unwrap_or(tag));
+        Ok(Some((0, Record { offset, ..record })))
+    }
+
+    fn offsets(&self) -> u64 {
+        self.total
+    }
+
+    fn leave(&mut self, _: i32) {
+        self.at_hand.clear();
+        self.total = self.fetched;
+    }
+}
+
+#[async_trait]
+impl Replayer for QueueReplayer {
+    fn replayed(&self) -> &Replayed {
+        &self.none
+    }
+
+    async fn browse(&mut self) -> Result<Box<dyn Browser>, BrokerError> {
+        Ok(Box::new(QueueBrowser { is_for_replay: true, ..self.reading.clone().browser(u64::MAX) }))
+    }
+
+    async fn replay(&mut self, letters: &[(i32, Offset)], copies: Vec<Publish>) -> Result<(), BrokerError> {
+        let sent: Result<(), _> = self.sink.send(&copies).await.into_iter().collect();
+        sent.map_err(|error| BrokerError::Unavailable(format!("cannot replay: {error}")))?;
+        let reading = &self.reading;
+        let ack = |(_, tag): &(i32, Offset)| {
+            reading.channel.basic_ack(tag.0.cast_unsigned(), BasicAckOptions::default())
+        };
+        in_time(try_join_all(letters.iter().map(ack))).await.map_err(|fault| reading.explain(&fault))?;
+        sleep(SETTLING).await;
+        // An acknowledgement has no answer, but the broker answers this after it.
+        reading.count().await.map(drop).map_err(|fault| reading.explain(&fault))
+    }
+}

@@ -1,0 +1,216 @@
+//! Requests and answers on the wire: a header of named fields, and a body.
+
+use std::{collections::BTreeMap, fmt::Display, str::FromStr};
+
+use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use crate::BrokerError;
+
+pub mod code {
+    pub const PULL: i16 = 11;
+    pub const QUERY_BY_KEY: i16 = 12;
+    pub const COMMITTED: i16 = 14;
+    pub const COMMIT: i16 = 15;
+    pub const CREATE_TOPIC: i16 = 17;
+    pub const BROKER_SETTINGS: i16 = 26;
+    pub const OFFSET_AT_TIME: i16 = 29;
+    pub const END_OFFSET: i16 = 30;
+    pub const FIRST_OFFSET: i16 = 31;
+    pub const HEARTBEAT: i16 = 34;
+    pub const LEAVE: i16 = 35;
+    pub const MEMBERS: i16 = 38;
+    pub const LOCK: i16 = 41;
+    pub const UNLOCK: i16 = 42;
+    pub const ROUTE: i16 = 105;
+    pub const TOPICS: i16 = 206;
+    pub const SEND: i16 = 310;
+    pub const SEND_BATCH: i16 = 320;
+}
+
+pub mod status {
+    pub const SUCCESS: i32 = 0;
+    pub const MESSAGE_ILLEGAL: i32 = 13;
+    pub const NO_PERMISSION: i32 = 16;
+    pub const NO_TOPIC: i32 = 17;
+    pub const NOTHING_NEW: i32 = 19;
+    pub const NOTHING_MATCHED: i32 = 20;
+    pub const OFFSET_MOVED: i32 = 21;
+    pub const NOT_FOUND: i32 = 22;
+    pub const NO_GROUP: i32 = 26;
+    pub const INVALID_PARAMETER: i32 = 29;
+}
+
+const BINARY_HEADER: u32 = 1 << 24;
+const IS_ANSWER: i32 = 1;
+const LANGUAGE_RUST: u8 = 12;
+/// The ordinal of 5.0.0 in the server's list of versions.
+const VERSION: i16 = 413;
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    code: i16,
+    /// Sorted, as a signature needs them.
+    pub fields: BTreeMap<&'static str, String>,
+    pub body: Bytes,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Answer {
+    pub code: i32,
+    pub opaque: i32,
+    flag: i32,
+    pub remark: String,
+    ext_fields: BTreeMap<String, String>,
+    #[serde(skip)]
+    pub body: Bytes,
+}
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    /// `None` if the server did not answer.
+    pub status: Option<i32>,
+    pub detail: String,
+}
+
+impl Request {
+    pub fn new(code: i16) -> Self {
+        Self { code, fields: BTreeMap::new(), body: Bytes::new() }
+    }
+
+    /// An empty value is left out: the server would check the signature against the text `null`.
+    pub fn with(mut self, name: &'static str, value: impl Display) -> Self {
+        self.fields.extend(Some((name, value.to_string())).filter(|(_, value)| !value.is_empty()));
+        self
+    }
+
+    pub fn carrying(self, body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), ..self }
+    }
+
+    /// Without the length that goes before each frame.
+    pub fn encode(&self, opaque: i32) -> Bytes {
+        let mut fields = Vec::new();
+        for (name, value) in &self.fields {
+            fields.put_u16(name.len() as u16);
+            fields.put_slice(name.as_bytes());
+            fields.put_u32(value.len() as u32);
+            fields.put_slice(value.as_bytes());
+        }
+        let mut header = Vec::new();
+        header.put_i16(self.code);
+        header.put_u8(LANGUAGE_RUST);
+        header.put_i16(VERSION);
+        // Then no flags, and an empty remark.
+        [opaque, 0, 0, fields.len() as i32].into_iter().for_each(|number| header.put_i32(number));
+        let length = BINARY_HEADER | (header.len() + fields.len()) as u32;
+        [&length.to_be_bytes()[..], &header, &fields, &self.body].concat().into()
+    }
+}
+
+impl Answer {
+    /// `None` if it is damaged. A server may use either form of header, whichever it was asked in.
+    pub fn decode(mut frame: Bytes) -> Option<Self> {
+        let length = frame.try_get_u32().ok()?;
+        let header = split(&mut frame, (length % BINARY_HEADER) as usize)?;
+        let answer = if length >= BINARY_HEADER {
+            Self::binary(header)?
+        } else {
+            serde_json::from_slice(&header).ok()?
+        };
+        Some(Self { body: frame, ..answer })
+    }
+
+    fn binary(mut header: Bytes) -> Option<Self> {
+        let text = |bytes: Bytes| String::from_utf8_lossy(&bytes).into_owned();
+        let code = header.try_get_i16().ok()?.into();
+        let _language_and_version = split(&mut header, 3)?;
+        let (opaque, flag) = (header.try_get_i32().ok()?, header.try_get_i32().ok()?);
+        let (remark, mut fields) = (text(counted::<4>(&mut header)?), counted::<4>(&mut header)?);
+        let mut ext_fields = BTreeMap::new();
+        while fields.has_remaining() {
+            ext_fields.insert(text(counted::<2>(&mut fields)?), text(counted::<4>(&mut fields)?));
+        }
+        Some(Self { code, opaque, flag, remark, ext_fields, body: Bytes::new() })
+    }
+
+    /// Otherwise it is a request of the server's own, such as the news that the group has changed.
+    pub fn is_answer(&self) -> bool {
+        self.flag & IS_ANSWER != 0
+    }
+
+    pub fn succeeded(self) -> Result<Self, Fault> {
+        if self.code == status::SUCCESS {
+            return Ok(self);
+        }
+        let remark = self.remark.lines().next().unwrap_or_default();
+        Err(Fault { status: Some(self.code), detail: format!("{remark} (code {})", self.code) })
+    }
+
+    pub fn field<T: FromStr>(&self, name: &str) -> Result<T, Fault> {
+        self.ext_fields
+            .get(name)
+            .and_then(|text| text.parse().ok())
+            .ok_or_else(|| Fault::new(format!("the answer lacks `{name}`")))
+    }
+
+    pub fn json<T: DeserializeOwned>(&self) -> Result<T, Fault> {
+        serde_json::from_slice(&self.body)
+            .map_err(|error| Fault::new(format!("the answer is not that of RocketMQ 5: {error}")))
+    }
+}
+
+impl Fault {
+    pub fn new(detail: impl Into<String>) -> Self {
+        Self { status: None, detail: detail.into() }
+    }
+
+    /// `action` completes "cannot …".
+    pub fn explain(&self, action: &str) -> BrokerError {
+        let text = format!("cannot {action}: {}", self.detail);
+        match self.status {
+            Some(status::NO_PERMISSION) => BrokerError::Refused(format!(
+                "{text}; check `access.key`, `secret.key` and the user's rights"
+            )),
+            Some(status::NO_GROUP) => {
+                BrokerError::Refused(format!("{text}; create the group with `mqadmin updateSubGroup`"))
+            }
+            Some(status::INVALID_PARAMETER) => BrokerError::Refused(text),
+            None if self.detail.contains("certificate") => BrokerError::Refused(format!(
+                "{text}; check `ssl.ca.location`, and the names in the certificate"
+            )),
+            _ => BrokerError::Unavailable(text),
+        }
+    }
+}
+
+pub fn split(bytes: &mut Bytes, length: usize) -> Option<Bytes> {
+    (length <= bytes.len()).then(|| bytes.split_to(length))
+}
+
+/// Bytes whose number stands before them, in `WIDTH` bytes.
+pub fn counted<const WIDTH: usize>(bytes: &mut Bytes) -> Option<Bytes> {
+    let length = bytes.try_get_uint(WIDTH).ok()?;
+    split(bytes, length as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_frame_that_is_cut_short_or_damaged_never_panics(value: String, cut: usize, at: usize, noise: u8) {
+            let mut frame = Request::new(code::PULL).with("topic", &value).encode(7).to_vec();
+            let whole = Answer::decode(frame.clone().into()).unwrap();
+            prop_assert_eq!((whole.opaque, whole.field::<String>("topic").unwrap()), (7, value));
+            prop_assert!(Answer::decode(frame[..cut % frame.len()].to_vec().into()).is_none());
+            let at = at % frame.len();
+            frame[at] = noise;
+            Answer::decode(frame.into());
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! A stored message as a record, and a record as a message to send.
+//!
+//! Properties become headers. A header that a property cannot carry, or that the broker would take as
+//! an order, travels in `weir-escaped`: a JSON list of names and values in base64.
+
+use std::io::{self, Read};
+
+use base64::{Engine as _, engine::general_purpose::STANDARD};
+use bytes::{Buf, Bytes};
+use weir_engine::{Header, Offset, Publish, Record};
+
+use super::frame::{Fault, counted, split};
+
+pub const KEYS: &str = "KEYS";
+const UNIQUE_KEY: &str = "UNIQ_KEY";
+/// A FIFO message's group.
+const SHARDING_KEY: &str = "__SHARDINGKEY";
+const ESCAPED: &str = "weir-escaped";
+/// Stands in `weir-escaped` for the key, where that is not text.
+const KEY: &str = "weir-key";
+/// Says why a payload is still compressed.
+const UNDECODED: &str = "weir-undecoded";
+/// What the broker notes for itself or acts on, by name and by prefix: delays, transactions, other destinations.
+const RESERVED: [&str; 16] = [
+    "WAIT",
+    "DELAY",
+    "RETRY_TOPIC",
+    "PGROUP",
+    "CLUSTER",
+    "MSG_REGION",
+    "TRACE_ON",
+    "MIN_OFFSET",
+    "MAX_OFFSET",
+    "MSG_TYPE",
+    "RECONSUME_TIME",
+    "MAX_RECONSUME_TIMES",
+    "TRANSFER_FLAG",
+    "DUP_INFO",
+    "REDIRECT",
+    "1ST_POP_TIME",
+];
+const RESERVED_PREFIXES: [&str; 7] = ["__", "TIMER_", "REAL_", "TRAN_", "TRANSACTION_", "INNER_", "POP_"];
+const NAME_END: u8 = 1;
+const VALUE_END: u8 = 2;
+/// The broker takes 32,767, and adds some of its own.
+const MOST_PROPERTY_BYTES: usize = 32_000;
+const MOST_INFLATED_BYTES: u64 = 64 << 20;
+
+const LONG_TOPIC_MAGIC: i32 = -626_843_477;
+const COMPRESSED: i32 = 1;
+const BORN_ON_IPV6: i32 = 1 << 4;
+const STORED_ON_IPV6: i32 = 1 << 5;
+const METHOD: i32 = 7 << 8;
+const LZ4: i32 = 1 << 8;
+const ZSTD: i32 = 2 << 8;
+pub const ZLIB_COMPRESSED: i32 = COMPRESSED | 3 << 8;
+
+/// Takes the next message off what a pull brought. Its timestamp is when the broker stored it.
+pub fn decode(stored: &mut Bytes, key_header: Option<&str>) -> Result<Record, Fault> {
+    let (mut record, sharding_key) =
+        fields(stored).ok_or_else(|| Fault::new("the broker sent a damaged message"))?;
+    let escaped_key = record.headers.extract_if(.., |header| *header.name == *KEY.as_bytes()).last();
+    let own_key = escaped_key.and_then(|header| header.value).or(sharding_key);
+    record.key = match key_header {
+        Some(name) => record.header(name).map(Into::into).or(own_key),
+        None => own_key.or_else(|| record.header(KEYS).map(Into::into)),
+    };
+    Ok(record)
+}
+
+fn fields(stored: &mut Bytes) -> Option<(Record, Option<Box<[u8]>>)> {
+    let length = stored.try_get_u32().ok()?.checked_sub(4)?;
+    let message = &mut split(stored, length as usize)?;
+    let magic = message.try_get_i32().ok()?;
+    let _checksum_queue_and_flag = split(message, 12)?;
+    let offset = Offset(message.try_get_i64().ok()?);
+    let _place_in_the_commit_log = split(message, 8)?;
+    let flags = message.try_get_i32().ok()?;
+    let host_bytes = |ipv6| if flags & ipv6 == 0 { 8 } else { 20 };
+    let _born_when_and_where = split(message, 8 + host_bytes(BORN_ON_IPV6))?;
+    let timestamp_ms = message.try_get_i64().ok()?;
+    let _stored_where_retries_and_transaction = split(message, host_bytes(STORED_ON_IPV6) + 12)?;
+    let body = counted::<4>(message)?;
+    let _topic = if magic == LONG_TOPIC_MAGIC { counted::<2>(message)? } else { counted::<1>(message)? };
+
+    let (mut headers, mut sharding_key) = (Vec::new(), None);
+    for property in counted::<2>(message)?.split(|byte| *byte == VALUE_END) {
+        let Some(middle) = property.iter().position(|byte| *byte == NAME_END) else { continue };
+        match (&property[..middle], &property[middle + 1..]) {
+            (name, value) if name == SHARDING_KEY.as_bytes() => sharding_key = Some(value.into()),
+            (name, value) if name == ESCAPED.as_bytes() => {
+                headers.extend(unescape(value).unwrap_or_default())
+            }
+            (name, _) if is_reserved(name) => {}
+            (name, value) => headers.push(Header { name: name.into(), value: Some(value.into()) }),
+        }
+    }
+    let payload = inflate(&body, flags).unwrap_or_else(|error| {
+        headers.push(Header::text(UNDECODED, &error.to_string()));
+        body.to_vec()
+    });
+    Some((Record { offset, timestamp_ms, key: None, payload: Some(payload.into()), headers }, sharding_key))
+}
+
+fn inflate(body: &[u8], flags: i32) -> io::Result<Vec<u8>> {
+    let inflater: Box<dyn Read> = match flags & METHOD {
+        _ if flags & COMPRESSED == 0 => return Ok(body.to_vec()),
+        LZ4 => Box::new(lz4_flex::frame::FrameDecoder::new(body)),
+        ZSTD => Box::new(zstd::Decoder::new(body)?),
+        _ => Box::new(flate2::read::ZlibDecoder::new(body)),
+    };
+    let mut payload = Vec::new();
+    if inflater.take(MOST_INFLATED_BYTES + 1).read_to_end(&mut payload)? as u64 > MOST_INFLATED_BYTES {
+        return Err(io::Error::other("it inflates to more than 64 MiB"));
+    }
+    Ok(payload)
+}
+
+/// The error says why the broker cannot carry this record.
+pub fn properties(record: &Publish) -> Result<String, String> {
+    fn text(bytes: &[u8]) -> Option<&str> {
+        str::from_utf8(bytes)
+            .ok()
+            .filter(|text| !text.is_empty() && !text.contains([NAME_END, VALUE_END].map(char::from)))
+    }
+    let key = record.key.clone().map(|key| Header { name: KEY.as_bytes().into(), value: Some(key) });
+    let given = record.headers.iter().filter(|header| *header.name != *KEY.as_bytes());
+    // A property's name is unique, and of several headers the last counts.
+    let (mut plain, mut escaped) = (std::collections::BTreeMap::new(), Vec::new());
+    for header in given.chain(&key) {
+        match (text(&header.name), header.value.as_deref().and_then(text)) {
+            (Some(KEY), Some(key)) => drop(plain.insert(SHARDING_KEY, key)),
+            (Some(name), Some(value)) if name != ESCAPED && !is_reserved(name.as_bytes()) => {
+                drop(plain.insert(name, value))
+            }
+            _ => escaped.push((
+                STANDARD.encode(&header.name),
+                header.value.as_ref().map(|value| STANDARD.encode(value)),
+            )),
+        }
+    }
+    let (list, unique) = (serde_json::json!(escaped).to_string(), format!("{:032X}", fastrand::u128(..)));
+    plain.extend((!escaped.is_empty()).then_some((ESCAPED, list.as_str())));
+    plain.entry(UNIQUE_KEY).or_insert(&unique);
+    let (name_end, value_end) = (char::from(NAME_END), char::from(VALUE_END));
+    let properties: String =
+        plain.iter().map(|(name, value)| format!("{name}{name_end}{value}{value_end}")).collect();
+    match properties.len() {
+        bytes if bytes > MOST_PROPERTY_BYTES => Err(format!(
+            "its key and headers take {bytes} bytes, and RocketMQ has room for {MOST_PROPERTY_BYTES}"
+        )),
+        _ => Ok(properties),
+    }
+}
+
+fn unescape(list: &[u8]) -> Option<Vec<Header>> {
+    let bytes = |text: String| STANDARD.decode(text).ok().map(Vec::into_boxed_slice);
+    let pairs: Vec<(String, Option<String>)> = serde_json::from_slice(list).ok()?;
+    pairs
+        .into_iter()
+        .map(|(name, value)| Some(Header { name: bytes(name)?, value: value.and_then(bytes) }))
+        .collect()
+}
+
+fn is_reserved(name: &[u8]) -> bool {
+    RESERVED.iter().any(|reserved| name == reserved.as_bytes())
+        || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use bytes::BufMut;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn stored(flags: i32, body: &[u8], properties: &str) -> Vec<u8> {
+        let mut rest = vec![0; 32];
+        rest.put_i32(flags);
+        rest.put_bytes(0, 44);
+        rest.put_u32(body.len() as u32);
+        rest.put_slice(body);
+        rest.put_slice(b"\x01t");
+        rest.put_u16(properties.len() as u16);
+        rest.put_slice(properties.as_bytes());
+        [&(rest.len() as u32 + 4).to_be_bytes()[..], &rest].concat()
+    }
+
+    #[test]
+    fn a_payload_that_does_not_inflate_is_handed_on_as_it_is() {
+        let record = decode(&mut stored(ZLIB_COMPRESSED, b"not zlib", "").into(), None).unwrap();
+        assert_eq!(record.payload.as_deref(), Some(&b"not zlib"[..]));
+        assert!(record.header(UNDECODED).is_some());
+    }
+
+    proptest! {
+        #[test]
+        fn any_key_and_header_survive_and_none_gives_the_broker_an_order(
+            key: Option<Vec<u8>>,
+            name in prop_oneof![any::<Vec<u8>>(), Just(b"INNER_MULTI_DISPATCH".to_vec()), Just(ESCAPED.into()), Just(b"a".to_vec())],
+            value in prop_oneof![any::<Option<Vec<u8>>>(), Just(Some(b"text".to_vec()))],
+        ) {
+            let header = Header { name: name.into(), value: value.map(Into::into) };
+            let sent = Publish { topic: "t".into(), key: key.map(Into::into), payload: None, headers: vec![header.clone()] };
+            let properties = properties(&sent).unwrap();
+            prop_assert!(!properties.contains("INNER_"));
+            let back = decode(&mut stored(0, b"", &properties).into(), None).unwrap();
+            prop_assert_eq!(back.key, sent.key);
+            prop_assert!(back.headers.contains(&header));
+        }
+
+        #[test]
+        fn a_damaged_message_never_panics(flags: i32, body: Vec<u8>, at: usize, noise: u8) {
+            let mut message = stored(flags, &body, "a\u{1}b\u{2}weir-escaped\u{1}[[\"YQ==\",null]]\u{2}");
+            let at = at % message.len();
+            message[at] = noise;
+            let mut rest = Bytes::from(message.clone());
+            prop_assert!(decode(&mut rest, None).is_err() || rest.len() < message.len());
+        }
+    }
+}

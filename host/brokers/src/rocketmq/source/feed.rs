@@ -1,0 +1,209 @@
+//! Pulls one queue ahead of its reader, up to a bound.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::sleep};
+use tokio_util::task::AbortOnDropHandle;
+use weir_engine::{Offset, Record, Room};
+
+use super::{Restart, Shared};
+use crate::rocketmq::{
+    cluster::Contact,
+    frame::Fault,
+    message::decode,
+    queue::{Pulled, Queue},
+};
+
+const LONG_POLL: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(500);
+
+pub struct Feed {
+    buffer: Arc<Buffer>,
+    /// The reader has had everything below this.
+    position: Offset,
+    _pulls: AbortOnDropHandle<()>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Taken {
+    Nothing,
+    /// Nothing below this is still to come.
+    Reached(Offset),
+    Expired {
+        from: Offset,
+        to: Offset,
+    },
+}
+
+struct Buffer {
+    state: Mutex<State>,
+    bound: Room,
+    has_room: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    records: VecDeque<Record>,
+    bytes: usize,
+    pulled_to: Offset,
+    /// Why pulling has ended.
+    ending: Option<Taken>,
+}
+
+impl State {
+    fn pop_if(&mut self, is_wanted: impl FnOnce(&mut Record) -> bool) -> Option<Record> {
+        self.records.pop_front_if(is_wanted).inspect(|record| self.bytes -= record.weight())
+    }
+}
+
+impl Feed {
+    pub fn start(shared: Arc<Shared>, queue: Queue, from: Offset, bound: Room) -> Self {
+        let state = Mutex::new(State { pulled_to: from, ..State::default() });
+        let buffer = Arc::new(Buffer { state, bound, has_room: Notify::new() });
+        let puller = Puller {
+            subject: format!("{queue} from {from}"),
+            shared,
+            queue,
+            buffer: buffer.clone(),
+            newest: None,
+            contact: None,
+        };
+        Self { buffer, position: from, _pulls: AbortOnDropHandle::new(tokio::spawn(puller.run())) }
+    }
+
+    /// False if this feed cannot serve that position.
+    pub fn skip_to(&mut self, from: Offset) -> bool {
+        if from == self.position {
+            return true;
+        }
+        let mut state = self.buffer.state.lock();
+        if from < self.position || from > state.pulled_to {
+            return false;
+        }
+        while state.pop_if(|record| record.offset < from).is_some() {}
+        self.position = from;
+        self.buffer.has_room.notify_one();
+        true
+    }
+
+    pub fn take(&mut self, mut room: Room, into: &mut Vec<Record>) -> Taken {
+        let mut state = self.buffer.state.lock();
+        while let Some(record) = state.pop_if(|_| !room.is_spent()) {
+            room.spend(record.weight());
+            self.position = record.offset.next();
+            into.push(record);
+        }
+        self.buffer.has_room.notify_one();
+        if !state.records.is_empty() {
+            return Taken::Nothing;
+        }
+        self.position = self.position.max(state.pulled_to);
+        state.ending.take().unwrap_or(Taken::Reached(self.position))
+    }
+}
+
+struct Puller {
+    shared: Arc<Shared>,
+    queue: Queue,
+    buffer: Arc<Buffer>,
+    subject: String,
+    /// The offset and the timestamp of the last message pulled.
+    newest: Option<(Offset, i64)>,
+    contact: Option<Contact>,
+}
+
+impl Puller {
+    async fn run(mut self) {
+        loop {
+            let pulled = self.pull().await;
+            let trouble =
+                pulled.as_ref().err().map(|fault| fault.explain(&format!("read {}", self.queue)).to_string());
+            self.shared.mailbox.trouble(&self.subject, trouble);
+            match pulled {
+                Ok(None) => {}
+                Ok(ending) => {
+                    self.buffer.state.lock().ending = ending;
+                    return self.shared.mailbox.wake();
+                }
+                Err(_) => sleep(PAUSE).await,
+            }
+        }
+    }
+
+    /// Gives the reason why there can be no more pulls, if there is one.
+    async fn pull(&mut self) -> Result<Option<Taken>, Fault> {
+        let Shared { cluster, subscription, mailbox, .. } = &*self.shared.clone();
+        let tags = if self.shared.is_side(&self.queue) { &[] } else { &subscription.tags[..] };
+        let from = self.buffer.state.lock().pulled_to;
+        let pulled = self.queue.pull(cluster, &subscription.group, tags, from, LONG_POLL).await?;
+        let (mut stored, next) = match pulled {
+            Pulled::Reset(to) => return Ok(self.restart(Restart::Reset(to))),
+            _ if let Some(to) = self.went_back_to().await? => return Ok(self.restart(Restart::WentBack(to))),
+            Pulled::PastTheEnd => return Ok(self.restart(Restart::WentBack(Offset(0)))),
+            Pulled::Expired(to) => return Ok(Some(Taken::Expired { from, to })),
+            Pulled::Messages(stored, next) => (stored, next),
+        };
+        // One at a time, since a small pull can inflate to a great deal.
+        while !stored.is_empty() {
+            self.await_room().await;
+            let record = decode(&mut stored, subscription.key_header.as_deref())?;
+            self.newest = Some((record.offset, record.timestamp_ms));
+            let mut state = self.buffer.state.lock();
+            state.pulled_to = record.offset.next();
+            // The broker compares only the tags' hashes.
+            if crate::has_one_of(tags, &record) {
+                state.bytes += record.weight();
+                state.records.push_back(record);
+            }
+        }
+        if next <= from {
+            // A broker that does not hold requests answers at once.
+            sleep(PAUSE / 25).await;
+            return Ok(None);
+        }
+        self.buffer.state.lock().pulled_to = next;
+        mailbox.wake();
+        Ok(None)
+    }
+
+    /// A broker that restarts may have lost the end of its log, and have written new messages in its place.
+    /// Those are younger than the newest that was pulled.
+    async fn went_back_to(&mut self) -> Result<Option<Offset>, Fault> {
+        let (cluster, mut to) = (&self.shared.cluster, None);
+        let contact = cluster.contact_with(&self.queue.broker);
+        if let Some((offset, timestamp_ms)) = self.newest.filter(|_| contact != self.contact) {
+            let younger =
+                self.queue.stretch(cluster, Some(timestamp_ms.saturating_add(1))).await?.offsets.start;
+            to = (younger <= offset).then_some(younger);
+        }
+        self.contact = contact;
+        Ok(to)
+    }
+
+    /// The group opens the queue again.
+    fn restart(&self, restart: Restart) -> Option<Taken> {
+        self.shared.restarts.lock().insert(self.queue.clone(), restart);
+        self.shared.lose(|_, slot| slot.queue == self.queue);
+        self.shared.stir.notify_one();
+        Some(Taken::Nothing)
+    }
+
+    async fn await_room(&self) {
+        let Buffer { state, bound, has_room } = &*self.buffer;
+        let is_full = || {
+            let state = state.lock();
+            state.records.len() >= bound.messages || state.bytes >= bound.bytes
+        };
+        while is_full() {
+            self.shared.mailbox.wake();
+            has_room.notified().await;
+        }
+    }
+}
+
+impl Drop for Puller {
+    fn drop(&mut self) {
+        self.shared.mailbox.trouble(&self.subject, None);
+    }
+}

@@ -1,0 +1,213 @@
+//! A pipeline's membership in a RocketMQ group.
+//!
+//! One task (`group.rs`) decides which queues are this host's and keeps their locks. Each reader of a
+//! queue has a task that pulls ahead (`feed.rs`).
+
+mod feed;
+mod group;
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::timeout};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room};
+
+use self::feed::{Feed, Taken};
+use super::{cluster::Cluster, ledger, queue::Queue};
+use crate::{BrokerError, Source, SourceEvent, Subscription, mailbox::Mailbox};
+
+/// Side queues share one in this many parts of the prefetch. Fresh readers get as much on top.
+const PREFETCH_PARTS: usize = 5;
+
+pub struct RocketSource {
+    shared: Arc<Shared>,
+    feeds: BTreeMap<Reader, Feed>,
+    group: AbortOnDropHandle<()>,
+}
+
+struct Shared {
+    cluster: Cluster,
+    subscription: Subscription,
+    mailbox: Mailbox,
+    side_topics: Mutex<Vec<String>>,
+    /// The epochs that the driver has been told of, and that have not ended.
+    slots: Mutex<BTreeMap<Epoch, Slot>>,
+    /// Queues that must not go on from their commit.
+    restarts: Mutex<BTreeMap<Queue, Restart>>,
+    /// Brings the group's next round forward.
+    stir: Notify,
+    closing: CancellationToken,
+}
+
+#[derive(Clone, Copy)]
+enum Restart {
+    Reset(Offset),
+    /// What the log has from here on is not what was read.
+    WentBack(Offset),
+}
+
+#[derive(Clone)]
+struct Slot {
+    queue: Queue,
+    /// Until then no other host takes the lock, even from a broker that has restarted and forgotten it.
+    lease_ends: Instant,
+    revoked: bool,
+    /// The newest note in the ledger may say that something is finished.
+    has_note: bool,
+}
+
+impl Shared {
+    fn lose(&self, is_lost: impl Fn(Epoch, &Slot) -> bool) {
+        let mut slots = self.slots.lock();
+        let lost: Vec<_> =
+            slots.extract_if(.., |epoch, slot| is_lost(*epoch, slot)).map(|(epoch, _)| epoch).collect();
+        if !lost.is_empty() {
+            self.mailbox.post(SourceEvent::Lost(lost));
+        }
+    }
+
+    fn is_side(&self, queue: &Queue) -> bool {
+        !self.subscription.topics.iter().any(|topic| **topic == *queue.topic)
+    }
+
+    /// The note goes first, so that a commit is never without its own.
+    async fn commit(&self, checkpoints: Vec<(Epoch, Checkpoint)>) -> Result<(), BrokerError> {
+        let (group, now) = (&self.subscription.group, Instant::now());
+        let live = |(epoch, checkpoint)| {
+            Some((
+                epoch,
+                self.slots.lock().get(&epoch).filter(|slot| now < slot.lease_ends)?.clone(),
+                checkpoint,
+            ))
+        };
+        let commits: Vec<(_, _, Checkpoint)> = checkpoints.into_iter().filter_map(live).collect();
+        let says_more = |checkpoint: &Checkpoint| !checkpoint.finished.is_empty() || checkpoint.cut.is_some();
+        let to_note = commits.iter().filter(|(_, slot, checkpoint)| slot.has_note || says_more(checkpoint));
+        let notes: Vec<_> = to_note.map(|(_, slot, checkpoint)| (&slot.queue, checkpoint)).collect();
+        let noted = ledger::write(&self.cluster, group, &notes).await;
+        for (epoch, _, checkpoint) in &commits {
+            self.slots
+                .lock()
+                .entry(*epoch)
+                .and_modify(|slot| slot.has_note = noted.is_err() || says_more(checkpoint));
+        }
+        // An epoch may have ended while the notes were written.
+        let still_ours = commits.iter().filter(|(epoch, ..)| self.slots.lock().contains_key(epoch));
+        let offsets =
+            still_ours.map(|(_, slot, checkpoint)| slot.queue.commit(&self.cluster, group, checkpoint.next));
+        let committed: Result<(), _> = join_all(Vec::from_iter(offsets)).await.into_iter().collect();
+        committed.map_err(|fault| fault.explain(&format!("commit offsets for group `{group}`")))?;
+        noted
+    }
+}
+
+impl RocketSource {
+    pub fn start(cluster: Cluster, subscription: Subscription, wake: Arc<Notify>) -> Self {
+        let shared = Arc::new(Shared {
+            cluster,
+            side_topics: Mutex::new(subscription.side_topics.clone()),
+            subscription,
+            mailbox: Mailbox::new(wake),
+            slots: Mutex::default(),
+            restarts: Mutex::default(),
+            stir: Notify::new(),
+            closing: CancellationToken::new(),
+        });
+        Self {
+            group: AbortOnDropHandle::new(tokio::spawn(group::run(shared.clone()))),
+            shared,
+            feeds: BTreeMap::new(),
+        }
+    }
+
+    fn prefetch(&self, queue: &Queue, fresh: bool) -> Room {
+        let Subscription { prefetch, partitions, side_partitions, .. } = self.shared.subscription;
+        let (parts, sharers) = match self.shared.is_side(queue) {
+            true => (1, side_partitions),
+            false => (if fresh { 1 } else { PREFETCH_PARTS - 1 }, partitions),
+        };
+        let share = |whole: usize| (whole * parts / PREFETCH_PARTS / sharers.max(1) as usize).max(1);
+        Room { messages: share(prefetch.messages), bytes: share(prefetch.bytes) }
+    }
+
+    fn take_from(&mut self, reader: Reader, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
+        let epoch = reader.epoch;
+        match self.feeds.get_mut(&reader)?.take(room, into) {
+            Taken::Reached(offset) => return Some(offset),
+            Taken::Nothing => {}
+            Taken::Expired { from, to } if !reader.fresh => {
+                self.shared.mailbox.post(SourceEvent::Expired { epoch, from, to })
+            }
+            Taken::Expired { to, .. } => return Some(to),
+        }
+        None
+    }
+}
+
+#[async_trait]
+impl Source for RocketSource {
+    fn poll_event(&mut self) -> Option<SourceEvent> {
+        // After a freeze, this comes before any task has run.
+        let now = Instant::now();
+        self.shared.lose(|_, slot| now >= slot.lease_ends);
+        let event = self.shared.mailbox.next();
+        if let Some(SourceEvent::Lost(epochs)) = &event {
+            self.feeds.retain(|reader, _| !epochs.contains(&reader.epoch));
+        }
+        event
+    }
+
+    fn take(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
+        self.take_from(epoch.into(), room, into)
+    }
+
+    fn aim(&mut self, reader: Reader, from: Option<Offset>) {
+        let Some(from) = from else { return drop(self.feeds.remove(&reader)) };
+        if self.feeds.get_mut(&reader).is_some_and(|feed| feed.skip_to(from)) {
+            return;
+        }
+        let Some(queue) = self.shared.slots.lock().get(&reader.epoch).map(|slot| slot.queue.clone()) else {
+            return;
+        };
+        let prefetch = self.prefetch(&queue, reader.fresh);
+        self.feeds.insert(reader, Feed::start(self.shared.clone(), queue, from, prefetch));
+    }
+
+    fn take_fresh(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
+        self.take_from(Reader { epoch, fresh: true }, room, into)
+    }
+
+    fn commit(&mut self, checkpoints: Vec<(Epoch, Checkpoint)>) {
+        let shared = self.shared.clone();
+        tokio::spawn(
+            async move { shared.mailbox.post(SourceEvent::Committed(shared.commit(checkpoints).await)) },
+        );
+    }
+
+    fn release(&mut self, epochs: &[Epoch]) {
+        let mut slots = self.shared.slots.lock();
+        slots.retain(|epoch, slot| !(slot.revoked && epochs.contains(epoch)));
+        self.feeds.retain(|reader, _| slots.contains_key(&reader.epoch));
+        self.shared.stir.notify_one();
+    }
+
+    fn resubscribe(&mut self, side_topics: Vec<String>) -> Result<(), BrokerError> {
+        if !side_topics.is_empty() {
+            *self.shared.side_topics.lock() = side_topics;
+            self.shared.stir.notify_one();
+        }
+        Ok(())
+    }
+
+    async fn close(self: Box<Self>, deadline: Duration) {
+        self.shared.closing.cancel();
+        let _ = timeout(deadline, self.group).await;
+    }
+}
