@@ -139,10 +139,12 @@ impl Broker for Kafka {
         start: Start,
     ) -> Result<Vec<StartingPoint>, BrokerError> {
         let action = format!("read the offsets of group `{group}` on topic `{topic}`");
-        let (group, topic) = (group.to_owned(), topic.to_owned());
+        // It subscribes to nothing, so it does not join.
+        let (member, group, topic) = (self.clients.member(group)?, group.to_owned(), topic.to_owned());
         self.ask(&action, move |admin| {
             let partitions = logs::partitions(&topic, &logs::topic(admin, &topic)?);
-            let logs: Vec<_> = settled(|| logs::inspect(admin, &group, &partitions)?.into_iter().collect())?;
+            let logs: Vec<_> =
+                settled(|| logs::inspect(admin, &member, &group, &partitions)?.into_iter().collect())?;
             let point = |(partition, log): (i32, logs::Log)| {
                 let checkpoint = source::opening(&log, start, None).map(|opening| opening.checkpoint);
                 StartingPoint {

@@ -119,6 +119,7 @@ impl Client {
         }
     }
 
+    /// Only for a client with a `group.id`: without one, librdkafka crashes when the coordinator has moved.
     pub fn commits(
         self: &Arc<Self>,
         group: &str,

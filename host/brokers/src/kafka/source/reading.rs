@@ -62,7 +62,8 @@ impl KafkaSource {
             topics,
             reading: named(Slot::is_announced),
             to_inspect: named(Slot::needs_inspection),
-            probe: self.lease.as_ref().map(|_| self.member.client().clone()),
+            member: self.member.client().clone(),
+            probes: self.lease.is_some(),
         });
     }
 

@@ -34,8 +34,9 @@ pub struct Survey {
     /// Only the end is wanted of these.
     pub reading: Vec<(Epoch, Partition)>,
     pub to_inspect: Vec<(Epoch, Partition)>,
-    /// A member whose contact with its coordinator is to be tried.
-    pub probe: Option<Arc<Client>>,
+    pub member: Arc<Client>,
+    /// The member's contact with its coordinator is to be tried.
+    pub probes: bool,
 }
 
 pub enum Finding {
@@ -103,11 +104,11 @@ struct Worker {
 
 impl Worker {
     fn carry_out(&mut self, survey: &Survey) {
-        if let (Some(member), Some((_, partition))) =
-            (&survey.probe, survey.reading.iter().chain(&survey.to_inspect).next())
+        if let Some((_, partition)) =
+            survey.reading.iter().chain(&survey.to_inspect).next().filter(|_| survey.probes)
         {
             let asked = Instant::now();
-            if member.reaches_coordinator(partition, PROBE_WAIT) {
+            if survey.member.reaches_coordinator(partition, PROBE_WAIT) {
                 let _ = self.found.send(Finding::Contact(asked));
                 self.learn_session_timeout();
             }
@@ -148,7 +149,7 @@ impl Worker {
         let (reading, to_inspect) = (with_leader(&survey.reading), with_leader(&survey.to_inspect));
 
         let mut inspected = Vec::new();
-        let answers = logs::inspect(admin, &self.group, &to_inspect.1)?;
+        let answers = logs::inspect(admin, &survey.member, &self.group, &to_inspect.1)?;
         for ((epoch, partition), answer) in to_inspect.0.into_iter().zip(to_inspect.1).zip(answers) {
             match answer {
                 Ok(log) => inspected.push((epoch, log)),
