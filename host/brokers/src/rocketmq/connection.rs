@@ -99,7 +99,9 @@ fn connector(ca: Option<String>) -> TlsConnector {
         Some(pem) => CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect(),
         None => rustls_native_certs::load_native_certs().certs,
     });
-    Arc::new(ClientConfig::builder().with_root_certificates(roots).with_no_client_auth()).into()
+    #[expect(deprecated, reason = "it picks ring, the only provider that Weir builds")]
+    let builder = ClientConfig::builder();
+    Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into()
 }
 
 impl Connection {

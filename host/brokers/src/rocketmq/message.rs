@@ -129,9 +129,9 @@ pub fn properties(record: &Publish) -> Result<String, String> {
     let (mut plain, mut escaped) = (std::collections::BTreeMap::new(), Vec::new());
     for header in given.chain(&key) {
         match (text(&header.name), header.value.as_deref().and_then(text)) {
-            (Some(KEY), Some(key)) => drop(plain.insert(SHARDING_KEY, key)),
+            (Some(KEY), Some(key)) => _ = plain.insert(SHARDING_KEY, key),
             (Some(name), Some(value)) if name != ESCAPED && !is_reserved(name.as_bytes()) => {
-                drop(plain.insert(name, value))
+                plain.insert(name, value);
             }
             _ => escaped.push((
                 STANDARD.encode(&header.name),

@@ -112,7 +112,8 @@ async fn send_batch(cluster: &Cluster, queue: &Queue, batch: &[Outgoing<'_>]) ->
         [large] if large.size() > BATCH_BYTES => {
             (code::SEND, ZLIB_COMPRESSED, &*large.properties, deflate(large.payload)?)
         }
-        [one] => (code::SEND, 0, &*one.properties, one.payload.to_vec()),
+        // The broker takes an empty body only in a batch.
+        [one] if !one.payload.is_empty() => (code::SEND, 0, &*one.properties, one.payload.to_vec()),
         several => (code::SEND_BATCH, 0, "", pack(several)),
     };
     let now_ms = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();

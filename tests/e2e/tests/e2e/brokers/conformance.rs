@@ -3,9 +3,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::json;
-use weir_test_support::{Broker, Host, Receiver, Record, Reply, eventually, eventually_within, plugin};
+use weir_test_support::{Broker, Host, Receiver, Record, Reply, eventually, plugin};
 
-use super::{LONG_DEADLINE, Stage};
+use super::Stage;
 use crate::{
     dead_letters::{rejecting, replay},
     nothing_lost::{KEYS, flaky_service, is_poison},
@@ -119,7 +119,11 @@ fn shedding_drops_and_defers_by_class_and_accounts_for_every_message(broker: imp
     keys["settings"]["degraded_url"] = json!(format!("{}/lite", stage.receiver.url()));
     keys["deferred"] = json!({ "return": "manual" });
     let mut host = Host::start(&stage.config(keys));
+    // They must be a little late.
+    host.order("pause", &[]);
     stage.send(classed(0..TOTAL, 7, class));
+    eventually("the host holds them", || host.counter("fetched") == u64::from(TOTAL));
+    host.order("resume", &[]);
 
     let of = |classes: &[&str]| Vec::from_iter((0..TOTAL).filter(|&number| classes.contains(&class(number))));
     let at = |path: &str| {
@@ -215,7 +219,7 @@ fn what_a_handler_publishes_is_there_before_the_message_is_finished(broker: impl
         "settings": { "publish": clean }, "allow": { "publish": [clean] },
     });
     let mut host = Host::start(&broker.config().pipeline(&name, keys));
-    eventually_within(LONG_DEADLINE, "all are finished", || {
+    eventually("all are finished", || {
         host.weir(&["status", "--json"]).json_lines()[0]["hosts"][0]["pipelines"][0]["counters"]["done"]
             == 1000
     });

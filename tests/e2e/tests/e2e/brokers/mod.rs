@@ -4,14 +4,12 @@ mod conformance;
 mod rabbitmq;
 mod rocketmq;
 
-use std::{collections::HashSet, time::Duration};
+use std::collections::HashSet;
 
 use serde_json::{Value, json};
-use weir_test_support::{Broker, Config, Host, Receiver, Record, eventually, eventually_within};
+use weir_test_support::{Broker, Config, Host, Receiver, Record, eventually};
 
 use crate::scene::{PIPELINE, assert_first_deliveries, webhook};
-
-const LONG_DEADLINE: Duration = Duration::from_secs(300);
 
 /// A topic, a group, and the pipeline `orders`, which posts to a scripted receiver.
 struct Stage<B> {
@@ -49,9 +47,13 @@ impl<B: Broker> Stage<B> {
     #[track_caller]
     fn await_accepted(&self, count: u32) {
         let distinct = || HashSet::<String>::from_iter(self.receiver.accepted_bodies()).len();
-        eventually_within(LONG_DEADLINE, &format!("{count} are accepted"), || {
-            self.receiver.accepted_count() >= count as usize && distinct() >= count as usize
-        });
+        while let before = self.receiver.accepted_count()
+            && (before < count as usize || distinct() < count as usize)
+        {
+            eventually(&format!("more than {before} of {count} are accepted"), || {
+                self.receiver.accepted_count() > before
+            });
+        }
     }
 
     /// Stops the host once it has nothing left, and checks that the broker agrees.
@@ -62,7 +64,7 @@ impl<B: Broker> Stage<B> {
             figures["lag"] == 0 && figures["partitions"].as_u64() > Some(0)
         };
         let is_drained = || self.broker.backlog(&self.group, &self.topic) == 0;
-        eventually_within(LONG_DEADLINE, "the broker has nothing more to hand out", is_drained);
+        eventually("the broker has nothing more to hand out", is_drained);
         eventually("the host holds nothing", || is_idle(host));
         host.stop();
         assert!(is_drained(), "the host left messages unacknowledged");
