@@ -143,7 +143,7 @@ impl Broker for Rocketmq {
                 end: opening.kept.end,
             })
         };
-        try_join_all(route.readable.iter().map(|queue| point(queue))).await
+        try_join_all(route.readable.iter().map(point)).await
     }
 
     /// On connections of its own: the broker knows a member by its connection.
