@@ -70,9 +70,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
     for (pipeline, mut report) in config.pipelines.values().zip(reports) {
         if !args.offline {
-            report.ask(&*broker, pipeline).await.context(
-                "the file and plugins pass, which is all that --offline checks; the broker's side does not",
-            )?;
+            report
+                .ask(&*broker, pipeline)
+                .await
+                .context("the file and plugins pass, but not the broker's side")?;
         }
         if args.json {
             println!("{}", serde_json::to_string(&report)?);
@@ -108,6 +109,9 @@ impl Report {
         }
         if !config.broker.can(Ability::RetentionPerTopic) {
             warnings.push("this broker deletes dead letters and deferred messages as it does all others; replay them within its retention");
+        }
+        if !config.broker.can(Ability::KeepLog) && config.idempotency.is_none() {
+            warnings.push("unless its producer sets `message-id`, a message has a new id at each delivery, and a downstream cannot tell a repeat by it");
         }
         let ledger = config.broker.ledger_topic(&config.group);
         let side_topics = Topics::needed(config, config.allow.reorder).map(|side| config.side_topic(side));
@@ -159,7 +163,11 @@ impl fmt::Display for Report {
             }
         }
         match &self.groups[..] {
-            [] => {}
+            [] => writeln!(
+                f,
+                "  needs    configure and read on {}.*, and write on amq.default for the rest",
+                self.group
+            )?,
             [group] => writeln!(f, "  needs    read on group {group}")?,
             groups => writeln!(f, "  needs    read on groups {}", groups.join(" and "))?,
         }

@@ -48,7 +48,7 @@ impl Course<'_> {
             true => host.command(&["run"]),
             false => yardstick(self.bare_loop, &[self.servers, self.topic, group])?,
         };
-        let mut process = Process::spawn(command.env("RUST_LOG", "error"));
+        let mut process = Process::spawn(command.env("RUST_LOG", "error,lapin=off"));
         let assert_alive = || assert_eq!(process.exit_status(), None, "the contender has exited");
         let progress = Progress::watch(|| (self.consumed)(group), 0..self.messages, assert_alive)?;
         // A queue's count runs a prefetch ahead of the acknowledgements.

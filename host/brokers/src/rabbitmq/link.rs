@@ -56,6 +56,9 @@ impl Fault {
             _ if self.detail.contains("certificate") => BrokerError::Refused(format!(
                 "{text}; check `ssl.ca.location`, and the host's name in the URL"
             )),
+            None if self.detail.contains("corrupt message") => BrokerError::Refused(format!(
+                "{text}; this port does not speak TLS, and the usual one that does is 5671"
+            )),
             _ => BrokerError::Unavailable(text),
         }
     }
@@ -69,9 +72,10 @@ impl Fault {
 impl From<lapin::Error> for Fault {
     fn from(error: lapin::Error) -> Self {
         match error.kind() {
-            ErrorKind::ProtocolError(reply) => {
-                Self { code: Some(reply.get_id()), detail: reply.get_message().to_string() }
-            }
+            ErrorKind::ProtocolError(reply) => Self {
+                code: Some(reply.get_id()),
+                detail: reply.get_message().as_str().trim_end_matches('.').to_owned(),
+            },
             ErrorKind::ParsingError(_) => Self::new(
                 "a message has a property or a header's name that is not UTF-8, or headers that nest too deeply; \
                  remove it from the queue with another client",

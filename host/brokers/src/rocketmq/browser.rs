@@ -53,7 +53,7 @@ impl QueueBrowser {
             } else {
                 (self.stored, offsets.start) =
                     match queue.pull(&self.cluster, GROUP, &[], offsets.start, Duration::ZERO).await? {
-                        Pulled::Messages(stored, next) if next > offsets.start => (stored, next),
+                        Pulled::Messages(stored, next, _) if next > offsets.start => (stored, next),
                         Pulled::Expired(next) if next > offsets.start => (Bytes::new(), next),
                         _ => return Err(Fault::new(format!("{queue} ends before offset {}", offsets.start))),
                     };

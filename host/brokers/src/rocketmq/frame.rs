@@ -111,19 +111,20 @@ impl Request {
 
 impl Answer {
     /// `None` if it is damaged. A server may use either form of header, whichever it was asked in.
-    pub fn decode(mut frame: Bytes) -> Option<Self> {
-        let length = frame.try_get_u32().ok()?;
-        let header = split(&mut frame, (length % BINARY_HEADER) as usize)?;
+    pub fn decode(frame: Bytes) -> Option<Self> {
+        let mut rest = &frame[..];
+        let length = rest.try_get_u32().ok()?;
+        let header = split(&mut rest, (length % BINARY_HEADER) as usize)?;
         let answer = if length >= BINARY_HEADER {
             Self::binary(header)?
         } else {
-            serde_json::from_slice(&header).ok()?
+            serde_json::from_slice(header).ok()?
         };
-        Some(Self { body: frame, ..answer })
+        Some(Self { body: frame.slice_ref(rest), ..answer })
     }
 
-    fn binary(mut header: Bytes) -> Option<Self> {
-        let text = |bytes: Bytes| String::from_utf8_lossy(&bytes).into_owned();
+    fn binary(mut header: &[u8]) -> Option<Self> {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         let code = header.try_get_i16().ok()?.into();
         let _language_and_version = split(&mut header, 3)?;
         let (opaque, flag) = (header.try_get_i32().ok()?, header.try_get_i32().ok()?);
@@ -185,12 +186,12 @@ impl Fault {
     }
 }
 
-pub fn split(bytes: &mut Bytes, length: usize) -> Option<Bytes> {
-    (length <= bytes.len()).then(|| bytes.split_to(length))
+pub fn split<'a>(bytes: &mut &'a [u8], length: usize) -> Option<&'a [u8]> {
+    bytes.split_off(..length)
 }
 
 /// Bytes whose number stands before them, in `WIDTH` bytes.
-pub fn counted<const WIDTH: usize>(bytes: &mut Bytes) -> Option<Bytes> {
+pub fn counted<'a, const WIDTH: usize>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = bytes.try_get_uint(WIDTH).ok()?;
     split(bytes, length as usize)
 }

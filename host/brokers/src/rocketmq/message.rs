@@ -57,8 +57,10 @@ pub const ZLIB_COMPRESSED: i32 = COMPRESSED | 3 << 8;
 
 /// Takes the next message off what a pull brought. Its timestamp is when the broker stored it.
 pub fn decode(stored: &mut Bytes, key_header: Option<&str>) -> Result<Record, Fault> {
+    let mut rest = &stored[..];
     let (mut record, sharding_key) =
-        fields(stored).ok_or_else(|| Fault::new("the broker sent a damaged message"))?;
+        fields(&mut rest).ok_or_else(|| Fault::new("the broker sent a damaged message"))?;
+    stored.advance(stored.len() - rest.len());
     let escaped_key = record.headers.extract_if(.., |header| *header.name == *KEY.as_bytes()).last();
     let own_key = escaped_key.and_then(|header| header.value).or(sharding_key);
     record.key = match key_header {
@@ -68,7 +70,7 @@ pub fn decode(stored: &mut Bytes, key_header: Option<&str>) -> Result<Record, Fa
     Ok(record)
 }
 
-fn fields(stored: &mut Bytes) -> Option<(Record, Option<Box<[u8]>>)> {
+fn fields(stored: &mut &[u8]) -> Option<(Record, Option<Box<[u8]>>)> {
     let length = stored.try_get_u32().ok()?.checked_sub(4)?;
     let message = &mut split(stored, length as usize)?;
     let magic = message.try_get_i32().ok()?;
@@ -95,7 +97,7 @@ fn fields(stored: &mut Bytes) -> Option<(Record, Option<Box<[u8]>>)> {
             (name, value) => headers.push(Header { name: name.into(), value: Some(value.into()) }),
         }
     }
-    let payload = inflate(&body, flags).unwrap_or_else(|error| {
+    let payload = inflate(body, flags).unwrap_or_else(|error| {
         headers.push(Header::text(UNDECODED, &error.to_string()));
         body.to_vec()
     });

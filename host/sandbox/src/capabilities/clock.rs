@@ -14,8 +14,10 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::{bindings::weir::worker::clock, state::State};
 
-/// Waits that end close together end in one round, so that the thread does not wake for each.
-const SHORTEST_ROUND: Duration = Duration::from_micros(250);
+/// Waits that end close together end in one round, so that the thread does not wake for each. The
+/// more guests wait, the longer a round may be, up to this.
+const LONGEST_ROUND: Duration = Duration::from_micros(250);
+const ROUND_PER_WAIT: Duration = Duration::from_nanos(500);
 /// Far beyond any call's timeout.
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 86_400);
 
@@ -29,6 +31,12 @@ struct Alarms {
     serial: u64,
     next_round: Option<Instant>,
     has_thread: bool,
+}
+
+impl Alarms {
+    fn round(&self) -> Duration {
+        ROUND_PER_WAIT.saturating_mul(self.set.len().try_into().unwrap_or(u32::MAX)).min(LONGEST_ROUND)
+    }
 }
 
 /// The thread serves the whole process, and sleeps while no guest waits.
@@ -49,7 +57,7 @@ fn ring() {
             due.push(alarm.remove());
         }
         MutexGuard::unlocked(&mut alarms, || due.drain(..).for_each(Waker::wake));
-        alarms.next_round = alarms.set.first_key_value().map(|((at, _), _)| (*at).max(now + SHORTEST_ROUND));
+        alarms.next_round = alarms.set.first_key_value().map(|((at, _), _)| (*at).max(now + alarms.round()));
         match alarms.next_round {
             Some(at) => _ = SOONER.wait_until(&mut alarms, at),
             None => SOONER.wait(&mut alarms),
@@ -72,7 +80,7 @@ impl Alarm {
         }
         alarms.serial += 1;
         alarms.set.insert((self.at, *self.serial.get_or_insert(alarms.serial)), waker.clone());
-        if alarms.next_round.is_none_or(|round| self.at + SHORTEST_ROUND < round) {
+        if alarms.next_round.is_none_or(|round| self.at + alarms.round() < round) {
             alarms.next_round = Some(self.at);
             SOONER.notify_one();
         }

@@ -30,7 +30,7 @@ export function journal(pipeline) {
         h("p.muted", {}, `By ${entry.by}`, entry.reason && `: ${entry.reason}`),
         entry.followed && h("p.muted", {}, `Then: ${entry.followed}`),
         entry.dropped > 0 && h("p.muted", {},
-          `${counted(entry.dropped, "message")} dropped. To run them, if the broker still has them: `,
+          `${counted(entry.dropped, "message")} dropped. To run them, except on RabbitMQ: `,
           h("code", {}, `weir replay ${entry.pipeline} --entry ${entry.id}`),
         ),
       ),

@@ -71,7 +71,7 @@ function show(pipeline, { place, id, replayed }, until) {
       fact("Reason", letter.reason),
       fact("Dead since", `${moment(letter.time)}, and ${letter.replayed ? "replayed" : "waiting"}`),
       fact("Message", letter.id),
-      fact("Source", letter.topic && [partitionName(letter), letter.offset].filter((it) => it != null).join(" at ")),
+      fact("Source", letter.topic && [partitionName(letter), letter.offset].filter((it) => it !== null).join(" at ")),
       fact("Attempts", letter.attempts !== null && String(letter.attempts)),
       fact("Plugin", letter.plugin && letter.plugin.slice(0, 12)),
       fact("Key", text(letter.key)),

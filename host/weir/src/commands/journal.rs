@@ -78,7 +78,7 @@ fn show(entry: &JournalEntry, json: bool) -> Result<()> {
     say(format!("{id:<5} {at:.0}  {pipeline}  {action}  by {by}, on {host}"))?;
     let replay = (*dropped > 0).then(|| {
         format!(
-            "{}; `weir replay {pipeline} --entry {id}` runs them again, if the broker still has them",
+            "{}; `weir replay {pipeline} --entry {id}` runs them again, except on RabbitMQ",
             HumanCount(*dropped)
         )
     });

@@ -40,7 +40,7 @@ pub enum Command {
     Mode(levers::Mode),
     /// Override the file's concurrency, rate, priority rule or permission to reorder
     Set(levers::Set),
-    /// Give up on one stuck message
+    /// Give up on one stuck message. On RabbitMQ that is final
     Skip(levers::Skip),
     /// Get through a backlog: new messages first, without order, or by dropping old ones
     #[command(subcommand)]

@@ -212,8 +212,8 @@ fn advice(pipeline: &PipelineStatus) -> Vec<String> {
 
 fn stuck(messages: &[StuckMessage]) -> Vec<String> {
     let line = |StuckMessage { id, topic, partition, offset, attempts, reason }: &StuckMessage| {
-        let partition = partition.map(|partition| format!(", partition {partition}")).unwrap_or_default();
-        format!("{id} ({topic}{partition}, offset {offset}; attempts spent: {attempts}): {reason}")
+        let position = partition.map(|number| format!("/{number}, offset {offset}")).unwrap_or_default();
+        format!("{id} ({topic}{position}; attempts spent: {attempts}): {reason}")
     };
     let mut lines: Vec<_> = messages.iter().take(STUCK_SHOWN).map(line).collect();
     if messages.len() > STUCK_SHOWN {

@@ -49,6 +49,7 @@ fn servers(node: &Node, kind: BrokerKind) -> Result<String> {
     for item in node.items() {
         let is_reference = item.value.is_some_and(|value| value.is_object());
         let text = if is_reference { item.secret()? } else { item.text()?.map(str::to_owned) };
+        let text_has_login = text.as_ref().is_some_and(|text| text.contains('@'));
         for server in text.unwrap_or_default().split([',', ';', ' ']).filter(|server| !server.is_empty()) {
             if !is_address(server, kind) {
                 let other = BrokerKind::ALL
@@ -62,6 +63,7 @@ fn servers(node: &Node, kind: BrokerKind) -> Result<String> {
                     None if server.contains('@') && !kind.takes_urls() => {
                         "holds credentials; move them to broker.properties".to_owned()
                     }
+                    None if text_has_login && kind.takes_urls() => "is not a URL; percent-encode special characters in the password, or move it to broker.properties".to_owned(),
                     None => format!("expected {form}, such as {example:?}, with commas between several"),
                 }));
             }
@@ -78,7 +80,12 @@ fn is_address(server: &str, kind: BrokerKind) -> bool {
     let (scheme, address) = server.split_once("://").unwrap_or(("", server));
     let Ok(url) = url::Url::parse(&format!("broker://{address}")) else { return false };
     let is_bare = url.path().is_empty() && !address.contains('@');
-    kind.schemes().contains(&scheme.to_lowercase().as_str())
+    // A password with `/`, `?` or `#` in it would pass for a host's port and what follows.
+    let is_misread = address.contains('@') && url.username().is_empty();
+    let lacks_port = kind == BrokerKind::Rocketmq && url.port().is_none();
+    !is_misread
+        && !lacks_port
+        && kind.schemes().contains(&scheme.to_lowercase().as_str())
         && url.has_host()
         && url.port() != Some(0)
         && (is_bare || kind.takes_urls())

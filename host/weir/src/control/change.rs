@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 use uuid::Uuid;
+use weir_brokers::Ability;
 use weir_engine::Offset;
 use weir_store::{NewEntry, Replaced, StoredLevers};
 
@@ -275,10 +276,13 @@ fn apply(
             levers.skips.drain(..levers.skips.len().saturating_sub(MOST_SKIPS - 1));
             levers.skips.extend(skip.clone());
             skip.map(|skip| {
-                format!(
-                    "skipped {} at offset {}; the `drop` entry that follows can be replayed, if the broker keeps a log",
-                    skip.id, skip.offset
-                )
+                let Skip { id, offset, .. } = skip;
+                match follower.config.broker.lacks(Ability::KeepLog) {
+                    Some(why) => format!("skipped {id}; that is final, since {why}"),
+                    None => format!(
+                        "skipped {id} at offset {offset}; the `drop` entry that follows can be replayed"
+                    ),
+                }
             })
             .unwrap_or_default()
         }

@@ -180,11 +180,7 @@ impl Voice {
         if let Some(Stuck { message, reason, .. }) =
             status.stuck.first().filter(|_| before == state.last_stuck)
         {
-            self.name(
-                message,
-                reason,
-                &format!("stuck, and pins the commit; {} messages are unfinished", status.lag),
-            );
+            self.name(message, reason, &format!("stuck; {} messages are unfinished", status.lag));
         }
     }
 

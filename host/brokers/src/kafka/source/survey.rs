@@ -1,13 +1,13 @@
 //! A thread that asks the broker what the source needs to know, so that the driver never waits.
 //!
-//! It has one survey at a time. Between surveys it wakes the driver now and then, for the source's timers.
+//! It has one survey at a time.
 
 use std::{
     collections::HashMap,
     io,
     sync::{
         Arc,
-        mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
+        mpsc::{self, Receiver, SyncSender},
     },
     thread,
     time::{Duration, Instant},
@@ -26,7 +26,6 @@ use crate::{
     },
 };
 
-const TICK: Duration = Duration::from_millis(200);
 const PROBE_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Survey {
@@ -68,12 +67,8 @@ impl Surveyor {
         let (found, findings) = mpsc::sync_channel(3);
         let mut worker = Worker { kafka, group, found, knows_session_timeout: false };
         thread::Builder::new().name("kafka-survey".into()).spawn(move || {
-            loop {
-                match asked.recv_timeout(TICK) {
-                    Ok(survey) => worker.carry_out(&survey),
-                    Err(RecvTimeoutError::Timeout) => {}
-                    Err(RecvTimeoutError::Disconnected) => return,
-                }
+            for survey in asked {
+                worker.carry_out(&survey);
                 wake.notify_one();
             }
         })?;

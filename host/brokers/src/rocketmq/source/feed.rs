@@ -16,6 +16,8 @@ use crate::rocketmq::{
 };
 
 const LONG_POLL: Duration = Duration::from_secs(10);
+/// A pull brings only 32 messages. In a backlog, the driver is woken once this many wait.
+const WORTH_WAKING: usize = 256;
 const PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Feed {
@@ -137,33 +139,41 @@ impl Puller {
         let tags = if self.shared.is_side(&self.queue) { &[] } else { &subscription.tags[..] };
         let from = self.buffer.state.lock().pulled_to;
         let pulled = self.queue.pull(cluster, &subscription.group, tags, from, LONG_POLL).await?;
-        let (mut stored, next) = match pulled {
+        let (mut stored, next, has_more) = match pulled {
             Pulled::Reset(to) => return Ok(self.restart(Restart::Reset(to))),
             _ if let Some(to) = self.went_back_to().await? => return Ok(self.restart(Restart::WentBack(to))),
             Pulled::PastTheEnd => return Ok(self.restart(Restart::WentBack(Offset(0)))),
             Pulled::Expired(to) => return Ok(Some(Taken::Expired { from, to })),
-            Pulled::Messages(stored, next) => (stored, next),
+            Pulled::Messages(stored, next, has_more) => (stored, next, has_more),
         };
-        // One at a time, since a small pull can inflate to a great deal.
+        // A small pull can inflate to a great deal.
         while !stored.is_empty() {
-            self.await_room().await;
-            let record = decode(&mut stored, subscription.key_header.as_deref())?;
-            self.newest = Some((record.offset, record.timestamp_ms));
-            let mut state = self.buffer.state.lock();
-            state.pulled_to = record.offset.next();
-            // The broker compares only the tags' hashes.
-            if crate::has_one_of(tags, &record) {
-                state.bytes += record.weight();
-                state.records.push_back(record);
+            let mut room = self.await_room().await;
+            let mut records = Vec::with_capacity(room.messages.min(WORTH_WAKING / 8));
+            while !stored.is_empty() && !room.is_spent() {
+                let record = decode(&mut stored, subscription.key_header.as_deref())?;
+                self.newest = Some((record.offset, record.timestamp_ms));
+                // The broker compares only the tags' hashes.
+                if crate::has_one_of(tags, &record) {
+                    room.spend(record.weight());
+                    records.push(record);
+                }
             }
+            let mut state = self.buffer.state.lock();
+            state.pulled_to = self.newest.map_or(from, |(offset, _)| offset.next());
+            state.bytes += records.iter().map(Record::weight).sum::<usize>();
+            state.records.extend(records);
         }
         if next <= from {
             // A broker that does not hold requests answers at once.
             sleep(PAUSE / 25).await;
             return Ok(None);
         }
-        self.buffer.state.lock().pulled_to = next;
-        mailbox.wake();
+        let mut state = self.buffer.state.lock();
+        state.pulled_to = next;
+        if !has_more || state.records.len() >= WORTH_WAKING {
+            mailbox.wake();
+        }
         Ok(None)
     }
 
@@ -189,13 +199,19 @@ impl Puller {
         Some(Taken::Nothing)
     }
 
-    async fn await_room(&self) {
+    async fn await_room(&self) -> Room {
         let Buffer { state, bound, has_room } = &*self.buffer;
-        let is_full = || {
+        let room = || {
             let state = state.lock();
-            state.records.len() >= bound.messages || state.bytes >= bound.bytes
+            Room {
+                messages: bound.messages.saturating_sub(state.records.len()),
+                bytes: bound.bytes.saturating_sub(state.bytes),
+            }
         };
-        while is_full() {
+        loop {
+            if let Some(room) = Some(room()).filter(|room| !room.is_spent()) {
+                return room;
+            }
             self.shared.mailbox.wake();
             has_room.notified().await;
         }

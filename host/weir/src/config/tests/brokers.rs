@@ -29,6 +29,8 @@ fn a_setting_that_the_broker_cannot_honour_is_refused_with_the_reason() {
         (ROCKETMQ, "tags = \"paid, refunded\"", "cannot be a tag"),
         ("servers = \"amqp://weir:hunter2@127.0.0.1\"", "", "set kind = \"rabbitmq\""),
         ("kind = \"rabbitmq\"\nservers = \"127.0.0.1:5672\"", "", "expected a URL"),
+        ("kind = \"rabbitmq\"\nservers = \"amqp://weir:12/hunter2@127.0.0.1\"", "", "percent-encode"),
+        ("kind = \"rocketmq\"\nservers = \"127.0.0.1\"", "", "expected HOST:PORT"),
     ] {
         let refusal = Site::new().refusal(file(broker, lines));
         assert!(refusal.contains(reason) && !refusal.contains("hunter2"), "{lines}: {refusal}");
