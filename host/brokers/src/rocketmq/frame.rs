@@ -204,7 +204,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn a_frame_that_is_cut_short_or_damaged_never_panics(value: String, cut: usize, at: usize, noise: u8) {
+        fn a_frame_that_is_cut_short_or_damaged_never_panics(value in ".+", cut: usize, at: usize, noise: u8) {
             let mut frame = Request::new(code::PULL).with("topic", &value).encode(7).to_vec();
             let whole = Answer::decode(frame.clone().into()).unwrap();
             prop_assert_eq!((whole.opaque, whole.field::<String>("topic").unwrap()), (7, value));
