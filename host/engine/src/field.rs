@@ -1,8 +1,11 @@
 //! Reading one value out of a record.
 
-use std::{borrow::Cow, collections::HashMap, fmt, str::FromStr};
+use std::{borrow::Cow, fmt, str::FromStr};
 
-use serde::{Deserialize, Serialize};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{MapAccess, SeqAccess, Visitor},
+};
 use serde_json::value::RawValue;
 
 use crate::Record;
@@ -71,18 +74,41 @@ impl From<Field> for String {
 fn json_scalar(payload: &[u8], pointer: &str) -> Option<String> {
     let mut value: &RawValue = serde_json::from_slice(payload).ok()?;
     for token in pointer.split('/').skip(1) {
-        value = if value.get().starts_with('[') {
-            let items: Vec<&RawValue> = serde_json::from_str(value.get()).ok()?;
-            *items.get(token.parse::<usize>().ok()?)?
-        } else {
-            let members: HashMap<String, &RawValue> = serde_json::from_str(value.get()).ok()?;
-            *members.get(&token.replace("~1", "/").replace("~0", "~"))?
-        };
+        let child = Child(token.replace("~1", "/").replace("~0", "~"));
+        value = serde_json::Deserializer::from_str(value.get()).deserialize_any(child).ok()??;
     }
     match value.get().bytes().next()? {
         b'"' => serde_json::from_str(value.get()).ok(),
         b'-' | b'0'..=b'9' => Some(value.get().to_owned()),
         _ => None,
+    }
+}
+
+/// Finds a member by name or an item by index, and keeps none of the others, however many they are.
+struct Child(String);
+
+impl<'a> Visitor<'a> for Child {
+    type Value = Option<&'a RawValue>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object or an array")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut members: A) -> Result<Self::Value, A::Error> {
+        let mut found = None;
+        while let Some((name, value)) = members.next_entry::<String, _>()? {
+            found = if name == self.0 { Some(value) } else { found };
+        }
+        Ok(found)
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        let (wanted, mut index, mut found) = (self.0.parse::<usize>().ok(), 0, None);
+        while let Some(item) = items.next_element()? {
+            found = if wanted == Some(index) { Some(item) } else { found };
+            index += 1;
+        }
+        Ok(found)
     }
 }
 

@@ -115,3 +115,64 @@ impl Lanes {
         behind.filter(|_| ahead.is_none())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, sample::Index};
+
+    use super::*;
+
+    struct Member(Link);
+
+    impl AsMut<Link> for Member {
+        fn as_mut(&mut self) -> &mut Link {
+            &mut self.0
+        }
+    }
+
+    #[test]
+    fn each_key_and_each_reader_has_a_lane_of_its_own() {
+        let lanes = Lanes::new(Ordering::Key, 1, false);
+        let of = |key: u8| [false, true].map(|fresh| lanes.lane_of(Some(&[key]), fresh).unwrap());
+        assert_eq!((0..100).flat_map(of).collect::<std::collections::BTreeSet<_>>().len(), 200);
+    }
+
+    proptest! {
+        /// Against a plain list of (slot, lane, runs out of turn), in the order of joining.
+        #[test]
+        fn only_a_head_with_no_member_running_behind_it_may_start(steps: Vec<(u8, Index)>) {
+            let (mut lanes, mut entries) = (Lanes::new(Ordering::Key, 1, false), Slab::new());
+            let mut list: Vec<(Slot, u64, bool)> = Vec::new();
+            let head = |list: &[(Slot, u64, bool)], lane| list.iter().find(|it| it.1 == lane).map(|it| it.0);
+            let is_closed = |list: &[(Slot, u64, bool)], lane| list.iter().any(|it| it.1 == lane && it.2);
+            for (step, choice) in steps {
+                if step % 32 == 0 {
+                    lanes.clear();
+                    list.clear();
+                } else if step % 8 < 5 || list.is_empty() {
+                    let (slot, lane) = (entries.insert(Member(Link::default())), choice.index(3) as u64);
+                    lanes.join(&mut entries, slot, Some(lane));
+                    let runs = step % 8 > 2;
+                    if runs {
+                        lanes.runs_already(&mut entries[slot].0);
+                    }
+                    list.push((slot, lane, runs && head(&list, lane).is_some()));
+                } else {
+                    let head_before = |lane| head(&list, lane);
+                    let (heads, at) = ([0, 1, 2].map(head_before), choice.index(list.len()));
+                    let (slot, lane, ran) = list.remove(at);
+                    let opened = (ran && !is_closed(&list, lane)).then_some(lane);
+                    prop_assert_eq!(lanes.returned(&mut entries[slot].0), opened);
+                    let heir = head(&list, lane).filter(|_| heads[lane as usize] == Some(slot));
+                    prop_assert_eq!(lanes.leave(&mut entries, slot), heir);
+                }
+                for &(slot, lane, _) in &list {
+                    prop_assert_eq!(entries[slot].0.lane(), Some(lane));
+                    prop_assert_eq!(lanes.head(&mut entries, lane), head(&list, lane));
+                    let may_start = head(&list, lane) == Some(slot) && !is_closed(&list, lane);
+                    prop_assert_eq!(lanes.may_start(&entries[slot].0), may_start);
+                }
+            }
+        }
+    }
+}

@@ -231,5 +231,54 @@ mod tests {
                 }
             }
         }
+
+        /// Two readers on a log without gaps, against a plain set of what is finished.
+        #[test]
+        fn with_cuts_merges_and_new_owners_every_answer_is_that_of_a_plain_set(
+            steps in prop::collection::vec((0..12u8, any::<prop::sample::Index>()), 0..300),
+        ) {
+            let mut ledger = Ledger::new(Checkpoint::default());
+            let (mut finished, mut open, mut end) = (BTreeSet::new(), BTreeSet::new(), 10);
+            for (step, choice) in steps {
+                match step {
+                    0..=5 => {
+                        let fresh = step % 2 == 0;
+                        let limit = ledger.cut().filter(|_| !fresh).unwrap_or(Offset(end));
+                        if let Some(at) = ledger.position(fresh).filter(|at| *at < limit) {
+                            prop_assert!(!ledger.advance(fresh, at));
+                            prop_assert!(ledger.open(fresh, at, at.0) && !ledger.open(fresh, at, at.0));
+                            prop_assert!(!finished.contains(&at.0) && open.insert(at.0));
+                        } else if let Some(cut) = ledger.cut().filter(|_| !fresh) {
+                            prop_assert!(ledger.readers_met() && !ledger.open(false, cut, cut.0));
+                            ledger.merge();
+                        }
+                    }
+                    6..=8 if !open.is_empty() => {
+                        let offset = *choice.get(&Vec::from_iter(open.clone()));
+                        ledger.finish(Offset(offset));
+                        open.remove(&offset);
+                        finished.insert(offset);
+                    }
+                    9 if ledger.cut().is_none() || ledger.fresh_reader_is_idle() => {
+                        prop_assert_eq!(ledger.cut_at(Offset(end)), Offset(end));
+                    }
+                    10 if choice.index(4) == 0 => {
+                        ledger = Ledger::new(ledger.checkpoint());
+                        open.clear();
+                    }
+                    _ => end += 3,
+                }
+                let left = |from: i64| (from..end).filter(|offset| !finished.contains(offset));
+                let checkpoint = ledger.checkpoint();
+                prop_assert!((0..end).all(|offset| covers(&checkpoint, offset) == finished.contains(&offset)));
+                prop_assert!(checkpoint.cut.is_none_or(|cut| cut > checkpoint.next));
+                prop_assert!(ledger.unfinished().eq(open.iter().copied()));
+                prop_assert_eq!(ledger.lag(Offset(end)), left(0).count() as u64);
+                prop_assert_eq!(ledger.fresh_lag(Offset(end)), ledger.cut().map_or(0, |cut| left(cut.0).count() as u64));
+                prop_assert_eq!(ledger.fresh_reader_is_idle(), ledger.cut().is_some_and(|cut| open.range(cut.0..).count() == 0));
+                prop_assert!(ledger.first_unfinished() <= Offset(left(0).next().unwrap_or(end)));
+                prop_assert!(ledger.cut().is_some() || ledger.first_unfinished() == checkpoint.next);
+            }
+        }
     }
 }

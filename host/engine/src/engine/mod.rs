@@ -3,8 +3,9 @@
 //! The driver reports what happened, takes actions from [`Engine::poll_action`] until there are
 //! none, and sleeps until news comes or [`Engine::next_wake`]. A message goes through `intake`,
 //! `judge`, `dispatch` and `settle`, or ends in `drops`; `handover` commits and lets partitions go;
-//! `steer` follows levers and pressure, and `backlog` those that reorder. Every change of a
-//! message's state passes through `set_state`, which keeps the queues and counts true.
+//! `steer` follows levers and pressure, and `backlog` those that reorder; `throttle` limits calls,
+//! `guide` follows the group's level, and `measure` and `report` give figures and status. Every
+//! change of a message's state passes through `set_state`, which keeps the queues and counts true.
 
 mod backlog;
 mod dispatch;

@@ -15,6 +15,7 @@ const STORE_REST: Duration = Duration::from_millis(500);
 /// The first and the longest wait for a twin, and for a broker that refused a copy.
 const TWIN_WAITS: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
 const COPY_WAITS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(5));
+const REFUSED_COPY: &str = "the broker refuses its copy";
 
 /// What the messages of one call have in common.
 #[derive(Clone, Copy)]
@@ -62,6 +63,13 @@ impl Engine {
             if self.skip_if_asked(slot, now) {
                 return;
             }
+            // A deferral has not failed before, and only what has failed is listed and can be skipped.
+            let successes = self.successes;
+            self.entries[slot].trouble.get_or_insert_with(|| {
+                let mut trouble = Box::new(Trouble::new(successes, now));
+                REFUSED_COPY.clone_into(&mut trouble.reason);
+                trouble
+            });
             let at = now + self.next_delay(slot, COPY_WAITS);
             return self.set_state(slot, State::Recopying(to, at));
         }

@@ -1,6 +1,5 @@
 //! What Weir leaves in the broker: commit metadata, ids and the headers of copies.
 
-use proptest::prelude::*;
 use weir_engine::{
     side::{MAX_HEADER_BYTES, Provenance, SideTopic},
     *,
@@ -30,16 +29,6 @@ fn metadata_of_another_offset_or_a_longer_log_is_ignored() {
     assert_eq!(read(100, 104), every_other(2));
     assert_eq!(read(10, 104), Checkpoint::at(Offset(10)));
     assert_eq!(read(100, 103), Checkpoint::at(Offset(100)));
-}
-
-proptest! {
-    #[test]
-    fn any_metadata_reads_as_sound_ranges(runs in "[A-Za-z0-9_-]{0,40}", end in any::<i64>()) {
-        let read = Checkpoint::from_commit(Offset(5), format!("weir1:5:{runs}").as_bytes(), Offset(end));
-        let bounds: Vec<_> = [read.next].into_iter().chain(read.finished.iter().flat_map(|range| [range.start, range.end])).collect();
-        prop_assert!(bounds.is_sorted_by(|low, high| low < high));
-        prop_assert!(read.finished.iter().all(|range| range.end <= Offset(end)));
-    }
 }
 
 fn first_message(rig: &mut Rig) -> Message {

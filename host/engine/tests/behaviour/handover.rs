@@ -26,14 +26,18 @@ fn a_call_that_outlasts_the_handover_is_cancelled_and_its_late_result_changes_no
 
 #[test]
 fn a_former_owner_writes_no_dead_letter() {
-    let mut rig = Rig::new();
-    rig.feed([key("a")]);
-    let calls = rig.calls();
-    rig.engine.revoke(&[FIRST], rig.now);
-    rig.settle(&calls[0], Verdict::Reject { reason: "bad".to_owned() });
-    rig.calls();
-    assert!(rig.copies.is_empty());
-    assert_eq!((rig.released, rig.commit), (vec![FIRST], Checkpoint::at(Offset(0))));
+    for last_failure in [Verdict::Reject { reason: "bad".to_owned() }, retry()] {
+        let mut rig = Rig::with(Batching::Single, |settings| {
+            (settings.retry.attempts, settings.retry.patience) = (1, std::time::Duration::ZERO);
+        });
+        rig.feed([key("a")]);
+        let calls = rig.calls();
+        rig.engine.revoke(&[FIRST], rig.now);
+        rig.settle(&calls[0], last_failure);
+        rig.calls();
+        assert!(rig.copies.is_empty());
+        assert_eq!((rig.released, rig.commit), (vec![FIRST], Checkpoint::at(Offset(0))));
+    }
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod backlog;
 mod batches;
 mod canaries;
+mod decoders;
 mod failures;
 mod formats;
 mod guidance;

@@ -143,3 +143,18 @@ fn waiting_messages_collapse_into_the_newest_but_never_a_critical_or_running_one
         assert_eq!(rig.commit, Checkpoint::at(Offset(6)));
     }
 }
+
+#[test]
+fn a_deferral_that_the_broker_refuses_is_listed_as_stuck_and_can_be_skipped() {
+    let mut rig = with_policy(Rig::new(), |_, _| Decision::Defer(None));
+    rig.takes_copies = false;
+    rig.steer(|steering| steering.reorder = true);
+    rig.feed([classed("normal", "a")]);
+    rig.serve(10 * SECOND, |_| unreachable!());
+    let stuck = rig.status().stuck.remove(0);
+    assert_eq!(stuck.reason, "the broker refuses its copy");
+
+    rig.steer(|steering| steering.skips = vec![(stuck.message.id, "orders".to_owned(), Offset(0))]);
+    rig.serve(10 * SECOND, |_| unreachable!());
+    assert_eq!((rig.drops, rig.commit), (vec![(DropCause::Skipped, 0)], Checkpoint::at(Offset(1))));
+}

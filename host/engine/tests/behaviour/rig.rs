@@ -16,6 +16,7 @@ pub struct Rig {
     pub now: Instant,
     pub commit: Checkpoint,
     pub copies: Vec<(SideTopic, i64, String)>,
+    pub takes_copies: bool,
     pub notices: Vec<Notice>,
     pub released: Vec<Epoch>,
     pub cancelled: Vec<CallId>,
@@ -81,6 +82,7 @@ impl Rig {
             now,
             commit: Checkpoint::default(),
             copies: Vec::new(),
+            takes_copies: true,
             notices: Vec::new(),
             released: Vec::new(),
             cancelled: Vec::new(),
@@ -132,7 +134,7 @@ impl Rig {
                 Action::Cancel(call) => self.cancelled.push(call),
                 Action::Copy(copies) => {
                     for copy in copies {
-                        self.engine.copied(copy.ticket, true, self.now);
+                        self.engine.copied(copy.ticket, self.takes_copies, self.now);
                         self.copies.push((copy.to, copy.message.record.offset.0, copy.reason));
                     }
                 }
