@@ -14,6 +14,7 @@ mod control;
 mod demo;
 mod describe;
 mod dlq;
+mod durations;
 mod host;
 mod logging;
 mod missing_topics;

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use weir_brokers::Start;
 use weir_engine::{Checkpoint, Offset};
 use weir_services::{Kafka, kafka, process::free_ports};
+use weir_test_support::{Condition, Relay};
 
 use crate::{
     member::{Member, linger, numbers, until},
-    proxy::Proxy,
     stage::{Properties, Stage},
 };
 
@@ -166,19 +166,19 @@ async fn a_group_is_taken_over_from_a_java_consumer_and_handed_back() {
 /// These share one test because each private broker takes seconds to start.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_strict_or_unreachable_broker_costs_repeats_at_most() {
-    let [port, controller_port, proxy_port] = free_ports().unwrap();
-    let proxy = Proxy::start(proxy_port, port).await;
+    let [port, controller_port] = free_ports().unwrap();
+    let relay = Relay::to(port);
+    let servers = format!("127.0.0.1:{}", relay.port());
     let _kafka = Kafka::start(&[
         ("offset.metadata.max.bytes", "100"),
         ("group.consumer.session.timeout.ms", "5000"),
         ("listeners", &format!("PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}")),
-        ("advertised.listeners", &format!("PLAINTEXT://127.0.0.1:{proxy_port}")),
+        ("advertised.listeners", &format!("PLAINTEXT://{servers}")),
         ("controller.quorum.voters", &format!("1@127.0.0.1:{controller_port}")),
     ])
     .unwrap();
-    let servers = format!("127.0.0.1:{proxy_port}");
     metadata_shrinks_to_the_brokers_limit(&Stage::on(&servers, 1, &[]).await).await;
-    a_member_that_is_cut_off_reports_the_loss_and_rejoins(&servers, &proxy).await;
+    a_member_that_is_cut_off_reports_the_loss_and_rejoins(&servers, &relay).await;
 }
 
 async fn metadata_shrinks_to_the_brokers_limit(stage: &Stage) {
@@ -195,7 +195,7 @@ async fn metadata_shrinks_to_the_brokers_limit(stage: &Stage) {
     assert_eq!(next.only().start, with_gaps(7, kept));
 }
 
-async fn a_member_that_is_cut_off_reports_the_loss_and_rejoins(servers: &str, proxy: &Proxy) {
+async fn a_member_that_is_cut_off_reports_the_loss_and_rejoins(servers: &str, relay: &Relay) {
     let stages = [Stage::on(servers, 1, &[]).await, Stage::on(servers, 1, &[]).await];
     let mut classic = Member::join(&stages[0], &[("session.timeout.ms", "5000")]);
     let mut modern = Member::join(&stages[1], &[CONSUMER_PROTOCOL]);
@@ -204,7 +204,7 @@ async fn a_member_that_is_cut_off_reports_the_loss_and_rejoins(servers: &str, pr
     })
     .await;
 
-    proxy.cut();
+    relay.set(Condition::Cut);
     let cut_at = Instant::now();
     modern.source.commit(vec![(modern.only().epoch, Checkpoint::at(Offset(0)))]);
     until([&mut classic, &mut modern], "both know", |both| both.iter().all(|seen| seen.lost.len() == 1))
@@ -214,13 +214,13 @@ async fn a_member_that_is_cut_off_reports_the_loss_and_rejoins(servers: &str, pr
         .await;
     assert!(modern.seen.committed.is_some());
 
-    proxy.mend();
+    relay.set(Condition::Sound);
     let is_back = |seen: &&crate::member::Seen| seen.owned.len() == 1 && seen.trouble.is_none();
     until([&mut classic, &mut modern], "both are back", |both| both.iter().all(is_back)).await;
     stages[1].send(0..3).await;
     assert_eq!(modern.reads(3).await, numbers(0..3));
 
-    proxy.cut();
+    relay.set(Condition::Cut);
     let closed =
         tokio::time::timeout(Duration::from_secs(5), modern.source.close(Duration::from_secs(1))).await;
     assert!(closed.is_ok(), "closing outlasted its deadline");

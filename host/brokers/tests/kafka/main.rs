@@ -4,7 +4,6 @@ mod embedded;
 mod groups;
 mod logs;
 mod member;
-mod proxy;
 mod reading;
 mod replays;
 mod security;

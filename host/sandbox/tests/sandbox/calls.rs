@@ -42,10 +42,10 @@ async fn a_guest_sees_every_field_and_only_its_own_headers() {
 async fn one_instance_serves_many_calls_in_flat_memory() {
     let handler = load("misbehave", PluginOptions { memory_bytes: 2 << 20, ..options(json!({})) }).await;
     let batch = [keyed(Some("key"), Some("fine")), delivery("retry")];
-    for _ in 0..200_000 {
+    for _ in 0..2_000_000 {
         handler.call(&batch, None).await.unwrap();
     }
-    assert_eq!(reason(&outcome(&handler, "count-calls").await), "200001");
+    assert_eq!(reason(&outcome(&handler, "count-calls").await), "2000001");
 }
 
 #[tokio::test]

@@ -21,7 +21,10 @@ use super::{
     error::{Answer, ApiError},
     input::{Path, Query},
 };
-use crate::control::{Control, FleetStatus};
+use crate::{
+    control::{Control, FleetStatus},
+    durations,
+};
 
 const STEP_MS: i64 = 2000;
 const KEPT: Duration = Duration::from_hours(1);
@@ -77,7 +80,7 @@ pub async fn history(
     Path(pipeline): Path<String>,
     Query(Period { last }): Query<Period>,
 ) -> Answer<Series> {
-    let last = last.map_or(Some(KEPT), |last| humantime::parse_duration(&last).ok());
+    let last = last.map_or(Some(KEPT), |last| durations::parse(&last).ok());
     let last = last.filter(|last| *last <= KEPT);
     let last = last.ok_or_else(|| ApiError::bad("`last` is a duration of at most 1h, such as 15m"))?;
     api.control()?;
@@ -144,7 +147,7 @@ impl Sample {
             finished_per_second: figures.finished_per_second as f32,
             failed_per_second: figures.failed_per_second as f32,
             lag: figures.lag,
-            oldest_age_ms: figures.oldest_age.as_millis().try_into().unwrap_or(u64::MAX),
+            oldest_age_ms: durations::millis(figures.oldest_age),
             dead_letters: 0,
         }
     }

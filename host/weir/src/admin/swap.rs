@@ -15,7 +15,10 @@ use super::{
     error::{Answer, ApiError},
     input::{self, MAX_NAME_BYTES, Order, Path, Query, within},
 };
-use crate::control::{CanaryRequest, Change, SwapRequest};
+use crate::{
+    control::{CanaryRequest, Change, SwapRequest},
+    durations,
+};
 
 /// Each holds a plugin in memory until it ends.
 pub const SWAPS_AT_ONCE: usize = 4;
@@ -67,7 +70,7 @@ fn request(query: &SwapQuery, headers: &HeaderMap) -> Result<SwapRequest, ApiErr
             Some(CanaryRequest { percent, outcomes: outcomes.unwrap_or(DEFAULT_CANARY_OUTCOMES) })
         }
     };
-    let lasts = query.lasts.as_deref().map(humantime::parse_duration).transpose();
+    let lasts = query.lasts.as_deref().map(durations::parse).transpose();
     let lasts =
         lasts.map_err(|error| ApiError::bad(format!("`for` is not a duration such as 30m: {error}")))?;
     Ok(SwapRequest {
@@ -75,7 +78,7 @@ fn request(query: &SwapQuery, headers: &HeaderMap) -> Result<SwapRequest, ApiErr
         name: query.name.clone(),
         settings: settings(headers)?,
         canary,
-        for_ms: lasts.map(|lasts| lasts.as_millis().try_into().unwrap_or(u64::MAX)),
+        for_ms: lasts.map(durations::millis),
         dry_run: query.dry_run,
     })
 }

@@ -12,6 +12,8 @@ use weir_engine::{
     doctor::{Cause, Diagnosis},
 };
 
+use crate::durations;
+
 #[derive(Serialize)]
 pub struct Alert {
     pipeline: String,
@@ -42,7 +44,7 @@ impl Alert {
             text: format!("[{}] {pipeline}: {}", tag.to_uppercase(), news(pipeline, notice, diagnosis)),
             cause: diagnosis.finding.cause,
             lag: diagnosis.figures.lag,
-            oldest_age_ms: diagnosis.figures.oldest_age.as_millis().try_into().unwrap_or(u64::MAX),
+            oldest_age_ms: durations::millis(diagnosis.figures.oldest_age),
             dead_letters: notice.count,
         }
     }

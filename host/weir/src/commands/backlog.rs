@@ -8,6 +8,7 @@ use super::{change::Target, levers::class};
 use crate::{
     admin::bodies::{BacklogBody, BacklogLever},
     control::DropRequest,
+    durations,
 };
 
 #[derive(clap::Subcommand)]
@@ -55,7 +56,7 @@ impl Command {
 
 /// In lower case, so that "5M" is five minutes and not five months.
 fn age_ms(text: &str) -> Result<u64, &'static str> {
-    let age = humantime::parse_duration(&text.to_lowercase()).ok();
+    let age = durations::parse(text).ok();
     age.and_then(|age| age.as_millis().try_into().ok()).ok_or("give an age with its unit, such as 30m or 2h")
 }
 

@@ -20,6 +20,7 @@ use super::{change::Target, terminal::json_line};
 use crate::{
     admin::bodies::{Access, Caller, SETTINGS_HEADER, SwapQuery},
     control::Role,
+    durations,
     source::{Place, Source, parse_digest},
 };
 
@@ -57,7 +58,7 @@ pub struct Args {
     #[arg(long, value_name = "N", requires = "canary")]
     canary_outcomes: Option<u64>,
     /// Revert by itself after this long, such as 30m
-    #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = durations::parse)]
     lasts: Option<Duration>,
     /// Load and check it, count what a policy would decide, and change nothing
     #[arg(long)]

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::durations;
+
 pub fn parse(text: &str) -> Result<Timestamp, &'static str> {
-    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
+    let ago = || Timestamp::now().checked_sub(durations::parse(text).ok()?).ok();
     text.parse()
         .ok()
         .or_else(ago)

@@ -9,7 +9,7 @@ use super::{
     node::{Node, Result},
 };
 
-const MAX_LAG: u64 = 1_000_000_000_000;
+pub(super) const MAX_LAG: u64 = 1_000_000_000_000;
 /// Unless `off_at` is set, it is this much smaller than `on_at`.
 const DEFAULT_RATIO: u64 = 50;
 

@@ -9,6 +9,7 @@ use bytesize::ByteSize;
 use serde_json::Value;
 
 use super::{ConfigError, document::Document, error::suggest, units::duration_name};
+use crate::durations;
 
 pub(super) type Result<T> = std::result::Result<T, ConfigError>;
 
@@ -150,9 +151,8 @@ impl<'a> Node<'a> {
     pub fn duration(&self, range: RangeInclusive<Duration>) -> Result<Option<Duration>> {
         const WANTED: &str = "a duration with its unit (ms, s, m, h or d), such as \"30s\"";
         let Some(text) = self.number_or_text(WANTED)? else { return Ok(None) };
-        // In lower case, so that "5M" is five minutes and not five months.
-        let duration = humantime::parse_duration(&text.to_lowercase())
-            .map_err(|_| self.error(format!("{text:?} is not {WANTED}")))?;
+        let duration =
+            durations::parse(&text).map_err(|_| self.error(format!("{text:?} is not {WANTED}")))?;
         if !range.contains(&duration) {
             let (least, most) = (duration_name(*range.start()), duration_name(*range.end()));
             return Err(

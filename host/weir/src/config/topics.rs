@@ -12,6 +12,7 @@ use super::{
     node::{Node, Result},
     units::duration_name,
 };
+use crate::durations;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct SideTopics {
@@ -73,7 +74,7 @@ impl SideTopics {
 
     pub fn retry_delay_of(&self, topic: &str) -> Option<Duration> {
         let ending = topic.strip_prefix(&self.delayed("retry", ""))?;
-        humantime::parse_duration(ending).ok().filter(|&delay| duration_name(delay) == ending)
+        durations::parse(ending).ok().filter(|&delay| duration_name(delay) == ending)
     }
 
     fn is_delayed(&self, topic: &str) -> bool {

@@ -16,7 +16,7 @@ use weir_engine::{
 };
 use weir_store::{Fleet, StoreError, Traffic};
 
-use super::{Control, FleetStatus, Intent, PipelineStatus, follower::Follower, upkeep::Lookout};
+use super::{Control, FleetStatus, Intent, follower::Follower, upkeep::Lookout};
 use crate::{config, pipeline::AUTOMATIC};
 
 /// What one pipeline's playbook knows on this host.
@@ -103,8 +103,10 @@ impl Control {
                 guide(follower, Guidance::default());
                 continue;
             };
-            let elder =
-                members(status, name).map(|(_, member)| &member.advice).find(|advice| advice.replicas > 0);
+            let elder = status
+                .live_members(name)
+                .map(|(_, member)| &member.advice)
+                .find(|advice| advice.replicas > 0);
             let before = follower.adviser.advice();
             guide(follower, follower.adviser.observe(&follower.config.playbook, reading, elder));
             let advice = follower.adviser.advice();
@@ -121,7 +123,7 @@ impl Control {
 
     fn reading(&self, pipeline: &str, status: &FleetStatus) -> Option<Reading> {
         let figures = self.group_figures(pipeline, status).filter(|figures| figures.partitions > 0)?;
-        let members = || members(status, pipeline).map(|(_, member)| member);
+        let members = || status.live_members(pipeline).map(|(_, member)| member);
         Some(Reading {
             lag: members().map(|member| member.source_lag).fold(0, u64::saturating_add),
             oldest_age: Duration::from_millis(members().map(|member| member.pressing_age_ms).max()?),
@@ -140,8 +142,8 @@ impl Control {
     }
 
     fn leads(&self, pipeline: &str, status: &FleetStatus) -> bool {
-        let first = members(status, pipeline).next();
-        status.store_problem.is_none() && first.is_some_and(|(host, _)| host == self.services.host)
+        let first = status.live_members(pipeline).next();
+        status.store_problem.is_none() && first.is_some_and(|(host, _)| host.host == self.services.host)
     }
 
     async fn journal_step(&self, pipeline: &str, action: &str, detail: String, reason: Option<String>) {
@@ -241,17 +243,6 @@ fn guide(follower: &Follower, guidance: Guidance) {
     if std::mem::replace(&mut follower.adviser.0.lock().guidance, guidance) != guidance {
         follower.pipeline.guide(guidance);
     }
-}
-
-/// The live hosts of a pipeline, in the order of their names.
-fn members<'a>(
-    status: &'a FleetStatus,
-    name: &'a str,
-) -> impl Iterator<Item = (&'a str, &'a PipelineStatus)> {
-    let live = status.hosts.iter().filter(|host| host.live);
-    live.filter_map(move |host| {
-        Some((&*host.host, host.pipelines.iter().find(|member| member.name == name)?))
-    })
 }
 
 async fn history(fleet: &Fleet, pipeline: &str) -> Result<Vec<Period>, StoreError> {

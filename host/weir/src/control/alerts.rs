@@ -11,11 +11,7 @@ use weir_engine::{
     doctor::BrokerHealth,
 };
 
-use super::{
-    Control, FleetStatus,
-    doctor::{examination, members},
-    follower::Follower,
-};
+use super::{Control, FleetStatus, doctor::examination, follower::Follower};
 use crate::alerts::Alert;
 
 /// By pipeline. A watch outlives a reload, which must not repeat its alerts.
@@ -34,7 +30,7 @@ impl Control {
         let (now, mut alerts) = (Timestamp::now(), Vec::new());
         for pipeline in followers.iter().map(|follower| &follower.config.name) {
             let found = examination(pipeline, status, BrokerHealth::default());
-            let members = members(pipeline, status).map(|(host, own)| Member {
+            let members = status.members(pipeline).map(|(host, own)| Member {
                 host: &host.host,
                 live: host.live,
                 breaker_is_open: own.breaker == BreakerState::Open,

@@ -112,14 +112,6 @@ fn pipeline_names(status: &FleetStatus) -> BTreeSet<&str> {
     status.hosts.iter().flat_map(|host| &host.pipelines).map(|pipeline| pipeline.name.as_str()).collect()
 }
 
-pub(super) fn members<'a>(
-    name: &str,
-    status: &'a FleetStatus,
-) -> impl Iterator<Item = (&'a HostStatus, &'a PipelineStatus)> {
-    let member = move |host: &'a HostStatus| Some((host, host.pipelines.iter().find(|it| it.name == name)?));
-    status.hosts.iter().filter_map(member)
-}
-
 fn views(name: &str, status: &FleetStatus) -> Vec<HostView> {
     let view = |(host, pipeline): (&HostStatus, &PipelineStatus)| {
         let silence = Duration::from_millis(host.silent_ms.saturating_add(pipeline.figures_age_ms));
@@ -139,11 +131,11 @@ fn views(name: &str, status: &FleetStatus) -> Vec<HostView> {
             sql_pool: pipeline.sql_pool,
         }
     };
-    members(name, status).map(view).collect()
+    status.members(name).map(view).collect()
 }
 
 pub(super) fn examination(name: &str, status: &FleetStatus, broker: BrokerHealth) -> Examination {
-    let live = || members(name, status).filter(|(host, _)| host.live);
+    let live = || status.live_members(name);
     // A host that has just come knows least.
     let advice = live().map(|(_, pipeline)| &pipeline.advice);
     let advice =

@@ -14,6 +14,7 @@ mod health;
 mod levers;
 mod loader;
 mod model;
+mod pull;
 mod readings;
 mod rejects;
 mod status;

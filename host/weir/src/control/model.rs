@@ -149,6 +149,19 @@ pub struct FleetStatus {
     pub store_problem: Option<String>,
 }
 
+impl FleetStatus {
+    /// The hosts that have this pipeline, in the order of their names.
+    pub fn members(&self, name: &str) -> impl Iterator<Item = (&HostStatus, &PipelineStatus)> {
+        self.hosts
+            .iter()
+            .filter_map(move |host| Some((host, host.pipelines.iter().find(|it| it.name == name)?)))
+    }
+
+    pub fn live_members(&self, name: &str) -> impl Iterator<Item = (&HostStatus, &PipelineStatus)> {
+        self.members(name).filter(|(host, _)| host.live)
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct HostStatus {

@@ -10,6 +10,7 @@ use super::{
     follower::{Applied, Follower},
     levers::{Choice, Swap},
 };
+use crate::durations::millis;
 
 /// Five missed heartbeats.
 const SILENCE: Duration = Duration::from_secs(5);
@@ -139,8 +140,4 @@ fn stuck_message(stuck: Stuck) -> StuckMessage {
         attempts: stuck.attempts,
         reason: stuck.reason,
     }
-}
-
-fn millis(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

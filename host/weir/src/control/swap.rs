@@ -110,8 +110,6 @@ impl Control {
 }
 
 fn check(request: &SwapRequest) -> Result<(), String> {
-    let settings_bytes: usize =
-        request.settings.iter().map(|(key, value)| key.len() + value.to_string().len()).sum();
     Err(match request.canary {
         Some(_) if request.role != Role::Handler => {
             "only a handler can be a canary; try a policy with a dry run".to_owned()
@@ -122,9 +120,6 @@ fn check(request: &SwapRequest) -> Result<(), String> {
         Some(canary) if canary.outcomes == 0 => "a canary needs at least one outcome".to_owned(),
         _ if request.for_ms.is_some_and(|ms| !LIFETIMES_MS.contains(&ms)) => {
             "a swap lasts from 1ms to 365 days".to_owned()
-        }
-        _ if settings_bytes > MOST_SETTINGS_BYTES => {
-            format!("a swap's settings take at most {MOST_SETTINGS_BYTES} bytes")
         }
         _ => return Ok(()),
     })
@@ -149,6 +144,13 @@ fn choose(follower: &Follower, request: &SwapRequest, bytes: Option<&[u8]>) -> R
         }
     };
     choice.settings.extend(request.settings.clone());
+    let sizes = choice.settings.iter().map(|(key, value)| key.len() + value.to_string().len());
+    if sizes.sum::<usize>() > MOST_SETTINGS_BYTES {
+        let refusal = format!(
+            "a swap's settings take at most {MOST_SETTINGS_BYTES} bytes, with those that it inherits"
+        );
+        return Err(ControlError::Refused(refusal));
+    }
     Ok(choice)
 }
 

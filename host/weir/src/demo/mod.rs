@@ -32,6 +32,7 @@ use crate::{
     admin::{bodies::Access, dashboard, tokens},
     config::Log,
     control::Role,
+    durations,
     host::Host,
     logging,
 };
@@ -59,7 +60,7 @@ pub struct Args {
 
 fn length(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_secs(1)..=Duration::from_mins(30);
-    let length = humantime::parse_duration(text).ok().filter(|length| allowed.contains(length));
+    let length = durations::parse(text).ok().filter(|length| allowed.contains(length));
     length.ok_or("use a duration from 1s to 30m, with its unit")
 }
 

@@ -95,7 +95,7 @@ impl Target {
     async fn open(&self) -> anyhow::Result<DeadLetters> {
         let config = self.config.load()?;
         let pipeline = config.pipeline(&self.pipeline)?;
-        let letters = DeadLetters::of(pipeline, weir_brokers::connect(&config.broker_settings())?);
+        let letters = DeadLetters::of(pipeline, crate::host::connect(&config)?);
         require(&letters, &letters.topic).await?;
         Ok(letters)
     }

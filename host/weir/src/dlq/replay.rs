@@ -11,7 +11,7 @@ use std::{
     num::NonZeroU32,
 };
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
@@ -180,8 +180,5 @@ impl<'a> Replay<'a> {
 }
 
 async fn unless_stopped<T>(stop: &CancellationToken, work: impl Future<Output = T>) -> Result<T> {
-    match stop.run_until_cancelled(work).await {
-        Some(done) => Ok(done),
-        None => bail!("interrupted; run it again to replay the rest"),
-    }
+    stop.run_until_cancelled(work).await.context("interrupted; run it again to replay the rest")
 }

@@ -41,7 +41,6 @@ pub struct Run<'a> {
 impl Runner {
     pub fn new(
         config: Arc<config::Pipeline>,
-
         once: Once,
         spans: Arc<PipelineSpans>,
         sink: Arc<dyn Sink>,

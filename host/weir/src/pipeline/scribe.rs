@@ -31,11 +31,11 @@ pub struct Scribe {
     fleet: Fleet,
     host: String,
     voice: Arc<Voice>,
-    runs: Mutex<BTreeMap<(DropCause, Priority), Run>>,
+    runs: Mutex<BTreeMap<(DropCause, Priority), DropRun>>,
     pending_notes: Arc<Semaphore>,
 }
 
-struct Run {
+struct DropRun {
     entry: NewEntry,
     began: Instant,
     last: Instant,
@@ -142,7 +142,7 @@ impl Scribe {
             };
             let entry =
                 self.entry("drop", format!("{} messages, by {by}", first.class), Some(first.reason.clone()));
-            Run { entry, began: now, last: now }
+            DropRun { entry, began: now, last: now }
         });
         run.last = now;
         run.entry.clone()

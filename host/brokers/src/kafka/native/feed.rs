@@ -153,7 +153,11 @@ struct NativeHeader {
 unsafe fn headers(message: &sys::rd_kafka_message_t) -> Vec<Header> {
     let mut list = ptr::null_mut();
     unsafe {
-        sys::rd_kafka_message_headers(message, &mut list);
+        if sys::rd_kafka_message_headers(message, &mut list)
+            == sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__BAD_MSG
+        {
+            return vec![Header::text("weir-undecoded", "its headers are damaged, or more than 100,000")];
+        }
         if list.is_null() {
             return Vec::new();
         }

@@ -11,6 +11,7 @@ use weir_engine::{
 use crate::{
     commands::{terminal::table, time},
     control::Examination,
+    durations,
 };
 
 const PARTITIONS_SHOWN: usize = 10;
@@ -46,7 +47,7 @@ fn labelled(label: &str, text: impl AsRef<str>) -> String {
 }
 
 fn span(duration: Duration) -> String {
-    time::span(duration.as_millis().try_into().unwrap_or(u64::MAX))
+    time::span(durations::millis(duration))
 }
 
 fn explain(finding: &Finding) -> Vec<String> {

@@ -68,7 +68,7 @@ pub async fn run(args: Args) -> Result<()> {
     let client = connection.open(if args.dry_run { Access::Read } else { Access::Change })?;
     pipeline.priority = priority_in_force(&client, &pipeline).await?;
     let selection = args.selection(&client).await?;
-    let broker = weir_brokers::connect(&config.broker_settings())?;
+    let broker = crate::host::connect(&config)?;
     let mut copier = Copier::new(&*broker, &pipeline, &args).await?;
 
     let key = if args.dry_run { None } else { Some(args.journal(&client, &selection).await?) };

@@ -4,9 +4,7 @@ use serde_json::Value;
 use weir_engine::Priority;
 
 use super::kinds::*;
-use crate::config::{MAX_CONCURRENCY, RATES};
-
-const MAX_LAG: u64 = 1_000_000_000_000;
+use crate::config::{MAX_CONCURRENCY, RATES, backlog::MAX_LAG};
 
 pub fn pipeline() -> Value {
     let rate = any_of([number(*RATES.start(), *RATES.end()), text().with("const", "auto")]);

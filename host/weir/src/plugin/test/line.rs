@@ -17,6 +17,7 @@ use serde_json::value::RawValue;
 use weir_engine::{BreakerState, Header, Level, Mode, Priority};
 
 use super::expect::Expect;
+use crate::durations;
 
 pub type Bytes = Box<[u8]>;
 
@@ -132,7 +133,7 @@ impl TryFrom<String> for Span {
 
     fn try_from(text: String) -> Result<Self, String> {
         // In lower case, as in the configuration: "5M" is five minutes.
-        let span = humantime::parse_duration(&text.trim().to_lowercase());
+        let span = durations::parse(text.trim());
         span.map(Self).map_err(|_| format!("{text:?} is not a duration with its unit, such as \"30s\""))
     }
 }

@@ -16,7 +16,7 @@ use super::{
     expect::Expect,
     line::{Bytes, Captured, Line, Written, either},
 };
-use crate::{commands::terminal::printable, config::Pipeline};
+use crate::{commands::terminal::printable, config::Pipeline, durations};
 
 const MAX_BYTES: usize = 64 << 20;
 const MAX_MESSAGES: usize = 100_000;
@@ -110,9 +110,7 @@ impl Reader<'_> {
         let timestamp_ms = match (line.ts, line.age) {
             (Some(_), Some(_)) => return Err("it has both `ts` and `age`; remove one".into()),
             (Some(ts), None) => ts,
-            (None, age) => now_ms.saturating_sub_unsigned(
-                age.map_or(0, |age| age.0.as_millis().try_into().unwrap_or(u64::MAX)),
-            ),
+            (None, age) => now_ms.saturating_sub_unsigned(age.map_or(0, |age| durations::millis(age.0))),
         };
         let record = Record {
             offset: Offset(line.offset.unwrap_or(self.samples.len() as i64)),
