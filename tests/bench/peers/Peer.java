@@ -11,7 +11,7 @@ import org.apache.kafka.common.serialization.StringDeserializer;
  * SIGTERM, and prints how many records it handled.
  */
 public final class Peer {
-    static final Duration COMMIT_INTERVAL = Duration.ofMillis(100);
+    static final Duration COMMIT_INTERVAL = Duration.ofMillis(200);
     private static final Duration WARM_UP = Duration.ofSeconds(8);
     private static final Duration LONGEST_RUN = Duration.ofMinutes(30);
 

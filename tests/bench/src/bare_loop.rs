@@ -55,7 +55,7 @@ pub fn consume(from: &Subscription, mut handle: impl FnMut(&[u8]) -> Result<()>)
         .set("bootstrap.servers", servers)
         .set("group.id", group)
         .set("auto.offset.reset", "earliest")
-        .set("auto.commit.interval.ms", "100")
+        .set("auto.commit.interval.ms", "200")
         // With the default of a second, the loop would mostly wait for the fetcher.
         .set("fetch.queue.backoff.ms", "5")
         .set("fetch.wait.max.ms", "100")

@@ -12,6 +12,9 @@ use crate::{
     stage::{FreshGroup, Stage, Topic},
 };
 
+/// How librdkafka's threads' names start.
+pub const LIBRDKAFKA: &str = "rdk:";
+
 pub enum Contender {
     BareLoop,
     /// `validate` with the defaults, changed by these keys of the pipeline and these variables.
@@ -100,7 +103,15 @@ impl Contender {
         Ok(match self {
             Self::BareLoop => (yardstick("bare-loop", &subscription)?, None),
             Self::Weir(keys, variables) => {
-                let host = Host::install(&stage.config(topic, group, keys.clone()));
+                let config = |topic, group| {
+                    stage
+                        .config(topic, group, keys.clone())
+                        .with(json!({ "data_dir": stage.data_dir.path() }))
+                };
+                // This leaves the plugin compiled, which is no part of a message's cost or of the peak of memory.
+                let idle_group = stage.fresh_group(stage.empty_topic());
+                Host::start(&config(stage.empty_topic(), &idle_group)).stop();
+                let host = Host::install(&config(topic, group));
                 let mut command = host.command(&["run"]);
                 command.env("RUST_LOG", "error").envs(variables.iter().cloned());
                 (command, Some(host))
@@ -112,6 +123,11 @@ impl Contender {
             }
         })
     }
+}
+
+/// The CPU time of the threads whose names start with `prefix`.
+pub fn cpu_of(threads: &[(String, Duration)], prefix: &str) -> Duration {
+    threads.iter().filter(|(name, _)| name.starts_with(prefix)).map(|(_, cpu)| *cpu).sum()
 }
 
 /// A pipeline's keys for a handler that only waits.

@@ -17,7 +17,7 @@ const RECORDS: u64 = 2_000_000;
 pub fn run(stage: &Stage) -> Result<Vec<Figure>> {
     let (usual, records) = (stage.large_topic(), stage.scaled(RECORDS));
     let wide = stage.fill("wide", 10 * PARTITIONS, records, orders::order);
-    let diverse = stage.fill("diverse", PARTITIONS, records, |n| orders::order_of(n % (10 * KEYS), n));
+    let diverse = stage.fill("diverse", PARTITIONS, records, |n| orders::order_among(10 * KEYS, n));
     let heavy = stage.fill("heavy", PARTITIONS, records / 4, orders::large_order);
     let quick =
         |name, topic| Entrant { name, contender: Contender::weir(json!({})), topic, backlog: RECORDS };
@@ -44,7 +44,8 @@ pub fn run(stage: &Stage) -> Result<Vec<Figure>> {
         (&payload, &base, 10.0),
         (&waiting_partitions, &waiting_base, 1.5),
     ];
-    let figures =
-        cases.map(|(grown, base, most)| [grown.cpu_over(base).at_most(most), grown.pace(), grown.memory()]);
-    Ok(figures.into_iter().flatten().collect())
+    let figures = cases.map(|(grown, base, most)| {
+        [grown.cpu_over(base).at_most(most), grown.memory_over(base).at_most(most), grown.pace()]
+    });
+    Ok([base.figures(), waiting_base.figures()].into_iter().chain(figures).flatten().collect())
 }

@@ -7,6 +7,7 @@ use serde_json::json;
 use weir_test_support::{Host, plugin};
 
 use crate::{
+    contender::{LIBRDKAFKA, cpu_of},
     orders,
     report::Figure,
     stage::{PARTITIONS, Stage},
@@ -26,13 +27,22 @@ pub fn run(stage: &Stage) -> Result<Vec<Figure>> {
     groups.into_iter().for_each(|group| group.commits.await_no_lag());
     sleep(SETTLING);
 
-    let rounds = (0..stage.rounds).map(|_| {
-        let before = host.usage().cpu;
-        sleep(ROUND);
-        (host.usage().cpu - before).div_duration_f64(ROUND) * 100.0
-    });
-    let cpu = Figure::median("CPU", rounds, "% of a core").at_most(2.0);
-    let memory = Figure::peak_memory("peak memory", host.usage());
+    let rounds: Vec<_> = (0..stage.rounds).map(|_| percent_of_a_core(&mut host)).collect();
+    let figures = vec![
+        Figure::median("CPU", rounds.iter().map(|round| round.0), "% of a core").at_most(2.0),
+        Figure::median("CPU of librdkafka's threads", rounds.iter().map(|round| round.1), "% of a core"),
+        Figure::new("threads", host.threads().len() as f64, "threads"),
+        Figure::peak_memory("peak memory", host.usage()),
+    ];
     host.stop();
-    Ok(vec![cpu, memory])
+    Ok(figures)
+}
+
+/// Of the whole process, and of librdkafka's threads.
+fn percent_of_a_core(host: &mut Host) -> (f64, f64) {
+    let before = (host.usage().cpu, cpu_of(&host.threads(), LIBRDKAFKA));
+    sleep(ROUND);
+    let after = (host.usage().cpu, cpu_of(&host.threads(), LIBRDKAFKA));
+    let percent = |from, to: Duration| to.saturating_sub(from).div_duration_f64(ROUND) * 100.0;
+    (percent(before.0, after.0), percent(before.1, after.1))
 }

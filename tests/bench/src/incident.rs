@@ -21,7 +21,7 @@ pub fn run(stage: &Stage) -> Result<Vec<Figure>> {
         [
             entrant("Weir", Contender::waiting_weir(WAIT_MS, CEILING), BACKLOG),
             entrant("Parallel Consumer", Contender::parallel_consumer(WAIT_MS, CEILING), BACKLOG / 10),
-            entrant("Java pool", Contender::java_pool(WAIT_MS, CEILING), BACKLOG / 5),
+            entrant("Java pool", Contender::java_pool(WAIT_MS, CEILING), BACKLOG / 2),
         ],
     )?;
     let mut figures = vec![

@@ -11,7 +11,7 @@ use crate::{
     stage::Stage,
 };
 
-const BACKLOG: u64 = 400_000;
+const BACKLOG: u64 = 200_000;
 
 pub fn run(stage: &Stage) -> Result<Vec<Figure>> {
     let entrants =
@@ -21,6 +21,5 @@ pub fn run(stage: &Stage) -> Result<Vec<Figure>> {
             topic: stage.large_topic(),
             backlog: BACKLOG,
         });
-    // Their CPU would mostly be that of compiling the interpreter, which only a first start pays.
-    Ok(race(stage, entrants)?.iter().flat_map(|standing| [standing.pace(), standing.memory()]).collect())
+    Ok(race(stage, entrants)?.iter().flat_map(|standing| standing.figures()).collect())
 }

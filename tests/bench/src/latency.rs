@@ -24,7 +24,7 @@ use crate::{
 const PER_SECOND: u64 = 10_000;
 const WARM_UP: Duration = Duration::from_secs(3);
 const MEASURED: Duration = Duration::from_secs(10);
-const LOT: usize = 500;
+const LOT: usize = 50;
 const TIME_DIGITS: usize = 20;
 
 pub fn run(stage: &Stage) -> Result<Vec<Figure>> {
@@ -107,7 +107,7 @@ fn percentiles(micros: &str) -> Result<[f64; 2]> {
     let mut delays = micros.split_whitespace().map(str::parse).collect::<Result<Vec<u32>, _>>()?;
     let produced = (PER_SECOND * MEASURED.as_secs()) as usize;
     ensure!(
-        (produced * 9 / 10..=produced).contains(&delays.len()),
+        (produced * 995 / 1000..=produced).contains(&delays.len()),
         "{} of {produced} delays came",
         delays.len()
     );

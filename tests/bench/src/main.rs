@@ -4,6 +4,7 @@
 
 mod autoscale;
 mod bare_loop;
+mod chart;
 mod contender;
 mod fast_path;
 mod fresh_first;
@@ -34,7 +35,9 @@ mod swap;
 mod telemetry;
 mod webhook;
 
-use anyhow::{Result, ensure};
+use std::{fs, path::PathBuf};
+
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand, ValueEnum, value_parser};
 
 use crate::{report::Figure, stage::Stage};
@@ -60,6 +63,9 @@ struct Args {
     /// Run fast-path, incident and slow-downstream, and end with a line of their ratios
     #[arg(long, conflicts_with = "names")]
     headline: bool,
+    /// Also draw the paces, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     #[command(subcommand)]
     yardstick: Option<Yardstick>,
 }
@@ -173,10 +179,13 @@ fn main() -> Result<()> {
         eprintln!("Running {}", value.get_name());
         let figures = benchmark.run(&stage)?;
         report::print(value.get_name(), &figures, args.json);
-        all.extend(figures);
+        all.push((value.get_name().to_owned(), figures));
+    }
+    if let Some(file) = &args.chart {
+        fs::write(file, chart::draw(&all)).with_context(|| format!("cannot write {}", file.display()))?;
     }
     if args.headline {
-        report::print_headline(&all, args.json);
+        report::print_headline(all.iter().flat_map(|(_, figures)| figures), args.json);
     }
     Ok(())
 }

@@ -16,7 +16,7 @@ pub struct Load {
 
 pub fn post(load: &Load) -> Result<()> {
     let url = reqwest::Url::parse(&format!("http://127.0.0.1:{}/orders", load.port))?;
-    let client = reqwest::Client::builder().no_proxy().build()?;
+    let client = reqwest::Client::builder().no_proxy().timeout(weir_test_support::DEADLINE).build()?;
     let start = |task| load.requests * task / load.concurrency;
     Runtime::new()?.block_on(async {
         let tasks = (0..load.concurrency)

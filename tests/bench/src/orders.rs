@@ -7,7 +7,12 @@ const ORDER_BYTES: usize = 200;
 pub const ID_HEADER: &str = "message-id";
 
 pub fn order(number: u64) -> Record {
-    order_of(number % KEYS, number)
+    order_among(KEYS, number)
+}
+
+/// Keys come at random. In turn, no message would ever have to wait for its key.
+pub fn order_among(keys: u64, number: u64) -> Record {
+    order_of(fastrand::Rng::with_seed(!number).u64(..keys), number)
 }
 
 pub fn order_of(key: u64, number: u64) -> Record {

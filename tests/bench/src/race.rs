@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::{
-    contender::{Contender, Lap},
+    contender::{Contender, LIBRDKAFKA, Lap, cpu_of},
     report::Figure,
     stage::{Stage, Topic},
 };
@@ -80,10 +80,9 @@ impl Standing {
 
     /// Weir's CPU by the kind of thread that spent it.
     pub fn stages(&self) -> [Figure; 3] {
-        [("fetching", "rdk:"), ("driver", "weir-driver"), ("calls", "tokio")].map(|(stage, prefix)| {
+        [("fetching", LIBRDKAFKA), ("driver", "weir-driver"), ("calls", "tokio")].map(|(stage, prefix)| {
             self.median(&format!(", CPU of {stage}"), "s/million", |lap| {
-                let threads = lap.threads.iter().filter(|(name, _)| name.starts_with(prefix));
-                lap.per_million(threads.map(|(_, cpu)| *cpu).sum())
+                lap.per_million(cpu_of(&lap.threads, prefix))
             })
         })
     }

@@ -70,6 +70,10 @@ impl Figure {
         Self { target: Some(Target::AtMost(bound)), ..self }
     }
 
+    pub fn as_pace(&self) -> Option<(&str, f64)> {
+        (self.unit == "messages/s").then_some((&self.name, self.value))
+    }
+
     fn is_met(&self) -> Option<bool> {
         self.target.map(|target| match target {
             Target::AtLeast(bound) => self.value >= bound,
@@ -109,9 +113,9 @@ pub fn print(benchmark: &str, figures: &[Figure], as_json: bool) {
 }
 
 /// Of several figures with one key, the lowest counts.
-pub fn print_headline(figures: &[Figure], as_json: bool) {
+pub fn print_headline<'a>(figures: impl Iterator<Item = &'a Figure>, as_json: bool) {
     let mut ratios = BTreeMap::new();
-    for (key, value) in figures.iter().filter_map(|figure| Some((figure.headline?, figure.value))) {
+    for (key, value) in figures.filter_map(|figure| Some((figure.headline?, figure.value))) {
         ratios.entry(key).and_modify(|lowest| *lowest = value.min(*lowest)).or_insert(value);
     }
     if as_json {

@@ -4,6 +4,7 @@ use std::cell::{Cell, OnceCell};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use weir_test_support::{Config, Group, Host, Kafka, Record, Usage, plugin};
 
 use crate::{orders, peers::Peers, progress::Progress};
@@ -32,16 +33,20 @@ pub struct Stage {
     /// Deletes every topic of the run when dropped.
     pub kafka: Kafka,
     pub rounds: u8,
+    /// The races share one `data_dir`, so that each plugin is compiled once.
+    pub data_dir: TempDir,
     scale: f64,
     peers: OnceCell<Peers>,
     large_topic: OnceCell<Topic>,
+    empty_topic: OnceCell<Topic>,
     groups: Cell<u32>,
 }
 
 impl Stage {
     pub fn new(scale: f64, rounds: u8) -> Self {
-        let (peers, large_topic, groups) = Default::default();
-        Self { kafka: Kafka::shared(), rounds, scale, peers, large_topic, groups }
+        let (peers, large_topic, empty_topic, groups) = Default::default();
+        let data_dir = tempfile::tempdir().expect("a temporary directory");
+        Self { kafka: Kafka::shared(), rounds, data_dir, scale, peers, large_topic, empty_topic, groups }
     }
 
     pub fn scaled(&self, count: u64) -> u64 {
@@ -67,6 +72,10 @@ impl Stage {
         self.large_topic.get_or_init(fill)
     }
 
+    pub fn empty_topic(&self) -> &Topic {
+        self.empty_topic.get_or_init(|| Topic { name: self.kafka.topic("empty", 1), records: 0 })
+    }
+
     pub fn fresh_group(&self, topic: &Topic) -> FreshGroup {
         let name = self.kafka.name(&format!("group-{}", self.groups.replace(self.groups.get() + 1)));
         FreshGroup { commits: self.kafka.group(&name, &topic.name), name }
@@ -74,7 +83,8 @@ impl Stage {
 
     /// `validate` on this topic with the default settings, changed by `keys`.
     pub fn config(&self, topic: &Topic, group: &FreshGroup, keys: Value) -> Config {
-        let validate = json!({ "topics": [topic.name], "handler": plugin("validate") });
+        let validate =
+            json!({ "topics": [topic.name], "handler": plugin("validate"), "commit_interval": "200ms" });
         self.kafka.config().pipeline(&group.name, validate).pipeline(&group.name, keys)
     }
 

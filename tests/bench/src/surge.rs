@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
+use serde_json::json;
 use weir_test_support::Host;
 
 use crate::{
@@ -36,7 +37,8 @@ pub fn run(stage: &Stage) -> Result<Vec<Figure>> {
 fn time_to_follow(stage: &Stage, round: u8) -> Result<f64> {
     let topic = Topic { name: stage.kafka.topic(&format!("surge-{round}"), PARTITIONS), records: 0 };
     let (kafka, group) = (&stage.kafka, stage.fresh_group(&topic));
-    let mut host = Host::start(&stage.config(&topic, &group, waiting(WAIT_MS, CEILING)));
+    let config = stage.config(&topic, &group, waiting(WAIT_MS, CEILING));
+    let mut host = Host::start(&config.pipeline(&group.name, json!({ "commit_interval": "100ms" })));
     kafka.produce(&topic.name, paced(CALM_PER_SECOND, CALM).map(orders::order));
 
     let (jump, mut samples) = (Instant::now(), Vec::new());

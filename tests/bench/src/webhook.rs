@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use axum::{Router, body::Bytes, http::StatusCode};
 use serde_json::json;
 use tokio::{net::TcpListener, runtime};
-use weir_test_support::{Process, plugin};
+use weir_test_support::plugin;
 
 use crate::{
     contender::{Contender, yardstick},
@@ -61,7 +61,7 @@ pub fn run(stage: &Stage) -> Result<Vec<Figure>> {
         let requests = weir.run(stage, stage.large_topic(), stage.scaled(REQUESTS))?.messages;
         let ours = arrivals.take_rate(requests)?;
         let load = [address.port().into(), requests, CONCURRENCY].map(|number| number.to_string());
-        let status = Process::spawn(yardstick("native-client", &[])?.args(load)).wait();
+        let status = yardstick("native-client", &[])?.args(load).status()?;
         ensure!(status.success(), "the native client failed");
         rounds.push((ours, arrivals.take_rate(requests)?));
     }
