@@ -7,7 +7,17 @@ use xshell::{Shell, cmd};
 
 use crate::root;
 
-const COPIED: [&str; 5] = ["README.md", "LICENSE-MIT", "LICENSE-APACHE", "config", "docs"];
+/// The last three are there because the docs link to them.
+const COPIED: [&str; 8] = [
+    "README.md",
+    "LICENSE-MIT",
+    "LICENSE-APACHE",
+    "config",
+    "docs",
+    "wit",
+    "plugins/python/validate.py",
+    "plugins/js/validate.ts",
+];
 /// Each shell, and the name under which it looks for the script.
 const COMPLETIONS: [(&str, &str); 3] = [("bash", "weir.bash"), ("zsh", "_weir"), ("fish", "weir.fish")];
 

@@ -31,7 +31,7 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         args: Vec<String>,
     },
-    /// Check the formatting, and run clippy and the scripts' linters with warnings denied
+    /// Check the formatting, and run clippy, cargo-deny and the scripts' linters with warnings denied
     Lint,
     /// Build the sample and test plugins into target/plugins
     Plugins {
@@ -56,6 +56,13 @@ enum Task {
     #[command(disable_help_flag = true)]
     Bench {
         /// Passed to `weir-bench`
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        args: Vec<String>,
+    },
+    /// Run three hosts and three brokers under faults, and check what arrives
+    #[command(disable_help_flag = true)]
+    Soak {
+        /// Passed to `weir-soak`
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         args: Vec<String>,
     },
@@ -90,6 +97,7 @@ fn run(task: Task) -> Result<()> {
         }
         Task::Down => Service::value_variants().iter().try_for_each(|service| service.down()),
         Task::Bench { args } => bench(&args),
+        Task::Soak { args } => soak(&args),
     }
 }
 
@@ -133,16 +141,34 @@ fn lint() -> Result<()> {
     execute(cargo("fmt")?.args(["--all", "--check"]))?;
     execute(cargo("clippy")?.args(WORKSPACE).args(STRICT))?;
     execute(cargo("clippy")?.args(["-p", "xtask"]).args(STRICT))?;
+    check_dependencies()?;
     plugins::lint()?;
     scripts::lint()
+}
+
+/// Advisories are left out: they need the network, and change while the code does not.
+fn check_dependencies() -> Result<()> {
+    const CHECK: &str = "--log-level error check --hide-inclusion-graph licenses bans sources";
+    let deny = weir_services::install::conda("cargo-deny", &["cargo-deny=0.19"])?.join("bin/cargo-deny");
+    [".", "plugins"].iter().try_for_each(|workspace| {
+        execute(Command::new(&deny).current_dir(root().join(workspace)).args(CHECK.split(' ')))
+    })
 }
 
 fn bench(args: &[String]) -> Result<()> {
     native::install_missing()?;
     plugins::build()?;
     let _services = services::start(&[Service::Kafka])?;
-    execute(cargo("build")?.arg("--release").args(WORKSPACE))?;
+    execute(cargo("build")?.args(["--release", "--bin", "weir", "--bin", "weir-bench"]).args(WORKSPACE))?;
     execute(Command::new(target_dir()?.join("release/weir-bench")).current_dir(root()).args(args))
+}
+
+/// On the dev build, whose assertions and overflow checks are on.
+fn soak(args: &[String]) -> Result<()> {
+    native::install_missing()?;
+    plugins::build()?;
+    execute(cargo("build")?.args(WORKSPACE))?;
+    execute(Command::new(target_dir()?.join("debug/weir-soak")).current_dir(root()).args(args))
 }
 
 fn cargo(subcommand: &str) -> Result<Command> {

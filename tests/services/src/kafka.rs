@@ -1,5 +1,7 @@
 //! Apache Kafka in KRaft mode: one broker that all tests share, and private ones to break.
 
+mod cluster;
+
 use std::{
     ffi::OsStr,
     fs,
@@ -10,6 +12,7 @@ use std::{
 use anyhow::Result;
 use tempfile::TempDir;
 
+pub use self::cluster::{Node, NodePorts, start_cluster};
 use crate::{
     install,
     process::{self, Server, Signal, run},

@@ -70,6 +70,21 @@ impl Postgres {
         Ok(run(psql.env("PGCONNECT_TIMEOUT", "10"))?.trim_end().to_owned())
     }
 
+    /// The whole database, as statements for [`Postgres::sql`].
+    pub fn dump(&self) -> Result<String> {
+        let dump =
+            run(Command::new(self.programs.join("pg_dump")).args(["--inserts", "--no-owner", &self.url()]))?;
+        let is_for_the_server =
+            |line: &&str| !line.starts_with('\\') && !line.starts_with("--") && !line.is_empty();
+        Ok(dump.lines().filter(is_for_the_server).flat_map(|line| [line, "\n"]).collect())
+    }
+
+    /// Like [`Postgres::sql`], for more than a command line holds.
+    pub fn load(&self, file: &Path) -> Result<()> {
+        let mut psql = Command::new(self.programs.join("psql"));
+        run(psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", &self.url(), "-f"]).arg(file)).map(drop)
+    }
+
     fn prepare(dir: &Path, port: u16) -> Result<Self> {
         fs::create_dir_all(dir)?;
         let postgres = Self { server: None, programs: programs()?, dir: dir.canonicalize()?, port };

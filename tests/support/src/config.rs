@@ -72,7 +72,7 @@ fn write_table(text: &mut String, path: &str, table: &Value) {
 fn profile_dir() -> PathBuf {
     let mut dir = env::current_exe().expect("the path of this executable");
     dir.pop();
-    if dir.ends_with("deps") {
+    if dir.ends_with("deps") || dir.ends_with("examples") {
         dir.pop();
     }
     dir

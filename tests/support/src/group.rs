@@ -63,10 +63,15 @@ impl Group {
 
     /// Sets where an empty group will start.
     pub fn commit(&self, offsets: &[i64]) {
+        self.commit_whole(offsets.iter().map(|&offset| Commit { offset, metadata: String::new() }));
+    }
+
+    pub fn commit_whole(&self, commits: impl IntoIterator<Item = Commit>) {
         let mut list = TopicPartitionList::new();
-        for (partition, &offset) in (0..).zip(offsets) {
-            list.add_partition_offset(&self.topic, partition, Offset::Offset(offset))
-                .expect("a valid offset");
+        for (partition, Commit { offset, metadata }) in (0..).zip(commits) {
+            let mut entry = list.add_partition(&self.topic, partition);
+            entry.set_offset(Offset::Offset(offset)).expect("a valid offset");
+            entry.set_metadata(metadata);
         }
         eventually("the broker takes the commit", || self.consumer.commit(&list, CommitMode::Sync).is_ok());
     }

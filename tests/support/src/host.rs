@@ -100,6 +100,17 @@ impl Host {
         host
     }
 
+    /// From a folder with a `weir.toml` as a user wrote it, which these variables complete.
+    pub fn install_copy_of(folder: &Path, variables: &[(&str, &str)]) -> Self {
+        let mut host = Self::install(&Config::new(""));
+        let mut copy = Command::new("cp");
+        copy.arg("-R").arg(folder.join(".")).arg(host.dir());
+        assert_eq!(output_of(copy).code, Some(0), "copying {}", folder.display());
+        host.variables = variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
+        host.variables.push(("WEIR_ADMIN__LISTEN".to_owned(), host.admin_address.clone()));
+        host
+    }
+
     /// Installs, runs and waits until the host is ready.
     #[track_caller]
     pub fn start(config: &Config) -> Self {
@@ -222,6 +233,10 @@ impl Host {
 
     pub fn usage(&mut self) -> Usage {
         self.process().usage()
+    }
+
+    pub fn threads(&mut self) -> Vec<(String, Duration)> {
+        self.process().threads()
     }
 
     pub fn log(&self) -> String {

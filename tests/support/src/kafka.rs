@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 use rdkafka::{
     ClientConfig, ClientContext, Offset, TopicPartitionList,
-    admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
+    admin::{AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication},
     client::DefaultClientContext,
     consumer::{BaseConsumer, Consumer},
     error::{KafkaError, RDKafkaErrorCode},
@@ -21,6 +21,7 @@ use crate::{Config, DEADLINE, Group, Record, broker::unique_prefix, eventually};
 
 /// Where `cargo xtask up kafka` listens.
 const SHARED_SERVERS: &str = "127.0.0.1:9092";
+const BROKERS_DEFAULT: TopicReplication<'_> = TopicReplication::Fixed(-1);
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -96,7 +97,7 @@ impl Kafka {
     }
 
     pub fn create_topic(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
-        let mut new = NewTopic::new(topic, partitions, TopicReplication::Fixed(1));
+        let mut new = NewTopic::new(topic, partitions, BROKERS_DEFAULT);
         new.config = settings.to_vec();
         for result in block_on(self.admin.create_topics([&new], &admin_options())).expect("creating a topic")
         {
@@ -107,12 +108,29 @@ impl Kafka {
         eventually("the topic has leaders", || (0..partitions).all(has_leader));
     }
 
+    pub fn replace_settings(&self, topic: &str, settings: &[(&str, &str)]) {
+        let entries = settings.iter().copied().collect();
+        let change = AlterConfig { specifier: ResourceSpecifier::Topic(topic), entries };
+        for result in
+            block_on(self.admin.alter_configs([&change], &admin_options())).expect("altering a topic")
+        {
+            result.expect("altering a topic");
+        }
+    }
+
     pub fn delete_topic(&self, topic: &str) {
         for result in
             block_on(self.admin.delete_topics(&[topic], &admin_options())).expect("deleting a topic")
         {
             result.expect("deleting a topic");
         }
+    }
+
+    /// Deletes the start of a partition, as retention does.
+    pub fn delete_records(&self, topic: &str, partition: i32, below: i64) {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(topic, partition, Offset::Offset(below)).expect("a valid offset");
+        block_on(self.admin.delete_records(&list, &admin_options())).expect("deleting records");
     }
 
     /// Zero for a topic that does not exist.

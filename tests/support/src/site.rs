@@ -38,7 +38,7 @@ pub fn free_address() -> String {
 }
 
 /// Below the ephemeral range, so that no outgoing connection takes it while its server is down.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(fastrand::u16(20_000..30_000)));
     (0..1000)
         .map(|_| NEXT.fetch_add(1, Ordering::Relaxed))

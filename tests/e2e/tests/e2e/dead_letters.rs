@@ -167,6 +167,14 @@ fn no_record_stops_a_pipeline_and_its_dead_letter_keeps_every_byte() {
 }
 
 #[test]
+fn a_record_with_more_headers_than_the_client_reads_says_so() {
+    let scene = Scene::new(1, rejecting(|_| true).0);
+    scene.send([Record { headers: vec![(Vec::new(), None); 100_001], ..Record::new("countless") }]);
+    let _host = Host::start(&scene.config(json!({})));
+    assert!(scene.await_dead_letters(1)[0].header("weir-undecoded").contains("100,000"));
+}
+
+#[test]
 fn weirs_headers_are_not_trusted_on_a_source_topic() {
     let scene = Scene::new(1, rejecting(|_| true).0);
     let foreign_id = "00000000-0000-4000-8000-000000000001";
@@ -184,6 +192,21 @@ fn weirs_headers_are_not_trusted_on_a_source_topic() {
 }
 
 #[test]
+fn a_message_stays_unfinished_while_the_dead_letter_topic_refuses_it() {
+    let scene = Scene::new(1, rejecting(|_| true).0);
+    let dead_letters = scene.side_topic("dlq");
+    scene.kafka.create_topic(&dead_letters, 1, &[("max.message.bytes", "100")]);
+    let host = Host::start(&scene.config(json!({})));
+    scene.send(numbered(0..1, 1));
+    eventually("the status names the cause", || host.weir(&["status"]).stdout.contains("too large"));
+    throughout(A_WHILE, "the commit waits", || scene.group.committed() == 0);
+
+    scene.kafka.replace_settings(&dead_letters, &[]);
+    scene.group.await_no_lag();
+    assert_eq!(scene.await_dead_letters(1)[0].text(), "0");
+}
+
+#[test]
 fn a_message_stays_unfinished_while_the_dead_letter_topic_is_gone() {
     let scene = Scene::new(1, rejecting(|body| body == "1").0);
     let host = Host::start(&scene.config(json!({})));
@@ -195,6 +218,7 @@ fn a_message_stays_unfinished_while_the_dead_letter_topic_is_gone() {
     host.await_warning(&[&dead_letters]);
     eventually("the others finish", || scene.receiver.accepted_count() == 2 && scene.group.offsets() == [1]);
     throughout(A_WHILE, "the commit waits", || scene.group.offsets() == [1]);
+    eventually("the status names the topic", || host.weir(&["status"]).stdout.contains(&dead_letters));
 
     scene.kafka.create_topic(&dead_letters, 1, &[]);
     scene.group.await_no_lag();

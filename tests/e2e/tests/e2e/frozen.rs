@@ -1,0 +1,98 @@
+//! What each release stored, and was built on, still works. The files in `tests/frozen` never change.
+
+use std::{fs, path::Path};
+
+use serde_json::{Value, json};
+use weir_e2e::{DEAD_LETTERS, GROUP, TOPIC, fill, frozen_dir, order, start};
+use weir_services::Postgres;
+use weir_test_support::{Commit, Host, Kafka, Record, Site, eventually};
+
+use crate::operator::{Operator, assert_says};
+
+fn for_each_release(test: impl Fn(&Path, &Kafka)) {
+    assert!(frozen_dir().join("0.1.0").is_dir());
+    for release in fs::read_dir(frozen_dir()).unwrap() {
+        let broker = weir_services::Kafka::start(&[]).unwrap();
+        test(&release.unwrap().path(), &Kafka::at(&broker.servers()));
+    }
+}
+
+#[test]
+fn a_release_on_sqlite_is_taken_over_whole() {
+    for_each_release(|release, kafka| {
+        let letter = restore_broker(release, kafka);
+        let mut host = Host::install_copy_of(release, &[("KAFKA", kafka.servers())]);
+        fs::rename(host.dir().join("sqlite"), host.dir().join("weir-data")).unwrap();
+        host.run();
+        host.await_ready();
+        goes_on_where_it_stopped(&host, kafka, &letter);
+    });
+}
+
+#[test]
+fn a_release_on_postgres_is_taken_over_whole() {
+    for_each_release(|release, kafka| {
+        let letter = restore_broker(release, kafka);
+        let site = Site::reserve();
+        let store = Postgres::start(site.dir(), site.port()).unwrap();
+        store.load(&release.join("postgres.sql")).unwrap();
+        goes_on_where_it_stopped(&start(release, kafka, Some(&store.url())), kafka, &letter);
+    });
+}
+
+/// Returns the dead letter.
+fn restore_broker(release: &Path, kafka: &Kafka) -> Record {
+    let stored: Value = serde_json::from_slice(&fs::read(release.join("broker.json")).unwrap()).unwrap();
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    fill(kafka);
+    let (offset, metadata) =
+        (stored["commit"]["offset"].as_i64().unwrap(), text(&stored["commit"]["metadata"]));
+    kafka.group(GROUP, TOPIC).commit_whole([Commit { offset, metadata }]);
+
+    let stored = &stored["dead_letter"];
+    let letter = stored["headers"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .fold(Record::keyed(text(&stored["key"]), text(&stored["payload"])), |letter, header| {
+            letter.with_header(text(&header[0]), text(&header[1]))
+        });
+    kafka.create_topic(DEAD_LETTERS, 1, &[]);
+    kafka.produce(DEAD_LETTERS, [letter.clone()]);
+    letter
+}
+
+fn goes_on_where_it_stopped(host: &Host, kafka: &Kafka, letter: &Record) {
+    // The commit's metadata: of six records only the unfinished one is read.
+    eventually("offset 1 runs again", || host.status()["stuck"][0]["offset"] == 1);
+    assert_eq!(["done", "duplicates", "dead_letters", "dropped"].map(|name| host.counter(name)), [0; 4]);
+
+    // The ids, the value, the swap's setting, and both plugins.
+    kafka.produce(TOPIC, [order("id-0", "echo"), order("new", "kv")]);
+    let answer = kafka.await_records("swapped", 1).remove(0);
+    assert_eq!(answer.text(), json!(["kept", "for new", null]).to_string());
+    eventually("the old id is known", || host.counter("duplicates") == 1);
+
+    // The lever, and the journal with its dropped range.
+    assert_says(&host.weir(&["status"]).stdout, "concurrency 7");
+    assert!(host.journal().iter().any(|entry| entry["reason"] == "to be kept" && entry["by"] == "release"));
+    assert_eq!(host.make_good(), 1);
+
+    // The policy still decides.
+    let dropped = host.counter("dropped");
+    kafka.produce(TOPIC, [order("unwanted", "drop")]);
+    eventually("the policy drops it", || host.counter("dropped") > dropped);
+
+    // The dead letter keeps its id and origin through a replay.
+    let listed = host.weir(&["dlq", "list", TOPIC, "--json"]).json_lines().remove(0);
+    assert_eq!((&listed["id"], &listed["offset"]), (&json!(letter.header("weir-id")), &json!(3)));
+    host.weir(&["dlq", "replay", TOPIC, "--json", "--key", "id-3"]).json_lines();
+    eventually("it is rejected again", || {
+        let again = kafka.read(DEAD_LETTERS).into_iter().skip(1).find(|again| again.key == letter.key);
+        again.is_some_and(|again| {
+            ["weir-id", "weir-offset", "weir-timestamp"]
+                .iter()
+                .all(|name| again.header(name) == letter.header(name))
+        })
+    });
+}

@@ -1,0 +1,100 @@
+//! What a seed decides: which fault strikes where, when, and for how long.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use fastrand::Rng;
+
+pub const HOSTS: usize = 3;
+pub const BROKERS: usize = 3;
+/// A host's relays: one to each broker, then to the store and to the shop's database.
+pub const RELAYS: usize = BROKERS + 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    KillHost,
+    FreezeHost,
+    RestartHostsInTurn,
+    CutConnections,
+    StallConnections,
+    SlowConnections,
+    KillBroker,
+    FreezeBroker,
+    RestartBrokersInTurn,
+    StopStore,
+    StopShopDatabase,
+    ReceiverOutage,
+    Swap,
+}
+
+/// Each kind, and how many of a deck's cards it has.
+const DECK: [(Kind, usize); 13] = [
+    (Kind::KillHost, 6),
+    (Kind::FreezeHost, 4),
+    (Kind::RestartHostsInTurn, 1),
+    (Kind::CutConnections, 3),
+    (Kind::StallConnections, 3),
+    (Kind::SlowConnections, 2),
+    (Kind::KillBroker, 2),
+    (Kind::FreezeBroker, 1),
+    (Kind::RestartBrokersInTurn, 1),
+    (Kind::StopStore, 1),
+    (Kind::StopShopDatabase, 1),
+    (Kind::ReceiverOutage, 1),
+    (Kind::Swap, 3),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fault {
+    /// From the start. A fault whose target is still busy with another waits for it.
+    pub at: Duration,
+    pub kind: Kind,
+    /// Which host, or which broker.
+    pub target: usize,
+    /// For a fault of connections: which one of the host's relays, or else all.
+    pub relay: Option<usize>,
+    /// From less than a heartbeat to twice the session timeout.
+    pub lasts: Duration,
+}
+
+pub fn draw(seed: u64, span: Duration) -> Vec<Fault> {
+    let mut rng = Rng::with_seed(seed);
+    let (mut plan, mut deck, mut at) = (Vec::new(), Vec::new(), Duration::ZERO);
+    while at < span {
+        // A deck, not dice, so that every kind comes within a few minutes.
+        if deck.is_empty() {
+            deck.extend(DECK.iter().flat_map(|&(kind, cards)| vec![kind; cards]));
+            rng.shuffle(&mut deck);
+        }
+        plan.extend(deck.pop().map(|kind| Fault {
+            at,
+            kind,
+            target: rng.usize(..HOSTS),
+            relay: rng.bool().then(|| rng.usize(..RELAYS)),
+            lasts: Duration::from_millis(rng.u64(200..12_000)),
+        }));
+        at += Duration::from_millis(rng.u64(..14_000));
+    }
+    plan
+}
+
+pub fn tally(plan: &[Fault]) -> String {
+    let mut counts = BTreeMap::new();
+    plan.iter().for_each(|fault| *counts.entry(fault.kind).or_insert(0) += 1);
+    counts.iter().map(|(kind, count)| format!("{count} {kind:?}")).collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_seed_draws_the_same_plan_and_half_an_hour_has_every_kind_in_two_hundred_faults() {
+        let span = Duration::from_secs(1800);
+        for seed in 0..100 {
+            let plan = draw(seed, span);
+            assert_eq!(plan, draw(seed, span));
+            assert!(plan.len() >= 200);
+            assert!(DECK.iter().all(|(kind, _)| plan.iter().any(|fault| fault.kind == *kind)));
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The numbered messages, and the producer that sends each to every topic.
+
+use std::{
+    sync::atomic::{AtomicBool, AtomicU32, Ordering},
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use fastrand::Rng;
+use rdkafka::{
+    ClientConfig, ClientContext,
+    producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer},
+};
+use serde_json::json;
+
+use crate::stage::{Pipeline, Stage};
+
+const KEYS: u32 = 300;
+/// For each topic.
+const PER_SECOND: u32 = 60;
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Nature {
+    Sound,
+    /// The receiver fails its first call.
+    Flaky,
+    /// It never succeeds.
+    Poison,
+    /// It is sent twice to the pipelines that have an idempotency id.
+    Twin,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Message {
+    pub key: u32,
+    pub nature: Nature,
+    /// At the receiver.
+    pub takes: Duration,
+}
+
+impl Message {
+    pub fn new(seed: u64, number: u32) -> Self {
+        let mut rng = Rng::with_seed(seed.rotate_left(32) ^ u64::from(number));
+        let nature = match rng.u32(..1000) {
+            0..5 => Nature::Poison,
+            5..55 => Nature::Flaky,
+            55..105 => Nature::Twin,
+            _ => Nature::Sound,
+        };
+        // A few take long, so that faults find calls running.
+        let takes = Duration::from_millis(if rng.u8(..50) == 0 { rng.u64(..2000) } else { rng.u64(..30) });
+        Self { key: rng.u32(..KEYS), nature, takes }
+    }
+}
+
+#[derive(Default)]
+struct Failures(AtomicU32);
+
+impl ClientContext for Failures {}
+
+impl ProducerContext for Failures {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        self.0.fetch_add(result.is_err().into(), Ordering::Relaxed);
+    }
+}
+
+pub struct Traffic {
+    seed: u64,
+    producer: ThreadedProducer<Failures>,
+    wants_poison: AtomicBool,
+    /// From this number on, poison is sent as sound.
+    poison_ends_at: AtomicU32,
+    has_ended: AtomicBool,
+}
+
+pub struct EndsOnDrop<'a>(&'a Traffic);
+
+impl Traffic {
+    pub fn new(stage: &Stage, seed: u64) -> Result<Self> {
+        let producer = ClientConfig::new()
+            .set("bootstrap.servers", stage.kafka.servers())
+            .set("enable.idempotence", "true")
+            .set("linger.ms", "50")
+            .set("reconnect.backoff.max.ms", "1000")
+            .set("message.timeout.ms", DELIVERY_TIMEOUT.as_millis().to_string())
+            .create_with_context(Failures::default())?;
+        let (wants_poison, poison_ends_at, has_ended) = (true.into(), u32::MAX.into(), false.into());
+        Ok(Self { seed, producer, wants_poison, poison_ends_at, has_ended })
+    }
+
+    /// Sends until it is ended. Returns how many messages each topic has acknowledged, twins apart.
+    pub fn run(&self) -> Result<u32> {
+        let (began, mut number) = (Instant::now(), 0);
+        while !self.has_ended.load(Ordering::Relaxed) {
+            if !self.wants_poison.load(Ordering::Relaxed) {
+                self.poison_ends_at.fetch_min(number, Ordering::Relaxed);
+            }
+            Pipeline::ALL.into_iter().try_for_each(|pipeline| self.send(pipeline, number))?;
+            number += 1;
+            sleep((Duration::from_secs(number.into()) / PER_SECOND).saturating_sub(began.elapsed()));
+        }
+        self.producer.flush(DELIVERY_TIMEOUT)?;
+        let failures = self.producer.context().0.load(Ordering::Relaxed);
+        ensure!(failures == 0, "the cluster did not take {failures} records, so nothing can be judged");
+        Ok(number)
+    }
+
+    pub fn end_poison(&self) {
+        self.wants_poison.store(false, Ordering::Relaxed);
+    }
+
+    pub fn end(&self) {
+        self.has_ended.store(true, Ordering::Relaxed);
+    }
+
+    /// So that a failure elsewhere ends it too.
+    pub fn ends_on_drop(&self) -> EndsOnDrop<'_> {
+        EndsOnDrop(self)
+    }
+
+    /// The first `count`, as they were sent.
+    pub fn messages(&self, count: u32) -> Vec<Message> {
+        (0..count).map(|number| self.message(number)).collect()
+    }
+
+    fn message(&self, number: u32) -> Message {
+        let message = Message::new(self.seed, number);
+        let is_spared = number >= self.poison_ends_at.load(Ordering::Relaxed);
+        match message.nature {
+            Nature::Poison if is_spared => Message { nature: Nature::Sound, ..message },
+            _ => message,
+        }
+    }
+
+    /// Every payment has an account of its own, whose balance then counts its effects. Poison has no amount.
+    fn send(&self, pipeline: Pipeline, number: u32) -> Result<()> {
+        let Message { key, nature, .. } = self.message(number);
+        let amount = (nature != Nature::Poison).then_some(1);
+        let payload = json!({ "account": number, "amount": amount, "for": pipeline.name() }).to_string();
+        for _ in 0..=usize::from(nature == Nature::Twin && pipeline != Pipeline::Orders) {
+            let key = key.to_string();
+            let record = BaseRecord::to(pipeline.name()).key(&key).payload(&payload);
+            self.producer.send(record).map_err(|(error, _)| error)?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for EndsOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.end();
+    }
+}
