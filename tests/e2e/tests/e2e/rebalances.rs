@@ -20,9 +20,11 @@ fn times_revoked(host: &Host) -> usize {
 }
 
 fn has_partitions(host: &Host) -> bool {
-    let is_change =
-        |line: &&str| line.contains("orders/") && (line.contains("assigned") || line.contains("revoked"));
-    host.log().lines().rfind(is_change).is_some_and(|line| line.contains("assigned"))
+    let log = host.log();
+    let count = |change| -> usize {
+        log.lines().filter(|line| line.contains(change)).map(|line| line.matches("orders/").count()).sum()
+    };
+    count("assigned") > count("revoked") + count("lost")
 }
 
 #[test]
