@@ -30,9 +30,10 @@ pub struct Queue {
     pub id: i32,
 }
 
+#[derive(Debug, PartialEq)]
 pub enum Pulled {
-    /// Stored messages, perhaps none; where to go on; and whether the broker has more from there.
-    Messages(Bytes, Offset, bool),
+    /// Stored messages, perhaps none; where to go on; and how many offsets the broker has from there.
+    Messages(Bytes, Offset, u64),
     /// Retention has deleted what lay below.
     Expired(Offset),
     /// An operator has set the group's offset to this.
@@ -134,14 +135,14 @@ impl Queue {
             matches!(&*answer.remark, "OFFSET_TOO_SMALL" | "MESSAGE_WAS_REMOVING" | "OFFSET_FOUND_NULL");
         Ok(match answer.code {
             _ if is_deleted && next()? > from => Pulled::Expired(next()?),
-            status::NOTHING_NEW => Pulled::Messages(Bytes::new(), from, false),
-            status::NOTHING_MATCHED => Pulled::Messages(Bytes::new(), next()?, false),
+            status::NOTHING_NEW => Pulled::Messages(Bytes::new(), from, 0),
+            status::NOTHING_MATCHED => Pulled::Messages(Bytes::new(), next()?, 0),
             status::OFFSET_MOVED if answer.remark == "OFFSET_RESET" => Pulled::Reset(next()?),
             status::OFFSET_MOVED => Pulled::PastTheEnd,
             _ => {
                 let (next, end) = (next(), answer.field("maxOffset").map(Offset));
                 let (stored, next) = (answer.succeeded()?.body, next?);
-                Pulled::Messages(stored, next, next < end?)
+                Pulled::Messages(stored, next, next.until(end?))
             }
         })
     }

@@ -2,12 +2,14 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use bytes::Bytes;
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
 use tokio_util::task::AbortOnDropHandle;
 use weir_engine::{Offset, Record, Room};
 
-use super::{Restart, Shared};
+use super::{Restart, Shared, stride::Stride};
 use crate::rocketmq::{
     cluster::Contact,
     frame::Fault,
@@ -70,6 +72,7 @@ impl Feed {
             buffer: buffer.clone(),
             newest: None,
             contact: None,
+            stride: Stride::default(),
         };
         Self { buffer, position: from, _pulls: AbortOnDropHandle::new(tokio::spawn(puller.run())) }
     }
@@ -113,6 +116,7 @@ struct Puller {
     /// The offset and the timestamp of the last message pulled.
     newest: Option<(Offset, i64)>,
     contact: Option<Contact>,
+    stride: Stride,
 }
 
 impl Puller {
@@ -135,21 +139,20 @@ impl Puller {
 
     /// Gives the reason why there can be no more pulls, if there is one.
     async fn pull(&mut self) -> Result<Option<Taken>, Fault> {
-        let Shared { cluster, subscription, mailbox, .. } = &*self.shared.clone();
+        let Shared { subscription, mailbox, .. } = &*self.shared.clone();
         let tags = if self.shared.is_side(&self.queue) { &[] } else { &subscription.tags[..] };
         let from = self.buffer.state.lock().pulled_to;
-        let pulled = self.queue.pull(cluster, &subscription.group, tags, from, LONG_POLL).await?;
-        let (mut stored, next, has_more) = match pulled {
+        let (mut stored, next, left) = match self.pull_ahead(tags, from).await? {
             Pulled::Reset(to) => return Ok(self.restart(Restart::Reset(to))),
             _ if let Some(to) = self.went_back_to().await? => return Ok(self.restart(Restart::WentBack(to))),
             Pulled::PastTheEnd => return Ok(self.restart(Restart::WentBack(Offset(0)))),
             Pulled::Expired(to) => return Ok(Some(Taken::Expired { from, to })),
-            Pulled::Messages(stored, next, has_more) => (stored, next, has_more),
+            Pulled::Messages(stored, next, left) => (stored, next, left),
         };
         // A small pull can inflate to a great deal.
         while !stored.is_empty() {
             let mut room = self.await_room().await;
-            let mut records = Vec::with_capacity(room.messages.min(WORTH_WAKING / 8));
+            let mut records = Vec::with_capacity(room.messages.min(WORTH_WAKING));
             while !stored.is_empty() && !room.is_spent() {
                 let record = decode(&mut stored, subscription.key_header.as_deref())?;
                 self.newest = Some((record.offset, record.timestamp_ms));
@@ -171,10 +174,36 @@ impl Puller {
         }
         let mut state = self.buffer.state.lock();
         state.pulled_to = next;
-        if !has_more || state.records.len() >= WORTH_WAKING {
+        if left == 0 || state.records.len() >= WORTH_WAKING {
             mailbox.wake();
         }
         Ok(None)
+    }
+
+    async fn pull_ahead(&mut self, tags: &[String], from: Offset) -> Result<Pulled, Fault> {
+        let Shared { cluster, subscription, .. } = &*self.shared;
+        let starts = self.stride.starts(from);
+        let is_alone = starts.len() == 1;
+        let wait = if is_alone { LONG_POLL } else { Duration::ZERO };
+        let queue = &self.queue;
+        // The broker tells of a reset only once, to whichever pull comes first, so that one waits for no other.
+        let pull = |start| async move {
+            match queue.pull(cluster, &subscription.group, tags, start, wait).await {
+                Ok(reset @ Pulled::Reset(_)) => Err(reset),
+                answer => Ok(answer),
+            }
+        };
+        let answers = match try_join_all(starts.into_iter().map(pull)).await {
+            Ok(answers) => answers,
+            Err(reset) => return Ok(reset),
+        };
+        Ok(match self.stride.join(from, answers)? {
+            // Some may be from before a restart, and some from after it.
+            Pulled::Messages(..) if !is_alone && cluster.contact_with(&self.queue.broker) != self.contact => {
+                Pulled::Messages(Bytes::new(), from, 0)
+            }
+            pulled => pulled,
+        })
     }
 
     /// A broker that restarts may have lost the end of its log, and have written new messages in its place.

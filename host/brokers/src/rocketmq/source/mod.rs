@@ -5,6 +5,7 @@
 
 mod feed;
 mod group;
+mod stride;
 
 use std::{
     collections::BTreeMap,
