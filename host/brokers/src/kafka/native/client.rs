@@ -42,6 +42,8 @@ unsafe impl Sync for Handle {}
 
 impl Client {
     pub fn new(role: Role, config: &ClientConfig, observer: Observer) -> Result<Arc<Self>, Fault> {
+        // Left to librdkafka, OpenSSL would free itself at exit, under the threads of a client that is still going.
+        openssl_sys::init();
         let observer = Arc::new(observer);
         let refused = |why: &str| Fault::new(Code::InvalidArgument, observer.redact(why));
         let config = config.create_native_config().map_err(|error| match error {
