@@ -12,6 +12,7 @@ use std::{
     env,
     path::{Path, PathBuf},
     process::{Command, ExitCode},
+    thread,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -109,8 +110,14 @@ fn test(args: &[String]) -> Result<()> {
     }
     let _services = services::start(&[Service::Kafka, Service::Rabbitmq, Service::Rocketmq])?;
     execute(cargo("build")?.args(WORKSPACE))?;
-    execute(cargo("test")?.args(WORKSPACE).args(args))?;
+    execute(cargo("test")?.args(WORKSPACE).args(args).env("RUST_TEST_THREADS", test_threads()))?;
     if args.is_empty() { sdks::test() } else { Ok(()) }
+}
+
+/// Most tests wait for a server, so two share a core. Each has hosts of its own, hence the ceiling.
+fn test_threads() -> String {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    env::var("RUST_TEST_THREADS").unwrap_or_else(|_| (2 * cores).min(8).to_string())
 }
 
 fn dist(binary: Option<PathBuf>) -> Result<()> {
