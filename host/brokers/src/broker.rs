@@ -4,9 +4,9 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::sync::Notify;
-use weir_engine::{Offset, Publish, Record, Room};
+use weir_engine::{Offset, Publish, Record};
 
-use crate::{BrokerError, Browser, Glance, Replayed, Replayer, SendError, Source, Stretch};
+use crate::{BrokerError, Browser, Glance, Replayed, Replayer, SendError, Source, Stretch, Subscription};
 
 /// Every wait in here has a deadline.
 #[async_trait]
@@ -151,36 +151,4 @@ impl StartingPoint {
         let above = self.finished.partition_point(|range| range.end <= offset);
         self.finished.get(above).is_some_and(|range| range.contains(&offset))
     }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Subscription {
-    pub group: String,
-    /// This host's name, which is the same after a restart.
-    pub member: String,
-    pub topics: Vec<String>,
-    /// Whether order matters, so that a queue must have one consumer at a time.
-    pub ordered: bool,
-    /// The header that holds the ordering key, if not the broker's own key does.
-    pub key_header: Option<String>,
-    /// Messages of `topics` with none of these tags are passed over. Empty takes all.
-    pub tags: Vec<String>,
-    /// Always read from the earliest offset when there is no commit.
-    pub side_topics: Vec<String>,
-    pub start: Start,
-    /// The most that the client may hold of records not yet taken, over all partitions.
-    pub prefetch: Room,
-    /// How many partitions `topics` and `side_topics` have, in the whole group.
-    pub partitions: u32,
-    pub side_partitions: u32,
-}
-
-/// Whether a subscription with these tags takes the record.
-pub fn has_one_of(tags: &[String], record: &Record) -> bool {
-    tags.is_empty() || tags.iter().any(|tag| record.header("TAGS") == Some(tag.as_bytes()))
-}
-
-/// On Kafka, the group in which the members of `group` share its side topics, and commit for them.
-pub fn side_group(group: &str) -> String {
-    format!("{group}.side")
 }

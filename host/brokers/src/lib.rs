@@ -20,12 +20,11 @@ mod rabbitmq;
 mod rocketmq;
 mod settings;
 mod source;
+mod subscription;
 
 use std::sync::Arc;
 
-pub use broker::{
-    Broker, NewTopic, Sink, Start, StartingPoint, Subscription, TopicInfo, has_one_of, side_group,
-};
+pub use broker::{Broker, NewTopic, Sink, Start, StartingPoint, TopicInfo};
 pub use browse::{Browser, Glance, Replayed, Replayer, Stretch};
 pub use error::{BrokerError, SendError};
 #[cfg(feature = "kafka")]
@@ -33,6 +32,7 @@ pub use kafka::EmbeddedCluster;
 pub use kind::{Ability, BrokerKind, Naming};
 pub use settings::BrokerSettings;
 pub use source::{Assignment, Source, SourceEvent};
+pub use subscription::{Subscription, has_one_of, side_group};
 
 /// Checks the settings and prepares a connection. The broker need not be up.
 pub fn connect(settings: &BrokerSettings) -> Result<Arc<dyn Broker>, BrokerError> {

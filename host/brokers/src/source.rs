@@ -25,14 +25,11 @@ pub trait Source: Send {
     /// came to the log's end, returns that offset: nothing below it is still to come.
     ///
     /// Not calling this is the valve: prefetch stops at its bound.
-    fn take(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset>;
+    fn take(&mut self, reader: Reader, room: Room, into: &mut Vec<Record>) -> Option<Offset>;
 
     /// Says where a reader must read next, before each take: it may go back, or far ahead. A
     /// partition's fresh reader exists from when it is given a position until it is given `None`.
     fn aim(&mut self, reader: Reader, from: Option<Offset>);
-
-    /// As `take`, for the fresh reader.
-    fn take_fresh(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset>;
 
     /// Answered by exactly one [`SourceEvent::Committed`], before the next is asked for.
     /// Checkpoints of epochs that have ended are never written.

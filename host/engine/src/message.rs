@@ -65,12 +65,14 @@ impl fmt::Display for Priority {
 #[derive(Clone, Debug)]
 pub struct Message {
     pub id: MessageId,
+    /// The record has no idempotency id, and `id` only stands in for one.
+    pub lacks_id: bool,
     pub topic: Arc<str>,
     /// Partition and offset, where the broker has them.
     pub position: Option<(i32, Offset)>,
     pub timestamp_ms: i64,
     pub priority: Priority,
-    /// Names the replay in which an operator asked for it to run even if the idempotency log knows it.
+    /// This copy's own id in the idempotency log, if an operator wants it run even though the log knows it.
     pub forced: Option<Uuid>,
     pub record: Record,
 }

@@ -1,6 +1,6 @@
 //! How hard a pipeline is pressed, as policies and operators see it.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,12 @@ impl Level {
         };
         let levels = [(Self::Red, 1.0), (Self::Orange, 0.5), (Self::Yellow, 0.25)];
         levels.into_iter().find(reaches).map_or(Self::Green, |(level, _)| level)
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["green", "yellow", "orange", "red"][*self as usize])
     }
 }
 

@@ -4,10 +4,7 @@ use std::{str::FromStr, time::Duration};
 
 use uuid::Uuid;
 
-use crate::{
-    Header, IdSource, Message, MessageId, Offset, Priority, PriorityRule, Publish, Record,
-    identity::Namespace,
-};
+use crate::{Header, IdSource, Message, MessageId, Offset, Priority, PriorityRule, Publish, Record};
 
 /// Reasons are cut to this, so that a copy's headers have a bound.
 pub const MAX_REASON_BYTES: usize = 1024;
@@ -15,6 +12,7 @@ pub const MAX_REASON_BYTES: usize = 1024;
 pub const MAX_HEADER_BYTES: usize = 4096;
 
 const ID: &str = "weir-id";
+const LACKS_ID: &str = "weir-lacks-id";
 const TOPIC: &str = "weir-topic";
 const PARTITION: &str = "weir-partition";
 const OFFSET: &str = "weir-offset";
@@ -25,8 +23,8 @@ const PLUGIN: &str = "weir-plugin";
 const PRIORITY: &str = "weir-priority";
 const FORCED: &str = "weir-forced";
 const SPAN: &str = "weir-span";
-const NAMES: [&str; 11] =
-    [ID, TOPIC, PARTITION, OFFSET, TIMESTAMP, ATTEMPTS, REASON, PLUGIN, PRIORITY, FORCED, SPAN];
+const NAMES: [&str; 12] =
+    [ID, LACKS_ID, TOPIC, PARTITION, OFFSET, TIMESTAMP, ATTEMPTS, REASON, PLUGIN, PRIORITY, FORCED, SPAN];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum SideTopic {
@@ -47,6 +45,7 @@ impl SideTopic {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Provenance {
     pub id: MessageId,
+    pub lacks_id: bool,
     pub topic: String,
     pub position: Option<(i32, Offset)>,
     pub timestamp_ms: i64,
@@ -55,7 +54,7 @@ pub struct Provenance {
     pub reason: String,
     /// The digest of the plugin that ran or judged it last.
     pub plugin: String,
-    /// Names the replay that runs it even if the idempotency log knows it.
+    /// As [`Message::forced`].
     pub forced: Option<Uuid>,
     /// The id of the span that made the copy, if its trace is recorded.
     pub span: Option<u64>,
@@ -65,6 +64,7 @@ impl Provenance {
     pub fn of(message: &Message, attempts: u32, reason: &str, plugin: &str) -> Self {
         Self {
             id: message.id,
+            lacks_id: message.lacks_id,
             topic: message.topic.to_string(),
             position: message.position,
             timestamp_ms: message.timestamp_ms,
@@ -86,11 +86,10 @@ impl Provenance {
         partition: i32,
         record: &Record,
     ) -> Self {
-        let ids = Namespace::new(group, topic);
+        let (id, lacks_id) = id_source.identify(group, topic, partition, record);
         Self {
-            id: ids
-                .by_source(id_source, partition, record)
-                .unwrap_or_else(|| ids.by_position(partition, record)),
+            id,
+            lacks_id,
             topic: topic.to_owned(),
             position: Some((partition, record.offset)),
             timestamp_ms: record.timestamp_ms,
@@ -110,6 +109,7 @@ impl Provenance {
         }
         Some(Self {
             id: parsed(record, ID)?,
+            lacks_id: parsed(record, LACKS_ID).unwrap_or(false),
             topic: parsed(record, TOPIC)?,
             position: parsed(record, PARTITION).zip(parsed(record, OFFSET).map(Offset)),
             timestamp_ms: parsed(record, TIMESTAMP)?,
@@ -127,6 +127,9 @@ impl Provenance {
         let mut headers: Vec<_> = record.headers.iter().filter(|header| !is_ours(header)).cloned().collect();
         let mut add = |name, value: &str| headers.push(Header::text(name, value));
         add(ID, &self.id.to_string());
+        if self.lacks_id {
+            add(LACKS_ID, "true");
+        }
         add(TOPIC, &self.topic);
         if let Some((partition, offset)) = self.position {
             add(PARTITION, &partition.to_string());
@@ -137,8 +140,8 @@ impl Provenance {
         add(ATTEMPTS, &self.attempts.to_string());
         add(REASON, clip_reason(&self.reason));
         add(PLUGIN, &self.plugin);
-        if let Some(replay) = self.forced {
-            add(FORCED, &replay.to_string());
+        if let Some(log_id) = self.forced {
+            add(FORCED, &log_id.to_string());
         }
         if let Some(span) = self.span {
             add(SPAN, &format!("{span:016x}"));

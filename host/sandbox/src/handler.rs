@@ -5,9 +5,9 @@ use std::time::Duration;
 use weir_engine::{Delivery, Header, Outcome, Publish};
 
 use crate::{
-    Compiled, Digest, Fault, LoadError, MAX_PUBLISH_BYTES, MAX_PUBLISH_RECORDS, PluginOptions, Sandbox,
-    Transaction,
+    Compiled, Digest, Fault, LoadError, PluginOptions, Sandbox, Transaction,
     bindings::weir::worker::types as wit,
+    limits::{MAX_PUBLISH_BYTES, MAX_PUBLISH_RECORDS},
     linker::{self, World},
     packed,
     pool::Pool,

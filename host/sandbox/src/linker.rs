@@ -17,7 +17,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum World {
+pub enum World {
     Handler,
     Policy,
 }
@@ -38,15 +38,15 @@ impl World {
         }
     }
 
-    pub fn of(component: &Component) -> Option<Self> {
+    pub(crate) fn of(component: &Component) -> Option<Self> {
         [Self::Handler, Self::Policy].into_iter().find(|world| world.is_exported_by(component))
     }
 
-    pub fn is_exported_by(self, component: &Component) -> bool {
+    pub(crate) fn is_exported_by(self, component: &Component) -> bool {
         ["init", self.entry()].into_iter().all(|name| component.get_export_index(None, name).is_some())
     }
 
-    pub fn linker(self, engine: &Engine) -> wasmtime::Result<Linker<State>> {
+    pub(crate) fn linker(self, engine: &Engine) -> wasmtime::Result<Linker<State>> {
         let mut linker = Linker::new(engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
         // A JavaScript engine imports it in policies too, where no grant ever covers a request.

@@ -15,6 +15,7 @@ mod demo;
 mod describe;
 mod dlq;
 mod durations;
+mod files;
 mod host;
 mod logging;
 mod missing_topics;

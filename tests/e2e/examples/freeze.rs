@@ -9,7 +9,7 @@ use weir_test_support::{Host, Kafka, Record, Site, eventually, plugin};
 
 /// The journal forgets an entry after 90 days, and the log an id after `keep`. So their times move to 2100.
 const KEEP_JOURNAL: &str = "UPDATE weir_journal SET at_ns = 4102444800000000000 + id";
-const KEEP_IDS: &str = "UPDATE recent_ids SET written_ms = 4102444800000";
+const KEEP_IDS: &str = "UPDATE recent_ids SET written_ms = 4102444800000; UPDATE generations SET last_written_ms = 4102444800000";
 const KEEP_GENERATIONS: &str = "UPDATE weir_generations SET closes = '2100-01-01'";
 
 fn main() {
@@ -34,25 +34,40 @@ fn main() {
     }
 }
 
-/// Leaves ids, a value, a drop, a lever and a swap in the store, and writes out the commit and the dead letter.
+/// Ages the ids by two years, so that SQLite moves them into their long-term form.
+fn seal_ids(host: &mut Host) {
+    let open = |host: &Host| rusqlite::Connection::open(host.dir().join("weir-data/store.sqlite")).unwrap();
+    host.stop();
+    open(host).execute_batch("UPDATE recent_ids SET written_ms = written_ms - 730 * 86400000").unwrap();
+    host.run();
+    host.await_ready();
+    eventually("they are sealed", || open(host).query_row("SELECT 1 FROM runs", [], |_| Ok(())).is_ok());
+}
+
+/// Leaves ids, a value, a drop, a lever and swaps in the store, and writes out the commit and the dead letter.
 fn live_a_little(folder: &Path, store: Option<&str>) -> Host {
     let broker = weir_services::Kafka::start(&[]).unwrap();
     let kafka = Kafka::at(&broker.servers());
     fill(&kafka);
     let mut host = start(folder, &kafka, store);
-    let order = |verb, args: &[&str]| {
-        host.weir(&[&[verb, TOPIC, "--json", "--by", "release"], args].concat()).json_lines()
-    };
     kafka.await_records("answers", 3);
     let letter = kafka.await_records(DEAD_LETTERS, 1).remove(0);
     let group = kafka.group(GROUP, TOPIC);
     eventually("all but offset 1 are committed", || group.commits()[0].metadata == "weir1:1:AQQ");
     let commit = group.commits().remove(0);
 
+    if store.is_none() {
+        seal_ids(&mut host);
+    }
+
+    let order = |verb, args: &[&str]| {
+        host.weir(&[&[verb, TOPIC, "--json", "--by", "release"], args].concat()).json_lines()
+    };
     order("swap", &["--handler", &plugin("storage-probe")]);
     kafka.produce(TOPIC, [Record::new(r#"[{"set": ["name", "kept", null]}]"#).with_header("id", "kv")]);
     kafka.await_records("answers", 4);
     order("rollback", &[]);
+    order("swap", &["--degraded-handler", &plugin("wait"), "--set", "ms=1"]);
     order("swap", &["--role", "handler", "--set", "answers=swapped", "--reason", "to be kept"]);
     order("set", &["--concurrency", "7"]);
     host.stop();

@@ -123,7 +123,7 @@ async fn a_fresh_reader_whose_place_is_not_in_the_log_ends_its_epoch() {
     let epoch = member.only().epoch;
     for _ in 0..600 {
         member.source.aim(Reader { epoch, fresh: true }, Some(Offset(1000)));
-        member.source.take_fresh(epoch, member.room, &mut Vec::new());
+        member.source.take(Reader { epoch, fresh: true }, member.room, &mut Vec::new());
         member.step();
         if !member.seen.lost.is_empty() {
             break;
@@ -150,7 +150,7 @@ async fn a_fresh_reader_that_fails_is_trouble_until_it_reads_again() {
         while !is_so(member.seen.trouble.as_deref()) {
             assert!(Instant::now() < deadline, "{:?}", member.seen);
             member.source.aim(Reader { epoch, fresh: true }, Some(Offset(0)));
-            member.source.take_fresh(epoch, member.room, &mut Vec::new());
+            member.source.take(Reader { epoch, fresh: true }, member.room, &mut Vec::new());
             member.step();
             tokio::time::sleep(Duration::from_millis(50)).await;
         }

@@ -73,7 +73,7 @@ impl Member {
         }
         for &epoch in self.seen.owned.keys() {
             self.seen.read_to =
-                self.source.take(epoch, self.room, &mut self.seen.records).or(self.seen.read_to);
+                self.source.take(epoch.into(), self.room, &mut self.seen.records).or(self.seen.read_to);
         }
     }
 

@@ -22,7 +22,6 @@ const FREED_PER_INTAKE: usize = 64;
 struct Arrival {
     message: Message,
     attempts_spent: u32,
-    lacks_id: bool,
 }
 
 impl Engine {
@@ -140,7 +139,7 @@ impl Engine {
             partition.monitor.totals.fetched += 1;
 
             let lane = partition.lanes.lane_of(record.key.as_deref(), fresh);
-            let Arrival { message, attempts_spent, lacks_id } = arrival(
+            let Arrival { message, attempts_spent } = arrival(
                 &self.settings,
                 self.steering.priority.as_ref(),
                 partition,
@@ -173,18 +172,18 @@ impl Engine {
                 trouble: None,
             });
             partition.lanes.join(&mut self.entries, slot, lane);
-            self.place(slot, lacks_id, now);
+            self.place(slot, now);
         }
     }
 
-    fn place(&mut self, slot: Slot, lacks_id: bool, now: Instant) {
+    fn place(&mut self, slot: Slot, now: Instant) {
         if let Some(sample) = &mut self.sample {
             sample.offer(&self.entries[slot]);
         }
         if self.skip_if_asked(slot, now) {
             return;
         }
-        if lacks_id {
+        if self.entries[slot].message.lacks_id {
             let reason = format!("the message has no idempotency id at {}", self.settings.id_source);
             return self.reject(slot, &reason, now);
         }
@@ -226,6 +225,7 @@ fn arrival(
     };
     let message = Message {
         id: id.unwrap_or_else(by_place),
+        lacks_id: id.is_none(),
         topic: partition.topic.clone(),
         position: partition.number.map(|number| (number, record.offset)),
         timestamp_ms: if record.timestamp_ms < 0 { now_ms } else { record.timestamp_ms },
@@ -233,18 +233,19 @@ fn arrival(
         forced: None,
         record,
     };
-    Arrival { message, attempts_spent: 0, lacks_id: id.is_none() }
+    Arrival { message, attempts_spent: 0 }
 }
 
 fn comeback(settings: &Settings, side: SideTopic, origin: Provenance, record: Record) -> Arrival {
-    // A dead letter that lacked its id carries a stand-in, which would hide its twins.
-    let id = if side == SideTopic::Replay && settings.id_source != IdSource::Position {
+    // A stand-in would hide the message's twins. A real id is kept, since a rewrite may have cut its field.
+    let id = if origin.lacks_id && settings.id_source != IdSource::Position {
         Namespace::new(&settings.group, &origin.topic).by_source(&settings.id_source, 0, &record)
     } else {
         Some(origin.id)
     };
     let message = Message {
         id: id.unwrap_or(origin.id),
+        lacks_id: id.is_none(),
         topic: origin.topic.into(),
         position: origin.position,
         timestamp_ms: origin.timestamp_ms,
@@ -253,5 +254,5 @@ fn comeback(settings: &Settings, side: SideTopic, origin: Provenance, record: Re
         record,
     };
     let attempts_spent = if matches!(side, SideTopic::Retry(_)) { origin.attempts } else { 0 };
-    Arrival { message, attempts_spent, lacks_id: id.is_none() }
+    Arrival { message, attempts_spent }
 }

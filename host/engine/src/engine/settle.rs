@@ -223,7 +223,7 @@ impl Engine {
         self.set_state(slot, State::Copying(to));
         let entry = &self.entries[slot];
         if entry.state == State::Copying(to) {
-            // A dead letter is the record as it came; only a deferral keeps a rewrite.
+            // A dead letter is the record as it was last read; only a deferral keeps a rewrite.
             let (message, reason) = match to {
                 SideTopic::Deferred(_) => (entry.delivery().message, "deferred by the policy".to_owned()),
                 _ => (

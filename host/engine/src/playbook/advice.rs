@@ -31,8 +31,7 @@ pub struct Advice {
 
 impl fmt::Display for Advice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let level = format!("{:?}", self.level).to_lowercase();
-        write!(f, "{level}: run {} host{}", self.replicas, if self.replicas == 1 { "" } else { "s" })?;
+        write!(f, "{}: run {} host{}", self.level, self.replicas, if self.replicas == 1 { "" } else { "s" })?;
         self.partitions.map_or(Ok(()), |partitions| write!(f, ", and grow to {partitions} partitions"))
     }
 }

@@ -75,3 +75,27 @@ fn one_stuck_message_costs_one_range_however_many_finish_behind_it() {
     );
     assert_eq!(rig.status().window.messages, 1);
 }
+
+#[test]
+fn a_dead_letter_that_is_confirmed_after_the_handover_finishes_nothing_of_the_next_assignment() {
+    let reject_without_confirming = |rig: &mut Rig, epoch| {
+        rig.engine.admit(epoch, [key("a")], rig.now);
+        let calls = rig.calls();
+        rig.settle(&calls[0], Verdict::Reject { reason: "bad".to_owned() });
+        let Some(Action::Copy(copies)) = rig.engine.poll_action(rig.now) else { panic!("no dead letter") };
+        copies[0].ticket
+    };
+    let mut rig = Rig::new();
+    let old = reject_without_confirming(&mut rig, FIRST);
+    rig.engine.revoke(&[FIRST], rig.now);
+    rig.serve(5 * SECOND, |_| unreachable!());
+    assert_eq!(rig.released, [FIRST]);
+
+    rig.assign(Epoch(2), None);
+    let new = reject_without_confirming(&mut rig, Epoch(2));
+    for (ticket, next) in [(old, 0), (new, 1)] {
+        rig.engine.copied(ticket, true, rig.now);
+        rig.calls();
+        assert_eq!(rig.commit, Checkpoint::at(Offset(next)));
+    }
+}

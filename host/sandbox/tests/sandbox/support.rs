@@ -69,6 +69,7 @@ pub fn delivery_of(record: Record) -> Delivery {
         position: Some((3, Offset(42))),
         timestamp_ms: 1000,
         priority: Priority::Normal,
+        lacks_id: false,
         forced: None,
         record,
     };

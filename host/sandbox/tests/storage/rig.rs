@@ -116,6 +116,7 @@ impl Plugin {
             position: None,
             timestamp_ms: 0,
             priority: Priority::Critical,
+            lacks_id: false,
             forced: None,
             record: Record { payload: Some(payload.as_bytes().into()), ..Record::default() },
         };

@@ -41,7 +41,11 @@ pub async fn drop_backlog(
     Order { pipeline, intent }: Order,
     JsonBody(request): JsonBody<DropRequest>,
 ) -> Answer<Change> {
-    api.change(|control| async move { control.drop_backlog(&pipeline, request, intent).await })
-        .await
-        .map(Json)
+    // Counts must not take all the turns of the levers.
+    let turn = request.dry_run.then(|| api.reading()).transpose()?;
+    let dropped = api.change(|control| async move {
+        let _turn = turn;
+        control.drop_backlog(&pipeline, request, intent).await
+    });
+    dropped.await.map(Json)
 }

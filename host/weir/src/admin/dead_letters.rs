@@ -25,8 +25,6 @@ use crate::{
     dlq::{self, Filter, newest::Newest},
 };
 
-/// Each has a reader of its own, with what that prefetches.
-pub const READINGS_AT_ONCE: usize = 4;
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const REPLAY_TIME: Duration = Duration::from_mins(1);
 
@@ -81,6 +79,7 @@ pub async fn list_dead_letters(
     Path(pipeline): Path<String>,
     Query(Search { reason, key }): Query<Search>,
 ) -> Answer<Newest> {
+    within("`reason`", reason.as_deref().unwrap_or_default(), MAX_TEXT_BYTES)?;
     if key.is_some() {
         may_see_contents(access)?;
     }
@@ -122,7 +121,7 @@ pub async fn replay_dead_letters(
     let id = id.as_deref().map(dlq::filter::id).transpose().map_err(ApiError::bad)?;
     let (filter, options) =
         (Filter { since, until, reason, key, id }, dlq::replay::Options { dry_run, rate });
-    let turn = api.readings.clone().try_acquire_owned().map_err(|_| busy())?;
+    let turn = api.reading()?;
     let replayed = api.change(|control| async move {
         let _turn = turn;
         replay(&control, order, &filter, options).await
@@ -178,15 +177,11 @@ fn describe(Filter { since, until, reason, key, id }: &Filter) -> String {
 }
 
 async fn read<T>(api: &Api, reading: impl Future<Output = Result<T, BrokerError>>) -> Result<T, ApiError> {
-    let _turn = api.readings.try_acquire().map_err(|_| busy())?;
+    let _turn = api.reading()?;
     let unavailable = |why: String| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, why);
     let too_slow = format!("the broker took over {READ_TIMEOUT:?}; try again, or use `weir dlq`");
     let read = timeout(READ_TIMEOUT, reading).await.map_err(|_| unavailable(too_slow))?;
     read.map_err(|error| unavailable(error.to_string()))
-}
-
-fn busy() -> ApiError {
-    ApiError::busy(READINGS_AT_ONCE, "readings of dead letters")
 }
 
 fn may_see_contents(access: Access) -> Result<(), ApiError> {

@@ -41,7 +41,10 @@ use axum::{
     routing::get,
 };
 use axum_server::tls_rustls::RustlsAcceptor;
-use tokio::{net::TcpListener, sync::Semaphore};
+use tokio::{
+    net::TcpListener,
+    sync::{OwnedSemaphorePermit, Semaphore},
+};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::{error::ApiError, tokens::Tokens};
@@ -51,6 +54,8 @@ use crate::{
 };
 
 const CHANGES_AT_ONCE: usize = 64;
+/// Each has a reader of its own, with what that prefetches.
+const READINGS_AT_ONCE: usize = 4;
 
 pub struct Admin {
     address: SocketAddr,
@@ -90,7 +95,7 @@ impl Admin {
             ready: AtomicBool::new(false),
             control: OnceLock::new(),
             history: history::History::default(),
-            readings: Arc::new(Semaphore::new(dead_letters::READINGS_AT_ONCE)),
+            readings: Arc::new(Semaphore::new(READINGS_AT_ONCE)),
             changes: Arc::new(Semaphore::new(CHANGES_AT_ONCE)),
             swaps: Arc::new(Semaphore::new(swap::SWAPS_AT_ONCE)),
             metrics: OnceLock::new(),
@@ -117,6 +122,12 @@ impl Admin {
 }
 
 impl Api {
+    /// A turn at reading a topic.
+    fn reading(&self) -> Result<OwnedSemaphorePermit, ApiError> {
+        let turn = self.readings.clone().try_acquire_owned();
+        turn.map_err(|_| ApiError::busy(READINGS_AT_ONCE, "readings of a topic"))
+    }
+
     fn control(&self) -> Result<Arc<Control>, ApiError> {
         let starting =
             "the host is still starting; try again in a moment, or see in its log what it waits for";

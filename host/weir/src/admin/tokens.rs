@@ -3,17 +3,19 @@
 //! No error here quotes a token.
 
 use std::{
-    fs::{self, File},
-    io::{self, Read, Write},
+    fs::File,
+    io::Read,
     path::{Path, PathBuf},
 };
 
 use subtle::ConstantTimeEq;
-use tempfile::NamedTempFile;
 use uuid::Uuid;
 
 use super::bodies::Access;
-use crate::config::{Config, ConfigError};
+use crate::{
+    config::{Config, ConfigError},
+    files,
+};
 
 const MAX_TOKEN_BYTES: usize = 1024;
 
@@ -27,7 +29,8 @@ impl Tokens {
         let establish = |access| {
             let path = file(config, access);
             if configured(config, access).is_none() && !path.exists() {
-                generate(&config.data_dir, &path).map_err(|error| {
+                let token = format!("{}{}\n", Uuid::new_v4().simple(), Uuid::new_v4().simple());
+                files::replace(&path, token.as_bytes(), files::PRIVATE).map_err(|error| {
                     let problem =
                         format!("cannot write {}: {error}; name a writable directory", path.display());
                     ConfigError::at("data_dir", problem)
@@ -93,14 +96,4 @@ fn key(access: Access) -> &'static str {
 
 fn file(config: &Config, access: Access) -> PathBuf {
     config.data_dir.join(key(access))
-}
-
-/// A temporary file has mode 0600 from its first moment, and a crash leaves no half-written token.
-fn generate(directory: &Path, path: &Path) -> io::Result<()> {
-    fs::create_dir_all(directory)?;
-    let mut file = NamedTempFile::new_in(directory)?;
-    writeln!(file, "{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
 }

@@ -33,7 +33,7 @@ pub struct Alert {
 impl Alert {
     pub fn new(pipeline: &str, notice: Notice, diagnosis: &Diagnosis, at: Timestamp) -> Self {
         let is_resolved = notice.level == Level::Green;
-        let tag = if is_resolved { "resolved".to_owned() } else { colour(notice.level) };
+        let tag = if is_resolved { "resolved".to_owned() } else { notice.level.to_string() };
         Self {
             pipeline: pipeline.to_owned(),
             kind: notice.kind,
@@ -65,7 +65,7 @@ fn news(pipeline: &str, notice: Notice, diagnosis: &Diagnosis) -> String {
     match (notice.kind, notice.level) {
         (Kind::Level, Level::Green) => "the level is green again.".to_owned(),
         (Kind::Level, level) => {
-            format!("the level went from {} to {}. {backlog}", colour(notice.previous), colour(level))
+            format!("the level went from {} to {level}. {backlog}", notice.previous)
         }
         (Kind::Sla, Level::Green) => format!("messages are within the SLA of {sla} again."),
         (Kind::Sla, Level::Red) => format!("the SLA of {sla} is missed. {backlog}"),
@@ -85,10 +85,6 @@ fn news(pipeline: &str, notice: Notice, diagnosis: &Diagnosis) -> String {
             format!("{count} new dead letter{plural}. See `weir dlq list {pipeline}`.")
         }
     }
-}
-
-fn colour(level: Level) -> String {
-    format!("{level:?}").to_lowercase()
 }
 
 /// To the second, unless it is less.

@@ -1,18 +1,19 @@
 //! A copy of each plugin that was fetched and loaded, so that a host can start while the server is down.
 
 use std::{
-    fs,
-    io::{self, Write},
+    fs, io,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use tempfile::NamedTempFile;
 use tracing::warn;
 use weir_sandbox::Digest;
 
 use super::Role;
-use crate::source::{Place, Source, read_file};
+use crate::{
+    files,
+    source::{Place, Source, read_file},
+};
 
 /// The copy for one role of one pipeline, alone in its folder.
 pub struct Fetched {
@@ -51,11 +52,7 @@ impl Fetched {
     }
 
     fn replace(&self, bytes: &[u8]) -> io::Result<()> {
-        fs::create_dir_all(&self.folder)?;
-        let mut partial = NamedTempFile::new_in(&self.folder)?;
-        partial.write_all(bytes)?;
-        partial.as_file().sync_all()?;
-        partial.persist(&self.file)?;
+        files::replace(&self.file, bytes, files::PRIVATE)?;
         let all = fs::read_dir(&self.folder)?.flatten().map(|entry| entry.path());
         all.filter(|path| *path != self.file).try_for_each(fs::remove_file)
     }

@@ -1,4 +1,4 @@
-//! Loads a pipeline's plugins. Every one gets the grants of the file, so a swap cannot widen them.
+//! Loads a pipeline's plugins. Every handler gets the grants of the file, so a swap cannot widen them.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -9,8 +9,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
-use serde_json::{Map, Value};
-use url::Url;
+use tracing::info;
 use weir_sandbox::{
     Budget, Compiled, Database, Grants, Handler, Http, LoadError, PluginOptions, Policy, Sandbox,
 };
@@ -20,6 +19,7 @@ use super::{
     Role,
     fetched::Fetched,
     levers::{Choice, Files},
+    settings::overlay,
 };
 use crate::{
     config::{self, ConfigError, MAX_CONCURRENCY},
@@ -31,7 +31,6 @@ use crate::{
 const POLICY_TIMEOUT: Duration = Duration::from_secs(1);
 /// A transaction may be silent for a whole call, and then while what it publishes is acknowledged.
 const TRANSACTION_MARGIN: Duration = Duration::from_secs(30);
-const DEEPEST_SETTING: usize = 16;
 
 /// What is loaded now, by digest and settings. A swap that was tried out is not loaded a second time.
 type Shelf<Plugin> = Mutex<HashMap<(String, String), Weak<Loaded<Plugin>>>>;
@@ -39,7 +38,7 @@ type Shelf<Plugin> = Mutex<HashMap<(String, String), Weak<Loaded<Plugin>>>>;
 pub struct Loader {
     sandbox: Sandbox,
     fleet: Fleet,
-    options: PluginOptions,
+    pub(super) options: PluginOptions,
     pub budget: Arc<Budget>,
     data_dir: PathBuf,
     configured: Mutex<BTreeMap<Role, Configured>>,
@@ -109,36 +108,6 @@ impl Loader {
         self.options.grants.sql.clone()
     }
 
-    /// Warnings about settings that look like addresses which the plugin could not reach.
-    pub fn ungranted_addresses(&self, choice: &Choice) -> Vec<String> {
-        let Ok(Value::Object(settings)) = overlay(&self.options.settings, choice) else { return Vec::new() };
-        let is_granted = |url: &Url| self.options.grants.http.as_ref().is_some_and(|http| http.covers(url));
-        let is_out_of_reach = |value: &Value| {
-            let url = value.as_str().and_then(|text| Url::parse(text).ok());
-            url.is_some_and(|url| matches!(url.scheme(), "http" | "https") && !is_granted(&url))
-        };
-        let keys = settings.iter().filter(|(_, value)| is_out_of_reach(value)).map(|(key, _)| key);
-        keys.map(|key| format!("setting {key:?} is an address that allow.http does not cover")).collect()
-    }
-
-    /// Warnings about keys that the file does not have. Only the plugin knows its keys, and most ignore the rest.
-    pub fn unknown_settings<'a>(&self, keys: impl Iterator<Item = &'a String>) -> Vec<String> {
-        let warning = |key: &String| {
-            let mut table = &self.options.settings;
-            let is_known = key.split('.').all(|part| table.get(part).map(|inner| table = inner).is_some());
-            let known: Vec<_> =
-                table.as_object().into_iter().flat_map(Map::keys).map(String::as_str).collect();
-            let others =
-                if known.is_empty() { String::new() } else { format!(" (it has {})", known.join(", ")) };
-            (!is_known).then(|| {
-                format!(
-                    "setting {key:?} is not in the file{others}; if it is mistyped, the plugin may ignore it"
-                )
-            })
-        };
-        keys.filter_map(warning).collect()
-    }
-
     /// The plugins of the file. They must be sound even while swaps stand in for them.
     pub async fn configured(&self, config: &config::Pipeline) -> Result<Lineup, ConfigError> {
         let files = &self.files();
@@ -173,6 +142,7 @@ impl Loader {
         if self.files().get(&role).is_some_and(|old| old.digest == choice.digest) {
             return Ok(None);
         }
+        info!(pipeline = &*self.options.pipeline, file = %source.place, "loading a file that has changed");
         self.cast(lineup, role, Some(&choice), Some(plugin.bytes.clone())).await?;
         self.configured.lock().insert(role, plugin);
         Ok(Some(choice))
@@ -259,28 +229,6 @@ impl Loader {
 pub fn sources(config: &config::Pipeline) -> Vec<(Role, &Source)> {
     let sources = [Some(&config.handler), config.degraded_handler.as_ref(), config.policy.as_ref()];
     Role::ALL.into_iter().zip(sources).filter_map(|(role, source)| Some((role, source?))).collect()
-}
-
-fn overlay(settings: &Value, choice: &Choice) -> anyhow::Result<Value> {
-    let mut settings = settings.clone();
-    for (key, value) in &choice.settings {
-        ensure!(
-            key.split('.').count() <= DEEPEST_SETTING,
-            "a setting's key has over {DEEPEST_SETTING} parts"
-        );
-        let mut place = &mut settings;
-        for part in key.split('.') {
-            if place.is_null() {
-                *place = Map::new().into();
-            }
-            let table = place
-                .as_object_mut()
-                .with_context(|| format!("setting {key:?} steps into a value that is no table"))?;
-            place = table.entry(part).or_insert(Value::Null);
-        }
-        *place = value.clone();
-    }
-    Ok(settings)
 }
 
 fn grants(store: &Store, config: &config::Pipeline) -> Result<Grants, ConfigError> {

@@ -17,6 +17,7 @@ mod model;
 mod pull;
 mod readings;
 mod rejects;
+mod settings;
 mod status;
 mod swap;
 mod upkeep;
@@ -41,6 +42,7 @@ pub use self::{
     loader::Loader,
     model::*,
     readings::{PipelineReading, Pipelines},
+    status::{FleetStatus, HostStatus, PipelineStatus, PluginStatus, StuckMessage},
 };
 use crate::{config, dlq::DeadLetters, host::Services, pipeline::Topics};
 

@@ -30,7 +30,7 @@ impl Progress {
 
     pub fn show(&mut self, produced: usize, status: &Status) {
         let Status { lag, oldest_age, level, counters, deferred, .. } = status;
-        let (age, level) = (oldest_age.as_secs_f64(), format!("{level:?}").to_lowercase());
+        let age = oldest_age.as_secs_f64();
         let figures = format!(
             "sent {produced}  done {}  dead {}  dropped {}  deferred {deferred}  lag {lag}  oldest {age:.1}s  {level}",
             counters.done, counters.dead_letters, counters.dropped

@@ -286,10 +286,7 @@ impl Driver {
             }
             self.source.aim(reader, Some(position));
             let mut left = Room { messages: room.messages.min(GULP), ..room };
-            let reached = match reader.fresh {
-                true => self.source.take_fresh(reader.epoch, left, &mut self.records),
-                false => self.source.take(reader.epoch, left, &mut self.records),
-            };
+            let reached = self.source.take(reader, left, &mut self.records);
             self.records.iter().for_each(|record| left.spend(record.weight()));
             self.engine.admit(reader, self.records.drain(..), now);
             if let Some(offset) = reached {

@@ -68,7 +68,12 @@ impl Runner {
         // Without a verdict, a bug in the host would hold these lanes for ever.
         let verdicts =
             AssertUnwindSafe(scope.around(self.once.guard(&mut run, &call.deliveries))).catch_unwind().await;
-        let verdicts = verdicts.unwrap_or_else(|_| faulted("the host failed in this call", &call.deliveries));
+        let verdicts = verdicts.unwrap_or_else(|_| {
+            vec![
+                Verdict::Faulted { reason: "the host failed in this call".to_owned() };
+                call.deliveries.len()
+            ]
+        });
         run.spans.end(&verdicts);
         self.events.send(Event::Settled { call: call.id, work: run.work, verdicts }).ok();
     }
@@ -146,6 +151,12 @@ impl Run<'_> {
     }
 }
 
-pub fn faulted(reason: impl ToString, deliveries: &[Delivery]) -> Vec<Verdict> {
-    vec![Verdict::Faulted { reason: reason.to_string() }; deliveries.len()]
+pub fn faulted(fault: Fault, deliveries: &[Delivery]) -> Vec<Verdict> {
+    let reason = fault.to_string();
+    let verdict = match fault {
+        // No handler saw these messages, so they are not to blame.
+        Fault::Start(_) => Verdict::Unavailable { reason, after: None },
+        _ => Verdict::Faulted { reason },
+    };
+    vec![verdict; deliveries.len()]
 }

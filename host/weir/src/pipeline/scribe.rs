@@ -83,9 +83,8 @@ impl Scribe {
             }
             Notice::BreakerClosed => self.note("breaker", "closed".to_owned(), None),
             Notice::Level { level, mode, mode_changed: true } => {
-                let [detail, reason] = [format!("mode is {mode:?}"), format!("the level is {level:?}")]
-                    .map(|text| text.to_lowercase());
-                self.note("mode", detail, Some(reason));
+                let detail = format!("mode is {mode:?}").to_lowercase();
+                self.note("mode", detail, Some(format!("the level is {level}")));
             }
             Notice::Cut(cuts) => self.note("backlog", format!("cut {}", places(cuts)), None),
             Notice::Merged(cuts) => {

@@ -3,27 +3,10 @@
 use std::{fs::File, io::Read, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, bail};
-use serde::Serialize;
 use wasmparser::{Parser, Payload};
-use weir_sandbox::{Digest, LoadError, MAX_PLUGIN_BYTES};
+use weir_sandbox::{Digest, LoadError, MAX_PLUGIN_BYTES, World};
 
 const PACKAGE: &str = "weir:worker/";
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum World {
-    Handler,
-    Policy,
-}
-
-impl World {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Handler => "handler",
-            Self::Policy => "policy",
-        }
-    }
-}
 
 pub struct Component {
     pub bytes: Arc<[u8]>,
@@ -54,11 +37,10 @@ impl Component {
             anyhow::anyhow!("the component is damaged ({:?}); build or copy it again", error.message())
         })?;
         let has = |name: &str| exports.iter().any(|export| export == name);
-        let world = match (has("init"), has("handle"), has("decide")) {
-            (true, true, _) => World::Handler,
-            (true, _, true) => World::Policy,
-            _ => bail!("the component is neither a handler nor a policy; export one with the SDK"),
-        };
+        let world = [World::Handler, World::Policy]
+            .into_iter()
+            .find(|world| has("init") && has(world.entry()))
+            .context("the component is neither a handler nor a policy; export one with the SDK")?;
         // The others are types that the world's own functions use.
         imports.retain(|name| name.contains(':'));
         imports.sort();

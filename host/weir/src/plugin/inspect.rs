@@ -32,7 +32,7 @@ pub fn run(args: Args) -> Result<()> {
     let Component { bytes, digest, world, imports } = &component;
     if args.json {
         return Ok(say_json(&json!({
-            "world": world,
+            "world": world.name(),
             "version": component.version(),
             "digest": digest.to_string(),
             "bytes": bytes.len(),

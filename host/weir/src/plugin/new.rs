@@ -8,11 +8,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use weir_sandbox::World;
 
-use super::{
-    component::World,
-    project::{COMPONENT, Language},
-};
+use super::project::{COMPONENT, Language};
 use crate::{commands::terminal::say, config::schema_text};
 
 /// The files under `assets/projects`, by their path there.

@@ -60,6 +60,7 @@ fn delivery(number: usize, payload: Option<Vec<u8>>) -> Delivery {
         position: None,
         timestamp_ms: 0,
         priority: Priority::Critical,
+        lacks_id: false,
         forced: None,
         record: Record { payload: payload.map(Into::into), ..Record::default() },
     };

@@ -37,6 +37,7 @@ async fn decisions(component: &[u8], settings: Value) -> Vec<Decision> {
             position: None,
             timestamp_ms: NOW_MS - late_ms,
             priority,
+            lacks_id: false,
             forced: None,
             record: Record { payload: Some(br#"{"id":1,"photo":2}"#.as_slice().into()), ..Record::default() },
         };

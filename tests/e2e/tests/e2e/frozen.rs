@@ -68,10 +68,16 @@ fn goes_on_where_it_stopped(host: &Host, kafka: &Kafka, letter: &Record) {
     assert_eq!(["done", "duplicates", "dead_letters", "dropped"].map(|name| host.counter(name)), [0; 4]);
 
     // The ids, the value, the swap's setting, and both plugins.
-    kafka.produce(TOPIC, [order("id-0", "echo"), order("new", "kv")]);
+    kafka.produce(TOPIC, [order("id-0", "echo"), order("kv", "echo"), order("new", "kv")]);
     let answer = kafka.await_records("swapped", 1).remove(0);
     assert_eq!(answer.text(), json!(["kept", "for new", null]).to_string());
-    eventually("the old id is known", || host.counter("duplicates") == 1);
+    eventually("a sealed and a recent id are known", || host.counter("duplicates") == 2);
+
+    // A record that is too large for the packed export.
+    let large =
+        Record::keyed("large", vec![b'x'; 10_000]).with_header("id", "large").with_header("do", "echo");
+    kafka.produce(TOPIC, [large.clone()]);
+    eventually("it is echoed", || kafka.read("swapped").iter().any(|echo| echo.payload == large.payload));
 
     // The lever, and the journal with its dropped range.
     assert_says(&host.weir(&["status"]).stdout, "concurrency 7");
@@ -86,13 +92,22 @@ fn goes_on_where_it_stopped(host: &Host, kafka: &Kafka, letter: &Record) {
     // The dead letter keeps its id and origin through a replay.
     let listed = host.weir(&["dlq", "list", TOPIC, "--json"]).json_lines().remove(0);
     assert_eq!((&listed["id"], &listed["offset"]), (&json!(letter.header("weir-id")), &json!(3)));
+    for name in ["reason", "plugin"] {
+        assert_eq!(listed[name], letter.header(&format!("weir-{name}")));
+    }
+    assert_eq!(listed["attempts"], 1);
     host.weir(&["dlq", "replay", TOPIC, "--json", "--key", "id-3"]).json_lines();
     eventually("it is rejected again", || {
         let again = kafka.read(DEAD_LETTERS).into_iter().skip(1).find(|again| again.key == letter.key);
         again.is_some_and(|again| {
-            ["weir-id", "weir-offset", "weir-timestamp"]
+            ["weir-id", "weir-offset", "weir-timestamp", "weir-priority"]
                 .iter()
                 .all(|name| again.header(name) == letter.header(name))
         })
     });
+
+    // The plugin that only the store has, which uses the clock.
+    host.order("mode", &["degraded"]);
+    kafka.produce(TOPIC, [order("degraded", "reject")]);
+    eventually("the degraded handler takes it", || host.counter("degraded") > 0);
 }

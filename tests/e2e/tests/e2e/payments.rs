@@ -6,9 +6,12 @@ use std::{collections::BTreeSet, env, time::Duration};
 
 use serde_json::{Value, json};
 use weir_services::{mariadb::Mariadb, postgres::Postgres};
-use weir_test_support::{Host, Kafka, Record, Site, eventually_within, plugin};
+use weir_test_support::{Host, Kafka, Receiver, Record, Site, eventually, eventually_within, plugin};
 
-use crate::scene::quick_rebalances;
+use crate::{
+    operator::Operator,
+    scene::{Scene, quick_rebalances},
+};
 
 const ACCOUNTS: u64 = 100;
 const PARTITIONS: i32 = 4;
@@ -126,4 +129,23 @@ fn every_balance_is_exact_on_postgres() {
 fn every_balance_is_exact_on_mariadb() {
     let site = Site::reserve();
     balances_are_exact(Database::Mariadb(Mariadb::start(site.dir(), site.port()).unwrap()));
+}
+
+#[test]
+fn waiting_long_for_a_twins_transaction_is_no_failure() {
+    let site = Site::reserve();
+    let database = Postgres::start(site.dir(), site.port()).unwrap();
+    let scene = Scene::new(1, Receiver::accepting());
+    let answers = scene.kafka.topic("answers", 1);
+    let host = Host::start(&scene.config(json!({
+        "handler": plugin("conformance"),
+        "settings": { "answers": answers },
+        "allow": { "sql": database.url(), "publish": [answers] },
+        "idempotency": { "id": "header:id" },
+    })));
+    // Longer than a statement waits for a lock.
+    let slow = Record::new("SELECT 1 FROM pg_sleep(7)").with_header("do", "sql").with_header("id", "twin");
+    scene.send([slow.clone(), slow]);
+    eventually("the second is a duplicate", || host.counter("duplicates") == 1);
+    assert_eq!((host.counter("failures"), scene.kafka.count(&answers)), (0, 1));
 }

@@ -164,3 +164,23 @@ fn a_backlog_of_large_records_on_many_partitions_stays_in_the_broker() {
     assert!(growth < GROWTH_ALLOWED_BYTES, "memory grew by {growth} bytes");
     assert_eq!(kafka.count(&format!("{name}.dlq")), 0);
 }
+
+#[test]
+fn a_neighbour_finishes_while_guests_loop_and_sleep() {
+    let scene = Scene::new(2, Receiver::accepting());
+    let (topic, name) = (scene.kafka.topic("wild", 1), scene.kafka.name("misbehave"));
+    let keys = json!({ "topics": [topic], "handler": plugin("misbehave"), "timeout": "5m" });
+    let host = Host::start(&scene.config(json!({})).pipeline(&name, keys));
+    scene.kafka.produce(&topic, ["loop", "loop", "sleep", "sleep"].map(Record::new));
+    let running = || {
+        let status = host.weir(&["status", "--json"]).json_lines().remove(0);
+        let mut pipelines = status["hosts"][0]["pipelines"].as_array().unwrap().iter();
+        pipelines.find(|pipeline| pipeline["name"] == name).unwrap()["running"].as_u64().unwrap()
+    };
+    eventually("the guests run", || running() == 4);
+
+    scene.send(numbered(0..1000, 50));
+    scene.group.await_no_lag();
+    scene.assert_first_deliveries(0..1000, 50);
+    assert_eq!(running(), 4);
+}

@@ -152,3 +152,23 @@ fn a_last_failure_after_the_revoke_makes_no_dead_letter() {
     assert_eq!(scene.receiver.accepted_bodies(), ["0"]);
     throughout(A_WHILE, "there is no dead letter", || scene.dead_letter_count() == 0);
 }
+
+#[test]
+fn after_a_revoke_the_call_that_was_cut_off_runs_again_and_none_that_finished_behind_it() {
+    let never = Switch::default();
+    let script = move |first_of_102| if first_of_102 { Reply::ok().once(&never) } else { Reply::ok() };
+    let scene = Scene::new(1, Receiver::start(move |r| script(r.body == "102" && r.earlier == 0)));
+    scene.send(numbered(0..110, 110));
+    let config = eager(&scene, json!({ "timeout": "5m" })).with(json!({ "drain_timeout": "6s" }));
+    let former = Host::start(&config);
+    eventually("all but one are committed", || {
+        scene.receiver.accepted_count() == 109 && scene.group.offsets() == [102]
+    });
+    eventually("the former owner knows", || former.counter("done") == 109);
+
+    let mut next = Host::install(&config);
+    next.run();
+    scene.group.await_no_lag();
+    assert!(times_revoked(&former) > 0);
+    assert_eq!((scene.receiver.times_seen("102"), scene.receiver.requests().len()), (2, 111));
+}

@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use serde_json::json;
-use weir_test_support::{Host, Receiver, Record, Reply, Switch, eventually, throughout};
+use weir_test_support::{Host, Receiver, Record, Reply, Switch, eventually, plugin, throughout};
 
-use crate::scene::{A_WHILE, PIPELINE, Scene, number_of, numbered};
+use crate::{
+    operator::Operator,
+    scene::{A_WHILE, PIPELINE, Scene, number_of, numbered},
+};
 
 /// Answers 500 to this body until the switch is on.
 fn failing_on(body: &'static str) -> (Receiver, Switch) {
@@ -170,6 +173,7 @@ fn sigterm_neither_runs_nor_commits_a_waiting_retry() {
 #[test]
 fn with_every_other_message_unfinished_the_commit_still_fits_and_a_restart_loses_nothing() {
     const MESSAGES: u32 = 10_000;
+    const GROWTH_ALLOWED_BYTES: u64 = 60_000_000;
     let mended = Switch::default();
     let mend = mended.clone();
     let fails = move |number| number % 2 == 1 && !mended.is_on();
@@ -177,10 +181,13 @@ fn with_every_other_message_unfinished_the_commit_still_fits_and_a_restart_loses
         1,
         Receiver::start(move |r| Reply::status(if fails(number_of(&r.body)) { 500 } else { 200 })),
     );
-    scene.send(numbered(0..MESSAGES, MESSAGES));
     let retry = json!({ "attempts": 1, "patience": "0s", "exhausted": "hold" });
     let mut host = Host::start(&scene.config(json!({ "retry": retry, "concurrency": 16 })));
+    let idle = host.usage().peak_rss_bytes;
+    scene.send(numbered(0..MESSAGES, MESSAGES));
     eventually("half of them finish", || scene.receiver.accepted_count() == MESSAGES as usize / 2);
+    let growth = host.usage().peak_rss_bytes - idle;
+    assert!(growth < GROWTH_ALLOWED_BYTES, "memory grew by {growth} bytes");
     host.stop();
     let commit = scene.group.commits().remove(0);
     assert_eq!(commit.offset, 1);
@@ -191,4 +198,26 @@ fn with_every_other_message_unfinished_the_commit_still_fits_and_a_restart_loses
     scene.group.await_no_lag();
     scene.assert_first_deliveries(0..MESSAGES, MESSAGES);
     assert_eq!(scene.receiver.times_seen("2"), 1, "the ranges that fit are skipped");
+}
+
+#[test]
+fn an_instance_that_cannot_start_costs_its_message_no_attempt() {
+    let (down, mended) = (Switch::default(), Switch::default());
+    let (fail, mend) = (down.clone(), mended.clone());
+    let status = move || if down.is_on() && !mended.is_on() { 503 } else { 200 };
+    let scene = Scene::new(1, Receiver::start(move |_| Reply::status(status())));
+    let url = scene.receiver.url();
+    let retry = json!({ "attempts": 1, "patience": "0s" });
+    let keys = json!({ "handler": plugin("fetch"), "settings": { "needs": url }, "retry": retry });
+    let host = Host::start(&scene.config(keys));
+    fail.turn_on();
+    scene.send([Record::new("this traps, and takes the only instance with it")]);
+    scene.await_dead_letters(1);
+
+    scene.send([Record::new(json!({ "method": "POST", "url": url, "headers": {} }).to_string())]);
+    eventually("it is tried again and again", || host.counter("failures") > 3);
+    assert_eq!(scene.dead_letter_count(), 1);
+    mend.turn_on();
+    // This plugin reports what it fetched by rejecting.
+    assert!(scene.await_dead_letters(2)[1].header("weir-reason").starts_with("200"));
 }

@@ -12,7 +12,20 @@ struct Order {
     headers: BTreeMap<String, String>,
 }
 
-fn fetch(message: &Message) -> Outcome {
+#[derive(Deserialize)]
+struct Settings {
+    /// A URL that must answer 200, or the instance does not start.
+    #[serde(default, rename = "needs", deserialize_with = "check_in_init")]
+    _needs: (),
+}
+
+fn check_in_init<'de, D: serde::Deserializer<'de>>(setting: D) -> Result<(), D::Error> {
+    let answer = Request::new("GET", String::deserialize(setting)?).send();
+    let is_up = answer.is_ok_and(|response| response.status == 200);
+    is_up.then_some(()).ok_or_else(|| serde::de::Error::custom("the service is down"))
+}
+
+fn fetch(_: &Settings, message: &Message) -> Outcome {
     let order: Order = message.json().expect("a request as JSON");
     let request = Request::new(order.method, order.url).body("sent");
     match order.headers.into_iter().fold(request, |request, (name, value)| request.header(name, value)).send()
@@ -24,4 +37,4 @@ fn fetch(message: &Message) -> Outcome {
     }
 }
 
-weir_sdk::handler!(fetch);
+weir_sdk::handler!(fetch, settings = Settings);

@@ -10,10 +10,9 @@ use weir_engine::{Epoch, Offset, Record, Room};
 
 use super::{
     KafkaSource,
-    reading::Traffic,
     slot::{Stage, divergence, pull},
 };
-use crate::{BrokerError, kafka::native::Feed};
+use crate::{BrokerError, kafka::native::Feed, subscription::Traffic};
 
 /// Fewer finished offsets than this are quicker to read past than to fetch anew.
 const WORTH_A_SEEK: u64 = 10_000;

@@ -172,8 +172,11 @@ impl Source for KafkaSource {
         self.events.pop_front()
     }
 
-    fn take(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
-        let slot = self.slots.get_mut(&epoch)?;
+    fn take(&mut self, reader: Reader, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
+        if reader.fresh {
+            return self.pull_fresh(reader.epoch, room, into);
+        }
+        let slot = self.slots.get_mut(&reader.epoch)?;
         let was_sound = slot.fault.is_none();
         let end = slot.take(room, into);
         // Retention does not wait, so the first fault is looked into at once.
@@ -191,10 +194,6 @@ impl Source for KafkaSource {
             _ => Ok(()),
         };
         self.fail_on(aimed);
-    }
-
-    fn take_fresh(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
-        self.pull_fresh(epoch, room, into)
     }
 
     fn commit(&mut self, checkpoints: Vec<(Epoch, Checkpoint)>) {

@@ -85,16 +85,12 @@ impl Source for Pair {
         }
     }
 
-    fn take(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
-        self.holder(epoch).take(epoch, room, into)
+    fn take(&mut self, reader: Reader, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
+        self.holder(reader.epoch).take(reader, room, into)
     }
 
     fn aim(&mut self, reader: Reader, from: Option<Offset>) {
         self.holder(reader.epoch).aim(reader, from);
-    }
-
-    fn take_fresh(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
-        self.holder(epoch).take_fresh(epoch, room, into)
     }
 
     fn commit(&mut self, mut checkpoints: Vec<(Epoch, Checkpoint)>) {

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use weir_engine::{Epoch, Offset, Room};
+use weir_engine::{Epoch, Offset};
 
 use super::{
     KafkaSource,
@@ -23,6 +23,7 @@ use crate::{
         native::{Client, Feed, Partition, TopicState},
     },
     source::new_epoch,
+    subscription::Traffic,
 };
 
 const SURVEY_INTERVAL: Duration = Duration::from_millis(900);
@@ -30,16 +31,6 @@ const SURVEY_INTERVAL: Duration = Duration::from_millis(900);
 const LONG_OUTAGE: Duration = Duration::from_secs(45);
 const MAIN_FETCH_WAIT: Duration = Duration::from_millis(10);
 const SIDE_FETCH_WAIT: Duration = Duration::from_millis(200);
-/// Side partitions share one in this many parts of the prefetch. Fresh readers get as much on top.
-const PREFETCH_PARTS: usize = 5;
-
-/// Each kind has a client of its own.
-#[derive(Clone, Copy)]
-pub(super) enum Traffic {
-    Main,
-    Side,
-    Fresh,
-}
 
 type Topics = HashMap<String, Result<TopicState, Fault>>;
 
@@ -163,7 +154,7 @@ impl KafkaSource {
                 Stage::Opening { rewound_to } => {
                     let partition = &slot.partition;
                     let opening = opening(&log, self.start_of(partition, topic), rewound_to)
-                        .ok_or_else(|| self.no_commit(partition))?;
+                        .ok_or_else(|| self.subscription.no_commit_on(partition))?;
                     let (start, end) = (opening.checkpoint, log.stable_end);
                     if rewound_to.is_some() || log.commit.is_some_and(|commit| commit.offset > log.end) {
                         tracing::warn!(
@@ -208,19 +199,13 @@ impl KafkaSource {
     /// `start` is about a new group. A partition that appears under a running one is read whole.
     fn start_of(&self, partition: &Partition, topic: &TopicState) -> Start {
         let is_new = |first: &TopicState| first.id != topic.id || partition.index as usize >= first.led.len();
-        if self.is_side(partition) || self.first_seen.get(&*partition.topic).is_some_and(is_new) {
+        if self.subscription.is_side(&partition.topic)
+            || self.first_seen.get(&*partition.topic).is_some_and(is_new)
+        {
             Start::Earliest
         } else {
             self.subscription.start
         }
-    }
-
-    fn no_commit(&self, partition: &Partition) -> BrokerError {
-        BrokerError::Config(format!(
-            "group `{}` has no commit on {partition}, and `start` is \"committed\"; \
-             check the group's name, or set `start` to \"earliest\" or \"latest\"",
-            self.subscription.group
-        ))
     }
 
     pub(super) fn on_pinned(
@@ -256,7 +241,7 @@ impl KafkaSource {
         let Some(partition) = self.slots.get(&epoch).map(|slot| slot.partition.clone()) else {
             return Ok(());
         };
-        let traffic = if self.is_side(&partition) { Traffic::Side } else { Traffic::Main };
+        let traffic = if self.subscription.is_side(&partition.topic) { Traffic::Side } else { Traffic::Main };
         let feed = self.start_feed(traffic, &partition, next)?;
         self.slots.entry(epoch).and_modify(|slot| slot.stage = Stage::Reading { feed, next });
         Ok(())
@@ -273,17 +258,13 @@ impl KafkaSource {
             .map_err(|fault| reader.observer.explain(&format!("read {partition}"), &fault))
     }
 
-    fn is_side(&self, partition: &Partition) -> bool {
-        !self.subscription.topics.iter().any(|topic| **topic == *partition.topic)
-    }
-
     /// Side topics have a reader of their own, so that waiting on them, idle as they mostly are, holds nothing up.
     fn reader(&mut self, traffic: Traffic) -> Result<Arc<Client>, BrokerError> {
         let subscription = &self.subscription;
-        let (reader, parts, wait) = match traffic {
-            Traffic::Main => (&mut self.main_reader, PREFETCH_PARTS - 1, MAIN_FETCH_WAIT),
-            Traffic::Side => (&mut self.side_reader, 1, SIDE_FETCH_WAIT),
-            Traffic::Fresh => (&mut self.fresh_reader, 1, MAIN_FETCH_WAIT),
+        let (reader, wait) = match traffic {
+            Traffic::Main => (&mut self.main_reader, MAIN_FETCH_WAIT),
+            Traffic::Side => (&mut self.side_reader, SIDE_FETCH_WAIT),
+            Traffic::Fresh => (&mut self.fresh_reader, MAIN_FETCH_WAIT),
         };
         let (topics, partitions) = match traffic {
             Traffic::Side => (&subscription.side_topics, subscription.side_partitions),
@@ -294,11 +275,7 @@ impl KafkaSource {
         }
         let seen: usize =
             topics.iter().filter_map(|topic| self.first_seen.get(topic)).map(|topic| topic.led.len()).sum();
-        let share = |whole: usize| whole / PREFETCH_PARTS * parts;
-        let room = Room {
-            messages: share(subscription.prefetch.messages),
-            bytes: share(subscription.prefetch.bytes),
-        };
+        let room = subscription.prefetch_of(traffic, 1);
         Ok(reader.insert(self.kafka.clients.reader(room, seen.max(partitions as usize), wait)?).clone())
     }
 }

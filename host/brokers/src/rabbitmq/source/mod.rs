@@ -25,10 +25,7 @@ use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room};
 
 use self::{consumer::Consumer, inbox::Inbox};
 use super::link::{Link, in_time};
-use crate::{BrokerError, Source, SourceEvent, Subscription, mailbox::Mailbox};
-
-/// Side queues share one in this many parts of the prefetch.
-const PREFETCH_PARTS: usize = 5;
+use crate::{BrokerError, Source, SourceEvent, Subscription, mailbox::Mailbox, subscription::Traffic};
 
 pub struct RabbitSource {
     shared: Arc<Shared>,
@@ -99,10 +96,8 @@ impl RabbitSource {
     }
 
     fn consume(&mut self, queue: &str, is_side: bool, sharers: usize) {
-        let parts = if is_side { 1 } else { PREFETCH_PARTS - 1 };
-        let share = |whole: usize| (whole * parts / PREFETCH_PARTS / sharers).max(1);
-        let Room { messages, bytes } = self.shared.subscription.prefetch;
-        let room = Room { messages: share(messages), bytes: share(bytes) };
+        let traffic = if is_side { Traffic::Side } else { Traffic::Main };
+        let room = self.shared.subscription.prefetch_of(traffic, sharers);
         self.consumers
             .spawn(Consumer::new(self.shared.clone(), queue, is_side, room, self.consumer_timeout).run());
     }
@@ -118,16 +113,12 @@ impl Source for RabbitSource {
         self.shared.mailbox.next()
     }
 
-    fn take(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
-        self.shared.inbox(epoch)?.take(room, into);
+    fn take(&mut self, reader: Reader, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
+        self.shared.inbox(reader.epoch).filter(|_| !reader.fresh)?.take(room, into);
         None
     }
 
     fn aim(&mut self, _: Reader, _: Option<Offset>) {}
-
-    fn take_fresh(&mut self, _: Epoch, _: Room, _: &mut Vec<Record>) -> Option<Offset> {
-        None
-    }
 
     fn commit(&mut self, checkpoints: Vec<(Epoch, Checkpoint)>) {
         let shared = self.shared.clone();

@@ -213,15 +213,15 @@ impl Member {
         let Shared { cluster, subscription, mailbox, .. } = &*self.shared;
         let was_there =
             self.first_seen.get(&*queue.topic).is_some_and(|first| first.contains(&queue.partition));
-        let start =
-            if was_there && !self.shared.is_side(queue) { subscription.start } else { Start::Earliest };
-        let (group, opening) =
-            (&subscription.group, ledger::open(cluster, &subscription.group, queue, start).await?);
+        let start = if was_there && !self.shared.subscription.is_side(&queue.topic) {
+            subscription.start
+        } else {
+            Start::Earliest
+        };
+        let group = &subscription.group;
+        let opening = ledger::open(cluster, group, queue, start).await?;
         let Some(start) = opening.start else {
-            let refusal = BrokerError::Config(format!(
-                "group `{group}` has no commit on {queue}, and `start` is \"committed\"; \
-                 check the group's name, or set `start` to \"earliest\" or \"latest\""
-            ));
+            let refusal = subscription.no_commit_on(queue);
             mailbox.post(SourceEvent::Failed(refusal.clone()));
             return Err(refusal);
         };

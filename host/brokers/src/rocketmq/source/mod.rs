@@ -22,10 +22,7 @@ use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room};
 
 use self::feed::{Feed, Taken};
 use super::{cluster::Cluster, ledger, queue::Queue};
-use crate::{BrokerError, Source, SourceEvent, Subscription, mailbox::Mailbox};
-
-/// Side queues share one in this many parts of the prefetch. Fresh readers get as much on top.
-const PREFETCH_PARTS: usize = 5;
+use crate::{BrokerError, Source, SourceEvent, Subscription, mailbox::Mailbox, subscription::Traffic};
 
 pub struct RocketSource {
     shared: Arc<Shared>,
@@ -72,10 +69,6 @@ impl Shared {
         if !lost.is_empty() {
             self.mailbox.post(SourceEvent::Lost(lost));
         }
-    }
-
-    fn is_side(&self, queue: &Queue) -> bool {
-        !self.subscription.topics.iter().any(|topic| **topic == *queue.topic)
     }
 
     /// The note goes first, so that a commit is never without its own.
@@ -129,26 +122,12 @@ impl RocketSource {
     }
 
     fn prefetch(&self, queue: &Queue, fresh: bool) -> Room {
-        let Subscription { prefetch, partitions, side_partitions, .. } = self.shared.subscription;
-        let (parts, sharers) = match self.shared.is_side(queue) {
-            true => (1, side_partitions),
-            false => (if fresh { 1 } else { PREFETCH_PARTS - 1 }, partitions),
+        let subscription = &self.shared.subscription;
+        let (traffic, sharers) = match subscription.is_side(&queue.topic) {
+            true => (Traffic::Side, subscription.side_partitions),
+            false => (if fresh { Traffic::Fresh } else { Traffic::Main }, subscription.partitions),
         };
-        let share = |whole: usize| (whole * parts / PREFETCH_PARTS / sharers.max(1) as usize).max(1);
-        Room { messages: share(prefetch.messages), bytes: share(prefetch.bytes) }
-    }
-
-    fn take_from(&mut self, reader: Reader, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
-        let epoch = reader.epoch;
-        match self.feeds.get_mut(&reader)?.take(room, into) {
-            Taken::Reached(offset) => return Some(offset),
-            Taken::Nothing => {}
-            Taken::Expired { from, to } if !reader.fresh => {
-                self.shared.mailbox.post(SourceEvent::Expired { epoch, from, to })
-            }
-            Taken::Expired { to, .. } => return Some(to),
-        }
-        None
+        subscription.prefetch_of(traffic, sharers as usize)
     }
 }
 
@@ -165,8 +144,17 @@ impl Source for RocketSource {
         event
     }
 
-    fn take(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
-        self.take_from(epoch.into(), room, into)
+    fn take(&mut self, reader: Reader, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
+        let epoch = reader.epoch;
+        match self.feeds.get_mut(&reader)?.take(room, into) {
+            Taken::Reached(offset) => return Some(offset),
+            Taken::Nothing => {}
+            Taken::Expired { from, to } if !reader.fresh => {
+                self.shared.mailbox.post(SourceEvent::Expired { epoch, from, to })
+            }
+            Taken::Expired { to, .. } => return Some(to),
+        }
+        None
     }
 
     fn aim(&mut self, reader: Reader, from: Option<Offset>) {
@@ -179,10 +167,6 @@ impl Source for RocketSource {
         };
         let prefetch = self.prefetch(&queue, reader.fresh);
         self.feeds.insert(reader, Feed::start(self.shared.clone(), queue, from, prefetch));
-    }
-
-    fn take_fresh(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
-        self.take_from(Reader { epoch, fresh: true }, room, into)
     }
 
     fn commit(&mut self, checkpoints: Vec<(Epoch, Checkpoint)>) {

@@ -77,7 +77,7 @@ fn prospects(outlook: &Outlook, figures: &GroupFigures) -> String {
 fn playbook(advice: &Advice) -> String {
     let abnormal = if advice.abnormal { ", so this lag is abnormal" } else { "" };
     let parts = [
-        Some(format!("{:?}", advice.level).to_lowercase()),
+        Some(advice.level.to_string()),
         advice.sign.map(|sign| sign.words().to_owned()),
         (advice.replicas > 0).then(|| format!("advised replicas: {}", advice.replicas)),
         advice.partitions.map(|count| format!("advised partitions: {count}")),

@@ -4,12 +4,7 @@ mod interpreted;
 mod rust;
 mod tool;
 
-use std::{
-    fs::{self, Permissions},
-    io::{self, Write},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
@@ -18,7 +13,7 @@ use super::{
     component::Component,
     project::{COMPONENT, Language},
 };
-use crate::commands::terminal::say;
+use crate::{commands::terminal::say, files};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,19 +34,7 @@ pub fn run(Args { out }: Args) -> Result<()> {
     };
     let Component { bytes, digest, world, .. } =
         Component::parse(bytes).context("the build made no plugin")?;
-    replace(&out, &bytes).with_context(|| format!("cannot write {}", out.display()))?;
+    files::replace(&out, &bytes, files::SHARED).with_context(|| format!("cannot write {}", out.display()))?;
     let size = ByteSize(bytes.len() as u64);
     Ok(say(format!("Built {}: a {}, {size}, sha256 {digest}", out.display(), world.name()))?)
-}
-
-/// A host that watches the file sees the old plugin or the new one, and never a part.
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let folder = path.parent().unwrap_or(&path);
-    fs::create_dir_all(folder)?;
-    let mut partial =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-    partial.write_all(bytes)?;
-    partial.persist(&path)?;
-    Ok(())
 }

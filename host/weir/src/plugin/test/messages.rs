@@ -125,6 +125,7 @@ impl Reader<'_> {
         let (id, lacks_id) = source.identify(&pipeline.group, &topic, partition, &record);
         let message = Message {
             id,
+            lacks_id,
             topic: topic.into(),
             position: Some((partition, record.offset)),
             // Negative is Kafka's way to say that there is none.

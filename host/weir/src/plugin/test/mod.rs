@@ -16,12 +16,12 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use weir_sandbox::Sandbox;
+use weir_sandbox::{Sandbox, World};
 use weir_store::{Location, Store};
 
 use self::{handler::Trial, report::Report};
 use super::{
-    component::{Component, World},
+    component::Component,
     project::{self, COMPONENT, CONFIGURATION, Language, MESSAGES},
 };
 use crate::{

@@ -1,12 +1,15 @@
 //! This host's figures, and the other hosts' as their heartbeats carry them.
 
+mod model;
+
 use std::time::Duration;
 
 use weir_engine::Stuck;
 use weir_store::Heartbeat;
 
+pub use self::model::*;
 use super::{
-    Control, FleetStatus, HostStatus, PipelineStatus, PluginStatus, Role, StuckMessage, SwapStatus,
+    Control, Role,
     follower::{Applied, Follower},
     levers::{Choice, Swap},
 };

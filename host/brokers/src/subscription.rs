@@ -1,0 +1,70 @@
+//! What a pipeline asks to read, and what every back end makes of that in the same way.
+
+use std::fmt::Display;
+
+use weir_engine::{Record, Room};
+
+use crate::{BrokerError, Start};
+
+/// Side topics share one in this many parts of the prefetch. Fresh readers get as much on top.
+const PREFETCH_PARTS: usize = 5;
+
+#[derive(Clone, Debug, Default)]
+pub struct Subscription {
+    pub group: String,
+    /// This host's name, which is the same after a restart.
+    pub member: String,
+    pub topics: Vec<String>,
+    /// Whether order matters, so that a queue must have one consumer at a time.
+    pub ordered: bool,
+    /// The header that holds the ordering key, if not the broker's own key does.
+    pub key_header: Option<String>,
+    /// Messages of `topics` with none of these tags are passed over. Empty takes all.
+    pub tags: Vec<String>,
+    /// Always read from the earliest offset when there is no commit.
+    pub side_topics: Vec<String>,
+    pub start: Start,
+    /// The most that the client may hold of records not yet taken, over all partitions.
+    pub prefetch: Room,
+    /// How many partitions `topics` and `side_topics` have, in the whole group.
+    pub partitions: u32,
+    pub side_partitions: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Traffic {
+    Main,
+    Side,
+    Fresh,
+}
+
+impl Subscription {
+    pub(crate) fn is_side(&self, topic: &str) -> bool {
+        !self.topics.iter().any(|source| source == topic)
+    }
+
+    /// For each of the `sharers` of one kind of traffic. Never empty.
+    pub(crate) fn prefetch_of(&self, traffic: Traffic, sharers: usize) -> Room {
+        let parts = if matches!(traffic, Traffic::Main) { PREFETCH_PARTS - 1 } else { 1 };
+        let share = |whole: usize| (whole.saturating_mul(parts) / PREFETCH_PARTS / sharers.max(1)).max(1);
+        Room { messages: share(self.prefetch.messages), bytes: share(self.prefetch.bytes) }
+    }
+
+    pub(crate) fn no_commit_on(&self, partition: impl Display) -> BrokerError {
+        BrokerError::Config(format!(
+            "group `{}` has no commit on {partition}, and `start` is \"committed\"; \
+             check the group's name, or set `start` to \"earliest\" or \"latest\"",
+            self.group
+        ))
+    }
+}
+
+/// Whether a subscription with these tags takes the record.
+pub fn has_one_of(tags: &[String], record: &Record) -> bool {
+    tags.is_empty() || tags.iter().any(|tag| record.header("TAGS") == Some(tag.as_bytes()))
+}
+
+/// On Kafka, the group in which the members of `group` share its side topics, and commit for them.
+pub fn side_group(group: &str) -> String {
+    format!("{group}.side")
+}

@@ -1,0 +1,161 @@
+//! The status, as the admin API and the heartbeats carry it.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use weir_engine::{BreakerState, Counters, Level, Limit, Mode, PoolFigures};
+
+use crate::control::{InstanceStatus, ModeLever, Overrides, Role};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct FleetStatus {
+    pub hosts: Vec<HostStatus>,
+    /// Why the store is out of reach, in which case only the answering host is listed.
+    pub store_problem: Option<String>,
+}
+
+impl FleetStatus {
+    /// The hosts that have this pipeline, in the order of their names.
+    pub fn members(&self, name: &str) -> impl Iterator<Item = (&HostStatus, &PipelineStatus)> {
+        self.hosts
+            .iter()
+            .filter_map(move |host| Some((host, host.pipelines.iter().find(|it| it.name == name)?)))
+    }
+
+    pub fn live_members(&self, name: &str) -> impl Iterator<Item = (&HostStatus, &PipelineStatus)> {
+        self.members(name).filter(|(host, _)| host.live)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct HostStatus {
+    pub host: String,
+    pub version: String,
+    /// Since its last heartbeat.
+    pub silent_ms: u64,
+    /// False once it has missed its heartbeats; its figures are then old.
+    pub live: bool,
+    pub pipelines: Vec<PipelineStatus>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct PipelineStatus {
+    pub name: String,
+    pub group: String,
+    pub topics: Vec<String>,
+    /// Of the source topics, on this host.
+    pub partitions: usize,
+    /// Unfinished messages, apart from the deferred ones.
+    pub lag: u64,
+    pub deferred: u64,
+    pub oldest_age_ms: u64,
+    /// The same without lanes that one failing message holds up. The level follows this.
+    pub pressing_age_ms: u64,
+    pub sla_ms: u64,
+    #[schema(value_type = String)]
+    pub level: Level,
+    /// The mode in force.
+    #[schema(value_type = String)]
+    pub mode: Mode,
+    /// `None` is auto.
+    pub mode_lever: Option<ModeLever>,
+    pub paused: bool,
+    #[schema(value_type = String)]
+    pub breaker: BreakerState,
+    pub concurrency: usize,
+    /// The most calls at once, as the limiter has it now.
+    pub limit: usize,
+    /// Messages a second for the whole group, fixed or automatic.
+    pub rate_limit: Option<f64>,
+    /// What keeps ready messages from running: nothing, ceiling, limiter, rate, breaker or cpu.
+    #[schema(value_type = String)]
+    pub limited_by: Limit,
+    /// From 0 to 1, of the cores that this host may use.
+    pub cpu: f64,
+    /// From 0 to 1, by the configured query or else the SQL pool.
+    pub downstream_load: Option<f64>,
+    #[schema(value_type = Option<Object>)]
+    pub sql_pool: Option<PoolFigures>,
+    pub running: usize,
+    pub waiting: usize,
+    pub finished_per_second: f64,
+    #[schema(value_type = BTreeMap<String, u64>)]
+    pub counters: Counters,
+    /// The monitor's, with the partitions that lag most.
+    #[schema(value_type = Object)]
+    pub figures: weir_engine::monitor::HostFigures,
+    pub figures_age_ms: u64,
+    /// How often this host has gained or lost partitions.
+    pub rebalances: u64,
+    pub plugins: Vec<PluginStatus>,
+    pub instances: InstanceStatus,
+    pub overrides: Overrides,
+    #[schema(value_type = Object)]
+    pub backlog: weir_engine::backlog::Progress,
+    pub stuck: Vec<StuckMessage>,
+    /// What is wrong now, in words.
+    pub problems: Vec<String>,
+    /// The version of the stored levers that this host has acted on.
+    pub levers_version: u64,
+    /// Why what runs is not what the levers say.
+    pub levers_problem: Option<String>,
+    /// It was changed on this host alone, while the store was out of reach.
+    pub only_here: bool,
+    /// For the whole group, as this host works it out.
+    #[schema(value_type = Object)]
+    pub advice: weir_engine::Advice,
+    /// Of `lag`, what is not in a side topic.
+    pub source_lag: u64,
+    pub replays_wait: bool,
+    /// What the webhook has been told, on a host that has one. Only hosts read it, and its shape may change.
+    #[schema(value_type = Option<Object>)]
+    pub alerts: Option<weir_engine::alerts::Standing>,
+}
+
+impl PipelineStatus {
+    /// With what keeps the levers from holding.
+    pub fn all_problems(&self) -> Vec<String> {
+        let alone = "changed on this host alone, while the store was out of reach";
+        let mut problems = self.problems.clone();
+        problems.extend(self.levers_problem.clone().filter(|problem| !self.problems.contains(problem)));
+        problems.extend(self.only_here.then(|| alone.to_owned()));
+        problems
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct PluginStatus {
+    pub role: Role,
+    pub name: String,
+    pub digest: String,
+    /// Present when what runs differs from the file.
+    pub swap: Option<SwapStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SwapStatus {
+    pub by: String,
+    pub reason: Option<String>,
+    #[schema(value_type = String)]
+    pub at: Timestamp,
+    #[schema(value_type = Option<String>)]
+    pub until: Option<Timestamp>,
+    /// The keys of the settings that it overrides.
+    pub settings: Vec<String>,
+    /// While it is on trial, the share of keys that it gets. The plugin that it may replace is listed too.
+    pub canary_percent: Option<f64>,
+}
+
+/// Carries no key or payload.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct StuckMessage {
+    pub id: String,
+    /// Where it was read, which may be a side topic.
+    pub topic: String,
+    pub partition: Option<i32>,
+    pub offset: i64,
+    pub attempts: u32,
+    pub reason: String,
+}
