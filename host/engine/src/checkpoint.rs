@@ -120,8 +120,9 @@ impl Checkpoint {
         let mut position = self.next;
         for range in &self.finished {
             let fitting = runs.len();
-            push_length(&mut runs, position.until(range.start));
-            push_length(&mut runs, range.start.until(range.end));
+            for length in [position.until(range.start), range.start.until(range.end)] {
+                leb128::write::unsigned(&mut runs, length).expect("a vector takes any write");
+            }
             if runs.len() > max_len * 3 / 4 {
                 runs.truncate(fitting);
                 break;
@@ -147,10 +148,10 @@ impl Checkpoint {
     }
 
     fn from_runs(next: Offset, encoded: &str, end: Offset) -> Option<Self> {
-        let mut runs = URL_SAFE_NO_PAD.decode(encoded).ok()?.into_iter();
+        let mut runs = &URL_SAFE_NO_PAD.decode(encoded).ok()?[..];
         let mut checkpoint = Self::at(next);
         let mut position = next;
-        while runs.len() > 0 {
+        while !runs.is_empty() {
             let start = Offset(position.0.checked_add(read_length(&mut runs)?)?);
             position = Offset(start.0.checked_add(read_length(&mut runs)?)?);
             checkpoint.finished.push(start..position);
@@ -159,23 +160,7 @@ impl Checkpoint {
     }
 }
 
-fn push_length(bytes: &mut Vec<u8>, mut length: u64) {
-    while length >= 0x80 {
-        bytes.push(length as u8 | 0x80);
-        length >>= 7;
-    }
-    bytes.push(length as u8);
-}
-
 /// A length is positive and fits 63 bits; anything else is damage.
-fn read_length(bytes: &mut impl Iterator<Item = u8>) -> Option<i64> {
-    let mut length = 0;
-    for shift in (0..63).step_by(7) {
-        let byte = bytes.next()?;
-        length |= i64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return (length > 0).then_some(length);
-        }
-    }
-    None
+fn read_length(bytes: &mut &[u8]) -> Option<i64> {
+    leb128::read::unsigned(bytes).ok()?.try_into().ok().filter(|length| *length > 0)
 }

@@ -140,8 +140,7 @@ impl Puller {
     /// Gives the reason why there can be no more pulls, if there is one.
     async fn pull(&mut self) -> Result<Option<Taken>, Fault> {
         let Shared { subscription, mailbox, .. } = &*self.shared.clone();
-        let tags =
-            if self.shared.subscription.is_side(&self.queue.topic) { &[] } else { &subscription.tags[..] };
+        let tags = if subscription.is_side(&self.queue.topic) { &[] } else { &subscription.tags[..] };
         let from = self.buffer.state.lock().pulled_to;
         let (mut stored, next, left) = match self.pull_ahead(tags, from).await? {
             Pulled::Reset(to) => return Ok(self.restart(Restart::Reset(to))),

@@ -213,7 +213,7 @@ impl Member {
         let Shared { cluster, subscription, mailbox, .. } = &*self.shared;
         let was_there =
             self.first_seen.get(&*queue.topic).is_some_and(|first| first.contains(&queue.partition));
-        let start = if was_there && !self.shared.subscription.is_side(&queue.topic) {
+        let start = if was_there && !subscription.is_side(&queue.topic) {
             subscription.start
         } else {
             Start::Earliest
