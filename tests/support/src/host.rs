@@ -235,6 +235,12 @@ impl Host {
         self.process().usage()
     }
 
+    /// What it holds now. The peak starts again from here, so that compiling a plugin hides no later growth.
+    pub fn reset_peak_rss(&mut self) -> u64 {
+        fs::write(format!("/proc/{}/clear_refs", self.process().0.id()), "5").expect("resetting the peak");
+        self.usage().peak_rss_bytes
+    }
+
     pub fn threads(&mut self) -> Vec<(String, Duration)> {
         self.process().threads()
     }

@@ -79,6 +79,7 @@ fn a_message_without_its_id_is_rejected_with_that_reason() {
     assert_eq!(scene.receiver.accepted_bodies(), ["named"]);
     let [dead] = &scene.await_dead_letters(1)[..] else { panic!("one dead letter is due") };
     assert_eq!(dead.text(), "nameless");
+    assert_eq!(dead.header("weir-lacks-id"), "true");
     assert!(dead.header("weir-reason").contains("message-id"), "{}", dead.header("weir-reason"));
 }
 

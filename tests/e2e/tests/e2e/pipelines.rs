@@ -150,7 +150,7 @@ fn a_backlog_of_large_records_on_many_partitions_stays_in_the_broker() {
         "window": { "bytes": "16MiB" },
     });
     let mut host = Host::start(&kafka.config().pipeline(&name, keys));
-    let idle = host.usage().peak_rss_bytes;
+    let idle = host.reset_peak_rss();
     host.stop();
 
     let partitions = (0..PARTITIONS).cycle().take(BACKLOG_BYTES / RECORD_BYTES);
@@ -171,16 +171,17 @@ fn a_neighbour_finishes_while_guests_loop_and_sleep() {
     let (topic, name) = (scene.kafka.topic("wild", 1), scene.kafka.name("misbehave"));
     let keys = json!({ "topics": [topic], "handler": plugin("misbehave"), "timeout": "5m" });
     let host = Host::start(&scene.config(json!({})).pipeline(&name, keys));
-    scene.kafka.produce(&topic, ["loop", "loop", "sleep", "sleep"].map(Record::new));
+    let guests = 2 * std::thread::available_parallelism().unwrap().get().min(8);
+    scene.kafka.produce(&topic, ["loop", "sleep"].into_iter().cycle().take(guests).map(Record::new));
     let running = || {
         let status = host.weir(&["status", "--json"]).json_lines().remove(0);
         let mut pipelines = status["hosts"][0]["pipelines"].as_array().unwrap().iter();
         pipelines.find(|pipeline| pipeline["name"] == name).unwrap()["running"].as_u64().unwrap()
     };
-    eventually("the guests run", || running() == 4);
+    eventually("the guests run", || running() == guests as u64);
 
     scene.send(numbered(0..1000, 50));
     scene.group.await_no_lag();
     scene.assert_first_deliveries(0..1000, 50);
-    assert_eq!(running(), 4);
+    assert_eq!(running(), guests as u64);
 }

@@ -183,10 +183,10 @@ fn with_every_other_message_unfinished_the_commit_still_fits_and_a_restart_loses
     );
     let retry = json!({ "attempts": 1, "patience": "0s", "exhausted": "hold" });
     let mut host = Host::start(&scene.config(json!({ "retry": retry, "concurrency": 16 })));
-    let idle = host.usage().peak_rss_bytes;
+    let idle = host.reset_peak_rss();
     scene.send(numbered(0..MESSAGES, MESSAGES));
     eventually("half of them finish", || scene.receiver.accepted_count() == MESSAGES as usize / 2);
-    let growth = host.usage().peak_rss_bytes - idle;
+    let growth = host.usage().peak_rss_bytes.saturating_sub(idle);
     assert!(growth < GROWTH_ALLOWED_BYTES, "memory grew by {growth} bytes");
     host.stop();
     let commit = scene.group.commits().remove(0);

@@ -31,7 +31,7 @@ pub async fn guard(
     run.voice().condition(Subject::Database, begun.as_ref().err());
     let (transaction, is_new) = match begun {
         Ok(begun) => begun,
-        // A twin's transaction has held one of the ids for long, which is no outage.
+        // Mostly a twin's long transaction, so no message has failed. The status still names the lock.
         Err(SqlError::Conflict(_)) => {
             return merge(twins, Verdict::after_rollback(vec![Verdict::TwinRuns; distinct.len()]));
         }
