@@ -11,6 +11,8 @@ use weir_services::rust::{self, TARGET};
 use wit_component::ComponentEncoder;
 use xshell::{Shell, cmd};
 
+use crate::root;
+
 /// From the guests' workspace, of which it is no member.
 const SDK: &str = "../guest-sdk/rust/Cargo.toml";
 
@@ -52,10 +54,6 @@ pub fn lint() -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the repository")
 }
 
 fn target_dir() -> PathBuf {

@@ -137,6 +137,13 @@ mod tests {
         assert_eq!((0..100).flat_map(of).collect::<std::collections::BTreeSet<_>>().len(), 200);
     }
 
+    #[test]
+    fn nothing_joins_a_lane_while_order_is_lifted() {
+        for ordering in [Ordering::Key, Ordering::Partition] {
+            assert_eq!(Lanes::new(ordering, 1, true).lane_of(Some(b"key"), false), None);
+        }
+    }
+
     proptest! {
         /// Against a plain list of (slot, lane, runs out of turn), in the order of joining.
         #[test]

@@ -205,6 +205,27 @@ mod tests {
         assert_eq!(heir.checkpoint(), Checkpoint::at(Offset(104)));
     }
 
+    #[test]
+    fn passing_a_gap_is_news_once_and_moves_the_commit() {
+        let mut ledger = Ledger::<()>::new(Checkpoint::default());
+        assert_eq!([9, 9, 5].map(|offset| ledger.advance(false, Offset(offset))), [true, false, false]);
+        assert_eq!(ledger.checkpoint(), Checkpoint::at(Offset(9)));
+    }
+
+    #[test]
+    fn the_readers_merge_only_once_they_meet_and_the_commit_keeps_the_cut() {
+        let mut ledger = Ledger::new(Checkpoint::default());
+        let cut = ledger.cut_at(Offset(10));
+        assert!(ledger.open(false, Offset(0), ()) && ledger.advance(true, Offset(15)));
+        ledger.merge();
+        assert_eq!((ledger.readers_met(), ledger.cut()), (false, Some(cut)));
+
+        ledger.advance(false, cut);
+        ledger.merge();
+        assert_eq!((ledger.cut(), ledger.position(false)), (None, Some(Offset(15))));
+        assert_eq!(ledger.checkpoint().cut, Some(cut));
+    }
+
     proptest! {
         /// Each owner reads some of a log with gaps, and finishes some of what it read.
         #[test]

@@ -13,7 +13,7 @@ use std::{
     panic::{AssertUnwindSafe, catch_unwind},
     process::ExitCode,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
@@ -65,7 +65,9 @@ fn soak(stage: &Stage, plan: &[Fault], seed: u64) -> Result<()> {
         faults::strike_all(stage, plan)?;
         // Poison is told from an outage by the messages that succeed after it, so sound ones go on coming.
         traffic.end_poison();
+        let healed = Instant::now();
         stage.await_commits_of_all_that_is_there(RECOVERY);
+        println!("The hosts caught up {:.0?} after the last fault was healed", healed.elapsed());
         traffic.end();
         producing.join().expect("the producer panicked")
     })?;

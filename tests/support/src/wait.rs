@@ -7,7 +7,8 @@ use std::{
 
 /// Long enough for anything small on a loaded machine.
 pub const DEADLINE: Duration = Duration::from_secs(60);
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 #[track_caller]
 pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
@@ -27,11 +28,14 @@ pub fn throughout(span: Duration, what: &str, mut holds: impl FnMut() -> bool) {
 
 pub(crate) fn comes_true(deadline: Duration, mut holds: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
-    while !holds() {
-        if start.elapsed() > deadline {
+    loop {
+        let asked = Instant::now();
+        if holds() {
+            return true;
+        } else if start.elapsed() > deadline {
             return false;
         }
-        sleep(POLL_INTERVAL);
+        // Many checks start a process, and would take the cores from what they wait for.
+        sleep((3 * asked.elapsed()).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
     }
-    true
 }

@@ -12,7 +12,7 @@ mod operator;
 mod scenario;
 mod world;
 
-use std::{ops::Range, panic};
+use std::{ops::Range, panic, thread};
 
 use crate::{
     scenario::Scenario,
@@ -27,16 +27,15 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn nothing_is_lost_keys_keep_their_order_and_the_window_holds() {
-    let (mut faults, mut tallies) = (0, Vec::new());
-    for seed in seeds() {
-        match panic::catch_unwind(|| World::new(Scenario::from_seed(seed)).run()) {
-            Ok(summary) => {
-                faults += summary.faults;
-                tallies.push(summary.backlog);
-            }
-            Err(_) => panic!("seed {seed} failed: {:#?}", Scenario::from_seed(seed)),
-        }
-    }
+    let run = |seed| match panic::catch_unwind(|| World::new(Scenario::from_seed(seed)).run()) {
+        Ok(summary) => (summary.faults, summary.backlog),
+        Err(_) => panic!("seed {seed} failed: {:#?}", Scenario::from_seed(seed)),
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let (faults, tallies): (Vec<_>, Vec<_>) = thread::scope(|scope| {
+        let share = |core| scope.spawn(move || Vec::from_iter(seeds().skip(core).step_by(cores).map(run)));
+        Vec::from_iter((0..cores).map(share)).into_iter().flat_map(|share| share.join().unwrap()).unzip()
+    });
     let ways: [fn(&Tally) -> usize; 6] = [
         |tally| tally.inherited_cuts,
         |tally| tally.merges,
@@ -48,7 +47,7 @@ fn nothing_is_lost_keys_keep_their_order_and_the_window_holds() {
     let runs = ways.map(|way| tallies.iter().filter(|tally| way(tally) > 0).count());
     println!("runs that came to each way out of a backlog, and to a stop for rejects: {runs:?}");
     assert!(runs.iter().all(|runs| *runs >= tallies.len() / 100), "some lever was hardly tried");
-    println!("{} seeds, {faults} faults", seeds().count());
+    println!("{} seeds, {} faults", tallies.len(), faults.iter().sum::<usize>());
 }
 
 #[test]
