@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use crate::{MAX_PLUGIN_BYTES, capabilities::log::printable};
+use crate::{MAX_PLUGIN_BYTES, capabilities::log::printable, limits::REQUESTS_PER_MESSAGE};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -49,6 +49,8 @@ pub enum Fault {
     Timeout(Duration),
     #[error("the plugin went past its memory limit of {limit_bytes} bytes")]
     Memory { limit_bytes: usize },
+    #[error("the plugin made over {REQUESTS_PER_MESSAGE} HTTP, SQL and kv requests for a message")]
+    Requests,
     #[error("the plugin gave the wrong number of outcomes: {answers} for {messages} messages")]
     WrongCount { messages: usize, answers: usize },
     #[error("a new instance of the plugin did not start: {0}")]

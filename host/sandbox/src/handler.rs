@@ -65,8 +65,9 @@ impl Handler {
         transaction: Option<&Transaction>,
     ) -> Result<Handled, Fault> {
         let mut lease = self.pool.lease().await?;
-        lease.instance.store.data_mut().transaction = transaction.cloned();
-        lease.instance.store.data_mut().downstream = Duration::ZERO;
+        let state = lease.instance.store.data_mut();
+        (state.transaction, state.downstream) = (transaction.cloned(), Duration::ZERO);
+        state.allowance.renew(batch.len());
         let packed = lease.instance.entries.packed.and_then(|entry| Some((entry, packed::pack(batch)?)));
         let ((answers,), busy) = match packed {
             Some((entry, bytes)) => lease.call(entry, (bytes.as_slice(),)).await?,
@@ -79,6 +80,7 @@ impl Handler {
         };
         let state = lease.instance.store.data_mut();
         let (downstream, queued) = (state.downstream + state.wasi_http.end_call(), lease.queued);
+        state.allowance.check()?;
         lease.finish(batch.len(), answers.len())?;
 
         let granted = &self.pool.grants().publish;

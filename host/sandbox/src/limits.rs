@@ -10,6 +10,7 @@ pub const MAX_PUBLISH_RECORDS: usize = 1000;
 /// Keys, payloads and headers in the outcome of one message.
 pub const MAX_PUBLISH_BYTES: usize = 16 << 20;
 
+pub(crate) const REQUESTS_PER_MESSAGE: i64 = 10_000;
 pub(crate) const WASM_STACK_BYTES: usize = 512 << 10;
 /// Host functions, TLS included, run on the same stack as the guest, in what the guest cannot use.
 pub(crate) const FIBER_STACK_BYTES: usize = 2 << 20;

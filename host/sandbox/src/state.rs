@@ -11,6 +11,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use crate::{
     Grants, PluginMetrics, PluginOptions, Transaction,
     capabilities::{
+        allowance::Allowance,
         http::WasiHttp,
         log::{Log, Voice},
     },
@@ -25,6 +26,7 @@ pub(crate) struct State {
     pub deadline: Instant,
     /// How long the running call has waited for HTTP requests and SQL statements.
     pub downstream: Duration,
+    pub allowance: Allowance,
     pub voice: Voice,
     pub metrics: Arc<PluginMetrics>,
     pub limiter: Limiter,
@@ -53,12 +55,14 @@ impl State {
             .build();
         let mut table = ResourceTable::new();
         table.set_max_capacity(limits::HANDLES);
-        let wasi_http = WasiHttp::new(grants.clone(), voice.clone(), options.memory_bytes);
+        let allowance = Allowance::for_init();
+        let wasi_http = WasiHttp::new(grants.clone(), allowance.clone(), voice.clone(), options.memory_bytes);
         Self {
             grants,
             transaction: None,
             deadline,
             downstream: Duration::ZERO,
+            allowance,
             voice,
             metrics,
             limiter,

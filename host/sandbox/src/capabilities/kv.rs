@@ -24,7 +24,10 @@ impl Host for State {
 }
 
 fn granted(state: &State) -> Result<&Kv, Error> {
-    state.grants.kv.as_ref().ok_or_else(|| Error::Denied("the pipeline does not set allow.kv".into()))
+    let kv = state.grants.kv.as_ref();
+    let kv = kv.ok_or_else(|| Error::Denied("the pipeline does not set allow.kv".into()))?;
+    state.allowance.spend().map_err(Error::Limit)?;
+    Ok(kv)
 }
 
 fn for_guest(error: StoreError) -> Error {

@@ -1,5 +1,6 @@
 //! What a guest can ask of the host: one module for each import.
 
+pub(crate) mod allowance;
 pub(crate) mod clock;
 pub(crate) mod http;
 mod kv;

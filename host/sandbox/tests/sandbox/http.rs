@@ -8,7 +8,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde_json::{Value, json};
-use weir_sandbox::{Handler, Http, HttpGrant};
+use weir_sandbox::{Fault, Handler, Http, HttpGrant};
 
 use crate::support::*;
 
@@ -33,7 +33,8 @@ on_both_imports!(
     every_redirect_is_held_to_the_allow_list,
     only_see_other_drops_the_body_on_a_redirect,
     a_grants_headers_cannot_be_overridden_or_carried_to_another_grant,
-    a_response_past_the_limit_is_refused_with_or_without_a_length
+    a_response_past_the_limit_is_refused_with_or_without_a_length,
+    a_call_makes_only_so_many_requests_for_each_message
 );
 
 pub async fn fetcher(guest: &str, grants: Vec<HttpGrant>) -> Handler {
@@ -164,4 +165,17 @@ fn a_bad_grant_is_refused_without_showing_its_secret() {
         assert_says(&error, cause);
         assert!(!error.contains("secret"), "{error}");
     }
+}
+
+async fn a_call_makes_only_so_many_requests_for_each_message(guest: &str) {
+    let server = Server::start(|_| "ok").await;
+    let fetcher = fetcher(guest, vec![grant(&server.url)]).await;
+    let after = |squander: usize| {
+        json!({ "method": "POST", "url": server.url, "headers": {}, "squander": squander }).to_string()
+    };
+    assert_eq!(fetcher.call(&[delivery(&after(10_000))], None).await.unwrap_err(), Fault::Requests);
+    assert!(server.received().is_empty());
+
+    let batch = outcomes(&fetcher, &[delivery(&after(10_000)), delivery(&after(0))]).await;
+    assert_eq!(Vec::from_iter(batch.iter().map(reason)), ["200 ok"; 2]);
 }

@@ -9,6 +9,7 @@ on_both_databases!(
     a_guest_cannot_end_the_transaction,
     a_read_only_grant_writes_nothing,
     statements_and_results_past_a_limit_are_refused,
+    nothing_commits_beside_a_statement_that_the_host_refused,
     the_pool_grows_to_its_cap_and_is_then_unavailable,
     tls_trusts_only_the_named_ca,
 );
@@ -87,6 +88,17 @@ async fn statements_and_results_past_a_limit_are_refused(server: Server) {
         assert_eq!(answer["error"], "limit", "{}", answer["text"]);
     }
     assert_eq!(probe.read(&numbers(10_000)).await["rows"].as_array().unwrap().len(), 10_000);
+}
+
+async fn nothing_commits_beside_a_statement_that_the_host_refused(server: Server) {
+    let (database, probe) = server.probe().await;
+    for statement in [format!("{CREDIT} {}", " ".repeat(256 << 10)), "TRUNCATE accounts".to_owned()] {
+        let transaction = begin(&database, 1).await;
+        assert_eq!(probe.execute(CREDIT, &transaction).await, 1);
+        probe.execute(&statement, &transaction).await;
+        assert!(matches!(transaction.commit().await, Err(SqlError::Limit(_) | SqlError::Denied(_))));
+    }
+    assert_eq!(server.total(), 0);
 }
 
 async fn the_pool_grows_to_its_cap_and_is_then_unavailable(server: Server) {

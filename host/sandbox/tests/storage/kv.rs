@@ -1,10 +1,10 @@
-use std::time::Duration;
+use std::{iter::repeat_n, sync::Arc, time::Duration};
 
 use serde_json::{Value as Json, json};
-use weir_sandbox::Grants;
+use weir_sandbox::{Database, Fault, Grants};
 use weir_store::{Location, Store};
 
-use crate::rig::{Plugin, Server};
+use crate::rig::{CREDIT, Plugin, Server, begin};
 
 async fn probe_on(store: &Store, pipeline: &str) -> Plugin {
     Plugin::load("storage-probe", json!({}), Grants { kv: Some(store.kv(pipeline)), ..Grants::default() })
@@ -27,6 +27,27 @@ async fn a_plugin_keeps_values_for_its_own_pipeline_within_limits() {
         assert_eq!(own.ask(json!({ "get": "kept" }), None).await, Json::Null);
         assert_eq!(own.ask(json!({ "get": "k".repeat(513) }), None).await["error"], "limit");
     }
+}
+
+#[tokio::test]
+async fn kv_and_sql_share_a_count_of_requests_and_a_call_past_it_fails() {
+    let (dir, server) = (tempfile::tempdir().unwrap(), Server::postgres());
+    let store = Store::open(&Location::Sqlite(dir.path().into())).await.unwrap();
+    let database = Arc::new(Database::new(server.grant()).unwrap());
+    let grants = Grants { kv: Some(store.kv("a")), sql: Some(database.clone()), ..Grants::default() };
+    let probe = Plugin::load("storage-probe", json!({}), grants).await;
+
+    let (get, credit) = (json!({ "get": "k" }), json!({ "execute": [CREDIT, []] }));
+    let credit_after =
+        |gets| Json::from_iter(repeat_n(get.clone(), gets).chain([credit.clone()])).to_string();
+    let transaction = begin(&database, 1).await;
+    assert!(probe.try_handle(&credit_after(9_999), Some(&transaction)).await.is_ok());
+    assert_eq!(transaction.commit().await, Ok(()));
+
+    let transaction = begin(&database, 2).await;
+    assert_eq!(probe.try_handle(&credit_after(10_000), Some(&transaction)).await, Err(Fault::Requests));
+    assert!(transaction.commit().await.is_err());
+    assert_eq!(server.total(), 1);
 }
 
 #[tokio::test]

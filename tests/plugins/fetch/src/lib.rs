@@ -10,6 +10,9 @@ struct Order {
     method: String,
     url: String,
     headers: BTreeMap<String, String>,
+    /// How many requests to make first, which the host refuses for their method.
+    #[serde(default)]
+    squander: usize,
 }
 
 #[derive(Deserialize)]
@@ -27,6 +30,9 @@ fn check_in_init<'de, D: serde::Deserializer<'de>>(setting: D) -> Result<(), D::
 
 fn fetch(_: &Settings, message: &Message) -> Outcome {
     let order: Order = message.json().expect("a request as JSON");
+    for _ in 0..order.squander {
+        _ = Request::new("TRACE", order.url.clone()).send();
+    }
     let request = Request::new(order.method, order.url).body("sent");
     match order.headers.into_iter().fold(request, |request, (name, value)| request.header(name, value)).send()
     {

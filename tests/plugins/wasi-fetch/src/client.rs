@@ -19,12 +19,18 @@ struct Order {
     /// Returns at the first answer, and leaves the others running.
     #[serde(default)]
     forget: bool,
+    /// How many requests to make first, which the host refuses for their method.
+    #[serde(default)]
+    squander: usize,
 }
 
 /// The status and body of each response, or its error.
 pub fn fetch(message: &Message) -> String {
     let order: Order = message.json().expect("a request as JSON");
-    let pending: Vec<_> = (0..order.copies.unwrap_or(1)).map(|_| send(&order)).collect();
+    for _ in 0..order.squander {
+        _ = send("TRACE", &order).and_then(receive);
+    }
+    let pending: Vec<_> = (0..order.copies.unwrap_or(1)).map(|_| send(&order.method, &order)).collect();
     if order.forget {
         let signals = Vec::from_iter(pending.leak().iter().flatten().map(FutureIncomingResponse::subscribe));
         wasip2::io::poll::poll(&Vec::from_iter(&signals));
@@ -35,14 +41,14 @@ pub fn fetch(message: &Message) -> String {
     answers.collect::<Vec<_>>().join(", ")
 }
 
-fn send(order: &Order) -> Result<FutureIncomingResponse, ErrorCode> {
+fn send(method: &str, order: &Order) -> Result<FutureIncomingResponse, ErrorCode> {
     let (scheme, rest) = order.url.split_once("://").expect("a scheme");
     let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
     let headers: Vec<_> =
         order.headers.iter().map(|(name, value)| (name.clone(), value.clone().into())).collect();
     let request =
         OutgoingRequest::new(Fields::from_list(&headers).map_err(|_| ErrorCode::HttpRequestDenied)?);
-    request.set_method(&Method::Other(order.method.clone())).expect("a method");
+    request.set_method(&Method::Other(method.into())).expect("a method");
     request
         .set_scheme(Some(if scheme == "http" { &Scheme::Http } else { &Scheme::Https }))
         .expect("a scheme");

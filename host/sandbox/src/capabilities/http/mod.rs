@@ -191,6 +191,7 @@ impl wit::Host for State {
         let Some(http) = &self.grants.http else {
             return Err(Error::Denied(NO_GRANT.into()));
         };
+        self.allowance.spend().map_err(Error::Other)?;
         let began = Instant::now();
         let answer = http.request(request, self.deadline).await;
         self.downstream += began.elapsed();

@@ -20,7 +20,7 @@ use super::{Http, MAX_HEAD_BYTES, NO_GRANT, wit};
 use crate::{
     Grants,
     bindings::weir::worker::{log::Level, types::Header},
-    capabilities::log::Voice,
+    capabilities::{allowance::Allowance, log::Voice},
     state::State,
     trace::Scope,
 };
@@ -41,6 +41,7 @@ pub(crate) struct WasiHttp {
 
 struct Sender {
     grants: Arc<Grants>,
+    allowance: Allowance,
     voice: Voice,
     deadline: Instant,
     /// Bytes of the bodies that the host holds for this instance.
@@ -72,7 +73,7 @@ struct Held {
 }
 
 impl WasiHttp {
-    pub fn new(grants: Arc<Grants>, voice: Voice, memory_bytes: usize) -> Self {
+    pub fn new(grants: Arc<Grants>, allowance: Allowance, voice: Voice, memory_bytes: usize) -> Self {
         let mut context = WasiHttpCtx::new();
         context.set_field_size_limit(MAX_HEAD_BYTES);
         let room_bytes = memory_bytes.min(Semaphore::MAX_PERMITS);
@@ -80,7 +81,7 @@ impl WasiHttp {
         Self {
             context,
             room_bytes,
-            sender: Sender { grants, voice, deadline: Instant::now(), room, call: None },
+            sender: Sender { grants, allowance, voice, deadline: Instant::now(), room, call: None },
         }
     }
 
@@ -129,7 +130,10 @@ impl WasiHttpHooks for Sender {
         let (http, voice, room, deadline) =
             (self.grants.http.clone(), self.voice.clone(), self.room.clone(), self.deadline);
         let timeout = options.and_then(|options| options.first_byte_timeout);
+        // Without a grant the answer is `denied`, however often it is asked.
+        let allowed = if http.is_some() { self.allowance.spend() } else { Ok(()) };
         let exchange = async move {
+            allowed.map_err(|cause| error_code(wit::Error::Other(cause), &voice))?;
             let (request, request_room) = gather(request, timeout, &room).await?;
             let _turn = flights.turns.acquire().await;
             let answer = flights.send(http.as_deref(), request, deadline).await;

@@ -45,8 +45,13 @@ async fn run(state: &mut State, statement: Statement<'_>) -> Result<Answer, SqlE
     let Some(database) = &state.grants.sql else {
         return Err(SqlError::Denied("the pipeline does not set allow.sql".into()));
     };
-    limits::check(&statement)?;
-    guard::check(statement.text, database.dialect(), state.transaction.is_some())?;
+    let admitted = (state.allowance.spend().map_err(SqlError::Limit))
+        .and_then(|()| limits::check(&statement))
+        .and_then(|()| guard::check(statement.text, database.dialect(), state.transaction.is_some()));
+    if let (Err(refusal), Some(transaction)) = (&admitted, &state.transaction) {
+        transaction.spoil(refusal);
+    }
+    admitted?;
     let operation = guard::operation(statement.text, database.dialect());
     let span = crate::trace::sql::Statement::begin(operation, statement.text, database.dialect());
     let began = std::time::Instant::now();

@@ -56,6 +56,11 @@ impl Transaction {
         }
     }
 
+    /// For a statement that never reached the server. The others must not commit without it.
+    pub(super) fn spoil(&self, refusal: &SqlError) {
+        self.0.lock().broken.get_or_insert_with(|| refusal.clone());
+    }
+
     pub(super) async fn run(&self, statement: &Statement<'_>) -> Result<Answer, SqlError> {
         let mut lease = self.take(SqlError::Other("a statement was cut short".into()))?;
         let answer = limits::answered(async { Ok(lease.connection.run(statement).await) }).await;
