@@ -1,4 +1,6 @@
-//! Lets a request in by its bearer token, having seen only its head.
+//! Lets a request in by its bearer token and that token's quota, having seen only its head.
+
+use std::time::Instant;
 
 use axum::{
     extract::{Request, State},
@@ -7,24 +9,31 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use super::{Shared, bodies::Access, error::ApiError};
+use super::{Shared, bodies::Access, error::ApiError, quota};
 
 pub async fn guard(State(api): Shared, mut request: Request, next: Next) -> Response {
     let Some(token) = bearer(&request) else {
         return unauthorized("no token was sent; add the header `Authorization: Bearer TOKEN`");
     };
-    match api.tokens.access(token) {
-        None => {
-            unauthorized("this host does not know the token; use its admin.token, or the one in its data_dir")
+    let Some(access) = api.tokens.access(token) else {
+        return unauthorized(
+            "this host does not know the token; use its admin.token, or the one in its data_dir",
+        );
+    };
+    let only_reads = matches!(*request.method(), Method::GET | Method::HEAD);
+    let quota = match (access, only_reads) {
+        (Access::Read, false) => {
+            return ApiError::new(StatusCode::FORBIDDEN, Access::READ_ONLY).into_response();
         }
-        Some(Access::Read) if !matches!(*request.method(), Method::GET | Method::HEAD) => {
-            ApiError::new(StatusCode::FORBIDDEN, Access::READ_ONLY).into_response()
-        }
-        Some(access) => {
-            request.extensions_mut().insert(access);
-            next.run(request).await
-        }
+        (Access::Read, true) => &api.quotas.read_token,
+        (Access::Change, true) => &api.quotas.reads,
+        (Access::Change, false) => &api.quotas.changes,
+    };
+    if let Err(wait) = quota.take(Instant::now()) {
+        return ([(header::RETRY_AFTER, wait.as_secs() + 1)], quota::refusal()).into_response();
     }
+    request.extensions_mut().insert(access);
+    next.run(request).await
 }
 
 fn bearer(request: &Request) -> Option<&str> {

@@ -18,6 +18,7 @@ mod levers;
 mod metrics;
 mod openapi;
 mod overview;
+mod quota;
 mod reads;
 mod replays;
 mod replicas;
@@ -67,6 +68,7 @@ pub struct Admin {
 /// What every request sees.
 struct Api {
     tokens: Tokens,
+    quotas: quota::Quotas,
     ready: AtomicBool,
     control: OnceLock<Arc<Control>>,
     history: history::History,
@@ -92,6 +94,7 @@ impl Admin {
         let address = listener.local_addr().map_err(unusable)?;
         let api = Arc::new(Api {
             tokens: Tokens::establish(config)?,
+            quotas: quota::Quotas::default(),
             ready: AtomicBool::new(false),
             control: OnceLock::new(),
             history: history::History::default(),

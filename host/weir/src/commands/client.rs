@@ -10,8 +10,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
-use reqwest::{Certificate, Method, RequestBuilder, Response, redirect::Policy};
+use reqwest::{
+    Certificate, Method, RequestBuilder, Response, StatusCode, header::RETRY_AFTER, redirect::Policy,
+};
 use serde::de::DeserializeOwned;
+use tokio::time::sleep;
 use url::Url;
 
 use super::terminal::printable;
@@ -138,7 +141,7 @@ impl Client {
 
     /// The body of a successful answer.
     pub async fn send(&self, request: RequestBuilder) -> Result<Vec<u8>> {
-        let response = request.send().await.map_err(|error| self.unanswered(error))?;
+        let response = send_within_quota(request).await.map_err(|error| self.unanswered(error))?;
         let status = response.status();
         let body = self.body(response).await?;
         if status.is_success() {
@@ -179,6 +182,18 @@ impl Client {
             ),
         }
     }
+}
+
+/// A host whose quota is spent has done nothing and says when to return, so a command that pages goes on.
+async fn send_within_quota(request: RequestBuilder) -> reqwest::Result<Response> {
+    let Some(again) = request.try_clone() else { return request.send().await };
+    let response = request.send().await?;
+    let seconds = response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()?.parse().ok());
+    match seconds.filter(|_| response.status() == StatusCode::TOO_MANY_REQUESTS) {
+        Some(seconds) => sleep(Duration::from_secs(seconds).min(READ_TIMEOUT)).await,
+        None => return Ok(response),
+    }
+    again.send().await
 }
 
 fn admin_url(text: &str) -> Result<Url, &'static str> {

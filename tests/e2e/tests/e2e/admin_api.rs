@@ -204,8 +204,24 @@ fn only_a_few_uploads_run_at_once_and_they_hold_up_no_lever() {
 }
 
 #[test]
-fn a_swap_runs_to_its_end_when_its_client_has_gone() {
+fn a_flood_of_reads_is_refused_and_keeps_out_neither_the_operator_nor_the_probes() {
     let door = Door::new();
+    let mut answers = (0..20_000).map(|_| door.ask("GET /elsewhere", READ_TOKEN, ""));
+    assert_refused(answers.find(|(status, _)| *status != 404).expect("a refusal"), 429, "2000");
+    for request in ["GET /v1/status", PAUSE, "GET /readyz"] {
+        assert_eq!(door.ask(request, TOKEN, "").0, 200);
+    }
+    fs::write(door.host.dir().join("read.token"), READ_TOKEN).unwrap();
+    let patient = door.host.weir(&["status", "--json", "--token-file", "read.token"]).json_lines();
+    assert_eq!(patient[0]["hosts"][0]["pipelines"][0]["paused"], true);
+}
+
+#[test]
+fn a_swap_runs_to_its_end_when_its_client_has_gone() {
+    let mut door = Door::install(json!({ "token": TOKEN }));
+    door.host.compile_afresh();
+    door.host.run();
+    door.host.await_ready();
     // The host has not compiled this one yet, so the swap outlasts the client.
     let bytes = fs::read(plugin("fetch")).unwrap();
     let mut stream = send_head(&door.address, &format!("{SWAP}&name=orphan.wasm"), TOKEN, bytes.len());
