@@ -68,6 +68,12 @@ fn write_table(text: &mut String, path: &str, table: &Value) {
     }
 }
 
+/// Where the hosts of tests keep machine code together. The benchmark and the soak test compile their own.
+pub(crate) fn shared_compile_cache() -> Option<PathBuf> {
+    let is_test = env::current_exe().ok()?.parent()?.ends_with("deps");
+    is_test.then(|| profile_dir().with_file_name("tmp").join("compiled-plugins"))
+}
+
 /// `target/debug` or `target/release`, whichever holds this executable.
 fn profile_dir() -> PathBuf {
     let mut dir = env::current_exe().expect("the path of this executable");

@@ -7,6 +7,7 @@ use std::{
     fs::{self, File},
     io::{Read, Write},
     net::TcpStream,
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
     thread,
@@ -17,7 +18,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Config, DEADLINE, eventually, free_address, usage::Usage, wait::comes_true, weir_binary};
+use crate::{
+    Config, DEADLINE, config::shared_compile_cache, eventually, free_address, usage::Usage, wait::comes_true,
+    weir_binary,
+};
 
 const LOG_LINES_SHOWN: usize = 40;
 const LOG_LINE_CHARS_SHOWN: usize = 400;
@@ -87,6 +91,7 @@ pub struct Host {
     process: Option<Process>,
     admin_address: String,
     variables: Vec<(String, String)>,
+    compile_cache: Option<PathBuf>,
     dir: TempDir,
 }
 
@@ -95,7 +100,13 @@ impl Host {
     pub fn install(config: &Config) -> Self {
         let dir = tempfile::Builder::new().prefix("weir-host-").tempdir().expect("a temporary directory");
         let admin_address = config.admin_address().map_or_else(free_address, str::to_owned);
-        let host = Self { process: None, admin_address, variables: Vec::new(), dir };
+        let host = Self {
+            process: None,
+            admin_address,
+            variables: Vec::new(),
+            compile_cache: shared_compile_cache(),
+            dir,
+        };
         host.configure(config);
         host
     }
@@ -165,6 +176,11 @@ impl Host {
         output_of(self.command(args))
     }
 
+    /// Before its first run: this host is not to find what other tests' hosts have compiled.
+    pub fn compile_afresh(&mut self) {
+        self.compile_cache = None;
+    }
+
     /// Starts `weir run`. The log goes on from earlier runs.
     pub fn run(&mut self) {
         self.run_with(&[]);
@@ -172,6 +188,11 @@ impl Host {
 
     pub fn run_with(&mut self, flags: &[&str]) {
         assert!(self.process.is_none(), "the host is running already");
+        if let Some(shared) = self.compile_cache.take() {
+            let data_dir = self.dir().join("weir-data");
+            fs::create_dir_all(&shared).and(fs::create_dir_all(&data_dir)).expect("folders for the cache");
+            symlink(shared, data_dir.join("compiled")).expect("linking the cache");
+        }
         let log = File::options().create(true).append(true).open(self.log_path()).expect("opening the log");
         self.process =
             Some(Process::spawn(self.command(&["run"]).args(flags).stdout(Stdio::null()).stderr(log)));

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{fs, time::Duration};
 
 use serde_json::json;
 use weir_engine::Outcome;
@@ -13,6 +13,7 @@ on_both_databases!(
     the_loser_of_a_deadlock_runs_nothing_more,
     a_frozen_host_loses_its_locks,
     expiry_takes_only_one_groups_old_ids,
+    the_table_of_each_release_still_stops_a_repeat,
 );
 
 async fn an_id_and_its_effects_commit_together_or_not_at_all(server: Server) {
@@ -121,4 +122,18 @@ async fn expiry_takes_only_one_groups_old_ids(server: Server) {
     assert_eq!(database.expire("it's", Duration::ZERO).await, Ok(6_000));
     assert_eq!(database.begin("it's", &[id(1)]).await.unwrap().1, [true]);
     assert_eq!(database.begin("other", &[id(1)]).await.unwrap().1, [false]);
+}
+
+async fn the_table_of_each_release_still_stops_a_repeat(server: Server) {
+    let ids = [id(0x0001_0203_0405_0607_0809_0a0b_0c0d_0e0f), id(1)];
+    let file = server.pick("exactly-once.postgres.sql", "exactly-once.mysql.sql");
+    for release in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/frozen")).unwrap() {
+        server.sql(&fs::read_to_string(release.unwrap().path().join(file)).unwrap());
+        let database = Database::new(server.grant()).unwrap();
+        let (transaction, new) = database.begin("orders", &ids).await.unwrap();
+        assert_eq!(new, [false, true]);
+        transaction.commit().await.unwrap();
+        assert_eq!(database.expire("orders", Duration::from_secs(3600)).await, Ok(1));
+        server.sql("DROP TABLE weir_idempotency");
+    }
 }

@@ -10,7 +10,7 @@ use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 use uuid::Uuid;
 use weir_engine::{Delivery, Message, MessageId, Outcome, Priority, Record};
-use weir_sandbox::{Database, Grants, Handler, PluginOptions, Sandbox, SqlGrant, Transaction};
+use weir_sandbox::{Database, Fault, Grants, Handler, PluginOptions, Sandbox, SqlGrant, Transaction};
 use weir_services::{Mariadb, Postgres, process::free_ports};
 
 pub const CREDIT: &str = "UPDATE accounts SET balance = balance + 1 WHERE id = 1";
@@ -97,7 +97,8 @@ impl Plugin {
     pub async fn load(name: &str, settings: Json, grants: Grants) -> Self {
         let path = format!("{}/../../target/plugins/{name}.wasm", env!("CARGO_MANIFEST_DIR"));
         let bytes = std::fs::read(path).expect("run `cargo xtask plugins` first");
-        let sandbox = Sandbox::new(None).unwrap();
+        let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled-plugins");
+        let sandbox = Sandbox::new(Some(&cache)).unwrap();
         let options = PluginOptions {
             pipeline: "test".into(),
             settings,
@@ -110,6 +111,14 @@ impl Plugin {
     }
 
     pub async fn handle(&self, payload: &str, transaction: Option<&Transaction>) -> Outcome {
+        self.try_handle(payload, transaction).await.unwrap()
+    }
+
+    pub async fn try_handle(
+        &self,
+        payload: &str,
+        transaction: Option<&Transaction>,
+    ) -> Result<Outcome, Fault> {
         let message = Message {
             id: id(0),
             topic: "test".into(),
@@ -121,7 +130,7 @@ impl Plugin {
             record: Record { payload: Some(payload.as_bytes().into()), ..Record::default() },
         };
         let batch = [Delivery { message: Arc::new(message), attempt: 1 }];
-        self.0.call(&batch, transaction).await.unwrap().outcomes.remove(0)
+        Ok(self.0.call(&batch, transaction).await?.outcomes.remove(0))
     }
 
     /// Has the probe make one call.

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs,
-    os::unix::fs::{MetadataExt, symlink},
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
@@ -67,12 +67,6 @@ fn every_capability_works(suffix: &str, source: &str) {
         "priority": by_header(),
         "retry": { "attempts": 2, "patience": "1s" },
     })));
-    // The sandbox's own tests compile the same components into this folder.
-    let shared_cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled-plugins");
-    for folder in [&shared_cache, &host.dir().join("weir-data")] {
-        fs::create_dir_all(folder).unwrap();
-    }
-    symlink(shared_cache, host.dir().join("weir-data/compiled")).unwrap();
     start(&mut host);
 
     scene.send([case("speak", "from the guest")]);
@@ -156,7 +150,9 @@ fn rust_is_swapped_for_python_under_load_with_nothing_lost_and_the_next_start_co
     const KEYS: u32 = 40;
     const BACKLOG: u32 = 200;
     let scene = Scene::new(2, Receiver::start(|_| Reply::ok().after(Duration::from_millis(40))));
-    let mut host = Host::start(&scene.config(json!({ "concurrency": 8 })));
+    let mut host = Host::install(&scene.config(json!({ "concurrency": 8 })));
+    host.compile_afresh();
+    start(&mut host);
     let mut sent = 0;
     let mut keep_up_the_load = || {
         if sent < scene.receiver.accepted_count() as u32 + BACKLOG {

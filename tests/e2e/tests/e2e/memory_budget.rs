@@ -26,7 +26,7 @@ fn a_heavy_plugin_runs_fewer_calls_fails_none_and_says_why() {
         "memory_budget": "64MiB",
         "timeout": "5s",
     })));
-    let idle_peak = host.usage().peak_rss_bytes;
+    let idle = host.reset_peak_rss();
     scene.send(numbered(0..6000, 6000));
 
     host.await_warning(&["memory_budget affords fewer calls"]);
@@ -43,7 +43,7 @@ fn a_heavy_plugin_runs_fewer_calls_fails_none_and_says_why() {
     host.order("swap", &["--set", "ms=100"]);
     let done = host.counter("done");
     eventually("the new plugin has run", || host.counter("done") > done + 100);
-    let growth = host.usage().peak_rss_bytes - idle_peak;
+    let growth = host.usage().peak_rss_bytes.saturating_sub(idle);
     assert!(growth < 2 * 64 * MIB, "the host grew by {growth} bytes");
 
     host.order("swap", &["--handler", &plugin("wait")]);
@@ -62,13 +62,13 @@ fn a_small_plugin_runs_four_thousand_calls_under_the_default() {
         "concurrency": 4000,
         "adaptive": false,
     })));
-    let idle_peak = host.usage().peak_rss_bytes;
+    let idle = host.reset_peak_rss();
     scene.send(numbered(0..4000, 4000));
     eventually("all have an instance", || host.status()["instances"]["count"] == 4000);
 
     let instances = host.status()["instances"].clone();
     assert!(instances["held_to"].is_null(), "{instances}");
-    let (counted, growth) = (number(&instances["bytes"]), host.usage().peak_rss_bytes - idle_peak);
+    let (counted, growth) = (number(&instances["bytes"]), host.usage().peak_rss_bytes.saturating_sub(idle));
     assert!(
         (growth / 2..4000 * (128 << 10)).contains(&counted),
         "counted {counted} bytes, and grew by {growth}"

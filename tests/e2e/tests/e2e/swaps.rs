@@ -16,7 +16,10 @@ fn two_hundred_swaps_under_load_lose_repeat_and_reorder_nothing_with_no_rebalanc
     const BACKLOG: u32 = 500;
     let uneven = |_: &_| Reply::ok().after(Duration::from_millis(fastrand::u64(10..70)));
     let scene = Scene::new(2, Receiver::start(uneven));
-    let mut host = Host::start(&scene.config(json!({ "concurrency": 16 })));
+    let mut host = Host::install(&scene.config(json!({ "concurrency": 16 })));
+    host.compile_afresh();
+    host.run();
+    host.await_ready();
     scene.send(numbered(0..2 * BACKLOG, KEYS));
     scene.await_accepted(1);
     eventually("both groups have dealt their partitions", || host.status()["rebalances"].as_u64() >= Some(2));
