@@ -105,13 +105,22 @@ impl Report {
         if config.keep_latest.is_some()
             && config.idempotency.as_ref().is_some_and(|idempotency| idempotency.id != IdSource::Position)
         {
-            warnings.push("with keep_latest, an old message that is sent again supersedes a newer one that waits, and is then skipped as a duplicate");
+            warnings.push(
+                "with keep_latest, an old message that is sent again supersedes a newer one that waits, \
+                 and is then skipped as a duplicate",
+            );
         }
         if !config.broker.can(Ability::RetentionPerTopic) {
-            warnings.push("this broker deletes dead letters and deferred messages as it does all others; replay them within its retention");
+            warnings.push(
+                "this broker deletes dead letters and deferred messages as it does all others; \
+                 replay them within its retention",
+            );
         }
         if !config.broker.can(Ability::KeepLog) && config.idempotency.is_none() {
-            warnings.push("unless its producer sets `message-id`, a message has a new id at each delivery, and a downstream cannot tell a repeat by it");
+            warnings.push(
+                "unless its producer sets `message-id`, a message has a new id at each delivery, \
+                 and a downstream cannot tell a repeat by it",
+            );
         }
         let ledger = config.broker.ledger_topic(&config.group);
         let side_topics = Topics::needed(config, config.allow.reorder).map(|side| config.side_topic(side));

@@ -195,5 +195,9 @@ fn check_servers(servers: &str) -> Result<(), BrokerError> {
     if servers.split(',').map(str::trim).all(is_address) {
         return Ok(());
     }
-    Err(BrokerError::Config("broker.servers: write HOST:PORT, or several with commas between, such as \"kafka-1:9092,kafka-2:9092\"".into()))
+    Err(BrokerError::Config(
+        "broker.servers: write HOST:PORT, or several with commas between, \
+         such as \"kafka-1:9092,kafka-2:9092\""
+            .into(),
+    ))
 }

@@ -65,8 +65,11 @@ impl Connection {
             return Client::new(base.clone(), token.clone(), self.ca.as_deref());
         }
         let config = self.config.load().map_err(|error| {
-ConfigError(format!("{error}\nTo reach a running host without this file, give --admin URL and --token-file DATA_DIR/admin.token"))
-})?;
+            ConfigError(format!(
+                "{error}\nTo reach a running host without this file, \
+                 give --admin URL and --token-file DATA_DIR/admin.token"
+            ))
+        })?;
         let base = self.admin.clone().map_or_else(|| configured_url(&config), Ok)?;
         let token = token.map_or_else(|| configured_token(&config, needed), Ok)?;
         let ca = config.admin.tls.as_ref().map(|tls| tls.ca.as_deref().unwrap_or(&tls.certificate));

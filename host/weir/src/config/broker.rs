@@ -63,7 +63,11 @@ fn servers(node: &Node, kind: BrokerKind) -> Result<String> {
                     None if server.contains('@') && !kind.takes_urls() => {
                         "holds credentials; move them to broker.properties".to_owned()
                     }
-                    None if text_has_login && kind.takes_urls() => "is not a URL; percent-encode special characters in the password, or move it to broker.properties".to_owned(),
+                    None if text_has_login && kind.takes_urls() => {
+                        "is not a URL; percent-encode special characters in the password, \
+                         or move it to broker.properties"
+                            .to_owned()
+                    }
                     None => format!("expected {form}, such as {example:?}, with commas between several"),
                 }));
             }
