@@ -41,7 +41,8 @@ impl Series {
             .into_iter()
             .find_map(|delimiter| Some((delimiter, rows(text, delimiter, column).transpose()?)));
         let (delimiter, rows) = table.context(
-            "has no row with a time and a number; save it as UTF-8 CSV with rows such as `2026-05-01 12:00:00,1200`",
+            "has no row with a time and a number; save it as UTF-8 CSV with both columns, \
+             and with the times formatted as dates, such as `2026-05-01 12:00:00,1200`",
         )?;
         let mut rows = rows?;
         let all = rows.len();
@@ -190,6 +191,7 @@ mod tests {
     fn what_cannot_be_read_for_sure_is_refused_with_its_place() {
         for (text, wanted) in [
             ("", "no row with a time"),
+            ("t,value\n46093.4166666667,1126.87\n", "formatted as dates"),
             ("t,value\n2026-05-13 12:00,1\n2026-05-13 12:05,-4\n", "line 3: \"-4\""),
             ("t,value\n2026-05-13 12:00,1\nTotal,4\n", "line 3: \"Total\""),
             ("t,value\n2026-05-13 12:00,1,5\n", "line 2: has more cells"),

@@ -135,7 +135,7 @@ async fn require(
         let nearest = existing.iter().min_by_key(|name| strsim::levenshtein(name, topic));
         let mend = match nearest.filter(|name| strsim::levenshtein(name, topic) <= 2) {
             Some(name) => format!("did you mean {name:?}?"),
-            None => "create it, or correct the name".to_owned(),
+            None => "correct the name, or create it, as `weir run --create-topics` does".to_owned(),
         };
         ConfigError::at(key, format!("the broker has no topic {topic:?}; {mend}")).into()
     })

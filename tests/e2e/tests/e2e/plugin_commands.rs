@@ -126,7 +126,7 @@ fn a_bad_line_is_named_before_any_message_runs() {
     let receiver = Receiver::accepting();
     let folder =
         Folder::with("webhook", &format!("settings.url = {0:?}\nallow.http = {0:?}", receiver.url()));
-    let bad_lines: [(&[u8], &str); 10] = [
+    let bad_lines: [(&[u8], &str); 14] = [
         (br#"{"id": "o-1"}"#, "go inside `payload`"),
         (b"{\n\"payload\": 1\n}", "on one line"),
         (br#"[{"payload": 1}]"#, "one JSON object"),
@@ -136,6 +136,10 @@ fn a_bad_line_is_named_before_any_message_runs() {
         (br#"{"payload": "", "payload_base64": ""}"#, "remove one"),
         (br#"{"expect": "fine"}"#, "`done`, `retry`"),
         (br#"{"age": "30"}"#, "with its unit"),
+        (br#"{"ts": 1778673600}"#, "give milliseconds"),
+        (br#"{"ts": 1778673600000000}"#, "give milliseconds"),
+        (br#"{"attempt": "3"}"#, "a whole number from 1"),
+        (br#"{"offset": 1.5}"#, "a whole number"),
         (br#"{"\u001b[2J": 1}"#, r"\u{1b}[2J"),
     ];
     for (line, cause) in bad_lines {

@@ -4,6 +4,7 @@ use std::{
     borrow::Cow,
     fs::File,
     io::{self, Read},
+    ops::Range,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -21,6 +22,10 @@ use crate::{commands::terminal::printable, config::Pipeline, durations};
 const MAX_BYTES: usize = 64 << 20;
 const MAX_MESSAGES: usize = 100_000;
 const EXAMPLE: &str = r#"{"key": "k", "payload": {"id": 1}}"#;
+/// Taken for milliseconds, these would lie before March 1973.
+const EPOCH_SECONDS: Range<i64> = 1_000_000_000..100_000_000_000;
+/// And these after the year 5000.
+const FINER_THAN_MILLISECONDS: i64 = 100_000_000_000_000;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 pub struct Sample {
@@ -109,6 +114,13 @@ impl Reader<'_> {
         let Self { pipeline, now_ms, .. } = *self;
         let timestamp_ms = match (line.ts, line.age) {
             (Some(_), Some(_)) => return Err("it has both `ts` and `age`; remove one".into()),
+            // What kcat captured is the record's own, however odd.
+            (Some(ts), None)
+                if line.tstype.is_none()
+                    && (EPOCH_SECONDS.contains(&ts) || ts >= FINER_THAN_MILLISECONDS) =>
+            {
+                return Err(format!("`ts` is {ts}; give milliseconds since 1970, which have 13 digits"));
+            }
             (Some(ts), None) => ts,
             (None, age) => now_ms.saturating_sub_unsigned(age.map_or(0, |age| durations::millis(age.0))),
         };
@@ -157,7 +169,7 @@ impl Reader<'_> {
     }
 }
 
-/// The parser's words, without its line number, which is always 1.
+/// The parser's words, without Rust's types, or its line number, which is always 1.
 fn explain(error: &serde_json::Error, line: &str) -> String {
     let words = error.to_string();
     let cause = words.rsplit_once(" at line ").map_or(words.as_str(), |(cause, _)| cause);
@@ -173,6 +185,12 @@ fn explain(error: &serde_json::Error, line: &str) -> String {
         Some('“' | '”' | '‘' | '’' | '\'') => "; JSON needs straight double quotes",
         Some('\u{a0}') => "; replace the no-break space with a plain one",
         _ => "",
+    };
+    let cause = match cause.rsplit_once(", expected ") {
+        Some((found, "a nonzero u32")) => format!("{found}, expected a whole number from 1"),
+        Some((found, "u64")) => format!("{found}, expected a whole number from 0"),
+        Some((found, "i32" | "i64")) => format!("{found}, expected a whole number"),
+        _ => cause.to_owned(),
     };
     format!("column {column}: {cause}{mend}")
 }
