@@ -53,11 +53,10 @@ pub fn spans_since(
 pub fn inspect(
     admin: &Arc<Client>,
     member: &Arc<Client>,
-    group: &str,
     partitions: &[Partition],
 ) -> Result<Vec<Result<Log, Fault>>, Fault> {
     // Commits are read first: one that is then past the end means that the log went back.
-    let commits = member.commits(group, partitions)?;
+    let commits = member.commits(partitions)?;
     let firsts = admin.offsets(partitions, Bound::First)?;
     let stable_ends = admin.offsets(partitions, Bound::StableEnd)?;
     let ends = admin.offsets(partitions, Bound::End)?;

@@ -140,11 +140,11 @@ impl Broker for Kafka {
     ) -> Result<Vec<StartingPoint>, BrokerError> {
         let action = format!("read the offsets of group `{group}` on topic `{topic}`");
         // It subscribes to nothing, so it does not join.
-        let (member, group, topic) = (self.clients.member(group)?, group.to_owned(), topic.to_owned());
+        let (member, topic) = (self.clients.member(group)?, topic.to_owned());
         self.ask(&action, move |admin| {
             let partitions = logs::partitions(&topic, &logs::topic(admin, &topic)?);
-            let logs: Vec<_> =
-                settled(|| logs::inspect(admin, &member, &group, &partitions)?.into_iter().collect())?;
+            native::Member::new(&member, Arc::default())?.await_coordinator(&partitions)?;
+            let logs: Vec<_> = settled(|| logs::inspect(admin, &member, &partitions)?.into_iter().collect())?;
             let point = |(partition, log): (i32, logs::Log)| {
                 let checkpoint = source::opening(&log, start, None).map(|opening| opening.checkpoint);
                 StartingPoint {

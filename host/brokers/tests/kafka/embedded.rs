@@ -26,3 +26,17 @@ async fn the_embedded_cluster_serves_all_that_a_pipeline_asks() {
     assert_eq!(browse(&*stage.broker, "orders").await.len(), 10);
     member.close().await;
 }
+
+#[tokio::test]
+async fn a_group_that_is_refused_is_not_taken_for_a_silent_broker() {
+    let cluster = EmbeddedCluster::start().unwrap();
+    cluster.create_topic("orders", 1).unwrap();
+    let broker = connect(&cluster.servers(), &[]);
+
+    cluster.refuse_groups(true);
+    let refusal = broker.starting_points("demo", "orders", Start::Earliest).await.unwrap_err();
+    assert!(refusal.to_string().contains("grant this user Read on the group"), "{refusal}");
+
+    cluster.refuse_groups(false);
+    assert_eq!(broker.starting_points("demo", "orders", Start::Earliest).await.unwrap().len(), 1);
+}

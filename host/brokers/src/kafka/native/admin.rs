@@ -1,4 +1,4 @@
-//! Questions about topics and groups. Each call blocks, for [`PATIENCE`] at most.
+//! Questions about topics and settings. Each call blocks, for [`PATIENCE`] at most.
 
 use std::{
     collections::HashMap,
@@ -12,16 +12,16 @@ use weir_engine::Offset;
 
 use super::{
     Client, Complaint, Partition, c_string, check, check_borrowed, check_owned, check_with, items, millis,
-    partitions::{entries, list},
+    partitions::list,
     queue::{Event, Queue},
     sys, text,
 };
 use crate::kafka::fault::{Code, Fault};
 
-const PATIENCE: Duration = Duration::from_secs(15);
+pub(super) const PATIENCE: Duration = Duration::from_secs(15);
 
 /// An answer for each thing asked about.
-type Each<K, T> = HashMap<K, Result<T, Fault>>;
+pub(super) type Each<K, T> = HashMap<K, Result<T, Fault>>;
 
 #[derive(Clone, Debug)]
 pub struct TopicState {
@@ -40,12 +40,6 @@ pub enum Bound {
     End,
     /// The first record with this timestamp or a later one. Without one, the greatest offset there can be.
     Since(i64),
-}
-
-#[derive(Clone, Debug)]
-pub struct Commit {
-    pub offset: Offset,
-    pub metadata: Vec<u8>,
 }
 
 // SAFETY, for each call below: librdkafka copies a request before it returns, so its parts are
@@ -117,39 +111,6 @@ impl Client {
                 .map(|entry| (Partition::of(entry), check(entry.err).and_then(|()| known(entry.offset))))
                 .collect())
         }
-    }
-
-    /// Only for a client with a `group.id`: without one, librdkafka crashes when the coordinator has moved.
-    pub fn commits(
-        self: &Arc<Self>,
-        group: &str,
-        partitions: &[Partition],
-    ) -> Result<Each<Partition, Option<Commit>>, Fault> {
-        if partitions.is_empty() {
-            return Ok(Each::new());
-        }
-        let (group, partitions) = (c_string(group)?, list(partitions, sys::RD_KAFKA_OFFSET_INVALID.into())?);
-        let answer = self.ask(Op::RD_KAFKA_ADMIN_OP_LISTCONSUMERGROUPOFFSETS, |options, queue| unsafe {
-            let _ = check_owned(sys::rd_kafka_AdminOptions_set_require_stable_offsets(options, 1));
-            let mut request = sys::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), partitions.ptr());
-            sys::rd_kafka_ListConsumerGroupOffsets(self.raw(), &mut request, 1, options, queue);
-            sys::rd_kafka_ListConsumerGroupOffsets_destroy(request);
-        })?;
-        let mut commits = Each::new();
-        unsafe {
-            for &group in array(|count| sys::rd_kafka_ListConsumerGroupOffsets_result_groups(answer.0, count))
-            {
-                check_borrowed(sys::rd_kafka_group_result_error(group))?;
-                for entry in entries(sys::rd_kafka_group_result_partitions(group)) {
-                    let metadata =
-                        items(entry.metadata.cast::<u8>(), entry.metadata_size).unwrap_or_default().to_vec();
-                    let commit =
-                        (entry.offset >= 0).then_some(Commit { offset: Offset(entry.offset), metadata });
-                    commits.insert(Partition::of(entry), check(entry.err).map(|()| commit));
-                }
-            }
-        }
-        Ok(commits)
     }
 
     pub fn topic_settings(self: &Arc<Self>, topic: &str) -> Result<HashMap<String, String>, Fault> {

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use weir_engine::Offset;
 
 use super::{
-    Client, Partition, check, check_owned, millis,
+    Client, Partition, check, check_owned,
     partitions::{entries, list},
     queue::Queue,
     sys, text,
@@ -133,15 +133,5 @@ impl Member {
             let _ = self.confirm_revocation();
             self.poll(Duration::from_millis(5));
         }
-    }
-}
-
-impl Client {
-    /// Blocks for one exchange over the connection that carries this member's heartbeats.
-    pub fn reaches_coordinator(&self, partition: &Partition, wait: Duration) -> bool {
-        list(std::slice::from_ref(partition), sys::RD_KAFKA_OFFSET_INVALID.into())
-            // SAFETY: the list outlives the call.
-            .and_then(|list| check(unsafe { sys::rd_kafka_committed(self.raw(), list.ptr(), millis(wait)) }))
-            .is_ok()
     }
 }

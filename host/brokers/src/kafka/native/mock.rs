@@ -46,14 +46,24 @@ impl EmbeddedCluster {
     /// As a broker does once a client has lost its right to read.
     pub fn refuse_fetches(&self, refuses: bool) {
         let refusal = sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
-        let (fetch, refusals) = (RDKafkaApiKey::Fetch as i16, [refusal; 1000]);
+        self.refuse(RDKafkaApiKey::Fetch, refusal, refuses);
+    }
+
+    /// As a broker does to a client that has no right to the group.
+    pub fn refuse_groups(&self, refuses: bool) {
+        let refusal = sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED;
+        self.refuse(RDKafkaApiKey::FindCoordinator, refusal, refuses);
+    }
+
+    fn refuse(&self, request: RDKafkaApiKey, refusal: sys::rd_kafka_resp_err_t, refuses: bool) {
+        let (request, refusals) = (request as i16, [refusal; 1000]);
         // SAFETY: the refusals are copied.
         unsafe {
-            sys::rd_kafka_mock_clear_request_errors(self.raw, fetch);
+            sys::rd_kafka_mock_clear_request_errors(self.raw, request);
             if refuses {
                 sys::rd_kafka_mock_push_request_errors_array(
                     self.raw,
-                    fetch,
+                    request,
                     refusals.len(),
                     refusals.as_ptr(),
                 );

@@ -7,6 +7,7 @@
 
 mod admin;
 mod client;
+mod commits;
 mod feed;
 mod linger;
 mod member;
@@ -20,8 +21,9 @@ use std::{
     time::Duration,
 };
 
-pub use admin::{Bound, Commit, TopicState};
+pub use admin::{Bound, TopicState};
 pub use client::{Client, Role};
+pub use commits::Commit;
 pub use feed::{Feed, Item};
 pub use member::{GroupEvent, Member};
 pub use mock::EmbeddedCluster;

@@ -144,7 +144,7 @@ impl Worker {
         let (reading, to_inspect) = (with_leader(&survey.reading), with_leader(&survey.to_inspect));
 
         let mut inspected = Vec::new();
-        let answers = logs::inspect(admin, &survey.member, &self.group, &to_inspect.1)?;
+        let answers = logs::inspect(admin, &survey.member, &to_inspect.1)?;
         for ((epoch, partition), answer) in to_inspect.0.into_iter().zip(to_inspect.1).zip(answers) {
             match answer {
                 Ok(log) => inspected.push((epoch, log)),

@@ -1,0 +1,76 @@
+//! Reads a group's commits, over the connection of a client that has that `group.id`.
+//!
+//! The admin API is not used for this. If one of its requests to a coordinator times out just before
+//! the coordinator is found, librdkafka uses the freed request and aborts the process.
+
+use std::{
+    slice,
+    time::{Duration, Instant},
+};
+
+use weir_engine::Offset;
+
+use super::{
+    Client, GroupEvent, Member, Partition,
+    admin::{Each, PATIENCE},
+    check, items, millis,
+    partitions::{entries, list},
+    sys,
+};
+use crate::kafka::fault::Fault;
+
+type Commits = Each<Partition, Option<Commit>>;
+
+#[derive(Clone, Debug)]
+pub struct Commit {
+    pub offset: Offset,
+    pub metadata: Vec<u8>,
+}
+
+impl Client {
+    /// Blocks, for [`PATIENCE`] at most.
+    pub fn commits(&self, partitions: &[Partition]) -> Result<Commits, Fault> {
+        self.commits_within(partitions, PATIENCE)
+    }
+
+    /// Blocks for one exchange over the connection that carries this member's heartbeats.
+    pub fn reaches_coordinator(&self, partition: &Partition, wait: Duration) -> bool {
+        self.commits_within(slice::from_ref(partition), wait).is_ok()
+    }
+
+    fn commits_within(&self, partitions: &[Partition], wait: Duration) -> Result<Commits, Fault> {
+        if partitions.is_empty() {
+            return Ok(Commits::new());
+        }
+        let list = list(partitions, sys::RD_KAFKA_OFFSET_INVALID.into())?;
+        // SAFETY: the list outlives the call, and all that is read from it is copied.
+        unsafe {
+            check(sys::rd_kafka_committed(self.raw(), list.ptr(), millis(wait)))?;
+            self.observer.note_answer();
+            let answer = |entry: &sys::rd_kafka_topic_partition_t| {
+                let metadata =
+                    items(entry.metadata.cast::<u8>(), entry.metadata_size).unwrap_or_default().to_vec();
+                let commit = (entry.offset >= 0).then_some(Commit { offset: Offset(entry.offset), metadata });
+                (Partition::of(entry), check(entry.err).map(|()| commit))
+            };
+            Ok(entries(list.ptr()).iter().map(answer).collect())
+        }
+    }
+}
+
+impl Member {
+    /// For one that has not joined. A refusal of the group comes only as an event, while a question would wait on.
+    pub fn await_coordinator(&mut self, partitions: &[Partition]) -> Result<(), Fault> {
+        let (asked, mut wait) = (Instant::now(), Duration::from_millis(250));
+        while self.client().commits_within(partitions, wait).is_err_and(|fault| fault.is_silence()) {
+            if let Some(GroupEvent::Fault(fault)) = self.poll(Duration::ZERO) {
+                return Err(fault);
+            }
+            if asked.elapsed() > PATIENCE || self.client().observer.is_hopeless(asked.elapsed()) {
+                return Err(Fault::timed_out());
+            }
+            wait = wait.saturating_mul(2).min(PATIENCE.saturating_sub(asked.elapsed()));
+        }
+        Ok(())
+    }
+}
