@@ -1,6 +1,6 @@
 //! Looks up where logs begin and end, and what a group has committed on them. Every call blocks.
 
-use std::{borrow::Borrow, collections::HashMap, hash::Hash, ops::Range, sync::Arc};
+use std::{borrow::Borrow, collections::HashMap, hash::Hash, ops::Range, sync::Arc, time::Duration};
 
 use weir_engine::Offset;
 
@@ -54,9 +54,11 @@ pub fn inspect(
     admin: &Arc<Client>,
     member: &Arc<Client>,
     partitions: &[Partition],
+    wait_for_commits: Duration,
 ) -> Result<Vec<Result<Log, Fault>>, Fault> {
     // Commits are read first: one that is then past the end means that the log went back.
-    let commits = member.commits(partitions)?;
+    // Their failure is each partition's, since a coordinator that is busy with a rebalance is no outage.
+    let commits = member.commits(partitions, wait_for_commits);
     let firsts = admin.offsets(partitions, Bound::First)?;
     let stable_ends = admin.offsets(partitions, Bound::StableEnd)?;
     let ends = admin.offsets(partitions, Bound::End)?;
@@ -65,7 +67,7 @@ pub fn inspect(
             first: answer(&firsts, partition)?,
             stable_end: answer(&stable_ends, partition)?,
             end: answer(&ends, partition)?,
-            commit: answer(&commits, partition)?,
+            commit: answer(commits.as_ref().map_err(Fault::clone)?, partition)?,
         })
     };
     Ok(partitions.iter().map(log).collect())

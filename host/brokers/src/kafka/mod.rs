@@ -144,7 +144,9 @@ impl Broker for Kafka {
         self.ask(&action, move |admin| {
             let partitions = logs::partitions(&topic, &logs::topic(admin, &topic)?);
             native::Member::new(&member, Arc::default())?.await_coordinator(&partitions)?;
-            let logs: Vec<_> = settled(|| logs::inspect(admin, &member, &partitions)?.into_iter().collect())?;
+            let logs: Vec<_> = settled(|| {
+                logs::inspect(admin, &member, &partitions, native::PATIENCE)?.into_iter().collect()
+            })?;
             let point = |(partition, log): (i32, logs::Log)| {
                 let checkpoint = source::opening(&log, start, None).map(|opening| opening.checkpoint);
                 StartingPoint {

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::kafka::fault::{Code, Fault};
 
-pub(super) const PATIENCE: Duration = Duration::from_secs(15);
+pub const PATIENCE: Duration = Duration::from_secs(15);
 
 /// An answer for each thing asked about.
 pub(super) type Each<K, T> = HashMap<K, Result<T, Fault>>;

@@ -28,23 +28,23 @@ pub struct Commit {
 }
 
 impl Client {
-    /// Blocks, for [`PATIENCE`] at most.
-    pub fn commits(&self, partitions: &[Partition]) -> Result<Commits, Fault> {
-        self.commits_within(partitions, PATIENCE)
-    }
-
     /// Blocks for one exchange over the connection that carries this member's heartbeats.
     pub fn reaches_coordinator(&self, partition: &Partition, wait: Duration) -> bool {
-        self.commits_within(slice::from_ref(partition), wait).is_ok()
+        self.commits(slice::from_ref(partition), wait).is_ok()
     }
 
-    fn commits_within(&self, partitions: &[Partition], wait: Duration) -> Result<Commits, Fault> {
+    /// The answer may wait behind a rebalance, or for a transaction that has committed one of the offsets.
+    pub fn commits(&self, partitions: &[Partition], wait: Duration) -> Result<Commits, Fault> {
         if partitions.is_empty() {
             return Ok(Commits::new());
         }
         let list = list(partitions, sys::RD_KAFKA_OFFSET_INVALID.into())?;
-        // SAFETY: the list outlives the call, and all that is read from it is copied.
+        // SAFETY: the list has an entry for each partition and outlives the call, and all that is read from it is copied.
         unsafe {
+            // A partition that the answer leaves out must not pass for one without a commit.
+            for entry in slice::from_raw_parts_mut((*list.ptr()).elems, partitions.len()) {
+                entry.err = sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR__PARTIAL;
+            }
             check(sys::rd_kafka_committed(self.raw(), list.ptr(), millis(wait)))?;
             self.observer.note_answer();
             let answer = |entry: &sys::rd_kafka_topic_partition_t| {
@@ -62,7 +62,7 @@ impl Member {
     /// For one that has not joined. A refusal of the group comes only as an event, while a question would wait on.
     pub fn await_coordinator(&mut self, partitions: &[Partition]) -> Result<(), Fault> {
         let (asked, mut wait) = (Instant::now(), Duration::from_millis(250));
-        while self.client().commits_within(partitions, wait).is_err_and(|fault| fault.is_silence()) {
+        while self.client().commits(partitions, wait).is_err_and(|fault| fault.is_silence()) {
             if let Some(GroupEvent::Fault(fault)) = self.poll(Duration::ZERO) {
                 return Err(fault);
             }

@@ -21,7 +21,7 @@ use std::{
     time::Duration,
 };
 
-pub use admin::{Bound, TopicState};
+pub use admin::{Bound, PATIENCE, TopicState};
 pub use client::{Client, Role};
 pub use commits::Commit;
 pub use feed::{Feed, Item};

@@ -22,7 +22,7 @@ use crate::{
         Kafka,
         fault::{Code, Fault},
         logs::{self, Log},
-        native::{Bound, Client, Partition, TopicState},
+        native::{Bound, Client, PATIENCE, Partition, TopicState},
     },
 };
 
@@ -144,7 +144,9 @@ impl Worker {
         let (reading, to_inspect) = (with_leader(&survey.reading), with_leader(&survey.to_inspect));
 
         let mut inspected = Vec::new();
-        let answers = logs::inspect(admin, &survey.member, &to_inspect.1)?;
+        // The next probe must come before the session runs out.
+        let wait = if survey.probes { PROBE_WAIT } else { PATIENCE };
+        let answers = logs::inspect(admin, &survey.member, &to_inspect.1, wait)?;
         for ((epoch, partition), answer) in to_inspect.0.into_iter().zip(to_inspect.1).zip(answers) {
             match answer {
                 Ok(log) => inspected.push((epoch, log)),
