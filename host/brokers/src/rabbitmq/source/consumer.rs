@@ -44,6 +44,8 @@ const GULP: usize = 256;
 const LOCK_RETRY: Duration = Duration::from_secs(30);
 /// How long the last owner's consumer may outlast its lock.
 const LINGERING: Duration = Duration::from_secs(3);
+/// The broker waits this long for a quorum queue, and then reports no messages and no consumers for it.
+const BROKERS_PATIENCE: Duration = Duration::from_millis(250);
 const ASSUMED_WEIGHT: usize = 1024;
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
@@ -190,10 +192,20 @@ impl Consumer {
     /// owner's consumer is gone are its messages back at the head of the queue.
     async fn await_vacancy(&self, channel: &Channel) -> Result<(u32, u32), Fault> {
         let (ordered, since) = (self.shared.subscription.ordered, Instant::now());
+        let mut answered_at = None;
         loop {
+            let asked_at = Instant::now();
             let queue = depth(channel, &self.queue).await?;
+            let counts = (queue.message_count(), queue.consumer_count());
+            // A queue that recovers from a restart may still hold messages for its last owner.
+            if ordered && counts == (0, 0) && asked_at.elapsed() >= BROKERS_PATIENCE {
+                if since.elapsed() > LINGERING {
+                    return Err(Fault::new("the queue does not answer in time"));
+                }
+                continue;
+            }
             let is_shared = ordered && queue.consumer_count() > 0;
-            if is_shared && since.elapsed() < LINGERING {
+            if is_shared && answered_at.get_or_insert_with(Instant::now).elapsed() < LINGERING {
                 sleep(TICK / 5).await;
                 continue;
             }
@@ -203,7 +215,7 @@ impl Consumer {
                     "the queue has a consumer that is not of this group; unless the queue has a single active consumer, keys lose their order"
                 );
             }
-            return Ok((queue.message_count(), queue.consumer_count()));
+            return Ok(counts);
         }
     }
 

@@ -268,3 +268,30 @@ fn levers_that_need_a_log_are_refused_with_the_reason() {
     let too_long = Host::install(&stage.config(json!({ "timeout": "1h" }))).weir(&["check"]);
     assert_says(&too_long.text(), "consumer.timeout.ms");
 }
+
+/// As after a restart of the broker, when the queue learns only late that its last consumer is gone.
+#[test]
+fn a_quorum_queue_that_does_not_answer_is_not_taken_for_vacant() {
+    let server = weir_services::Rabbitmq::start(&[]).unwrap();
+    let stage = Stage::new(Rabbitmq::at(&server.url(), "quorum"), 1, Receiver::accepting());
+    stage.send(numbered(0..20, 1));
+    let last_owner = Rabbitmq::at(&server.url(), "quorum");
+    let _held = last_owner.with_channel(async |channel| {
+        channel.basic_qos(5, Default::default()).await?;
+        let queue = stage.topic.as_str().into();
+        channel.basic_consume(queue, "last".into(), Default::default(), Default::default()).await
+    });
+    stage.broker.await_count(&stage.topic, 15);
+    let tell_queue =
+        |verb| server.control(&["eval", &format!("sys:{verb}('%2F_{}').", stage.topic)]).unwrap();
+
+    tell_queue("suspend");
+    let mut host = Host::start(&stage.config(json!({})));
+    throughout(3 * A_WHILE, "nothing arrives", || stage.receiver.requests().is_empty());
+    last_owner.with_channel(async |channel| channel.close(200, "gone".into()).await);
+    tell_queue("resume");
+
+    stage.await_accepted(20);
+    stage.finish(&mut host);
+    assert_first_deliveries(&stage.receiver, 0..20, 1);
+}
