@@ -1,12 +1,12 @@
 //! Looks up where logs begin and end, and what a group has committed on them. Every call blocks.
 
-use std::{borrow::Borrow, collections::HashMap, hash::Hash, ops::Range, sync::Arc, time::Duration};
+use std::{borrow::Borrow, collections::HashMap, hash::Hash, ops::Range, sync::Arc};
 
 use weir_engine::Offset;
 
 use super::{
     fault::{Code, Fault},
-    native::{Bound, Client, Commit, Partition, TopicState},
+    native::{Bound, Client, Commit, Commits, Partition, TopicState},
 };
 
 #[derive(Clone, Debug)]
@@ -49,16 +49,14 @@ pub fn spans_since(
     partitions.iter().map(span).collect()
 }
 
-/// An answer for each partition in turn.
+/// An answer for each partition in turn. `commits` are older than the ends, so one past its end means that the log went back.
+///
+/// Their failure is each partition's, since a coordinator that is busy with a rebalance is no outage.
 pub fn inspect(
     admin: &Arc<Client>,
-    member: &Arc<Client>,
     partitions: &[Partition],
-    wait_for_commits: Duration,
+    commits: Result<Commits, Fault>,
 ) -> Result<Vec<Result<Log, Fault>>, Fault> {
-    // Commits are read first: one that is then past the end means that the log went back.
-    // Their failure is each partition's, since a coordinator that is busy with a rebalance is no outage.
-    let commits = member.commits(partitions, wait_for_commits);
     let firsts = admin.offsets(partitions, Bound::First)?;
     let stable_ends = admin.offsets(partitions, Bound::StableEnd)?;
     let ends = admin.offsets(partitions, Bound::End)?;

@@ -143,9 +143,11 @@ impl Broker for Kafka {
         let (member, topic) = (self.clients.member(group)?, topic.to_owned());
         self.ask(&action, move |admin| {
             let partitions = logs::partitions(&topic, &logs::topic(admin, &topic)?);
-            native::Member::new(&member, Arc::default())?.await_coordinator(&partitions)?;
+            let mut first =
+                Some(native::Member::new(&member, Arc::default())?.await_coordinator(&partitions)?);
             let logs: Vec<_> = settled(|| {
-                logs::inspect(admin, &member, &partitions, native::PATIENCE)?.into_iter().collect()
+                let commits = first.take().unwrap_or_else(|| member.commits(&partitions, native::PATIENCE));
+                logs::inspect(admin, &partitions, commits)?.into_iter().collect()
             })?;
             let point = |(partition, log): (i32, logs::Log)| {
                 let checkpoint = source::opening(&log, start, None).map(|opening| opening.checkpoint);

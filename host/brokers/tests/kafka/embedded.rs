@@ -1,5 +1,6 @@
 //! The demo's broker.
 
+use rdkafka::types::RDKafkaRespErr;
 use weir_brokers::{EmbeddedCluster, Start};
 use weir_engine::{Checkpoint, Offset};
 
@@ -33,10 +34,15 @@ async fn a_group_that_is_refused_is_not_taken_for_a_silent_broker() {
     cluster.create_topic("orders", 1).unwrap();
     let broker = connect(&cluster.servers(), &[]);
 
-    cluster.refuse_groups(true);
-    let refusal = broker.starting_points("demo", "orders", Start::Earliest).await.unwrap_err();
-    assert!(refusal.to_string().contains("grant this user Read on the group"), "{refusal}");
+    for (code, cause) in [
+        (RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED, "grant this user Read on the group"),
+        (RDKafkaRespErr::RD_KAFKA_RESP_ERR_INVALID_REQUEST, "Invalid request"),
+    ] {
+        cluster.refuse_groups(code, true);
+        let refusal = broker.starting_points("demo", "orders", Start::Earliest).await.unwrap_err();
+        assert!(refusal.to_string().contains(cause), "{refusal}");
 
-    cluster.refuse_groups(false);
-    assert_eq!(broker.starting_points("demo", "orders", Start::Earliest).await.unwrap().len(), 1);
+        cluster.refuse_groups(code, false);
+        assert_eq!(broker.starting_points("demo", "orders", Start::Earliest).await.unwrap().len(), 1);
+    }
 }

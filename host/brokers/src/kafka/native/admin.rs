@@ -218,6 +218,11 @@ impl Client {
     }
 
     /// Gives up early once the client knows why no answer will come.
+    pub(super) fn check_patience(&self, asked: Instant) -> Result<(), Fault> {
+        let waited = asked.elapsed();
+        if waited > PATIENCE || self.observer.is_hopeless(waited) { Err(Fault::timed_out()) } else { Ok(()) }
+    }
+
     fn ask(
         self: &Arc<Self>,
         op: Op,
@@ -242,9 +247,7 @@ impl Client {
                 self.observer.note_answer();
                 return Ok(answer);
             }
-            if asked.elapsed() > PATIENCE || self.observer.is_hopeless(asked.elapsed()) {
-                return Err(Fault::timed_out());
-            }
+            self.check_patience(asked)?;
         }
     }
 }

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::kafka::fault::Fault;
 
-type Commits = Each<Partition, Option<Commit>>;
+pub type Commits = Each<Partition, Option<Commit>>;
 
 #[derive(Clone, Debug)]
 pub struct Commit {
@@ -59,18 +59,21 @@ impl Client {
 }
 
 impl Member {
-    /// For one that has not joined. A refusal of the group comes only as an event, while a question would wait on.
-    pub fn await_coordinator(&mut self, partitions: &[Partition]) -> Result<(), Fault> {
+    /// The coordinator's first answer about these commits, for a member that has not joined.
+    ///
+    /// A refusal of the group comes only as an event, and only once, while a question would wait on.
+    pub fn await_coordinator(&mut self, partitions: &[Partition]) -> Result<Result<Commits, Fault>, Fault> {
         let (asked, mut wait) = (Instant::now(), Duration::from_millis(250));
-        while self.client().commits(partitions, wait).is_err_and(|fault| fault.is_silence()) {
+        loop {
+            match self.client().commits(partitions, wait) {
+                Err(fault) if fault.is_silence() => {}
+                answer => return Ok(answer),
+            }
             if let Some(GroupEvent::Fault(fault)) = self.poll(Duration::ZERO) {
                 return Err(fault);
             }
-            if asked.elapsed() > PATIENCE || self.client().observer.is_hopeless(asked.elapsed()) {
-                return Err(Fault::timed_out());
-            }
+            self.client().check_patience(asked)?;
             wait = wait.saturating_mul(2).min(PATIENCE.saturating_sub(asked.elapsed()));
         }
-        Ok(())
     }
 }

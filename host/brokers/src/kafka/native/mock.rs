@@ -49,9 +49,8 @@ impl EmbeddedCluster {
         self.refuse(RDKafkaApiKey::Fetch, refusal, refuses);
     }
 
-    /// As a broker does to a client that has no right to the group.
-    pub fn refuse_groups(&self, refuses: bool) {
-        let refusal = sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED;
+    /// As a broker does that will not name a group's coordinator.
+    pub fn refuse_groups(&self, refusal: sys::rd_kafka_resp_err_t, refuses: bool) {
         self.refuse(RDKafkaApiKey::FindCoordinator, refusal, refuses);
     }
 

@@ -23,7 +23,7 @@ use std::{
 
 pub use admin::{Bound, PATIENCE, TopicState};
 pub use client::{Client, Role};
-pub use commits::Commit;
+pub use commits::{Commit, Commits};
 pub use feed::{Feed, Item};
 pub use member::{GroupEvent, Member};
 pub use mock::EmbeddedCluster;

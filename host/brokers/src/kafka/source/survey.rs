@@ -146,7 +146,7 @@ impl Worker {
         let mut inspected = Vec::new();
         // The next probe must come before the session runs out.
         let wait = if survey.probes { PROBE_WAIT } else { PATIENCE };
-        let answers = logs::inspect(admin, &survey.member, &to_inspect.1, wait)?;
+        let answers = logs::inspect(admin, &to_inspect.1, survey.member.commits(&to_inspect.1, wait))?;
         for ((epoch, partition), answer) in to_inspect.0.into_iter().zip(to_inspect.1).zip(answers) {
             match answer {
                 Ok(log) => inspected.push((epoch, log)),
