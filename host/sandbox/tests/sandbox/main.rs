@@ -2,6 +2,8 @@
 
 mod budget;
 mod calls;
+#[path = "../common/mod.rs"]
+mod common;
 mod conformance;
 mod http;
 mod loading;

@@ -1,10 +1,6 @@
 //! Real components, and loopback servers that record what they receive.
 
-use std::{
-    path::Path,
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -16,22 +12,11 @@ use serde_json::Value;
 use tokio::net::TcpListener;
 use uuid::Uuid;
 use weir_engine::{Delivery, Message, MessageId, Offset, Outcome, Priority, Record};
-use weir_sandbox::{Compiled, Grants, Handler, Http, HttpGrant, LoadError, PluginOptions, Sandbox};
+use weir_sandbox::{Grants, Handler, Http, HttpGrant, LoadError, PluginOptions};
+
+pub use crate::common::{SANDBOX, compiled, plugin_bytes};
 
 pub const MAX_RESPONSE_BYTES: usize = 4096;
-
-pub static SANDBOX: LazyLock<Sandbox> = LazyLock::new(|| {
-    Sandbox::new(Some(&Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled-plugins"))).unwrap()
-});
-
-pub fn plugin_bytes(name: &str) -> Vec<u8> {
-    let path = format!("{}/../../target/plugins/{name}.wasm", env!("CARGO_MANIFEST_DIR"));
-    std::fs::read(&path).unwrap_or_else(|error| panic!("{path}: {error}; run `cargo xtask plugins`"))
-}
-
-pub async fn compiled(name: &str) -> Compiled {
-    SANDBOX.compile(plugin_bytes(name).into()).await.unwrap()
-}
 
 pub fn options(settings: Value) -> PluginOptions {
     PluginOptions {

@@ -18,6 +18,8 @@ macro_rules! on_both_databases {
     };
 }
 
+#[path = "../common/mod.rs"]
+mod common;
 mod exactly_once;
 mod guards;
 mod kv;

@@ -10,8 +10,10 @@ use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 use uuid::Uuid;
 use weir_engine::{Delivery, Message, MessageId, Outcome, Priority, Record};
-use weir_sandbox::{Database, Fault, Grants, Handler, PluginOptions, Sandbox, SqlGrant, Transaction};
+use weir_sandbox::{Database, Fault, Grants, Handler, PluginOptions, SqlGrant, Transaction};
 use weir_services::{Mariadb, Postgres, process::free_ports};
+
+use crate::common::{SANDBOX, compiled};
 
 pub const CREDIT: &str = "UPDATE accounts SET balance = balance + 1 WHERE id = 1";
 
@@ -95,10 +97,6 @@ impl Plugin {
     }
 
     pub async fn load(name: &str, settings: Json, grants: Grants) -> Self {
-        let path = format!("{}/../../target/plugins/{name}.wasm", env!("CARGO_MANIFEST_DIR"));
-        let bytes = std::fs::read(path).expect("run `cargo xtask plugins` first");
-        let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("compiled-plugins");
-        let sandbox = Sandbox::new(Some(&cache)).unwrap();
         let options = PluginOptions {
             pipeline: "test".into(),
             settings,
@@ -107,7 +105,7 @@ impl Plugin {
             max_instances: 8,
             grants: Grants { publish: vec!["answers".into()], ..grants },
         };
-        Self(Handler::load(&sandbox, &sandbox.compile(bytes.into()).await.unwrap(), options).await.unwrap())
+        Self(Handler::load(&SANDBOX, &compiled(name).await, options).await.unwrap())
     }
 
     pub async fn handle(&self, payload: &str, transaction: Option<&Transaction>) -> Outcome {
