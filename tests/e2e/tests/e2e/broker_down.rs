@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use weir_test_support::{Host, Kafka, Receiver, Reply, Switch, eventually, throughout};
 
-use crate::scene::{A_WHILE, Scene, numbered};
+use crate::scene::{A_WHILE, Scene, TIME_TO_EXIT, numbered};
 
 #[test]
 fn an_unreachable_broker_is_named_and_retried_and_does_not_hold_up_sigterm() {
+    const DRAIN: Duration = Duration::from_secs(2);
     let gate = Switch::default();
     let release = gate.clone();
     let script = move |body: &str| if body == "100" { Reply::ok().once(&gate) } else { Reply::ok() };
@@ -17,7 +18,8 @@ fn an_unreachable_broker_is_named_and_retried_and_does_not_hold_up_sigterm() {
     scene.send(numbered(0..100, 10));
     broker.stop().unwrap();
 
-    let config = scene.config(json!({ "timeout": "5m" })).with(json!({ "drain_timeout": "2s" }));
+    let config =
+        scene.config(json!({ "timeout": "5m" })).with(json!({ "drain_timeout": format!("{DRAIN:?}") }));
     let (mut host, mut impatient) = (Host::install(&config), Host::install(&config));
     host.run();
     impatient.run();
@@ -40,5 +42,5 @@ fn an_unreachable_broker_is_named_and_retried_and_does_not_hold_up_sigterm() {
     eventually("the call ends", || scene.receiver.accepted_count() == 101);
     let asked = Instant::now();
     host.stop();
-    assert!(asked.elapsed() < Duration::from_secs(10), "a drain of 2s took {:?}", asked.elapsed());
+    assert!(asked.elapsed() < DRAIN + TIME_TO_EXIT, "it took {:?}", asked.elapsed());
 }

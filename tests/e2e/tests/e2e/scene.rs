@@ -14,6 +14,8 @@ pub const PIPELINE: &str = "orders";
 pub const SESSION_TIMEOUT: Duration = Duration::from_secs(6);
 /// How long a test watches for something that must not happen.
 pub const A_WHILE: Duration = Duration::from_millis(1500);
+/// What a busy machine may add to a host's `drain_timeout`.
+pub const TIME_TO_EXIT: Duration = Duration::from_millis(1900);
 
 pub struct Scene {
     pub receiver: Receiver,

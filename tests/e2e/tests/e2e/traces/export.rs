@@ -7,7 +7,7 @@ use weir_services::{Collector, certificates};
 use weir_test_support::{Config, Host, Receiver, Record, eventually, free_address, output_of, plugin};
 
 use super::{Producer, assert_attributes, await_trace, exporting_to, header};
-use crate::scene::{Scene, numbered};
+use crate::scene::{Scene, TIME_TO_EXIT, numbered};
 
 fn quick_handler(scene: &Scene) -> Config {
     scene.config(json!({ "handler": plugin("misbehave"), "window": { "messages": 2000 } }))
@@ -118,11 +118,7 @@ fn a_frozen_collector_costs_no_message_nor_the_drain_its_deadline_and_is_used_ag
     scene.group.await_no_lag();
     let told_to_stop = Instant::now();
     host.stop();
-    assert!(
-        told_to_stop.elapsed() < DRAIN + Duration::from_millis(1900),
-        "it took {:?}",
-        told_to_stop.elapsed()
-    );
+    assert!(told_to_stop.elapsed() < DRAIN + TIME_TO_EXIT, "it took {:?}", told_to_stop.elapsed());
     host.await_warning(&["last spans"]);
 }
 
