@@ -226,6 +226,14 @@ mod tests {
         assert_eq!(ledger.checkpoint().cut, Some(cut));
     }
 
+    #[test]
+    fn a_commit_that_has_reached_the_cut_forgets_it() {
+        let mut ledger = Ledger::new(Checkpoint::default());
+        let cut = ledger.cut_at(Offset(10));
+        assert!(ledger.advance(false, cut) && ledger.open(true, cut, ()));
+        assert_eq!(ledger.checkpoint(), Checkpoint::at(cut));
+    }
+
     proptest! {
         /// Each owner reads some of a log with gaps, and finishes some of what it read.
         #[test]
