@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use serde_json::json;
-use weir_e2e::{DEAD_LETTERS, GROUP, TOPIC, fill, frozen_dir, start};
+use weir_e2e::{DEAD_LETTERS, GROUP, TOPIC, fill, frozen_dir, order, start};
 use weir_services::Postgres;
 use weir_test_support::{Host, Kafka, Record, Site, eventually, plugin};
 
@@ -11,6 +11,10 @@ use weir_test_support::{Host, Kafka, Record, Site, eventually, plugin};
 const KEEP_JOURNAL: &str = "UPDATE weir_journal SET at_ns = 4102444800000000000 + id";
 const KEEP_IDS: &str = "UPDATE recent_ids SET written_ms = 4102444800000; UPDATE generations SET last_written_ms = 4102444800000";
 const KEEP_GENERATIONS: &str = "UPDATE weir_generations SET closes = '2100-01-01'";
+const KEEP_SPOOL: &str =
+    "UPDATE spool SET entry = CAST(json_set(CAST(entry AS TEXT), '$.at', '2100-01-02T00:00:00Z') AS BLOB)";
+/// As a host writes it after five minutes. It is another pipeline's, or it would upset the forecast.
+const TRAFFIC: &str = "INSERT INTO weir_traffic VALUES (CAST('retired' AS BYTES), 13674816, 10, 7, 3)";
 
 fn main() {
     let folder = frozen_dir().join(env!("CARGO_PKG_VERSION"));
@@ -19,19 +23,44 @@ fn main() {
     fs::copy(plugin("conformance-policy"), folder.join("policy.wasm")).unwrap();
 
     let site = Site::reserve();
-    let store = Postgres::start(site.dir(), site.port()).unwrap();
-    live_a_little(&folder, Some(&store.url()));
-    store.sql(&format!("{KEEP_JOURNAL}; {KEEP_GENERATIONS}")).unwrap();
+    let mut store = Postgres::start(site.dir(), site.port()).unwrap();
+    let (mut host, broker) = live_a_little(&folder, Some(&store.url()));
+    store.sql(&format!("{KEEP_JOURNAL}; {KEEP_GENERATIONS}; {}", TRAFFIC.replace("BYTES", "bytea"))).unwrap();
     fs::write(folder.join("postgres.sql"), store.dump().unwrap()).unwrap();
+    store.stop().unwrap();
+    go_on_without_the_store(&mut host, &Kafka::at(&broker.servers()));
+    drop(broker);
+    keep_file(&host, "fleet-copy.sqlite", KEEP_SPOOL, &folder.join("outage"));
 
-    let host = live_a_little(&folder, None);
-    fs::create_dir(folder.join("sqlite")).unwrap();
-    for (file, keep) in [("store.sqlite", KEEP_IDS), ("fleet.sqlite", KEEP_JOURNAL)] {
-        let made = host.dir().join("weir-data").join(file);
-        // Closing it folds its write-ahead log in.
-        rusqlite::Connection::open(&made).unwrap().execute_batch(keep).unwrap();
-        fs::copy(made, folder.join("sqlite").join(file)).unwrap();
-    }
+    let (host, _broker) = live_a_little(&folder, None);
+    let traffic = TRAFFIC.replace("BYTES", "BLOB");
+    keep_file(&host, "store.sqlite", KEEP_IDS, &folder.join("sqlite"));
+    keep_file(&host, "fleet.sqlite", &format!("{KEEP_JOURNAL}; {traffic}"), &folder.join("sqlite"));
+}
+
+fn keep_file(host: &Host, file: &str, statements: &str, folder: &Path) {
+    let made = host.dir().join("weir-data").join(file);
+    // Closing it folds its write-ahead log in.
+    rusqlite::Connection::open(&made).unwrap().execute_batch(statements).unwrap();
+    fs::create_dir_all(folder).unwrap();
+    fs::copy(made, folder.join(file)).unwrap();
+}
+
+/// Leaves a drop, a plugin and a lever that only this host's copy has.
+fn go_on_without_the_store(host: &mut Host, kafka: &Kafka) {
+    host.run();
+    host.await_ready();
+    let dropped =
+        || host.weir(&["journal", TOPIC, "--json"]).json_lines().iter().any(|entry| entry["dropped"] == 1);
+    kafka.produce(TOPIC, [order("spooled", "drop")]);
+    eventually("the drop is spooled", dropped);
+    pull(host, "swap", &["--degraded-handler", &plugin("validate"), "--reason", "in the outage"]);
+    pull(host, "set", &["--concurrency", "5"]);
+    host.stop();
+}
+
+fn pull(host: &Host, lever: &str, args: &[&str]) {
+    host.weir(&[&[lever, TOPIC, "--json", "--by", "release"], args].concat()).json_lines();
 }
 
 /// Ages the ids by two years, so that SQLite moves them into their long-term form.
@@ -45,7 +74,7 @@ fn seal_ids(host: &mut Host) {
 }
 
 /// Leaves ids, a value, a drop, a lever and swaps in the store, and writes out the commit and the dead letter.
-fn live_a_little(folder: &Path, store: Option<&str>) -> Host {
+fn live_a_little(folder: &Path, store: Option<&str>) -> (Host, weir_services::Kafka) {
     let broker = weir_services::Kafka::start(&[]).unwrap();
     let kafka = Kafka::at(&broker.servers());
     fill(&kafka);
@@ -60,16 +89,13 @@ fn live_a_little(folder: &Path, store: Option<&str>) -> Host {
         seal_ids(&mut host);
     }
 
-    let order = |verb, args: &[&str]| {
-        host.weir(&[&[verb, TOPIC, "--json", "--by", "release"], args].concat()).json_lines()
-    };
-    order("swap", &["--handler", &plugin("storage-probe")]);
+    pull(&host, "swap", &["--handler", &plugin("storage-probe")]);
     kafka.produce(TOPIC, [Record::new(r#"[{"set": ["name", "kept", null]}]"#).with_header("id", "kv")]);
     kafka.await_records("answers", 4);
-    order("rollback", &[]);
-    order("swap", &["--degraded-handler", &plugin("wait"), "--set", "ms=1"]);
-    order("swap", &["--role", "handler", "--set", "answers=swapped", "--reason", "to be kept"]);
-    order("set", &["--concurrency", "7"]);
+    pull(&host, "rollback", &[]);
+    pull(&host, "swap", &["--degraded-handler", &plugin("wait"), "--set", "ms=1"]);
+    pull(&host, "swap", &["--role", "handler", "--set", "answers=swapped", "--reason", "to be kept"]);
+    pull(&host, "set", &["--concurrency", "7"]);
     host.stop();
 
     let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
@@ -79,5 +105,5 @@ fn live_a_little(folder: &Path, store: Option<&str>) -> Host {
         "dead_letter": { "key": text(letter.key.as_ref().unwrap()), "payload": letter.text(), "headers": Vec::from_iter(headers) },
     });
     fs::write(folder.join("broker.json"), format!("{in_broker:#}\n")).unwrap();
-    host
+    (host, broker)
 }

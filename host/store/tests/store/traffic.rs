@@ -1,11 +1,13 @@
 //! The traffic history.
 
+use std::{fs, path::Path};
+
 use jiff::Timestamp;
 use weir_store::Traffic;
 
 use crate::{control::host, place::Place};
 
-on_both_stores!(a_period_is_written_once_and_kept_for_two_weeks);
+on_both_stores!(a_period_is_written_once_and_kept_for_two_weeks, the_history_of_the_first_release_is_read);
 
 async fn a_period_is_written_once_and_kept_for_two_weeks(place: Place) {
     let fleet = host(&place, "a").await;
@@ -20,4 +22,16 @@ async fn a_period_is_written_once_and_kept_for_two_weeks(place: Place) {
 
     fleet.prune(&[]).await.unwrap();
     assert_eq!(fleet.traffic("orders").await.unwrap(), [days_ago(13, 20), days_ago(0, 10)]);
+}
+
+async fn the_history_of_the_first_release_is_read(place: Place) {
+    let release = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/frozen/0.1.0");
+    match &place.server {
+        Some(server) => server.load(&release.join("postgres.sql")).unwrap(),
+        None => {
+            fs::copy(release.join("sqlite/fleet.sqlite"), place.dir().join("fleet.sqlite")).unwrap();
+        }
+    }
+    let stored = Traffic { period: 13_674_816, produced: 10, succeeded: 7, mean_lag: 3 };
+    assert_eq!(host(&place, "a").await.traffic("retired").await.unwrap(), [stored]);
 }

@@ -34,10 +34,46 @@ fn a_release_on_postgres_is_taken_over_whole() {
     for_each_release(|release, kafka| {
         let letter = restore_broker(release, kafka);
         let site = Site::reserve();
-        let store = Postgres::start(site.dir(), site.port()).unwrap();
-        store.load(&release.join("postgres.sql")).unwrap();
+        let store = restore_postgres(release, &site);
         goes_on_where_it_stopped(&start(release, kafka, Some(&store.url())), kafka, &letter);
     });
+}
+
+#[test]
+fn what_a_release_kept_while_postgres_was_down_reaches_the_store() {
+    for_each_release(|release, kafka| {
+        restore_broker(release, kafka);
+        let site = Site::reserve();
+        let store = restore_postgres(release, &site);
+        let url = store.url();
+        let mut host =
+            Host::install_copy_of(release, &[("KAFKA", kafka.servers()), ("WEIR_STORE__URL", &url)]);
+        fs::rename(host.dir().join("outage"), host.dir().join("weir-data")).unwrap();
+        host.run();
+        host.await_ready();
+        assert_says(&host.weir(&["status"]).stdout, "concurrency 5");
+        eventually("the host has caught up with the store", || {
+            host.weir(&["status", "--json"]).json_lines()[0]["store_problem"].is_null()
+        });
+        // The next lever takes this host's own changes to the fleet.
+        host.order("mode", &["degraded"]);
+        host.stop();
+
+        let other = start(release, kafka, Some(&url));
+        assert_says(&other.weir(&["status"]).stdout, "concurrency 5");
+        assert!(other.journal().iter().any(|entry| entry["reason"] == "in the outage"));
+        assert_eq!(other.dropped(), 2);
+        kafka.produce(TOPIC, [order("malformed", "echo")]);
+        eventually("the plugin that was swapped in then rejects it", || {
+            kafka.read(DEAD_LETTERS).iter().any(|letter| letter.text() == "for malformed")
+        });
+    });
+}
+
+fn restore_postgres(release: &Path, site: &Site) -> Postgres {
+    let store = Postgres::start(site.dir(), site.port()).unwrap();
+    store.load(&release.join("postgres.sql")).unwrap();
+    store
 }
 
 /// Returns the dead letter.
