@@ -262,6 +262,11 @@ impl Host {
         self.usage().peak_rss_bytes
     }
 
+    /// Linux counts pages loosely, so a later peak can be a little below an earlier one.
+    pub fn peak_rss_above(&mut self, earlier: u64) -> u64 {
+        self.usage().peak_rss_bytes.saturating_sub(earlier)
+    }
+
     pub fn threads(&mut self) -> Vec<(String, Duration)> {
         self.process().threads()
     }

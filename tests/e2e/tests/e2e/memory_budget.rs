@@ -43,7 +43,7 @@ fn a_heavy_plugin_runs_fewer_calls_fails_none_and_says_why() {
     host.order("swap", &["--set", "ms=100"]);
     let done = host.counter("done");
     eventually("the new plugin has run", || host.counter("done") > done + 100);
-    let growth = host.usage().peak_rss_bytes.saturating_sub(idle);
+    let growth = host.peak_rss_above(idle);
     assert!(growth < 2 * 64 * MIB, "the host grew by {growth} bytes");
 
     host.order("swap", &["--handler", &plugin("wait")]);
@@ -68,7 +68,7 @@ fn a_small_plugin_runs_four_thousand_calls_under_the_default() {
 
     let instances = host.status()["instances"].clone();
     assert!(instances["held_to"].is_null(), "{instances}");
-    let (counted, growth) = (number(&instances["bytes"]), host.usage().peak_rss_bytes.saturating_sub(idle));
+    let (counted, growth) = (number(&instances["bytes"]), host.peak_rss_above(idle));
     assert!(
         (growth / 2..4000 * (128 << 10)).contains(&counted),
         "counted {counted} bytes, and grew by {growth}"

@@ -160,7 +160,7 @@ fn a_backlog_of_large_records_on_many_partitions_stays_in_the_broker() {
     );
     host.run();
     kafka.group(&name, &topic).await_no_lag();
-    let growth = host.usage().peak_rss_bytes.saturating_sub(idle);
+    let growth = host.peak_rss_above(idle);
     assert!(growth < GROWTH_ALLOWED_BYTES, "memory grew by {growth} bytes");
     assert_eq!(kafka.count(&format!("{name}.dlq")), 0);
 }

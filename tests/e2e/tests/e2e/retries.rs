@@ -186,7 +186,7 @@ fn with_every_other_message_unfinished_the_commit_still_fits_and_a_restart_loses
     let idle = host.reset_peak_rss();
     scene.send(numbered(0..MESSAGES, MESSAGES));
     eventually("half of them finish", || scene.receiver.accepted_count() == MESSAGES as usize / 2);
-    let growth = host.usage().peak_rss_bytes.saturating_sub(idle);
+    let growth = host.peak_rss_above(idle);
     assert!(growth < GROWTH_ALLOWED_BYTES, "memory grew by {growth} bytes");
     host.stop();
     let commit = scene.group.commits().remove(0);

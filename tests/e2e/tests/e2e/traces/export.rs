@@ -66,15 +66,15 @@ fn an_export_carries_the_headers_and_no_log_line_does() {
     assert!(!host.log().contains("s3cret"));
 }
 
-/// Every message is sampled. Were their spans kept, the second lot would take some 80 MB.
+/// Every message is sampled. Were their spans kept, the second lot would take some 160 MB.
 fn assert_unharmed(scene: &Scene, host: &mut Host) {
-    scene.send(numbered(0..10_000, 1000));
+    scene.send(numbered(0..30_000, 1000));
     scene.group.await_no_lag();
-    let before = host.usage().peak_rss_bytes;
-    scene.send(numbered(10_000..70_000, 1000));
+    let before = host.reset_peak_rss();
+    scene.send(numbered(30_000..150_000, 1000));
     scene.group.await_no_lag();
-    let grown = host.usage().peak_rss_bytes - before;
-    assert!(grown < 40 << 20, "the host grew by {grown} bytes");
+    let grown = host.peak_rss_above(before);
+    assert!(grown < 80 << 20, "the host grew by {grown} bytes");
     assert_eq!(scene.dead_letter_count(), 0);
 }
 
