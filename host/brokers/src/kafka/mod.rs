@@ -121,7 +121,8 @@ impl Broker for Kafka {
                     created => created?,
                 }
             }
-            settled(|| logs::spans(admin, &logs::partitions(&name, &logs::topic(admin, &name)?))).map(drop)
+            let spans = || logs::spans(admin, &logs::partitions(&name, &logs::topic(admin, &name)?));
+            settled(admin, &name, spans).map(drop)
         })
         .await
     }
@@ -145,7 +146,7 @@ impl Broker for Kafka {
             let partitions = logs::partitions(&topic, &logs::topic(admin, &topic)?);
             let mut first =
                 Some(native::Member::new(&member, Arc::default())?.await_coordinator(&partitions)?);
-            let logs: Vec<_> = settled(|| {
+            let logs: Vec<_> = settled(admin, &topic, || {
                 let commits = first.take().unwrap_or_else(|| member.commits(&partitions, native::PATIENCE));
                 logs::inspect(admin, &partitions, commits)?.into_iter().collect()
             })?;
@@ -184,7 +185,7 @@ impl Broker for Kafka {
         let name = topic.to_owned();
         self.ask(&format!("read topic `{topic}`"), move |admin| {
             let partitions = logs::partitions(&name, &logs::topic(admin, &name)?);
-            let spans = settled(|| match since_ms {
+            let spans = settled(admin, &name, || match since_ms {
                 Some(since_ms) => logs::spans_since(admin, &partitions, since_ms),
                 None => logs::spans(admin, &partitions),
             })?;
@@ -223,12 +224,22 @@ async fn offload<T: Send + 'static>(
 }
 
 /// Tries again while the cluster answers, but is not ready.
-fn settled<T>(mut attempt: impl FnMut() -> Result<T, Fault>) -> Result<T, Fault> {
+fn settled<T>(
+    admin: &Arc<Client>,
+    topic: &str,
+    mut attempt: impl FnMut() -> Result<T, Fault>,
+) -> Result<T, Fault> {
     let deadline = Instant::now() + SETTLING_TIME;
     loop {
         match attempt() {
             Err(fault) if fault.mend().is_none() && !fault.is_silence() && Instant::now() < deadline => {
                 thread::sleep(Duration::from_millis(50));
+                // librdkafka remembers that a topic or a leader was missing, until the topic is described again.
+                if let Err(fault) = logs::topic(admin, topic)
+                    && fault.is_silence()
+                {
+                    return Err(fault);
+                }
             }
             result => return result,
         }

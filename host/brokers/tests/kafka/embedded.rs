@@ -1,5 +1,7 @@
 //! The demo's broker.
 
+use std::time::Duration;
+
 use rdkafka::types::RDKafkaRespErr;
 use weir_brokers::{EmbeddedCluster, Start};
 use weir_engine::{Checkpoint, Offset};
@@ -45,4 +47,23 @@ async fn a_group_that_is_refused_is_not_taken_for_a_silent_broker() {
         cluster.refuse_groups(code, false);
         assert_eq!(broker.starting_points("demo", "orders", Start::Earliest).await.unwrap().len(), 1);
     }
+}
+
+#[tokio::test]
+async fn a_question_outlasts_the_election_of_a_leader() {
+    let cluster = EmbeddedCluster::start().unwrap();
+    cluster.create_topic("orders", 1).unwrap();
+    cluster.lead(c"orders", 0, false);
+    // Each has a client of its own, so that neither learns of the leader from the other.
+    let [one, other] = [(); 2].map(|()| connect(&cluster.servers(), &[]));
+    let election = async {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        cluster.lead(c"orders", 0, true);
+    };
+    let (stretches, points, ()) = tokio::join!(
+        one.stretches("orders", None),
+        other.starting_points("demo", "orders", Start::Earliest),
+        election
+    );
+    assert_eq!((stretches.unwrap().len(), points.unwrap().len()), (1, 1));
 }

@@ -1,6 +1,6 @@
 //! librdkafka's mock cluster. It keeps only the last 5 MiB of a partition, so it is for the demo alone.
 
-use std::sync::Arc;
+use std::{ffi::CStr, sync::Arc};
 
 use rdkafka::{ClientConfig, types::RDKafkaApiKey};
 
@@ -41,6 +41,13 @@ impl EmbeddedCluster {
     pub fn servers(&self) -> String {
         // SAFETY: the string lives as long as the cluster.
         unsafe { text(sys::rd_kafka_mock_cluster_bootstraps(self.raw)) }
+    }
+
+    /// A partition has no leader during an election.
+    pub fn lead(&self, topic: &CStr, partition: i32, leads: bool) {
+        let leader = if leads { BROKER_ID } else { -1 };
+        // SAFETY: the name is copied.
+        unsafe { sys::rd_kafka_mock_partition_set_leader(self.raw, topic.as_ptr(), partition, leader) };
     }
 
     /// As a broker does once a client has lost its right to read.
