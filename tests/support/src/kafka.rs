@@ -104,8 +104,10 @@ impl Kafka {
             result.expect("creating a topic");
         }
         let has_leader = |partition| self.end_offset(topic, partition).is_some();
-        eventually("the topic is there", || self.partitions(topic) == partitions);
-        eventually("the topic has leaders", || (0..partitions).all(has_leader));
+        // Ask for the partitions each time: the client remembers a slow broker's word that there are none.
+        eventually("the topic has leaders", || {
+            self.partitions(topic) == partitions && (0..partitions).all(has_leader)
+        });
     }
 
     pub fn replace_settings(&self, topic: &str, settings: &[(&str, &str)]) {
