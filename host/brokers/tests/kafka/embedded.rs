@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use rdkafka::types::RDKafkaRespErr;
 use weir_brokers::{EmbeddedCluster, Start};
-use weir_engine::{Checkpoint, Offset};
+use weir_engine::{Checkpoint, Offset, Publish};
 
 use crate::{
     member::{Member, numbers},
-    stage::{Stage, browse, connect},
+    stage::{Stage, browse, bytes, connect, text},
 };
 
 #[tokio::test]
@@ -66,4 +66,26 @@ async fn a_question_outlasts_the_election_of_a_leader() {
         election
     );
     assert_eq!((stretches.unwrap().len(), points.unwrap().len()), (1, 1));
+}
+
+/// A leader takes any first batch from a producer that is new to it, so the one before may be missing.
+#[tokio::test]
+async fn a_refused_write_does_not_pass_for_written_because_the_next_one_was() {
+    let cluster = EmbeddedCluster::start().unwrap();
+    cluster.create_topic("receipts", 1).unwrap();
+    let broker = connect(&cluster.servers(), &[("batch.num.messages", "2")]);
+    let receipt = |number: usize| Publish {
+        topic: "receipts".into(),
+        key: None,
+        payload: bytes(&number.to_string()),
+        headers: Vec::new(),
+    };
+    cluster.refuse_next_write(Duration::from_millis(100));
+    let results = broker.sink().unwrap().send(&[0, 1, 2, 3].map(receipt)).await;
+
+    let acknowledged =
+        Vec::from_iter((0..4).filter(|&number| results[number].is_ok()).map(|it| it.to_string()));
+    let stored = browse(&*broker, "receipts").await;
+    assert_eq!(acknowledged, Vec::from_iter(stored.iter().map(|(_, record)| text(record))));
+    assert!(!acknowledged.is_empty());
 }

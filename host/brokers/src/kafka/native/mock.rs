@@ -1,10 +1,10 @@
 //! librdkafka's mock cluster. It keeps only the last 5 MiB of a partition, so it is for the demo alone.
 
-use std::{ffi::CStr, sync::Arc};
+use std::{ffi::CStr, sync::Arc, time::Duration};
 
 use rdkafka::{ClientConfig, types::RDKafkaApiKey};
 
-use super::{Client, Role, c_string, check, sys, text};
+use super::{Client, Role, c_string, check, millis, sys, text};
 use crate::{BrokerError, kafka::observer::Observer};
 
 const BROKER_ID: i32 = 1;
@@ -48,6 +48,21 @@ impl EmbeddedCluster {
         let leader = if leads { BROKER_ID } else { -1 };
         // SAFETY: the name is copied.
         unsafe { sys::rd_kafka_mock_partition_set_leader(self.raw, topic.as_ptr(), partition, leader) };
+    }
+
+    /// As a broker does that hears of its election between two writes. Every answer then takes `delay`.
+    pub fn refuse_next_write(&self, delay: Duration) {
+        let refusal = sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION;
+        // SAFETY: the refusal is copied.
+        unsafe {
+            sys::rd_kafka_mock_broker_set_rtt(self.raw, BROKER_ID, millis(delay));
+            sys::rd_kafka_mock_push_request_errors_array(
+                self.raw,
+                RDKafkaApiKey::Produce as i16,
+                1,
+                &refusal,
+            );
+        }
     }
 
     /// As a broker does once a client has lost its right to read.

@@ -7,7 +7,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use weir_engine::Publish;
 
 use super::{Client, c_string, check, check_owned, millis, queue::Event, sys};
-use crate::kafka::fault::Fault;
+use crate::kafka::fault::{Code, Fault};
 
 pub type Receipt = oneshot::Receiver<Result<(), Fault>>;
 
@@ -74,12 +74,19 @@ impl Client {
         // SAFETY: the errors are ours.
         unsafe {
             check_owned(sys::rd_kafka_begin_transaction(self.raw()))?;
-            records
-                .iter()
-                .try_for_each(|record| self.produce(record, None).map(drop))
+            self.write_all(records)
                 .and_then(|()| check_owned(sys::rd_kafka_commit_transaction(self.raw(), millis(wait))))
                 .inspect_err(|_| drop(check_owned(sys::rd_kafka_abort_transaction(self.raw(), millis(wait)))))
         }
+    }
+
+    /// Blocks, for `message.timeout.ms` at most.
+    fn write_all(&self, records: &[Publish]) -> Result<(), Fault> {
+        let receipts =
+            records.iter().map(|record| self.produce(record, None)).collect::<Result<Vec<_>, _>>()?;
+        receipts
+            .into_iter()
+            .try_for_each(|receipt| receipt.blocking_recv().map_err(|_| Fault::timed_out())?)
     }
 }
 
@@ -88,6 +95,17 @@ impl Client {
 pub(super) unsafe fn hand_out_receipts(event: &Event) {
     while let Some(message) = unsafe { sys::rd_kafka_event_message_next(event.0).as_ref() } {
         let ticket = unsafe { Box::from_raw(message._private.cast::<Ticket>()) };
-        let _ = ticket.answer.send(check(message.err));
+        let _ = ticket.answer.send(check(message.err).and_then(|()| check_placed(message.offset)));
+    }
+}
+
+/// librdkafka takes a failed batch for written, with no offset, once a later one is. But a leader takes
+/// any first batch from a producer that is new to it, so the failed one may be missing.
+fn check_placed(offset: i64) -> Result<(), Fault> {
+    match offset {
+        0.. => Ok(()),
+        _ => {
+            Err(Fault::new(Code::OffsetNotAvailable, "the broker confirmed a later record, but not this one"))
+        }
     }
 }
