@@ -77,7 +77,7 @@ async fn a_refused_write_does_not_pass_for_written_because_the_next_one_was() {
     let receipt = |number: usize| Publish {
         topic: "receipts".into(),
         key: None,
-        payload: bytes(&number.to_string()),
+        payload: bytes(number.to_string()),
         headers: Vec::new(),
     };
     cluster.refuse_next_write(Duration::from_millis(100));
