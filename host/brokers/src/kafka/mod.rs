@@ -21,8 +21,8 @@ use std::{
 use async_trait::async_trait;
 use clients::Clients;
 use fault::{Code, Fault};
-use native::Client;
 pub use native::EmbeddedCluster;
+use native::{Client, Partition};
 use renewable::Renewable;
 use tokio::sync::{Notify, oneshot};
 
@@ -121,8 +121,7 @@ impl Broker for Kafka {
                     created => created?,
                 }
             }
-            let spans = || logs::spans(admin, &logs::partitions(&name, &logs::topic(admin, &name)?));
-            settled(admin, &name, spans).map(drop)
+            settled(admin, &name, |partitions| logs::spans(admin, partitions)).map(drop)
         })
         .await
     }
@@ -146,9 +145,9 @@ impl Broker for Kafka {
             let partitions = logs::partitions(&topic, &logs::topic(admin, &topic)?);
             let mut first =
                 Some(native::Member::new(&member, Arc::default())?.await_coordinator(&partitions)?);
-            let logs: Vec<_> = settled(admin, &topic, || {
-                let commits = first.take().unwrap_or_else(|| member.commits(&partitions, native::PATIENCE));
-                logs::inspect(admin, &partitions, commits)?.into_iter().collect()
+            let logs: Vec<_> = settled(admin, &topic, |partitions| {
+                let commits = first.take().unwrap_or_else(|| member.commits(partitions, native::PATIENCE));
+                logs::inspect(admin, partitions, commits)?.into_iter().collect()
             })?;
             let point = |(partition, log): (i32, logs::Log)| {
                 let checkpoint = source::opening(&log, start, None).map(|opening| opening.checkpoint);
@@ -184,10 +183,11 @@ impl Broker for Kafka {
     async fn stretches(&self, topic: &str, since_ms: Option<i64>) -> Result<Vec<Stretch>, BrokerError> {
         let name = topic.to_owned();
         self.ask(&format!("read topic `{topic}`"), move |admin| {
-            let partitions = logs::partitions(&name, &logs::topic(admin, &name)?);
-            let spans = settled(admin, &name, || match since_ms {
-                Some(since_ms) => logs::spans_since(admin, &partitions, since_ms),
-                None => logs::spans(admin, &partitions),
+            // A topic that is missing is not waited for.
+            logs::topic(admin, &name)?;
+            let spans = settled(admin, &name, |partitions| match since_ms {
+                Some(since_ms) => logs::spans_since(admin, partitions, since_ms),
+                None => logs::spans(admin, partitions),
             })?;
             Ok((0..).zip(spans).map(|(partition, offsets)| Stretch { partition, offsets }).collect())
         })
@@ -223,23 +223,18 @@ async fn offload<T: Send + 'static>(
         .unwrap_or_else(|_| Err(BrokerError::Unavailable("no thread could make the call to Kafka".into())))
 }
 
-/// Tries again while the cluster answers, but is not ready.
+/// Tries the topic's partitions again while the cluster answers, but is not ready.
 fn settled<T>(
     admin: &Arc<Client>,
     topic: &str,
-    mut attempt: impl FnMut() -> Result<T, Fault>,
+    mut attempt: impl FnMut(&[Partition]) -> Result<T, Fault>,
 ) -> Result<T, Fault> {
     let deadline = Instant::now() + SETTLING_TIME;
     loop {
-        match attempt() {
+        // librdkafka remembers that a topic or a leader was missing, until the topic is described again.
+        match logs::topic(admin, topic).and_then(|state| attempt(&logs::partitions(topic, &state))) {
             Err(fault) if fault.mend().is_none() && !fault.is_silence() && Instant::now() < deadline => {
                 thread::sleep(Duration::from_millis(50));
-                // librdkafka remembers that a topic or a leader was missing, until the topic is described again.
-                if let Err(fault) = logs::topic(admin, topic)
-                    && fault.is_silence()
-                {
-                    return Err(fault);
-                }
             }
             result => return result,
         }

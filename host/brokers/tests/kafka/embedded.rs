@@ -53,12 +53,12 @@ async fn a_group_that_is_refused_is_not_taken_for_a_silent_broker() {
 async fn a_question_outlasts_the_election_of_a_leader() {
     let cluster = EmbeddedCluster::start().unwrap();
     cluster.create_topic("orders", 1).unwrap();
-    cluster.lead(c"orders", 0, false);
+    cluster.lead("orders", 0, false).unwrap();
     // Each has a client of its own, so that neither learns of the leader from the other.
     let [one, other] = [(); 2].map(|()| connect(&cluster.servers(), &[]));
     let election = async {
         tokio::time::sleep(Duration::from_secs(2)).await;
-        cluster.lead(c"orders", 0, true);
+        cluster.lead("orders", 0, true).unwrap();
     };
     let (stretches, points, ()) = tokio::join!(
         one.stretches("orders", None),
@@ -68,18 +68,16 @@ async fn a_question_outlasts_the_election_of_a_leader() {
     assert_eq!((stretches.unwrap().len(), points.unwrap().len()), (1, 1));
 }
 
+fn receipt(number: usize) -> Publish {
+    Publish { topic: "receipts".into(), key: None, payload: bytes(number.to_string()), headers: Vec::new() }
+}
+
 /// A leader takes any first batch from a producer that is new to it, so the one before may be missing.
 #[tokio::test]
 async fn a_refused_write_does_not_pass_for_written_because_the_next_one_was() {
     let cluster = EmbeddedCluster::start().unwrap();
     cluster.create_topic("receipts", 1).unwrap();
     let broker = connect(&cluster.servers(), &[("batch.num.messages", "2")]);
-    let receipt = |number: usize| Publish {
-        topic: "receipts".into(),
-        key: None,
-        payload: bytes(number.to_string()),
-        headers: Vec::new(),
-    };
     cluster.refuse_next_write(Duration::from_millis(100));
     let results = broker.sink().unwrap().send(&[0, 1, 2, 3].map(receipt)).await;
 
@@ -88,4 +86,18 @@ async fn a_refused_write_does_not_pass_for_written_because_the_next_one_was() {
     let stored = browse(&*broker, "receipts").await;
     assert_eq!(acknowledged, Vec::from_iter(stored.iter().map(|(_, record)| text(record))));
     assert!(!acknowledged.is_empty());
+}
+
+#[tokio::test]
+async fn a_replay_with_a_gap_in_its_writes_fails_and_names_the_cause() {
+    let cluster = EmbeddedCluster::start().unwrap();
+    for topic in ["receipts", "receipts.dlq", "receipts.dlq.replayed"] {
+        cluster.create_topic(topic, 1).unwrap();
+    }
+    let broker = connect(&cluster.servers(), &[("batch.num.messages", "2")]);
+    let mut replayer = broker.replayer("receipts.dlq").await.unwrap();
+    cluster.refuse_next_write(Duration::from_millis(100));
+    // No letter is named, so no marker's write takes the refusal.
+    let refusal = replayer.replay(&[], [0, 1, 2, 3].map(receipt).into()).await.unwrap_err();
+    assert!(refusal.to_string().contains("skipped sequence numbers"), "{refusal}");
 }

@@ -2,12 +2,17 @@
 
 use std::{ffi::CStr, sync::Arc, time::Duration};
 
-use rdkafka::{ClientConfig, types::RDKafkaApiKey};
+use rdkafka::{
+    ClientConfig,
+    types::{RDKafkaApiKey, RDKafkaRespErr as Answer},
+};
 
 use super::{Client, Role, c_string, check, millis, sys, text};
 use crate::{BrokerError, kafka::observer::Observer};
 
 const BROKER_ID: i32 = 1;
+/// The mock refuses by count, so a refusal that lasts is this many.
+const LASTING: usize = 1000;
 
 /// A broker on loopback that lives in this process, until it is dropped.
 pub struct EmbeddedCluster {
@@ -44,62 +49,53 @@ impl EmbeddedCluster {
     }
 
     /// A partition has no leader during an election.
-    pub fn lead(&self, topic: &CStr, partition: i32, leads: bool) {
+    pub fn lead(&self, topic: &str, partition: i32, leads: bool) -> Result<(), BrokerError> {
         let leader = if leads { BROKER_ID } else { -1 };
         // SAFETY: the name is copied.
-        unsafe { sys::rd_kafka_mock_partition_set_leader(self.raw, topic.as_ptr(), partition, leader) };
+        change_topic(topic, "elect a leader for", |name| unsafe {
+            sys::rd_kafka_mock_partition_set_leader(self.raw, name.as_ptr(), partition, leader)
+        })
     }
 
     /// As a broker does that hears of its election between two writes. Every answer then takes `delay`.
     pub fn refuse_next_write(&self, delay: Duration) {
-        let refusal = sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION;
-        // SAFETY: the refusal is copied.
-        unsafe {
-            sys::rd_kafka_mock_broker_set_rtt(self.raw, BROKER_ID, millis(delay));
-            sys::rd_kafka_mock_push_request_errors_array(
-                self.raw,
-                RDKafkaApiKey::Produce as i16,
-                1,
-                &refusal,
-            );
-        }
+        // SAFETY: the cluster is alive.
+        unsafe { sys::rd_kafka_mock_broker_set_rtt(self.raw, BROKER_ID, millis(delay)) };
+        self.refuse(RDKafkaApiKey::Produce, Answer::RD_KAFKA_RESP_ERR_NOT_LEADER_FOR_PARTITION, 1);
     }
 
     /// As a broker does once a client has lost its right to read.
     pub fn refuse_fetches(&self, refuses: bool) {
-        let refusal = sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
-        self.refuse(RDKafkaApiKey::Fetch, refusal, refuses);
+        let refusal = Answer::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+        self.refuse(RDKafkaApiKey::Fetch, refusal, if refuses { LASTING } else { 0 });
     }
 
     /// As a broker does that will not name a group's coordinator.
-    pub fn refuse_groups(&self, refusal: sys::rd_kafka_resp_err_t, refuses: bool) {
-        self.refuse(RDKafkaApiKey::FindCoordinator, refusal, refuses);
+    pub fn refuse_groups(&self, refusal: Answer, refuses: bool) {
+        self.refuse(RDKafkaApiKey::FindCoordinator, refusal, if refuses { LASTING } else { 0 });
     }
 
-    fn refuse(&self, request: RDKafkaApiKey, refusal: sys::rd_kafka_resp_err_t, refuses: bool) {
-        let (request, refusals) = (request as i16, [refusal; 1000]);
+    fn refuse(&self, request: RDKafkaApiKey, refusal: Answer, times: usize) {
+        let (request, refusals) = (request as i16, vec![refusal; times]);
         // SAFETY: the refusals are copied.
         unsafe {
             sys::rd_kafka_mock_clear_request_errors(self.raw, request);
-            if refuses {
-                sys::rd_kafka_mock_push_request_errors_array(
-                    self.raw,
-                    request,
-                    refusals.len(),
-                    refusals.as_ptr(),
-                );
-            }
+            sys::rd_kafka_mock_push_request_errors_array(self.raw, request, times, refusals.as_ptr());
         }
     }
 
-    pub fn create_topic(&self, name: &str, partitions: i32) -> Result<(), BrokerError> {
-        c_string(name)
-            // SAFETY: the name is copied.
-            .and_then(|name| {
-                check(unsafe { sys::rd_kafka_mock_topic_create(self.raw, name.as_ptr(), partitions, 1) })
-            })
-            .map_err(|fault| BrokerError::Refused(format!("cannot create topic `{name}`: {}", fault.detail)))
+    pub fn create_topic(&self, topic: &str, partitions: i32) -> Result<(), BrokerError> {
+        // SAFETY: the name is copied.
+        change_topic(topic, "create", |name| unsafe {
+            sys::rd_kafka_mock_topic_create(self.raw, name.as_ptr(), partitions, 1)
+        })
     }
+}
+
+fn change_topic(topic: &str, action: &str, call: impl FnOnce(&CStr) -> Answer) -> Result<(), BrokerError> {
+    c_string(topic)
+        .and_then(|name| check(call(&name)))
+        .map_err(|fault| BrokerError::Refused(format!("cannot {action} topic `{topic}`: {}", fault.detail)))
 }
 
 impl Drop for EmbeddedCluster {

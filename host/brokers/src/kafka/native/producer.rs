@@ -84,9 +84,13 @@ impl Client {
     fn write_all(&self, records: &[Publish]) -> Result<(), Fault> {
         let receipts =
             records.iter().map(|record| self.produce(record, None)).collect::<Result<Vec<_>, _>>()?;
-        receipts
-            .into_iter()
-            .try_for_each(|receipt| receipt.blocking_recv().map_err(|_| Fault::timed_out())?)
+        receipts.into_iter().try_for_each(|receipt| {
+            match receipt.blocking_recv().map_err(|_| Fault::timed_out())? {
+                // The transaction has failed. librdkafka refuses to commit it, and only then says why.
+                Err(Fault { code: Code::PurgeQueue | Code::PurgeInflight, .. }) => Ok(()),
+                verdict => verdict,
+            }
+        })
     }
 }
 
