@@ -8,6 +8,8 @@ use std::{
 use crate::traffic::{Message, Nature};
 
 pub struct Evidence {
+    /// What the pipeline's topic holds. librdkafka can acknowledge a record that the broker refused.
+    pub offered: HashSet<u32>,
     /// In the order in which they took place.
     pub effects: Vec<u32>,
     pub dead_letters: HashSet<u32>,
@@ -17,7 +19,11 @@ pub struct Evidence {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Findings {
+    /// The test's own producer lost these, so no host saw them.
+    never_offered: Vec<u32>,
+    /// Neither an effect nor a dead letter.
     lost: Vec<u32>,
+    lost_receipts: Vec<u32>,
     /// First deliveries that came after that of a later message of their key.
     out_of_order: Vec<u32>,
     /// Dead letters that are no poison.
@@ -54,12 +60,13 @@ pub fn compare(produced: &[Message], evidence: &Evidence) -> Findings {
             findings.twins += 1;
             findings.repeated_twins += usize::from(repeated.contains(&number));
         }
-        let has_receipt = evidence.receipts.as_ref().is_none_or(|receipts| receipts.contains(&number));
+        let missing_receipt = evidence.receipts.as_ref().filter(|all| !all.contains(&number)).map(|_| number);
         match (evidence.dead_letters.contains(&number), message.nature) {
             (true, Nature::Poison) => findings.poison += 1,
             (true, _) => findings.wrongly_dead.push(number),
-            (false, _) if arrived.contains(&number) && has_receipt => {}
-            (false, _) => findings.lost.push(number),
+            (false, _) if arrived.contains(&number) => findings.lost_receipts.extend(missing_receipt),
+            (false, _) if evidence.offered.contains(&number) => findings.lost.push(number),
+            (false, _) => findings.never_offered.push(number),
         }
     }
     findings
@@ -72,7 +79,7 @@ impl Findings {
             Promise::TwinsSkipped => self.repeated_twins * 10 <= self.twins,
             Promise::ExactlyOnce => self.repeats == 0,
         };
-        let lists = [&self.lost, &self.out_of_order, &self.wrongly_dead];
+        let lists = [&self.lost, &self.lost_receipts, &self.out_of_order, &self.wrongly_dead];
         lists.iter().all(|list| list.is_empty()) && repeats_are_allowed
     }
 }
@@ -81,7 +88,9 @@ impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} poison dead-lettered, {} repeated", self.poison, self.repeats)?;
         let lists = [
+            (&self.never_offered, "never reached the topic"),
             (&self.lost, "lost"),
+            (&self.lost_receipts, "without a receipt"),
             (&self.out_of_order, "out of order"),
             (&self.wrongly_dead, "wrongly dead-lettered"),
         ];
@@ -98,13 +107,14 @@ mod tests {
 
     use super::*;
 
-    /// Four messages of one key, of which the last is poison.
+    /// Four messages of one key, of which the last is poison, and a fifth that is not on the topic.
     fn found(effects: &[u32], dead_letters: &[u32], receipts: Option<&[u32]>) -> Findings {
-        let natures = [Nature::Sound, Nature::Flaky, Nature::Twin, Nature::Poison];
+        let natures = [Nature::Sound, Nature::Flaky, Nature::Twin, Nature::Poison, Nature::Sound];
         let set = |numbers: &[u32]| numbers.iter().copied().collect();
         compare(
             &natures.map(|nature| Message { key: 0, nature, takes: Duration::ZERO }),
             &Evidence {
+                offered: set(&[0, 1, 2, 3]),
                 effects: effects.to_vec(),
                 dead_letters: set(dead_letters),
                 receipts: receipts.map(set),
@@ -117,7 +127,14 @@ mod tests {
         let findings = found(&[0, 1, 2, 1, 2], &[3], None);
         assert_eq!(
             findings,
-            Findings { poison: 1, repeats: 2, twins: 1, repeated_twins: 1, ..Findings::default() }
+            Findings {
+                never_offered: vec![4],
+                poison: 1,
+                repeats: 2,
+                twins: 1,
+                repeated_twins: 1,
+                ..Findings::default()
+            }
         );
         assert!(findings.are_allowed(Promise::AtLeastOnce));
         assert!(!findings.are_allowed(Promise::TwinsSkipped) && !findings.are_allowed(Promise::ExactlyOnce));
@@ -128,9 +145,15 @@ mod tests {
     fn each_broken_promise_is_found() {
         assert_eq!(found(&[0, 2], &[3], None).lost, [1]);
         assert_eq!(found(&[0, 1, 2], &[], None).lost, [3]);
-        assert_eq!(found(&[0, 1, 2], &[3], Some(&[0, 1])).lost, [2]);
+        assert_eq!(found(&[0, 1, 2], &[3], Some(&[0, 1])).lost_receipts, [2]);
         assert_eq!(found(&[0, 2, 1], &[3], None).out_of_order, [1]);
         assert_eq!(found(&[0, 2], &[1, 3], None).wrongly_dead, [1]);
-        assert!(!found(&[0, 2, 1], &[3], None).are_allowed(Promise::AtLeastOnce));
+        for broken in [
+            found(&[0, 2], &[3], None),
+            found(&[0, 1, 2], &[3], Some(&[0, 1])),
+            found(&[0, 2, 1], &[3], None),
+        ] {
+            assert!(!broken.are_allowed(Promise::AtLeastOnce), "{broken}");
+        }
     }
 }

@@ -18,14 +18,15 @@ pub const SCHEMA: &str = "
 pub fn gather(stage: &Stage, pipeline: Pipeline) -> Result<Evidence> {
     let name = pipeline.name();
     let numbers = |topic: &str| stage.kafka.read(topic).iter().map(|it| number_in(&it.text())).collect();
-    let dead_letters = numbers(&format!("{name}.dlq"));
+    let (offered, dead_letters) = (numbers(name), numbers(&format!("{name}.dlq")));
     if pipeline == Pipeline::Payments {
         let effects = stage.shop.lock().sql("SELECT account FROM effects ORDER BY turn")?;
         let effects = effects.lines().map(str::parse).collect::<Result<_, _>>()?;
-        return Ok(Evidence { effects, dead_letters, receipts: Some(numbers(RECEIPTS)) });
+        return Ok(Evidence { offered, effects, dead_letters, receipts: Some(numbers(RECEIPTS)) });
     }
     let accepted = stage.receiver.accepted().into_iter().filter(|it| it.path[1..].starts_with(name));
-    Ok(Evidence { effects: accepted.map(|it| number_in(&it.body)).collect(), dead_letters, receipts: None })
+    let effects = accepted.map(|it| number_in(&it.body)).collect();
+    Ok(Evidence { offered, effects, dead_letters, receipts: None })
 }
 
 pub fn number_in(payload: &str) -> u32 {
