@@ -8,7 +8,7 @@ use std::{
 use crate::traffic::{Message, Nature};
 
 pub struct Evidence {
-    /// What the pipeline's topic holds. librdkafka can acknowledge a record that the broker refused.
+    /// What the pipeline's topic holds.
     pub offered: HashSet<u32>,
     /// In the order in which they took place.
     pub effects: Vec<u32>,
@@ -19,8 +19,8 @@ pub struct Evidence {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Findings {
-    /// The test's own producer lost these, so no host saw them.
-    never_offered: Vec<u32>,
+    /// Lost by the producer or the cluster. They fail the run too, since they could hide a host's loss.
+    not_on_topic: Vec<u32>,
     /// Neither an effect nor a dead letter.
     lost: Vec<u32>,
     lost_receipts: Vec<u32>,
@@ -66,7 +66,7 @@ pub fn compare(produced: &[Message], evidence: &Evidence) -> Findings {
             (true, _) => findings.wrongly_dead.push(number),
             (false, _) if arrived.contains(&number) => findings.lost_receipts.extend(missing_receipt),
             (false, _) if evidence.offered.contains(&number) => findings.lost.push(number),
-            (false, _) => findings.never_offered.push(number),
+            (false, _) => findings.not_on_topic.push(number),
         }
     }
     findings
@@ -79,7 +79,8 @@ impl Findings {
             Promise::TwinsSkipped => self.repeated_twins * 10 <= self.twins,
             Promise::ExactlyOnce => self.repeats == 0,
         };
-        let lists = [&self.lost, &self.lost_receipts, &self.out_of_order, &self.wrongly_dead];
+        let lists =
+            [&self.not_on_topic, &self.lost, &self.lost_receipts, &self.out_of_order, &self.wrongly_dead];
         lists.iter().all(|list| list.is_empty()) && repeats_are_allowed
     }
 }
@@ -88,7 +89,7 @@ impl fmt::Display for Findings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} poison dead-lettered, {} repeated", self.poison, self.repeats)?;
         let lists = [
-            (&self.never_offered, "never reached the topic"),
+            (&self.not_on_topic, "not on the topic"),
             (&self.lost, "lost"),
             (&self.lost_receipts, "without a receipt"),
             (&self.out_of_order, "out of order"),
@@ -107,14 +108,14 @@ mod tests {
 
     use super::*;
 
-    /// Four messages of one key, of which the last is poison, and a fifth that is not on the topic.
+    /// Four messages of one key, of which the last is poison and the first is not on the topic.
     fn found(effects: &[u32], dead_letters: &[u32], receipts: Option<&[u32]>) -> Findings {
-        let natures = [Nature::Sound, Nature::Flaky, Nature::Twin, Nature::Poison, Nature::Sound];
+        let natures = [Nature::Sound, Nature::Flaky, Nature::Twin, Nature::Poison];
         let set = |numbers: &[u32]| numbers.iter().copied().collect();
         compare(
             &natures.map(|nature| Message { key: 0, nature, takes: Duration::ZERO }),
             &Evidence {
-                offered: set(&[0, 1, 2, 3]),
+                offered: set(&[1, 2, 3]),
                 effects: effects.to_vec(),
                 dead_letters: set(dead_letters),
                 receipts: receipts.map(set),
@@ -127,14 +128,7 @@ mod tests {
         let findings = found(&[0, 1, 2, 1, 2], &[3], None);
         assert_eq!(
             findings,
-            Findings {
-                never_offered: vec![4],
-                poison: 1,
-                repeats: 2,
-                twins: 1,
-                repeated_twins: 1,
-                ..Findings::default()
-            }
+            Findings { poison: 1, repeats: 2, twins: 1, repeated_twins: 1, ..Findings::default() }
         );
         assert!(findings.are_allowed(Promise::AtLeastOnce));
         assert!(!findings.are_allowed(Promise::TwinsSkipped) && !findings.are_allowed(Promise::ExactlyOnce));
@@ -143,12 +137,14 @@ mod tests {
 
     #[test]
     fn each_broken_promise_is_found() {
+        assert_eq!(found(&[1, 2], &[3], None).not_on_topic, [0]);
         assert_eq!(found(&[0, 2], &[3], None).lost, [1]);
         assert_eq!(found(&[0, 1, 2], &[], None).lost, [3]);
         assert_eq!(found(&[0, 1, 2], &[3], Some(&[0, 1])).lost_receipts, [2]);
         assert_eq!(found(&[0, 2, 1], &[3], None).out_of_order, [1]);
         assert_eq!(found(&[0, 2], &[1, 3], None).wrongly_dead, [1]);
         for broken in [
+            found(&[1, 2], &[3], None),
             found(&[0, 2], &[3], None),
             found(&[0, 1, 2], &[3], Some(&[0, 1])),
             found(&[0, 2, 1], &[3], None),

@@ -84,6 +84,8 @@ impl Traffic {
         let producer = ClientConfig::new()
             .set("bootstrap.servers", stage.kafka.servers())
             .set("enable.idempotence", "true")
+            // With more, librdkafka can take a refused batch for written because the next one was.
+            .set("max.in.flight", "1")
             .set("linger.ms", "50")
             .set("reconnect.backoff.max.ms", "1000")
             .set("message.timeout.ms", DELIVERY_TIMEOUT.as_millis().to_string())
