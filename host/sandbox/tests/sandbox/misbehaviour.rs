@@ -101,6 +101,8 @@ async fn a_long_reason_is_cut_at_a_character() {
 async fn a_flood_of_log_lines_is_limited_cut_escaped_and_counted() {
     let file = Arc::new(tempfile::tempfile().unwrap());
     let subscriber = tracing_subscriber::fmt().with_ansi(false).with_writer(file.clone()).finish();
+    // While only one subscriber exists, tracing lets the first thread that logs a line silence it for all.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let _guard = tracing::subscriber::set_default(subscriber);
     let began = std::time::Instant::now();
     assert_eq!(kind(&outcome(&patient().await, "flood-log").await), "done");
