@@ -1,7 +1,7 @@
 //! The shared servers, and stopping those that a task started.
 
 use anyhow::{Context, Result};
-use weir_services::{kafka, mariadb, postgres, rabbitmq, rocketmq};
+use weir_services::{kafka, mariadb, mysql, pgbouncer, postgres, rabbitmq, rocketmq};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Service {
@@ -9,7 +9,10 @@ pub enum Service {
     Rabbitmq,
     Rocketmq,
     Postgres,
+    /// In transaction mode, in front of `postgres`, which it starts too
+    Pgbouncer,
     Mariadb,
+    Mysql,
 }
 
 impl Service {
@@ -20,7 +23,9 @@ impl Service {
             Self::Rabbitmq => rabbitmq::up(),
             Self::Rocketmq => rocketmq::up(),
             Self::Postgres => postgres::up(),
+            Self::Pgbouncer => pgbouncer::up(),
             Self::Mariadb => mariadb::up(),
+            Self::Mysql => mysql::up(),
         }
         .with_context(|| format!("cannot start {self:?}"))
     }
@@ -31,7 +36,9 @@ impl Service {
             Self::Rabbitmq => rabbitmq::down(),
             Self::Rocketmq => rocketmq::down(),
             Self::Postgres => postgres::down(),
+            Self::Pgbouncer => pgbouncer::down(),
             Self::Mariadb => mariadb::down(),
+            Self::Mysql => mysql::down(),
         }
         .with_context(|| format!("cannot stop {self:?}"))
     }
@@ -42,7 +49,9 @@ impl Service {
             Self::Rabbitmq => rabbitmq::URL.to_owned(),
             Self::Rocketmq => rocketmq::SERVERS.to_owned(),
             Self::Postgres => postgres::url(postgres::PORT),
+            Self::Pgbouncer => postgres::url(pgbouncer::PORT),
             Self::Mariadb => mariadb::url(mariadb::PORT),
+            Self::Mysql => mysql::url(mysql::PORT),
         }
     }
 }

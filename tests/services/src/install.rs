@@ -100,7 +100,7 @@ pub fn debian_packages(packages: &[&str]) -> Result<()> {
     let names = packages.join(" ");
     eprintln!("Installing {names}");
     let apt_get = || {
-        let mut command = Command::new(if rustix::process::geteuid().is_root() { "env" } else { "sudo" });
+        let mut command = as_root();
         command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-y", "-o", "DPkg::Lock::Timeout=300"]);
         command
     };
@@ -108,4 +108,35 @@ pub fn debian_packages(packages: &[&str]) -> Result<()> {
         .and_then(|_| run(apt_get().args(["install", "--no-install-recommends"]).args(packages)))
         .map(drop)
         .with_context(|| format!("cannot install {names}: install it yourself, then run this again"))
+}
+
+/// Installs a package that comes with a system service of its name, and turns that service off.
+pub fn debian_server(package: &str) -> Result<()> {
+    debian_packages(&[package])?;
+    run(as_root().args(["invoke-rc.d", package, "stop"]))?;
+    run(as_root().args(["update-rc.d", package, "disable"])).map(drop)
+}
+
+/// Puts a Debian package's files into `dir`, and installs only the libraries that it needs. No service starts.
+pub fn unpack_debian_package(package: &str, dir: &Path) -> Result<()> {
+    let downloads = tempfile::tempdir()?;
+    let download = || run(Command::new("apt-get").args(["download", package]).current_dir(&downloads));
+    // Installing nothing refreshes the lists of packages.
+    download().or_else(|_| debian_packages(&[]).and_then(|()| download()))?;
+    let file = fs::read_dir(&downloads)?.next().context("no package came")??.path();
+    run(Command::new("dpkg-deb").arg("--extract").arg(&file).arg(dir))?;
+
+    let needs = run(Command::new("dpkg-deb").arg("--field").arg(&file).arg("Depends"))?;
+    let is_installed = |name: &str| {
+        let status = run(Command::new("dpkg-query").args(["--show", "--showformat=${Status}", name]));
+        status.is_ok_and(|status| status.contains("ok installed"))
+    };
+    let names = needs.split(',').filter_map(|need| need.split_whitespace().next());
+    let is_library = |name: &str| name.starts_with("lib") && !name.starts_with("libjs-");
+    let missing = Vec::from_iter(names.filter(|name| is_library(name) && !is_installed(name)));
+    if missing.is_empty() { Ok(()) } else { debian_packages(&missing) }
+}
+
+fn as_root() -> Command {
+    Command::new(if rustix::process::geteuid().is_root() { "env" } else { "sudo" })
 }

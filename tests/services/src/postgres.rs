@@ -46,6 +46,10 @@ impl Postgres {
         url(self.port)
     }
 
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
     /// The PEM certificate that vouches for the server as `127.0.0.1`, and under no other name.
     pub fn ca_file(&self) -> PathBuf {
         self.dir.join(certificates::CA)
@@ -182,7 +186,7 @@ fn programs() -> Result<PathBuf> {
         debian.max().or_else(|| Some(install::find("initdb")?.parent()?.to_owned()))
     };
     if find().is_none() {
-        install::debian_packages(&["postgresql"])?;
+        install::debian_server("postgresql")?;
     }
     find().context("`initdb` is missing, though the package postgresql is installed")
 }

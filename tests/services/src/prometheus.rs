@@ -6,11 +6,11 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::{
     install,
-    process::{Server, free_ports, run},
+    process::{Server, free_ports},
 };
 
 /// A private server, killed when dropped.
@@ -50,25 +50,12 @@ pub fn promtool() -> Result<Command> {
 
 fn programs() -> Result<PathBuf> {
     let dir = install::cached("prometheus", |dir| {
-        let download = |package| run(Command::new("apt-get").args(["download", package]).current_dir(dir));
-        // Installing nothing refreshes the lists of packages.
-        download("prometheus")
-            .or_else(|_| install::debian_packages(&[]).and_then(|()| download("prometheus")))?;
-        unpack(dir)?;
+        install::unpack_debian_package("prometheus", dir)?;
         // Later releases of Debian give it a package of its own.
         if !dir.join("usr/bin/promtool").exists() {
-            download("promtool")?;
-            unpack(dir)?;
+            install::unpack_debian_package("promtool", dir)?;
         }
         Ok(())
     })?;
     Ok(dir.join("usr/bin"))
-}
-
-fn unpack(dir: &Path) -> Result<()> {
-    let mut files = fs::read_dir(dir)?.flatten().map(|entry| entry.path());
-    let package =
-        files.find(|file| file.extension().is_some_and(|it| it == "deb")).context("no package came")?;
-    run(Command::new("dpkg-deb").arg("--extract").arg(&package).arg(dir))?;
-    Ok(fs::remove_file(package)?)
 }

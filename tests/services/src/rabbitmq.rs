@@ -83,7 +83,7 @@ impl Rabbitmq {
 impl Node {
     fn prepare(dir: &Path, port: Option<u16>, settings: &[(&str, &str)]) -> Result<Self> {
         if !Path::new(PROGRAMS).join("rabbitmq-server").exists() {
-            install::debian_packages(&["rabbitmq-server"])?;
+            install::debian_server("rabbitmq-server")?;
         }
         let [free, tls_port, mapper_port, cluster_port] = process::free_ports()?;
         let node =
