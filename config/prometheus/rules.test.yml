@@ -59,15 +59,45 @@ tests:
   - name: old dead letters and a restart are quiet, and a new one is not
     interval: 1m
     input_series:
-      - { series: 'weir_finished_messages_total{pipeline="orders",result="dead_letter"}', values: 7x4 0x4 1x30 }
+      - { series: 'weir_finished_messages_total{pipeline="orders",result="dead_letter"}', values: 7x24 0x4 1x30 }
       - { series: 'weir_finished_messages_total{pipeline="orders",result="done"}', values: 0+100x40 }
     promql_expr_test:
-      - { expr: *firing, eval_time: 9m, exp_samples: [] }
+      - { expr: *firing, eval_time: 20m, exp_samples: [] }
+      - { expr: *firing, eval_time: 29m, exp_samples: [] }
       - expr: *firing
-        eval_time: 11m
+        eval_time: 31m
         exp_samples:
           - { labels: '{alertname="WeirDeadLetters"}', value: 1 }
+      - { expr: *firing, eval_time: 50m, exp_samples: [] }
+
+  - name: a counter that is born at 500 fires, on a new host, on one that was long away, and on one that is scraped once
+    interval: 1m
+    input_series:
+      - { series: 'weir_expired_messages_total{pipeline="new"}', values: _x30 500x60 }
+      - { series: 'weir_expired_messages_total{pipeline="back"}', values: 0x4 stale _x24 500x60 }
+      - { series: 'weir_expired_messages_total{pipeline="once"}', values: _x30 500 stale }
+      - { series: 'weir_expired_messages_total{pipeline="calm"}', values: _x30 0x60 }
+      - { series: 'weir_finished_messages_total{pipeline="new",result="dead_letter"}', values: _x30 500x60 }
+      - { series: 'weir_alerts_total{result="failed"}', values: _x30 500x60 }
+      - { series: 'weir_refused_samples_total{pipeline="new",reason="name"}', values: _x30 500x60 }
+    promql_expr_test:
+      - { expr: *firing, eval_time: 29m, exp_samples: [] }
+      - expr: *firing
+        eval_time: 35m
+        exp_samples:
+          - { labels: '{alertname="WeirMessagesExpired"}', value: 3 }
+          - { labels: '{alertname="WeirDeadLetters"}', value: 1 }
+          - { labels: '{alertname="WeirAlertsUndelivered"}', value: 1 }
+          - { labels: '{alertname="WeirSamplesRefused"}', value: 1 }
+      - { expr: *firing, eval_time: 65m, exp_samples: [] }
+
+  - name: a scrape that fails does not make old dead letters new
+    interval: 1m
+    input_series:
+      - { series: 'weir_finished_messages_total{pipeline="orders",result="dead_letter"}', values: 7x19 stale _x8 7x30 }
+    promql_expr_test:
       - { expr: *firing, eval_time: 30m, exp_samples: [] }
+      - { expr: *firing, eval_time: 40m, exp_samples: [] }
 
   - name: faults count by their share
     interval: 1m

@@ -2,6 +2,9 @@
 # `promtool test rules rules.test.yml` tests it, and docs/metrics.md describes the metrics.
 #
 # Hosts with the same `job` and `namespace` count as one fleet.
+#
+# `increase` misses what a counter had counted before its first scrape, and messages expire just as a host starts.
+# So the rules on rare events also fire for a count above 0 that was not there before.
 groups:
   - name: weir-backlog
     rules:
@@ -30,7 +33,13 @@ groups:
           description: "The broker deletes them when it is over. Raise the topic's retention now, then clear the backlog."
 
       - alert: WeirMessagesExpired
-        expr: sum by (namespace, job, pipeline) (increase(weir_expired_messages_total[15m])) > 0
+        expr: |
+          count by (namespace, job, pipeline) (
+            increase(weir_expired_messages_total[15m]) > 0
+            or max_over_time(weir_expired_messages_total[15m]) > 0
+              unless max_over_time(weir_expired_messages_total[15m])
+                == last_over_time(weir_expired_messages_total[1h] offset 15m)
+          )
         labels: { severity: critical }
         annotations:
           summary: "Retention deleted messages before {{ $labels.pipeline }} consumed them"
@@ -63,7 +72,13 @@ groups:
           description: "Only probes run, and messages wait in the broker. `weir journal {{ $labels.pipeline }}` has the failure."
 
       - alert: WeirDeadLetters
-        expr: sum by (namespace, job, pipeline) (increase(weir_finished_messages_total{result="dead_letter"}[15m])) > 0
+        expr: |
+          count by (namespace, job, pipeline) (
+            increase(weir_finished_messages_total{result="dead_letter"}[15m]) > 0
+            or max_over_time(weir_finished_messages_total{result="dead_letter"}[15m]) > 0
+              unless max_over_time(weir_finished_messages_total{result="dead_letter"}[15m])
+                == last_over_time(weir_finished_messages_total{result="dead_letter"}[1h] offset 15m)
+          )
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.pipeline }} has new dead letters"
@@ -149,14 +164,26 @@ groups:
           description: "Pipelines with an idempotency log wait, and the group's gauges cover this host alone."
 
       - alert: WeirAlertsUndelivered
-        expr: sum by (namespace, job) (increase(weir_alerts_total{result!="sent"}[30m])) > 0
+        expr: |
+          count by (namespace, job) (
+            increase(weir_alerts_total{result!="sent"}[30m]) > 0
+            or max_over_time(weir_alerts_total{result!="sent"}[30m]) > 0
+              unless max_over_time(weir_alerts_total{result!="sent"}[30m])
+                == last_over_time(weir_alerts_total{result!="sent"}[1h] offset 30m)
+          )
         labels: { severity: warning }
         annotations:
           summary: "Weir's own alerts do not reach their webhook"
           description: "The hosts' logs have the cause, and the alerts."
 
       - alert: WeirSamplesRefused
-        expr: sum by (namespace, job, pipeline, reason) (increase(weir_refused_samples_total[15m])) > 0
+        expr: |
+          count by (namespace, job, pipeline, reason) (
+            increase(weir_refused_samples_total[15m]) > 0
+            or max_over_time(weir_refused_samples_total[15m]) > 0
+              unless max_over_time(weir_refused_samples_total[15m])
+                == last_over_time(weir_refused_samples_total[1h] offset 15m)
+          )
         labels: { severity: info }
         annotations:
           summary: "A plugin of {{ $labels.pipeline }} records samples that are dropped ({{ $labels.reason }})"
