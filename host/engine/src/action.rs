@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use crate::{
-    Checkpoint, Delivery, Epoch, FlowStep, Level, Message, Mode, Offset, Outcome, Pressure, Priority, Route,
-    Ticket, TrialResult, side::SideTopic,
+    Checkpoint, Delivery, Epoch, FlowStep, Level, Message, Mode, Offset, Outcome, Pressure, Priority, Reason,
+    Route, Ticket, TrialResult, side::SideTopic,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -51,7 +51,7 @@ pub struct Dropped {
     pub offset: Offset,
     pub class: Priority,
     pub cause: DropCause,
-    pub reason: String,
+    pub reason: Reason,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,7 +72,7 @@ pub struct SideCopy {
     pub route: Route,
     pub message: Arc<Message>,
     pub attempts: u32,
-    pub reason: String,
+    pub reason: Reason,
 }
 
 /// How a call went for one of its messages.
@@ -83,22 +83,25 @@ pub enum Verdict {
     /// The idempotency log knows it.
     Duplicate,
     Retry {
-        reason: String,
+        reason: Reason,
         after: Option<Duration>,
     },
     Unavailable {
-        reason: String,
+        reason: Reason,
         after: Option<Duration>,
     },
     Reject {
-        reason: String,
+        reason: Reason,
+        reached_downstream: bool,
     },
     /// The call trapped, timed out or ran out of memory, on this message or another.
     Faulted {
-        reason: String,
+        reason: Reason,
     },
     /// It shared a transaction with a message that was not done.
     RolledBack,
+    /// The memory budget stopped its call to make room for others.
+    Evicted,
     /// A message with its id is running, here or on another host.
     TwinRuns,
     /// The store is out of reach, so nothing can run.
@@ -106,6 +109,16 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    pub fn reason(&self) -> Option<&Reason> {
+        match self {
+            Self::Retry { reason, .. }
+            | Self::Unavailable { reason, .. }
+            | Self::Reject { reason, .. }
+            | Self::Faulted { reason } => Some(reason),
+            _ => None,
+        }
+    }
+
     /// The verdicts of messages whose shared transaction was rolled back. One failed statement
     /// can spoil the rest, so in a bulk call none is blamed, unless the database itself is down.
     pub fn after_rollback(verdicts: Vec<Self>) -> Vec<Self> {
@@ -121,7 +134,7 @@ impl From<Outcome> for Verdict {
             Outcome::Done(_) => Self::Done,
             Outcome::Retry { reason, after } => Self::Retry { reason, after },
             Outcome::Unavailable { reason, after } => Self::Unavailable { reason, after },
-            Outcome::Reject { reason } => Self::Reject { reason },
+            Outcome::Reject { reason, reached_downstream } => Self::Reject { reason, reached_downstream },
         }
     }
 }
@@ -132,14 +145,14 @@ pub enum Notice {
     /// Its last attempt will count once another message succeeds, or patience runs out.
     Unproven {
         message: Arc<Message>,
-        reason: String,
+        reason: Reason,
     },
     Held {
         message: Arc<Message>,
-        reason: String,
+        reason: Reason,
     },
     BreakerOpened {
-        reason: String,
+        reason: Reason,
     },
     BreakerClosed,
     Flow(FlowStep),

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Offset, Priority};
+use crate::{Offset, Priority, record::is_plausible};
 
 /// Both give up the order of a key, so neither acts without [`Steering::reorder`](crate::Steering::reorder).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,11 +36,12 @@ pub struct Purge {
 }
 
 impl Purge {
-    /// A record without a timestamp has no age.
+    /// A record whose timestamp is absent or absurd has no age.
     pub fn takes(&self, class: Priority, timestamp_ms: i64) -> bool {
         class != Priority::Critical
             && self.classes.contains(&class)
-            && (0..self.before_ms).contains(&timestamp_ms)
+            && timestamp_ms < self.before_ms
+            && is_plausible(timestamp_ms, self.before_ms)
     }
 
     pub(crate) fn end_of(&self, topic: &str, partition: Option<i32>) -> Option<Offset> {

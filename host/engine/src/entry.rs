@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Instant};
 
-use crate::{Delivery, Epoch, Message, lanes::Link, retry::Trouble, route::Queue, side::SideTopic};
+use crate::{
+    Delivery, Epoch, Message, lanes::Link, record::is_plausible, retry::Trouble, route::Queue,
+    side::SideTopic,
+};
 
 /// An entry's index in the window. Indices are reused; serials never are.
 pub(crate) type Slot = usize;
@@ -23,6 +26,8 @@ pub(crate) enum State {
     Running,
     /// Becomes ready at this time.
     Waiting(Instant),
+    /// Rejected, with nothing to show that the downstream works. It will run again.
+    HeldReject,
     Copying(SideTopic),
     /// The broker refused its copy, which is sent again at this time.
     Recopying(SideTopic, Instant),
@@ -39,7 +44,7 @@ impl State {
 
     /// Whether it is still to run, so that a rule may decide otherwise.
     pub fn is_waiting(self) -> bool {
-        matches!(self, Self::Blocked | Self::Ready | Self::Waiting(_))
+        matches!(self, Self::Blocked | Self::Ready | Self::Waiting(_) | Self::HeldReject)
     }
 
     /// Whether it counts toward the window's watermarks, and not only its hard cap.
@@ -76,6 +81,7 @@ pub(crate) struct Entry {
     pub epoch: Epoch,
     /// Rises with arrival.
     pub serial: u64,
+    pub admitted: Instant,
     pub weight: usize,
     pub state: State,
     pub link: Link,
@@ -98,9 +104,13 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    /// As the policy sees it.
-    pub fn original(&self) -> Delivery {
-        Delivery { message: self.message.clone(), attempt: self.attempts_spent.saturating_add(1) }
+    /// As the policy sees it, which must not take an absurd timestamp for lateness.
+    pub fn original(&self, now_ms: i64) -> Delivery {
+        let mut message = self.message.clone();
+        if !is_plausible(message.timestamp_ms, now_ms) {
+            Arc::make_mut(&mut message).timestamp_ms = now_ms;
+        }
+        Delivery { message, attempt: self.attempts_spent.saturating_add(1) }
     }
 
     /// As a handler sees it.

@@ -2,13 +2,12 @@
 
 use std::{borrow::Cow, fmt, str::FromStr};
 
-use serde::{
-    Deserialize, Deserializer, Serialize,
-    de::{MapAccess, SeqAccess, Visitor},
-};
-use serde_json::value::RawValue;
+use serde::{Deserialize, Serialize};
 
-use crate::Record;
+use crate::{
+    Record,
+    json::{self, Found},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -19,13 +18,39 @@ pub enum Field {
     Key,
 }
 
+/// What a record has in a field.
+pub(crate) enum Reading<'a> {
+    Value(Cow<'a, [u8]>),
+    Boolean(bool),
+    Absent,
+    /// The field is in the payload, and the record is a tombstone.
+    Tombstone,
+    Unreadable,
+}
+
 impl Field {
+    pub(crate) fn look_up<'a>(&self, record: &'a Record) -> Reading<'a> {
+        let bytes =
+            |value: Option<&'a [u8]>| value.map_or(Reading::Absent, |value| Reading::Value(value.into()));
+        match (self, &record.payload) {
+            (Self::Header(name), _) => bytes(record.header(name)),
+            (Self::Key, _) => bytes(record.key.as_deref()),
+            (Self::Json(_), None) => Reading::Tombstone,
+            (Self::Json(pointer), Some(payload)) => match json::find(payload, pointer) {
+                Found::Text(text) => Reading::Value(text.into_bytes().into()),
+                Found::Boolean(value) => Reading::Boolean(value),
+                Found::Nothing => Reading::Absent,
+                Found::Unreadable => Reading::Unreadable,
+            },
+        }
+    }
+
+    /// A value that can tell messages apart, which a boolean cannot.
     pub(crate) fn read<'a>(&self, record: &'a Record) -> Option<Cow<'a, [u8]>> {
-        Some(match self {
-            Self::Header(name) => record.header(name)?.into(),
-            Self::Json(pointer) => json_scalar(record.payload.as_deref()?, pointer)?.into_bytes().into(),
-            Self::Key => record.key.as_deref()?.into(),
-        })
+        match self.look_up(record) {
+            Reading::Value(value) => Some(value),
+            _ => None,
+        }
     }
 }
 
@@ -66,64 +91,5 @@ impl TryFrom<String> for Field {
 impl From<Field> for String {
     fn from(field: Field) -> Self {
         field.to_string()
-    }
-}
-
-/// The string or number at a JSON Pointer. A number keeps its digits as they were written:
-/// through a float, two long ids could become one.
-fn json_scalar(payload: &[u8], pointer: &str) -> Option<String> {
-    let mut value: &RawValue = serde_json::from_slice(payload).ok()?;
-    for token in pointer.split('/').skip(1) {
-        let child = Child(token.replace("~1", "/").replace("~0", "~"));
-        value = serde_json::Deserializer::from_str(value.get()).deserialize_any(child).ok()??;
-    }
-    match value.get().bytes().next()? {
-        b'"' => serde_json::from_str(value.get()).ok(),
-        b'-' | b'0'..=b'9' => Some(value.get().to_owned()),
-        _ => None,
-    }
-}
-
-/// Finds a member by name or an item by index, and keeps none of the others, however many they are.
-struct Child(String);
-
-impl<'a> Visitor<'a> for Child {
-    type Value = Option<&'a RawValue>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object or an array")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut members: A) -> Result<Self::Value, A::Error> {
-        let mut found = None;
-        while let Some((name, value)) = members.next_entry::<String, _>()? {
-            found = if name == self.0 { Some(value) } else { found };
-        }
-        Ok(found)
-    }
-
-    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<Self::Value, A::Error> {
-        let (wanted, mut index, mut found) = (self.0.parse::<usize>().ok(), 0, None);
-        while let Some(item) = items.next_element()? {
-            found = if wanted == Some(index) { Some(item) } else { found };
-            index += 1;
-        }
-        Ok(found)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::json_scalar;
-
-    #[test]
-    fn finds_strings_and_keeps_the_digits_of_numbers() {
-        let payload = br#" {"a/b": [1, {"id": 123456789012345678901234567890}], "s": "x\u0079", "n": null}"#;
-        assert_eq!(json_scalar(payload, "/a~1b/1/id").as_deref(), Some("123456789012345678901234567890"));
-        assert_eq!(json_scalar(payload, "/s").as_deref(), Some("xy"));
-        for pointer in ["/n", "/a~1b", "/a~1b/2", "/s/deeper", "/missing"] {
-            assert_eq!(json_scalar(payload, pointer), None, "{pointer}");
-        }
-        assert_eq!(json_scalar(b"\xff", "/s"), None);
     }
 }

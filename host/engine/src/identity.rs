@@ -22,6 +22,14 @@ pub enum IdSource {
 }
 
 impl IdSource {
+    /// A tombstone has no payload to hold an id, so it goes by its position.
+    pub(crate) fn is_position_for(&self, record: &Record) -> bool {
+        match self {
+            Self::Position => true,
+            Self::Field(field) => matches!(field, Field::Json(_)) && record.payload.is_none(),
+        }
+    }
+
     /// The id that a pipeline gives this record, and whether that is a stand-in for one that it lacks.
     pub fn identify(&self, group: &str, topic: &str, partition: i32, record: &Record) -> (MessageId, bool) {
         let ids = Namespace::new(group, topic);
@@ -82,8 +90,8 @@ impl Namespace {
     /// `None` if the record lacks its id. An empty one is none: all such records would be twins.
     pub fn by_source(&self, source: &IdSource, partition: i32, record: &Record) -> Option<MessageId> {
         let value = match source {
-            IdSource::Position => return Some(self.by_position(partition, record)),
-            IdSource::Field(field) => field.read(record)?,
+            IdSource::Field(field) if !source.is_position_for(record) => field.read(record)?,
+            _ => return Some(self.by_position(partition, record)),
         };
         (!value.is_empty()).then(|| self.id(&[b"v", &value]))
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Header, record::weight};
+use crate::{Header, Reason, record::weight};
 
 /// A handler's answer for one message.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -10,17 +10,19 @@ pub enum Outcome {
     Done(Vec<Publish>),
     /// Spends an attempt.
     Retry {
-        reason: String,
+        reason: Reason,
         after: Option<Duration>,
     },
     /// The downstream's fault: spends no attempt, and slows the pipeline.
     Unavailable {
-        reason: String,
+        reason: Reason,
         after: Option<Duration>,
     },
-    /// A dead letter at once.
+    /// A dead letter, unless the downstream rejects everything.
     Reject {
-        reason: String,
+        reason: Reason,
+        /// The call made an HTTP request or ran a SQL statement.
+        reached_downstream: bool,
     },
 }
 
@@ -51,7 +53,7 @@ pub enum Decision {
     /// Put aside until the pressure is gone, with another payload if one is given.
     Defer(Option<Box<[u8]>>),
     Drop {
-        reason: String,
+        reason: Reason,
     },
 }
 

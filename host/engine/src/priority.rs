@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Field, Priority, Record};
+use crate::{Field, Priority, Record, field::Reading};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,24 +20,42 @@ pub struct PriorityRule {
 
 impl PriorityRule {
     pub fn finds_its_field(&self, record: &Record) -> bool {
-        self.from.read(record).is_some()
+        matches!(self.from.look_up(record), Reading::Value(_) | Reading::Boolean(_))
     }
 
-    /// Without a rule everything is critical, so nothing is shed by accident.
+    /// Without a rule, and where it cannot read the record, everything is critical: nothing is shed by accident.
     pub fn classify(rule: Option<&Self>, record: &Record) -> Priority {
-        let Some(rule) = rule else { return Priority::Critical };
-        let Some(value) = rule.from.read(record) else { return rule.default };
-        let exact = str::from_utf8(&value).ok().and_then(|text| rule.map.get(text));
+        Self::read(rule, record).unwrap_or(Priority::Critical)
+    }
+
+    /// `None` if the rule cannot read the record.
+    pub(crate) fn read(rule: Option<&Self>, record: &Record) -> Option<Priority> {
+        let Some(rule) = rule else { return Some(Priority::Critical) };
+        match rule.from.look_up(record) {
+            Reading::Value(value) => rule.class_of(&value),
+            Reading::Boolean(value) => rule.class_of(value.to_string().as_bytes()),
+            Reading::Absent => Some(rule.default),
+            // Nothing says what it deletes.
+            Reading::Tombstone => Some(Priority::Critical),
+            Reading::Unreadable => None,
+        }
+    }
+
+    fn class_of(&self, value: &[u8]) -> Option<Priority> {
+        let text = str::from_utf8(value).ok();
+        // A binary or framed value matches nothing, whatever it stands for.
+        let is_text = text.is_some_and(|text| !text.trim().contains(char::is_control));
         let by_prefix = || {
-            let prefixes = rule.map.iter().filter_map(|(key, class)| Some((key.strip_suffix('*')?, class)));
-            let matching = prefixes.filter(|(prefix, _)| value.starts_with(prefix.as_bytes()));
+            let prefixes = self.map.iter().filter_map(|(key, class)| Some((key.strip_suffix('*')?, class)));
+            let matching = prefixes.filter(|(prefix, _)| {
+                value.starts_with(prefix.as_bytes()) && (is_text || !prefix.is_empty())
+            });
             matching.max_by_key(|(prefix, _)| prefix.len()).map(|(_, class)| *class)
         };
         // A class's own name comes before prefixes, so that a catch-all cannot demote "critical".
-        exact
-            .copied()
+        text.and_then(|text| self.map.get(text).copied())
             .or_else(|| Priority::from_name(value.trim_ascii()))
             .or_else(by_prefix)
-            .unwrap_or(rule.default)
+            .or(is_text.then_some(self.default))
     }
 }

@@ -1,9 +1,14 @@
 //! A record as the broker holds it.
 
+use std::time::Duration;
+
 use crate::Offset;
 
 /// What a record costs beyond its own bytes: its entry, lane, ledger and queue nodes.
 const BOOKKEEPING_BYTES: usize = 384;
+/// No log keeps a record for this long, and a time in seconds or a zero seems far older.
+const GREATEST_AGE_MS: i64 = 20 * 365 * 86_400_000;
+const CLOCK_SKEW_MS: i64 = 5_000;
 
 /// A header. Brokers allow any bytes in the name, and no value at all.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +46,18 @@ impl Record {
     pub fn weight(&self) -> usize {
         weight(&self.key, &self.payload, &self.headers)
     }
+}
+
+/// Whether a timestamp can be when its record was written.
+pub(crate) fn is_plausible(timestamp_ms: i64, now_ms: i64) -> bool {
+    (now_ms.saturating_sub(GREATEST_AGE_MS).max(0)..=now_ms.saturating_add(CLOCK_SKEW_MS))
+        .contains(&timestamp_ms)
+}
+
+/// A record whose timestamp is absent or absurd has no age.
+pub(crate) fn age_of(timestamp_ms: i64, now_ms: i64) -> Duration {
+    let age = if is_plausible(timestamp_ms, now_ms) { now_ms - timestamp_ms } else { 0 };
+    Duration::from_millis(age.try_into().unwrap_or(0))
 }
 
 pub(crate) fn weight(key: &Option<Box<[u8]>>, payload: &Option<Box<[u8]>>, headers: &[Header]) -> usize {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use crate::{RetrySettings, breaker::Breaker};
+use crate::{Reason, RetrySettings, evidence::Evidence, reject_run::Hold};
 
 /// A handler's own delay is kept within these: no busy loop, and no lane forgotten for days.
 const SHORTEST_DELAY: Duration = Duration::from_millis(10);
@@ -22,14 +22,20 @@ pub(crate) enum Cost {
     Attempt,
     /// It was the last attempt, but nothing shows that the downstream works.
     Unproven,
+    /// The same, and it has failed for `retry.patience`, so the attempt counts.
+    Patience,
 }
 
 /// The history of a message that has failed.
 pub(crate) struct Trouble {
-    pub reason: String,
+    pub reason: Reason,
+    pub blame: Blame,
+    pub hold: Option<Hold>,
     pub failures: u32,
     pub told_unproven: bool,
     first_failed: Instant,
+    /// Its last failure looked like an outage's.
+    is_doubted: bool,
     successes_at_first_failure: u64,
     successes_at_last_failure: u64,
 }
@@ -38,7 +44,10 @@ impl Trouble {
     /// `successes` is the pipeline's count from before the call that failed.
     pub fn new(successes: u64, now: Instant) -> Self {
         Self {
-            reason: String::new(),
+            reason: Reason::default(),
+            blame: Blame::Downstream,
+            hold: None,
+            is_doubted: false,
             failures: 0,
             told_unproven: false,
             first_failed: now,
@@ -47,41 +56,43 @@ impl Trouble {
         }
     }
 
-    pub fn charge(
-        &mut self,
-        blame: Blame,
-        is_last: bool,
-        breaker: &Breaker,
-        patience: Duration,
-        now: Instant,
-    ) -> Cost {
-        let out_of_patience = now - self.first_failed >= patience;
-        let others_succeed = breaker.last_success > self.successes_at_last_failure;
+    /// Of a failure that has yet to be noted, while the breaker is closed.
+    pub fn cost(&self, is_last: bool, evidence: &Evidence, patience: Duration, now: Instant) -> Cost {
+        let others_succeed = evidence.has_success_since(self.successes_at_last_failure);
         // An old success proves nothing if another message has begun to fail since.
         let others_succeeded =
-            breaker.last_success > self.successes_at_first_failure && breaker.new_failures == 0;
-        self.failures = self.failures.saturating_add(1);
-        self.successes_at_last_failure = self.successes_at_last_failure.max(breaker.last_success);
-        match blame {
-            Blame::Downstream if out_of_patience && others_succeed && !breaker.suspects_outage() => {
-                Cost::Attempt
-            }
+            evidence.has_success_since(self.successes_at_first_failure) && evidence.new_failures() == 0;
+        match self.blame {
             Blame::Downstream => Cost::Nothing,
-            Blame::Message if out_of_patience => Cost::Attempt,
-            Blame::Message if breaker.suspects_outage() => Cost::Nothing,
+            Blame::Message if evidence.suspects_outage() => Cost::Nothing,
             Blame::Message if !is_last || others_succeed || others_succeeded => Cost::Attempt,
+            Blame::Message if now - self.first_failed >= patience => Cost::Patience,
             Blame::Message => Cost::Unproven,
         }
     }
 
-    /// Whether it failed only while nothing succeeded, and something has since.
-    pub fn outlived_its_cause(&self, breaker: &Breaker) -> bool {
-        self.successes_at_last_failure == self.successes_at_first_failure
-            && breaker.last_success > self.successes_at_last_failure
+    pub fn failed(&mut self, successes: u64, is_doubted: bool) {
+        self.failures = self.failures.saturating_add(1);
+        (self.successes_at_last_failure, self.is_doubted) = (successes, is_doubted);
     }
 
+    pub fn last_failed_at(&self) -> u64 {
+        self.successes_at_last_failure
+    }
+
+    pub fn is_doubted_for(&self, time: Duration, now: Instant) -> bool {
+        self.is_doubted && now - self.first_failed >= time
+    }
+
+    /// Whether it failed only while nothing succeeded, and something has since.
+    pub fn outlived_its_cause(&self, evidence: &Evidence) -> bool {
+        self.successes_at_last_failure == self.successes_at_first_failure
+            && evidence.has_success_since(self.successes_at_last_failure)
+    }
+
+    /// A delay of zero, as in `Retry-After: 0` or a date that has passed, is no advice.
     pub fn delay(&self, asked: Option<Duration>, settings: &RetrySettings, rng: &mut Rng) -> Duration {
-        match asked {
+        match asked.filter(|delay| !delay.is_zero()) {
             Some(delay) => delay.clamp(SHORTEST_DELAY, LONGEST_DELAY),
             None => backoff(settings.backoff, settings.max_backoff, self.failures, rng),
         }

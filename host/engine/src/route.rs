@@ -38,8 +38,8 @@ impl Queue {
     }
 
     /// The degraded handler has a breaker of its own: its successes say nothing of the downstream.
-    pub fn breaker(self) -> usize {
-        usize::from(self == Self::Degraded)
+    pub const fn breaker(self) -> usize {
+        matches!(self, Self::Degraded) as usize
     }
 }
 

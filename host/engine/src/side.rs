@@ -4,10 +4,11 @@ use std::{str::FromStr, time::Duration};
 
 use uuid::Uuid;
 
-use crate::{Header, IdSource, Message, MessageId, Offset, Priority, PriorityRule, Publish, Record};
+use crate::{
+    Header, IdSource, MAX_DETAIL_BYTES, Message, MessageId, Offset, Priority, PriorityRule, Publish, Reason,
+    Record, reason::clip,
+};
 
-/// Reasons are cut to this, so that a copy's headers have a bound.
-pub const MAX_REASON_BYTES: usize = 1024;
 /// The most that Weir's headers add to a record.
 pub const MAX_HEADER_BYTES: usize = 4096;
 
@@ -19,12 +20,26 @@ const OFFSET: &str = "weir-offset";
 const TIMESTAMP: &str = "weir-timestamp";
 const ATTEMPTS: &str = "weir-attempts";
 const REASON: &str = "weir-reason";
+const REASON_CLASS: &str = "weir-reason-class";
 const PLUGIN: &str = "weir-plugin";
 const PRIORITY: &str = "weir-priority";
 const FORCED: &str = "weir-forced";
 const SPAN: &str = "weir-span";
-const NAMES: [&str; 12] =
-    [ID, LACKS_ID, TOPIC, PARTITION, OFFSET, TIMESTAMP, ATTEMPTS, REASON, PLUGIN, PRIORITY, FORCED, SPAN];
+const NAMES: [&str; 13] = [
+    ID,
+    LACKS_ID,
+    TOPIC,
+    PARTITION,
+    OFFSET,
+    TIMESTAMP,
+    ATTEMPTS,
+    REASON,
+    REASON_CLASS,
+    PLUGIN,
+    PRIORITY,
+    FORCED,
+    SPAN,
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum SideTopic {
@@ -51,7 +66,8 @@ pub struct Provenance {
     pub timestamp_ms: i64,
     pub priority: Priority,
     pub attempts: u32,
-    pub reason: String,
+    /// Its class is empty where the copy does not name one.
+    pub reason: Reason,
     /// The digest of the plugin that ran or judged it last.
     pub plugin: String,
     /// As [`Message::forced`].
@@ -61,7 +77,7 @@ pub struct Provenance {
 }
 
 impl Provenance {
-    pub fn of(message: &Message, attempts: u32, reason: &str, plugin: &str) -> Self {
+    pub fn of(message: &Message, attempts: u32, reason: &Reason, plugin: &str) -> Self {
         Self {
             id: message.id,
             lacks_id: message.lacks_id,
@@ -70,7 +86,7 @@ impl Provenance {
             timestamp_ms: message.timestamp_ms,
             priority: message.priority,
             attempts,
-            reason: reason.to_owned(),
+            reason: reason.clone(),
             plugin: plugin.to_owned(),
             forced: message.forced,
             span: None,
@@ -95,7 +111,7 @@ impl Provenance {
             timestamp_ms: record.timestamp_ms,
             priority: PriorityRule::classify(priority, record),
             attempts: 0,
-            reason: "replayed".to_owned(),
+            reason: Reason::plain("replayed"),
             plugin: String::new(),
             forced: None,
             span: None,
@@ -107,6 +123,7 @@ impl Provenance {
         fn parsed<T: FromStr>(record: &Record, name: &str) -> Option<T> {
             str::from_utf8(record.header(name)?).ok()?.parse().ok()
         }
+        let text = |name| parsed::<String>(record, name).unwrap_or_default();
         Some(Self {
             id: parsed(record, ID)?,
             lacks_id: parsed(record, LACKS_ID).unwrap_or(false),
@@ -115,8 +132,8 @@ impl Provenance {
             timestamp_ms: parsed(record, TIMESTAMP)?,
             priority: record.header(PRIORITY).and_then(Priority::from_name).unwrap_or_default(),
             attempts: parsed(record, ATTEMPTS).unwrap_or(0),
-            reason: parsed(record, REASON).unwrap_or_default(),
-            plugin: parsed(record, PLUGIN).unwrap_or_default(),
+            reason: Reason::new(text(REASON_CLASS), text(REASON)),
+            plugin: text(PLUGIN),
             forced: parsed(record, FORCED),
             span: parsed(record, SPAN).and_then(|id: String| u64::from_str_radix(&id, 16).ok()),
         })
@@ -138,7 +155,8 @@ impl Provenance {
         add(TIMESTAMP, &self.timestamp_ms.to_string());
         add(PRIORITY, self.priority.name());
         add(ATTEMPTS, &self.attempts.to_string());
-        add(REASON, clip_reason(&self.reason));
+        add(REASON, self.reason.detail());
+        add(REASON_CLASS, self.reason.class());
         add(PLUGIN, &self.plugin);
         if let Some(log_id) = self.forced {
             add(FORCED, &log_id.to_string());
@@ -161,5 +179,5 @@ pub fn is_ours(header: &Header) -> bool {
 }
 
 pub fn clip_reason(reason: &str) -> &str {
-    &reason[..reason.floor_char_boundary(MAX_REASON_BYTES)]
+    clip(reason, MAX_DETAIL_BYTES)
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BreakerState, Level, Limit, Message, Mode, PoolFigures, Rejects, Room};
+use crate::{BreakerState, Level, Limit, Message, Mode, PoolFigures, Reason, Rejects, Room};
 
 /// Counts since the pipeline started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,10 @@ pub struct Counters {
     pub degraded: u64,
     pub deferred: u64,
     pub dropped: u64,
+    /// Of `fetched`, those that count as critical because the priority rule could not read them.
+    pub unreadable: u64,
+    /// Tries that the memory budget stopped.
+    pub evicted: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -54,11 +58,20 @@ pub struct Status {
     pub sql_pool: Option<PoolFigures>,
     /// Nothing is dispatched until the pipeline has been paused and resumed.
     pub too_many_rejects: Option<Rejects>,
+    pub all_failing: Option<AllFailing>,
     pub counters: Counters,
     pub work: crate::monitor::WorkDone,
     /// The oldest messages that have failed and are not finished.
     pub stuck: Vec<Stuck>,
     pub backlog: crate::backlog::Progress,
+}
+
+/// Messages that seem to be poison, and wait because nothing succeeds to show that the downstream works.
+#[derive(Clone, Debug)]
+pub struct AllFailing {
+    pub messages: usize,
+    /// That of one of them.
+    pub reason: Reason,
 }
 
 #[derive(Clone, Debug)]
@@ -68,7 +81,7 @@ pub struct Stuck {
     pub topic: Arc<str>,
     pub partition: Option<i32>,
     pub attempts: u32,
-    pub reason: String,
+    pub reason: Reason,
 }
 
 impl Counters {

@@ -29,6 +29,8 @@ pub struct Steering {
     pub deferred_up_to_ms: i64,
     /// Messages to drop, each with the topic and offset at which it is stuck: its twins and replays still run.
     pub skips: Vec<(MessageId, String, Offset)>,
+    /// Changes when an operator says that the messages which all fail are poison.
+    pub accepted_at_ms: Option<i64>,
     pub backlog: Option<Strategy>,
     pub purges: Vec<Purge>,
 }
@@ -69,6 +71,7 @@ impl Steering {
             canary: None,
             deferred_up_to_ms: i64::MAX,
             skips: Vec::new(),
+            accepted_at_ms: None,
             backlog: None,
             purges: Vec::new(),
         }

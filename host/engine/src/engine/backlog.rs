@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::Engine;
 use crate::{
-    Action, DropCause, Epoch, Notice, Offset, PriorityRule, Reader, Steering,
+    Action, DropCause, Epoch, Notice, Offset, PriorityRule, Reader, Reason, Steering,
     backlog::{Progress, Strategy},
     entry::{Slot, State},
     partition::{Partition, Tenure},
@@ -177,7 +177,7 @@ impl Engine {
             let class = PriorityRule::classify(self.steering.priority.as_ref(), record);
             purge.takes(class, record.timestamp_ms) && Some(record.offset) < end
         });
-        let Some(reason) = purge.map(|purge| purge.reason.clone()) else { return false };
+        let Some(reason) = purge.map(|purge| Reason::plain(&purge.reason)) else { return false };
         self.drop_message(slot, DropCause::Purged, reason, now);
         true
     }

@@ -7,7 +7,7 @@ use std::{
 
 use super::Engine;
 use crate::{
-    Batching, BreakerState, Call, CallId, Route, Ticket,
+    Batching, Call, CallId, Route, Ticket,
     entry::{Slot, State},
     pace::Rate,
     route::Queue,
@@ -17,6 +17,8 @@ pub(super) struct RunningCall {
     pub tickets: Vec<Ticket>,
     pub queue: Queue,
     pub started: Instant,
+    /// Until its timing says otherwise.
+    pub reached_downstream: bool,
     holds_slot: bool,
 }
 
@@ -95,9 +97,9 @@ impl Engine {
         let queue = Queue::ALL
             .into_iter()
             .find(|queue| self.next_call_at(*queue, now).is_some_and(|at| at <= now))?;
-        let slots = match self.breakers[queue.breaker()].state() {
-            BreakerState::Open => vec![self.take_probe(queue, now)?],
-            BreakerState::Closed => self.take_batch(queue),
+        let slots = match self.breakers[queue.breaker()].next_probe() {
+            Some(_) => vec![self.take_probe(queue, now)?],
+            None => self.take_batch(queue),
         };
         if let Some(per_second) = self.rate_for(queue) {
             self.rate.spend(slots.len(), per_second, now);
@@ -106,7 +108,10 @@ impl Engine {
         let id = self.latest_call;
         let deliveries: Vec<_> = slots.iter().map(|slot| self.entries[*slot].delivery()).collect();
         let tickets = slots.into_iter().map(|slot| self.ticket(slot)).collect();
-        self.calls.insert(id.0, RunningCall { tickets, queue, started: now, holds_slot: true });
+        self.calls.insert(
+            id.0,
+            RunningCall { tickets, queue, started: now, reached_downstream: true, holds_slot: true },
+        );
         let outlet = &mut self.outlets[queue as usize];
         outlet.slots_in_use += 1;
         outlet.batcher.started(id, now);

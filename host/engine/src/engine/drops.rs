@@ -8,7 +8,7 @@ use std::{
 
 use super::Engine;
 use crate::{
-    DropCause, Dropped, KeepLatest, Priority, Ticket,
+    DropCause, Dropped, KeepLatest, Priority, Reason, Ticket,
     entry::{Origin, Slot, State},
 };
 
@@ -17,7 +17,7 @@ const LINGER: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub(super) struct Drops {
-    gathered: Vec<(Ticket, DropCause, String)>,
+    gathered: Vec<(Ticket, DropCause, Reason)>,
     due: Option<Instant>,
     recording: Option<Vec<Ticket>>,
 }
@@ -39,7 +39,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn drop_message(&mut self, slot: Slot, cause: DropCause, reason: String, now: Instant) {
+    pub(super) fn drop_message(&mut self, slot: Slot, cause: DropCause, reason: Reason, now: Instant) {
         self.set_state(slot, State::Dropping);
         if self.entries[slot].state == State::Dropping {
             self.drops.gathered.push((self.ticket(slot), cause, reason));
@@ -74,7 +74,12 @@ impl Engine {
                 && self.partition_name(entry.epoch).is_some_and(|(name, _)| name == topic)
         });
         if asked {
-            self.drop_message(slot, DropCause::Skipped, format!("skipped {}", entry.message.id), now);
+            self.drop_message(
+                slot,
+                DropCause::Skipped,
+                Reason::plain(format!("skipped {}", entry.message.id)),
+                now,
+            );
         }
         asked || self.purge_if_asked(slot, now)
     }
@@ -88,7 +93,7 @@ impl Engine {
                 .deferred_max_age
                 .is_some_and(|max_age| self.age(entry.message.timestamp_ms, now) > max_age);
         if stale {
-            self.drop_message(slot, DropCause::TooOld, "older than deferred.max_age".to_owned(), now);
+            self.drop_message(slot, DropCause::TooOld, Reason::plain("older than deferred.max_age"), now);
         }
         stale
     }
@@ -117,7 +122,12 @@ impl Engine {
         // A newer message of a lower class may itself be shed, and then neither would run.
         let yields = entry.message.priority != Priority::Critical && class <= entry.message.priority;
         if same && entry.state.is_waiting() && yields && !self.steering.paused {
-            self.drop_message(older, DropCause::Superseded, "a newer message has its key".to_owned(), now);
+            self.drop_message(
+                older,
+                DropCause::Superseded,
+                Reason::plain("a newer message has its key"),
+                now,
+            );
         }
     }
 }

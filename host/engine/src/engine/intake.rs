@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use super::Engine;
 use crate::{
-    Epoch, IdSource, Message, NewPartition, Offset, PriorityRule, Reader, Record, Room, Settings,
+    Epoch, Message, NewPartition, Offset, Priority, PriorityRule, Reader, Reason, Record, Room, Settings,
     entry::{Entry, Origin, Ruling, Slot, State},
     identity::Namespace,
     lanes::{Lanes, Link},
@@ -22,6 +22,7 @@ const FREED_PER_INTAKE: usize = 64;
 struct Arrival {
     message: Message,
     attempts_spent: u32,
+    is_unreadable: bool,
 }
 
 impl Engine {
@@ -139,7 +140,7 @@ impl Engine {
             partition.monitor.totals.fetched += 1;
 
             let lane = partition.lanes.lane_of(record.key.as_deref(), fresh);
-            let Arrival { message, attempts_spent } = arrival(
+            let Arrival { message, attempts_spent, is_unreadable } = arrival(
                 &self.settings,
                 self.steering.priority.as_ref(),
                 partition,
@@ -147,6 +148,7 @@ impl Engine {
                 &mut self.rng,
                 now_ms,
             );
+            self.counters.unreadable += u64::from(is_unreadable);
             let origin = match partition.side {
                 None => Origin::Source,
                 Some(SideTopic::Deferred(_)) => Origin::Deferred,
@@ -156,6 +158,7 @@ impl Engine {
                 message: Arc::new(message),
                 epoch,
                 serial,
+                admitted: now,
                 weight,
                 state: State::Blocked,
                 link: Link::default(),
@@ -178,14 +181,14 @@ impl Engine {
 
     fn place(&mut self, slot: Slot, now: Instant) {
         if let Some(sample) = &mut self.sample {
-            sample.offer(&self.entries[slot]);
+            sample.offer(&self.entries[slot], self.wall_clock.1);
         }
         if self.skip_if_asked(slot, now) {
             return;
         }
         if self.entries[slot].message.lacks_id {
             let reason = format!("the message has no idempotency id at {}", self.settings.id_source);
-            return self.reject(slot, &reason, now);
+            return self.reject(slot, Reason::plain(reason), now);
         }
         self.supersede(slot, now);
         if self.is_for_policy(&self.entries[slot], now) {
@@ -220,25 +223,26 @@ fn arrival(
         None => partition.ids.by_message_id(&record, rng.u128(..)),
     };
     let id = match &settings.id_source {
-        IdSource::Position => Some(by_place()),
+        source if source.is_position_for(&record) => Some(by_place()),
         source => partition.ids.by_source(source, 0, &record),
     };
+    let class = PriorityRule::read(priority, &record);
     let message = Message {
         id: id.unwrap_or_else(by_place),
         lacks_id: id.is_none(),
         topic: partition.topic.clone(),
         position: partition.number.map(|number| (number, record.offset)),
         timestamp_ms: if record.timestamp_ms < 0 { now_ms } else { record.timestamp_ms },
-        priority: PriorityRule::classify(priority, &record),
+        priority: class.unwrap_or(Priority::Critical),
         forced: None,
         record,
     };
-    Arrival { message, attempts_spent: 0 }
+    Arrival { message, attempts_spent: 0, is_unreadable: class.is_none() }
 }
 
 fn comeback(settings: &Settings, side: SideTopic, origin: Provenance, record: Record) -> Arrival {
     // A stand-in would hide the message's twins. A real id is kept, since a rewrite may have cut its field.
-    let id = if origin.lacks_id && settings.id_source != IdSource::Position {
+    let id = if origin.lacks_id && !settings.id_source.is_position_for(&record) {
         Namespace::new(&settings.group, &origin.topic).by_source(&settings.id_source, 0, &record)
     } else {
         Some(origin.id)
@@ -254,5 +258,5 @@ fn comeback(settings: &Settings, side: SideTopic, origin: Provenance, record: Re
         record,
     };
     let attempts_spent = if matches!(side, SideTopic::Retry(_)) { origin.attempts } else { 0 };
-    Arrival { message, attempts_spent }
+    Arrival { message, attempts_spent, is_unreadable: false }
 }

@@ -67,7 +67,7 @@ impl Engine {
             if let Some(entry) = entry.filter(|entry| entry.state.is_waiting()) {
                 bytes += entry.weight;
                 tickets.push(ticket);
-                messages.push(entry.original());
+                messages.push(entry.original(self.unix_ms(now)));
             }
         }
         if tickets.is_empty() {

@@ -2,12 +2,15 @@
 //!
 //! The driver reports what happened, takes actions from [`Engine::poll_action`] until there are
 //! none, and sleeps until news comes or [`Engine::next_wake`]. A message goes through `intake`,
-//! `judge`, `dispatch` and `settle`, or ends in `drops`; `handover` commits and lets partitions go;
+//! `judge`, `dispatch` and `settle`, or ends in `drops`; `blame` tells poison from an outage;
+//! `handover` commits and lets partitions go;
 //! `steer` follows levers and pressure, and `backlog` those that reorder; `throttle` limits calls,
-//! `guide` follows the group's level, and `measure` and `report` give figures and status. Every
+//! `guide` follows the group's level, and `ages`, `measure` and `report` give figures and status. Every
 //! change of a message's state passes through `set_state`, which keeps the queues and counts true.
 
+mod ages;
 mod backlog;
+mod blame;
 mod dispatch;
 mod drops;
 mod guide;
@@ -35,11 +38,12 @@ use self::{
     throttle::Throttle,
 };
 use crate::{
-    Action, CallId, Counters, Epoch, Level, Room, Settings, SideCopy, Steering, Ticket,
+    Action, CallId, Counters, Epoch, Level, Offset, Room, Settings, SideCopy, Steering, Ticket,
     breaker::Breaker,
     entry::{Entry, Origin, Ruling, Slot, State},
     pace::{Rate, ReturnGate},
     partition::{Partition, Tenure},
+    record::age_of,
     rising::Rising,
     route::{Outlet, Queue, Router},
     side::SideTopic,
@@ -71,6 +75,8 @@ pub struct Engine {
     calls: Rising<RunningCall>,
     breakers: [Breaker; 2],
     successes: u64,
+    /// Below these offsets, an operator has said that what fails is poison.
+    accepted: BTreeMap<Epoch, Offset>,
     rate: Rate,
     throttle: Throttle,
     return_gate: ReturnGate,
@@ -114,6 +120,7 @@ impl Engine {
             calls: Rising::default(),
             breakers: Default::default(),
             successes: 0,
+            accepted: BTreeMap::new(),
             rate: Rate::default(),
             throttle: Throttle::new(steering.concurrency, now),
             return_gate: ReturnGate::default(),
@@ -171,7 +178,7 @@ impl Engine {
     }
 
     fn age(&self, timestamp_ms: i64, now: Instant) -> Duration {
-        Duration::from_millis(self.unix_ms(now).saturating_sub(timestamp_ms).try_into().unwrap_or(0))
+        age_of(timestamp_ms, self.unix_ms(now))
     }
 
     fn unix_ms(&self, now: Instant) -> i64 {

@@ -1,14 +1,10 @@
 //! What the engine shows of itself.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use super::Engine;
 use crate::{
     Delivery, Pressure, Room, Status, Stuck,
-    breaker::Breaker,
     entry::{Entry, Origin, State},
     route::Queue,
     side::SideTopic,
@@ -24,10 +20,10 @@ pub(super) struct Sample {
 }
 
 impl Sample {
-    pub fn offer(&mut self, entry: &Entry) {
+    pub fn offer(&mut self, entry: &Entry, now_ms: i64) {
         if entry.origin == Origin::Source && !self.room.is_spent() {
             self.room.spend(entry.weight);
-            self.deliveries.push(entry.original());
+            self.deliveries.push(entry.original(now_ms));
         }
     }
 }
@@ -56,6 +52,7 @@ impl Engine {
             downstream_load: self.throttle.readings.downstream_load,
             sql_pool: self.throttle.readings.sql_pool,
             too_many_rejects: self.throttle.rejects.tripped,
+            all_failing: self.all_failing(now),
             counters: self.counters,
             work: self.work_done(),
             stuck: self.stuck(),
@@ -77,31 +74,12 @@ impl Engine {
     /// Keeps what is in the window and what arrives, up to a bound, until [`end_sample`](Self::end_sample).
     pub fn begin_sample(&mut self) {
         let mut sample = Sample { deliveries: Vec::new(), room: LARGEST_SAMPLE };
-        self.entries.iter().for_each(|(_, entry)| sample.offer(entry));
+        self.entries.iter().for_each(|(_, entry)| sample.offer(entry, self.wall_clock.1));
         self.sample = Some(sample);
     }
 
     pub fn end_sample(&mut self) -> Vec<Delivery> {
         self.sample.take().map(|sample| sample.deliveries).unwrap_or_default()
-    }
-
-    /// Of the source topics: what comes back from a side topic is old on purpose.
-    pub(super) fn oldest_age(&self, now: Instant) -> Duration {
-        let sources = self.partitions.values().filter(|partition| partition.side.is_none());
-        let firsts = sources.filter_map(|partition| partition.ledger.unfinished().next());
-        let oldest = firsts.map(|slot| self.entries[slot].message.timestamp_ms).min();
-        oldest.map_or(Duration::ZERO, |timestamp_ms| self.age(timestamp_ms, now))
-    }
-
-    /// The oldest age without the lanes that one bad message holds up: degrading the rest would not help them.
-    pub(super) fn pressing_age(&self, now: Instant) -> Duration {
-        let is_outage = self.breakers.iter().any(Breaker::suspects_outage);
-        let presses = |entry: &&Entry| is_outage || (entry.link.is_head() && entry.trouble.is_none());
-        let sources = self.partitions.values().filter(|partition| partition.side.is_none());
-        let firsts = sources.filter_map(|partition| {
-            partition.ledger.unfinished().map(|slot| &self.entries[slot]).find(presses)
-        });
-        firsts.map(|entry| self.age(entry.message.timestamp_ms, now)).max().unwrap_or_default()
     }
 
     fn lag(&self, deferred: bool) -> u64 {
@@ -115,7 +93,10 @@ impl Engine {
     pub(super) fn is_failing(&self, entry: &Entry) -> bool {
         let (breaker, waits_its_turn) =
             (&self.breakers[entry.queue.breaker()], entry.state == State::Ready && !self.steering.paused);
-        entry.trouble.as_ref().is_some_and(|trouble| !(waits_its_turn && trouble.outlived_its_cause(breaker)))
+        entry
+            .trouble
+            .as_ref()
+            .is_some_and(|trouble| !(waits_its_turn && trouble.outlived_its_cause(breaker.evidence(false))))
     }
 
     fn stuck(&self) -> Vec<Stuck> {

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::{Engine, dispatch::RunningCall};
 use crate::{
-    Action, BreakerState, CallId, Exhausted, Notice, SideCopy, Ticket, Verdict,
+    Action, CallId, Exhausted, Notice, Reason, SideCopy, Ticket, Verdict,
     entry::{Slot, State},
-    retry::{self, Blame, Cost, Trouble},
+    retry::{self, Blame, Trouble},
     route::Queue,
-    side::{SideTopic, clip_reason},
+    side::SideTopic,
 };
 
 const STORE_REST: Duration = Duration::from_millis(500);
@@ -19,38 +19,43 @@ const REFUSED_COPY: &str = "the broker refuses its copy";
 
 /// What the messages of one call have in common.
 #[derive(Clone, Copy)]
-struct Ending {
+pub(super) struct Ending {
+    pub call: CallId,
     batch_len: usize,
-    queue: Queue,
-    successes_before: u64,
-    now: Instant,
+    pub queue: Queue,
+    pub reached_downstream: bool,
+    pub successes_before: u64,
+    pub now: Instant,
 }
 
 impl Engine {
     /// Takes one verdict for each of the call's messages, in order.
-    pub fn settle(&mut self, id: CallId, verdicts: Vec<Verdict>, now: Instant) {
-        let Some(RunningCall { tickets, queue, started, .. }) = self.end_call(id) else { return };
+    pub fn settle(&mut self, call: CallId, verdicts: Vec<Verdict>, now: Instant) {
+        let Some(RunningCall { tickets, queue, started, reached_downstream, .. }) = self.end_call(call)
+        else {
+            return;
+        };
         self.call_ended(queue, started, (&tickets, &verdicts), now);
-        let ending = Ending { batch_len: tickets.len(), queue, successes_before: self.successes, now };
+        let (batch_len, successes_before) = (tickets.len(), self.successes);
+        let ending = Ending { call, batch_len, queue, reached_downstream, successes_before, now };
+        let breaker_was = self.breakers[queue.breaker()].state();
+        let reason = verdicts.iter().find_map(Verdict::reason).cloned();
         // Successes go first: they speak for the downstream when their neighbours are judged.
         // A canary's do not, since it may not have called the downstream at all.
-        for _ in verdicts.iter().filter(|verdict| matches!(verdict, Verdict::Done) && queue != Queue::Canary)
-        {
-            let breaker = &mut self.breakers[queue.breaker()];
-            if breaker.state() == BreakerState::Open {
-                self.actions.push_back(Action::Tell(Notice::BreakerClosed));
+        for (ticket, verdict) in tickets.iter().zip(&verdicts) {
+            if matches!(verdict, Verdict::Done) && queue != Queue::Canary {
+                self.note_success(*ticket, ending);
             }
-            self.successes += 1;
-            breaker.succeeded(self.successes);
         }
         let mut verdicts = verdicts.into_iter();
         for ticket in tickets {
             let verdict =
-                verdicts.next().unwrap_or_else(|| Verdict::Faulted { reason: "no outcome".to_owned() });
+                verdicts.next().unwrap_or_else(|| Verdict::Faulted { reason: Reason::plain("no outcome") });
             if let Some(slot) = self.redeem(ticket) {
                 self.apply(slot, verdict, ending);
             }
         }
+        self.tell_breaker(queue, breaker_was, reason);
         self.conclude_trial(now);
         self.reroute();
     }
@@ -64,12 +69,9 @@ impl Engine {
                 return;
             }
             // A deferral has not failed before, and only what has failed is listed and can be skipped.
-            let successes = self.successes;
-            self.entries[slot].trouble.get_or_insert_with(|| {
-                let mut trouble = Box::new(Trouble::new(successes, now));
-                REFUSED_COPY.clone_into(&mut trouble.reason);
-                trouble
-            });
+            if self.entries[slot].trouble.is_none() {
+                self.note_trouble(slot, Reason::plain(REFUSED_COPY), now);
+            }
             let at = now + self.next_delay(slot, COPY_WAITS);
             return self.set_state(slot, State::Recopying(to, at));
         }
@@ -91,6 +93,7 @@ impl Engine {
         if failed {
             self.count_failure(slot, &verdict);
         }
+        self.counters.evicted += u64::from(verdict == Verdict::Evicted);
         if failed || verdict == Verdict::Done {
             self.tally(slot, ending.queue, failed);
         }
@@ -117,18 +120,19 @@ impl Engine {
                 self.counters.duplicates += 1;
                 self.finish(slot, now);
             }
-            Verdict::Retry { reason, after } => self.fail(slot, Blame::Message, &reason, after, ending),
+            Verdict::Retry { reason, after } => self.fail(slot, Blame::Message, reason, after, ending),
             Verdict::Unavailable { reason, after } => {
-                self.fail(slot, Blame::Downstream, &reason, after, ending)
+                self.fail(slot, Blame::Downstream, reason, after, ending)
             }
-            Verdict::Reject { reason } => {
-                let entry = &mut self.entries[slot];
-                entry.attempts_spent = entry.attempts_spent.saturating_add(1);
-                self.reject(slot, &reason, now);
+            Verdict::Reject { reason, reached_downstream } => {
+                self.rejected(slot, reason, reached_downstream, ending)
             }
             Verdict::Faulted { .. } if ending.batch_len > 1 => self.rerun(slot, 1),
-            Verdict::Faulted { reason } => self.fail(slot, Blame::Message, &reason, None, ending),
-            Verdict::RolledBack => self.rerun(slot, ending.batch_len.div_ceil(2)),
+            // Nobody knows how far it came, so any success speaks against it.
+            Verdict::Faulted { reason } => {
+                self.fail(slot, Blame::Message, reason, None, Ending { reached_downstream: false, ..ending })
+            }
+            Verdict::RolledBack | Verdict::Evicted => self.rerun(slot, ending.batch_len.div_ceil(2)),
             Verdict::TwinRuns => {
                 let at = now + self.next_delay(slot, TWIN_WAITS);
                 self.set_state(slot, State::Waiting(at));
@@ -157,42 +161,7 @@ impl Engine {
         self.outlets[self.entries[slot].queue as usize].batcher.hurry = true;
     }
 
-    fn fail(&mut self, slot: Slot, blame: Blame, reason: &str, after: Option<Duration>, ending: Ending) {
-        let (now, reason) = (ending.now, clip_reason(reason));
-        let retry = &self.settings.retry;
-        let entry = &mut self.entries[slot];
-        self.counters.failures += 1;
-
-        let breaker = &mut self.breakers[ending.queue.breaker()];
-        let was_closed = breaker.state() == BreakerState::Closed;
-        breaker.failed(entry.trouble.is_none(), self.outlets[ending.queue as usize].slots_in_use, now);
-        if was_closed && breaker.state() == BreakerState::Open {
-            self.actions.push_back(Action::Tell(Notice::BreakerOpened { reason: reason.to_owned() }));
-        }
-
-        let trouble =
-            entry.trouble.get_or_insert_with(|| Box::new(Trouble::new(ending.successes_before, now)));
-        reason.clone_into(&mut trouble.reason);
-        let is_last = entry.attempts_spent >= retry.attempts.saturating_sub(1);
-        match trouble.charge(blame, is_last, breaker, retry.patience, now) {
-            Cost::Attempt => {
-                entry.attempts_spent = entry.attempts_spent.saturating_add(1);
-                if is_last {
-                    return self.exhaust(slot, reason);
-                }
-            }
-            Cost::Unproven if !trouble.told_unproven => {
-                trouble.told_unproven = true;
-                let notice = Notice::Unproven { message: entry.message.clone(), reason: reason.to_owned() };
-                self.actions.push_back(Action::Tell(notice));
-            }
-            Cost::Unproven | Cost::Nothing => {}
-        }
-        let at = now + trouble.delay(after, retry, &mut self.rng);
-        self.set_state(slot, State::Waiting(at));
-    }
-
-    fn exhaust(&mut self, slot: Slot, reason: &str) {
+    pub(super) fn exhaust(&mut self, slot: Slot, reason: Reason) {
         let entry = &self.entries[slot];
         let waited = match self.partitions.get(&entry.epoch).and_then(|partition| partition.side) {
             Some(SideTopic::Retry(delay)) => Some(delay),
@@ -204,19 +173,23 @@ impl Engine {
             (Some(delay), _) => self.copy(slot, SideTopic::Retry(delay)),
             (None, Exhausted::DeadLetter) => self.copy(slot, SideTopic::DeadLetters),
             (None, Exhausted::Hold) => {
-                let notice = Notice::Held { message: entry.message.clone(), reason: reason.to_owned() };
+                let notice = Notice::Held { message: entry.message.clone(), reason };
                 self.actions.push_back(Action::Tell(notice));
                 self.set_state(slot, State::Parked);
             }
         }
     }
 
-    pub(super) fn reject(&mut self, slot: Slot, reason: &str, now: Instant) {
-        let successes = self.successes;
-        let trouble =
-            self.entries[slot].trouble.get_or_insert_with(|| Box::new(Trouble::new(successes, now)));
-        clip_reason(reason).clone_into(&mut trouble.reason);
+    pub(super) fn reject(&mut self, slot: Slot, reason: Reason, now: Instant) {
+        self.note_trouble(slot, reason, now);
         self.copy(slot, SideTopic::DeadLetters);
+    }
+
+    pub(super) fn note_trouble(&mut self, slot: Slot, reason: Reason, now: Instant) -> &mut Trouble {
+        let trouble =
+            self.entries[slot].trouble.get_or_insert_with(|| Box::new(Trouble::new(self.successes, now)));
+        trouble.reason = reason;
+        trouble
     }
 
     pub(super) fn copy(&mut self, slot: Slot, to: SideTopic) {
@@ -225,7 +198,7 @@ impl Engine {
         if entry.state == State::Copying(to) {
             // A dead letter is the record as it was last read; only a deferral keeps a rewrite.
             let (message, reason) = match to {
-                SideTopic::Deferred(_) => (entry.delivery().message, "deferred by the policy".to_owned()),
+                SideTopic::Deferred(_) => (entry.delivery().message, Reason::plain("deferred by the policy")),
                 _ => (
                     entry.message.clone(),
                     entry.trouble.as_ref().map(|trouble| trouble.reason.clone()).unwrap_or_default(),

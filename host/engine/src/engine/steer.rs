@@ -35,6 +35,9 @@ impl Engine {
         if old.rate != self.steering.rate {
             self.rate.free_at = None;
         }
+        if self.steering.accepted_at_ms.is_some_and(|at| old.accepted_at_ms != Some(at)) {
+            self.accept_poison(now);
+        }
         let lost_policy = old.has_policy && !self.steering.has_policy;
         let (reclassify, new_skips) =
             (old.priority != self.steering.priority, old.skips != self.steering.skips);
@@ -102,6 +105,7 @@ impl Engine {
         self.survey_flow(now);
         self.return_gate.survey(level == Level::Green && mode == Mode::Normal, now);
         self.breakers[Queue::Degraded.breaker()].retry_after(DEGRADED_REST, now);
+        self.probe_held_rejects(now);
         self.conclude_trial(now);
         self.survey_backlog(now);
         if self.surveys.count.is_multiple_of(SURVEYS_PER_SWEEP) {

@@ -45,7 +45,7 @@ fn a_bulk_call_goes_when_it_is_full_or_has_lingered() {
 
 #[test]
 fn a_failed_batch_is_rerun_in_parts_at_once_and_at_no_cost_in_attempts() {
-    let trap = Verdict::Faulted { reason: "trap".to_owned() };
+    let trap = Verdict::Faulted { reason: Reason::plain("trap") };
     for (verdict, parts) in [(trap, vec![1; 8]), (Verdict::RolledBack, vec![4, 4])] {
         let mut rig = Rig::with(BULK, |_| {});
         rig.feed((0..8).map(key));

@@ -43,7 +43,11 @@ fn what_a_bad_canary_rejects_is_rerun_on_the_old_plugin_for_free() {
     rig.feed((0..5000).map(key));
     let tried = rig.serve_routes(SECOND, |route, delivery| {
         assert_eq!(delivery.attempt, 1);
-        if route == Route::Canary { Verdict::Reject { reason: "bug".to_owned() } } else { Verdict::Done }
+        if route == Route::Canary {
+            Verdict::Reject { reason: Reason::plain("bug"), reached_downstream: false }
+        } else {
+            Verdict::Done
+        }
     });
     assert_eq!((results(&rig), rig.status().counters.done, rig.copies.len()), (vec![false], 5000, 0));
     assert!(tried.len() < 5100, "it got no more messages once it had failed");
@@ -56,7 +60,11 @@ fn failures_that_both_plugins_share_are_not_held_against_the_canary() {
         rig.feed((0..1000).map(key));
         let is_bad = |delivery: &Delivery| delivery.message.id.0.as_bytes()[0] < 25;
         rig.serve(SECOND, |delivery| {
-            if is_bad(delivery) { Verdict::Reject { reason: "bad".to_owned() } } else { Verdict::Done }
+            if is_bad(delivery) {
+                Verdict::Reject { reason: Reason::plain("bad"), reached_downstream: false }
+            } else {
+                Verdict::Done
+            }
         });
     }
     assert_eq!(results(&rig), [true]);

@@ -109,7 +109,7 @@ proptest! {
         let mut rig = Rig::with(Batching::Single, |settings| settings.deferred_max_age = Some(Duration::from_secs(3600)));
         rig.feed([key("a")]);
         let message = rig.calls()[0].deliveries[0].message.clone();
-        let sound = Provenance { span: Some(7), ..Provenance::of(&message, 2, "HTTP 500", "digest") };
+        let sound = Provenance { span: Some(7), ..Provenance::of(&message, 2, &Reason::new("HTTP 500", "HTTP 500: oops"), "digest") };
         let mut headers = sound.copy(&message.record, "side").headers;
         prop_assert_eq!(Provenance::read(&Record { headers: headers.clone(), ..key("a") }), Some(sound));
         for (which, damage) in damages {
@@ -125,7 +125,7 @@ proptest! {
         }
         rig.assign(Epoch(2), Some(side));
         rig.engine.admit(Epoch(2), [record], rig.now);
-        let ran = rig.serve(5 * SECOND, |_| Verdict::Reject { reason: "no".to_owned() }).len();
+        let ran = rig.serve(5 * SECOND, |_| Verdict::Reject { reason: Reason::plain("no"), reached_downstream: false }).len();
         rig.status();
         prop_assert_eq!((ran + rig.drops.len(), rig.copies.len()), (1, ran));
     }

@@ -94,18 +94,6 @@ fn a_long_run_of_poison_does_not_hide_the_healthy_messages_behind_it() {
 }
 
 #[test]
-fn one_unavailable_message_spends_attempts_only_after_patience_while_others_succeed() {
-    let mut rig = Rig::new();
-    rig.feed([key("a")]);
-    for second in 0..420 {
-        assert!(second > 300 || rig.copies.is_empty());
-        rig.feed([key("b")]);
-        rig.serve(SECOND, |delivery| if offset(delivery) == 0 { unavailable() } else { Verdict::Done });
-    }
-    assert_eq!(rig.copies.len(), 1);
-}
-
-#[test]
 fn a_message_without_its_id_is_rejected_with_that_reason() {
     let mut rig = Rig::with(Batching::Single, |settings| settings.id_source = "header:id".parse().unwrap());
     let with_id = |id| Record { headers: vec![Header::text("id", id)], ..key("a") };

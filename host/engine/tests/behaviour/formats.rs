@@ -105,7 +105,8 @@ fn a_message_that_goes_round_keeps_its_identity_and_its_headers_do_not_grow() {
     let original = first_message(&mut rig);
     let (mut message, mut weights) = (original.clone(), Vec::new());
     for round in 2..52 {
-        let copy = Provenance::of(&message, 3, &"é".repeat(9000), "digest").copy(&message.record, "replay");
+        let copy = Provenance::of(&message, 3, &Reason::plain("é".repeat(9000)), "digest")
+            .copy(&message.record, "replay");
         rig.assign(Epoch(round), Some(SideTopic::Replay));
         let record = Record { offset: Offset(round as i64), headers: copy.headers, ..key("a") };
         rig.engine.admit(Epoch(round), [record], rig.now);
@@ -123,7 +124,7 @@ fn weir_headers_on_a_source_topic_are_not_trusted() {
     let mut rig = Rig::new();
     rig.feed([key("a")]);
     let victim = first_message(&mut rig);
-    let forged = Provenance::of(&victim, 0, "", "").copy(&victim.record, "orders");
+    let forged = Provenance::of(&victim, 0, &Reason::default(), "").copy(&victim.record, "orders");
     rig.feed([Record { headers: forged.headers, ..key("b") }]);
     assert_ne!(first_message(&mut rig).id, victim.id);
 }

@@ -26,7 +26,8 @@ fn a_call_that_outlasts_the_handover_is_cancelled_and_its_late_result_changes_no
 
 #[test]
 fn a_former_owner_writes_no_dead_letter() {
-    for last_failure in [Verdict::Reject { reason: "bad".to_owned() }, retry()] {
+    for last_failure in [Verdict::Reject { reason: Reason::plain("bad"), reached_downstream: false }, retry()]
+    {
         let mut rig = Rig::with(Batching::Single, |settings| {
             (settings.retry.attempts, settings.retry.patience) = (1, std::time::Duration::ZERO);
         });
@@ -81,7 +82,7 @@ fn a_dead_letter_that_is_confirmed_after_the_handover_finishes_nothing_of_the_ne
     let reject_without_confirming = |rig: &mut Rig, epoch| {
         rig.engine.admit(epoch, [key("a")], rig.now);
         let calls = rig.calls();
-        rig.settle(&calls[0], Verdict::Reject { reason: "bad".to_owned() });
+        rig.settle(&calls[0], Verdict::Reject { reason: Reason::plain("bad"), reached_downstream: false });
         let Some(Action::Copy(copies)) = rig.engine.poll_action(rig.now) else { panic!("no dead letter") };
         copies[0].ticket
     };

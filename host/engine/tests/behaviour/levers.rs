@@ -10,7 +10,7 @@ use crate::{
 #[test]
 fn a_paused_pipeline_runs_and_sheds_nothing() {
     let mut rig = Rig::new();
-    rig.policy = |_, _| Decision::Drop { reason: String::new() };
+    rig.policy = |_, _| Decision::Drop { reason: Reason::default() };
     rig.steer(|steering| {
         (steering.priority, steering.has_policy, steering.paused) = (by_header(), true, true)
     });
@@ -66,7 +66,7 @@ fn the_degraded_handler_works_on_and_vouches_for_nothing_while_the_downstream_is
 #[test]
 fn a_new_priority_rule_reaches_the_messages_that_already_wait() {
     let mut rig = Rig::new();
-    rig.policy = |_, _| Decision::Drop { reason: String::new() };
+    rig.policy = |_, _| Decision::Drop { reason: Reason::default() };
     rig.steer(|steering| steering.has_policy = true);
     rig.feed([classed("normal", "a"), classed("normal", "a")]);
     let _running = rig.calls();

@@ -9,6 +9,8 @@ mod formats;
 mod guidance;
 mod handover;
 mod levers;
+mod outages;
+mod payloads;
 mod policies;
 mod resilience;
 mod rig;

@@ -14,7 +14,7 @@ pub fn by_header() -> Option<PriorityRule> {
 }
 
 fn drop_all(_: &Pressure, _: &Message) -> Decision {
-    Decision::Drop { reason: "shed".to_owned() }
+    Decision::Drop { reason: Reason::plain("shed") }
 }
 
 fn with_policy(mut rig: Rig, policy: fn(&Pressure, &Message) -> Decision) -> Rig {
@@ -152,7 +152,7 @@ fn a_deferral_that_the_broker_refuses_is_listed_as_stuck_and_can_be_skipped() {
     rig.feed([classed("normal", "a")]);
     rig.serve(10 * SECOND, |_| unreachable!());
     let stuck = rig.status().stuck.remove(0);
-    assert_eq!(stuck.reason, "the broker refuses its copy");
+    assert_eq!(stuck.reason.class(), "the broker refuses its copy");
 
     rig.steer(|steering| steering.skips = vec![(stuck.message.id, "orders".to_owned(), Offset(0))]);
     rig.serve(10 * SECOND, |_| unreachable!());

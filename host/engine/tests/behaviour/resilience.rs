@@ -31,7 +31,7 @@ fn a_canary_that_hangs_on_some_messages_is_not_promoted_before_they_time_out() {
         rig.now += SECOND;
     }
     assert!(rig.notices.is_empty());
-    hanging.iter().for_each(|call| rig.settle(call, Verdict::Faulted { reason: "timeout".to_owned() }));
+    hanging.iter().for_each(|call| rig.settle(call, Verdict::Faulted { reason: Reason::plain("timeout") }));
     rig.calls();
     assert!(matches!(rig.notices[..], [Notice::Trial(TrialResult { passed: false, .. })]));
 }
@@ -69,7 +69,7 @@ fn a_message_that_became_critical_while_it_ran_is_not_shed() {
     rig.feed([classed("payment", "a")]);
     let call = rig.calls().remove(0);
     rig.steer(|steering| steering.priority = None);
-    rig.policy = |_, _| Decision::Drop { reason: String::new() };
+    rig.policy = |_, _| Decision::Drop { reason: Reason::default() };
     rig.settle(&call, unavailable());
     rig.serve(10 * SECOND, |_| unavailable());
     assert!(rig.drops.is_empty());
@@ -103,7 +103,7 @@ fn a_few_messages_that_hang_do_not_close_the_limiter_on_the_rest() {
     rig.feed((0..3).map(key));
     let hanging = rig.calls();
     rig.now += 30 * SECOND;
-    hanging.iter().for_each(|call| rig.settle(call, Verdict::Faulted { reason: "timeout".to_owned() }));
+    hanging.iter().for_each(|call| rig.settle(call, Verdict::Faulted { reason: Reason::plain("timeout") }));
     rig.feed([key("healthy")]);
     rig.now += SECOND;
     let mut started = Vec::new();

@@ -24,11 +24,15 @@ pub struct Rig {
 }
 
 pub fn retry() -> Verdict {
-    Verdict::Retry { reason: "500".to_owned(), after: None }
+    Verdict::Retry { reason: Reason::plain("500"), after: None }
 }
 
 pub fn unavailable() -> Verdict {
-    Verdict::Unavailable { reason: "503".to_owned(), after: None }
+    Verdict::Unavailable { reason: Reason::plain("503"), after: None }
+}
+
+pub fn not_found() -> Verdict {
+    Verdict::Reject { reason: Reason::plain("404"), reached_downstream: true }
 }
 
 pub fn offset(delivery: &Delivery) -> i64 {
@@ -135,7 +139,11 @@ impl Rig {
                 Action::Copy(copies) => {
                     for copy in copies {
                         self.engine.copied(copy.ticket, self.takes_copies, self.now);
-                        self.copies.push((copy.to, copy.message.record.offset.0, copy.reason));
+                        self.copies.push((
+                            copy.to,
+                            copy.message.record.offset.0,
+                            copy.reason.detail().to_owned(),
+                        ));
                     }
                 }
                 Action::Commit(mut checkpoints) => {

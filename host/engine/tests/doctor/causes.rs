@@ -1,7 +1,7 @@
 //! A staged case of each cause.
 
 use weir_engine::{
-    Epoch, Ordering, PoolFigures, Verdict,
+    Epoch, Ordering, PoolFigures, Reason, Verdict,
     doctor::{BrokerHealth, Cause},
     monitor::Timing,
 };
@@ -9,7 +9,7 @@ use weir_engine::{
 use crate::ward::{MS, SECOND, Ward, taking, waits};
 
 fn retry() -> Verdict {
-    Verdict::Retry { reason: "500".to_owned(), after: None }
+    Verdict::Retry { reason: Reason::plain("500"), after: None }
 }
 
 /// Eight calls of 20 ms can take 400 messages a second.
@@ -83,7 +83,7 @@ fn a_downstream_that_slows_is_named_and_gets_no_more_calls() {
 
 #[test]
 fn a_downstream_that_is_down_or_hangs_is_no_storm_and_no_lane() {
-    let down = Verdict::Unavailable { reason: "503".to_owned(), after: None };
+    let down = Verdict::Unavailable { reason: Reason::plain("503"), after: None };
     for (time, verdict) in [(5 * MS, down), (3600 * SECOND, Verdict::Done)] {
         let mut ward = calm(2);
         ward.key = |number| number % 40;
@@ -106,7 +106,7 @@ fn random_failures_blame_no_message_but_poison_among_them_is_still_named() {
         let (mut rng, share) = (fastrand::Rng::with_seed(1), if poison.is_some() { 0.1 } else { 0.5 });
         ward.key = |number| number % 200;
         ward.handler = Box::new(move |_, number| match Some(number) == poison || rng.f64() < share {
-            true => (waits(20 * MS), Verdict::Unavailable { reason: "503".to_owned(), after: None }),
+            true => (waits(20 * MS), Verdict::Unavailable { reason: Reason::plain("503"), after: None }),
             false => (waits(20 * MS), Verdict::Done),
         });
         ward.run(30);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weir_engine::{Verdict, doctor::Cause, monitor::HostFigures};
+use weir_engine::{Reason, Verdict, doctor::Cause, monitor::HostFigures};
 
 use crate::ward::{MS, Ward, taking, waits};
 
@@ -17,7 +17,7 @@ fn rates_and_quantiles_are_those_of_the_group_and_of_each_partition() {
     ward.produced_per_second = 400;
     ward.handler = Box::new(|_, number| match number % 100 {
         0 | 4 => (waits(800 * MS), Verdict::Done),
-        1 => (waits(10 * MS), Verdict::Reject { reason: "bad".to_owned() }),
+        1 => (waits(10 * MS), Verdict::Reject { reason: Reason::plain("bad"), reached_downstream: false }),
         _ => (waits(10 * MS), Verdict::Done),
     });
     let group = ward.run(40).diagnose().figures;

@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use weir_engine::Verdict;
+use weir_engine::{Reason, Verdict};
 
 use crate::plant::{Arrival, MS, Reply};
 
 pub const LATENCY: Duration = Duration::from_millis(50);
 
 pub fn unavailable() -> Verdict {
-    Verdict::Unavailable { reason: "503".to_owned(), after: None }
+    Verdict::Unavailable { reason: Reason::plain("503"), after: None }
 }
 
 pub fn retry() -> Verdict {
-    Verdict::Retry { reason: "500".to_owned(), after: None }
+    Verdict::Retry { reason: Reason::plain("500"), after: None }
 }
 
 pub fn steady(_: Arrival) -> Reply {

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use weir_engine::Verdict;
+use weir_engine::{Reason, Verdict};
 
 use crate::{models::*, plant::*};
 
 #[test]
 fn two_minutes_of_outage_dead_letter_nothing_on_a_busy_topic_or_a_quiet_one() {
-    let timeout = Verdict::Faulted { reason: "timeout".to_owned() };
+    let timeout = Verdict::Faulted { reason: Reason::plain("timeout") };
     for failure in [(MS, unavailable()), (MS, retry()), (LATENCY, retry()), (30 * SECOND, timeout)] {
         for (every, messages) in [(1, 2000), (1, 1), (10, 1), (50, 1), (200, 1)] {
             let (mut plant, mut sent) = (Plant::adaptive(256, 1), 0);

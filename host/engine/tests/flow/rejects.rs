@@ -6,7 +6,7 @@ use crate::{models::*, plant::*};
 
 fn rejecting(one_in: i64) -> impl Fn(Arrival) -> Reply {
     move |call| match call.offset % one_in {
-        0 => (LATENCY, Verdict::Reject { reason: "400".to_owned() }),
+        0 => (LATENCY, Verdict::Reject { reason: Reason::plain("400"), reached_downstream: false }),
         _ => steady(call),
     }
 }
@@ -29,7 +29,7 @@ fn a_pipeline_that_rejects_everything_stops_until_it_is_paused_and_resumed() {
 }
 
 #[test]
-fn without_the_limit_rejects_stop_and_slow_nothing() {
+fn without_the_limit_rejects_that_reach_no_downstream_stop_and_slow_nothing() {
     let mut plant = Plant::adaptive(100, 1);
     plant.run(2 * SECOND, rejecting(1));
     assert!(plant.dead_letters.len() > 3500);

@@ -6,6 +6,7 @@ use weir_engine::{Checkpoint, Epoch, Offset, Ordering, Record, Room};
 
 use crate::{
     broker::{Log, is_critical, number_of},
+    downstream::Outage,
     scenario::{LARGEST_PAYLOAD, Scenario},
 };
 
@@ -42,11 +43,14 @@ pub struct Checker {
     last_dispatched: HashMap<Lane, Offset>,
     running: HashMap<Lane, Vec<Offset>>,
     pub repeats: usize,
+    /// By host: how many more sound messages it may give up on.
+    misjudgements_left: Vec<usize>,
 }
 
 impl Checker {
     pub fn new(scenario: Scenario) -> Self {
         Self {
+            misjudgements_left: vec![0; scenario.hosts],
             scenario,
             finished: HashSet::new(),
             shed: HashSet::new(),
@@ -87,6 +91,23 @@ impl Checker {
                 before.iter().any(|between| *between > last && !self.shed.contains(&(index, *between)));
             assert!(last <= record.offset && !skipped, "the lane jumped from {last} to {}", record.offset);
         }
+    }
+
+    /// An outage begins, or a host that starts anew meets one.
+    pub fn meets_outage(&mut self, host: usize, outage: Outage) {
+        let bound = match outage {
+            Outage::Unavailable => 0,
+            Outage::Fails => 7,
+            Outage::Rejects => 100,
+        };
+        // The degraded handler is judged on its own.
+        self.misjudgements_left[host] += bound * (1 + usize::from(self.scenario.steered));
+    }
+
+    /// Promise 5: an outage makes few dead letters, and none if the downstream says that it is down.
+    pub fn gave_up_on_sound_message(&mut self, host: usize, number: usize) {
+        let left = &mut self.misjudgements_left[host];
+        *left = left.checked_sub(1).unwrap_or_else(|| panic!("sound message {number} was given up on"));
     }
 
     /// Promise 6: a critical message is never shed.

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use weir_engine::Verdict;
+use weir_engine::{Reason, Verdict};
 
 use crate::{
     broker::Number,
@@ -22,7 +22,16 @@ enum Nature {
 pub struct Downstream {
     natures: Vec<Nature>,
     flaky_percent: u8,
-    pub down_until: Option<Instant>,
+    disguises_outages: bool,
+    outage: Option<(Instant, Outage)>,
+}
+
+/// What every message gets in an outage.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outage {
+    Unavailable,
+    Fails,
+    Rejects,
 }
 
 impl Downstream {
@@ -37,7 +46,21 @@ impl Downstream {
             _ => Nature::Healthy(0),
         };
         let natures = (0..scenario.messages).map(nature).collect();
-        Self { natures, flaky_percent: scenario.flaky_percent, down_until: None }
+        Self {
+            natures,
+            flaky_percent: scenario.flaky_percent,
+            disguises_outages: scenario.disguises_outages,
+            outage: None,
+        }
+    }
+
+    pub fn go_down(&mut self, until: Instant, rng: &mut Rng) -> Outage {
+        let disguise = pick(rng, [Outage::Fails, Outage::Rejects]);
+        self.outage.insert((until, if self.disguises_outages { disguise } else { Outage::Unavailable })).1
+    }
+
+    pub fn outage(&self, now: Instant) -> Option<Outage> {
+        self.outage.filter(|(until, _)| now < *until).map(|(_, outage)| outage)
     }
 
     pub fn is_poison(&self, number: Number) -> bool {
@@ -46,15 +69,18 @@ impl Downstream {
 
     pub fn call(&mut self, numbers: &[Number], rng: &mut Rng, now: Instant) -> Vec<Verdict> {
         let all = |verdict| vec![verdict; numbers.len()];
-        if self.down_until.is_some_and(|until| now < until) {
-            let after = rng.bool().then_some(Duration::from_millis(300));
-            return all(pick(
-                rng,
-                [Verdict::Unavailable { reason: "down".to_owned(), after }, Verdict::StoreDown],
-            ));
+        if let Some(outage) = self.outage(now) {
+            let (reason, after) = (Reason::plain("down"), rng.bool().then_some(Duration::from_millis(300)));
+            return all(match outage {
+                Outage::Unavailable => {
+                    pick(rng, [Verdict::Unavailable { reason, after }, Verdict::StoreDown])
+                }
+                Outage::Fails => Verdict::Retry { reason, after },
+                Outage::Rejects => Verdict::Reject { reason, reached_downstream: true },
+            });
         }
         if numbers.iter().any(|number| self.natures[*number] == Nature::Traps) {
-            return all(Verdict::Faulted { reason: "trap".to_owned() });
+            return all(Verdict::Faulted { reason: Reason::plain("trap") });
         }
         let verdicts: Vec<_> = numbers.iter().map(|number| self.verdict(*number, rng)).collect();
         let rolls_back = rng.bool() && verdicts.iter().any(|verdict| *verdict != Verdict::Done);
@@ -62,16 +88,18 @@ impl Downstream {
     }
 
     fn verdict(&mut self, number: Number, rng: &mut Rng) -> Verdict {
-        let retry = Verdict::Retry { reason: "failed".to_owned(), after: None };
+        let retry = Verdict::Retry { reason: Reason::plain("failed"), after: None };
         match &mut self.natures[number] {
-            _ if rng.u8(..200) < self.flaky_percent => Verdict::TwinRuns,
+            _ if rng.u8(..200) < self.flaky_percent => pick(rng, [Verdict::TwinRuns, Verdict::Evicted]),
             Nature::Healthy(0) => Verdict::Done,
             Nature::Healthy(failures) => {
                 *failures -= 1;
                 retry
             }
             Nature::Fails | Nature::Traps => retry,
-            Nature::Rejected => Verdict::Reject { reason: "rejected".to_owned() },
+            Nature::Rejected => {
+                Verdict::Reject { reason: Reason::plain("rejected"), reached_downstream: rng.bool() }
+            }
         }
     }
 }

@@ -36,16 +36,18 @@ fn nothing_is_lost_keys_keep_their_order_and_the_window_holds() {
         let share = |core| scope.spawn(move || Vec::from_iter(seeds().skip(core).step_by(cores).map(run)));
         Vec::from_iter((0..cores).map(share)).into_iter().flat_map(|share| share.join().unwrap()).unzip()
     });
-    let ways: [fn(&Tally) -> usize; 6] = [
+    let ways: [fn(&Tally) -> usize; 8] = [
         |tally| tally.inherited_cuts,
         |tally| tally.merges,
         |tally| tally.fresh_starts,
         |tally| tally.unordered_starts,
         |tally| tally.purged,
         |tally| tally.stops_for_rejects,
+        |tally| tally.accepts,
+        |tally| tally.breakers_opened_by_rejects,
     ];
     let runs = ways.map(|way| tallies.iter().filter(|tally| way(tally) > 0).count());
-    println!("runs that came to each way out of a backlog, and to a stop for rejects: {runs:?}");
+    println!("runs that came to each way out of a backlog, and each way of stopping: {runs:?}");
     assert!(runs.iter().all(|runs| *runs >= tallies.len() / 100), "some lever was hardly tried");
     println!("{} seeds, {} faults", tallies.len(), faults.iter().sum::<usize>());
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use weir_engine::{
-    Canary, Decision, Field, FlowRules, Level, Mode, Offset, Priority, PriorityRule, Review, Steering,
+    Canary, Decision, Field, FlowRules, Level, Mode, Offset, Priority, PriorityRule, Reason, Review,
+    Steering,
     backlog::{Purge, Strategy},
     playbook::Guidance,
 };
@@ -37,6 +38,7 @@ pub fn steering(scenario: &Scenario, rng: &mut Rng) -> Steering {
         canary: rng.bool().then(|| Canary { id: rng.u128(..), share: 0.3, outcomes: 20 }),
         deferred_up_to_ms: pick(rng, [0, i64::MAX]),
         skips: Vec::new(),
+        accepted_at_ms: None,
         backlog: pick(
             rng,
             [None, Some(Strategy::Unordered), Some(Strategy::FreshFirst), Some(Strategy::FreshFirst)],
@@ -82,7 +84,7 @@ pub fn decide(review: &Review, rng: &mut Rng) -> Option<Vec<Decision>> {
         0 => Decision::RunDegraded,
         1 => Decision::Rewrite(REWRITTEN.into()),
         2 => Decision::Defer(rng.bool().then(|| REWRITTEN.into())),
-        3 => Decision::Drop { reason: "shed".to_owned() },
+        3 => Decision::Drop { reason: Reason::plain("shed") },
         _ => Decision::Run,
     };
     works.then(|| review.deliveries.iter().map(decision).collect())

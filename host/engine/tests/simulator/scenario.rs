@@ -24,6 +24,8 @@ pub struct Scenario {
     pub metadata_limit: usize,
     pub poison_percent: u8,
     pub flaky_percent: u8,
+    /// In an outage the downstream does not say that it is down: it fails or rejects every message.
+    pub disguises_outages: bool,
     /// Of commits and copies.
     pub refusal_percent: u8,
     pub longest_call_ms: u64,
@@ -63,8 +65,9 @@ impl Scenario {
             commit_interval: ms(pick(rng, [10, 200, 2000])),
             handover_timeout: ms(if gentle { 10_000 } else { pick(rng, [5, 100, 3000]) }),
         };
-        Self {
+        let scenario = Self {
             seed,
+            disguises_outages: seed % 5 == 1,
             steered,
             clears_backlog: steered && !seed.is_multiple_of(3),
             concurrency: pick(rng, [1, 3, 16, 200]),
@@ -84,6 +87,17 @@ impl Scenario {
             storm: ms(pick(rng, [300, 3000, 20_000])),
             faults: rng.usize(..40),
             gentle,
+        };
+        if !scenario.disguises_outages {
+            return scenario;
+        }
+        // A flaky message whose other attempts went to an outage is a fair dead letter.
+        let retry = RetrySettings { patience: ms(LONGEST_OUTAGE_MS / 10), ..scenario.settings.retry.clone() };
+        Self {
+            flaky_percent: 0,
+            messages: scenario.messages * 2,
+            settings: Settings { retry, ..scenario.settings.clone() },
+            ..scenario
         }
     }
 }

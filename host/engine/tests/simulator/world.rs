@@ -8,7 +8,7 @@ use std::{
 use fastrand::Rng;
 use weir_engine::{
     Action, Call, Checkpoint, DropCause, Dropped, Engine, Epoch, Message, NewPartition, Notice, Offset,
-    Reader, Record, Review, Route, SideCopy, Steering, Verdict,
+    Reader, Reason, Record, Review, Route, SideCopy, Steering, Verdict,
     backlog::Strategy,
     side::{Provenance, SideTopic},
 };
@@ -16,7 +16,7 @@ use weir_engine::{
 use crate::{
     broker::{self, Log, Owner, is_critical, number_of},
     checker::{Checker, Licence},
-    downstream::Downstream,
+    downstream::{Downstream, Outage},
     operator,
     scenario::{LONGEST_OUTAGE_MS, Scenario},
 };
@@ -62,7 +62,7 @@ pub struct Summary {
     took: Duration,
 }
 
-/// How often a run came to each way out of a backlog, and to a stop for rejects.
+/// How often a run came to each way out of a backlog, and to each way of stopping for failures.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
     pub inherited_cuts: usize,
@@ -71,6 +71,8 @@ pub struct Tally {
     pub unordered_starts: usize,
     pub purged: usize,
     pub stops_for_rejects: usize,
+    pub accepts: usize,
+    pub breakers_opened_by_rejects: usize,
 }
 
 pub struct World {
@@ -221,6 +223,13 @@ impl World {
         crate::monitor::check(&mut self.hosts[host].engine, self.now);
         let status = self.hosts[host].engine.status(self.now);
         self.checker.holding(status.window, status.running);
+        // Only an operator can know that the downstream works, when nothing is left to succeed.
+        let is_calm =
+            self.now > self.began + self.scenario.storm + Duration::from_millis(2 * LONGEST_OUTAGE_MS);
+        if is_calm && status.all_failing.is_some() && self.steering.accepted_at_ms < Some(self.unix_ms()) {
+            self.backlog.accepts += 1;
+            self.steer(Steering { accepted_at_ms: Some(self.unix_ms()), ..self.steering.clone() });
+        }
         if has_stopped {
             // As the control plane does.
             self.backlog.stops_for_rejects += 1;
@@ -284,6 +293,11 @@ impl World {
                 }
             }
             Action::Tell(Notice::Merged(cuts)) => self.backlog.merges += cuts.len(),
+            Action::Tell(Notice::BreakerOpened { .. })
+                if self.downstream.outage(self.now) == Some(Outage::Rejects) =>
+            {
+                self.backlog.breakers_opened_by_rejects += 1;
+            }
             // A cancelled call lands all the same, late, and its result is still reported.
             Action::Cancel(_) | Action::Tell(_) => {}
         }
@@ -311,7 +325,13 @@ impl World {
                     call.deliveries.iter().map(|each| number_of(&each.message.record)).collect();
                 let verdicts = match call.route {
                     Route::Canary if self.rng.bool() => {
-                        vec![Verdict::Reject { reason: "a bad canary".to_owned() }; numbers.len()]
+                        vec![
+                            Verdict::Reject {
+                                reason: Reason::plain("a bad canary"),
+                                reached_downstream: false
+                            };
+                            numbers.len()
+                        ]
                     }
                     _ => self.downstream.call(&numbers, &mut self.rng, now),
                 };
@@ -332,7 +352,7 @@ impl World {
             Answer::Copy(copy, (index, _)) => {
                 let acknowledged = !self.refuses();
                 if acknowledged {
-                    self.write_copy(&copy, index);
+                    self.write_copy(host, &copy, index);
                     self.checker.finish((index, copy.message.record.offset));
                 }
                 if alive {
@@ -383,12 +403,12 @@ impl World {
         }
     }
 
-    fn write_copy(&mut self, copy: &SideCopy, index: usize) {
+    fn write_copy(&mut self, host: usize, copy: &SideCopy, index: usize) {
         let number = number_of(&copy.message.record);
         if matches!(copy.to, SideTopic::Deferred(_)) {
             self.checker.shed((index, copy.message.record.offset), &copy.message.record);
-        } else {
-            assert!(self.downstream.is_poison(number), "healthy message {number} went to {:?}", copy.to);
+        } else if !self.downstream.is_poison(number) {
+            self.checker.gave_up_on_sound_message(host, number);
         }
         let timestamp_ms = self.unix_ms();
         if let Some(log) = self.logs.iter_mut().find(|log| log.side == Some(copy.to)) {
@@ -411,8 +431,9 @@ impl World {
         let Some(Owner { host, epoch, .. }) = self.logs[index].owner else { return };
         match self.rng.u8(..if self.scenario.gentle { 3 } else { 5 }) {
             0 => {
-                self.downstream.down_until =
-                    Some(self.now + Duration::from_millis(self.rng.u64(..LONGEST_OUTAGE_MS)))
+                let until = self.now + Duration::from_millis(self.rng.u64(..LONGEST_OUTAGE_MS));
+                let outage = self.downstream.go_down(until, &mut self.rng);
+                (0..self.hosts.len()).for_each(|host| self.checker.meets_outage(host, outage));
             }
             1 if self.scenario.steered => {
                 self.hosts[host].engine.guide(operator::guidance(&mut self.rng));
@@ -426,6 +447,9 @@ impl World {
             }
             _ => {
                 self.hosts[host] = Host { engine: self.engine(), life: self.hosts[host].life + 1 };
+                if let Some(outage) = self.downstream.outage(self.now) {
+                    self.checker.meets_outage(host, outage);
+                }
                 for log in &mut self.logs {
                     log.owner.take_if(|owner| owner.host == host);
                 }

@@ -69,7 +69,6 @@ impl Engine {
     fn partition_figures(&self, partition: &Partition, now: Instant) -> PartitionFigures {
         let (own, is_source) = (&partition.monitor, partition.side.is_none());
         let rate = |total: fn(&MessageTotals) -> u64| own.meter.rate(|totals| total(totals) as f64);
-        let oldest = self.messages_of(partition).next().filter(|_| is_source);
         let flow = Flow {
             produced_per_second: if is_source { own.meter.rate(|it| it.end as f64).max(0.0) } else { 0.0 },
             fetched_per_second: rate(|totals| totals.fetched),
@@ -78,7 +77,7 @@ impl Engine {
             finished_per_second: rate(|totals| totals.finished),
             net_drain_per_second: 0.0 - rate(|totals| totals.lag),
             lag: partition.ledger.lag(partition.end),
-            oldest_age: oldest.map_or(Duration::ZERO, |entry| self.age(entry.message.timestamp_ms, now)),
+            oldest_age: if is_source { self.oldest_age_in(partition, now) } else { Duration::ZERO },
         };
         let handler = own.latencies.handler();
         let sharers = if is_source { self.settings.partitions } else { self.settings.side_partitions };
@@ -136,7 +135,7 @@ impl Engine {
             duration,
             behind: self.messages_of(partition).skip(1).filter(follows).count(),
             failures: oldest.trouble.as_ref().map_or(0, |trouble| trouble.failures),
-            reason: oldest.trouble.as_ref().map(|trouble| trouble.reason.clone()),
+            reason: oldest.trouble.as_ref().map(|trouble| trouble.reason.class().to_owned()),
         })
     }
 
