@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use uuid::Uuid;
 use weir_engine::MessageId;
 
@@ -23,7 +24,8 @@ pub(crate) struct Hold {
 
 pub(crate) struct LogName {
     pub group: String,
-    pub keep: Duration,
+    /// As of the last expiry. It sets the size of new generations.
+    pub keep: Mutex<Duration>,
 }
 
 pub(crate) struct KvEntry {
@@ -39,6 +41,9 @@ pub(crate) trait Backend: Send + Sync {
     /// Answers in order. The ids are distinct, and each comes with its lease.
     async fn claim(&self, log: &LogName, wanted: Vec<(Hold, Duration)>) -> Result<Vec<Claim>, StoreError>;
 
+    /// Starts each lease anew, unless another holder has the id by now. The ids are distinct.
+    async fn renew(&self, log: &LogName, held: Vec<(Hold, Duration)>) -> Result<(), StoreError>;
+
     /// Makes `done` durable before anyone can see `released` as free.
     async fn settle(
         &self,
@@ -47,7 +52,7 @@ pub(crate) trait Backend: Send + Sync {
         released: Vec<Hold>,
     ) -> Result<(), StoreError>;
 
-    async fn expire(&self, log: &LogName) -> Result<(), StoreError>;
+    async fn expire(&self, log: &LogName, keep: Duration) -> Result<(), StoreError>;
 
     async fn kv_get(&self, pipeline: &str, key: &str) -> Result<Option<Vec<u8>>, StoreError>;
 

@@ -1,6 +1,12 @@
-//! What can go wrong with the store. No text here ever holds a URL or a password.
+//! What can go wrong with the store. No text here ever holds a URL, a password, a key or a value.
 
 use std::path::PathBuf;
+
+/// The classes of SQLSTATE whose messages are about the connection, rights, the schema or the server.
+/// The others may quote data, as may whatever a trigger raises.
+const CLASSES_WITHOUT_DATA: [&str; 12] =
+    ["08", "25", "28", "3D", "3F", "40", "42", "53", "54", "55", "57", "58"];
+const RAISE_ROUTINE: &str = "exec_stmt_raise";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
@@ -36,6 +42,14 @@ impl From<rusqlite::Error> for StoreError {
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
-        Self::Unavailable(format!("PostgreSQL: {}", crate::describe_postgres_error(&error)))
+        let may_quote_data = error.as_db_error().filter(|server| {
+            server.routine() == Some(RAISE_ROUTINE)
+                || !CLASSES_WITHOUT_DATA.iter().any(|class| server.code().code().starts_with(class))
+        });
+        let text = match may_quote_data {
+            Some(server) => format!("SQLSTATE {}; the server's log has the message", server.code().code()),
+            None => crate::describe_postgres_error(&error),
+        };
+        Self::Unavailable(format!("PostgreSQL: {text}"))
     }
 }

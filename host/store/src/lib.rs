@@ -6,6 +6,7 @@
 mod backend;
 mod error;
 mod fleet;
+mod horizon;
 mod kv;
 mod log;
 mod postgres;
@@ -19,6 +20,7 @@ use self::{backend::Backend, postgres::Postgres, sqlite::Sqlite};
 pub use self::{
     error::StoreError,
     fleet::{DroppedRange, Entry, Fleet, Heartbeat, JournalQuery, NewEntry, Replaced, StoredLevers, Traffic},
+    horizon::Horizon,
     kv::Kv,
     log::{Claim, Claims, IdempotencyLog},
     postgres::connect::{PostgresConnection, PostgresConnector, describe_postgres_error},
@@ -58,7 +60,7 @@ impl Store {
         Ok(Self { backend, location: location.clone(), runtime: Handle::current() })
     }
 
-    /// While the log lives, it expires the group's ids that are older than `keep`.
+    /// `keep` is about how long ids will stay. Only [`IdempotencyLog::expire`] removes any.
     pub fn idempotency_log(&self, group: &str, keep: Duration) -> IdempotencyLog {
         IdempotencyLog::start(&self.runtime, self.backend.clone(), group, keep)
     }

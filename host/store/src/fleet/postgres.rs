@@ -15,9 +15,12 @@ use tokio_postgres::{
 };
 
 use super::sql::{Database, Row, Statement, Value, statement};
-use crate::{Fleet, PostgresConnector, StoreError, postgres::pool::Manager};
+use crate::{
+    Fleet, PostgresConnector, StoreError,
+    postgres::pool::{BEGIN, Manager, alone},
+};
 
-const MAX_CONNECTIONS: usize = 8;
+const MAX_CONNECTIONS: usize = 4;
 const MAX_REPLY_BYTES: usize = 2 * Fleet::MAX_PLUGIN_BYTES;
 pub(super) const DEADLINE: Duration = Duration::from_secs(3);
 const BULKY_DEADLINE: Duration = Duration::from_secs(30);
@@ -47,9 +50,8 @@ pub(super) struct Postgres {
 impl Postgres {
     pub fn new(url: &str) -> Result<Self, StoreError> {
         let connector = PostgresConnector::new(url, MAX_REPLY_BYTES)?;
-        let pool = Pool::builder(Manager(connector)).max_size(MAX_CONNECTIONS).build();
         Ok(Self {
-            pool: pool.map_err(StoreError::unavailable)?,
+            pool: Manager::pool(connector, MAX_CONNECTIONS)?,
             time_to_connect: Mutex::default(),
             link: watch::Sender::new(Link::CatchingUp),
         })
@@ -92,16 +94,15 @@ impl Postgres {
             PoolError::Backend(error) => error,
             other => StoreError::unavailable(other),
         })?);
-        let needs_transaction = statements.len() > 1;
-        if needs_transaction {
-            client.batch_execute("BEGIN").await?;
-        }
         let mut answers = Vec::new();
-        for statement in statements {
-            let runs = statement.runs_after(&answers);
-            answers.push(if runs { run(client, statement).await? } else { Vec::new() });
-        }
-        if needs_transaction {
+        if let [statement] = statements {
+            answers.push(alone(client, run(client, statement)).await?);
+        } else {
+            client.batch_execute(BEGIN).await?;
+            for statement in statements {
+                let runs = statement.runs_after(&answers);
+                answers.push(if runs { run(client, statement).await? } else { Vec::new() });
+            }
             client.batch_execute("COMMIT").await?;
         }
         in_use.give_back();

@@ -1,8 +1,10 @@
 //! The idempotency log: which ids are done, and which are being run.
 //!
-//! A claim never counts as done, and only its own holder or its lease ends it. All calls of one
-//! log pass through one queue in order, so a claim sees every release that came before it.
+//! A claim never counts as done, and only its own holder or its lease ends it. The lease is renewed
+//! while the holder lives. All calls of one log pass through one queue in order, so a claim sees every
+//! release that came before it.
 
+mod leases;
 mod writer;
 
 use std::{fmt, sync::Arc, time::Duration};
@@ -36,6 +38,8 @@ pub struct IdempotencyLog {
     /// leads to at most one release.
     queue: mpsc::UnboundedSender<Request>,
     room: Arc<Semaphore>,
+    backend: Arc<dyn Backend>,
+    name: Arc<LogName>,
 }
 
 struct Reply<T> {
@@ -59,12 +63,20 @@ struct ClaimRequest {
 impl IdempotencyLog {
     pub(crate) fn start(runtime: &Handle, backend: Arc<dyn Backend>, group: &str, keep: Duration) -> Self {
         let (queue, requests) = mpsc::unbounded_channel();
-        let name = LogName { group: group.to_owned(), keep: keep.min(LONGEST_SPAN) };
-        runtime.spawn(writer::run(backend, name, requests));
-        Self { queue, room: Arc::new(Semaphore::new(MAX_WAITING_CALLS)) }
+        let name = Arc::new(LogName { group: group.to_owned(), keep: keep.min(LONGEST_SPAN).into() });
+        runtime.spawn(writer::run(backend.clone(), name.clone(), requests));
+        Self { queue, room: Arc::new(Semaphore::new(MAX_WAITING_CALLS)), backend, name }
     }
 
-    /// Claims, for `lease`, each id that is neither done nor claimed already.
+    /// Removes the generations whose ids are all older than `keep`.
+    pub async fn expire(&self, keep: Duration) -> Result<(), StoreError> {
+        let keep = keep.min(LONGEST_SPAN);
+        *self.name.keep.lock() = keep;
+        self.backend.expire(&self.name, keep).await
+    }
+
+    /// Claims each id that is neither done nor claimed already, for as long as the answer lives.
+    /// If this host dies or loses the store, the claims lapse within `lease`.
     pub async fn claim(&self, ids: &[MessageId], lease: Duration) -> Result<Claims, StoreError> {
         let (ids, lease, log) = (ids.to_vec(), lease.min(LONGEST_SPAN), self.clone());
         self.call(|reply| Request::Claim(ClaimRequest { ids, lease, holder: Uuid::new_v4(), log, reply }))

@@ -1,16 +1,19 @@
 //! Group commit: whatever queued up during one round goes to the database in the next, as one
-//! settlement and then one claim. It runs until the last handle of the log is dropped.
+//! settlement, one renewal and then one claim. It runs until the last handle of the log is dropped.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashMapExt};
-use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::{
+    sync::mpsc::UnboundedReceiver,
+    time::{Instant, timeout_at},
+};
 use weir_engine::MessageId;
 
-use super::{Claim, ClaimRequest, Claims, Reply, Request};
+use super::{Claim, ClaimRequest, Claims, Reply, Request, leases::Leases};
 use crate::{
     StoreError,
-    backend::{Backend, GENERATIONS_PER_KEEP, Hold, LogName},
+    backend::{Backend, Hold, LogName},
 };
 
 /// A round takes no further request once it has this many ids.
@@ -18,22 +21,9 @@ const ROUND_IDS: usize = 16_384;
 /// Past this many, claims that could not be released are left to their leases.
 const MAX_UNRELEASED: usize = 65_536;
 
-pub(super) async fn run(backend: Arc<dyn Backend>, name: LogName, requests: UnboundedReceiver<Request>) {
-    let writer = Writer { backend: &*backend, name: &name, unreleased: Vec::new(), unwritten: Vec::new() };
-    tokio::select! {
-        () = writer.serve(requests) => {}
-        () = expire_for_ever(&*backend, &name) => {}
-    }
-}
-
-async fn expire_for_ever(backend: &dyn Backend, name: &LogName) {
-    let pause = (name.keep / GENERATIONS_PER_KEEP).clamp(Duration::from_millis(100), Duration::from_secs(60));
-    loop {
-        if let Err(error) = backend.expire(name).await {
-            tracing::warn!(group = name.group, %error, "old ids were not expired; trying again later");
-        }
-        tokio::time::sleep(pause).await;
-    }
+pub(super) async fn run(backend: Arc<dyn Backend>, name: Arc<LogName>, requests: UnboundedReceiver<Request>) {
+    let (backend, name, leases) = (&*backend, &*name, Leases::default());
+    Writer { backend, name, leases, unreleased: Vec::new(), unwritten: Vec::new() }.serve(requests).await;
 }
 
 #[derive(Default)]
@@ -66,6 +56,7 @@ impl Round {
 struct Writer<'a> {
     backend: &'a dyn Backend,
     name: &'a LogName,
+    leases: Leases,
     /// Claims that a failed call may have left behind. The next round releases them.
     unreleased: Vec<Hold>,
     /// Ids whose effects happened and whose write failed. They go with the release of their claims, or a
@@ -75,21 +66,30 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     async fn serve(mut self, mut requests: UnboundedReceiver<Request>) {
-        while let Some(first) = requests.recv().await {
+        loop {
+            let first = match self.leases.next() {
+                Some(renewal) => timeout_at(renewal, requests.recv()).await,
+                None => Ok(requests.recv().await),
+            };
             let (done, released) =
                 (std::mem::take(&mut self.unwritten), std::mem::take(&mut self.unreleased));
             let mut round = Round { done, released, ..Round::default() };
-            round.add(first);
+            match first {
+                Ok(Some(request)) => round.add(request),
+                Ok(None) => return,
+                Err(_renewal_is_due) => {}
+            }
             while round.ids < ROUND_IDS
                 && let Ok(next) = requests.try_recv()
             {
                 round.add(next);
             }
+            self.leases.remove(&round.released);
             let settled = self.settle(round.done, round.released).await;
             for reply in round.finishers {
                 let _ = reply.sender.send(settled.clone());
             }
-            match settled {
+            match self.renew(settled).await {
                 Ok(()) => self.claim(round.claims).await,
                 Err(error) => refuse(round.claims, &error),
             }
@@ -107,6 +107,22 @@ impl Writer<'_> {
             .inspect_err(|_| (self.unwritten, self.unreleased) = (done, released))
     }
 
+    /// Comes before any claim, so that after an outage no twin of this host takes a running call's id.
+    async fn renew(&mut self, settled: Result<(), StoreError>) -> Result<(), StoreError> {
+        let now = Instant::now();
+        if !self.leases.needs_renewal(now) {
+            return settled;
+        }
+        let due = self.leases.due(now);
+        let renewed = if settled.is_err() || due.is_empty() {
+            settled
+        } else {
+            self.backend.renew(self.name, due).await
+        };
+        self.leases.note_renewal(now, renewed.is_ok());
+        renewed
+    }
+
     async fn claim(&mut self, requests: Vec<ClaimRequest>) {
         if requests.is_empty() {
             return;
@@ -122,6 +138,7 @@ impl Writer<'_> {
                 }));
             }
         }
+        let asked = Instant::now();
         let mut unspent = match self.backend.claim(self.name, wanted.clone()).await {
             Ok(answers) => answers,
             Err(error) => {
@@ -130,7 +147,7 @@ impl Writer<'_> {
             }
         };
         let mut places = places.into_iter();
-        for ClaimRequest { ids, holder, log, reply, .. } in requests {
+        for ClaimRequest { ids, lease, holder, log, reply } in requests {
             let mut claims = Claims { answers: Vec::with_capacity(ids.len()), granted: Vec::new(), log };
             for (id, place) in ids.into_iter().zip(&mut places) {
                 let answer = unspent[place];
@@ -140,6 +157,7 @@ impl Writer<'_> {
                 }
                 claims.answers.push(answer);
             }
+            self.leases.add(&claims.granted, lease, asked);
             // If the caller has gone, dropping the claims releases them.
             let _ = reply.sender.send(Ok(claims));
         }

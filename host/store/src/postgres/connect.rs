@@ -118,7 +118,9 @@ impl PostgresConnector {
 
         let wanted = self.config.get_target_session_attrs();
         if wanted != TargetSessionAttrs::Any {
-            let row = connection.query_one("SHOW transaction_read_only", &[]).await.map_err(describe)?;
+            // An unnamed statement, since a pooler may give the next request to another session.
+            let row =
+                connection.query_typed_one("SHOW transaction_read_only", &[]).await.map_err(describe)?;
             let is_read_only = row.try_get::<_, &str>(0).map_err(describe)? == "on";
             if is_read_only != (wanted == TargetSessionAttrs::ReadOnly) {
                 return Err("the server is not what target_session_attrs asks for".into());
@@ -156,7 +158,7 @@ impl Drop for PostgresConnection {
     }
 }
 
-/// The library's own text gives the kind of an error and leaves out its cause.
+/// The library's own text gives the kind of an error and leaves out its cause. This may quote a value.
 pub fn describe_postgres_error(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(server), _) => format!("{} (SQLSTATE {})", server.message(), server.code().code()),

@@ -91,6 +91,30 @@ impl Backend for Postgres {
         Ok(ids.iter().map(answer).collect())
     }
 
+    async fn renew(&self, log: &LogName, held: Vec<(Hold, Duration)>) -> Result<(), StoreError> {
+        let (ids, holders) = columns(held.iter().map(|(hold, _)| hold));
+        let leases_ms: Vec<i64> = held.iter().map(|(_, lease)| millis(*lease)).collect();
+        // An insert, since expiry may have removed a claim that lapsed while the server was out of reach.
+        let sql = "
+            INSERT INTO weir_claims AS claim
+            SELECT $1, id, holder, clock_timestamp() + lease_ms * interval '1 ms'
+            FROM unnest($2, $3, $4) AS held (id, holder, lease_ms) ORDER BY id
+            ON CONFLICT (consumer_group, id) DO UPDATE SET holder = excluded.holder, expires = excluded.expires
+            WHERE claim.holder = excluded.holder OR claim.expires <= clock_timestamp()";
+        self.0
+            .query(
+                sql,
+                &[
+                    (&log.group, Type::TEXT),
+                    (&ids, Type::UUID_ARRAY),
+                    (&holders, Type::UUID_ARRAY),
+                    (&leases_ms, Type::INT8_ARRAY),
+                ],
+            )
+            .await?;
+        Ok(())
+    }
+
     async fn settle(
         &self,
         log: &LogName,
@@ -100,7 +124,7 @@ impl Backend for Postgres {
         let done: Vec<Uuid> = done.into_iter().map(|id| id.0).collect();
         let (ids, holders) = columns(released.iter());
         // A tiny `keep` must not mean a new table for every commit.
-        let span_ms = millis(log.keep / GENERATIONS_PER_KEEP).max(250);
+        let span_ms = millis(*log.keep.lock() / GENERATIONS_PER_KEEP).max(250);
         self.0
             .query(
                 "SELECT FROM weir_settle($1, $2, $3, $4, $5)",
@@ -116,9 +140,9 @@ impl Backend for Postgres {
         Ok(())
     }
 
-    async fn expire(&self, log: &LogName) -> Result<(), StoreError> {
+    async fn expire(&self, log: &LogName, keep: Duration) -> Result<(), StoreError> {
         let sql = "SELECT FROM weir_expire($1, $2)";
-        self.0.query(sql, &[(&log.group, Type::TEXT), (&millis(log.keep), Type::INT8)]).await?;
+        self.0.query(sql, &[(&log.group, Type::TEXT), (&millis(keep), Type::INT8)]).await?;
         Ok(())
     }
 

@@ -112,6 +112,19 @@ impl Backend for Sqlite {
         .await
     }
 
+    async fn renew(&self, name: &LogName, held: Vec<(Hold, Duration)>) -> Result<(), StoreError> {
+        self.with_log(name, move |_, log| {
+            let now = Instant::now();
+            for (Hold { id, holder }, lease) in held {
+                if log.leases.get(&id).is_none_or(|lease| lease.holder == holder || lease.until <= now) {
+                    log.leases.insert(id, Lease { holder, until: now + lease });
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
     async fn settle(
         &self,
         name: &LogName,
@@ -132,8 +145,7 @@ impl Backend for Sqlite {
     }
 
     /// Works in short turns, so that claims go on meanwhile.
-    async fn expire(&self, name: &LogName) -> Result<(), StoreError> {
-        let keep = name.keep;
+    async fn expire(&self, name: &LogName, keep: Duration) -> Result<(), StoreError> {
         while self.with_log(name, move |connection, log| log.done.expire_one(connection, keep)).await? {}
         while self.with_state(|state| file::shrink(&state.connection)).await? {}
         Ok(())

@@ -1,8 +1,8 @@
 //! Several hosts on one PostgreSQL store.
 
-use std::time::Duration;
+use std::{sync::mpsc, thread, time::Duration};
 
-use tokio::task::JoinSet;
+use tokio::{runtime, sync::oneshot, task::JoinSet, time::sleep};
 use weir_store::{
     Claim::{Busy, Done, Granted},
     Store, StoreError,
@@ -46,12 +46,34 @@ async fn hosts_that_start_together_and_race_run_each_id_once() {
 }
 
 #[tokio::test]
-async fn the_claim_of_a_host_that_died_expires_and_was_never_done() {
-    let (place, ids) = (Place::postgres(), random_ids(2));
-    let (dying, other) = (place.log().await, place.log().await);
-    std::mem::forget(dying.claim(&ids[..1], HOUR).await.unwrap());
-    std::mem::forget(dying.claim(&ids[1..], Duration::from_millis(300)).await.unwrap());
-    eventually("the short lease ends", async || ask(&other, &ids).await == [Busy, Granted]).await;
+async fn a_claim_holds_while_its_host_lives_and_lapses_once_it_stands_still() {
+    let (place, ids, lease) = (Place::postgres(), random_ids(1), Duration::from_secs(2));
+    let ((claimed, has_claimed), (freeze, frozen), (thaw, thawed)) =
+        (oneshot::channel(), oneshot::channel(), mpsc::channel());
+    let (location, wanted) = (place.location(), ids.clone());
+    let first = thread::spawn(move || {
+        runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let log = Store::open(&location).await.unwrap().idempotency_log("orders", HOUR);
+            let claims = log.claim(&wanted, lease).await.unwrap();
+            claimed.send(()).unwrap();
+            frozen.await.unwrap();
+            // This blocks the host's only thread.
+            thawed.recv().unwrap();
+            sleep(lease / 10).await;
+            claims.finish(&[]).await.unwrap();
+        });
+    });
+    let other = place.log().await;
+    has_claimed.await.unwrap();
+    sleep(lease * 3 / 2).await;
+    assert_eq!(ask(&other, &ids).await, [Busy]);
+
+    freeze.send(()).unwrap();
+    eventually("the lease ends", async || ask(&other, &ids).await == [Granted]).await;
+    let _next = other.claim(&ids, HOUR).await.unwrap();
+    thaw.send(()).unwrap();
+    first.join().unwrap();
+    assert_eq!(ask(&other, &ids).await, [Busy], "the late host renewed or released another's claim");
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use weir_store::Claim::{Busy, Done, Granted};
 
 use crate::place::{HOUR, Place, ask, complete, eventually, random_ids};
@@ -8,8 +9,9 @@ on_both_stores!(
     only_finished_ids_are_done_and_they_outlive_a_restart,
     a_twin_is_busy_until_the_first_has_a_result,
     dropped_and_cancelled_claims_are_released,
-    an_expired_claim_passes_on_and_its_release_frees_nobody,
+    a_claim_outlives_its_lease_for_as_long_as_its_call_runs,
     groups_do_not_share_ids,
+    the_horizon_never_moves_back_and_outlives_a_restart,
     ids_stay_for_keep_and_then_give_their_disk_space_back,
 );
 
@@ -43,14 +45,29 @@ async fn dropped_and_cancelled_claims_are_released(place: Place) {
     }
 }
 
-async fn an_expired_claim_passes_on_and_its_release_frees_nobody(place: Place) {
-    let (log, ids) = (place.log().await, random_ids(1));
-    let slow = log.claim(&ids, Duration::from_millis(50)).await.unwrap();
-    tokio::time::sleep(Duration::from_millis(100)).await;
-    let next = log.claim(&ids, HOUR).await.unwrap();
-    assert_eq!(next.answers(), [Granted]);
-    slow.finish(&[]).await.unwrap();
-    assert_eq!(ask(&log, &ids).await, [Busy]);
+async fn a_claim_outlives_its_lease_for_as_long_as_its_call_runs(place: Place) {
+    let (log, ids, lease) = (place.log().await, random_ids(2), Duration::from_millis(300));
+    let (slow, failed) =
+        (log.claim(&ids[..1], lease).await.unwrap(), log.claim(&ids[1..], lease).await.unwrap());
+    tokio::time::sleep(lease * 2).await;
+    assert_eq!(ask(&log, &ids).await, [Busy, Busy]);
+    drop(failed);
+    tokio::time::sleep(lease * 2).await;
+    assert_eq!(ask(&log, &ids).await, [Busy, Granted], "a claim that was released is not renewed");
+    slow.finish(&ids[..1]).await.unwrap();
+    assert_eq!(ask(&log, &ids).await, [Done, Granted]);
+}
+
+async fn the_horizon_never_moves_back_and_outlives_a_restart(place: Place) {
+    let (horizon, now) = (place.open().await.horizon("orders"), Timestamp::now());
+    assert_eq!(horizon.get().await, Ok(None));
+    for time in [now - 2 * HOUR, now, now - HOUR] {
+        horizon.advance(time).await.unwrap();
+    }
+    drop(horizon);
+    let store = place.open().await;
+    assert_eq!(store.horizon("orders").get().await, Ok(Some(now)));
+    assert_eq!(store.horizon("other").get().await, Ok(None));
 }
 
 async fn groups_do_not_share_ids(place: Place) {
@@ -73,7 +90,11 @@ async fn ids_stay_for_keep_and_then_give_their_disk_space_back(place: Place) {
 
     let written = Instant::now();
     complete(&log, last).await;
-    eventually("the last id expires", async || ask(&log, last).await == [Granted]).await;
+    eventually("the last id expires", async || {
+        log.expire(keep).await.unwrap();
+        ask(&log, last).await == [Granted]
+    })
+    .await;
     assert!(written.elapsed() >= keep);
     eventually("the disk space returns", async || place.disk_bytes() < before + 200_000).await;
     assert_eq!(ask(&lasting, last).await, [Done]);

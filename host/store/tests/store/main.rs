@@ -25,4 +25,5 @@ mod log;
 mod opening;
 mod outage;
 mod place;
+mod sharing;
 mod traffic;
