@@ -3,8 +3,11 @@
 //! Each kind of alert has a level, and green is resolved. Worse news goes at once. Any other waits for
 //! `interval` after that alert's last notice, so a flapping condition makes a few notices an interval.
 //!
-//! The first host by name speaks. What it has said travels in its heartbeat and every host copies it, so the
-//! next speaker neither repeats an alert nor forgets to resolve it. Times are Unix milliseconds for that reason.
+//! The first host by name speaks. What it has said, and what the webhook has yet to take, travels in its heartbeat
+//! and is kept in the store. So the next speaker neither repeats an alert nor forgets to send or resolve it, even
+//! after all hosts were gone. Times are Unix milliseconds for that reason.
+//!
+//! Only worse news queues behind an unsent notice of its kind, so at most four of each kind wait.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -76,6 +79,15 @@ pub struct Standing {
     /// By host, for those that have any.
     dead_letters_seen: BTreeMap<String, u64>,
     dead_letters_untold: u64,
+    /// Oldest first.
+    unsent: Vec<Unsent>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Unsent {
+    kind: Kind,
+    /// As it was worded when it was raised.
+    alert: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +104,18 @@ pub struct Watch {
     standing: Standing,
     first_since_ms: Option<i64>,
     knows_fleet: bool,
+    is_speaker: bool,
+    store: StoredCopy,
+}
+
+/// What a speaker knows of the standing in the store.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum StoredCopy {
+    #[default]
+    Unread,
+    /// The host speaks without it meanwhile.
+    Unreachable,
+    Version(u64),
 }
 
 impl Watch {
@@ -99,23 +123,93 @@ impl Watch {
         &self.standing
     }
 
-    /// Call it about once a second on every host. Gives what this one has to send.
-    pub fn observe(&mut self, rules: &Rules, host: &str, sight: &Sight, now_ms: i64) -> Vec<Notice> {
+    /// Call it about once a second on every host. `word` turns a notice into what is to be sent.
+    pub fn observe(
+        &mut self,
+        rules: &Rules,
+        host: &str,
+        sight: &Sight,
+        now_ms: i64,
+        mut word: impl FnMut(Notice) -> String,
+    ) {
         let standings = sight.members.iter().filter_map(|member| member.standing);
         if let Some(latest) =
             standings.max_by_key(|it| it.version).filter(|it| it.version > self.standing.version)
         {
             self.standing = latest.clone();
         }
-        if !self.speaks(host, sight, now_ms) {
-            return Vec::new();
+        self.is_speaker = self.speaks(host, sight, now_ms);
+        if !self.is_speaker {
+            self.store = StoredCopy::Unread;
+        } else if sight.is_partial {
+            self.cannot_restore();
         }
-        let before = self.standing.clone();
-        self.standing.count_dead_letters(sight);
-        let notices = rules.kinds.iter().filter_map(|kind| self.standing.review(*kind, rules, sight, now_ms));
-        let notices = notices.collect();
-        self.standing.version = before.version.saturating_add(u64::from(self.standing != before));
-        notices
+        if self.store == StoredCopy::Unread {
+            return;
+        }
+        self.standing.change(|standing| {
+            standing.count_dead_letters(sight);
+            // An alert of a kind that was since turned off still has to be resolved.
+            let turned_off = standing.told.keys().filter(|kind| !rules.kinds.contains(kind));
+            for kind in Vec::from_iter(rules.kinds.iter().chain(turned_off).copied()) {
+                let notice = standing.review(kind, rules, sight, now_ms);
+                standing.unsent.extend(notice.map(|notice| Unsent { kind, alert: word(notice) }));
+            }
+        });
+    }
+
+    /// What this host has to send, in order.
+    pub fn unsent(&self) -> impl Iterator<Item = &str> {
+        self.standing.unsent.iter().filter(|_| self.store != StoredCopy::Unread).map(|it| it.alert.as_str())
+    }
+
+    pub fn mark_sent(&mut self, alert: &str) {
+        // A former speaker's change would compete with those of its successor.
+        if self.is_speaker {
+            self.standing.change(|standing| standing.unsent.retain(|it| it.alert != alert));
+        }
+    }
+
+    /// A new speaker waits for [`Self::restore`] or [`Self::cannot_restore`].
+    pub fn wants_restoring(&self) -> bool {
+        self.is_speaker && !matches!(self.store, StoredCopy::Version(_))
+    }
+
+    pub fn restore(&mut self, mut stored: Standing) {
+        if !self.wants_restoring() {
+            return;
+        }
+        let was_unreachable = self.store == StoredCopy::Unreachable;
+        self.store = StoredCopy::Version(stored.version);
+        // Nobody has watched since, so a calm has to prove itself again.
+        stored.told.values_mut().for_each(|told| told.better_since_ms = None);
+        if was_unreachable {
+            self.standing.merge(stored);
+        } else if stored.version > self.standing.version {
+            // No running host knew of it, so their counts have begun anew.
+            if self.standing.version == 0 {
+                stored.dead_letters_seen.clear();
+            }
+            self.standing = stored;
+        }
+    }
+
+    pub fn cannot_restore(&mut self) {
+        if self.wants_restoring() {
+            self.store = StoredCopy::Unreachable;
+        }
+    }
+
+    /// The standing, if this host has to write it to the store.
+    pub fn unsaved(&self) -> Option<&Standing> {
+        matches!(self.store, StoredCopy::Version(saved) if saved != self.standing.version)
+            .then_some(&self.standing)
+    }
+
+    pub fn mark_saved(&mut self, saved: &Standing) {
+        if let StoredCopy::Version(version) = &mut self.store {
+            *version = saved.version;
+        }
     }
 
     fn speaks(&mut self, host: &str, sight: &Sight, now_ms: i64) -> bool {
@@ -132,6 +226,27 @@ impl Watch {
 }
 
 impl Standing {
+    fn change(&mut self, change: impl FnOnce(&mut Self)) {
+        let before = self.clone();
+        change(self);
+        self.version = before.version.saturating_add(u64::from(*self != before));
+    }
+
+    /// Of two standings that grew apart, each kind goes by the one that spoke of it last.
+    fn merge(&mut self, other: Self) {
+        if self.told.values().all(|told| told.at_ms == 0) {
+            self.dead_letters_untold = self.dead_letters_untold.max(other.dead_letters_untold);
+        }
+        for (kind, told) in other.told {
+            if self.told.get(&kind).is_none_or(|own| own.at_ms < told.at_ms) {
+                self.told.insert(kind, told);
+                self.unsent.retain(|it| it.kind != kind);
+                self.unsent.extend(other.unsent.iter().filter(|it| it.kind == kind).cloned());
+            }
+        }
+        self.version = self.version.max(other.version).saturating_add(1);
+    }
+
     fn count_dead_letters(&mut self, sight: &Sight) {
         for Member { host, dead_letters, .. } in &sight.members {
             let seen = self.dead_letters_seen.insert((*host).to_owned(), *dead_letters).unwrap_or(0);
@@ -144,14 +259,16 @@ impl Standing {
     }
 
     fn review(&mut self, kind: Kind, rules: &Rules, sight: &Sight, now_ms: i64) -> Option<Notice> {
-        let level = self.level_of(kind, sight);
+        let level = if rules.kinds.contains(&kind) { self.level_of(kind, sight) } else { Level::Green };
+        let is_unsent = self.unsent.iter().any(|it| it.kind == kind);
         let told = self.told.entry(kind).or_default();
         let is_better = level < told.level && !sight.is_partial && sight.diagnosis.figures.hosts > 0;
         told.better_since_ms = is_better.then(|| told.better_since_ms.unwrap_or(now_ms));
         let has_settled =
             told.better_since_ms.is_some_and(|since| has_passed(SETTLING.min(rules.interval), since, now_ms));
         let has_more = kind == Kind::DeadLetters && level > Level::Green;
-        let is_due = (has_settled || has_more) && has_passed(rules.interval, told.at_ms, now_ms);
+        let is_due =
+            (has_settled || has_more) && !is_unsent && has_passed(rules.interval, told.at_ms, now_ms);
         if level <= told.level && !is_due {
             return None;
         }

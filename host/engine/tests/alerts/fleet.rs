@@ -28,7 +28,11 @@ pub struct Fleet {
     pub level: Level,
     pub diagnosis: Diagnosis,
     pub store_is_down: bool,
+    pub webhook_is_down: bool,
     pub now_ms: i64,
+    stored: String,
+    /// An alert's words are its place here.
+    raised: Vec<Notice>,
 }
 
 impl Fleet {
@@ -42,7 +46,10 @@ impl Fleet {
             level: Level::Green,
             diagnosis: doctor::unattended(figures, Vec::new()),
             store_is_down: false,
+            webhook_is_down: false,
             now_ms: 1_800_000_000_000,
+            stored: "{}".to_owned(),
+            raised: Vec::new(),
         };
         assert_eq!(fleet.run(10), []);
         fleet
@@ -52,7 +59,12 @@ impl Fleet {
         self.hosts.entry(name).or_default()
     }
 
-    /// Who said what.
+    /// Every host forgets all, and has a closed breaker and no dead letters.
+    pub fn restart(&mut self) {
+        self.hosts.values_mut().for_each(|host| *host = Host::default());
+    }
+
+    /// What the webhook took, and from whom.
     pub fn run(&mut self, seconds: u64) -> Vec<(&'static str, Kind, Level)> {
         self.notices(seconds).into_iter().map(|(host, notice)| (host, notice.kind, notice.level)).collect()
     }
@@ -90,8 +102,25 @@ impl Fleet {
                 members: members.collect(),
                 is_partial: self.store_is_down,
             };
-            let notices = host.watch.observe(&self.rules, name, &sight, self.now_ms);
-            said.extend(notices.into_iter().map(|notice| (*name, notice)));
+            let watch = &mut host.watch;
+            watch.observe(&self.rules, name, &sight, self.now_ms, |notice| {
+                self.raised.push(notice);
+                (self.raised.len() - 1).to_string()
+            });
+            for alert in Vec::from_iter(watch.unsent().filter(|_| !self.webhook_is_down).map(str::to_owned)) {
+                said.push((*name, self.raised[alert.parse::<usize>().unwrap()]));
+                watch.mark_sent(&alert);
+            }
+            if self.store_is_down {
+                continue;
+            }
+            if watch.wants_restoring() {
+                watch.restore(serde_json::from_str(&self.stored).unwrap());
+            }
+            if let Some(standing) = watch.unsaved().cloned() {
+                self.stored = serde_json::to_string(&standing).unwrap();
+                watch.mark_saved(&standing);
+            }
         }
         said
     }

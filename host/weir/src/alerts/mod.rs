@@ -1,11 +1,12 @@
 //! Delivers alerts to the webhook, in order, one request at a time. The engine decides what they are.
 //!
-//! Nothing waits for a delivery. No error quotes the URL, which for a chat service is the credential.
+//! An alert is tried until the webhook takes it, and nothing waits for that. No error quotes the URL, which for a
+//! chat service is the credential.
 
 mod alert;
+mod watches;
 
 use std::{
-    collections::VecDeque,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -19,19 +20,22 @@ use reqwest::{
     header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
     redirect::Policy,
 };
-use serde_json::json;
-use tokio::{sync::watch, time::sleep};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 use weir_engine::alerts::Rules;
 
-pub use self::alert::Alert;
+use self::watches::Unsent;
+pub use self::{alert::Alert, watches::Watches};
 use crate::config;
 
-const QUEUE: usize = 1000;
 const ALERTS_PER_REQUEST: usize = 20;
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// After so many, which take about four minutes, an alert counts as failed. It is still tried.
 const TRIES: u32 = 10;
+/// An alert is stored before it is sent, so that a crash cannot leave it open. A slow store does not hold it longer.
+const STORE_PATIENCE: Duration = Duration::from_secs(1);
 /// Between requests, which is all that Slack allows. It doubles between the tries of one.
 const GAP: Duration = Duration::from_secs(1);
 const LONGEST_GAP: Duration = Duration::from_secs(60);
@@ -42,34 +46,27 @@ pub struct Webhook {
     _delivering: AbortOnDropHandle<()>,
 }
 
-/// How many alerts have ended in each way.
+/// How many alerts the webhook took, and how many it refused or kept waiting for long.
 #[derive(Clone, Copy, Default)]
 pub struct Deliveries {
     pub sent: u64,
     pub failed: u64,
-    pub dropped: u64,
 }
 
 struct Courier {
     client: Client,
     url: config::Secret,
     host: String,
-    queue: watch::Sender<Queue>,
+    watches: Watches,
     sent: AtomicU64,
     failed: AtomicU64,
-    dropped: AtomicU64,
-}
-
-#[derive(Default)]
-struct Queue {
-    waiting: VecDeque<Alert>,
-    is_sending: bool,
 }
 
 struct Failure {
     cause: String,
-    /// `None` if another try is of no use.
-    retry_after: Option<Duration>,
+    /// It will hardly pass unless somebody acts.
+    is_refusal: bool,
+    retry_after: Duration,
 }
 
 impl Webhook {
@@ -93,77 +90,71 @@ impl Webhook {
             client,
             url: config.url.clone(),
             host: host.to_owned(),
-            queue: watch::Sender::new(Queue::default()),
+            watches: Watches::default(),
             sent: AtomicU64::new(0),
             failed: AtomicU64::new(0),
-            dropped: AtomicU64::new(0),
         });
         let delivering = AbortOnDropHandle::new(tokio::spawn(courier.clone().run()));
         Ok(Self { rules: config.rules.clone(), courier, _delivering: delivering })
     }
 
-    /// A full queue loses its oldest alerts, which say least about the present.
-    pub fn send(&self, alerts: Vec<Alert>) {
-        if alerts.is_empty() {
-            return;
-        }
-        self.courier.queue.send_modify(|Queue { waiting, .. }| {
-            waiting.extend(alerts);
-            let dropped = waiting.drain(..waiting.len().saturating_sub(QUEUE)).count();
-            self.courier.dropped.fetch_add(dropped as u64, Ordering::Relaxed);
-        });
+    /// What they have unsent goes to the webhook.
+    pub fn watches(&self) -> &Watches {
+        &self.courier.watches
     }
 
-    /// Completes once nothing is left to send.
+    /// Completes once nothing is left to send or to store.
     pub async fn flush(&self) {
-        self.courier.queue.subscribe().wait_for(|it| it.waiting.is_empty() && !it.is_sending).await.ok();
+        self.watches().until_unsent(false).await;
+        self.watches().until_saved().await;
     }
 
     pub fn deliveries(&self) -> Deliveries {
-        let Courier { sent, failed, dropped, .. } = &*self.courier;
-        let [sent, failed, dropped] = [sent, failed, dropped].map(|count| count.load(Ordering::Relaxed));
-        Deliveries { sent, failed, dropped }
+        let Courier { sent, failed, .. } = &*self.courier;
+        Deliveries { sent: sent.load(Ordering::Relaxed), failed: failed.load(Ordering::Relaxed) }
     }
 }
 
 impl Courier {
     async fn run(self: Arc<Self>) {
-        let mut queue = self.queue.subscribe();
-        while queue.wait_for(|queue| !queue.waiting.is_empty()).await.is_ok() {
-            let mut alerts = Vec::new();
-            self.queue.send_modify(|Queue { waiting, is_sending }| {
-                alerts.extend(waiting.drain(..waiting.len().min(ALERTS_PER_REQUEST)));
-                *is_sending = true;
-            });
-            let tally = if self.deliver(&alerts).await { &self.sent } else { &self.failed };
-            tally.fetch_add(alerts.len() as u64, Ordering::Relaxed);
-            self.queue.send_modify(|queue| queue.is_sending = false);
+        loop {
+            self.watches.until_unsent(true).await;
+            let mut alerts = self.watches.unsent();
+            alerts.truncate(ALERTS_PER_REQUEST);
+            timeout(STORE_PATIENCE, self.watches.until_saved()).await.ok();
+            self.deliver(&alerts).await;
             sleep(GAP).await;
         }
     }
 
-    async fn deliver(&self, alerts: &[Alert]) -> bool {
-        let lines: Vec<_> = alerts.iter().map(|alert| alert.text.as_str()).collect();
-        let body = json!({ "text": lines.join("\n"), "host": self.host, "alerts": alerts });
-        let (key, mut tries) = (uuid::Uuid::new_v4().to_string(), 0);
-        loop {
-            let Err(Failure { cause, retry_after }) = self.post(&key, &body).await else { return true };
-            let backoff = GAP * 2_u32.pow(tries);
-            tries += 1;
-            let Some(wait) = retry_after.filter(|_| tries < TRIES) else {
-                warn!(cause, alerts = alerts.len(), "the webhook does not take these alerts; giving up");
-                return false;
+    /// Returns when the webhook has taken them, or when they have become another host's to send.
+    async fn deliver(&self, alerts: &[Unsent]) {
+        let fields =
+            Vec::from_iter(alerts.iter().filter_map(|it| serde_json::from_str::<Value>(&it.json).ok()));
+        let lines = Vec::from_iter(fields.iter().filter_map(|alert| alert["text"].as_str()));
+        let body = json!({ "text": lines.join("\n"), "host": self.host, "alerts": fields });
+        let (key, mut tries, mut has_failed) = (uuid::Uuid::new_v4().to_string(), 0_u32, false);
+        while alerts.first().is_some_and(|first| self.watches.unsent().contains(first)) {
+            let Err(Failure { cause, is_refusal, retry_after }) = self.post(&key, &body).await else {
+                self.sent.fetch_add(alerts.len() as u64, Ordering::Relaxed);
+                return alerts.iter().for_each(|alert| self.watches.mark_sent(alert));
             };
+            let backoff = GAP * 2_u32.pow(tries.min(TRIES));
+            tries = tries.saturating_add(1);
+            if (is_refusal || tries >= TRIES) && !std::mem::replace(&mut has_failed, true) {
+                self.failed.fetch_add(alerts.len() as u64, Ordering::Relaxed);
+            }
             warn!(cause, "the webhook has not taken the alerts; trying again");
-            sleep(wait.max(backoff).min(LONGEST_GAP)).await;
+            sleep(retry_after.max(backoff).min(LONGEST_GAP)).await;
         }
     }
 
-    async fn post(&self, key: &str, body: &serde_json::Value) -> Result<(), Failure> {
+    async fn post(&self, key: &str, body: &Value) -> Result<(), Failure> {
         let request = self.client.post(&self.url.0).header("idempotency-key", key).json(body);
         let response = request.send().await.map_err(|error| Failure {
             cause: format!("{:#}", anyhow::Error::from(error.without_url())),
-            retry_after: Some(Duration::ZERO),
+            is_refusal: false,
+            retry_after: Duration::ZERO,
         })?;
         let status = response.status();
         if status.is_success() {
@@ -174,42 +165,8 @@ impl Courier {
         let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         Err(Failure {
             cause: format!("it answers {status}"),
-            retry_after: may_pass.then(|| Duration::from_secs(seconds.unwrap_or(0))),
+            is_refusal: !may_pass,
+            retry_after: Duration::from_secs(seconds.unwrap_or(0)),
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use axum::{Json, Router, routing::post};
-    use serde_json::Value;
-    use weir_engine::{
-        Level,
-        alerts::{Kind, Notice},
-        doctor,
-    };
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_full_queue_drops_its_oldest_alerts_and_the_rest_go_in_batches() {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = config::Secret(format!("http://{}", listener.local_addr().unwrap()));
-        let (received, mut bodies) = tokio::sync::mpsc::unbounded_channel();
-        let receive = move |Json(body): Json<Value>| async move { received.send(body).unwrap() };
-        tokio::spawn(axum::serve(listener, Router::new().route("/", post(receive))).into_future());
-
-        let rules = Rules { kinds: Vec::new(), interval: GAP };
-        let webhook = Webhook::start(&config::Alerts { url, headers: Vec::new(), rules }, "host").unwrap();
-        let notice = Notice { kind: Kind::Level, level: Level::Red, previous: Level::Green, count: None };
-        let diagnosis = doctor::unattended(Default::default(), Vec::new());
-        let alert =
-            |number: usize| Alert::new(&number.to_string(), notice, &diagnosis, jiff::Timestamp::now());
-        webhook.send((0..QUEUE + 7).map(alert).collect());
-
-        assert_eq!(webhook.deliveries().dropped, 7);
-        let body: Value = bodies.recv().await.unwrap();
-        assert_eq!(body["alerts"][0]["pipeline"], "7");
-        assert_eq!(body["text"].as_str().unwrap().lines().count(), ALERTS_PER_REQUEST);
     }
 }

@@ -1,33 +1,42 @@
-//! Shows each pipeline's watch the fleet's heartbeats, and hands what it has to say to the webhook.
+//! Shows each pipeline's watch the fleet's heartbeats, and words what it has to say.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
 use weir_engine::{
     BreakerState,
-    alerts::{Member, Sight, Standing, Watch},
+    alerts::{Member, Sight, Standing},
     doctor::BrokerHealth,
 };
+use weir_store::Store;
 
 use super::{Control, FleetStatus, doctor::examination, follower::Follower};
-use crate::alerts::Alert;
+use crate::alerts::{self, Alert, Webhook};
 
-/// By pipeline. A watch outlives a reload, which must not repeat its alerts.
+/// The webhook's watches, and the task that keeps them in the store, through a drain too.
 #[derive(Default)]
-pub(super) struct Watches(Mutex<BTreeMap<String, Watch>>);
+pub(super) struct Watches(OnceLock<(alerts::Watches, AbortOnDropHandle<()>)>);
 
 impl Watches {
     pub fn standing(&self, pipeline: &str) -> Option<Standing> {
-        self.0.lock().get(pipeline).map(|watch| watch.standing().clone())
+        self.0.get()?.0.standing(pipeline)
+    }
+
+    fn of(&self, webhook: &Webhook, store: &Store) -> &alerts::Watches {
+        let start = || {
+            let keeping = tokio::spawn(webhook.watches().clone().keep_in(store.clone()));
+            (webhook.watches().clone(), AbortOnDropHandle::new(keeping))
+        };
+        &self.0.get_or_init(start).0
     }
 }
 
 impl Control {
     pub(super) fn raise_alerts(&self, followers: &[Arc<Follower>], status: &FleetStatus) {
         let Some(webhook) = &self.services.webhook else { return };
-        let (now, mut alerts) = (Timestamp::now(), Vec::new());
+        let now = Timestamp::now();
         for pipeline in followers.iter().map(|follower| &follower.config.name) {
             let found = examination(pipeline, status, BrokerHealth::default());
             let members = status.members(pipeline).map(|(host, own)| Member {
@@ -43,20 +52,16 @@ impl Control {
                 members: members.collect(),
                 is_partial: status.store_problem.is_some(),
             };
-            let mut watches = self.watches.0.lock();
-            let watch = watches.entry(pipeline.clone()).or_default();
-            let notices = watch.observe(&webhook.rules, &self.services.host, &sight, now.as_millisecond());
-            alerts.extend(
-                notices.into_iter().map(|notice| Alert::new(pipeline, notice, &found.diagnosis, now)),
-            );
+            let word = |notice| {
+                let alert = Alert::new(pipeline, notice, &found.diagnosis, now);
+                info!(text = alert.text, "alert");
+                // The sooner the others know what was said, the less a crash repeats.
+                self.beat_now.notify_one();
+                serde_json::to_string(&alert).unwrap_or_default()
+            };
+            self.watches.of(webhook, &self.services.store).update(pipeline, |watch| {
+                watch.observe(&webhook.rules, &self.services.host, &sight, now.as_millisecond(), word);
+            });
         }
-        if !alerts.is_empty() {
-            // The sooner the others know what was said, the less a crash repeats.
-            self.beat_now.notify_one();
-        }
-        for alert in &alerts {
-            info!(text = alert.text, "alert");
-        }
-        webhook.send(alerts);
     }
 }

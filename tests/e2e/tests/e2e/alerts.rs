@@ -109,13 +109,12 @@ fn a_fleet_says_each_thing_once_though_its_speaker_leaves() {
 }
 
 #[test]
-fn a_failing_webhook_is_tried_again_a_refusing_one_is_not_and_neither_holds_up_messages() {
+fn a_webhook_is_tried_until_it_takes_an_alert_whatever_it_answers_and_holds_up_no_message() {
     let requests = AtomicU32::new(0);
     let chat = Receiver::start(move |_| match requests.fetch_add(1, Ordering::SeqCst) {
         0 => Reply::status(503),
-        1 => Reply::status(429),
+        1 => Reply::status(404),
         2 => Reply::ok(),
-        3 => Reply::status(404),
         _ => Reply::ok().once(&Switch::default()),
     });
     let mended = Switch::default();
@@ -124,24 +123,49 @@ fn a_failing_webhook_is_tried_again_a_refusing_one_is_not_and_neither_holds_up_m
     let webhook = json!({ "url": format!("{}/hunter2", chat.url()), "interval": "1s" });
     let mut host = Host::start(&scene.config(json!({})).with(json!({ "alerts": webhook })));
     scene.send([Record::new("bad")]);
-    let count = |page: &Page, result| page.sum("weir_alerts_total", &[("result", result)]);
-    Page::once(&host, "one is sent and one fails", |page| {
-        [count(page, "sent"), count(page, "failed")] == [1.0; 2]
-    });
+    eventually("the next alert's request hangs", || chat.requests().len() >= 4);
     let tries = chat.requests();
-    assert_eq!(tries.len(), 4);
     assert!(
         tries[..3]
             .iter()
             .all(|it| it.body == tries[0].body && it.idempotency_key == tries[0].idempotency_key)
     );
     assert_ne!(tries[3].idempotency_key, tries[0].idempotency_key);
-    host.await_warning(&["giving up", "404"]);
+    host.await_warning(&["has not taken", "404"]);
+    let count = |page: &Page, result| page.sum("weir_alerts_total", &[("result", result)]);
+    Page::once(&host, "the first failed, and was sent", |page| {
+        [count(page, "sent"), count(page, "failed")] == [1.0; 2]
+    });
 
-    scene.send([Record::new("bad")]);
-    eventually("a request hangs", || chat.requests().len() >= 5);
     scene.send(numbered(0..50, 5));
     scene.await_accepted(50);
     host.stop();
     assert!(!host.log().contains("hunter2"));
+}
+
+#[test]
+fn an_alert_is_sent_and_resolved_though_the_only_host_restarts_before_each() {
+    let (is_up, mended) = (Switch::default(), Switch::default());
+    let chat = down_until(&is_up);
+    let scene = Scene::new(1, down_until(&mended));
+    let config = |interval| {
+        let webhook = json!({ "url": chat.url(), "interval": interval, "on": "dead-letters" });
+        scene.config(json!({})).with(json!({ "alerts": webhook }))
+    };
+    mended.turn_on();
+    let mut host = Host::start(&config("1h"));
+    scene.send([Record::new("bad")]);
+    eventually("the webhook fails", || chat.refused_count() > 0);
+    scene.group.await_no_lag();
+    host.stop();
+
+    is_up.turn_on();
+    host.run();
+    eventually("the alert is sent", || !statuses(&chat, "dead-letters").is_empty());
+    host.stop();
+
+    host.configure(&config("1s"));
+    host.run();
+    eventually("the alert is resolved", || statuses(&chat, "dead-letters").len() > 1);
+    assert_eq!(statuses(&chat, "dead-letters"), ["firing", "resolved"]);
 }

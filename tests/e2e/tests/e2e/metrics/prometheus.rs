@@ -38,6 +38,20 @@ fn rules(prometheus: &Prometheus) -> Vec<Value> {
     list(&ask(prometheus, "rules", "")["groups"]).iter().flat_map(|it| list(&it["rules"]).to_vec()).collect()
 }
 
+/// With its variables filled in.
+fn dashboard() -> Value {
+    let text = fs::read_to_string(in_repository("config/grafana/weir.json")).unwrap();
+    let variables =
+        [("$job", "weir"), ("$pipeline", PIPELINE), ("$__rate_interval", "1m"), ("$__range", "1h")];
+    serde_json::from_str(&variables.iter().fold(text, |text, (name, value)| text.replace(name, value)))
+        .unwrap()
+}
+
+fn panels(dashboard: &Value) -> Vec<String> {
+    let targets = list(&dashboard["panels"]).iter().flat_map(|panel| list(&panel["targets"]));
+    targets.map(|target| target["expr"].as_str().unwrap().to_owned()).collect()
+}
+
 /// Each of Weir's metrics in an expression, with its label matchers.
 fn selectors(expression: &str) -> impl Iterator<Item = &str> {
     expression.match_indices("weir_").map(|(start, _)| {
@@ -57,6 +71,24 @@ fn the_rules_pass_their_tests_and_each_has_one() {
     for name in rules.lines().filter_map(|line| line.trim().strip_prefix("- alert: ")) {
         assert!(tests.contains(name), "{name} has no test");
     }
+}
+
+#[test]
+fn the_dashboard_counts_what_a_counter_was_born_with() {
+    let panels = Vec::from_iter(panels(&dashboard()).into_iter().filter(|it| it.contains("increase(")));
+    assert!(!panels.is_empty());
+    let case = |expression: &String| {
+        let series = selectors(expression).next().unwrap().replace("=~", "=");
+        let total = |at, value| json!({ "expr": expression, "eval_time": at, "exp_samples": [{ "labels": "{}", "value": value }] });
+        json!({
+            "interval": "1m",
+            "input_series": [{ "series": series, "values": "_x10 500x90" }],
+            "promql_expr_test": [total("12m", 500), total("80m", 0)],
+        })
+    };
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, json!({ "tests": Vec::from_iter(panels.iter().map(case)) }).to_string()).unwrap();
+    run(promtool().unwrap().args(["test", "rules"]).arg(file.path())).unwrap();
 }
 
 #[test]
@@ -88,13 +120,8 @@ fn prometheus_scrapes_all_that_the_rules_and_the_dashboard_ask_for() {
     });
     eventually("every rule is evaluated", || rules(&prometheus).iter().all(|rule| rule["health"] == "ok"));
 
-    let dashboard = fs::read_to_string(in_repository("config/grafana/weir.json")).unwrap();
-    let variables =
-        [("$job", "weir"), ("$pipeline", PIPELINE), ("$__rate_interval", "1m"), ("$__range", "1h")];
-    let dashboard = variables.iter().fold(dashboard, |text, (name, value)| text.replace(name, value));
-    let dashboard: Value = serde_json::from_str(&dashboard).unwrap();
-    let targets = list(&dashboard["panels"]).iter().flat_map(|panel| list(&panel["targets"]));
-    let panels: Vec<_> = targets.map(|target| target["expr"].as_str().unwrap()).collect();
+    let dashboard = dashboard();
+    let panels = panels(&dashboard);
     assert!(panels.len() > 30);
     for expression in &panels {
         // Some gauges are there only in calm, and others only in trouble.
@@ -102,7 +129,7 @@ fn prometheus_scrapes_all_that_the_rules_and_the_dashboard_ask_for() {
     }
     let (rules, pickers) = (rules(&prometheus), list(&dashboard["templating"]["list"]));
     let others = rules.iter().chain(pickers).map(|it| it["query"].as_str().unwrap());
-    for selector in others.chain(panels).flat_map(selectors) {
+    for selector in others.chain(panels.iter().map(String::as_str)).flat_map(selectors) {
         assert!(
             has_result(&prometheus, &format!("last_over_time({selector}[10m])")),
             "nothing is {selector}"
