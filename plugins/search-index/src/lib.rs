@@ -1,124 +1,131 @@
-//! Keeps `settings.index` in step with a topic, through the bulk API of Elasticsearch at `settings.url`.
+//! Keeps `settings.index` in step with a topic, through the bulk API of Elasticsearch or OpenSearch
+//! at `settings.url`.
 //!
 //! A document's id is the message's key, or else its id, so a repeat overwrites. A message with no
-//! payload deletes. One bad document fails alone.
+//! payload deletes. Each write has a version, so a late one changes nothing. One bad document fails alone.
+
+mod bulk;
+mod version;
 
 use serde::Deserialize;
-use serde_json::{json, value::RawValue};
+use serde_json::value::RawValue;
 use weir_sdk::{Message, Outcome, http};
 
-/// Elasticsearch refuses the whole request over one id that is empty or longer.
+use crate::{
+    bulk::{Action, Answer},
+    version::{Resolution, Stamp},
+};
+
+/// The server refuses the whole request over one id that is empty or longer.
 const MAX_ID_BYTES: usize = 512;
+/// One finds a higher version, and the next writes above it. The third allows for another writer.
+const ROUNDS: usize = 3;
 
 #[derive(Deserialize)]
 struct Settings {
     url: http::Url,
     index: String,
+    #[serde(default)]
+    routing_key_is_id: bool,
 }
 
-#[derive(Deserialize)]
-struct Reply {
-    items: Vec<Item>,
+/// What one message asks for.
+struct Change<'a> {
+    id: String,
+    /// `None` deletes.
+    document: Option<&'a str>,
+    stamp: Stamp,
+    /// `None` while there is more to do.
+    outcome: Option<Outcome>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Item {
-    Index(Status),
-    Delete(Status),
-}
-
-#[derive(Deserialize)]
-struct Status {
-    status: u16,
-    error: Option<Cause>,
-}
-
-#[derive(Deserialize)]
-struct Cause {
-    r#type: String,
-    reason: Option<String>,
+/// An index forgets the version of a deleted document after a minute. So a delete leaves it in a second
+/// index, and a message that is out of its key's order must pass there first.
+#[derive(Clone, Copy, PartialEq)]
+enum Target {
+    Versions,
+    Documents,
 }
 
 fn index_all(settings: &Settings, batch: &[Message]) -> Vec<Outcome> {
-    let actions: Vec<_> = batch.iter().map(|message| action(&settings.index, message)).collect();
-    let sound: Vec<&str> = actions.iter().flatten().map(String::as_str).collect();
-    let mut answers = send(settings, &sound).into_iter();
-    let outcome = |action: &Result<_, _>| match action {
-        Ok(_) => answers.next().unwrap_or_else(|| Outcome::retry("the bulk reply has no item for it")),
+    let mut changes: Vec<_> = batch.iter().map(|message| Change::of(settings, message)).collect();
+    let guarded = changes.iter_mut().flatten().filter(|it| it.document.is_none() || it.stamp.is_late());
+    write(settings, Target::Versions, guarded);
+    write(settings, Target::Documents, changes.iter_mut().flatten());
+    let outcome = |change: Result<Change, String>| match change {
+        Ok(change) => change.outcome.unwrap_or_else(Outcome::done),
         Err(cause) => Outcome::reject(cause),
     };
-    actions.iter().map(outcome).collect()
+    changes.into_iter().map(outcome).collect()
 }
 
-/// The lines of the bulk request for one message.
-fn action(index: &str, message: &Message) -> Result<String, String> {
-    let id = match &message.key {
-        Some(key) => String::from_utf8(key.clone()).map_err(|_| "the key is not UTF-8")?,
-        None => message.id.to_string(),
+/// Gives an outcome to each change that fails, or is out of date.
+fn write<'a, 'm: 'a>(settings: &Settings, target: Target, changes: impl Iterator<Item = &'a mut Change<'m>>) {
+    let index = match target {
+        Target::Versions => &format!("weir-versions-{}", settings.index),
+        Target::Documents => &settings.index,
     };
-    if !(1..=MAX_ID_BYTES).contains(&id.len()) {
-        return Err(format!("the key must have 1 to {MAX_ID_BYTES} bytes"));
+    let open = changes.filter(|change| change.outcome.is_none());
+    let mut open: Vec<_> = open.map(|change| (change.stamp.version(), change)).collect();
+    for _ in 0..ROUNDS {
+        let actions = open.iter().map(|(version, change)| Action {
+            index,
+            id: &change.id,
+            document: if target == Target::Versions { Some("{}") } else { change.document },
+            version: *version,
+            may_equal: target == Target::Versions || change.stamp.wins_a_tie(*version),
+        });
+        let mut answers = bulk::send(&settings.url, &actions.collect::<Vec<_>>()).into_iter();
+        open.retain_mut(|(version, change)| {
+            change.outcome = match answers.next() {
+                Some(Answer::Conflict(stored)) => match change.stamp.against(stored) {
+                    Resolution::WriteAs(higher) => {
+                        *version = higher;
+                        return true;
+                    }
+                    Resolution::OutOfDate => Some(Outcome::done()),
+                    Resolution::Unknown => Some(Outcome::reject(
+                        "cannot tell whether the index holds something newer: send the document again",
+                    )),
+                },
+                Some(Answer::Written) => None,
+                Some(Answer::Failed(outcome)) => Some(outcome),
+                None => Some(Outcome::retry("the bulk reply has no item for it")),
+            };
+            false
+        });
     }
-    let target = json!({ "_index": index, "_id": id });
-    if message.payload.is_none() {
-        return Ok(format!("{{\"delete\":{target}}}\n"));
-    }
-    let document: &RawValue = message.json().map_err(|error| format!("the payload is not JSON: {error}"))?;
-    if !document.get().starts_with('{') {
-        return Err("the payload is not a JSON object".into());
-    }
-    // In valid JSON a line break is only ever white space; in the request it would start an action.
-    Ok(format!("{{\"index\":{target}}}\n{}\n", document.get().replace(['\n', '\r'], " ")))
-}
-
-/// One outcome for each action.
-fn send(settings: &Settings, actions: &[&str]) -> Vec<Outcome> {
-    if actions.is_empty() {
-        return Vec::new();
-    }
-    let all = |outcome| vec![outcome; actions.len()];
-    let base = settings.url.as_str().trim_end_matches('/');
-    let url = format!("{base}/_bulk?filter_path=items.*.status,items.*.error");
-    let response =
-        match http::post(url).header("content-type", "application/x-ndjson").body(actions.concat()).send() {
-            Ok(response) => response,
-            Err(error) => return all(error.outcome()),
-        };
-    match response.status {
-        200..=299 => match serde_json::from_slice::<Reply>(&response.body) {
-            Ok(reply) if reply.items.len() == actions.len() => {
-                reply.items.into_iter().map(Item::outcome).collect()
-            }
-            _ => all(Outcome::retry("the bulk reply does not have one item for each action")),
-        },
-        413 if actions.len() > 1 => {
-            actions.chunks(actions.len().div_ceil(2)).flat_map(|half| send(settings, half)).collect()
-        }
-        413 => all(response.outcome()),
-        // The request as a whole was refused, which says nothing against any one document.
-        400..=499 => all(Outcome::unavailable(response.summary()).after(response.retry_after())),
-        _ => all(response.outcome()),
+    for (_, change) in open {
+        change.outcome = Some(Outcome::retry("another writer keeps changing the document"));
     }
 }
 
-impl Item {
-    fn outcome(self) -> Outcome {
-        let (Self::Index(Status { status, error }) | Self::Delete(Status { status, error })) = &self;
-        let reason = || match error {
-            Some(cause) => {
-                format!("{status} {}: {}", cause.r#type, cause.reason.as_deref().unwrap_or_default())
-            }
-            None => format!("status {status}"),
+impl<'a> Change<'a> {
+    fn of(settings: &Settings, message: &'a Message) -> Result<Self, String> {
+        let key = message.key.as_ref().filter(|_| settings.routing_key_is_id || !has_only_a_route(message));
+        let id = match key {
+            Some(key) => String::from_utf8(key.clone()).map_err(|_| "the key is not UTF-8")?,
+            None => message.id.to_string(),
         };
-        match (&self, status) {
-            (Self::Delete(_), 404) => Outcome::done(),
-            // The index is missing, and may not be created.
-            (Self::Index(_), 404) => Outcome::unavailable(reason()),
-            (_, 409) => Outcome::retry(reason()),
-            _ => http::outcome_of_status(*status, reason),
+        if !(1..=MAX_ID_BYTES).contains(&id.len()) {
+            return Err(format!("the key must have 1 to {MAX_ID_BYTES} bytes"));
         }
+        let document = message.payload.as_ref().map(|_| message.json::<&RawValue>().map(RawValue::get));
+        let document = document.transpose().map_err(|error| format!("the payload is not JSON: {error}"))?;
+        if document.is_some_and(|document| !document.starts_with('{')) {
+            return Err("the payload is not a JSON object".into());
+        }
+        Ok(Self { id, document, stamp: Stamp::of(message), outcome: None })
     }
+}
+
+/// On RabbitMQ the key is the routing key, which many documents share, unless `key_header` took it from a header.
+fn has_only_a_route(message: &Message) -> bool {
+    let mut sources = message.headers.iter().filter(|header| header.value == message.key);
+    let is_about_routing = |name: &str| ["amqp-", "weir-"].iter().any(|prefix| name.starts_with(prefix));
+    message.position.is_none()
+        && message.header("amqp-routing-key") == message.key.as_deref()
+        && sources.all(|header| is_about_routing(&header.name))
 }
 
 weir_sdk::bulk_handler!(index_all, settings = Settings);

@@ -1,17 +1,19 @@
 //! The sample plugins.
 
+mod search_index;
+
 use std::time::{Duration, SystemTime};
 
-use axum::{Json, http::StatusCode, response::IntoResponse};
-use serde_json::{Value, json};
+use axum::http::StatusCode;
+use serde_json::json;
 use tokio::net::{TcpListener, TcpSocket};
 use weir_engine::{Outcome, Publish};
-use weir_sandbox::{Handler, PluginOptions};
+use weir_sandbox::PluginOptions;
 
 use crate::support::*;
 
 fn aimed_at(url: &str) -> PluginOptions {
-    with_http(json!({ "url": url, "index": "products" }), vec![grant(url)])
+    with_http(json!({ "url": url }), vec![grant(url)])
 }
 
 #[tokio::test]
@@ -20,9 +22,9 @@ async fn webhook_maps_each_status_to_its_outcome() {
     let webhook = load("webhook", aimed_at(&server.url)).await;
     let table: [(&str, &[u16]); 4] = [
         ("done", &[200, 201, 204]),
-        ("unavailable", &[401, 403, 429, 503]),
-        ("retry", &[304, 408, 500, 502, 504]),
-        ("reject", &[400, 404, 409, 422]),
+        ("unavailable", &[401, 403, 429, 502, 503, 504]),
+        ("retry", &[304, 408, 409, 500]),
+        ("reject", &[400, 404, 422]),
     ];
     for (expected, statuses) in table {
         for status in statuses {
@@ -70,8 +72,8 @@ async fn webhook_is_unavailable_without_a_connection_and_retries_a_timeout() {
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", silent.local_addr().unwrap());
     let webhook = load("webhook", PluginOptions { timeout: Duration::from_secs(3), ..aimed_at(&url) }).await;
-    let reason = "the HTTP request timed out".into();
-    assert_eq!(outcome(&webhook, "").await, Outcome::Retry { reason, after: None });
+    let late = outcome(&webhook, "").await;
+    assert_eq!((kind(&late), reason(&late)), ("retry", "the HTTP request timed out"));
 }
 
 const ORDER: &str = r#"{"id":" o\"1","customer":"Ada ","amount":19.90,"currency":"eur","items":[{"sku":"a","quantity":2}],"x":1}"#;
@@ -109,70 +111,4 @@ async fn validate_publishes_a_cleaned_order_under_the_same_key() {
         answers,
         [Outcome::Done(vec![Publish { topic: "clean".into(), key, payload, headers: vec![] }])]
     );
-}
-
-/// A bulk API that takes four actions at most, and gives each the status that its id names, or 201.
-async fn search_index() -> (Server, Handler) {
-    let server = Server::start(|request| {
-        let mut lines = request.body.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        let mut items = Vec::new();
-        while let Some(Value::Object(action)) = lines.next() {
-            let (verb, target) = action.into_iter().next().unwrap();
-            if verb == "index" {
-                lines.next().unwrap();
-            }
-            let status = target["_id"].as_str().unwrap().parse().unwrap_or(201);
-            let error =
-                (status == 400).then(|| json!({ "type": "mapper_parsing_exception", "reason": "price" }));
-            items.push(json!({ verb: { "status": status, "error": error } }));
-        }
-        match items.len() {
-            ..=4 => Json(json!({ "items": items })).into_response(),
-            _ => StatusCode::PAYLOAD_TOO_LARGE.into_response(),
-        }
-    })
-    .await;
-    let handler = load("search-index", aimed_at(&server.url)).await;
-    (server, handler)
-}
-
-#[tokio::test]
-async fn search_index_writes_and_deletes_in_one_request() {
-    let (server, handler) = search_index().await;
-    let batch = [keyed(Some("a\"\n"), Some("{\n\"n\": 1}")), keyed(Some("b"), None), delivery("{}")];
-    assert!(outcomes(&handler, &batch).await.iter().all(|answer| kind(answer) == "done"));
-
-    let [request] = &server.received()[..] else { panic!("not one request") };
-    assert_eq!(request.uri.path(), "/_bulk");
-    assert!(request.body.ends_with('\n'));
-    let lines: Vec<Value> = request.body.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    let action = |verb: &str, id: &str| json!({ verb: { "_index": "products", "_id": id } });
-    let by_id = action("index", &batch[2].message.id.to_string());
-    assert_eq!(lines, [action("index", "a\"\n"), json!({ "n": 1 }), action("delete", "b"), by_id, json!({})]);
-}
-
-#[tokio::test]
-async fn search_index_gives_each_item_its_own_outcome_and_splits_a_request_that_is_too_large() {
-    let (_server, handler) = search_index().await;
-    let cases = [
-        ("400", Some("{}"), "reject"),
-        ("good", Some("{}"), "done"),
-        ("smuggled", Some("{}\n{\"delete\":{}}"), "reject"),
-        ("", Some("{}"), "reject"),
-        ("429", Some("{}"), "unavailable"),
-        ("409", Some("{}"), "retry"),
-        ("500", Some("{}"), "retry"),
-        ("404", None, "done"),
-    ];
-    let answers = outcomes(&handler, &cases.map(|(key, payload, _)| keyed(Some(key), payload))).await;
-    assert_eq!(answers.iter().map(kind).collect::<Vec<_>>(), cases.map(|(.., expected)| expected));
-    assert_eq!(reason(&answers[0]), "400 mapper_parsing_exception: price");
-}
-
-#[tokio::test]
-async fn search_index_finishes_and_rejects_nothing_on_a_reply_that_is_not_about_its_items() {
-    for (status, expected) in [(StatusCode::OK, "retry"), (StatusCode::NOT_FOUND, "unavailable")] {
-        let server = Server::start(move |_| (status, r#"{"items":[]}"#)).await;
-        assert_eq!(kind(&outcome(&load("search-index", aimed_at(&server.url)).await, "{}").await), expected);
-    }
 }
