@@ -32,6 +32,12 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         args: Vec<String>,
     },
+    /// Run the checks that are too slow for CI, with the servers that they need
+    Compat {
+        /// Passed to `cargo test`
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        args: Vec<String>,
+    },
     /// Check the formatting, and run clippy, cargo-deny and the scripts' linters with warnings denied
     Lint,
     /// Build the sample and test plugins into target/plugins
@@ -82,6 +88,7 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<()> {
     match task {
         Task::Test { args } => test(&args),
+        Task::Compat { args } => compat(&args),
         Task::Lint => lint(),
         Task::Plugins { refresh_demo, test } => {
             plugins::build()?;
@@ -112,6 +119,14 @@ fn test(args: &[String]) -> Result<()> {
     execute(cargo("build")?.args(WORKSPACE))?;
     execute(cargo("test")?.args(WORKSPACE).args(args).env("RUST_TEST_THREADS", test_threads()))?;
     if args.is_empty() { sdks::test() } else { Ok(()) }
+}
+
+fn compat(args: &[String]) -> Result<()> {
+    native::install_missing()?;
+    plugins::build()?;
+    let _services = services::start(&[Service::Kafka, Service::Rabbitmq])?;
+    execute(cargo("build")?.args(WORKSPACE).args(["--bin", "weir"]))?;
+    execute(cargo("test")?.args(WORKSPACE).args(["--test", "compat"]).args(args))
 }
 
 /// Most tests wait for a server, so two share a core. Each has hosts of its own, hence the ceiling.
@@ -146,7 +161,8 @@ fn lint() -> Result<()> {
     const STRICT: [&str; 4] = ["--all-targets", "--", "-D", "warnings"];
     native::install_missing()?;
     execute(cargo("fmt")?.args(["--all", "--check"]))?;
-    execute(cargo("clippy")?.args(WORKSPACE).args(STRICT))?;
+    // `--all-targets` leaves out a test that does not run by default.
+    execute(cargo("clippy")?.args(WORKSPACE).args(["--test", "compat"]).args(STRICT))?;
     execute(cargo("clippy")?.args(["-p", "xtask"]).args(STRICT))?;
     check_dependencies()?;
     plugins::lint()?;
