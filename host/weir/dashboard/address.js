@@ -1,6 +1,6 @@
 // What the page shows is in the address's fragment, so every view has a link.
 
-/** @typedef {{ pipeline?: string, view?: string, reason?: string, key?: string, last?: string }} Place */
+/** @typedef {{ pipeline?: string, view?: string, reason?: string, class?: string, key?: string, last?: string }} Place */
 
 const fragment = () => new URLSearchParams(location.hash.slice(1));
 

@@ -150,7 +150,7 @@ interface NewestLetters {
   complete: boolean;
   count: number;
   waiting: number;
-  reasons: { reason: string; count: number; waiting: number }[];
+  reasons: { reason: string; example: string; count: number; waiting: number }[];
   letters: ListedLetter[];
 }
 

@@ -30,6 +30,8 @@ struct ExportThrottle(Mutex<HashMap<callsite::Identifier, Instant>>);
 pub fn init(log: &Log) {
     let filter = match std::env::var(EnvFilter::DEFAULT_ENV) {
         Ok(directives) if !directives.trim().is_empty() => {
+            // These log users' data, so a level for everything does not apply to them.
+            let directives = format!("tokio_postgres=warn,lapin=off,{directives}");
             EnvFilter::builder().with_default_directive(log.level.into()).parse_lossy(directives)
         }
         _ => configured_filter(log.level),

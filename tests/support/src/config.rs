@@ -85,7 +85,7 @@ fn profile_dir() -> PathBuf {
 }
 
 pub fn weir_binary() -> PathBuf {
-    let path = profile_dir().join("weir");
+    let path = env::var_os("WEIR_BINARY").map_or_else(|| profile_dir().join("weir"), PathBuf::from);
     assert!(path.is_file(), "{} is missing: `cargo xtask test` builds it", path.display());
     path
 }

@@ -165,6 +165,7 @@ impl Kafka {
         for record in records {
             let mut native = BaseRecord::<[u8], [u8]>::to(topic);
             native.partition = record.partition;
+            native.timestamp = record.timestamp_ms;
             native.key = record.key.as_deref();
             native.payload = record.payload.as_deref();
             native.headers = (!record.headers.is_empty()).then(|| record.native_headers());

@@ -15,6 +15,8 @@ pub type Header = (Vec<u8>, Option<Vec<u8>>);
 pub struct Record {
     /// Left out, the key chooses.
     pub partition: Option<i32>,
+    /// Left out, it is the time of sending. It is not read back.
+    pub timestamp_ms: Option<i64>,
     pub key: Option<Vec<u8>>,
     pub payload: Option<Vec<u8>>,
     pub headers: Vec<Header>,
@@ -51,6 +53,7 @@ impl Record {
     pub(crate) fn of(message: &BorrowedMessage<'_>) -> Self {
         Self {
             partition: Some(message.partition()),
+            timestamp_ms: None,
             key: message.key().map(<[u8]>::to_vec),
             payload: message.payload().map(<[u8]>::to_vec),
             headers: message.headers().map(read_headers).unwrap_or_default(),

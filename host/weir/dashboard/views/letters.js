@@ -11,13 +11,13 @@ import { count, counted, moment, partitionName } from "../format.js";
 import { button, callout, empty, field, loaded, panel, submitted, table, typed } from "../parts.js";
 
 /** @import { Feed } from "../feeds.js" */
-/** @typedef {{ reason?: string, key?: string, id?: string, until: string }} Selection */
+/** @typedef {{ reason?: string, class?: string, key?: string, id?: string, until: string }} Selection */
 
 /** @param {string} pipeline */
 export function deadLetters(pipeline) {
-  const { reason, key } = here();
-  const feed = /** @type {Feed<NewestLetters>} */ (watch(pipelinePath(pipeline, `dead-letters?${query({ reason, key })}`), Infinity));
-  const searchFor = (/** @type {{ reason?: string, key?: string }} */ terms) => link({ pipeline, view: "dead-letters", ...terms });
+  const { reason, class: kind, key } = here();
+  const feed = /** @type {Feed<NewestLetters>} */ (watch(pipelinePath(pipeline, `dead-letters?${query({ reason, class: kind, key })}`), Infinity));
+  const searchFor = (/** @type {{ reason?: string, class?: string, key?: string }} */ terms) => link({ pipeline, view: "dead-letters", ...terms });
   const onsubmit = submitted((values) => {
     location.hash = searchFor({ reason: typed(values, "reason"), key: typed(values, "key") });
     refresh();
@@ -29,7 +29,7 @@ export function deadLetters(pipeline) {
   );
   const content = (/** @type {NewestLetters} */ found) => {
     const scope = found.complete ? "" : ` among the newest ${count(found.read)} records`;
-    if (!found.count) return [empty(`No dead letters${reason || key ? " match" : ""}${scope}, as of ${moment(found.at)}.`)];
+    if (!found.count) return [empty(`No dead letters${reason || kind || key ? " match" : ""}${scope}, as of ${moment(found.at)}.`)];
     // Letters that die after the reading have not been seen, and are not replayed.
     const until = found.at;
     const replay = (/** @type {string} */ label, /** @type {Selection} */ selection) =>
@@ -37,10 +37,10 @@ export function deadLetters(pipeline) {
     return [
       h("div.heading", {},
         h("p", {}, h("b", {}, `${count(found.waiting)} waiting`), ` of ${counted(found.count, "dead letter")}${scope} in ${found.topic}, as of ${moment(found.at)}.`),
-        h("div.levers", {}, (found.waiting > 0 || !found.complete) && replay(reason || key ? "Replay these" : "Replay all", { reason, key, until })),
+        h("div.levers", {}, (found.waiting > 0 || !found.complete) && replay(reason || kind || key ? "Replay these" : "Replay all", { reason, class: kind, key, until })),
       ),
       table(found.reasons, (it) => it.reason, [
-        ["Commonest reasons", (it) => h("a.clamp", { href: searchFor({ reason: it.reason, key }) }, it.reason)],
+        ["Commonest reasons", (it) => h("a.clamp", { href: searchFor({ reason, class: it.reason, key }), title: it.example }, it.reason)],
         ["Waiting", (it) => count(it.waiting), ".number"],
         ["In all", (it) => count(it.count), ".number"],
       ]),
@@ -95,8 +95,8 @@ function show(pipeline, { place, id, replayed }, until) {
 
 /** @param {string} pipeline @param {Selection} selection */
 function proposeReplay(pipeline, selection) {
-  const { reason, key, id, until } = selection;
-  const conditions = [id && ` of message ${id}`, key && ` with the key “${key}”`, reason && ` whose reason contains “${reason}”`];
+  const { reason, class: kind, key, id, until } = selection;
+  const conditions = [id && ` of message ${id}`, key && ` with the key “${key}”`, kind && ` of the class “${kind}”`, reason && ` whose reason contains “${reason}”`];
   propose({
     title: `Replay dead letters of ${pipeline}?`,
     verb: "Replay",

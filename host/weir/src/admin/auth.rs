@@ -36,6 +36,11 @@ pub async fn guard(State(api): Shared, mut request: Request, next: Next) -> Resp
     next.run(request).await
 }
 
+pub fn may_see_contents(access: Access) -> Result<(), ApiError> {
+    let problem = "this token is read-only, and sees no key or payload; use admin.token";
+    if access == Access::Change { Ok(()) } else { Err(ApiError::new(StatusCode::FORBIDDEN, problem)) }
+}
+
 fn bearer(request: &Request) -> Option<&str> {
     let (scheme, token) = request.headers().get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())

@@ -74,6 +74,10 @@ pub struct PauseBody {}
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+pub struct AcceptBody {}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct ResumeBody {
     /// Let the messages that were deferred so far come back, instead of ending a pause.
     #[serde(default)]
@@ -173,6 +177,13 @@ impl From<DroppedRange> for OffsetRange {
 pub struct ReplayStart {
     /// What will be replayed.
     pub detail: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct KeptIds {
+    /// Ids from before this may have expired. Null if the pipeline keeps none.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub kept_since: Option<Timestamp>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -1,6 +1,6 @@
 //! What `weir dlq` does, within bounds that suit a running host.
 //!
-//! The read-only token sees reasons and counts, and never a key, a header or a payload.
+//! The read-only token sees classes and counts, and never a whole reason, a key, a header or a payload.
 
 use std::{num::NonZeroU32, time::Duration};
 
@@ -16,6 +16,7 @@ use weir_engine::Offset;
 
 use super::{
     Api, Shared,
+    auth::may_see_contents,
     bodies::{Access, Caller},
     error::{Answer, ApiError},
     input::{JsonBody, MAX_TEXT_BYTES, Order, Path, Query, within},
@@ -34,6 +35,8 @@ const REPLAY_TIME: Duration = Duration::from_mins(1);
 pub struct Search {
     /// With this text anywhere in the reason.
     reason: Option<String>,
+    /// With exactly this class of reason.
+    class: Option<String>,
     /// With exactly this key.
     key: Option<String>,
 }
@@ -44,6 +47,8 @@ pub struct Search {
 pub struct DeadLetterReplay {
     /// With this text anywhere in the reason.
     reason: Option<String>,
+    /// With exactly this class of reason.
+    class: Option<String>,
     key: Option<String>,
     id: Option<String>,
     /// Dead-lettered at or after this.
@@ -58,6 +63,9 @@ pub struct DeadLetterReplay {
     /// Count, and change nothing.
     #[serde(default)]
     dry_run: bool,
+    /// Also replay letters that are older than the pipeline's ids.
+    #[serde(default)]
+    force: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -77,14 +85,14 @@ pub async fn list_dead_letters(
     State(api): Shared,
     Extension(access): Extension<Access>,
     Path(pipeline): Path<String>,
-    Query(Search { reason, key }): Query<Search>,
+    Query(Search { reason, class, key }): Query<Search>,
 ) -> Answer<Newest> {
     within("`reason`", reason.as_deref().unwrap_or_default(), MAX_TEXT_BYTES)?;
     if key.is_some() {
         may_see_contents(access)?;
     }
     let letters = api.control()?.dead_letters(&pipeline)?;
-    let filter = Filter { reason, key, ..Filter::default() };
+    let filter = Filter { reason, class, key, ..Filter::default() };
     read(&api, dlq::newest::list(&letters, &filter, access == Access::Change)).await.map(Json)
 }
 
@@ -116,11 +124,11 @@ pub async fn replay_dead_letters(
     order: Order,
     JsonBody(body): JsonBody<DeadLetterReplay>,
 ) -> Answer<ReplayedDeadLetters> {
-    let DeadLetterReplay { reason, key, id, since, until, rate, dry_run } = body;
+    let DeadLetterReplay { reason, class, key, id, since, until, rate, dry_run, force } = body;
     within("the body's `reason`", reason.as_deref().unwrap_or_default(), MAX_TEXT_BYTES)?;
     let id = id.as_deref().map(dlq::filter::id).transpose().map_err(ApiError::bad)?;
     let (filter, options) =
-        (Filter { since, until, reason, key, id }, dlq::replay::Options { dry_run, rate });
+        (Filter { since, until, reason, class, key, id }, dlq::replay::Options { dry_run, rate, force });
     let turn = api.reading()?;
     let replayed = api.change(|control| async move {
         let _turn = turn;
@@ -148,6 +156,7 @@ async fn replay(
     }));
     let (dlq::replay::Tally { replayed, skipped }, result) =
         dlq::replay::quietly(&letters, filter, options, &stop).await;
+    let is_refused = result.as_ref().is_err_and(|error| error.is::<dlq::replay::TooOld>());
     let unfinished = result.err().map(|error| match stop.is_cancelled() {
         true => "a host replays for a minute at most; run it again, or use `weir dlq replay`".to_owned(),
         false => format!("{error:#}"),
@@ -158,18 +167,19 @@ async fn replay(
         control.fleet().follow_up(entry, &followed).await.ok();
     }
     match unfinished {
+        Some(why) if replayed == 0 && is_refused => Err(ControlError::Refused(why)),
         Some(why) if replayed == 0 => Err(ControlError::Unavailable(why)),
         unfinished => Ok(ReplayedDeadLetters { replayed, skipped, unfinished }),
     }
 }
 
-/// The key stays out, since the read-only token reads the journal.
-fn describe(Filter { since, until, reason, key, id }: &Filter) -> String {
+/// The key and the reason stay out, since the read-only token reads the journal.
+fn describe(Filter { since, until, reason, class, key, id }: &Filter) -> String {
     let conditions = [
         Some("dead letters".to_owned()),
         id.map(|id| format!("of message {id}")),
         key.as_ref().map(|_| "of one key".to_owned()),
-        reason.as_ref().map(|text| format!("with \"{text}\" in the reason")),
+        reason.as_ref().or(class.as_ref()).map(|_| "chosen by their reason".to_owned()),
         since.map(|time| format!("since {time:.0}")),
         until.map(|time| format!("until {time:.0}")),
     ];
@@ -182,9 +192,4 @@ async fn read<T>(api: &Api, reading: impl Future<Output = Result<T, BrokerError>
     let too_slow = format!("the broker took over {READ_TIMEOUT:?}; try again, or use `weir dlq`");
     let read = timeout(READ_TIMEOUT, reading).await.map_err(|_| unavailable(too_slow))?;
     read.map_err(|error| unavailable(error.to_string()))
-}
-
-fn may_see_contents(access: Access) -> Result<(), ApiError> {
-    let problem = "this token is read-only, and sees no key or payload; use admin.token";
-    if access == Access::Change { Ok(()) } else { Err(ApiError::new(StatusCode::FORBIDDEN, problem)) }
 }

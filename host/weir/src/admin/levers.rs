@@ -4,7 +4,7 @@ use axum::{Json, extract::State};
 
 use super::{
     Api, Shared,
-    bodies::{Caller, ModeBody, PauseBody, ResumeBody, RollbackBody, SetBody},
+    bodies::{AcceptBody, Caller, ModeBody, PauseBody, ResumeBody, RollbackBody, SetBody},
     error::Answer,
     input::{JsonBody, MAX_NAME_BYTES, Order, within},
 };
@@ -80,6 +80,15 @@ pub async fn skip(
         }
     }
     pull(&api, order, Lever::Skip(target)).await
+}
+
+/// Let messages that all fail become dead letters; needs a reason
+#[utoipa::path(
+    post, path = "/v1/pipelines/{pipeline}/accept", params(("pipeline" = String, Path), Caller),
+    request_body = AcceptBody, responses((status = OK, body = Change))
+)]
+pub async fn accept(State(api): Shared, order: Order, _: JsonBody<AcceptBody>) -> Answer<Change> {
+    pull(&api, order, Lever::Accept).await
 }
 
 async fn pull(api: &Api, Order { pipeline, intent }: Order, lever: Lever) -> Answer<Change> {

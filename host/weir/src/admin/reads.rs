@@ -1,10 +1,11 @@
-//! What either token may ask. No answer holds a key, a payload or the value of a setting.
+//! Status and journal. No answer to the read-only token holds a key, a payload or the value of a setting.
 
 use axum::{Extension, Json, extract::State, http::StatusCode};
 use weir_store::JournalQuery;
 
 use super::{
     Shared,
+    auth::may_see_contents,
     bodies::{Access, JournalEntry, JournalFilter, PageQuery, RangePage},
     error::{Answer, ApiError},
     input::{MAX_NAME_BYTES, Path, Query, within},
@@ -24,6 +25,13 @@ pub async fn access(State(api): Shared, Extension(access): Extension<Access>) ->
 #[utoipa::path(get, path = "/v1/status", responses((status = OK, body = FleetStatus)))]
 pub async fn status(State(api): Shared) -> Answer<FleetStatus> {
     Ok(Json(api.control()?.status().await))
+}
+
+/// The same, with the whole reasons of this host's stuck messages; not for the read-only token
+#[utoipa::path(get, path = "/v1/status/details", responses((status = OK, body = FleetStatus)))]
+pub async fn status_details(State(api): Shared, Extension(access): Extension<Access>) -> Answer<FleetStatus> {
+    may_see_contents(access)?;
+    Ok(Json(api.control()?.status_with_details().await))
 }
 
 /// The newest entries of the journal, oldest first

@@ -1,14 +1,23 @@
-//! The journal's record of a replay. The command copies the messages itself.
+//! How far back a replay may reach, and the journal's record of it. The command copies the messages itself.
 
 use axum::{Json, extract::State, http::StatusCode};
 use uuid::Uuid;
 
 use super::{
     Shared,
-    bodies::{Caller, ReplayEnd, ReplayKey, ReplayStart},
+    bodies::{Caller, KeptIds, ReplayEnd, ReplayKey, ReplayStart},
     error::{Answer, ApiError},
     input::{JsonBody, MAX_TEXT_BYTES, Order, Path, within},
 };
+
+/// How far back the pipeline knows which messages were done
+#[utoipa::path(
+    get, path = "/v1/pipelines/{pipeline}/ids", params(("pipeline" = String, Path)),
+    responses((status = OK, body = KeptIds))
+)]
+pub async fn kept_ids(State(api): Shared, Path(pipeline): Path<String>) -> Answer<KeptIds> {
+    Ok(Json(KeptIds { kept_since: api.control()?.ids_kept_since(&pipeline).await? }))
+}
 
 /// Journal that a replay begins
 #[utoipa::path(

@@ -6,7 +6,7 @@ use weir_engine::{Field, Priority, PriorityRule};
 
 use super::{change::Target, swap::role};
 use crate::{
-    admin::bodies::{ModeBody, PauseBody, ResumeBody, RollbackBody, SetBody},
+    admin::bodies::{AcceptBody, ModeBody, PauseBody, ResumeBody, RollbackBody, SetBody},
     control::{ModeLever, OverrideKey, Overrides, Role, SkipTarget},
 };
 
@@ -137,6 +137,22 @@ impl Skip {
             None => SkipTarget::Id(self.id.unwrap_or_default()),
         };
         self.target.pull("skip", message).await
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Accept {
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Accept {
+    pub async fn pull(self) -> Result<()> {
+        ensure!(
+            self.target.reason.is_some(),
+            "this can move a whole backlog to the dead letters; say why with --reason"
+        );
+        self.target.pull("accept", AcceptBody {}).await
     }
 }
 

@@ -42,6 +42,8 @@ pub enum Command {
     Set(levers::Set),
     /// Give up on one stuck message. On RabbitMQ that is final
     Skip(levers::Skip),
+    /// Let messages that all fail become dead letters: they are at fault, and the downstream is not
+    Accept(levers::Accept),
     /// Get through a backlog: new messages first, without order, or by dropping old ones
     #[command(subcommand)]
     Backlog(backlog::Command),
@@ -63,6 +65,7 @@ impl Command {
             Self::Mode(lever) => lever.pull().await,
             Self::Set(lever) => lever.pull().await,
             Self::Skip(lever) => lever.pull().await,
+            Self::Accept(lever) => lever.pull().await,
             Self::Backlog(command) => command.run().await,
             Self::Replay(args) => replay::run(args).await,
         })

@@ -28,12 +28,18 @@ const STUCK_SHOWN: usize = 10;
 pub struct Args {
     /// [default: every pipeline]
     pipeline: Option<String>,
+    /// Show the whole reasons of this host's stuck messages, which may quote them. Needs admin.token
+    #[arg(long)]
+    details: bool,
     #[command(flatten)]
     connection: Connection,
 }
 
-pub async fn run(Args { pipeline, connection }: Args) -> Result<()> {
-    let mut status: FleetStatus = connection.open(Access::Read)?.get(&["status"]).await?;
+pub async fn run(Args { pipeline, details, connection }: Args) -> Result<()> {
+    let mut status: FleetStatus = match details {
+        true => connection.open(Access::Change)?.get(&["status", "details"]).await?,
+        false => connection.open(Access::Read)?.get(&["status"]).await?,
+    };
     if let Some(name) = pipeline {
         keep_only(&name, &mut status)?;
     }
@@ -159,6 +165,8 @@ impl Spread<'_> {
             count("degraded", |counters| counters.degraded),
             count("deferred", |counters| counters.deferred),
             count("dropped", |counters| counters.dropped),
+            count("unreadable to the priority rule", |counters| counters.unreadable),
+            count("stopped by memory_budget", |counters| counters.evicted),
         ];
         vec![now, format!("since start: {}", counts.into_iter().flatten().collect::<Vec<_>>().join(", "))]
     }
@@ -211,7 +219,8 @@ fn advice(pipeline: &PipelineStatus) -> Vec<String> {
 }
 
 fn stuck(messages: &[StuckMessage]) -> Vec<String> {
-    let line = |StuckMessage { id, topic, partition, offset, attempts, reason }: &StuckMessage| {
+    let line = |StuckMessage { id, topic, partition, offset, attempts, reason, detail }: &StuckMessage| {
+        let reason = detail.as_ref().unwrap_or(reason);
         let position = partition.map(|number| format!("/{number}, offset {offset}")).unwrap_or_default();
         format!("{id} ({topic}{position}; attempts spent: {attempts}): {reason}")
     };

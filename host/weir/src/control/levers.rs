@@ -26,6 +26,7 @@ pub struct Levers {
     pub swaps: Vec<Swap>,
     pub skips: Vec<Skip>,
     pub deferred_released_at: Option<Timestamp>,
+    pub accepted_at: Option<Timestamp>,
     pub backlog: weir_engine::backlog::Plan,
 }
 
@@ -165,6 +166,7 @@ impl Levers {
                 _ if !config.deferred.manual => i64::MAX,
                 released => released.map_or(i64::MIN, Timestamp::as_millisecond),
             },
+            accepted_at_ms: self.accepted_at.map(Timestamp::as_millisecond),
             backlog: self.backlog.strategy,
             purges: self.backlog.purges.clone(),
             skips: skips

@@ -108,6 +108,8 @@ pub enum Lever {
         values: Overrides,
         reset: Vec<OverrideKey>,
     },
+    /// Lets messages that all fail become dead letters, though nothing shows that the downstream works.
+    Accept,
     /// Undoes the latest swap, or the latest of one role.
     Rollback(Option<Role>),
     Skip(SkipTarget),

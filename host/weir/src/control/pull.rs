@@ -27,6 +27,7 @@ impl Control {
         match &lever {
             Lever::Set { values, reset } => self.check_set(&follower, values, reset).await?,
             Lever::Skip(target) => skip = Some(self.find_stuck(pipeline, target, &intent).await?),
+            Lever::Accept => self.check_accept(pipeline, &intent).await?,
             _ => {}
         }
         let entry = self.entry(pipeline, action(&lever), String::new(), intent);
@@ -72,6 +73,17 @@ impl Control {
             return Ok(());
         };
         Err(ControlError::Refused(refusal))
+    }
+
+    async fn check_accept(&self, pipeline: &str, intent: &Intent) -> Result<(), ControlError> {
+        let refusal = if intent.reason.is_none() {
+            "accepting needs a reason"
+        } else if self.status().await.live_members(pipeline).all(|(_, status)| status.all_failing == 0) {
+            "nothing to accept: no message is being kept from the dead letters"
+        } else {
+            return Ok(());
+        };
+        Err(ControlError::Refused(refusal.to_owned()))
     }
 
     async fn find_stuck(
@@ -120,6 +132,7 @@ fn action(lever: &Lever) -> &'static str {
         Lever::Set { .. } => "set",
         Lever::Rollback(_) => "rollback",
         Lever::Skip(_) => "skip",
+        Lever::Accept => "accept",
     }
 }
 
@@ -138,6 +151,10 @@ fn apply(
         Lever::ReleaseDeferred => {
             levers.deferred_released_at = Some(now);
             "what has been deferred so far comes back once the pressure is gone".to_owned()
+        }
+        Lever::Accept => {
+            levers.accepted_at = Some(now);
+            "what the topics hold now becomes a dead letter if it fails, until a message succeeds".to_owned()
         }
         Lever::Mode(mode) => {
             levers.mode = Some(*mode);

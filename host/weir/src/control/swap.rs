@@ -178,7 +178,7 @@ fn warnings(role: Role, steering: &Steering, sample: &[Delivery]) -> Vec<String>
     let warnings = [
         (
             steering.priority.as_ref().is_some_and(misses_field),
-            "no message at hand has the priority rule's field, so all get its default class; names are case-sensitive",
+            "no message at hand has the priority rule's field, so those that it can read get its default class; names are case-sensitive",
         ),
         (role != Role::Handler && steering.priority.is_none(), ALL_CRITICAL),
         (
@@ -202,8 +202,9 @@ async fn count_decisions(
     let mut counts = BTreeMap::<String, BTreeMap<_, _>>::new();
     for batch in sample.chunks(DRY_RUN_BATCH) {
         let decisions = policy.decide(pressure, batch).await;
-        let decisions =
-            decisions.map_err(|fault| ControlError::Refused(format!("the policy failed: {fault}")))?;
+        let decisions = decisions.map_err(|fault| {
+            ControlError::Refused(format!("the policy failed: {}", fault.reason().detail()))
+        })?;
         for (Delivery { message, .. }, decision) in batch.iter().zip(decisions) {
             let decision = steering.allowed(message, decision).name().to_owned();
             *counts.entry(message.priority.to_string()).or_default().entry(decision).or_default() += 1;

@@ -17,6 +17,9 @@ pub struct Filter {
     /// With this text anywhere in the reason
     #[arg(long, value_name = "TEXT")]
     pub reason: Option<String>,
+    /// With exactly this class of reason, as --group-by-reason shows it
+    #[arg(long)]
+    pub class: Option<String>,
     /// With exactly this key
     #[arg(long)]
     pub key: Option<String>,
@@ -30,7 +33,11 @@ impl Filter {
         let at = letter.record.timestamp_ms;
         self.since.is_none_or(|since| at >= since.as_millisecond())
             && self.until.is_none_or(|until| at < until.as_millisecond())
-            && self.reason.as_ref().is_none_or(|text| letter.reason().contains(text))
+            && self
+                .reason
+                .as_ref()
+                .is_none_or(|text| letter.reason().contains(text) || letter.class().contains(text))
+            && self.class.as_ref().is_none_or(|class| letter.class() == class)
             && self.key.as_ref().is_none_or(|key| letter.record.key.as_deref() == Some(key.as_bytes()))
             && self
                 .id

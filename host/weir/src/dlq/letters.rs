@@ -1,20 +1,22 @@
 //! A pipeline's dead-letter topic, and the letters in it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use weir_brokers::{Broker, BrokerError, Browser};
 use weir_engine::{
-    Record,
+    Reason, Record,
     side::{Provenance, SideTopic},
 };
 
 use super::Filter;
-use crate::config;
+use crate::{config, pipeline::keep};
 
 pub struct DeadLetters {
     pub broker: Arc<dyn Broker>,
     pub topic: String,
     pub replay_topic: String,
+    /// How long the pipeline keeps the ids of letters' twins, if it has ids.
+    pub ids_kept: Option<Duration>,
 }
 
 pub struct Letter {
@@ -31,6 +33,7 @@ impl DeadLetters {
             broker,
             topic: pipeline.side_topic(SideTopic::DeadLetters),
             replay_topic: pipeline.side_topic(SideTopic::Replay),
+            ids_kept: keep::for_dead_letters(pipeline),
         }
     }
 }
@@ -57,7 +60,24 @@ impl Letter {
         }
     }
 
+    /// May quote the message.
     pub fn reason(&self) -> &str {
-        self.provenance.as_ref().map_or("(not written by Weir)", |provenance| &provenance.reason)
+        self.provenance.as_ref().map_or("(not written by Weir)", |provenance| provenance.reason.detail())
+    }
+
+    /// A letter that names no class is in one with those that have its very reason.
+    pub fn class(&self) -> &str {
+        self.named_class().unwrap_or(self.reason())
+    }
+
+    /// Leaves only what anyone may see.
+    pub fn hide_contents(&mut self) {
+        let reason = Reason::plain(self.named_class().unwrap_or("(no class)"));
+        self.provenance.iter_mut().for_each(|provenance| provenance.reason = reason.clone());
+        (self.record.key, self.record.payload, self.record.headers) = (None, None, Vec::new());
+    }
+
+    fn named_class(&self) -> Option<&str> {
+        Some(self.provenance.as_ref()?.reason.class()).filter(|class| !class.is_empty())
     }
 }

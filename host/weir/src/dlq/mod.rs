@@ -31,7 +31,7 @@ enum Command {
         target: Target,
         #[command(flatten)]
         filter: Filter,
-        /// Count them by reason instead
+        /// Count them by the class of their reason instead
         #[arg(long)]
         group_by_reason: bool,
     },
@@ -41,7 +41,7 @@ enum Command {
         target: Target,
         /// The same as --id
         #[arg(value_name = "ID", value_parser = filter::id, conflicts_with = "id")]
-        #[arg(required_unless_present_any = ["id", "key", "reason", "since", "until"])]
+        #[arg(required_unless_present_any = ["id", "key", "reason", "class", "since", "until"])]
         message: Option<MessageId>,
         #[command(flatten)]
         filter: Filter,
@@ -58,6 +58,9 @@ enum Command {
         /// At most this many messages a second
         #[arg(long, value_name = "N")]
         rate: Option<NonZeroU32>,
+        /// Also replay letters that are older than the pipeline's ids
+        #[arg(long)]
+        force: bool,
     },
 }
 
@@ -84,8 +87,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             views::show(&target.open().await?, &Filter { id: message.or(filter.id), ..filter }, target.json)
                 .await
         }
-        Command::Replay { target, filter, dry_run, rate } => {
-            replay::run(&target.open().await?, &filter, replay::Options { dry_run, rate }, target.json).await
+        Command::Replay { target, filter, dry_run, rate, force } => {
+            let options = replay::Options { dry_run, rate, force };
+            replay::run(&target.open().await?, &filter, options, target.json).await
         }
     };
     ignore_closed_pipe(result)

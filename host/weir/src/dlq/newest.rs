@@ -46,7 +46,11 @@ pub struct Newest {
     letters: Vec<Value>,
 }
 
-pub async fn list(letters: &DeadLetters, filter: &Filter, with_keys: bool) -> Result<Newest, BrokerError> {
+pub async fn list(
+    letters: &DeadLetters,
+    filter: &Filter,
+    with_contents: bool,
+) -> Result<Newest, BrokerError> {
     let (at, deadline) = (Timestamp::now(), Instant::now() + READING_TIME);
     let replayed = letters.broker.replayed(&letters.topic).await?;
     let Glance { mut browser, is_whole: mut complete } =
@@ -58,13 +62,16 @@ pub async fn list(letters: &DeadLetters, filter: &Filter, with_keys: bool) -> Re
             break;
         }
         read += 1;
+        // Before the search, or it would tell what a reason holds.
+        if !with_contents {
+            letter.hide_contents();
+        }
         if !filter.matches(&letter) {
             continue;
         }
         let (partition, offset) = (letter.partition, letter.record.offset);
         reasons.add(&letter, replayed.contains(partition, offset));
-        let key = letter.record.key.take().filter(|_| with_keys);
-        letter.record.key = key.map(|key| clip(&key, KEY_BYTES_LISTED));
+        letter.record.key = letter.record.key.take().map(|key| clip(&key, KEY_BYTES_LISTED));
         (letter.record.payload, letter.record.headers) = (None, Vec::new());
         newest.insert((letter.record.timestamp_ms, partition, offset), letter);
         if newest.len() > LETTERS_LISTED {

@@ -13,6 +13,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
+use jiff::Timestamp;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 use weir_brokers::{Replayed, Replayer};
@@ -22,7 +23,10 @@ use super::{
     Filter,
     letters::{DeadLetters, Letter},
 };
-use crate::commands::pacing::{Pace, progress_bar, stop_on_signal};
+use crate::{
+    commands::pacing::{Pace, progress_bar, stop_on_signal},
+    pipeline::keep,
+};
 
 /// A crash can dead-letter one message twice, never far apart. This many are remembered, at least.
 const RECENT_MESSAGES: usize = 100_000;
@@ -31,6 +35,18 @@ const RECENT_MESSAGES: usize = 100_000;
 pub struct Options {
     pub dry_run: bool,
     pub rate: Option<NonZeroU32>,
+    pub force: bool,
+}
+
+/// A crash can leave a message both done and a dead letter. Only its id keeps it from running twice.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "letters from before {horizon:.0} were left waiting ({letters}): ids that old may have expired, so a message \
+     that was also done would run twice; use `weir dlq replay --force` to replay them"
+)]
+pub struct TooOld {
+    letters: u64,
+    horizon: Timestamp,
 }
 
 #[derive(Default, Serialize)]
@@ -62,6 +78,8 @@ struct Replay<'a> {
     /// The newer set first.
     recent: [HashSet<Identity>; 2],
     tally: Tally,
+    /// `None` if letters of any age may go.
+    too_old: Option<TooOld>,
     stop: CancellationToken,
 }
 
@@ -114,6 +132,8 @@ impl<'a> Replay<'a> {
             batch: Batch::default(),
             recent: Default::default(),
             tally: Tally::default(),
+            too_old: (letters.ids_kept.filter(|_| !options.force))
+                .map(|kept| TooOld { letters: 0, horizon: keep::ago(kept) }),
             stop,
         })
     }
@@ -133,7 +153,8 @@ impl<'a> Replay<'a> {
                 self.send().await?;
             }
         }
-        self.send().await
+        self.send().await?;
+        self.too_old.take().filter(|old| old.letters > 0).map_or(Ok(()), |old| Err(old.into()))
     }
 
     fn add(&mut self, Letter { partition, record, provenance }: Letter) {
@@ -145,6 +166,12 @@ impl<'a> Replay<'a> {
             self.tally.skipped += 1;
             return;
         };
+        if let Some(old) =
+            self.too_old.as_mut().filter(|old| record.timestamp_ms < old.horizon.as_millisecond())
+        {
+            old.letters += 1;
+            return;
+        }
         self.batch.letters.push((partition, record.offset));
         // Without a position, nothing shows that two letters with one id are one message.
         if provenance.position.is_some_and(|position| self.is_twin((provenance.id, position))) {

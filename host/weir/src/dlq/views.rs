@@ -69,11 +69,15 @@ pub async fn reasons(letters: &DeadLetters, filter: &Filter, json: bool) -> Resu
             if tallies.is_empty() { "No dead letters." } else { "    COUNT    WAITING  REASON" }
         )?;
     }
-    for Reason { reason, count, waiting } in tallies {
+    for tally in tallies {
+        let Reason { reason, example, count, waiting } = &tally;
         if json {
-            writeln!(out, "{}", json_line(&json!({ "reason": reason, "count": count, "waiting": waiting })))?;
-        } else {
-            writeln!(out, "{count:>9}  {waiting:>9}  {}", printable(reason.as_bytes()))?;
+            writeln!(out, "{}", json_line(&json!(tally)))?;
+            continue;
+        }
+        writeln!(out, "{count:>9}  {waiting:>9}  {}", printable(reason.as_bytes()))?;
+        if example != reason {
+            writeln!(out, "{:24}such as: {}", "", printable(example.as_bytes()))?;
         }
     }
     Ok(())
@@ -115,6 +119,7 @@ fn page(letter: &Letter, replayed: bool) -> String {
     line("dead since", time(record.timestamp_ms).as_bytes());
     line("state", state(replayed).as_bytes());
     line("reason", letter.reason().as_bytes());
+    line("class", letter.class().as_bytes());
     line("key", record.key.as_deref().unwrap_or(b"(none)"));
     for header in record.headers.iter().filter(|header| !is_ours(header)) {
         line("header", &[&header.name[..], header.value.as_deref().unwrap_or(b"(none)")].join(&b": "[..]));
@@ -130,6 +135,7 @@ pub fn summary(letter: &Letter, replayed: bool) -> Value {
         "id": from.map(|from| from.id.to_string()),
         "time": time(record.timestamp_ms),
         "reason": letter.reason(),
+        "class": letter.class(),
         "replayed": replayed,
         "key": record.key.as_deref().map(bytes),
         "topic": from.map(|from| &from.topic),

@@ -55,7 +55,10 @@ impl Dispatcher {
             let mut decisions = None;
             if let Some(policy) = policy {
                 let answer = policy.decide(review.pressure, &review.deliveries).await;
-                voice.condition(Subject::Policy, answer.as_ref().err());
+                voice.condition(
+                    Subject::Policy,
+                    answer.as_ref().err().map(|fault| fault.reason().class().to_owned()),
+                );
                 decisions = answer.ok();
             }
             events.send(Event::Judged(decisions)).ok();

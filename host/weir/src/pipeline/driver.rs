@@ -144,7 +144,8 @@ impl Driver {
         self.measure(false, now);
         let status = self.engine.status(now);
         self.voice.review(&status, now);
-        self.report.send_modify(|report| report.update(status, self.voice.problems(), now));
+        self.report
+            .send_modify(|report| report.update(&self.voice.pipeline, status, self.voice.problems(), now));
     }
 
     fn measure(&mut self, ends_are_fresh: bool, now: Instant) {

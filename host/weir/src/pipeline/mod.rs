@@ -38,6 +38,7 @@ use self::{
 };
 pub use self::{
     lineup::{Lineup, Loaded},
+    once::keep,
     report::Report,
     scribe::{AUTOMATIC, journal_entry},
     topics::Topics,
@@ -145,7 +146,7 @@ pub fn start(
     let sink = services.broker.sink()?;
 
     let probes = Probes::start(&config.flow, services.prometheus_url.as_ref(), database.clone());
-    let once = Once::new(&config, &services.store, database);
+    let once = Once::new(&config, services, database, topics);
     let spans = services.traces.of_pipeline(&config);
     let dispatcher = Dispatcher {
         lineup,

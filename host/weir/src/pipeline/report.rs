@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use weir_engine::{Counters, Status, TrialResult};
+use weir_engine::{AllFailing, Counters, Status, TrialResult};
 
 const PACE_WINDOW: Duration = Duration::from_secs(2);
 const FEWEST_DEAD_LETTERS: u64 = 10;
@@ -24,10 +24,12 @@ pub struct Report {
     pace_mark: Option<(Instant, Counters)>,
     /// The latest messages to finish were mostly dead letters.
     is_rejecting: bool,
+    /// The priority rule could read less than half of the latest messages.
+    is_blind: bool,
 }
 
 impl Report {
-    pub(super) fn update(&mut self, status: Status, mut problems: Vec<String>, now: Instant) {
+    pub(super) fn update(&mut self, pipeline: &str, status: Status, mut problems: Vec<String>, now: Instant) {
         self.updated_at = Some(now);
         let counters = status.counters;
         let (since, before) = *self.pace_mark.get_or_insert((now, counters));
@@ -38,12 +40,30 @@ impl Report {
             if finished > 0 {
                 self.is_rejecting = dead * 2 > finished && (self.is_rejecting || dead >= FEWEST_DEAD_LETTERS);
             }
+            let (fetched, unreadable) =
+                (counters.fetched - before.fetched, counters.unreadable - before.unreadable);
+            if fetched > 0 {
+                self.is_blind = unreadable * 2 > fetched;
+            }
             self.pace_mark = Some((now, counters));
         }
         problems.extend(
             self.is_rejecting
                 .then(|| "most of the latest messages became dead letters; see `weir dlq list`".to_owned()),
         );
+        problems.extend(self.is_blind.then(|| {
+            "the priority rule cannot read most of the latest messages, so they count as critical".to_owned()
+        }));
+        problems.extend(status.all_failing.as_ref().map(|failing| all_failing(pipeline, failing)));
         (self.status, self.problems) = (status, problems);
     }
+}
+
+fn all_failing(pipeline: &str, AllFailing { messages, reason }: &AllFailing) -> String {
+    format!(
+        "every message fails ({}), so nothing shows that the downstream works, and {messages} are kept from the \
+         dead letters. They run again when it is back. If the messages are at fault, run \
+         `weir accept {pipeline} --reason TEXT`",
+        reason.class()
+    )
 }

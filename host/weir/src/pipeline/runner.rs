@@ -5,8 +5,8 @@ use std::{panic::AssertUnwindSafe, sync::Arc, thread, time::Instant};
 use futures_util::FutureExt;
 use tokio::sync::{Semaphore, mpsc};
 use weir_brokers::{SendError, Sink};
-use weir_engine::{Batching, Call, CallId, Delivery, Outcome, Verdict, monitor::Timing};
-use weir_sandbox::{Fault, Handler, Transaction};
+use weir_engine::{Batching, Call, CallId, Delivery, Outcome, Reason, Verdict, monitor::Timing};
+use weir_sandbox::{Fault, Handler, HeldResults, Transaction};
 
 use super::{Event, Loaded, Work, once::Once, voice::Voice};
 use crate::{
@@ -36,6 +36,8 @@ pub struct Run<'a> {
     spans: CallSpans<'a>,
     /// What the driver has yet to hear of.
     work: Option<Work>,
+    /// What the handler published counts against the memory budget until the broker has it.
+    results: Option<HeldResults>,
 }
 
 impl Runner {
@@ -64,13 +66,13 @@ impl Runner {
     pub async fn run(self: Arc<Self>, handler: Arc<Loaded<Handler>>, call: Call) {
         let spans = self.spans.call(&call.deliveries, handler.digest());
         let scope = spans.scope();
-        let mut run = Run { runner: &self, handler: &handler, id: call.id, spans, work: None };
+        let mut run = Run { runner: &self, handler: &handler, id: call.id, spans, work: None, results: None };
         // Without a verdict, a bug in the host would hold these lanes for ever.
         let verdicts =
             AssertUnwindSafe(scope.around(self.once.guard(&mut run, &call.deliveries))).catch_unwind().await;
         let verdicts = verdicts.unwrap_or_else(|_| {
             vec![
-                Verdict::Faulted { reason: "the host failed in this call".to_owned() };
+                Verdict::Faulted { reason: Reason::plain("the host failed in this call") };
                 call.deliveries.len()
             ]
         });
@@ -112,6 +114,7 @@ impl Run<'_> {
         let whole = began.elapsed().saturating_sub(handled.queued);
         let timing = Timing { whole, downstream: handled.downstream, computing: handled.busy };
         self.work = Some(Work { messages: deliveries.len(), timing });
+        self.results = Some(handled.held);
         Ok(handled.outcomes)
     }
 
@@ -141,7 +144,7 @@ impl Run<'_> {
         sends.end(&results);
         for ((result, record), index) in results.into_iter().zip(&records).zip(publishers) {
             let Err(error) = result else { continue };
-            let reason = format!("cannot publish to {}: {error}", record.topic);
+            let reason = Reason::plain(format!("cannot publish to {}: {error}", record.topic));
             verdicts[index] = match error {
                 SendError::BadRecord(_) => Verdict::Retry { reason, after: None },
                 SendError::Unavailable(_) => Verdict::Unavailable { reason, after: None },
@@ -152,10 +155,11 @@ impl Run<'_> {
 }
 
 pub fn faulted(fault: Fault, deliveries: &[Delivery]) -> Vec<Verdict> {
-    let reason = fault.to_string();
+    let reason = fault.reason();
     let verdict = match fault {
         // No handler saw these messages, so they are not to blame.
         Fault::Start(_) => Verdict::Unavailable { reason, after: None },
+        Fault::Evicted => Verdict::Evicted,
         _ => Verdict::Faulted { reason },
     };
     vec![verdict; deliveries.len()]

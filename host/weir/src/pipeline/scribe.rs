@@ -75,7 +75,7 @@ impl Scribe {
     pub fn hear(self: &Arc<Self>, notice: &Notice) {
         match notice {
             Notice::BreakerOpened { reason } => {
-                self.note("breaker", "opened".to_owned(), Some(reason.clone()))
+                self.note("breaker", "opened".to_owned(), Some(reason.class().to_owned()))
             }
             Notice::Flow(step) => {
                 let Words { action, detail, reason } = step.into();
@@ -139,8 +139,11 @@ impl Scribe {
                 DropCause::Skipped => "a skip",
                 DropCause::Purged => "`weir backlog drop`",
             };
-            let entry =
-                self.entry("drop", format!("{} messages, by {by}", first.class), Some(first.reason.clone()));
+            let entry = self.entry(
+                "drop",
+                format!("{} messages, by {by}", first.class),
+                Some(first.reason.class().to_owned()),
+            );
             DropRun { entry, began: now, last: now }
         });
         run.last = now;

@@ -1,6 +1,6 @@
 //! What a pipeline says in the log, at a pace that a person can read.
 //!
-//! Reasons come from plugins and records, so they are logged as escaped fields, never as the message.
+//! Of a reason only the class is logged, as an escaped field.
 
 use std::{
     collections::BTreeMap,
@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tracing::{info, warn};
-use weir_engine::{Message, MessageId, Notice, Status, Stuck};
+use weir_engine::{Message, MessageId, Notice, Reason, Status, Stuck};
 
 use super::steps::Words;
 
@@ -143,7 +143,8 @@ impl Voice {
             Notice::BreakerOpened { reason } => {
                 warn!(
                     pipeline = self.pipeline,
-                    reason, "many messages fail and none succeeds; only probes run now"
+                    reason = reason.class(),
+                    "the breaker is open: many messages fail and none succeeds"
                 );
             }
             Notice::Flow(step) => {
@@ -151,12 +152,12 @@ impl Voice {
                 info!(pipeline = self.pipeline, reason, "{detail}")
             }
             Notice::BreakerClosed => {
-                info!(pipeline = self.pipeline, "a message succeeded; dispatch starts again, slowly")
+                info!(pipeline = self.pipeline, "the breaker is closed; dispatch starts again, slowly")
             }
         }
     }
 
-    pub fn about(&self, message: &Message, reason: &str, what: &str) {
+    pub fn about(&self, message: &Message, reason: &Reason, what: &str) {
         let mut state = self.state.lock();
         state.messages_in_period += 1;
         if state.messages_in_period <= MESSAGES_PER_PERIOD {
@@ -184,8 +185,8 @@ impl Voice {
         }
     }
 
-    fn name(&self, message: &Message, reason: &str, what: &str) {
+    fn name(&self, message: &Message, reason: &Reason, what: &str) {
         let (partition, offset) = message.position.map(|(partition, offset)| (partition, offset.0)).unzip();
-        warn!(pipeline = self.pipeline, id = %message.id, topic = &*message.topic, partition, offset, reason, "{what}");
+        warn!(pipeline = self.pipeline, id = %message.id, topic = &*message.topic, partition, offset, reason = reason.class(), "{what}");
     }
 }

@@ -32,6 +32,21 @@ impl Control {
         FleetStatus { hosts, store_problem: store_problem.map(|error| error.to_string()) }
     }
 
+    /// For a caller who may read payloads. Heartbeats carry no details, so only this host's are there.
+    pub async fn status_with_details(&self) -> FleetStatus {
+        let mut status = self.status().await;
+        let own = status.hosts.iter_mut().filter(|host| host.host == self.services.host);
+        for pipeline in own.flat_map(|host| &mut host.pipelines) {
+            let Ok(follower) = self.follower(&pipeline.name) else { continue };
+            let with_detail = |stuck: Stuck| StuckMessage {
+                detail: Some(stuck.reason.detail().to_owned()),
+                ..stuck_message(stuck)
+            };
+            pipeline.stuck = follower.pipeline.report().status.stuck.into_iter().map(with_detail).collect();
+        }
+        status
+    }
+
     pub(super) fn own_status(&self) -> HostStatus {
         HostStatus {
             host: self.services.host.clone(),
@@ -95,6 +110,7 @@ fn pipeline_status(follower: &Follower) -> PipelineStatus {
         overrides: applied.levers.overrides.clone(),
         backlog: status.backlog,
         stuck: status.stuck.into_iter().map(stuck_message).collect(),
+        all_failing: status.all_failing.map_or(0, |failing| failing.messages),
         problems: report.problems,
         levers_version: applied.stored.version,
         levers_problem: applied.problem.clone(),
@@ -141,6 +157,7 @@ fn stuck_message(stuck: Stuck) -> StuckMessage {
         partition: stuck.partition,
         offset: stuck.message.record.offset.0,
         attempts: stuck.attempts,
-        reason: stuck.reason,
+        reason: stuck.reason.class().to_owned(),
+        detail: None,
     }
 }

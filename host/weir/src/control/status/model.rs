@@ -95,6 +95,8 @@ pub struct PipelineStatus {
     #[schema(value_type = Object)]
     pub backlog: weir_engine::backlog::Progress,
     pub stuck: Vec<StuckMessage>,
+    /// Messages that would be dead letters if anything succeeded, or an operator accepted them.
+    pub all_failing: usize,
     /// What is wrong now, in words.
     pub problems: Vec<String>,
     /// The version of the stored levers that this host has acted on.
@@ -148,7 +150,6 @@ pub struct SwapStatus {
     pub canary_percent: Option<f64>,
 }
 
-/// Carries no key or payload.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct StuckMessage {
     pub id: String,
@@ -157,5 +158,9 @@ pub struct StuckMessage {
     pub partition: Option<i32>,
     pub offset: i64,
     pub attempts: u32,
+    /// The reason's class.
     pub reason: String,
+    /// The whole reason, which may quote the message. Only on request, and only from the host that answers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
 }

@@ -44,6 +44,12 @@ fn messages(all: &Catalogue) {
     all.pipeline("weir_degraded_messages_total", "Messages done on the degraded handler", |it| {
         it.report.status.counters.degraded
     });
+    all.pipeline("weir_unreadable_messages_total", "Messages that the priority rule could not read", |it| {
+        it.report.status.counters.unreadable
+    });
+    all.pipeline("weir_evicted_messages_total", "Tries that the memory budget stopped, to run again", |it| {
+        it.report.status.counters.evicted
+    });
     all.pipeline("weir_expired_messages_total", "Offsets that retention deleted unconsumed", |it| {
         it.report.expired
     });
@@ -78,7 +84,6 @@ fn events(all: &Catalogue) {
         Vec::from(Refusal::ALL.map(|why| by("reason", why.name(), it.refused(why))))
     });
     all.host("weir_alerts_total", "Alerts for the webhook by what became of them", |it| {
-        it.alerts
-            .map(|it| each("result", [("sent", it.sent), ("failed", it.failed), ("dropped", it.dropped)]))
+        it.alerts.map(|it| each("result", [("sent", it.sent), ("failed", it.failed)]))
     });
 }

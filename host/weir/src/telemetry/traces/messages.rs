@@ -238,6 +238,7 @@ fn outcome(verdict: &Verdict) -> &'static str {
         Verdict::Reject { .. } => "reject",
         Verdict::Faulted { .. } => "fault",
         Verdict::RolledBack => "rolled_back",
+        Verdict::Evicted => "evicted",
         Verdict::TwinRuns => "twin_runs",
         Verdict::StoreDown => "store_down",
     }

@@ -319,7 +319,7 @@ fn a_guests_log_lines_carry_the_trace_id_whether_or_not_it_is_recorded() {
             let log = host.log();
             log.lines()
                 .filter_map(|line| serde_json::from_str(line).ok())
-                .find(|line: &Value| line["message"] == "Traceback")
+                .find(|line: &Value| text(line, "message").starts_with("trapped in"))
         };
         eventually("the guest has spoken", || said().is_some());
 
