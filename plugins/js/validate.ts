@@ -3,17 +3,17 @@
 // Rejects a JSON order that is malformed, with the cause. With `settings.publish`, a good one goes to that
 // topic under the same key, cleaned: unknown fields gone, names trimmed, the currency in capitals.
 
-import { done, handler, reject } from "weir-sdk";
+import { type Outcome, done, handler, reject } from "weir-sdk";
 
 interface Order {
   id: string;
   customer: string;
-  amount: number;
+  amount: number | bigint;
   currency: string;
-  items: { sku: string; quantity: number }[];
+  items: { sku: string; quantity: number | bigint }[];
 }
 
-// The engine keeps the text of a number on request, which TypeScript does not know yet.
+// The engine writes a number from its text on request, which TypeScript does not know yet.
 declare global {
   interface JSON {
     rawJSON(text: string): unknown;
@@ -27,53 +27,64 @@ export default handler({
   },
 
   handle(message, { publish }) {
+    let order: Order;
     try {
-      const text = message.text();
-      check(text);
-      return publish === undefined
-        ? done()
-        : done({ topic: publish, key: message.key, payload: cleaned(text) });
+      order = message.json();
     } catch (error) {
       return reject(`invalid order: ${(error as Error).message}`);
     }
+    const refusal = check(order);
+    if (refusal || publish === undefined) return refusal ?? done();
+    // Money must not pass through a float.
+    const { amount } = message.json<{ amount: unknown }>({ decimals: "string" });
+    return done({ topic: publish, key: message.key, payload: cleaned(order, String(amount)) });
   },
 });
 
-function check(text: string): void {
-  if (!text.trimStart().startsWith("{")) throw new Error("the payload is not a JSON object");
-  const order: Order = JSON.parse(text);
-  expect(order, "id", isString);
-  expect(order, "customer", isString);
-  if (!Number.isFinite(order.amount) || order.amount <= 0) throw new Error("amount must be a number above 0");
-  expect(order, "currency", isString);
-  if (!/^[A-Za-z]{3}$/.test(order.currency)) throw new Error("currency must be 3 letters");
-  expect(order, "items", Array.isArray);
-  order.items.forEach((item, index) => {
-    expect(item, "sku", isString);
-    expect(item, "quantity", Number.isSafeInteger);
-    if (item.quantity <= 0) throw new Error(`items[${index}].quantity must be above 0`);
-  });
+/** Dead letters are grouped by the line that rejects them, so each cause has its own. */
+function check(order: Order): Outcome | undefined {
+  if (typeof order !== "object" || order === null || Array.isArray(order)) {
+    return reject("invalid order: the payload is not a JSON object");
+  }
+  const kinds = { id: isString, customer: isString, currency: isString, items: Array.isArray };
+  const refusal = checkFields(order, kinds);
+  if (refusal) return refusal;
+  if (!(Number.isFinite(order.amount) || isWhole(order.amount)) || order.amount <= 0) {
+    return reject("invalid order: amount must be a number above 0");
+  }
+  if (!/^[A-Za-z]{3}$/.test(order.currency)) return reject("invalid order: currency must be 3 letters");
+  for (const [index, item] of order.items.entries()) {
+    const refusal = checkFields(item, { sku: isString, quantity: isWhole });
+    if (refusal) return refusal;
+    if (item.quantity <= 0) return reject(`invalid order: items[${index}].quantity must be above 0`);
+  }
+  return undefined;
 }
 
-function expect<T>(object: T, name: keyof T & string, isValid: (value: unknown) => boolean): void {
-  const value = object?.[name];
-  if (value === undefined) throw new Error(`missing field \`${name}\``);
-  if (!isValid(value)) throw new Error(`invalid type of \`${name}\``);
+type Check = (value: unknown) => boolean;
+
+function checkFields(object: unknown, kinds: Record<string, Check>): Outcome | undefined {
+  for (const [name, isValid] of Object.entries(kinds)) {
+    const value = (object as Record<string, unknown> | null)?.[name];
+    if (value === undefined) return reject(`invalid order: missing field \`${name}\``);
+    if (!isValid(value)) return reject(`invalid order: invalid type of \`${name}\``);
+  }
+  return undefined;
 }
 
 function isString(value: unknown): boolean {
   return typeof value === "string";
 }
 
-function cleaned(text: string): string {
-  // Money must not pass through a float.
-  const order: Order = JSON.parse(text, (name, value, context?: { source?: string }) =>
-    name === "amount" && context?.source ? JSON.rawJSON(context.source) : value,
-  );
+function isWhole(value: unknown): boolean {
+  return typeof value === "bigint" || Number.isSafeInteger(value);
+}
+
+function cleaned(order: Order, amount: string): string {
   return JSON.stringify({
     id: order.id.trim(),
     customer: order.customer.trim(),
-    amount: order.amount,
+    amount: JSON.rawJSON(amount),
     currency: order.currency.toUpperCase(),
     items: order.items.map(({ sku, quantity }) => ({ sku: sku.trim(), quantity })),
   });

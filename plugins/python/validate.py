@@ -24,39 +24,45 @@ class Settings:
 @handler(settings=Settings)
 def validate(settings: Settings, message: Message) -> Outcome:
     try:
-        order = parse(message.text())
-        if settings.publish is None:
-            return Done()
-        return Done(Publish(settings.publish, cleaned(order), key=message.key))
+        order = DECODER.decode(message.text())
     except ValueError as error:
+        return Reject(f"invalid order: {error}")
+    if refusal := check(order):
+        return refusal
+    if settings.publish is None:
+        return Done()
+    try:
+        return Done(Publish(settings.publish, cleaned(order), key=message.key))
+    except UnicodeEncodeError as error:
         return Reject(f"invalid order: {error}")
 
 
-def parse(text: str) -> Any:
-    if not text.lstrip().startswith("{"):
-        raise ValueError("the payload is not a JSON object")
-    order = DECODER.decode(text)
-    field(order, "id", str)
-    field(order, "customer", str)
-    amount = order.get("amount")
-    if type(amount) not in (int, Decimal) or amount <= 0:
-        raise ValueError("amount must be a number above 0")
-    currency = field(order, "currency", str)
+def check(order: Any) -> Reject | None:
+    """Dead letters are grouped by the line that rejects them, so each cause has its own."""
+    if not isinstance(order, dict):
+        return Reject("invalid order: the payload is not a JSON object")
+    if refusal := check_fields(order, id=str, customer=str, currency=str, items=list):
+        return refusal
+    amount, currency = order.get("amount"), order["currency"]
+    if not isinstance(amount, int | Decimal) or isinstance(amount, bool) or amount <= 0:
+        return Reject("invalid order: amount must be a number above 0")
     if not (len(currency) == 3 and currency.isascii() and currency.isalpha()):
-        raise ValueError("currency must be 3 letters")
-    for index, item in enumerate(field(order, "items", list)):
-        field(item, "sku", str)
-        if field(item, "quantity", int) <= 0:
-            raise ValueError(f"items[{index}].quantity must be above 0")
-    return order
+        return Reject("invalid order: currency must be 3 letters")
+    for index, item in enumerate(order["items"]):
+        if refusal := check_fields(item, sku=str, quantity=int):
+            return refusal
+        if item["quantity"] <= 0:
+            return Reject(f"invalid order: items[{index}].quantity must be above 0")
+    return None
 
 
-def field(table: Any, name: str, kind: type) -> Any:
-    if not isinstance(table, dict) or name not in table:
-        raise ValueError(f"missing field `{name}`")
-    if type(table[name]) is not kind:
-        raise ValueError(f"invalid type of `{name}`")
-    return table[name]
+def check_fields(table: Any, **kinds: type) -> Reject | None:
+    for name, kind in kinds.items():
+        if not isinstance(table, dict) or name not in table:
+            return Reject(f"invalid order: missing field `{name}`")
+        if type(table[name]) is not kind:
+            return Reject(f"invalid order: invalid type of `{name}`")
+    return None
 
 
 def cleaned(order: Any) -> str:

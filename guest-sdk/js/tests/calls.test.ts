@@ -14,7 +14,7 @@ test("an exception fails only its own message", async () => {
   assert.match(reasonOf(second), /^SyntaxError: .* \| at /);
 });
 
-test("a reason keeps the stack, and the log has the long message and the cause", async () => {
+test("a reason keeps the stack, and nothing is logged", async () => {
   const host = new FakeHost();
   const plugin = handler({
     handle() {
@@ -22,9 +22,9 @@ test("a reason keeps the stack, and the log has the long message and the cause",
     },
   });
   const reason = reasonOf(await host.handle(plugin, message()));
-  assert.ok(reason.length <= 800 && host.logs.every(([, text]) => text.length <= 800));
+  assert.ok(reason.length <= 800);
   assert.match(reason, /calls\.test\.ts:\d+/);
-  assert.match(host.logs.map(([, text]) => text).join(""), /long end.*caused by {"code":7}/);
+  assert.deepEqual(host.logs, []);
 });
 
 test("what is no outcome is never done", async () => {

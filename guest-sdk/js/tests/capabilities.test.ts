@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { type Data, done, handler, http, kv, log, metrics, sql, unavailable } from "weir-sdk";
+import { type Data, done, handler, http, kv, log, metrics, reject, sql, unavailable } from "weir-sdk";
 import { FakeHost, message } from "weir-sdk/testing";
 
 import { lower } from "../weir-sdk/src/guest/sql-values.ts";
@@ -37,7 +37,39 @@ test("fetch goes through the host, and its response has an outcome", async () =>
     unavailable("HTTP 429: slow", { afterMs: 7000 }),
   );
   assert.deepEqual([host.requests[0].method, host.requests[0].text()], ["POST", "body"]);
-  assert.equal((await new FakeHost().handle(plugin, message())).kind, "retry");
+  assert.equal((await new FakeHost().handle(plugin, message())).kind, "unavailable");
+});
+
+test("a redirect is never done, and fetch's redirect modes reach the host", async () => {
+  const location = "https://sso.example/login?token=1";
+  const host = new FakeHost({ http: (sent) => ({ status: Number(sent.text()), headers: { location } }) });
+  const post = (body: string, redirect?: RequestRedirect) => fetch(URL, { method: "POST", body, redirect });
+  await host.serve(async () => {
+    assert.deepEqual(await http.outcomeOf(await post("302")), unavailable("HTTP 302: redirected to /login"));
+    const seeOther = await post("303", "manual");
+    assert.deepEqual(await http.outcomeOf(seeOther), reject("HTTP 303: redirected to /login"));
+    await assert.rejects(post("308", "error"), /allows no redirect/);
+  });
+  const modes = host.requests.map((request) => request.header("weir-redirect"));
+  assert.deepEqual(modes, [undefined, "manual", "manual"]);
+});
+
+test("whole numbers keep every digit, from a payload or a response and back", async () => {
+  const text =
+    '{"id":9007199254740993,"__proto__":[-18446744073709551616,9007199254740991,0.5],"s":"\\"9007199254740993"}';
+  const host = new FakeHost({ http: () => ({ status: 200, body: text }) });
+  const order = message(text).json<{ id: bigint }>();
+  assert.equal(order.id, 9007199254740993n);
+  await host.serve(async () => {
+    for (const value of [order, http.post(URL, { json: order }).json(), await (await fetch(URL)).json()]) {
+      assert.equal(JSON.stringify(value), text);
+    }
+  });
+  assert.equal(host.requests[0].text(), text);
+  const asText = (_: string, value: unknown) => (typeof value === "bigint" ? `${value}` : value);
+  assert.equal(JSON.stringify([order.id], asText), '["9007199254740993"]');
+  assert.deepEqual(message("[99999999999999.99, 2]").json({ decimals: "string" }), ["99999999999999.99", 2]);
+  assert.throws(() => message("{9007199254740993: 1}").json(), SyntaxError);
 });
 
 test("an object is no payload, rather than an empty one", () => {
@@ -46,7 +78,8 @@ test("an object is no payload, rather than an empty one", () => {
 
 test("a whole number that may have been rounded is no SQL parameter", () => {
   for (const text of ["9007199254740993", "-9007199254740992"]) {
-    assert.throws(() => lower(message(text).json<number>()), /pass a bigint or a string/);
+    assert.throws(() => lower(Number(text)), /pass a bigint or a string/);
+    assert.deepEqual(lower(message(text).json<bigint>()), { tag: "integer", val: BigInt(text) });
   }
   assert.deepEqual(lower(Number.MAX_SAFE_INTEGER), { tag: "integer", val: 9007199254740991n });
   assert.deepEqual(lower(9007199254740993n), { tag: "integer", val: 9007199254740993n });

@@ -20,7 +20,7 @@ def test_an_exception_fails_only_its_own_message():
     assert "handle (" in second.reason
 
 
-def test_a_reason_keeps_the_stack_and_cause_and_the_log_has_the_long_message():
+def test_a_reason_keeps_the_stack_and_cause_and_nothing_is_logged():
     @handler
     def handle(message):
         try:
@@ -33,8 +33,7 @@ def test_a_reason_keeps_the_stack_and_cause_and_the_log_has_the_long_message():
     assert len(reason) <= 800
     assert "test_calls.py:" in reason
     assert "caused by KeyError: 'missing'" in reason
-    assert all(len(text) <= 800 for _, text in host.logs)
-    assert "long end" in " ".join(text for _, text in host.logs)
+    assert host.logs == []
 
 
 @pytest.mark.parametrize("body", [lambda message: None, lambda message: Done, lambda message: sys.exit(0)])

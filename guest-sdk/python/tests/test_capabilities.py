@@ -1,5 +1,6 @@
 import urllib.request
 from datetime import timedelta
+from decimal import Decimal
 
 import pytest
 import requests
@@ -68,6 +69,8 @@ def test_a_standard_client_goes_through_the_host(post):
     ("status", "outcome"),
     [
         (404, Reject("HTTP 404")),
+        (409, Retry("HTTP 409", after=timedelta(seconds=3))),
+        (502, Unavailable("HTTP 502", after=timedelta(seconds=3))),
         (429, Unavailable("HTTP 429", after=timedelta(seconds=3))),
         (500, Retry("HTTP 500", after=timedelta(seconds=3))),
     ],
@@ -88,6 +91,44 @@ def test_a_standard_clients_status_error_is_its_outcome_and_hides_the_url(get, s
     assert f"HTTPError: HTTP {status}" in told
     assert "/orders" not in told
     assert "hunter2" not in told
+
+
+@pytest.mark.parametrize(
+    "post", [with_urllib, lambda: requests.post(URL, b"body").raise_for_status()], ids=["urllib", "requests"]
+)
+@pytest.mark.parametrize(("status", "kind"), [(302, Unavailable), (303, Reject), (307, Unavailable)])
+def test_a_standard_client_does_not_follow_what_the_host_would_not(post, status, kind):
+    @handler
+    def handle(message):
+        post()
+        return Done()
+
+    redirect = http.Response(status, headers=[("location", b"http://127.0.0.1:9/login?token=1")])
+    host = FakeHost(http=lambda request: redirect if request.url == URL else http.Response(200))
+    assert host.handle(handle, message()) == kind(f"HTTP {status}: redirected to /login")
+    assert len(host.requests) == 1
+
+
+def test_a_plugin_that_asks_for_redirects_gets_them():
+    host = FakeHost(http=lambda _: http.Response(302, headers=[("location", b"/next")]))
+    with host, host:
+        assert requests.get(URL, allow_redirects=False).ok
+        assert not requests.post(URL).ok
+    assert [request.header("weir-redirect") for request in host.requests] == ["manual", None]
+
+
+def test_numbers_are_written_back_with_every_digit():
+    text = '{"id": 9007199254740993, "amounts": [1234567890123456.78, 0.1], "1": null}'
+    host = FakeHost(http=lambda _: http.Response(200))
+    with host:
+        for order in (message(text).json(), message(text).json(parse_float=Decimal)):
+            http.post(URL, json=order)
+    assert [request.body.decode() for request in host.requests] == [text] * 2
+    assert message(text).json()["amounts"][0] * 1.0 == 1234567890123456.78
+
+
+def test_any_timestamp_can_be_read():
+    assert [message(timestamp_ms=ms).timestamp.year for ms in (-(2**63), 0, 2**63 - 1)] == [1, 1970, 9999]
 
 
 def test_a_status_error_raised_for_a_success_is_never_done():

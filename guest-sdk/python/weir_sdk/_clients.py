@@ -2,10 +2,11 @@
 
 import io
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
+from functools import cache, partial
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NoReturn
 
 from . import http
 from ._message import to_bytes
@@ -13,6 +14,7 @@ from ._message import to_bytes
 # The host states these itself, and denies a request that has them.
 _FRAMING = frozenset({"host", "connection", "content-length", "transfer-encoding"})
 _WAIT_DIGITS = 9
+_REDIRECT_HEADER = "weir-redirect"
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
@@ -24,13 +26,17 @@ def patches() -> Iterator[tuple[Any, str, Any]]:
         yield plain, "default_open", _open
         # Without `ssl`, as in a component, there is no handler that prepares HTTPS requests.
         yield plain, "https_request", plain.http_request
+        # The host follows the redirects that are safe to. This would turn a POST into a GET.
+        yield urllib_request.HTTPRedirectHandler, "redirect_request", lambda *_: None
         yield urllib_request, "_opener", None
     if adapters := sys.modules.get("requests.adapters"):
         yield adapters.HTTPAdapter, "send", _send
+        session = sys.modules["requests"].Session
+        yield session, "send", _never_following(session)
 
 
 def refusal(error: BaseException) -> http.Response | None:
-    """The status and `Retry-After` behind a client's `HTTPError`, whose own text may quote the URL."""
+    """The status and headers behind a client's `HTTPError`, whose own text may quote the URL."""
     requests, urllib_error = sys.modules.get("requests"), sys.modules.get("urllib.error")
     if requests and isinstance(error, requests.HTTPError) and error.response is not None:
         status, headers = error.response.status_code, error.response.headers
@@ -42,7 +48,33 @@ def refusal(error: BaseException) -> http.Response | None:
         return None
     wait = (headers or {}).get("Retry-After", "").strip()
     is_seconds = wait.isdecimal() and len(wait) <= _WAIT_DIGITS
-    return http.Response(status, retry_after=timedelta(seconds=int(wait)) if is_seconds else None)
+    location = (headers or {}).get("Location")
+    return http.Response(
+        status,
+        headers=[] if location is None else [("location", location.encode("latin-1", "replace"))],
+        retry_after=timedelta(seconds=int(wait)) if is_seconds else None,
+    )
+
+
+@cache
+def _never_following(session: Any) -> Callable[..., Any]:
+    """Cached, so that it never wraps itself."""
+    plain_send = session.send
+
+    def send(self: Any, request: Any, *, allow_redirects: bool = True, **options: Any) -> Any:
+        if not allow_redirects:
+            request.headers[_REDIRECT_HEADER] = "manual"
+        response = plain_send(self, request, allow_redirects=False, **options)
+        if allow_redirects and response.is_redirect:
+            # `requests` takes any 3xx for a success, also in `ok`.
+            response.raise_for_status = partial(_raise_for_redirect, response)
+        return response
+
+    return send
+
+
+def _raise_for_redirect(response: Any) -> NoReturn:
+    raise sys.modules["requests"].HTTPError(f"{response.status_code} Redirect", response=response)
 
 
 def _open(_handler: Any, request: Any) -> Any:

@@ -1,29 +1,26 @@
 """Tells the operator about an exception: its message first, then its stack, innermost frame first."""
 
 import re
-import textwrap
 import traceback
 from pathlib import PurePath
 
-from . import _clients, http, log
-from ._outcome import CapabilityError, Outcome
+from . import _clients, http
+from ._outcome import CapabilityError, Outcome, Retry, is_sdk, place
 
-# The host cuts a reason at 1,024 bytes and a line of the log at 900.
+# The host cuts a reason at 1,024 bytes, and that of a trap at 900.
 _MESSAGE_CHARS = 300
-_LINE_CHARS = 800
-_LOG_LINES = 8
+_REASON_CHARS = 800
 _CAUSES = 5
 # The component's folders are mounted as /0, /1 and so on, and the standard library as /python.
 _MOUNT = re.compile(r"^/(\d+|python)/")
 _DISPATCHER = str(PurePath(__file__).with_name("_plugin.py"))
 
 
-def report(error: BaseException) -> str:
-    """Logs the whole, and returns as much as fits a reason."""
-    whole = _describe(error, _LINE_CHARS * _LOG_LINES // 2)[: _LINE_CHARS * _LOG_LINES]
-    for line in textwrap.wrap(whole, _LINE_CHARS):
-        log.error(line)
-    return _describe(error, _MESSAGE_CHARS)[:_LINE_CHARS]
+def report(error: BaseException) -> Retry:
+    """Logs nothing, since an exception may quote the message."""
+    outcome = Retry(_describe(error)[:_REASON_CHARS])
+    outcome._origin = f"{type(error).__name__}@{_place(error)}"
+    return outcome
 
 
 def capability_outcome(error: BaseException) -> Outcome | None:
@@ -38,7 +35,17 @@ def capability_outcome(error: BaseException) -> Outcome | None:
     return None
 
 
-def _describe(error: BaseException, message_chars: int) -> str:
+def _place(error: BaseException) -> str:
+    """The innermost line of the plugin's own code, which is all that lies in the folder of its outermost."""
+    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if not is_sdk(frame)]
+    if not frames:
+        return ""
+    folder = frames[0][0].f_code.co_filename.rpartition("/")[0] + "/"
+    own = [(frame, line) for frame, line in frames if frame.f_code.co_filename.startswith(folder)]
+    return place(*(own or frames)[-1])
+
+
+def _describe(error: BaseException) -> str:
     parts: list[str] = []
     current: BaseException | None = error
     for _ in range(_CAUSES):
@@ -48,8 +55,8 @@ def _describe(error: BaseException, message_chars: int) -> str:
         message = f"{type(current).__name__}: {response.summary() if response else current}".removesuffix(
             ": "
         )
-        if len(message) > message_chars:
-            message = message[:message_chars] + "…"
+        if len(message) > _MESSAGE_CHARS:
+            message = message[:_MESSAGE_CHARS] + "…"
         parts.append(f"caused by {message}" if parts else message)
         for frame, line in reversed(list(traceback.walk_tb(current.__traceback__))):
             code = frame.f_code

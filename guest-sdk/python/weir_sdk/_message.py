@@ -1,12 +1,13 @@
 """What a plugin reads, and what it publishes."""
 
-import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any
 from uuid import UUID
+
+from . import _json
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -45,15 +46,19 @@ class Message:
 
     @property
     def timestamp(self) -> datetime:
-        return EPOCH + timedelta(milliseconds=self.timestamp_ms)
+        """The nearest that a `datetime` holds, since a producer may write any number."""
+        try:
+            return EPOCH + timedelta(milliseconds=self.timestamp_ms)
+        except OverflowError:
+            return (datetime.max if self.timestamp_ms > 0 else datetime.min).replace(tzinfo=UTC)
 
     def text(self) -> str:
         """The payload as UTF-8, empty if there is none. Raises `ValueError` for other bytes."""
         return (self.payload or b"").decode()
 
     def json(self, **options: Any) -> Any:
-        """The payload through `json.loads`. For money, pass `parse_float=Decimal`."""
-        return json.loads(self.payload or b"", **options)
+        """The payload through `json.loads`. To reckon with money, pass `parse_float=Decimal`."""
+        return _json.loads(self.payload or b"", **options)
 
     def header(self, name: str) -> bytes | None:
         """The value of the last header with this name."""

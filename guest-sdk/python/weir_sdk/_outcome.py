@@ -1,9 +1,32 @@
 """What a handler answers for a message."""
 
-from dataclasses import KW_ONLY, dataclass
+import sys
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import timedelta
+from types import FrameType
 
 from ._message import Publish
+
+
+def is_sdk(frame: FrameType) -> bool:
+    return frame.f_globals.get("__package__") == __package__
+
+
+def place(frame: FrameType, line: int) -> str:
+    return f"{frame.f_code.co_filename.rpartition('/')[2]}:{line}"
+
+
+def _chosen_at() -> str:
+    # Between this and the caller is the dataclass's `__init__`.
+    caller = sys._getframe(2)
+    return "" if is_sdk(caller) else f"@{place(caller, caller.f_lineno)}"
+
+
+@dataclass(slots=True)
+class Failure:
+    reason: str
+    _origin: str = field(default_factory=_chosen_at, init=False, repr=False, compare=False)
+    """`TYPE@FILE:LINE`. The log and the status show it, since the reason may quote the message."""
 
 
 @dataclass(slots=True, init=False)
@@ -17,30 +40,26 @@ class Done:
 
 
 @dataclass(slots=True)
-class Retry:
+class Retry(Failure):
     """This message failed, and may pass later. Spends an attempt."""
 
-    reason: str
     _: KW_ONLY
     after: timedelta | None = None
     """Replaces the pipeline's backoff."""
 
 
 @dataclass(slots=True)
-class Unavailable:
+class Unavailable(Failure):
     """The downstream would fail any message. Spends no attempt, and slows the pipeline."""
 
-    reason: str
     _: KW_ONLY
     after: timedelta | None = None
     """Replaces the pipeline's backoff."""
 
 
 @dataclass(slots=True)
-class Reject:
-    """This message can never pass. A dead letter at once."""
-
-    reason: str
+class Reject(Failure):
+    """This message can never pass. A dead letter, unless the downstream refuses every message."""
 
 
 Outcome = Done | Retry | Unavailable | Reject

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar, overload
 from . import _settings
 from ._failure import capability_outcome, report
 from ._message import Message
-from ._outcome import Outcome, Retry, Unavailable
+from ._outcome import Failure, Outcome, Unavailable
 from ._pressure import Decision, Pressure
 
 Kind = Literal["handler", "bulk_handler", "policy"]
@@ -68,6 +68,10 @@ def _decorator(kind: Kind, function: Any, settings: Any) -> Any:
 class CallFailed(Exception):
     """No one message is to blame. The host reruns a batch singly, and runs what a policy did not decide."""
 
+    def __init__(self, outcome: Failure) -> None:
+        super().__init__(outcome.reason)
+        self.outcome = outcome
+
 
 @dataclass(frozen=True)
 class Plugin:
@@ -100,7 +104,7 @@ class Plugin:
         try:
             return Instance(self.kind, partial(self.function, self.parse(settings)))
         except Exception as error:
-            cause = str(error) if isinstance(error, ValueError) else report(error)
+            cause = str(error) if isinstance(error, ValueError) else report(error).reason
             raise _settings.SettingsError(cause) from error
 
 
@@ -124,7 +128,7 @@ class Instance:
         try:
             outcome: Outcome = _checked(self.function(message), Outcome, "an outcome")
         except (Exception, SystemExit) as error:
-            return capability_outcome(error) or Retry(report(error))
+            return capability_outcome(error) or report(error)
         return outcome
 
     def _handle_bulk(self, batch: list[Message]) -> list[Outcome]:
@@ -137,10 +141,10 @@ class Instance:
             if len(outcomes) != count:
                 raise ValueError(f"the plugin gave {len(outcomes)} outcomes for {count} messages")
         except (Exception, SystemExit) as error:
-            outcome = capability_outcome(error) or Retry(report(error))
+            outcome = capability_outcome(error) or report(error)
             # Any other outcome for all would cost the innocent an attempt, or make them dead letters.
             if count > 1 and not isinstance(outcome, Unavailable):
-                raise CallFailed(getattr(outcome, "reason", "")) from error
+                raise CallFailed(outcome if isinstance(outcome, Failure) else report(error)) from error
             return [outcome] * count
         return outcomes
 

@@ -1,15 +1,18 @@
 """HTTP through the host, to the addresses in the pipeline's `allow.http`."""
 
-import json as _json
+import re
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, Literal, TypedDict, Unpack
 
-from . import _host
+from . import _host, _json
 from ._message import Data, Header, Headers, header_list, to_bytes
 from ._outcome import CapabilityError, Done, Outcome, Reject, Retry, Unavailable
 
 _EXCERPT_BYTES = 200
+_UNAVAILABLE = frozenset({301, 302, 307, 308, 401, 403, 429, 502, 503, 504})
+# All of an address but its path, since the rest often holds a token.
+_AROUND_PATH = re.compile(r"^[^/?#]*//[^/?#]*|[?#].*")
 
 ErrorKind = Literal["denied", "connect", "timeout", "too-large", "other"]
 
@@ -65,7 +68,9 @@ class Response:
         return _json.loads(self.body, **options)
 
     def summary(self) -> str:
-        """The status and the start of the body, unless that may quote refused credentials."""
+        """The status, and a redirect's path or the start of the body, unless that may quote credentials."""
+        if 300 <= self.status < 400 and (location := self.header("location")):
+            return f"HTTP {self.status}: redirected to {_AROUND_PATH.sub('', location) or '/'}"
         excerpt = self.body[:_EXCERPT_BYTES].decode(errors="replace").strip()
         is_shown = excerpt and self.status not in (401, 403)
         return f"HTTP {self.status}: {excerpt}" if is_shown else f"HTTP {self.status}"
@@ -76,15 +81,22 @@ class Response:
 
 
 def outcome_of_status(status: int, reason: str = "", *, after: timedelta | None = None) -> Outcome:
-    """2xx is done. 401, 403, 429 and 503 are unavailable. Other 4xx but 408 are reject. The rest is retry."""
-    reason = reason or f"HTTP {status}"
+    """2xx is done. 301, 302, 307, 308, 401, 403, 429, 502, 503 and 504 are unavailable.
+
+    303, and any other 4xx but 408 and 409, is reject. The rest is retry.
+    """
     if 200 <= status < 300:
         return Done()
-    if status in (401, 403, 429, 503):
-        return Unavailable(reason, after=after)
-    if 400 <= status < 500 and status != 408:
-        return Reject(reason)
-    return Retry(reason, after=after)
+    reason = reason or f"HTTP {status}"
+    outcome: Retry | Unavailable | Reject
+    if status in _UNAVAILABLE:
+        outcome = Unavailable(reason, after=after)
+    elif status == 303 or (400 <= status < 500 and status not in (408, 409)):
+        outcome = Reject(reason)
+    else:
+        outcome = Retry(reason, after=after)
+    outcome._origin = f"HTTP {status}@"
+    return outcome
 
 
 class Options(TypedDict, total=False):
@@ -101,7 +113,7 @@ def request(method: str, url: str, **options: Unpack[Options]) -> Response:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     headers, body = header_list(options.get("headers", ())), options.get("body")
     if "json" in options:
-        body = _json.dumps(options["json"], allow_nan=False)
+        body = _json.dumps(options["json"])
         if _find(headers, "content-type") is None:
             headers.append(("content-type", b"application/json"))
     sent = Request(method, url, headers, b"" if body is None else to_bytes(body), options.get("timeout"))

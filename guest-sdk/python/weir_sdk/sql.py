@@ -40,7 +40,7 @@ class Error(CapabilityError):
         self.kind = kind
 
     def outcome(self) -> Outcome:
-        """Refused data is reject. A missing grant or server, or a conflict, is unavailable."""
+        """Refused data is reject. A missing grant, server, table or column, or a conflict, is unavailable."""
         match self.kind:
             case "data":
                 return Reject(str(self))

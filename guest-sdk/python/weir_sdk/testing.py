@@ -5,7 +5,6 @@ outcome = host.handle(handle, message({"id": "o-1"}), settings={"url": "https://
 assert outcome == Unavailable("HTTP 503")
 """
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
@@ -13,7 +12,7 @@ from typing import Any, Self
 from unittest import mock
 from uuid import UUID, uuid4
 
-from . import _clients, _host
+from . import _clients, _host, _json
 from ._message import Data, Headers, Message, Priority, header_list, optional_bytes
 from ._outcome import Outcome
 from ._plugin import CallFailed, Instance, Plugin
@@ -43,7 +42,7 @@ def message(
     id: UUID | None = None,
 ) -> Message:
     """A payload that is not bytes, text or None is written as JSON."""
-    data = payload if isinstance(payload, bytes | str | None) else json.dumps(payload)
+    data = payload if isinstance(payload, bytes | str | None) else _json.dumps(payload)
     record = (optional_bytes(key), optional_bytes(data), header_list(headers))
     return Message((id or uuid4()).int, topic, partition, offset, timestamp_ms, *record, attempt, priority)
 

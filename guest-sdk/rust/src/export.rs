@@ -4,6 +4,7 @@ use std::{panic, sync::OnceLock};
 
 use serde::de::DeserializeOwned;
 
+pub use crate::origin::mark;
 use crate::{Message, Outcome, packed::unpack};
 
 /// Exports `fn(&Message) -> Outcome`.
@@ -48,13 +49,13 @@ macro_rules! export_handler_as {
                 }
 
                 fn handle(batch: Vec<$crate::Message>) -> Vec<$crate::Outcome> {
-                    WEIR_HANDLER.plain(WEIR_SETTINGS.get(), &batch)
+                    $crate::export::mark(WEIR_HANDLER.plain(WEIR_SETTINGS.get(), &batch))
                 }
             }
 
             impl $crate::bindings::handler::exports::weir::worker::packed::Guest for WeirPlugin {
                 fn handle(batch: Vec<u8>) -> Vec<$crate::Outcome> {
-                    WEIR_HANDLER.packed(WEIR_SETTINGS.get(), batch)
+                    $crate::export::mark(WEIR_HANDLER.packed(WEIR_SETTINGS.get(), batch))
                 }
             }
 
@@ -136,7 +137,7 @@ impl<T: DeserializeOwned> Settings<T> {
     }
 
     pub fn init(&self, json: &str) -> Result<(), String> {
-        // The host reports the last error lines before a trap as its reason.
+        // The host reports the last error lines before a trap as its reason, and keeps them out of its log.
         panic::set_hook(Box::new(|panic| {
             let place = panic.location().map(|place| format!(" at {place}")).unwrap_or_default();
             crate::log::error(format_args!(

@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 pub use crate::bindings::http::{Error, Request, Response};
-use crate::{Header, Outcome, message::millis};
+use crate::{
+    Header, Outcome,
+    message::{failure, millis},
+    origin::{self, Origin},
+};
 
 /// How much of a failed response's body goes into the reason.
 const EXCERPT_BYTES: usize = 200;
@@ -41,6 +45,11 @@ impl Request {
         Self { timeout_ms: Some(millis(timeout)), ..self }
     }
 
+    /// The plugin gets every redirect, and may follow it itself.
+    pub fn manual_redirects(self) -> Self {
+        self.header("weir-redirect", "manual")
+    }
+
     /// Any status is a response, and no error.
     pub fn send(&self) -> Result<Response, Error> {
         crate::host::http::send(self)
@@ -56,8 +65,16 @@ impl Response {
         self.retry_after_ms.map(|ms| Duration::from_millis(ms.into()))
     }
 
-    /// The status and the start of the body. A refusal of credentials may quote them, so its body is left out.
+    /// The status, and the path of a redirect or the start of the body. A refusal of credentials may quote
+    /// them, so its body is left out.
     pub fn summary(&self) -> String {
+        if let (300..=399, Some(location)) = (self.status, self.header("location")) {
+            return format!(
+                "HTTP {}: redirected to {}",
+                self.status,
+                path(&String::from_utf8_lossy(location))
+            );
+        }
         let excerpt = String::from_utf8_lossy(&self.body[..self.body.len().min(EXCERPT_BYTES)]);
         match (self.status, excerpt.trim()) {
             (status @ (401 | 403), _) | (status, "") => format!("HTTP {status}"),
@@ -71,25 +88,41 @@ impl Response {
     }
 }
 
-/// 2xx is done. 401, 403, 429 and 503 are unavailable. Other 4xx but 408 are reject. The rest is retry.
+/// The rest of an address often holds a token.
+fn path(location: &str) -> &str {
+    let address = location.split(['?', '#']).next().unwrap_or_default();
+    match address.split_once("//") {
+        Some((scheme, rest)) if !scheme.contains('/') => rest.find('/').map_or("/", |at| &rest[at..]),
+        _ => address,
+    }
+}
+
+/// | Status | Outcome |
+/// | --- | --- |
+/// | 2xx | done |
+/// | 301, 302, 307, 308, 401, 403, 429, 502, 503, 504 | unavailable |
+/// | 303, and any other 4xx but 408 and 409 | reject |
+/// | The rest | retry |
 pub fn outcome_of_status(status: u16, reason: impl FnOnce() -> String) -> Outcome {
+    let reason = || origin::noted(reason(), Origin::Status(status));
     match status {
         200..=299 => Outcome::done(),
-        401 | 403 | 429 | 503 => Outcome::unavailable(reason()),
-        400..=499 if status != 408 => Outcome::reject(reason()),
-        _ => Outcome::retry(reason()),
+        301 | 302 | 307 | 308 | 401 | 403 | 429 | 502..=504 => Outcome::Unavailable(failure(reason())),
+        303 | 400..=407 | 410..=499 => Outcome::Reject(reason()),
+        _ => Outcome::Retry(failure(reason())),
     }
 }
 
 impl Error {
-    /// A missing grant or connection is no fault of the message, so it is unavailable. The rest is retry.
+    /// A missing grant or connection is no fault of the message, so it is unavailable. The rest is retry,
+    /// which the host makes unavailable if the cause was a lost connection.
     pub fn outcome(&self) -> Outcome {
         match self {
-            Self::Denied(cause) => Outcome::unavailable(format_args!("HTTP request denied: {cause}")),
-            Self::Connect(cause) => Outcome::unavailable(format_args!("cannot connect to {cause}")),
-            Self::Timeout => Outcome::retry("the HTTP request timed out"),
-            Self::TooLarge => Outcome::retry("the HTTP response is past the pipeline's size limit"),
-            Self::Other(cause) => Outcome::retry(format_args!("the HTTP request failed: {cause}")),
+            Self::Denied(cause) => Outcome::Unavailable(failure(format!("HTTP request denied: {cause}"))),
+            Self::Connect(cause) => Outcome::Unavailable(failure(format!("cannot connect to {cause}"))),
+            Self::Timeout => Outcome::Retry(failure("the HTTP request timed out")),
+            Self::TooLarge => Outcome::Retry(failure("the HTTP response is past the pipeline's size limit")),
+            Self::Other(cause) => Outcome::Retry(failure(format!("the HTTP request failed: {cause}"))),
         }
     }
 }

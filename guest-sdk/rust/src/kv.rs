@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 pub use crate::bindings::kv::Error;
-use crate::{Outcome, host};
+use crate::{Outcome, host, message::failure};
 
 pub fn get(key: &str) -> Result<Option<Vec<u8>>, Error> {
     host::kv::get(key)
@@ -24,8 +24,8 @@ impl Error {
     /// A missing grant or store is no fault of the message, so it is unavailable. A limit is retry.
     pub fn outcome(&self) -> Outcome {
         match self {
-            Self::Denied(cause) | Self::Unavailable(cause) => Outcome::unavailable(cause),
-            Self::Limit(cause) => Outcome::retry(cause),
+            Self::Denied(cause) | Self::Unavailable(cause) => Outcome::Unavailable(failure(cause)),
+            Self::Limit(cause) => Outcome::Retry(failure(cause)),
         }
     }
 }

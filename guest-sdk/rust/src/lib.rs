@@ -27,6 +27,7 @@ pub mod kv;
 pub mod log;
 mod message;
 pub mod metrics;
+mod origin;
 mod packed;
 mod pressure;
 pub mod sql;

@@ -1,10 +1,13 @@
 //! Short ways to read messages and to write outcomes.
 
-use std::{fmt, time::Duration};
+use std::{fmt, panic::Location, time::Duration};
 
 use serde::Deserialize;
 
-use crate::{Failure, Header, Message, MessageId, Outcome, Publish};
+use crate::{
+    Failure, Header, Message, MessageId, Outcome, Publish,
+    origin::{self, Origin},
+};
 
 impl Message {
     /// Empty if there is none. The field tells the two apart.
@@ -65,18 +68,21 @@ impl Outcome {
     }
 
     /// This message failed, and may pass later. Spends an attempt.
+    #[track_caller]
     pub fn retry(reason: impl fmt::Display) -> Self {
-        Self::Retry(Failure { reason: reason.to_string(), after_ms: None })
+        Self::Retry(Failure { reason: chosen(reason), after_ms: None })
     }
 
     /// The downstream would fail any message. Spends no attempt, and slows the pipeline.
+    #[track_caller]
     pub fn unavailable(reason: impl fmt::Display) -> Self {
-        Self::Unavailable(Failure { reason: reason.to_string(), after_ms: None })
+        Self::Unavailable(Failure { reason: chosen(reason), after_ms: None })
     }
 
-    /// This message can never pass. A dead letter at once.
+    /// This message can never pass. A dead letter, unless the downstream refuses every message.
+    #[track_caller]
     pub fn reject(reason: impl fmt::Display) -> Self {
-        Self::Reject(reason.to_string())
+        Self::Reject(chosen(reason))
     }
 
     /// Sets the wait before the next try of a `retry` or `unavailable`.
@@ -86,6 +92,16 @@ impl Outcome {
         }
         self
     }
+}
+
+#[track_caller]
+fn chosen(reason: impl fmt::Display) -> String {
+    origin::noted(reason.to_string(), Origin::Code(Location::caller()))
+}
+
+/// For the SDK's own mappings, which are no choice of the plugin's code.
+pub(crate) fn failure(reason: impl Into<String>) -> Failure {
+    Failure { reason: reason.into(), after_ms: None }
 }
 
 pub(crate) fn millis(duration: Duration) -> u32 {

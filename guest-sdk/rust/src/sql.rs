@@ -15,7 +15,7 @@
 //! ```
 
 pub use crate::bindings::sql::{Dialect, Error, OtherValue, Rows, Value};
-use crate::{Outcome, host};
+use crate::{Outcome, host, message::failure};
 
 /// `None` without a grant.
 pub fn granted_dialect() -> Option<Dialect> {
@@ -33,15 +33,15 @@ pub fn query(statement: &str, params: &[Value]) -> Result<Rows, Error> {
 }
 
 impl Error {
-    /// Data that the database refuses is reject. A missing grant, a full pool, a lost connection and
-    /// a conflict are unavailable. The rest is retry.
+    /// Data that the database refuses is reject. A missing grant, table or column, a full pool, a lost
+    /// connection and a conflict are unavailable. The rest is retry.
     pub fn outcome(&self) -> Outcome {
         match self {
-            Self::Data(cause) => Outcome::reject(cause),
+            Self::Data(cause) => Outcome::Reject(cause.clone()),
             Self::Denied(cause) | Self::Unavailable(cause) | Self::Conflict(cause) => {
-                Outcome::unavailable(cause)
+                Outcome::Unavailable(failure(cause))
             }
-            Self::Limit(cause) | Self::Other(cause) => Outcome::retry(cause),
+            Self::Limit(cause) | Self::Other(cause) => Outcome::Retry(failure(cause)),
         }
     }
 }
@@ -62,6 +62,12 @@ value_from! {
     Float: f64;
     Text: &str, String;
     Bytes: &[u8], Vec<u8>;
+}
+
+impl From<u64> for Value {
+    fn from(number: u64) -> Self {
+        number.try_into().map_or_else(|_| Self::Decimal(number.to_string()), Self::Integer)
+    }
 }
 
 impl From<crate::MessageId> for Value {

@@ -14,6 +14,25 @@ fn http_is_denied_until_the_test_answers() {
 }
 
 #[test]
+fn a_redirect_is_never_done_and_names_only_its_targets_path() {
+    let outcome = |status, location| {
+        testing::http::response(status, "moved").with_header("Location", location).outcome()
+    };
+    for location in ["/login?token=1", "https://ada:secret@sso.example/login#top", "//sso.example/login"] {
+        assert_eq!(outcome(302, location), Outcome::unavailable("HTTP 302: redirected to /login"));
+    }
+    assert_eq!(outcome(303, "https://shop.example"), Outcome::reject("HTTP 303: redirected to /"));
+}
+
+#[test]
+fn numbers_keep_every_digit() {
+    let (id, amount): (u64, f64) =
+        testing::message("[18446744073709551615, 90071992547409.93]").json().unwrap();
+    assert_eq!(sql::Value::from(id), sql::Value::Decimal("18446744073709551615".into()));
+    assert_eq!(amount, "90071992547409.93".parse::<f64>().unwrap());
+}
+
+#[test]
 fn sql_records_statements_and_gives_the_tests_answers() {
     testing::sql::on_query(|statement| Ok(testing::sql::rows(["id"], [[statement.params[0].clone()]])));
     assert_eq!(sql::query("SELECT $1", &[7.into()]).unwrap().rows, [[sql::Value::Integer(7)]]);

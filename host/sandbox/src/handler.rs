@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
-use weir_engine::{Delivery, Header, Outcome, Publish};
+use weir_engine::{Delivery, Header, Outcome, Publish, Reason};
 
 use crate::{
-    Compiled, Digest, Fault, LoadError, PluginOptions, Sandbox, Transaction,
+    Compiled, Digest, Fault, HeldResults, LoadError, PluginOptions, Sandbox, Transaction,
     bindings::weir::worker::types as wit,
+    capabilities::{
+        origin::Origin,
+        outcome::{Call, Kind},
+    },
     limits::{MAX_PUBLISH_BYTES, MAX_PUBLISH_RECORDS},
     linker::{self, World},
     packed,
@@ -30,6 +34,8 @@ pub struct Handled {
     pub downstream: Duration,
     /// Time spent in line for an instance, before the call began.
     pub queued: Duration,
+    /// Counts the records to publish against the memory budget, until it is dropped.
+    pub held: HeldResults,
 }
 
 impl Handler {
@@ -68,59 +74,96 @@ impl Handler {
         let state = lease.instance.store.data_mut();
         (state.transaction, state.downstream) = (transaction.cloned(), Duration::ZERO);
         state.allowance.renew(batch.len());
+        // What `init` met says nothing of these messages.
+        state.answers.take();
         let packed = lease.instance.entries.packed.and_then(|entry| Some((entry, packed::pack(batch)?)));
-        let ((answers,), busy) = match packed {
-            Some((entry, bytes)) => lease.call(entry, (bytes.as_slice(),)).await?,
+        let answered = match packed {
+            Some((entry, bytes)) => lease.call(entry, (bytes.as_slice(),)).await,
             None => {
                 let names = wire::header_names(batch);
                 let headers = wire::headers(batch, &names);
                 let messages = wire::messages(batch, &headers);
-                lease.call(lease.instance.entries.plain, (messages.as_slice(),)).await?
+                lease.call(lease.instance.entries.plain, (messages.as_slice(),)).await
             }
         };
         let state = lease.instance.store.data_mut();
         let (downstream, queued) = (state.downstream + state.wasi_http.end_call(), lease.queued);
-        state.allowance.check()?;
+        let mut call = Call { record: state.answers.take(), messages: batch.len(), failed: batch.len() };
+        let ((answers,), busy) =
+            match answered.and_then(|answered| state.allowance.check().map(|()| answered)) {
+                Ok(answered) => answered,
+                Err(fault) => {
+                    // Had the lone message raised an exception, the call would have ended with it.
+                    if batch.len() == 1 && matches!(fault, Fault::Timeout(_)) {
+                        state.voice.release([]);
+                    }
+                    let outcomes = vec![call.excuse(&fault).ok_or(fault)?];
+                    return Ok(Handled {
+                        outcomes,
+                        busy: Duration::ZERO,
+                        downstream,
+                        queued,
+                        held: self.pool.hold_results(0),
+                    });
+                }
+            };
+        state.voice.release(answers.iter().filter_map(possible_exception));
         lease.finish(batch.len(), answers.len())?;
 
+        call.failed = answers.iter().filter(|answer| !matches!(answer, wit::Outcome::Done(_))).count();
         let granted = &self.pool.grants().publish;
-        let outcomes = answers.into_iter().map(|answer| outcome(answer, granted)).collect();
-        Ok(Handled { outcomes, busy, downstream, queued })
+        let outcomes: Vec<_> = answers.into_iter().map(|answer| outcome(answer, &call, granted)).collect();
+        let held = self.pool.hold_results(outcomes.iter().map(Outcome::published_bytes).sum());
+        Ok(Handled { outcomes, busy, downstream, queued, held })
     }
 }
 
-fn outcome(answer: wit::Outcome, granted: &[String]) -> Outcome {
+/// An uncaught exception becomes a `retry`. An SDK that marks a reason's origin has not logged it.
+fn possible_exception(answer: &wit::Outcome) -> Option<&str> {
+    let wit::Outcome::Retry(failure) = answer else { return None };
+    let (words, origin) = Origin::split(&failure.reason);
+    origin.is_none().then_some(words)
+}
+
+fn outcome(answer: wit::Outcome, call: &Call, granted: &[String]) -> Outcome {
     let delay = |failure: &wit::Failure| failure.after_ms.map(|ms| Duration::from_millis(ms.into()));
     match answer {
         wit::Outcome::Done(records) => match refusal(&records, granted) {
             None => Outcome::Done(records.into_iter().map(publish).collect()),
             Some(reason) => Outcome::Retry { reason, after: None },
         },
-        wit::Outcome::Retry(failure) => {
-            Outcome::Retry { reason: wire::reason(&failure.reason), after: delay(&failure) }
-        }
+        wit::Outcome::Retry(failure) => call.outcome(Kind::Retry, &failure.reason, delay(&failure)),
         wit::Outcome::Unavailable(failure) => {
-            Outcome::Unavailable { reason: wire::reason(&failure.reason), after: delay(&failure) }
+            call.outcome(Kind::Unavailable, &failure.reason, delay(&failure))
         }
-        wit::Outcome::Reject(reason) => Outcome::Reject { reason: wire::reason(&reason) },
+        wit::Outcome::Reject(reason) => call.outcome(Kind::Reject, &reason, None),
     }
 }
 
 /// Why these records may not be published, if so.
-fn refusal(records: &[wit::Publish], granted: &[String]) -> Option<String> {
+fn refusal(records: &[wit::Publish], granted: &[String]) -> Option<Reason> {
     let count = records.len();
     if count > MAX_PUBLISH_RECORDS {
-        return Some(format!(
-            "the plugin published {count} records for one message; the limit is {MAX_PUBLISH_RECORDS}"
+        return Some(Reason::new(
+            "the plugin published too many records",
+            format!(
+                "the plugin published {count} records for one message; the limit is {MAX_PUBLISH_RECORDS}"
+            ),
         ));
     }
     if let Some(record) = records.iter().find(|record| !granted.contains(&record.topic)) {
         let topic: String = record.topic.escape_debug().take(255).collect();
-        return Some(format!("the plugin published to \"{topic}\", which is not in allow.publish"));
+        return Some(Reason::new(
+            "the plugin published to a topic that is not in allow.publish",
+            format!("the plugin published to \"{topic}\", which is not in allow.publish"),
+        ));
     }
     let bytes: usize = records.iter().map(weight).sum();
     (bytes > MAX_PUBLISH_BYTES).then(|| {
-        format!("the plugin published {bytes} bytes for one message; the limit is {MAX_PUBLISH_BYTES}")
+        Reason::new(
+            "the plugin published too many bytes",
+            format!("the plugin published {bytes} bytes for one message; the limit is {MAX_PUBLISH_BYTES}"),
+        )
     })
 }
 

@@ -12,6 +12,7 @@ use crate::{
     Grants, PluginMetrics, PluginOptions, Transaction,
     capabilities::{
         allowance::Allowance,
+        answers::Answers,
         http::WasiHttp,
         log::{Log, Voice},
     },
@@ -27,6 +28,7 @@ pub(crate) struct State {
     /// How long the running call has waited for HTTP requests and SQL statements.
     pub downstream: Duration,
     pub allowance: Allowance,
+    pub answers: Answers,
     pub voice: Voice,
     pub metrics: Arc<PluginMetrics>,
     pub limiter: Limiter,
@@ -56,13 +58,22 @@ impl State {
         let mut table = ResourceTable::new();
         table.set_max_capacity(limits::HANDLES);
         let allowance = Allowance::for_init();
-        let wasi_http = WasiHttp::new(grants.clone(), allowance.clone(), voice.clone(), options.memory_bytes);
+        let answers = Answers::default();
+        let wasi_http = WasiHttp::new(
+            &grants,
+            answers.clone(),
+            limiter.gauge(),
+            allowance.clone(),
+            voice.clone(),
+            options.memory_bytes,
+        );
         Self {
             grants,
             transaction: None,
             deadline,
             downstream: Duration::ZERO,
             allowance,
+            answers,
             voice,
             metrics,
             limiter,

@@ -1,10 +1,10 @@
 //! Says why a guest stopped: its own words first, then its stack, since a reason is cut at the end.
+//! The words are detail. The class is the kind of trap and its place.
 
 use wasmtime::{Trap, WasmBacktrace};
+use weir_engine::Reason;
 
-use crate::{
-    Fault, bindings::weir::worker::log::Level, capabilities::log::printable, error::one_line, state::State,
-};
+use crate::{Fault, capabilities::log::printable, error::one_line, state::State};
 
 const FRAMES_SHOWN: usize = 12;
 const NAME_CHARS: usize = 120;
@@ -19,6 +19,18 @@ const PANIC_MACHINERY: [&str; 8] = [
     "rust_panic",
     "abort",
 ];
+
+impl Fault {
+    pub fn reason(&self) -> Reason {
+        let detail = self.to_string();
+        match self {
+            Self::Trap(reason) => Reason::new(reason.class(), detail),
+            Self::Start(_) => Reason::new("a new instance of the plugin did not start", detail),
+            Self::WrongCount { .. } => Reason::new("the plugin gave the wrong number of outcomes", detail),
+            _ => Reason::plain(detail),
+        }
+    }
+}
 
 pub(crate) fn explain(error: &wasmtime::Error, state: &State) -> Fault {
     if let Some(fault) = error.downcast_ref::<Fault>() {
@@ -36,14 +48,32 @@ pub(crate) fn explain(error: &wasmtime::Error, state: &State) -> Fault {
         (Some(words), _) => format!("{cause}, after: {words}"),
         (None, _) => cause.to_owned(),
     };
-    let Some(stack) = backtrace.and_then(stack) else { return Fault::Trap(what) };
+    let names = backtrace.map(stack).unwrap_or_default();
+    let class = state.voice.class_of_last_words().unwrap_or_else(|| kind(error, names.first()));
+    let class = format!("the plugin trapped: {class}");
+    if names.is_empty() {
+        return Fault::Trap(Reason::new(class, what));
+    }
+    let stack = printable(&names.join(" < "));
     // A long message leaves the reason no room for it.
-    state.voice.say(Level::Error, &format!("trapped in {stack}"));
-    Fault::Trap(format!("{what}; in {stack}"))
+    state.voice.report(&format!("trapped in {stack}"));
+    Fault::Trap(Reason::new(class, format!("{what}; in {stack}")))
 }
 
-/// Innermost first, with a recursion once. `None` if the component keeps no names.
-fn stack(backtrace: &WasmBacktrace) -> Option<String> {
+/// The text of any other error than a [`Trap`] may hold what the guest passed to the host.
+fn kind(error: &wasmtime::Error, function: Option<&String>) -> String {
+    let Some(trap) = error.downcast_ref::<Trap>() else { return "it misused an import".to_owned() };
+    let text = trap.to_string();
+    let kind = text.trim_start_matches("wasm trap: ");
+    // A stack runs out in whichever function of the recursion comes next.
+    match function.filter(|_| *trap != Trap::StackOverflow) {
+        Some(function) => format!("{kind} in {}", printable(function)),
+        None => kind.to_owned(),
+    }
+}
+
+/// Innermost first, with a recursion once. Empty if the component keeps no names.
+fn stack(backtrace: &WasmBacktrace) -> Vec<String> {
     let readable = |name| format!("{:#}", rustc_demangle::demangle(name)).chars().take(NAME_CHARS).collect();
     let mut names: Vec<String> = backtrace
         .frames()
@@ -53,5 +83,5 @@ fn stack(backtrace: &WasmBacktrace) -> Option<String> {
         .collect();
     names.dedup();
     names.truncate(FRAMES_SHOWN);
-    (!names.is_empty()).then(|| printable(&names.join(" < ")))
+    names
 }

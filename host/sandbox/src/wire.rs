@@ -70,8 +70,3 @@ pub(crate) fn messages<'a>(batch: &'a [Delivery], mut headers: &'a [Header<'a>])
     };
     batch.iter().map(lend).collect()
 }
-
-/// A copy, since the guest's string may keep a far larger allocation alive.
-pub(crate) fn reason(text: &str) -> String {
-    weir_engine::side::clip_reason(text).to_owned()
-}

@@ -1,7 +1,7 @@
 //! Rejects a JSON order that is malformed, with the cause. With `settings.publish`, a good one goes to
 //! that topic under the same key, cleaned: unknown fields gone, names trimmed, the currency in capitals.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Display};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -35,21 +35,28 @@ struct Item<'a> {
 }
 
 impl<'a> Order<'a> {
-    fn parse(payload: &'a [u8]) -> Result<Self, String> {
-        let text = str::from_utf8(payload).map_err(|error| error.to_string())?;
+    fn parse(payload: &'a [u8]) -> Result<Self, Outcome> {
+        let text = match str::from_utf8(payload) {
+            Ok(text) => text,
+            Err(error) => return Err(invalid(error)),
+        };
         // Serde would also take an array of the fields' values.
         if !text.trim_ascii_start().starts_with('{') {
-            return Err("the payload is not a JSON object".into());
+            return Err(invalid("the payload is not a JSON object"));
         }
-        let order: Self = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        let order: Self = match serde_json::from_str(text) {
+            Ok(order) => order,
+            Err(error) if error.is_data() => return Err(invalid(error)),
+            Err(not_json) => return Err(invalid(not_json)),
+        };
         if !order.amount.get().parse().is_ok_and(|amount: f64| amount > 0.0 && amount.is_finite()) {
-            return Err("amount must be a number above 0".into());
+            return Err(invalid("amount must be a number above 0"));
         }
         if order.currency.len() != 3 || !order.currency.bytes().all(|byte| byte.is_ascii_alphabetic()) {
-            return Err("currency must be 3 letters".into());
+            return Err(invalid("currency must be 3 letters"));
         }
         match order.items.iter().position(|item| item.quantity <= 0) {
-            Some(index) => Err(format!("items[{index}].quantity must be above 0")),
+            Some(index) => Err(invalid(format_args!("items[{index}].quantity must be above 0"))),
             None => Ok(order),
         }
     }
@@ -67,9 +74,15 @@ impl<'a> Order<'a> {
     }
 }
 
+/// Dead letters are grouped by the line that rejects them, which is here the caller's.
+#[track_caller]
+fn invalid(cause: impl Display) -> Outcome {
+    Outcome::reject(format_args!("invalid order: {cause}"))
+}
+
 fn validate(settings: &Settings, message: &Message) -> Outcome {
     match (Order::parse(message.payload()), &settings.publish) {
-        (Err(cause), _) => Outcome::reject(format_args!("invalid order: {cause}")),
+        (Err(refusal), _) => refusal,
         (Ok(_), None) => Outcome::done(),
         (Ok(order), Some(topic)) => match order.cleaned() {
             Ok(payload) => Outcome::publish(Publish::new(topic, payload).key(message.key.clone())),

@@ -50,6 +50,29 @@ async function act(settings: Settings, message: Message, batch: number): Promise
       const response = await post(settings, message);
       return answer([response.status, response.headers.get("x-answer"), await response.text()]);
     }
+    case "client-or-throw": {
+      const response = await post(settings, message);
+      if (!response.ok) throw new Error("the shop said no");
+      return done();
+    }
+    case "get-manually": {
+      const response = await fetch(settings.url, { redirect: "manual" });
+      return answer(response.status);
+    }
+    case "post-then-retry":
+      http.post(settings.url, { body: payload });
+      return retry("my own choice");
+    case "post-then-throw":
+      http.post(settings.url, { body: payload });
+      return explode("after the request");
+    case "json":
+      return answer([message.json(), await (await post(settings, message)).json()]);
+    case "sql-json":
+      return answer(sql.execute("INSERT INTO ids VALUES ($1)", [message.json<bigint>()]));
+    case "stray-throw":
+      void Promise.reject(new Error(message.text()));
+      await new Promise((resolve) => setTimeout(resolve, 1));
+      return done();
     case "fetch-unread":
       return answer((await post(settings, message)).status);
     case "kv": {

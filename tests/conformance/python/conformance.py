@@ -82,6 +82,24 @@ def act(settings: Settings, message: Message, batch: int) -> Outcome:
         case "requests":
             reply = requests.post(settings.url, message.payload, headers=headers, timeout=20)
             return answer([reply.status_code, reply.headers["X-Answer"], reply.text])
+        case "client-or-throw":
+            urllib.request.urlopen(urllib.request.Request(settings.url, message.payload), timeout=20).close()
+            return Done()
+        case "requests-or-throw":
+            requests.post(settings.url, message.payload, timeout=20).raise_for_status()
+            return Done()
+        case "get-manually":
+            return answer(requests.get(settings.url, allow_redirects=False, timeout=20).status_code)
+        case "post-then-retry":
+            http.post(settings.url, body=message.payload)
+            return Retry("my own choice")
+        case "post-then-throw":
+            http.post(settings.url, body=message.payload)
+            return explode("after the request")
+        case "json":
+            return answer([message.json(), http.post(settings.url, json=message.json()).json()])
+        case "sql-json":
+            return answer(sql.execute("INSERT INTO ids VALUES ($1)", message.json()))
         case "kv":
             seen = [kv.get("name")]
             kv.set("name", message.text(), ttl=timedelta(hours=1))

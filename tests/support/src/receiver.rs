@@ -15,7 +15,7 @@ use axum::{
     Router,
     body::Bytes,
     extract::{DefaultBodyLimit, State},
-    http::{HeaderMap, StatusCode, Uri},
+    http::{HeaderMap, HeaderName, StatusCode, Uri},
 };
 use parking_lot::Mutex;
 use tokio::{net::TcpSocket, runtime::Runtime, time::sleep};
@@ -48,6 +48,7 @@ pub struct Request {
 #[derive(Clone, Debug)]
 pub struct Reply {
     status: u16,
+    headers: HeaderMap,
     body: String,
     delay: Duration,
     gate: Option<Switch>,
@@ -59,7 +60,17 @@ impl Reply {
     }
 
     pub fn status(status: u16) -> Self {
-        Self { status, body: String::new(), delay: Duration::ZERO, gate: None }
+        Self { status, headers: HeaderMap::new(), body: String::new(), delay: Duration::ZERO, gate: None }
+    }
+
+    pub fn redirect(status: u16, location: &str) -> Self {
+        Self::status(status).with_header("location", location)
+    }
+
+    pub fn with_header(mut self, name: &str, value: &str) -> Self {
+        let name: HeaderName = name.parse().expect("a header's name");
+        self.headers.append(name, value.parse().expect("a header's value"));
+        self
     }
 
     pub fn with_body(self, body: impl Into<String>) -> Self {
@@ -170,7 +181,7 @@ async fn answer(
     uri: Uri,
     headers: HeaderMap,
     body: Bytes,
-) -> (StatusCode, String) {
+) -> (StatusCode, HeaderMap, String) {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let (index, reply) = {
         let mut history = service.history.lock();
@@ -207,5 +218,5 @@ async fn answer(
     });
     // It fails only while the receiver is being dropped.
     let _ = effect.await;
-    (status, reply.body)
+    (status, reply.headers, reply.body)
 }

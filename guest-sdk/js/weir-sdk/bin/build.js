@@ -30,6 +30,7 @@ async function build(source, out, wit) {
   try {
     const world = await worldOf(source, scratch);
     const entry = `
+      import ${JSON.stringify(path.join(SDK, "src/guest/globals.ts"))};
       import plugin from ${JSON.stringify(source)};
       import { exportsOf } from ${JSON.stringify(path.join(SDK, "src/guest", `${world}.ts`))};
       export const { init, ${ENTRY_POINTS[world]} } = exportsOf(plugin);`;

@@ -1,29 +1,26 @@
 // Tells the operator about an exception: its message first, then its stack, innermost frame first.
 
-import * as log from "./log.ts";
+import { type Outcome, failure } from "./outcome.ts";
+import { frames, place } from "./stack.ts";
 
-// The host cuts a reason at 1,024 bytes and a line of the log at 900.
+// The host cuts a reason at 1,024 bytes, and that of a trap at 900.
 const MESSAGE_CHARS = 300;
-const LINE_CHARS = 800;
-const LOG_LINES = 8;
+const REASON_CHARS = 800;
 const CAUSES = 5;
 
-/** For each line of the bundle, an index into `files` and a line there. The build appends it. */
-declare function __weirOrigins(): { files: string[]; lines: ([number, number] | 0)[] };
-
-/** Logs the whole, and returns as much as fits a reason. */
-export function report(error: unknown): string {
-  const whole = describe(error, (LINE_CHARS * LOG_LINES) / 2).slice(0, LINE_CHARS * LOG_LINES);
-  for (let at = 0; at < whole.length; at += LINE_CHARS) log.error(whole.slice(at, at + LINE_CHARS));
-  return describe(error, MESSAGE_CHARS).slice(0, LINE_CHARS);
+/** A `retry`. Logs nothing, since an exception may quote the message. */
+export function report(error: unknown): Outcome {
+  // An error's `name` may be set from anything, and its class's name may not.
+  const origin = isError(error) ? `${error.constructor?.name || "Error"}@${place(error)}` : "Error@";
+  return failure("retry", describe(error).slice(0, REASON_CHARS), { origin });
 }
 
-function describe(thrown: unknown, messageChars: number): string {
+function describe(thrown: unknown): string {
   const parts: string[] = [];
   let error = thrown;
   for (let depth = 0; depth < CAUSES && (depth === 0 || error !== undefined); depth++) {
     const text = isError(error) || typeof error !== "object" ? String(error) : asJson(error);
-    const message = text.length > messageChars ? `${text.slice(0, messageChars)}…` : text;
+    const message = text.length > MESSAGE_CHARS ? `${text.slice(0, MESSAGE_CHARS)}…` : text;
     parts.push(depth === 0 ? message : `caused by ${message}`);
     if (!isError(error)) break;
     parts.push(...frames(error.stack ?? ""));
@@ -43,16 +40,4 @@ function asJson(value: unknown): string {
   } catch {
     return "an object that is no Error";
   }
-}
-
-function frames(stack: string): string[] {
-  const lines = stack.split("\n");
-  if (typeof __weirOrigins === "undefined")
-    return lines.map((line) => line.trim()).filter((line) => line.startsWith("at "));
-  const origins = __weirOrigins();
-  return lines.flatMap((frame) => {
-    const [, name, line] = /^(?:async\*)?(.*)@bundle\.js:(\d+):\d+$/.exec(frame) ?? [];
-    const origin = origins.lines[Number(line) - 1];
-    return origin ? [`at ${name || "<anonymous>"} (${origins.files[origin[0]]}:${origin[1]})`] : [];
-  });
 }

@@ -2,10 +2,14 @@
 // request failed.
 
 import { outward } from "./host.ts";
+import { type JsonOptions, parse, stringify } from "./json.ts";
 import { type Data, type Header, type HeaderInit, headerList, toBytes, toText } from "./message.ts";
-import { CapabilityError, type Outcome, done, reject, retry, unavailable } from "./outcome.ts";
+import { CapabilityError, type Outcome, done, failure } from "./outcome.ts";
 
 const EXCERPT_BYTES = 200;
+const UNAVAILABLE = [301, 302, 307, 308, 401, 403, 429, 502, 503, 504];
+/** All of an address but its path, since the rest often holds a token. */
+const AROUND_PATH = /^[^/?#]*\/\/[^/?#]*|[?#].*/g;
 
 export type ErrorKind = "denied" | "connect" | "timeout" | "too-large" | "other";
 
@@ -28,9 +32,7 @@ export class HttpError extends CapabilityError {
 
   /** A missing grant or connection is no fault of the message, so it is unavailable. The rest is retry. */
   outcome(): Outcome {
-    return this.kind === "denied" || this.kind === "connect"
-      ? unavailable(this.message)
-      : retry(this.message);
+    return failure(this.kind === "denied" || this.kind === "connect" ? "unavailable" : "retry", this.message);
   }
 }
 
@@ -52,8 +54,8 @@ class Content {
     return toText(this.body);
   }
 
-  json<T = unknown>(): T {
-    return JSON.parse(this.text());
+  json<T = unknown>(options?: JsonOptions): T {
+    return parse(this.text(), options);
   }
 }
 
@@ -72,7 +74,7 @@ export class Request extends Content {
   readonly timeoutMs?: number;
 
   constructor(method: string, url: string | URL, { headers, body, json, timeoutMs }: Options = {}) {
-    super(headers, json === undefined ? body : JSON.stringify(json));
+    super(headers, json === undefined ? body : stringify(json));
     this.method = method;
     this.url = String(url);
     this.timeoutMs = timeoutMs;
@@ -99,20 +101,25 @@ export class Response extends Content {
     this.retryAfterMs = retryAfterMs;
   }
 
-  /** The status and the start of the body, unless that may quote refused credentials. */
+  /** The status, and a redirect's path or the start of the body, unless that may quote credentials. */
   summary(): string {
+    const location = this.status >= 300 && this.status < 400 && this.header("location");
+    if (location) return `HTTP ${this.status}: redirected to ${location.replace(AROUND_PATH, "") || "/"}`;
     const excerpt = new TextDecoder().decode(this.body.subarray(0, EXCERPT_BYTES)).trim();
     const isShown = excerpt && this.status !== 401 && this.status !== 403;
     return isShown ? `HTTP ${this.status}: ${excerpt}` : `HTTP ${this.status}`;
   }
 
-  /** 2xx is done. 401, 403, 429 and 503 are unavailable. Other 4xx but 408 are reject. The rest is retry. */
+  /**
+   * 2xx is done. 301, 302, 307, 308, 401, 403, 429, 502, 503 and 504 are unavailable. 303, and any other 4xx
+   * but 408 and 409, is reject. The rest is retry.
+   */
   outcome(): Outcome {
     const { status, retryAfterMs: afterMs } = this;
     if (status >= 200 && status < 300) return done();
-    if ([401, 403, 429, 503].includes(status)) return unavailable(this.summary(), { afterMs });
-    if (status >= 400 && status < 500 && status !== 408) return reject(this.summary());
-    return retry(this.summary(), { afterMs });
+    const isRefusal = status === 303 || (status >= 400 && status < 500 && status !== 408 && status !== 409);
+    const kind = UNAVAILABLE.includes(status) ? "unavailable" : isRefusal ? "reject" : "retry";
+    return failure(kind, this.summary(), { afterMs, origin: `HTTP ${status}@` });
   }
 }
 
@@ -134,6 +141,7 @@ export async function outcomeOf(response: globalThis.Response): Promise<Outcome>
   const waitMs = /^\d+$/.test(wait) ? Number(wait) * 1000 : Date.parse(wait) - Date.now();
   return new Response({
     status: response.status,
+    headers: { location: response.headers.get("location") ?? "" },
     body: response.bodyUsed ? "" : new Uint8Array(await response.arrayBuffer()),
     retryAfterMs: Number.isNaN(waitMs) ? undefined : Math.max(0, waitMs),
   }).outcome();

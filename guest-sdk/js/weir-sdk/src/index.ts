@@ -17,6 +17,7 @@ export * as kv from "./kv.ts";
 export * as log from "./log.ts";
 export * as metrics from "./metrics.ts";
 export * as sql from "./sql.ts";
+export type { JsonOptions } from "./json.ts";
 export type { Data, Header, HeaderInit, Message, Priority } from "./message.ts";
 export { CapabilityError, done, reject, retry, unavailable } from "./outcome.ts";
 export type { Outcome, Publish } from "./outcome.ts";

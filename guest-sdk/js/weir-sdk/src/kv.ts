@@ -3,7 +3,7 @@
 
 import { outward } from "./host.ts";
 import { type Data, toBytes, toText } from "./message.ts";
-import { CapabilityError, type Outcome, retry, unavailable } from "./outcome.ts";
+import { CapabilityError, type Outcome, failure } from "./outcome.ts";
 
 export type ErrorKind = "denied" | "unavailable" | "limit";
 
@@ -18,7 +18,7 @@ export class KvError extends CapabilityError {
 
   /** A missing grant or store is no fault of the message, so it is unavailable. A limit is retry. */
   outcome(): Outcome {
-    return this.kind === "limit" ? retry(this.message) : unavailable(this.message);
+    return failure(this.kind === "limit" ? "retry" : "unavailable", this.message);
   }
 }
 

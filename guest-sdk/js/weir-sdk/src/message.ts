@@ -1,5 +1,7 @@
 // What a plugin reads, and the bytes that it writes.
 
+import { type JsonOptions, parse } from "./json.ts";
+
 /** Text is sent as UTF-8. */
 export type Data = Uint8Array | string;
 export type Priority = "critical" | "important" | "normal" | "background";
@@ -67,9 +69,9 @@ export class Message {
     return this.payload ? toText(this.payload) : "";
   }
 
-  /** The payload through `JSON.parse`, which rounds whole numbers beyond 2^53. Nothing checks that it is a `T`. */
-  json<T = unknown>(): T {
-    return JSON.parse(this.text());
+  /** The payload as JSON. A whole number beyond 2^53 is a `bigint`. Nothing checks that it is a `T`. */
+  json<T = unknown>(options?: JsonOptions): T {
+    return parse(this.text(), options);
   }
 
   /** The last header with this name, as UTF-8. `headers` has the bytes. */

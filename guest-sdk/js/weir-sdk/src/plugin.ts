@@ -1,8 +1,9 @@
 // What makes functions a plugin, and the calls to them, the same in a component and in a test.
 
 import { report } from "./failure.ts";
+import { HttpError } from "./http.ts";
 import type { Message } from "./message.ts";
-import { CapabilityError, type Outcome, retry } from "./outcome.ts";
+import { CapabilityError, type Outcome } from "./outcome.ts";
 import type { Decision, Pressure } from "./pressure.ts";
 
 type Eventually<T> = T | Promise<T>;
@@ -31,6 +32,12 @@ export interface Policy {
 /** No one message is to blame. The host reruns a batch singly, and runs what a policy did not decide. */
 export class CallFailed extends Error {
   override name = "CallFailed";
+  readonly outcome: Outcome;
+
+  constructor(outcome: Outcome, cause: unknown) {
+    super("reason" in outcome ? outcome.reason : "", { cause });
+    this.outcome = outcome;
+  }
 }
 
 const OUTCOMES = ["done", "retry", "unavailable", "reject"];
@@ -74,9 +81,7 @@ export function bulkHandler<S = Settings>(
     } catch (error) {
       const outcome = outcomeOf(error);
       // Any other outcome for all would cost the innocent an attempt, or make them dead letters.
-      if (count > 1 && outcome.kind !== "unavailable") {
-        throw new CallFailed("reason" in outcome ? outcome.reason : "", { cause: error });
-      }
+      if (count > 1 && outcome.kind !== "unavailable") throw new CallFailed(outcome, error);
       return new Array<Outcome>(count).fill(outcome);
     }
   });
@@ -93,7 +98,7 @@ export function policy<S = Settings>(
         checked(plugin.decide(pressure, message, settings), DECISIONS, "a decision"),
       );
     } catch (error) {
-      throw new CallFailed(report(error), { cause: error });
+      throw new CallFailed(report(error), error);
     }
   });
   return { world: "policy", start };
@@ -114,7 +119,9 @@ function starter<S, Args extends unknown[], Answer>(
 }
 
 function outcomeOf(error: unknown): Outcome {
-  return error instanceof CapabilityError ? error.outcome() : retry(report(error));
+  // A fake's `fetch` tells its cause. In a component, it is the host that knows it and corrects the outcome.
+  if (error instanceof TypeError && error.cause instanceof HttpError) return error.cause.outcome();
+  return error instanceof CapabilityError ? error.outcome() : report(error);
 }
 
 function checked<T extends { kind: string }>(answer: T, kinds: string[], name: string): T {

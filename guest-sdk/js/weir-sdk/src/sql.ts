@@ -2,7 +2,7 @@
 // host's transaction, which commits on `done` and so takes effect once for each message id.
 
 import { outward } from "./host.ts";
-import { CapabilityError, type Outcome, reject, retry, unavailable } from "./outcome.ts";
+import { CapabilityError, type Outcome, failure } from "./outcome.ts";
 
 export type Dialect = "postgres" | "mysql";
 export type ErrorKind = "denied" | "unavailable" | "conflict" | "data" | "limit" | "other";
@@ -30,10 +30,10 @@ export class SqlError extends CapabilityError {
     this.kind = kind;
   }
 
-  /** Refused data is reject. A missing grant or server, or a conflict, is unavailable. The rest is retry. */
+  /** Refused data is reject. A missing grant, server, table or column, or a conflict, is unavailable. */
   outcome(): Outcome {
-    if (this.kind === "data") return reject(this.message);
-    return this.kind === "limit" || this.kind === "other" ? retry(this.message) : unavailable(this.message);
+    if (this.kind === "data") return failure("reject", this.message);
+    return failure(this.kind === "limit" || this.kind === "other" ? "retry" : "unavailable", this.message);
   }
 }
 

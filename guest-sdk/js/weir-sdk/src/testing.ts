@@ -8,6 +8,7 @@
  * ```
  */
 
+import { completed } from "./fetch.ts";
 import { type Host, type LogLevel, type Outward, serveWith } from "./host.ts";
 import * as http from "./http.ts";
 import {
@@ -115,7 +116,7 @@ export class FakeHost {
       outward,
     };
     const [hostBefore, fetchBefore] = [serveWith(host), globalThis.fetch];
-    globalThis.fetch = fetchThroughHost;
+    globalThis.fetch = completed(fetchThroughHost);
     try {
       return await action();
     } finally {

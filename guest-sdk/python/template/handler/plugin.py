@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
-from weir_sdk import Done, Message, Outcome, Reject, handler, log, metrics
+from weir_sdk import Done, Message, Outcome, Reject, handler, metrics
 
 
 @dataclass
@@ -20,11 +20,10 @@ def handle(settings: Settings, message: Message) -> Outcome:
     except ValueError as error:
         return Reject(f"the payload is not JSON: {error}")
     match order:
-        case {"id": str(order_id), "amount": Decimal() as amount} if amount > 0:
+        case {"id": str(), "amount": Decimal() as amount} if amount > 0:
             if amount > settings.max_amount:
                 return Reject(f"the amount is above {settings.max_amount}")
             # The work goes here: `http`, `sql` and `kv` reach what weir.toml allows.
-            log.info(f"order {order_id} for {amount}")
             metrics.add("orders")
             return Done()
         case _:

@@ -1,7 +1,6 @@
 """What handlers and policies share."""
 
 import importlib
-import json
 import logging
 import os
 from collections.abc import Mapping
@@ -13,8 +12,9 @@ from wit_world.imports import log as wit_log
 from wit_world.imports import metrics as wit_metrics
 from wit_world.imports import types as wit
 
-from .. import _clients, _host
+from .. import _clients, _host, _json
 from .._message import Header, Message, Priority
+from .._outcome import Failure
 from .._plugin import CallFailed, Instance, Plugin
 from .._settings import SettingsError
 
@@ -50,7 +50,7 @@ class CommonExports:
     def init(self, settings: str) -> None:
         _host.current = self.host
         try:
-            CommonExports.instance = self.plugin.start(json.loads(settings))
+            CommonExports.instance = self.plugin.start(_json.loads(settings))
         except SettingsError as error:
             raise Err(encodable(error)) from None
 
@@ -78,9 +78,14 @@ def load(module: ModuleType) -> Plugin:
 
 
 def trap(failure: CallFailed) -> NoReturn:
-    """The host takes the last line that was logged as an error for the trap's reason."""
-    _host.current.log("error", str(failure))
+    """The host takes the last line that was logged as an error for the trap's reason, and does not log it."""
+    _host.current.log("error", reason(failure.outcome))
     os.abort()
+
+
+def reason(outcome: Failure) -> str:
+    """With its origin, which the host takes off again."""
+    return encodable(f"{outcome.reason}\x1f{outcome._origin}" if outcome._origin else outcome.reason)
 
 
 def encodable(text: object) -> str:

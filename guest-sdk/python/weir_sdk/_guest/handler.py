@@ -15,7 +15,7 @@ from .._message import Header
 from .._outcome import CapabilityError, Done, Outcome, Reject, Retry
 from .._plugin import CallFailed
 from . import sql_values
-from .common import CommonExports, CommonHost, encodable, headers, load, message, trap
+from .common import CommonExports, CommonHost, headers, load, message, reason, trap
 
 __all__ = ["Exports", "load"]
 
@@ -83,8 +83,8 @@ def _outcome(outcome: Outcome) -> wit.Outcome:
         records = [wit.Publish(r.topic, r.key, r.payload, _wit_headers(r.headers)) for r in outcome.records]
         return wit.Outcome_Done(records)
     if isinstance(outcome, Reject):
-        return wit.Outcome_Reject(encodable(outcome.reason))
-    failure = wit.Failure(encodable(outcome.reason), _millis(outcome.after, 32))
+        return wit.Outcome_Reject(reason(outcome))
+    failure = wit.Failure(reason(outcome), _millis(outcome.after, 32))
     return wit.Outcome_Retry(failure) if isinstance(outcome, Retry) else wit.Outcome_Unavailable(failure)
 
 

@@ -1,12 +1,12 @@
 """Python's values to and from the WIT's."""
 
-import json
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
 
 from wit_world.imports import sql as wit
 
+from .._json import LongFloat, dumps
 from .._message import EPOCH
 from ..sql import Other, Parameter
 
@@ -21,7 +21,7 @@ def lower(value: Parameter) -> wit.Value:
             return wit.Value_Boolean(value)
         case int() if -(1 << 63) <= value < 1 << 63:
             return wit.Value_Integer(value)
-        case int() | Decimal():
+        case int() | Decimal() | LongFloat():
             return wit.Value_Decimal(str(value))
         case float():
             return wit.Value_Float(value)
@@ -36,7 +36,7 @@ def lower(value: Parameter) -> wit.Value:
         case UUID():
             return wit.Value_Uuid(str(value))
         case dict():
-            return wit.Value_Json(json.dumps(value, allow_nan=False))
+            return wit.Value_Json(dumps(value))
         case Other(type_name, data):
             return wit.Value_Other(wit.OtherValue(type_name, data))
     raise TypeError(f"a {type(value).__name__} cannot be a parameter; pass it as text")

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use weir_store::{Kv, StoreError};
 
+use super::answers::Failure;
 use crate::{
     bindings::weir::worker::kv::{Error, Host},
     state::State,
@@ -11,23 +12,36 @@ use crate::{
 
 impl Host for State {
     async fn get(&mut self, key: String) -> Result<Option<Vec<u8>>, Error> {
-        granted(self)?.get(&key).await.map_err(for_guest)
+        let result = granted(self)?.get(&key).await;
+        result.map_err(|error| noted(self, for_guest(error)))
     }
 
     async fn set(&mut self, key: String, value: Vec<u8>, ttl_ms: Option<u64>) -> Result<(), Error> {
-        granted(self)?.set(&key, &value, ttl_ms.map(Duration::from_millis)).await.map_err(for_guest)
+        let result = granted(self)?.set(&key, &value, ttl_ms.map(Duration::from_millis)).await;
+        result.map_err(|error| noted(self, for_guest(error)))
     }
 
     async fn delete(&mut self, key: String) -> Result<(), Error> {
-        granted(self)?.delete(&key).await.map_err(for_guest)
+        let result = granted(self)?.delete(&key).await;
+        result.map_err(|error| noted(self, for_guest(error)))
     }
 }
 
 fn granted(state: &State) -> Result<&Kv, Error> {
     let kv = state.grants.kv.as_ref();
-    let kv = kv.ok_or_else(|| Error::Denied("the pipeline does not set allow.kv".into()))?;
+    let kv = kv.ok_or_else(|| noted(state, Error::Denied("the pipeline does not set allow.kv".into())))?;
     state.allowance.spend().map_err(Error::Limit)?;
     Ok(kv)
+}
+
+/// Only failures are noted: a success here says nothing of the downstream.
+fn noted(state: &State, error: Error) -> Error {
+    state.answers.fail(match &error {
+        Error::Denied(text) => Failure::new("kv denied", text, true),
+        Error::Unavailable(text) => Failure::new("kv unavailable", text, true),
+        Error::Limit(text) => Failure::new("kv limit", text, false),
+    });
+    error
 }
 
 fn for_guest(error: StoreError) -> Error {

@@ -1,5 +1,8 @@
 //! The `log` import, and the guest's stdout and stderr. A guest can neither flood the host's log,
 //! nor forge a line in it, nor send a terminal control codes.
+//!
+//! A runtime reports a panic or an exception as error lines, which may quote the message. So error lines wait
+//! until the call ends, and such a report goes only into the reason.
 
 use std::{
     collections::VecDeque,
@@ -15,6 +18,7 @@ use wasmtime_wasi::{
     p2::{OutputStream, Pollable, StreamResult},
 };
 
+use super::origin::{self, Origin};
 use crate::{
     bindings::weir::worker::log::{self as wit, Level},
     state::State,
@@ -23,6 +27,10 @@ use crate::{
 const LINES_PER_SECOND: u32 = 100;
 /// Leaves room for the host's words when a line becomes part of a dead letter's reason.
 const LINE_BYTES: usize = 900;
+/// Error lines of one call. Further ones are dropped and counted.
+const LINES_HELD: usize = 32;
+/// An error line reports a reason if their first characters are the same, up to this many.
+const COMPARED_CHARS: usize = 40;
 const WRITE_BYTES: usize = 4096;
 const SEPARATOR: &str = " | ";
 const TARGET: &str = "weir::plugin";
@@ -101,17 +109,28 @@ impl Drop for Log {
     }
 }
 
-/// One instance's way to the log. It remembers the running call's last error lines, whatever the
-/// rate, since that is where a panic's message or a traceback goes before the trap.
+/// One instance's way to the log.
 #[derive(Clone)]
 pub(crate) struct Voice {
     log: Arc<Log>,
-    last_words: Arc<Mutex<VecDeque<String>>>,
+    errors: Arc<Mutex<Errors>>,
+}
+
+/// The error lines of the running call.
+#[derive(Default)]
+struct Errors {
+    /// The first ones, for the log.
+    held: Vec<String>,
+    dropped: u32,
+    /// The last ones, since that is where a panic's message or a traceback goes before the trap.
+    last_words: VecDeque<String>,
+    /// Of the panic or exception that they report.
+    class: Option<String>,
 }
 
 impl Voice {
     pub fn new(log: Arc<Log>) -> Self {
-        Self { log, last_words: Arc::default() }
+        Self { log, errors: Arc::default() }
     }
 
     pub fn stdout(&self) -> Stream {
@@ -123,25 +142,74 @@ impl Voice {
     }
 
     pub fn last_words(&self) -> Option<String> {
-        let mut lines = self.last_words.lock();
+        let lines = &mut self.errors.lock().last_words;
         (!lines.is_empty()).then(|| lines.make_contiguous().join(SEPARATOR))
     }
 
+    pub fn class_of_last_words(&self) -> Option<String> {
+        self.errors.lock().class.clone()
+    }
+
     pub fn forget_last_words(&self) {
-        self.last_words.lock().clear();
+        *self.errors.lock() = Errors::default();
+    }
+
+    /// Logs the error lines of a call that did not crash, up to the first that reports one of its `reasons`.
+    /// Those after it may be the rest of that report.
+    pub fn release<'a>(&self, reasons: impl IntoIterator<Item = &'a str>) {
+        let Errors { held, dropped, .. } = std::mem::take(&mut *self.errors.lock());
+        if held.is_empty() {
+            return;
+        }
+        let reports = reasons.into_iter().filter_map(|reason| {
+            let reason = opening(reason);
+            held.iter()
+                .position(|line| opening(line).iter().zip(&reason).all(|(one, other)| one == other))
+                .filter(|_| !reason.is_empty())
+        });
+        for line in &held[..reports.min().unwrap_or(held.len())] {
+            self.log.write(Level::Error, line);
+        }
+        if dropped > 0 {
+            let pipeline = &*self.log.pipeline;
+            tracing::warn!(target: TARGET, pipeline, dropped, "a call logged over {LINES_HELD} errors");
+        }
+    }
+
+    /// For the host's own words about the guest.
+    pub fn report(&self, text: &str) {
+        self.log.write(Level::Error, text);
     }
 
     pub fn say(&self, level: Level, text: &str) {
-        if level == Level::Error {
-            let mut lines = self.last_words.lock();
-            lines.push_back(printable(text.trim()));
-            let length = |line: &String| line.len() + SEPARATOR.len();
-            while lines.len() > 1 && lines.iter().map(length).sum::<usize>() > LINE_BYTES {
-                lines.pop_front();
-            }
+        if level != Level::Error {
+            return self.log.write(level, text);
         }
-        self.log.write(level, text);
+        let (text, origin) = Origin::split(text);
+        let errors = &mut *self.errors.lock();
+        if let Some(Origin::Exception(class) | Origin::Status(class)) = origin {
+            errors.class = Some(class);
+        } else if let Some(place) = origin::place_of_panic(text) {
+            errors.class = Some(origin::at("panic", Some(&place)));
+        }
+        if errors.held.len() < LINES_HELD {
+            // One character more than fits, so that the cut still shows.
+            errors.held.push(text[..text.ceil_char_boundary(LINE_BYTES + 1)].to_owned());
+        } else {
+            errors.dropped = errors.dropped.saturating_add(1);
+        }
+        let lines = &mut errors.last_words;
+        lines.push_back(printable(text.trim()));
+        let length = |line: &String| line.len() + SEPARATOR.len();
+        while lines.len() > 1 && lines.iter().map(length).sum::<usize>() > LINE_BYTES {
+            lines.pop_front();
+        }
     }
+}
+
+/// Without white space, which wrapping a line changes.
+fn opening(text: &str) -> Vec<char> {
+    text.chars().filter(|character| !character.is_whitespace()).take(COMPARED_CHARS).collect()
 }
 
 impl wit::Host for State {

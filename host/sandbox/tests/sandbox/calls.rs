@@ -96,10 +96,7 @@ async fn a_policy_sees_the_pressure_and_decides_for_each_message() {
         (Pressure { level: Level::Red, ..calm }, Decision::Rewrite(b"ABC"[..].into())),
         (Pressure { mode: Mode::Degraded, ..calm }, Decision::RunDegraded),
         (Pressure { breaker: BreakerState::Open, ..calm }, Decision::Defer(None)),
-        (
-            Pressure { now_ms: 1501, ..calm },
-            Decision::Drop { reason: "late, behind 7 messages and 2000 ms".into() },
-        ),
+        (Pressure { now_ms: 1501, ..calm }, dropped("late, behind 7 messages and 2000 ms")),
     ];
     let batch = [delivery("abc"), delivery("abc")];
     // More calls than an instance may hold handles.

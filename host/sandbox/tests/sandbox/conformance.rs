@@ -6,7 +6,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use axum::http::StatusCode;
+use axum::{http::StatusCode, response::IntoResponse};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{net::TcpSocket, sync::OnceCell};
@@ -16,6 +16,8 @@ use weir_engine::{
 use weir_sandbox::{Compiled, Handler, LoadError, PluginOptions, Policy};
 
 use crate::support::*;
+
+const THROWS: [&str; 3] = [r#"panic!("{text}")"#, "raise RuntimeError", "throw new Error(text)"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Language {
@@ -47,6 +49,9 @@ in_all_languages!(
     bad_settings_are_refused_by_key_and_never_quoted,
     an_exception_tells_its_message_and_place_and_spares_the_rest_of_a_batch,
     http_results_become_the_same_outcomes,
+    a_crash_after_an_outage_costs_no_attempt_and_a_plugins_own_choice_stands,
+    a_failure_is_logged_nowhere_and_its_class_is_its_place,
+    whole_numbers_keep_every_digit,
     a_capability_without_its_grant_is_unavailable,
     a_standard_client_goes_through_the_grant,
     a_policy_sees_the_pressure_and_gives_each_decision,
@@ -88,6 +93,24 @@ impl Language {
         Policy::load(&SANDBOX, &self.compiled("conformance-policy").await, options).await
     }
 
+    /// `FILE:LINE` of the first line of the handler's source that holds this language's part.
+    fn place(self, parts: [&str; 3]) -> String {
+        let source = [
+            "tests/plugins/conformance/src/lib.rs",
+            "tests/conformance/python/conformance.py",
+            "tests/conformance/js/conformance.ts",
+        ][self as usize];
+        let code = std::fs::read_to_string(format!("{}/../../{source}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let line = 1 + code.lines().position(|line| line.contains(parts[self as usize])).unwrap();
+        format!("{}:{line}", source.rsplit('/').next().unwrap())
+    }
+
+    /// The cases that post, and leave a failure to the SDK or throw on it.
+    fn senders(self) -> &'static [&'static str] {
+        let all = &["post", "client-or-throw", "requests-or-throw"];
+        if self == Self::Python { all } else { &all[..2] }
+    }
+
     fn standard_clients(self) -> &'static [&'static str] {
         if self == Self::Python { &["standard-client", "requests"] } else { &["standard-client"] }
     }
@@ -110,7 +133,7 @@ fn case<'a>(name: &str, payload: impl Into<Option<&'a str>>) -> Delivery {
 async fn run(handler: &Handler, delivery: Delivery) -> Outcome {
     match handler.call(&[delivery], None).await {
         Ok(mut handled) => handled.outcomes.remove(0),
-        Err(fault) => Outcome::Retry { reason: fault.to_string(), after: None },
+        Err(fault) => Outcome::Retry { reason: fault.reason(), after: None },
     }
 }
 
@@ -151,13 +174,17 @@ async fn outcomes_keep_their_order_reason_and_delay(language: Language) {
     let batch =
         [case("retry", "späť 🌊"), case("speak", ""), case("unavailable", "down"), case("reject", "")];
     let after = Some(Duration::from_millis(1500));
-    let expected = [
-        Outcome::Retry { reason: "späť 🌊".into(), after },
-        Outcome::Done(Vec::new()),
-        Outcome::Unavailable { reason: "down".into(), after },
-        Outcome::Reject { reason: String::new() },
-    ];
-    assert_eq!(outcomes(&language.handler().await, &batch).await, expected);
+    let answers = outcomes(&language.handler().await, &batch).await;
+    assert_eq!(
+        Vec::from_iter(answers.iter().map(|answer| (kind(answer), reason(answer), delay(answer)))),
+        [
+            ("retry", "späť 🌊", after),
+            ("done", "", None),
+            ("unavailable", "down", after),
+            ("reject", "", None)
+        ]
+    );
+    assert!(matches!(answers[3], Outcome::Reject { reached_downstream: false, .. }));
 }
 
 async fn bad_settings_are_refused_by_key_and_never_quoted(language: Language) {
@@ -172,14 +199,7 @@ async fn bad_settings_are_refused_by_key_and_never_quoted(language: Language) {
 
 async fn an_exception_tells_its_message_and_place_and_spares_the_rest_of_a_batch(language: Language) {
     let handler = language.handler().await;
-    let (source, raising) = [
-        ("tests/plugins/conformance/src/lib.rs", r#"panic!("{text}")"#),
-        ("tests/conformance/python/conformance.py", "raise RuntimeError"),
-        ("tests/conformance/js/conformance.ts", "throw new Error(text)"),
-    ][language as usize];
-    let code = std::fs::read_to_string(format!("{}/../../{source}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    let line = 1 + code.lines().position(|line| line.contains(raising)).unwrap();
-    let place = format!("{}:{line}", source.rsplit('/').next().unwrap());
+    let place = language.place(THROWS);
 
     for text in ["the card is cursed".to_owned(), "the card is cursed ".repeat(500)] {
         let outcome = run(&handler, case("throw", text.as_str())).await;
@@ -196,34 +216,137 @@ async fn an_exception_tells_its_message_and_place_and_spares_the_rest_of_a_batch
     assert_eq!(kind(&run(&handler, case("describe", None)).await), "done");
 }
 
+/// Answers with the status in the body. Every redirect leads to a page that answers 200.
+async fn status_server() -> Server {
+    Server::start(|request| match request.body.parse::<StatusCode>() {
+        Ok(status) if request.uri == "/" => {
+            (status, [("retry-after", "7"), ("location", "/login?next=1")], " why ").into_response()
+        }
+        _ if request.uri == "/" => (StatusCode::FOUND, [("location", "/moved")]).into_response(),
+        _ => "welcome".into_response(),
+    })
+    .await
+}
+
+/// A bound port on which nothing listens.
+fn deaf() -> (TcpSocket, String) {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = format!("http://{}", socket.local_addr().unwrap());
+    (socket, url)
+}
+
 async fn http_results_become_the_same_outcomes(language: Language) {
-    let reply =
-        |request: &Received| (request.body.parse::<StatusCode>().unwrap(), [("retry-after", "7")], " why ");
-    let server = Server::start(reply).await;
+    let server = status_server().await;
     let handler = language.posting_to(&server.url, &server.url).await;
     let after = Some(Duration::from_secs(7));
     for (status, expected) in [
-        ("201", Outcome::Done(Vec::new())),
-        ("401", Outcome::Unavailable { reason: "HTTP 401".into(), after }),
-        ("429", Outcome::Unavailable { reason: "HTTP 429: why".into(), after }),
-        ("408", Outcome::Retry { reason: "HTTP 408: why".into(), after }),
-        ("500", Outcome::Retry { reason: "HTTP 500: why".into(), after }),
-        ("422", Outcome::Reject { reason: "HTTP 422: why".into() }),
+        ("201", ("done", "", None)),
+        ("302", ("unavailable", "HTTP 302: redirected to /login", after)),
+        ("303", ("reject", "HTTP 303: redirected to /login", None)),
+        ("307", ("unavailable", "HTTP 307: redirected to /login", after)),
+        ("401", ("unavailable", "HTTP 401", after)),
+        ("408", ("retry", "HTTP 408: why", after)),
+        ("409", ("retry", "HTTP 409: why", after)),
+        ("422", ("reject", "HTTP 422: why", None)),
+        ("429", ("unavailable", "HTTP 429: why", after)),
+        ("500", ("retry", "HTTP 500: why", after)),
+        ("502", ("unavailable", "HTTP 502: why", after)),
+        ("503", ("unavailable", "HTTP 503: why", after)),
+        ("504", ("unavailable", "HTTP 504: why", after)),
     ] {
         let delivery = case("post", status);
-        assert_eq!(run(&handler, delivery.clone()).await, expected);
+        let outcome = run(&handler, delivery.clone()).await;
+        assert_eq!((kind(&outcome), reason(&outcome), delay(&outcome)), expected);
+        assert_eq!(class(&outcome), expected.1.split(':').next().unwrap());
+        assert!(!matches!(outcome, Outcome::Reject { reached_downstream: false, .. }));
         let request = server.received().pop().unwrap();
         assert_eq!(request.headers["idempotency-key"], delivery.message.id.to_string());
     }
-
-    let deaf = TcpSocket::new_v4().unwrap();
-    deaf.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let url = format!("http://{}", deaf.local_addr().unwrap());
-    let handler = language.posting_to(&url, &url).await;
-    for outcome in outcomes(&handler, &[case("post", ""), case("post", "")]).await {
-        assert_eq!(kind(&outcome), "unavailable");
-        assert_says(reason(&outcome), "cannot connect");
+    for sender in language.senders() {
+        for (status, expected) in [
+            ("302", "unavailable"),
+            ("303", "reject"),
+            ("307", "unavailable"),
+            ("409", "retry"),
+            ("502", "unavailable"),
+        ] {
+            let outcome = run(&handler, case(sender, status)).await;
+            assert_eq!(kind(&outcome), expected, "{sender}: {outcome:?}");
+            assert_says(class(&outcome), &format!("HTTP {status}"));
+            assert_eq!(reason(&outcome).contains("to /login"), status.starts_with('3'), "{outcome:?}");
+        }
     }
+    assert_eq!(answer(&run(&handler, case("get-manually", "")).await), 302);
+    assert!(server.received().iter().all(|request| request.uri == "/"));
+
+    let (_socket, url) = deaf();
+    let handler = language.posting_to(&url, &url).await;
+    for sender in language.senders() {
+        let outcome = run(&handler, case(sender, "")).await;
+        assert_eq!((kind(&outcome), class(&outcome)), ("unavailable", "connection failed"), "{outcome:?}");
+        assert_says(reason(&outcome), &url);
+    }
+    for outcome in outcomes(&handler, &[case("post", ""), case("post", "")]).await {
+        assert_eq!((kind(&outcome), class(&outcome)), ("unavailable", "connection failed"));
+    }
+}
+
+async fn a_crash_after_an_outage_costs_no_attempt_and_a_plugins_own_choice_stands(language: Language) {
+    let server = status_server().await;
+    let handler = language.posting_to(&server.url, &server.url).await;
+    let crash = run(&handler, case("post-then-throw", "502")).await;
+    assert_eq!((kind(&crash), class(&crash)), ("unavailable", "HTTP 502"));
+    assert_says(reason(&crash), "after the request");
+    for status in ["200", "500"] {
+        assert_eq!(kind(&run(&handler, case("post-then-throw", status)).await), "retry");
+    }
+    assert_eq!(kind(&run(&handler, case("post", "502")).await), "unavailable");
+    assert_eq!(kind(&run(&handler, case("throw", "in the next call")).await), "retry");
+
+    let chosen = run(&handler, case("post-then-retry", "502")).await;
+    let place = language.place(["my own choice"; 3]);
+    assert_eq!(
+        (kind(&chosen), class(&chosen)),
+        ("retry", &*format!("failed in the handler at {place}, after HTTP 502"))
+    );
+}
+
+async fn a_failure_is_logged_nowhere_and_its_class_is_its_place(language: Language) {
+    let (handler, policy) =
+        (language.handler().await, language.policy(json!({ "reason": "" })).await.unwrap());
+    let what = ["the plugin trapped: panic", "RuntimeError", "Error"][language as usize];
+    let thrown = format!("{what} at {}", language.place(THROWS));
+    let rejected = format!(
+        "rejected by the handler at {}",
+        language.place(["reject(text)", "Reject(message", "reject(message"])
+    );
+    let log = log_of(async {
+        for card in ["card-4111", "card-5500\nand more"] {
+            assert_eq!(class(&run(&handler, case("throw", card)).await), thrown);
+            assert_eq!(class(&run(&handler, case("reject", card)).await), rejected);
+            let in_batch = handler.call(&[case("throw", card), case("speak", "")], None).await.unwrap_err();
+            assert!(in_batch.reason().class().ends_with(&thrown), "{in_batch:?}");
+            let in_policy =
+                policy.decide(Pressure::default(), &[case("throw", card)]).await.unwrap_err().reason();
+            assert!(
+                in_policy.detail().contains("card-") && !in_policy.class().contains("card-"),
+                "{in_policy:?}"
+            );
+            run(&handler, case("stray-throw", card)).await;
+        }
+        run(&handler, case("speak", "on purpose")).await;
+    });
+    let log = log.await;
+    assert!(log.contains("on purpose") && !log.contains("card-") && !log.contains("and more"), "{log}");
+}
+
+async fn whole_numbers_keep_every_digit(language: Language) {
+    let server = Server::start(|request| request.body.clone()).await;
+    let handler = language.posting_to(&server.url, &server.url).await;
+    let ids =
+        json!({ "id": 9_007_199_254_740_993_u64, "more": [i64::MIN, u64::MAX, 0.5, "9007199254740993"] });
+    assert_eq!(answer(&run(&handler, case("json", ids.to_string().as_str())).await), json!([ids, ids]));
 }
 
 async fn a_capability_without_its_grant_is_unavailable(language: Language) {
@@ -257,9 +380,7 @@ async fn a_standard_client_goes_through_the_grant(language: Language) {
             assert_eq!(request.headers["idempotency-key"], delivery.message.id.to_string());
         }
         let before = server.received().len();
-        // `fetch` does not say why it failed.
-        let expected = if language == Language::Js { "retry" } else { "unavailable" };
-        assert_eq!(kind(&run(&outside, case(client, "200")).await), expected);
+        assert_eq!(kind(&run(&outside, case(client, "200")).await), "unavailable");
         assert_eq!(server.received().len(), before);
     }
 }
@@ -285,8 +406,7 @@ async fn a_policy_sees_the_pressure_and_gives_each_decision(language: Language) 
         "breaker_open": true, "lateness_ms": 1_800_000_000_000_u64,
     });
     assert_eq!(serde_json::from_slice::<Value>(figures).unwrap(), expected);
-    let (defer, drop) =
-        (Decision::Defer(Some(b"less"[..].into())), Decision::Drop { reason: "too late".into() });
+    let (defer, drop) = (Decision::Defer(Some(b"less"[..].into())), dropped("too late"));
     assert_eq!(decisions[1..], [Decision::Run, Decision::RunDegraded, Decision::Defer(None), defer, drop]);
 
     assert_says(policy.decide(pressure, &[case("throw", "no idea")]).await.unwrap_err(), "no idea");
@@ -317,14 +437,14 @@ async fn one_pool_serves_call_after_call_within_the_default_memory(language: Lan
 }
 
 async fn validate_does_the_same_job(language: Language) {
-    const ORDER: &str = r#"{"id":" o\"1","customer":"Zoë ","amount":19.90,"currency":"eur","items":[{"sku":"a","quantity":2}],"x":1}"#;
-    const CLEANED: &str = r#"{"id":"o\"1","customer":"Zoë","amount":19.90,"currency":"EUR","items":[{"sku":"a","quantity":2}]}"#;
+    const ORDER: &str = r#"{"id":" o\"1","customer":"Zoë ","amount":1234567890123456.90,"currency":"eur","items":[{"sku":"a","quantity":9007199254740993}],"x":1}"#;
+    const CLEANED: &str = r#"{"id":"o\"1","customer":"Zoë","amount":1234567890123456.90,"currency":"EUR","items":[{"sku":"a","quantity":9007199254740993}]}"#;
     let flaws = [
-        ("19.90", "0", "amount must be"),
-        ("19.90", "\"19.90\"", "amount must be"),
+        ("1234567890123456.90", "0", "amount must be"),
+        ("1234567890123456.90", "\"19.90\"", "amount must be"),
         ("eur", "e1r", "currency must be"),
-        (":2", ":0", "items[0].quantity"),
-        (":2", ":1.5", "invalid type"),
+        (":9007199254740993", ":0", "items[0].quantity"),
+        (":9007199254740993", ":\"4111-1111\"", "invalid type"),
         ("customer", "client", "missing field `customer`"),
         (":1}", "", "invalid order"),
         (ORDER, "[]", "not a JSON object"),
@@ -339,7 +459,10 @@ async fn validate_does_the_same_job(language: Language) {
     for (answer, (.., cause)) in answers.iter().zip(flaws) {
         assert_eq!(kind(answer), "reject");
         assert_says(reason(answer), cause);
+        assert_says(class(answer), "rejected by the handler at ");
     }
+    assert_eq!(class(&answers[0]), class(&answers[1]));
+    assert_eq!(BTreeSet::from_iter(answers[1..5].iter().map(class)).len(), 4);
 }
 
 async fn randomness_and_the_clock_are_not_those_of_the_build(language: Language) {

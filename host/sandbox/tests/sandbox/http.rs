@@ -31,7 +31,10 @@ macro_rules! on_both_imports {
 on_both_imports!(
     only_granted_origins_and_paths_are_reached,
     every_redirect_is_held_to_the_allow_list,
-    only_see_other_drops_the_body_on_a_redirect,
+    a_write_follows_only_a_permanent_redirect_and_a_read_follows_any,
+    no_redirect_is_followed_to_a_sign_in_page,
+    a_client_cannot_follow_by_itself_what_would_lose_the_body,
+    a_long_error_page_does_not_hide_its_status,
     a_grants_headers_cannot_be_overridden_or_carried_to_another_grant,
     a_response_past_the_limit_is_refused_with_or_without_a_length,
     a_call_makes_only_so_many_requests_for_each_message
@@ -95,23 +98,78 @@ async fn a_malformed_or_ungranted_request_is_refused_with_the_cause() {
 async fn every_redirect_is_held_to_the_allow_list(guest: &str) {
     let (granted, other) = (Server::start(redirect_or_ok).await, Server::start(redirect_or_ok).await);
     let fetcher = fetcher(guest, vec![grant(&format!("{}/v1", granted.url))]).await;
-    let through = async |target: &str| post(&fetcher, &format!("{}/v1/307?{target}", granted.url)).await;
+    let through = async |target: &str| post(&fetcher, &format!("{}/v1/308?{target}", granted.url)).await;
     assert_eq!(through("/v1/end").await, "200 ok");
     assert_says(through("/admin").await, "Denied");
-    assert_says(through(&format!("/v1/307?{}/v1", other.url)).await, "Denied");
-    assert_says(through(&"/v1/307?".repeat(6)).await, "more than 5 redirects");
+    assert_says(through(&format!("/v1/308?{}/v1", other.url)).await, "Denied");
+    assert_says(through(&"/v1/308?".repeat(6)).await, "more than 5 redirects");
     assert!(other.received().is_empty());
     assert!(granted.received().iter().all(|request| request.uri.path().starts_with("/v1/")));
 }
 
-async fn only_see_other_drops_the_body_on_a_redirect(guest: &str) {
+async fn a_write_follows_only_a_permanent_redirect_and_a_read_follows_any(guest: &str) {
     let server = Server::start(redirect_or_ok).await;
     let fetcher = fetcher(guest, vec![grant(&server.url)]).await;
-    for (status, arrives) in [(301, "POST sent"), (302, "POST sent"), (308, "POST sent"), (303, "GET ")] {
-        post(&fetcher, &format!("{}/{status}?/end", server.url)).await;
-        let last = server.received().pop().unwrap();
-        assert_eq!(format!("{} {}", last.method, last.body), arrives);
+    for status in [301, 302, 303, 307, 308] {
+        let url = format!("{}/{status}?/end", server.url);
+        for method in ["GET", "HEAD", "POST", "PUT", "DELETE"] {
+            let answer = send(&fetcher, method, &url, json!({})).await;
+            let last = server.received().pop().unwrap();
+            let is_followed = matches!(method, "GET" | "HEAD") || matches!(status, 301 | 308);
+            assert_eq!(answer[..3].parse(), Ok(if is_followed { 200 } else { status }), "{method} {status}");
+            assert_eq!(
+                (last.method.as_str(), &*last.body, last.uri == "/end"),
+                (method, "sent", is_followed)
+            );
+        }
+        let answer = send(&fetcher, "GET", &url, json!({ "weir-redirect": "manual" })).await;
+        assert_eq!(answer[..3].parse(), Ok(status));
     }
+    assert!(server.received().iter().all(|request| !request.headers.contains_key("weir-redirect")));
+}
+
+async fn no_redirect_is_followed_to_a_sign_in_page(guest: &str) {
+    let server = Server::start(redirect_or_ok).await;
+    let fetcher = fetcher(guest, vec![grant(&server.url)]).await;
+    let cases = [
+        ("GET", 302, "/login"),
+        ("GET", 303, "/users/sign_in"),
+        ("POST", 301, "/Account/Login.aspx"),
+        ("POST", 308, "/sso/start"),
+    ];
+    for (method, status, page) in cases {
+        let answer = send(&fetcher, method, &format!("{}/{status}?{page}", server.url), json!({})).await;
+        assert_says(&answer, "Denied");
+        assert_says(&answer, page);
+    }
+    assert_eq!(server.received().len(), cases.len());
+    assert_eq!(post(&fetcher, &format!("{}/login/308?/v2/login", server.url)).await, "200 ok");
+}
+
+async fn a_client_cannot_follow_by_itself_what_would_lose_the_body(guest: &str) {
+    let server = Server::start(redirect_or_ok).await;
+    let fetcher = fetcher(guest, vec![grant(&server.url)]).await;
+    let order = |method: &str, path: &str, mode: &str| {
+        let url = format!("{}{path}", server.url);
+        delivery(&json!({ "method": method, "url": url, "headers": { "weir-redirect": mode } }).to_string())
+    };
+    for (status, mode, method, target, expected) in [
+        (302, "follow", "GET", "/end", "Denied"),
+        (307, "follow", "POST", "/login", "Denied"),
+        (307, "follow", "POST", "/end", "200 ok"),
+        (303, "follow", "GET", "/end", "200 ok"),
+        (302, "manual", "GET", "/end", "200 ok"),
+    ] {
+        let one_call = [order("POST", &format!("/{status}?{target}"), mode), order(method, target, mode)];
+        assert_says(reason(&outcomes(&fetcher, &one_call).await[1]), expected);
+        assert_eq!(reason(&outcomes(&fetcher, &one_call[1..]).await[0]), "200 ok");
+    }
+}
+
+async fn a_long_error_page_does_not_hide_its_status(guest: &str) {
+    let server = Server::start(|_| (StatusCode::BAD_GATEWAY, "x".repeat(MAX_RESPONSE_BYTES + 1))).await;
+    let fetcher = fetcher(guest, vec![grant(&server.url)]).await;
+    assert!(post(&fetcher, &server.url).await.starts_with("502 "));
 }
 
 async fn a_grants_headers_cannot_be_overridden_or_carried_to_another_grant(guest: &str) {
@@ -119,7 +177,7 @@ async fn a_grants_headers_cannot_be_overridden_or_carried_to_another_grant(guest
     let grants = vec![grant(&first.url), with_secret(&format!("{}/private", first.url)), grant(&second.url)];
     let fetcher = fetcher(guest, grants).await;
     send(&fetcher, "POST", &format!("{}/private", first.url), json!({ "x-api-key": "mine" })).await;
-    let tour = format!("{}/private/307?/public/307?{}", first.url, second.url);
+    let tour = format!("{}/private/308?/public/308?{}", first.url, second.url);
     assert_eq!(send(&fetcher, "POST", &tour, json!({ "authorization": "mine" })).await, "200 ok");
 
     let keys = |request: &Received| request.headers.get_all("x-api-key").iter().cloned().collect::<Vec<_>>();

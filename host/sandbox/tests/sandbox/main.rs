@@ -1,10 +1,12 @@
 //! The sandbox's promises, tested on real components. `cargo xtask plugins` builds those.
 
+mod answers;
 mod budget;
 mod calls;
 #[path = "../common/mod.rs"]
 mod common;
 mod conformance;
+mod connections;
 mod http;
 mod loading;
 mod misbehaviour;

@@ -1,7 +1,6 @@
 //! Whatever a guest does, only that call fails.
 
 use std::{
-    io::{Read, Seek},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -10,7 +9,7 @@ use std::{
 };
 
 use serde_json::json;
-use weir_engine::{Header, Outcome, Publish, side::MAX_REASON_BYTES};
+use weir_engine::{Header, MAX_DETAIL_BYTES, Outcome, Publish};
 use weir_sandbox::{Fault, Handler, PluginOptions};
 
 use crate::support::*;
@@ -58,7 +57,13 @@ async fn wasi_shows_nothing_of_the_host_and_its_stderr_explains_a_trap() {
     let handler = load("wasi-user", options(json!({}))).await;
     assert_eq!(reason(&outcome(&handler, "look").await), "0 variables, 0 arguments, 0 folders");
     let fault = async |wrong| handler.call(&[delivery(wrong)], None).await.unwrap_err();
-    assert_says(fault("throw").await, r"trapped: Traceback | ValueError: \u{1b}[0mbad; in ");
+    let log = log_of(async {
+        let reason = fault("throw").await.reason();
+        assert_says(reason.detail(), r"trapped: Traceback | ValueError: \u{1b}[0mbad; in ");
+        assert_says(reason.class(), "the plugin trapped: wasm `unreachable` instruction executed in ");
+    });
+    let log = log.await;
+    assert!(log.contains("trapped in") && !log.contains("ValueError"), "{log}");
     assert_says(fault("hoard-handles").await, "table");
 }
 
@@ -94,23 +99,15 @@ async fn publishing_past_a_grant_or_limit_fails_only_that_message() {
 
 #[tokio::test]
 async fn a_long_reason_is_cut_at_a_character() {
-    assert_eq!(reason(&outcome(&patient().await, "long-reason").await), "€".repeat(MAX_REASON_BYTES / 3));
+    assert_eq!(reason(&outcome(&patient().await, "long-reason").await), "€".repeat(MAX_DETAIL_BYTES / 3));
 }
 
 #[tokio::test]
 async fn a_flood_of_log_lines_is_limited_cut_escaped_and_counted() {
-    let file = Arc::new(tempfile::tempfile().unwrap());
-    let subscriber = tracing_subscriber::fmt().with_ansi(false).with_writer(file.clone()).finish();
-    // While only one subscriber exists, tracing lets the first thread that logs a line silence it for all.
-    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
-    let _guard = tracing::subscriber::set_default(subscriber);
     let began = std::time::Instant::now();
-    assert_eq!(kind(&outcome(&patient().await, "flood-log").await), "done");
+    let log = log_of(async { assert_eq!(kind(&outcome(&patient().await, "flood-log").await), "done") }).await;
     let allowed = 100 * (began.elapsed().as_secs() as usize + 1);
 
-    let mut log = String::new();
-    (&*file).rewind().unwrap();
-    (&*file).read_to_string(&mut log).unwrap();
     let written = log.matches(r"flood \u{1b}[2J\nforged").count();
     assert!((100..=allowed).contains(&written), "{written} lines");
     assert!(log.lines().all(|line| line.len() < 1100 && !line.contains('\x1b')));

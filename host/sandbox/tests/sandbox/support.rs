@@ -1,6 +1,6 @@
 //! Real components, and loopback servers that record what they receive.
 
-use std::{sync::Arc, time::Duration};
+use std::{io::Seek, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::net::TcpListener;
 use uuid::Uuid;
-use weir_engine::{Delivery, Message, MessageId, Offset, Outcome, Priority, Record};
+use weir_engine::{Decision, Delivery, Message, MessageId, Offset, Outcome, Priority, Reason, Record};
 use weir_sandbox::{Grants, Handler, Http, HttpGrant, LoadError, PluginOptions};
 
 pub use crate::common::{SANDBOX, compiled, plugin_bytes};
@@ -87,13 +87,43 @@ pub fn kind(outcome: &Outcome) -> &'static str {
     }
 }
 
-pub fn reason(outcome: &Outcome) -> &str {
+fn parts(outcome: &Outcome) -> Option<&Reason> {
     match outcome {
-        Outcome::Done(_) => "",
-        Outcome::Retry { reason, .. } | Outcome::Unavailable { reason, .. } | Outcome::Reject { reason } => {
-            reason
-        }
+        Outcome::Done(_) => None,
+        Outcome::Retry { reason, .. }
+        | Outcome::Unavailable { reason, .. }
+        | Outcome::Reject { reason, .. } => Some(reason),
     }
+}
+
+/// The detail.
+pub fn reason(outcome: &Outcome) -> &str {
+    parts(outcome).map_or("", Reason::detail)
+}
+
+pub fn class(outcome: &Outcome) -> &str {
+    parts(outcome).map_or("", Reason::class)
+}
+
+pub fn delay(outcome: &Outcome) -> Option<Duration> {
+    let (Outcome::Retry { after, .. } | Outcome::Unavailable { after, .. }) = outcome else { return None };
+    *after
+}
+
+pub fn dropped(reason: &str) -> Decision {
+    Decision::Drop { reason: Reason::new("dropped by the policy", reason) }
+}
+
+/// The host's log while `work` runs on this thread.
+pub async fn log_of(work: impl Future<Output = ()>) -> String {
+    let file = Arc::new(tempfile::tempfile().unwrap());
+    let subscriber = tracing_subscriber::fmt().with_ansi(false).with_writer(file.clone()).finish();
+    // While only one subscriber exists, tracing lets the first thread that logs a line silence it for all.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
+    let _guard = tracing::subscriber::set_default(subscriber);
+    work.await;
+    (&*file).rewind().unwrap();
+    std::io::read_to_string(&*file).unwrap()
 }
 
 #[track_caller]

@@ -11,7 +11,7 @@ use tokio::{
     net::TcpListener,
     sync::{Barrier, Semaphore},
 };
-use weir_engine::{Decision, Pressure};
+use weir_engine::Pressure;
 use weir_sandbox::{Handler, PluginOptions, Policy};
 
 use crate::support::*;
@@ -48,7 +48,7 @@ async fn without_a_grant_a_handler_does_not_count_as_waiting_and_is_denied_like_
     let policy = Policy::load(&SANDBOX, &compiled("wasi-fetch-policy").await, granting(&server.url)).await;
     let batch = [delivery(&order(&server.url, json!({})))];
     let decisions = policy.unwrap().decide(Pressure::default(), &batch).await.unwrap();
-    assert_eq!(decisions, [Decision::Drop { reason: "ErrorCode::HttpRequestDenied".into() }]);
+    assert_eq!(decisions, [dropped("ErrorCode::HttpRequestDenied")]);
     assert!(server.received().is_empty());
 }
 

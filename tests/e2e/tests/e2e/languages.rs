@@ -25,6 +25,7 @@ const COMPILE_DEADLINE: Duration = Duration::from_secs(600);
 const TABLES: &str = "
     CREATE TABLE ledger (id int PRIMARY KEY);
     INSERT INTO ledger VALUES (0);
+    CREATE TABLE ids (id bigint);
     CREATE TABLE typed (a bool, b bigint, c float8, d numeric, e text, f bytea, g timestamptz, h uuid,
                         i jsonb, j date, k int)";
 const TYPED_ROWS: &str = r#"
@@ -88,6 +89,7 @@ fn every_capability_works(suffix: &str, source: &str) {
         case("sql", "INSERT INTO ledger VALUES (2), (3)"),
         case("sql:twin", "INSERT INTO ledger VALUES (0)"),
         case("sql-types", ""),
+        case("sql-json", "9007199254740993"),
         case("kv", "välue"),
         case("standard-client", "hello"),
         case("reject", "no such customer"),
@@ -97,12 +99,16 @@ fn every_capability_works(suffix: &str, source: &str) {
 
     let answered = by_key(scene.kafka.read(&answers));
     let answer = |key: &str| serde_json::from_str::<Value>(&answered[key].text()).unwrap();
-    assert_eq!(Vec::from_iter(answered.keys()), ["echo", "kv", "sql", "sql-types", "standard-client"]);
+    assert_eq!(
+        Vec::from_iter(answered.keys()),
+        ["echo", "kv", "sql", "sql-json", "sql-types", "standard-client"]
+    );
     assert_eq!(answered["echo"].payload, echo.payload);
     assert!(echo.headers.iter().all(|header| answered["echo"].headers.contains(header)));
     assert_eq!(answer("kv"), json!([null, "välue", null]));
     assert_eq!(answer("standard-client"), json!([200, null, "thanks"]));
     assert_eq!((answer("sql"), answer("sql-types")), (json!(2), json!(["postgres", 1])));
+    assert_eq!(database.sql("SELECT id FROM ids").unwrap(), "9007199254740993");
     assert_eq!(database.sql(TYPED_ROWS).unwrap(), "2");
     assert_eq!(database.sql("SELECT id FROM ledger ORDER BY id").unwrap(), "0\n2\n3");
 
@@ -110,11 +116,13 @@ fn every_capability_works(suffix: &str, source: &str) {
     assert_eq!(Vec::from_iter(letters.keys()), ["reject", "sql-then-throw", "sql:twin"]);
     assert_eq!(letters["reject"].header("weir-reason"), "no such customer");
     assert_says(&letters["sql:twin"].header("weir-reason"), "duplicate key");
-    for told in [letters["sql-then-throw"].header("weir-reason"), host.log()] {
-        assert_says(&told, "after the write");
-        assert_says(&told, source);
-    }
-    eventually("the journal has the drop", || json!(host.drops()).to_string().contains("not wanted"));
+    let told = letters["sql-then-throw"].header("weir-reason");
+    assert_says(&told, "after the write");
+    assert_says(&told, source);
+    assert!(!host.log().contains("after the write"), "{}", host.log());
+    eventually("the journal has the drop", || {
+        json!(host.drops()).to_string().contains("dropped by the policy")
+    });
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use weir_sdk::{Message, Outcome, Publish, http, kv, log, metrics, sql};
+use weir_sdk::{Failure, Message, Outcome, Publish, http, kv, log, metrics, sql};
 
 const DELAY: Duration = Duration::from_millis(1500);
 const INSERT: &str = "INSERT INTO typed VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)";
@@ -56,13 +56,41 @@ fn act(settings: &Settings, message: &Message, batch: usize) -> Outcome {
             metrics::observe("conformance_size", 0.25, &[]);
             Outcome::done()
         }
-        b"post" => post().map_or_else(|error| error.outcome(), |response| response.outcome()),
+        b"post" | b"client-or-throw" => {
+            post().map_or_else(|error| error.outcome(), |response| response.outcome())
+        }
         b"standard-client" => match post() {
             Ok(reply) => {
                 answer(json!([reply.status, reply.header("x-answer").map(lossy), lossy(&reply.body)]))
             }
             Err(error) => error.outcome(),
         },
+        b"get-manually" => {
+            answer(json!(http::get(&settings.url).manual_redirects().send().expect("a response").status))
+        }
+        b"post-then-retry" => {
+            _ = post();
+            Outcome::retry("my own choice")
+        }
+        b"post-then-throw" => {
+            _ = post();
+            panic!("after the request")
+        }
+        b"json" => {
+            let echoed: Value = serde_json::from_slice(&post().expect("a response").body).expect("JSON");
+            answer(json!([message.json::<Value>().expect("JSON"), echoed]))
+        }
+        b"sql-json" => {
+            let id: u64 = message.json().expect("an id");
+            answer(json!(sql::execute("INSERT INTO ids VALUES ($1)", &[id.into()]).expect("the write")))
+        }
+        b"report" => {
+            // As a runtime does that logs an uncaught exception, and marks no origin.
+            for line in ["on purpose", &text, "at the rest of the stack"] {
+                log::error(line);
+            }
+            Outcome::Retry(Failure { reason: text, after_ms: None })
+        }
         b"kv" => set_and_delete(&text).map_or_else(|error| error.outcome(), answer),
         b"sql" => sql::execute(&text, &[]).map_or_else(|error| error.outcome(), |rows| answer(json!(rows))),
         b"sql-then-throw" => {

@@ -4,7 +4,9 @@ import { write } from "weir:worker/log@1.0.0";
 import * as metrics from "weir:worker/metrics@1.0.0";
 
 import { type Host, serveWith } from "../host.ts";
+import { parse } from "../json.ts";
 import type { Labels } from "../metrics.ts";
+import { markedReason } from "../outcome.ts";
 import { CallFailed, type Settings } from "../plugin.ts";
 
 export const commonHost: Host = {
@@ -20,16 +22,18 @@ export async function start<T>(
 ): Promise<T> {
   serveWith(host);
   try {
-    return await plugin.start(JSON.parse(json));
+    return await plugin.start(parse(json));
   } catch (error) {
     // The bindings take a thrown string for the refusal, and trap on an Error.
     throw error instanceof Error ? error.message : String(error);
   }
 }
 
-/** The engine prints what an export throws, and the host takes that for the trap's reason. */
+/** The host takes the last error lines for the trap's reason, and does not log them. */
 export function trap(error: unknown): never {
-  throw error instanceof CallFailed ? error.message : error;
+  if (!(error instanceof CallFailed)) throw error;
+  write("error", markedReason(error.outcome));
+  throw "";
 }
 
 function labelList(labels: Labels): { name: string; value: string }[] {

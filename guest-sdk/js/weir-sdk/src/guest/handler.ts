@@ -8,7 +8,7 @@ import type { Outward } from "../host.ts";
 import { HttpError, Response } from "../http.ts";
 import { KvError } from "../kv.ts";
 import { Message, type RawMessage, optionalBytes } from "../message.ts";
-import type { Outcome, Published } from "../outcome.ts";
+import { type Outcome, type Published, markedReason } from "../outcome.ts";
 import type { Handle, Handler } from "../plugin.ts";
 import { SqlError } from "../sql.ts";
 import { commonHost, start, trap } from "./common.ts";
@@ -68,11 +68,11 @@ function lower(outcome: Outcome): RawOutcome {
     case "done":
       return { tag: "done", val: outcome.records };
     case "reject":
-      return { tag: "reject", val: outcome.reason };
+      return { tag: "reject", val: markedReason(outcome) };
     default:
       return {
         tag: outcome.kind,
-        val: { reason: outcome.reason, afterMs: millis(outcome.afterMs, MAX_U32) },
+        val: { reason: markedReason(outcome), afterMs: millis(outcome.afterMs, MAX_U32) },
       };
   }
 }

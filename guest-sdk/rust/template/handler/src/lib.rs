@@ -1,7 +1,7 @@
 //! Accepts a well-formed order, and rejects any other with the cause.
 
 use serde::Deserialize;
-use weir_sdk::{Message, Outcome, log, metrics};
+use weir_sdk::{Message, Outcome, metrics};
 
 /// The pipeline's `settings` in weir.toml.
 #[derive(Deserialize)]
@@ -21,14 +21,13 @@ fn handle(settings: &Settings, message: &Message) -> Outcome {
         Err(error) => return Outcome::reject(format!("the payload is not an order: {error}")),
     };
     let max_amount = settings.max_amount.unwrap_or(10_000.0);
-    if order.amount <= 0.0 {
+    if order.id.is_empty() || order.amount <= 0.0 {
         return Outcome::reject("an order needs an id and an amount above 0");
     }
     if order.amount > max_amount {
         return Outcome::reject(format!("the amount is above {max_amount}"));
     }
     // The work goes here: `http`, `sql` and `kv` reach what weir.toml allows.
-    log::info(format!("order {} for {}", order.id, order.amount));
     metrics::add("orders", 1, &[]);
     Outcome::done()
 }

@@ -1,4 +1,4 @@
-//! One entry of the allow-list. Each has its own client, so its certificate and connections serve no other.
+//! One entry of the allow-list. Each has its own clients, so its certificate and connections serve no other.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use reqwest::{
 };
 use url::Url;
 
-use super::describe;
+use super::{connections::Connections, failure::describe};
 use crate::LoadError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -31,7 +31,7 @@ pub struct HttpGrant {
 pub(super) struct Route {
     base: Url,
     pub headers: HeaderMap,
-    pub client: Client,
+    pub connections: Connections,
 }
 
 impl Route {
@@ -39,8 +39,9 @@ impl Route {
         let unusable = |cause| LoadError::HttpGrant { origin: origin(&grant.url), cause };
         check_url(&grant.url).map_err(|cause| unusable(cause.to_owned()))?;
         let headers = secret_headers(&grant.headers).map_err(unusable)?;
-        let client = client(&grant).map_err(unusable)?;
-        Ok(Self { base: grant.url, headers, client })
+        let kept = grant.clone();
+        let connections = Connections::new(move || client(&kept)).map_err(unusable)?;
+        Ok(Self { base: grant.url, headers, connections })
     }
 
     pub fn prefix(&self) -> &str {

@@ -1,32 +1,42 @@
 //! The `http` import. Every hop of a request must be covered by a grant, and carries only that grant's
-//! credentials. No error shows a credential, a path or a query.
+//! credentials. No error shows a credential or a query, and none a path but that of a redirect.
 
+mod connections;
+mod failure;
 mod grant;
+mod redirect;
 mod wasi;
 
 use std::{
     cmp::Reverse,
-    error::Error as _,
-    iter,
+    sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use reqwest::{
-    Method, Response, StatusCode,
+    Client, Method, Response, StatusCode,
     header::{self, HeaderMap, HeaderName, HeaderValue},
 };
+use tokio::time::timeout_at;
 use url::Url;
 
 pub use self::grant::HttpGrant;
-use self::grant::{Route, has_credentials, origin, same_origin};
 pub(crate) use self::wasi::WasiHttp;
+use self::{
+    failure::Failed,
+    grant::{Route, has_credentials, origin},
+    redirect::Unfollowed,
+};
+use super::answers::Answers;
 use crate::{
     LoadError,
     bindings::weir::worker::{
         http::{self as wit, Error},
         types::Header,
     },
+    gauge::Gauge,
     state::State,
 };
 
@@ -46,6 +56,8 @@ const RESERVED_HEADERS: [HeaderName; 6] = [
     header::UPGRADE,
     header::TE,
 ];
+/// With the value `manual`, the guest gets every redirect. It is not sent on.
+const REDIRECT_HEADER: &str = "weir-redirect";
 
 /// A pipeline's allow-list and connection pools.
 pub struct Http {
@@ -59,6 +71,66 @@ struct Hop {
     url: Url,
     headers: HeaderMap,
     body: Bytes,
+    is_manual: bool,
+}
+
+/// What the requests of one instance share, through `http` and `wasi:http`.
+#[derive(Clone)]
+struct Caller {
+    http: Option<Arc<Http>>,
+    answers: Answers,
+    gauge: Gauge,
+    /// The last of the running call.
+    unfollowed: Arc<Mutex<Option<Box<Unfollowed>>>>,
+}
+
+struct Reply {
+    status: StatusCode,
+    response: wit::Response,
+    /// Of a redirect.
+    target: Option<Url>,
+}
+
+impl Caller {
+    /// Every request of a guest. `deadline` is its call's.
+    async fn request(&self, request: wit::Request, deadline: Instant) -> Result<wit::Response, Failed> {
+        let result = self.exchange(request, deadline).await;
+        let failure = match &result {
+            Ok(reply) => failure::of_response(&reply.response, reply.target.as_ref()),
+            Err(failed) => Some((*failed.failure).clone()),
+        };
+        match failure {
+            Some(failure) => self.answers.fail(failure),
+            None => self.answers.succeed(),
+        }
+        result.map(|reply| reply.response)
+    }
+
+    async fn exchange(&self, request: wit::Request, deadline: Instant) -> Result<Reply, Failed> {
+        let http = self.http.as_ref().ok_or_else(|| Error::Denied(NO_GRANT.into()))?;
+        let now = Instant::now();
+        let left = deadline.saturating_duration_since(now);
+        let asked = request.timeout_ms.map_or(Duration::MAX, |ms| Duration::from_millis(ms.into()));
+        let deadline = now + asked.min(left - ANSWER_TIME.min(left / 10));
+        let mut hop = Hop::first(request)?;
+        if let Some(unfollowed) = &*self.unfollowed.lock() {
+            unfollowed.check(&hop, http.covers(&hop.url))?;
+        }
+        for _ in 0..=MAX_REDIRECTS {
+            let route = http.route(&hop.url)?;
+            self.answers.reach();
+            let reply = http.send(route, &hop, deadline, &self.gauge).await?;
+            let Some(target) = reply.target.clone() else { return Ok(reply) };
+            if !hop.follows(reply.status) {
+                let unfollowed =
+                    (!hop.is_manual).then(|| Box::new(Unfollowed::new(&hop, reply.status, target)));
+                *self.unfollowed.lock() = unfollowed;
+                return Ok(reply);
+            }
+            hop.follow(target)?;
+        }
+        Err(Error::Other(format!("more than {MAX_REDIRECTS} redirects")).into())
+    }
 }
 
 impl Http {
@@ -72,35 +144,49 @@ impl Http {
         Ok(Self { routes, max_response_bytes })
     }
 
-    /// Every request of a guest, through `http` or `wasi:http`. `deadline` is its call's.
-    async fn request(&self, request: wit::Request, deadline: Instant) -> Result<wit::Response, Error> {
-        let left = deadline.saturating_duration_since(Instant::now());
-        let asked = request.timeout_ms.map_or(Duration::MAX, |ms| Duration::from_millis(ms.into()));
-        let timeout = asked.min(left - ANSWER_TIME.min(left / 10));
-        let exchange = self.exchange(Hop::first(request)?);
-        tokio::time::timeout(timeout, exchange).await.unwrap_or(Err(Error::Timeout))
-    }
-
-    async fn exchange(&self, mut hop: Hop) -> Result<wit::Response, Error> {
-        for _ in 0..=MAX_REDIRECTS {
-            let response = self.send(&hop).await?;
-            if !hop.follow(&response)? {
-                return self.read(response).await;
-            }
-        }
-        Err(Error::Other(format!("more than {MAX_REDIRECTS} redirects")))
-    }
-
-    async fn send(&self, hop: &Hop) -> Result<Response, Error> {
-        if has_credentials(&hop.url) {
+    fn route(&self, url: &Url) -> Result<&Route, Error> {
+        if has_credentials(url) {
             return Err(Error::Denied("a URL may not hold a user or password; use a header".into()));
         }
-        let route = self.routes.iter().find(|route| route.covers(&hop.url)).ok_or_else(|| {
-            Error::Denied(format!("allow.http does not cover this address on {}", origin(&hop.url)))
-        })?;
+        let uncovered =
+            || Error::Denied(format!("allow.http does not cover this address on {}", origin(url)));
+        self.routes.iter().find(|route| route.covers(url)).ok_or_else(uncovered)
+    }
+
+    /// One hop. If its connection breaks or stays silent, no later request gets one that is kept now.
+    async fn send(
+        &self,
+        route: &Route,
+        hop: &Hop,
+        deadline: Instant,
+        gauge: &Gauge,
+    ) -> Result<Reply, Failed> {
+        let pool = timeout_at(deadline.into(), route.connections.pool()).await;
+        let pool = pool.map_err(|_| Error::Timeout)?.map_err(Error::Connect)?;
+        let began = Instant::now();
+        let exchange = async {
+            let response = Self::start(&pool.client, route, hop).await?;
+            pool.note_answer();
+            self.read(hop, response, gauge).await
+        };
+        let result = timeout_at(deadline.into(), exchange).await.unwrap_or_else(|_| {
+            // A connection that was cut with no word to either end shows only as silence.
+            Err(if pool.was_idle_at(began) {
+                Failed::lost_connection(Error::Timeout)
+            } else {
+                Error::Timeout.into()
+            })
+        });
+        if matches!(result, Err(Failed { error: Error::Timeout | Error::Other(_), .. })) {
+            route.connections.clear(&pool);
+        }
+        result
+    }
+
+    async fn start(client: &Client, route: &Route, hop: &Hop) -> reqwest::Result<Response> {
         let mut headers = hop.headers.clone();
         let span = crate::trace::http::Request::begin(&hop.method, &hop.url, &mut headers);
-        let mut request = route.client.request(hop.method.clone(), hop.url.clone());
+        let mut request = client.request(hop.method.clone(), hop.url.clone());
         request = request.headers(headers).headers(route.headers.clone());
         if hop.body.is_empty() && matches!(hop.method, Method::POST | Method::PUT | Method::PATCH) {
             // Without it, some servers answer 411.
@@ -108,27 +194,39 @@ impl Http {
         }
         let answer = request.body(hop.body.clone()).send().await;
         span.end(&answer);
-        answer.map_err(failure)
+        answer
     }
 
-    async fn read(&self, mut response: Response) -> Result<wit::Response, Error> {
-        if response.content_length().is_some_and(|length| length > self.max_response_bytes as u64) {
-            return Err(Error::TooLarge);
-        }
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(failure)? {
-            if body.len() + chunk.len() > self.max_response_bytes {
-                return Err(Error::TooLarge);
+    async fn read(&self, hop: &Hop, mut response: Response, gauge: &Gauge) -> Result<Reply, Failed> {
+        let status = response.status();
+        let target = redirect::target(&hop.url, status, response.headers());
+        let (mut body, mut charge) = (Vec::new(), gauge.hold(0));
+        let mut is_too_large =
+            response.content_length().is_some_and(|length| length > self.max_response_bytes as u64);
+        while !is_too_large && let Some(chunk) = response.chunk().await? {
+            is_too_large = body.len() + chunk.len() > self.max_response_bytes;
+            if !is_too_large {
+                charge.add(chunk.len());
+                body.extend_from_slice(&chunk);
             }
-            body.extend_from_slice(&chunk);
         }
-        Ok(wit::Response {
-            status: response.status().as_u16(),
+        if is_too_large {
+            if status.is_success() {
+                return Err(Error::TooLarge.into());
+            }
+            // A proxy's long error page must not hide its status.
+            body = Vec::new();
+            response.headers_mut().remove(header::CONTENT_LENGTH);
+            response.headers_mut().remove(header::CONTENT_ENCODING);
+        }
+        let response = wit::Response {
+            status: status.as_u16(),
             headers: response.headers().iter().map(wit_header).collect(),
             body,
             retry_after_ms: retry_after(response.headers())
                 .map(|wait| wait.as_millis().try_into().unwrap_or(u32::MAX)),
-        })
+        };
+        Ok(Reply { status, response, target })
     }
 }
 
@@ -159,43 +257,24 @@ impl Hop {
                 .map_err(|_| Error::Other(format!("the value of the header {name} has a control code")))?;
             headers.append(name, value);
         }
-        Ok(Self { method, url, headers, body: request.body.into() })
-    }
-
-    /// Becomes the next request, if the response is a redirect.
-    fn follow(&mut self, response: &Response) -> Result<bool, Error> {
-        let (301..=303 | 307 | 308, Some(location)) =
-            (response.status().as_u16(), response.headers().get(header::LOCATION))
-        else {
-            return Ok(false);
-        };
-        let next = self.url.join(&String::from_utf8_lossy(location.as_bytes()));
-        let next = next.map_err(|error| Error::Other(format!("bad redirect: {error}")))?;
-        if !same_origin(&self.url, &next) {
-            self.headers.remove(header::AUTHORIZATION);
-            self.headers.remove(header::COOKIE);
-        }
-        // Browsers also do this on 301 and 302, which would report success for a body that never arrived.
-        if response.status() == StatusCode::SEE_OTHER && self.method != Method::HEAD {
-            self.method = Method::GET;
-            self.body = Bytes::new();
-            self.headers.remove(header::CONTENT_TYPE);
-        }
-        self.url = next;
-        Ok(true)
+        let is_manual = headers.remove(REDIRECT_HEADER).is_some_and(|mode| mode == "manual");
+        Ok(Self { method, url, headers, body: request.body.into(), is_manual })
     }
 }
 
 impl wit::Host for State {
     async fn send(&mut self, request: wit::Request) -> Result<wit::Response, Error> {
-        let Some(http) = &self.grants.http else {
-            return Err(Error::Denied(NO_GRANT.into()));
-        };
-        self.allowance.spend().map_err(Error::Other)?;
-        let began = Instant::now();
-        let answer = http.request(request, self.deadline).await;
-        self.downstream += began.elapsed();
-        answer
+        // Without a grant the answer is `denied`, however often it is asked.
+        if self.grants.http.is_some() {
+            self.allowance.spend().map_err(Error::Other)?;
+        }
+        let (began, caller) = (Instant::now(), self.wasi_http.caller());
+        let _charge = caller.gauge.hold(request.body.len());
+        let answer = caller.request(request, self.deadline).await;
+        if self.grants.http.is_some() {
+            self.downstream += began.elapsed();
+        }
+        answer.map_err(|failed| failed.error)
     }
 }
 
@@ -207,16 +286,4 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?;
     let until = |date: SystemTime| date.duration_since(SystemTime::now()).unwrap_or_default();
     text.parse().map(Duration::from_secs).ok().or_else(|| httpdate::parse_http_date(text).ok().map(until))
-}
-
-fn failure(error: reqwest::Error) -> Error {
-    if error.is_connect() { Error::Connect(describe(error)) } else { Error::Other(describe(error)) }
-}
-
-/// The innermost cause, which is the one that says what happened, with the origin that it concerns.
-fn describe(error: reqwest::Error) -> String {
-    let place = error.url().map(|url| format!("{}: ", origin(url))).unwrap_or_default();
-    let error = error.without_url();
-    let cause = iter::successors(error.source(), |&cause| cause.source()).last().unwrap_or(&error);
-    format!("{place}{cause}")
 }

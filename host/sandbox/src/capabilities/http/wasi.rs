@@ -1,4 +1,4 @@
-//! `wasi:http`, for `fetch` and other standard clients: an adapter onto [`Http::request`].
+//! `wasi:http`, for `fetch` and other standard clients: an adapter onto [`Caller::request`].
 //!
 //! Bodies are whole, since a redirect sends one again. Requests run beside the guest, and end with their call.
 
@@ -16,11 +16,12 @@ use wasmtime_wasi_http::{
     Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView,
 };
 
-use super::{Http, MAX_HEAD_BYTES, NO_GRANT, wit};
+use super::{Caller, Failed, MAX_HEAD_BYTES, wit};
 use crate::{
     Grants,
     bindings::weir::worker::{log::Level, types::Header},
-    capabilities::{allowance::Allowance, log::Voice},
+    capabilities::{allowance::Allowance, answers::Answers, log::Voice},
+    gauge::{self, Gauge},
     state::State,
     trace::Scope,
 };
@@ -40,7 +41,7 @@ pub(crate) struct WasiHttp {
 }
 
 struct Sender {
-    grants: Arc<Grants>,
+    caller: Caller,
     allowance: Allowance,
     voice: Voice,
     deadline: Instant,
@@ -70,10 +71,19 @@ struct Flight<'a>(&'a Mutex<Clock>);
 struct Held {
     bytes: Vec<u8>,
     _room: OwnedSemaphorePermit,
+    _charge: gauge::Held,
 }
 
 impl WasiHttp {
-    pub fn new(grants: Arc<Grants>, allowance: Allowance, voice: Voice, memory_bytes: usize) -> Self {
+    pub fn new(
+        grants: &Grants,
+        answers: Answers,
+        gauge: Gauge,
+        allowance: Allowance,
+        voice: Voice,
+        memory_bytes: usize,
+    ) -> Self {
+        let caller = Caller { http: grants.http.clone(), answers, gauge, unfollowed: Arc::default() };
         let mut context = WasiHttpCtx::new();
         context.set_field_size_limit(MAX_HEAD_BYTES);
         let room_bytes = memory_bytes.min(Semaphore::MAX_PERMITS);
@@ -81,8 +91,12 @@ impl WasiHttp {
         Self {
             context,
             room_bytes,
-            sender: Sender { grants, allowance, voice, deadline: Instant::now(), room, call: None },
+            sender: Sender { caller, allowance, voice, deadline: Instant::now(), room, call: None },
         }
+    }
+
+    pub(super) fn caller(&self) -> &Caller {
+        &self.sender.caller
     }
 
     /// Bodies that the guest never read are in no budget, so between calls it may keep only a few.
@@ -92,6 +106,7 @@ impl WasiHttp {
 
     /// Ends the requests that still run, and says for how long any did.
     pub fn end_call(&mut self) -> Duration {
+        *self.sender.caller.unfollowed.lock() = None;
         self.sender.call.take().map_or(Duration::ZERO, |(flights, _)| {
             let clock = flights.clock.lock();
             clock.total + clock.since.map(|since| since.elapsed()).unwrap_or_default()
@@ -127,18 +142,20 @@ impl WasiHttpHooks for Sender {
             (Arc::new(flights), watch::Sender::new(()))
         });
         let (flights, mut call_ended) = (flights.clone(), running.subscribe());
-        let (http, voice, room, deadline) =
-            (self.grants.http.clone(), self.voice.clone(), self.room.clone(), self.deadline);
+        let (caller, voice, room, deadline) =
+            (self.caller.clone(), self.voice.clone(), self.room.clone(), self.deadline);
         let timeout = options.and_then(|options| options.first_byte_timeout);
         // Without a grant the answer is `denied`, however often it is asked.
-        let allowed = if http.is_some() { self.allowance.spend() } else { Ok(()) };
+        let allowed = if caller.http.is_some() { self.allowance.spend() } else { Ok(()) };
         let exchange = async move {
-            allowed.map_err(|cause| error_code(wit::Error::Other(cause), &voice))?;
-            let (request, request_room) = gather(request, timeout, &room).await?;
+            allowed.map_err(|cause| error_code(wit::Error::Other(cause).into(), &voice))?;
+            let mut charge = caller.gauge.hold(0);
+            let (request, request_room) = gather(request, timeout, &room, &mut charge).await?;
             let _turn = flights.turns.acquire().await;
-            let answer = flights.send(http.as_deref(), request, deadline).await;
-            drop(request_room);
-            response(answer.map_err(|error| error_code(error, &voice))?, &room)
+            let flight = caller.http.is_some().then(|| Flight::begin(&flights.clock));
+            let answer = caller.request(request, deadline).await;
+            drop((flight, request_room, charge));
+            response(answer.map_err(|failed| error_code(failed, &voice))?, &room, &caller.gauge)
         };
         let exchange = Scope::current().around(exchange);
         Box::new(async move {
@@ -148,19 +165,6 @@ impl WasiHttpHooks for Sender {
                 response = exchange => Ok((response?, Box::new(async { Ok(()) }) as Pending<()>)),
             }
         })
-    }
-}
-
-impl Flights {
-    async fn send(
-        &self,
-        http: Option<&Http>,
-        request: wit::Request,
-        deadline: Instant,
-    ) -> Result<wit::Response, wit::Error> {
-        let http = http.ok_or_else(|| wit::Error::Denied(NO_GRANT.into()))?;
-        let _flight = Flight::begin(&self.clock);
-        http.request(request, deadline).await
     }
 }
 
@@ -198,6 +202,7 @@ async fn gather(
     request: Request<WasiBody>,
     timeout: Option<Duration>,
     room: &Arc<Semaphore>,
+    charge: &mut gauge::Held,
 ) -> Result<(wit::Request, OwnedSemaphorePermit), Error> {
     let too_large = || Error::HttpRequestBodySize(None);
     let (head, mut frames) = request.into_parts();
@@ -205,6 +210,7 @@ async fn gather(
     while let Some(frame) = frames.frame().await {
         let Ok(data) = frame?.into_data() else { continue };
         taken.merge(take(room, data.len()).ok_or_else(too_large)?);
+        charge.add(data.len());
         body.extend_from_slice(&data);
     }
     // The body was already held to that length, and the client states it again.
@@ -219,9 +225,17 @@ async fn gather(
     Ok((request, taken))
 }
 
-fn response(answer: wit::Response, room: &Arc<Semaphore>) -> Result<Response<WasiBody>, Error> {
+fn response(
+    answer: wit::Response,
+    room: &Arc<Semaphore>,
+    gauge: &Gauge,
+) -> Result<Response<WasiBody>, Error> {
     let taken = take(room, answer.body.len()).ok_or(Error::HttpResponseBodySize(None))?;
-    let body = Full::new(Bytes::from_owner(Held { bytes: answer.body, _room: taken }));
+    let body = Full::new(Bytes::from_owner(Held {
+        _charge: gauge.hold(answer.body.len()),
+        bytes: answer.body,
+        _room: taken,
+    }));
     let mut response = Response::builder().status(answer.status);
     for Header { name, value } in answer.headers {
         response = response.header(name, value.unwrap_or_default());
@@ -229,17 +243,15 @@ fn response(answer: wit::Response, room: &Arc<Semaphore>) -> Result<Response<Was
     response.body(body.map_err(Error::from).boxed_unsync()).map_err(|_| Error::HttpProtocolError)
 }
 
-/// Most of these codes have no room for a cause, and `fetch` shows none, so the log gets it.
-fn error_code(error: wit::Error, voice: &Voice) -> Error {
-    let (cause, code) = match error {
-        wit::Error::Denied(cause) => (format!("is denied: {cause}"), Error::HttpRequestDenied),
-        wit::Error::Connect(cause) => (format!("cannot connect to {cause}"), Error::ConnectionRefused),
-        wit::Error::Timeout => ("timed out".to_owned(), Error::HttpResponseTimeout),
-        wit::Error::TooLarge => {
-            ("has a response past allow.max_response".to_owned(), Error::HttpResponseBodySize(None))
-        }
-        wit::Error::Other(cause) => (format!("failed: {cause}"), Error::InternalError(Some(cause))),
-    };
-    voice.say(Level::Warn, &format!("an HTTP request {cause}"));
-    code
+/// Most of these codes have no room for a cause, and `fetch` shows none. So the log gets its class, and the
+/// reason of a message that then fails gets the rest.
+fn error_code(Failed { error, failure }: Failed, voice: &Voice) -> Error {
+    voice.say(Level::Warn, &format!("an HTTP request got no response: {}", failure.class));
+    match error {
+        wit::Error::Denied(_) => Error::HttpRequestDenied,
+        wit::Error::Connect(_) => Error::ConnectionRefused,
+        wit::Error::Timeout => Error::HttpResponseTimeout,
+        wit::Error::TooLarge => Error::HttpResponseBodySize(None),
+        wit::Error::Other(cause) => Error::InternalError(Some(cause)),
+    }
 }

@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use weir_engine::{Decision, Outcome, Publish};
+use weir_engine::{Decision, Outcome, Publish, Reason};
 
 use super::line::Bytes;
 
@@ -34,7 +34,10 @@ impl fmt::Display for Kind {
 #[derive(Default)]
 pub struct Answer {
     pub kind: Kind,
+    /// The detail.
     pub reason: Option<String>,
+    /// What the status and the log would show of the reason.
+    pub class: Option<String>,
     pub after: Option<Duration>,
     pub published: Vec<Publish>,
     /// What a policy put in the payload's place.
@@ -58,17 +61,21 @@ impl Answer {
     pub fn because(kind: Kind, reason: impl ToString) -> Self {
         Self { reason: Some(reason.to_string()), ..Self::plain(kind) }
     }
+
+    pub fn failed(kind: Kind, reason: &Reason) -> Self {
+        Self { class: Some(reason.class().to_owned()), ..Self::because(kind, reason.detail()) }
+    }
 }
 
 impl From<Outcome> for Answer {
     fn from(outcome: Outcome) -> Self {
         match outcome {
             Outcome::Done(published) => Self { published, ..Self::plain(Kind::Done) },
-            Outcome::Retry { reason, after } => Self { after, ..Self::because(Kind::Retry, reason) },
+            Outcome::Retry { reason, after } => Self { after, ..Self::failed(Kind::Retry, &reason) },
             Outcome::Unavailable { reason, after } => {
-                Self { after, ..Self::because(Kind::Unavailable, reason) }
+                Self { after, ..Self::failed(Kind::Unavailable, &reason) }
             }
-            Outcome::Reject { reason } => Self::because(Kind::Reject, reason),
+            Outcome::Reject { reason, .. } => Self::failed(Kind::Reject, &reason),
         }
     }
 }
@@ -80,7 +87,7 @@ impl From<Decision> for Answer {
             Decision::RunDegraded => Self::plain(Kind::Degrade),
             Decision::Rewrite(payload) => Self { payload: Some(payload), ..Self::plain(Kind::Rewrite) },
             Decision::Defer(payload) => Self { payload, ..Self::plain(Kind::Defer) },
-            Decision::Drop { reason } => Self::because(Kind::Drop, reason),
+            Decision::Drop { reason } => Self::because(Kind::Drop, reason.detail()),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A line's `expect`: an outcome's name, or an object that says more. What it leaves out is not checked.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{
     Deserialize, Deserializer,
@@ -9,7 +9,7 @@ use serde::{
         value::{MapAccessDeserializer, StrDeserializer},
     },
 };
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 use weir_engine::Publish;
 
 use super::{
@@ -97,7 +97,9 @@ impl ExpectedRecord {
 fn payload_matches(written: &Option<Nullable>, base64: &Option<Base64>, actual: &Option<Bytes>) -> bool {
     let json = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).ok();
     let is_same = |expected: &Bytes, actual: &Bytes| {
-        expected == actual || json(expected).is_some_and(|expected| Some(expected) == json(actual))
+        expected == actual
+            || json(expected).is_some_and(|expected| Some(expected) == json(actual))
+                && digits(expected) == digits(actual)
     };
     let is_as_written = match (written, actual) {
         (None, _) | (Some(None), None) => true,
@@ -105,6 +107,23 @@ fn payload_matches(written: &Option<Nullable>, base64: &Option<Base64>, actual: 
         _ => false,
     };
     is_as_written && base64.as_ref().is_none_or(|expected| Some(&expected.0) == actual.as_ref())
+}
+
+/// The significant digits of each number, of which a [`Value`] keeps only about 15.
+fn digits(json: &[u8]) -> Vec<String> {
+    let of_part = |part: &RawValue| digits(part.get().as_bytes());
+    if let Ok(members) = serde_json::from_slice::<BTreeMap<String, &RawValue>>(json) {
+        members.into_values().flat_map(of_part).collect()
+    } else if let Ok(items) = serde_json::from_slice::<Vec<&RawValue>>(json) {
+        items.into_iter().flat_map(of_part).collect()
+    } else if let [b'-' | b'0'..=b'9', ..] = json.trim_ascii_start() {
+        let mantissa = json.iter().take_while(|byte| !matches!(byte, b'e' | b'E'));
+        let all: String =
+            mantissa.filter(|byte| byte.is_ascii_digit()).map(|&byte| char::from(byte)).collect();
+        vec![all.trim_matches('0').to_owned()]
+    } else {
+        Vec::new()
+    }
 }
 
 impl<'de> Deserialize<'de> for Expect {
@@ -129,5 +148,21 @@ impl<'de> Deserialize<'de> for Expect {
             }
         }
         deserializer.deserialize_any(NameOrDetails).map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_match_in_any_spelling_and_to_the_last_digit() {
+        let matches = |expected: &str, actual: &str| {
+            let written = Some(Some(Written(expected.as_bytes().into())));
+            payload_matches(&written, &None, &Some(actual.as_bytes().into()))
+        };
+        assert!(matches(r#"{"a": [19.9, "\u0031"], "b": 0.5}"#, r#"{"b":5e-1,"a":[19.90,"1"]}"#));
+        assert!(!matches(r#"{"a": [0.10000000000000001]}"#, r#"{"a": [0.1]}"#));
+        assert!(!matches("[1234567890123456789012]", "[1234567890123456789013]"));
     }
 }

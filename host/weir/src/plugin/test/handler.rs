@@ -97,7 +97,7 @@ impl Trial<'_> {
         };
         let mut answers = match self.handler.call(&deliveries, transaction.as_ref()).await {
             Ok(handled) => priced(handled),
-            Err(fault) => batch.iter().map(|_| Answer::because(Kind::Fault, &fault)).collect(),
+            Err(fault) => batch.iter().map(|_| Answer::failed(Kind::Fault, &fault.reason())).collect(),
         };
         let Some(transaction) = transaction else { return Ok(answers) };
         let all_done = answers.iter().all(|answer| answer.kind == Kind::Done);
@@ -123,5 +123,5 @@ fn priced(Handled { outcomes, busy, downstream, .. }: Handled) -> Vec<Answer> {
 }
 
 fn undone(error: &SqlError) -> Answer {
-    Answer::because(if error.is_unavailable() { Kind::Unavailable } else { Kind::Retry }, error)
+    Answer::failed(if error.is_blameless() { Kind::Unavailable } else { Kind::Retry }, &error.reason())
 }

@@ -25,7 +25,7 @@ pub async fn answer(policy: &Policy, pipeline: &Pipeline, sample: &Sample) -> An
     let began = Instant::now();
     let decision = match policy.decide(sample.pressure, slice::from_ref(&sample.delivery)).await {
         Ok(mut decisions) => decisions.pop().unwrap_or(Decision::Run),
-        Err(fault) => return Answer::because(Kind::Fault, fault),
+        Err(fault) => return Answer::failed(Kind::Fault, &fault.reason()),
     };
     let cost = Some(Cost { computing: began.elapsed(), waiting: Duration::ZERO });
     let steering = Steering {

@@ -99,6 +99,9 @@ fn say_text(sample: &Sample, answer: &Answer, miss: Option<String>) -> io::Resul
     if let Some(reason) = &answer.reason {
         detail("reason", reason)?;
     }
+    if let Some(class) = answer.class.as_ref().filter(|_| answer.class != answer.reason) {
+        detail("class", class)?;
+    }
     if let Some(after) = answer.after {
         detail("after", &format!("{after:?}"))?;
     }
@@ -127,6 +130,7 @@ fn as_json(sample: &Sample, answer: &Answer, miss: Option<String>) -> Value {
         "id": sample.delivery.message.id.to_string(),
         "outcome": answer.kind,
         "reason": answer.reason,
+        "class": answer.class,
         "after_ms": answer.after.map(|after| micros(after) / 1000),
         "published": answer.published.iter().map(record_json).collect::<Value>(),
         "computing_us": answer.cost.map(|cost| micros(cost.computing)),

@@ -1,0 +1,62 @@
+//! Remembers where each reason was made. The host shows that in the log and the status, since the reason
+//! itself may quote the message. It is added only as an outcome leaves, so the plugin never sees it.
+
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    fmt::Write,
+    hash::{DefaultHasher, Hash, Hasher},
+    panic::Location,
+};
+
+use crate::Outcome;
+
+/// Of distinct reasons in one call.
+const KEPT: usize = 16_384;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Origin {
+    Code(&'static Location<'static>),
+    Status(u16),
+}
+
+thread_local! {
+    /// By a hash of the reason.
+    static ORIGINS: RefCell<BTreeMap<u64, Origin>> = const { RefCell::new(BTreeMap::new()) };
+}
+
+pub(crate) fn noted(reason: String, origin: Origin) -> String {
+    ORIGINS.with_borrow_mut(|origins| {
+        if origins.len() < KEPT {
+            origins.insert(hash(&reason), origin);
+        }
+    });
+    reason
+}
+
+/// Ends each reason with its origin, which the host takes off again.
+pub fn mark(mut outcomes: Vec<Outcome>) -> Vec<Outcome> {
+    let origins = ORIGINS.take();
+    for outcome in &mut outcomes {
+        let reason = match outcome {
+            Outcome::Done(_) => continue,
+            Outcome::Retry(failure) | Outcome::Unavailable(failure) => &mut failure.reason,
+            Outcome::Reject(reason) => reason,
+        };
+        _ = match origins.get(&hash(reason)) {
+            Some(Origin::Code(place)) => {
+                let file = place.file().rsplit(['/', '\\']).next().unwrap_or_default();
+                write!(reason, "\u{1f}@{file}:{}", place.line())
+            }
+            Some(Origin::Status(status)) => write!(reason, "\u{1f}HTTP {status}@"),
+            None => Ok(()),
+        };
+    }
+    outcomes
+}
+
+fn hash(reason: &str) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    reason.hash(&mut hasher);
+    hasher.finish()
+}
