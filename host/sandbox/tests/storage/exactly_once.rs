@@ -6,15 +6,17 @@ use weir_sandbox::{Database, SqlError};
 
 use crate::rig::{CREDIT, Plugin, Server, begin, id};
 
-on_both_databases!(
+on_servers!([postgres, mariadb, mysql]: [
     an_id_and_its_effects_commit_together_or_not_at_all,
     two_hosts_that_get_the_same_payments_apply_each_once,
     a_crash_of_the_server_is_unavailable_and_commits_nothing,
     the_loser_of_a_deadlock_runs_nothing_more,
     a_frozen_host_loses_its_locks,
     expiry_takes_only_one_groups_old_ids,
+    expiry_makes_no_message_wait,
+    groups_that_differ_in_case_or_spaces_have_their_own_ids,
     the_table_of_each_release_still_stops_a_repeat,
-);
+]);
 
 async fn an_id_and_its_effects_commit_together_or_not_at_all(server: Server) {
     let (database, probe) = server.probe().await;
@@ -122,6 +124,30 @@ async fn expiry_takes_only_one_groups_old_ids(server: Server) {
     assert_eq!(database.expire("it's", Duration::ZERO).await, Ok(6_000));
     assert_eq!(database.begin("it's", &[id(1)]).await.unwrap().1, [true]);
     assert_eq!(database.begin("other", &[id(1)]).await.unwrap().1, [false]);
+}
+
+async fn expiry_makes_no_message_wait(server: Server) {
+    let database = Database::new(server.grant()).unwrap();
+    let old: Vec<_> = (100..200).map(id).collect();
+    database.begin("group", &old).await.unwrap().0.commit().await.unwrap();
+    // Its id is the next in age, and is not yet committed. It also holds the lock that pg_dump takes.
+    let running = begin(&database, 1).await;
+    let (expired, ()) = tokio::join!(database.expire("group", Duration::ZERO), async {
+        for number in 2..20 {
+            begin(&database, number).await.rollback().await;
+        }
+    });
+    assert_eq!(expired, Ok(100));
+    running.commit().await.unwrap();
+}
+
+async fn groups_that_differ_in_case_or_spaces_have_their_own_ids(server: Server) {
+    let database = Database::new(server.grant()).unwrap();
+    for group in ["aB3", "Ab3", "aB3 "] {
+        let (transaction, new) = database.begin(group, &[id(1)]).await.unwrap();
+        assert_eq!(new, [true], "{group}");
+        transaction.commit().await.unwrap();
+    }
 }
 
 async fn the_table_of_each_release_still_stops_a_repeat(server: Server) {

@@ -1,18 +1,17 @@
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::json;
 use weir_sandbox::{Database, SqlError, SqlGrant};
 
 use crate::rig::{CREDIT, Plugin, Server, begin, id};
 
-on_both_databases!(
+on_servers!([postgres, mariadb, mysql]: [
     a_guest_cannot_end_the_transaction,
     a_read_only_grant_writes_nothing,
     statements_and_results_past_a_limit_are_refused,
     nothing_commits_beside_a_statement_that_the_host_refused,
-    the_pool_grows_to_its_cap_and_is_then_unavailable,
     tls_trusts_only_the_named_ca,
-);
+]);
 
 async fn a_guest_cannot_end_the_transaction(server: Server) {
     server.sql(server.pick(
@@ -55,9 +54,12 @@ async fn a_guest_cannot_end_the_transaction(server: Server) {
 async fn a_read_only_grant_writes_nothing(server: Server) {
     server.sql(&server.pick(
         format!("CREATE FUNCTION credit() RETURNS int LANGUAGE sql AS '{CREDIT}; SELECT 1'"),
-        format!("DELIMITER //\nCREATE FUNCTION credit() RETURNS int BEGIN {CREDIT}; RETURN 1; END//"),
+        format!(
+            "DELIMITER //\nCREATE FUNCTION credit() RETURNS int DETERMINISTIC BEGIN {CREDIT}; RETURN 1; END//"
+        ),
     ));
-    let database = Database::new(SqlGrant { read_only: true, pool_min: 1, pool_max: 1, ..server.grant() });
+    let database =
+        Database::new(SqlGrant { read_only: true, pool_min: 1, pool_max: Some(1), ..server.grant() });
     let (database, probe) = Plugin::on(database.unwrap(), "storage-probe", json!({})).await;
     probe.read("SELECT set_config('default_transaction_read_only', 'off', false)").await;
     for statement in [CREDIT, "SELECT credit()"] {
@@ -74,11 +76,9 @@ async fn a_read_only_grant_writes_nothing(server: Server) {
 
 async fn statements_and_results_past_a_limit_are_refused(server: Server) {
     let (_, probe) = server.probe().await;
+    server.sql("CREATE TABLE digits (d int); INSERT INTO digits VALUES (0), (1), (2), (3), (4), (5), (6), (7), (8), (9)");
     let numbers = |count: u32| {
-        format!(
-            "SELECT * FROM {}",
-            server.pick(format!("generate_series(1, {count})"), format!("seq_1_to_{count}"))
-        )
+        format!("SELECT a.d FROM digits a, digits b, digits c, digits d, digits e LIMIT {count}")
     };
     let long = format!("SELECT 1 {}", " ".repeat(256 << 10));
     let wide = "SELECT repeat('x', 9000000)".to_owned();
@@ -101,20 +101,6 @@ async fn nothing_commits_beside_a_statement_that_the_host_refused(server: Server
     assert_eq!(server.total(), 0);
 }
 
-async fn the_pool_grows_to_its_cap_and_is_then_unavailable(server: Server) {
-    let warm_up = Duration::from_secs(2);
-    let database = Database::new(SqlGrant { pool_min: 1, pool_max: 3, warm_up, ..server.grant() });
-    let (database, probe) = Plugin::on(database.unwrap(), "storage-probe", json!({})).await;
-    let (start, mut held) = (Instant::now(), Vec::new());
-    for step in 0..3 {
-        held.push(begin(&database, step.into()).await);
-        assert!(start.elapsed() >= warm_up * step / 2);
-    }
-    assert_eq!(probe.read("SELECT 1").await["error"], "unavailable");
-    held.pop();
-    assert_eq!(probe.read("SELECT 1").await["rows"], json!([[{ "integer": 1 }]]));
-}
-
 async fn tls_trusts_only_the_named_ca(server: Server) {
     let read_trusting = async |ca_file: std::path::PathBuf| {
         let url = format!("{}?sslrootcert={}", server.grant().url, ca_file.display());
@@ -135,8 +121,13 @@ fn a_bad_grant_is_refused_without_showing_its_password() {
         ("postgres://u:hunter2@127.0.0.1/d?hunter2=1", 1),
         ("postgres://u:hunter2@127.0.0.1/d", 3),
     ] {
-        let grant =
-            SqlGrant { url: url.into(), read_only: false, pool_min, pool_max: 2, warm_up: Duration::ZERO };
+        let grant = SqlGrant {
+            url: url.into(),
+            read_only: false,
+            pool_min,
+            pool_max: Some(2),
+            warm_up: Duration::ZERO,
+        };
         let error = Database::new(grant).err().unwrap().to_string();
         assert!(error.starts_with("allow.sql") && !error.contains("hunter2"), "{error}");
     }

@@ -1,18 +1,15 @@
 //! The `sql` and `kv` capabilities, through real components on real servers.
 
-/// Runs each named `async fn(Server)` on PostgreSQL and on MariaDB.
-macro_rules! on_both_databases {
-    ($($test:ident),+ $(,)?) => {
-        mod postgres {
+/// Runs each named `async fn(Server)` on each of these servers.
+macro_rules! on_servers {
+    ([$($server:ident),+]: $tests:tt) => {
+        $(on_servers!($server: $tests);)+
+    };
+    ($server:ident: [$($test:ident),+ $(,)?]) => {
+        mod $server {
             $(#[tokio::test]
             async fn $test() {
-                super::$test(crate::rig::Server::postgres()).await;
-            })+
-        }
-        mod mariadb {
-            $(#[tokio::test]
-            async fn $test() {
-                super::$test(crate::rig::Server::mariadb()).await;
+                super::$test(crate::rig::Server::$server()).await;
             })+
         }
     };
@@ -20,8 +17,14 @@ macro_rules! on_both_databases {
 
 #[path = "../common/mod.rs"]
 mod common;
+mod errors;
 mod exactly_once;
 mod guards;
 mod kv;
+mod mysql;
+mod order_sync;
+mod pool;
+mod pooler;
 mod rig;
+mod sessions;
 mod values;

@@ -11,13 +11,14 @@ use tempfile::TempDir;
 use uuid::Uuid;
 use weir_engine::{Delivery, Message, MessageId, Outcome, Priority, Record};
 use weir_sandbox::{Database, Fault, Grants, Handler, PluginOptions, SqlGrant, Transaction};
-use weir_services::{Mariadb, Postgres, process::free_ports};
+use weir_services::{Mariadb, Mysql, Pgbouncer, Postgres, process::free_ports};
 
 use crate::common::{SANDBOX, compiled};
 
 pub const CREDIT: &str = "UPDATE accounts SET balance = balance + 1 WHERE id = 1";
 
 pub struct Server {
+    pooler: Option<Pgbouncer>,
     process: Process,
     _dir: TempDir,
 }
@@ -25,6 +26,7 @@ pub struct Server {
 enum Process {
     Postgres(Postgres),
     Mariadb(Mariadb),
+    Mysql(Mysql),
 }
 
 macro_rules! either {
@@ -32,6 +34,7 @@ macro_rules! either {
         match $process {
             Process::Postgres($server) => $action,
             Process::Mariadb($server) => $action,
+            Process::Mysql($server) => $action,
         }
     };
 }
@@ -45,16 +48,28 @@ impl Server {
         Self::start(|dir, port| Process::Mariadb(Mariadb::start(dir, port).unwrap()))
     }
 
+    pub fn mysql() -> Self {
+        Self::start(|dir, port| Process::Mysql(Mysql::start(dir, port).unwrap()))
+    }
+
+    /// Grants lead through the pooler. Its two sessions take turns, so a client's next transaction gets the other.
+    pub fn pgbouncer() -> Self {
+        let (server, [port]) = (Self::postgres(), free_ports().unwrap());
+        let Process::Postgres(postgres) = &server.process else { unreachable!() };
+        let settings = [("default_pool_size", "2"), ("min_pool_size", "2"), ("server_round_robin", "1")];
+        Self { pooler: Some(Pgbouncer::start_with(postgres, port, &settings).unwrap()), ..server }
+    }
+
     fn start(process: impl FnOnce(&Path, u16) -> Process) -> Self {
         let (dir, [port]) = (tempfile::tempdir().unwrap(), free_ports().unwrap());
-        let server = Self { process: process(dir.path(), port), _dir: dir };
+        let server = Self { pooler: None, process: process(dir.path(), port), _dir: dir };
         server.sql("CREATE TABLE accounts (id int PRIMARY KEY, balance bigint NOT NULL)");
         server.sql("INSERT INTO accounts VALUES (1, 0), (2, 0)");
         server
     }
 
-    pub fn pick<T>(&self, postgres: T, mariadb: T) -> T {
-        if matches!(self.process, Process::Postgres(_)) { postgres } else { mariadb }
+    pub fn pick<T>(&self, postgres: T, mysql: T) -> T {
+        if matches!(self.process, Process::Postgres(_)) { postgres } else { mysql }
     }
 
     pub fn sql(&self, statements: &str) -> String {
@@ -78,8 +93,13 @@ impl Server {
     }
 
     pub fn grant(&self) -> SqlGrant {
-        let url = either!(&self.process, server => server.url());
-        SqlGrant { url, read_only: false, pool_min: 4, pool_max: 4, warm_up: Duration::ZERO }
+        let url = self.pooler.as_ref().map_or(either!(&self.process, server => server.url()), Pgbouncer::url);
+        SqlGrant { url, read_only: false, pool_min: 4, pool_max: Some(4), warm_up: Duration::ZERO }
+    }
+
+    /// The first `count` placeholders, with commas between them.
+    pub fn places(&self, count: usize) -> String {
+        Vec::from_iter((1..=count).map(|place| self.pick(format!("${place}"), "?".into()))).join(", ")
     }
 
     pub async fn probe(&self) -> (Arc<Database>, Plugin) {
@@ -97,10 +117,14 @@ impl Plugin {
     }
 
     pub async fn load(name: &str, settings: Json, grants: Grants) -> Self {
+        Self::load_with_timeout(name, settings, grants, Duration::from_secs(60)).await
+    }
+
+    pub async fn load_with_timeout(name: &str, settings: Json, grants: Grants, timeout: Duration) -> Self {
         let options = PluginOptions {
             pipeline: "test".into(),
             settings,
-            timeout: Duration::from_secs(60),
+            timeout,
             memory_bytes: 256 << 20,
             max_instances: 8,
             grants: Grants { publish: vec!["answers".into()], ..grants },
@@ -117,16 +141,14 @@ impl Plugin {
         payload: &str,
         transaction: Option<&Transaction>,
     ) -> Result<Outcome, Fault> {
-        let message = Message {
-            id: id(0),
-            topic: "test".into(),
-            position: None,
-            timestamp_ms: 0,
-            priority: Priority::Critical,
-            lacks_id: false,
-            forced: None,
-            record: Record { payload: Some(payload.as_bytes().into()), ..Record::default() },
-        };
+        self.deliver(message(payload), transaction).await
+    }
+
+    pub async fn deliver(
+        &self,
+        message: Message,
+        transaction: Option<&Transaction>,
+    ) -> Result<Outcome, Fault> {
         let batch = [Delivery { message: Arc::new(message), attempt: 1 }];
         Ok(self.0.call(&batch, transaction).await?.outcomes.remove(0))
     }
@@ -142,8 +164,25 @@ impl Plugin {
         self.ask(json!({ "execute": [statement, []] }), Some(transaction)).await
     }
 
+    pub async fn query(&self, statement: &str, transaction: &Transaction) -> Json {
+        self.ask(json!({ "query": [statement, []] }), Some(transaction)).await
+    }
+
     pub async fn read(&self, statement: &str) -> Json {
         self.ask(json!({ "query": [statement, []] }), None).await
+    }
+}
+
+pub fn message(payload: &str) -> Message {
+    Message {
+        id: id(0),
+        topic: "test".into(),
+        position: None,
+        timestamp_ms: 0,
+        priority: Priority::Critical,
+        lacks_id: false,
+        forced: None,
+        record: Record { payload: Some(payload.as_bytes().into()), ..Record::default() },
     }
 }
 

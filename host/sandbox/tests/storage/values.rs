@@ -1,14 +1,13 @@
 use serde_json::json;
-use weir_engine::Outcome;
-use weir_sandbox::Database;
 
-use crate::rig::{CREDIT, Plugin, Server, begin};
+use crate::rig::{Server, begin};
 
-on_both_databases!(
+on_servers!([postgres, pgbouncer, mariadb, mysql]: [
     every_type_comes_back_as_it_went_in,
-    errors_say_whose_fault_they_are,
-    order_sync_upserts_orders_and_rejects_what_cannot_be_stored,
-);
+    a_column_that_changes_its_type_gets_and_gives_exact_values,
+    decimals_are_exact_in_arithmetic_and_comparisons,
+    text_keeps_its_backslashes_in_a_binary_column,
+]);
 
 async fn every_type_comes_back_as_it_went_in(server: Server) {
     server.sql(server.pick(
@@ -25,17 +24,17 @@ async fn every_type_comes_back_as_it_went_in(server: Server) {
         { "bytes": [0, 255, b'\\', b'x'] }, { "timestamp": 1_700_000_000_123_456_i64 }, { "timestamp": -1 },
         { "uuid": uuid }, { "json": document }, "null",
     ]);
-    let places: Vec<_> = (1..=11).map(|place| server.pick(format!("${place}"), "?".into())).collect();
-    let insert = format!("INSERT INTO typed VALUES ({})", places.join(", "));
+    let insert = format!("INSERT INTO typed VALUES ({})", server.places(11));
     let transaction = begin(&database, 1).await;
     assert_eq!(probe.ask(json!({ "execute": [insert, row] }), Some(&transaction)).await, 1);
     transaction.commit().await.unwrap();
 
-    // MariaDB's protocol has no such types.
-    for (column, plain) in
-        [(0, json!({ "integer": 1 })), (8, json!({ "text": uuid })), (9, json!({ "text": document }))]
-    {
+    // MySQL's protocol has no such types, and MariaDB's has none for JSON either.
+    for (column, plain) in [(0, json!({ "integer": 1 })), (8, json!({ "text": uuid }))] {
         row[column] = server.pick(row[column].clone(), plain);
+    }
+    if server.sql("SELECT version()").contains("MariaDB") {
+        row[9] = json!({ "text": document });
     }
     assert_eq!(probe.read("SELECT * FROM typed").await["rows"], json!([row]));
     for decimal in ["0.00", "0.00001", "-0.5", "10000.0", "12345678.9012"] {
@@ -44,55 +43,62 @@ async fn every_type_comes_back_as_it_went_in(server: Server) {
 
     let date = probe.read("SELECT DATE '2024-02-29'").await["rows"][0][0].take();
     assert_eq!(date["other"]["type_name"], "date");
-    let same = format!("SELECT count(*) FROM typed WHERE DATE '2024-02-29' = {}", places[0]);
+    let same = format!("SELECT count(*) FROM typed WHERE DATE '2024-02-29' = {}", server.places(1));
     assert_eq!(
         probe.ask(json!({ "query": [same, [date]] }), None).await["rows"],
         json!([[{ "integer": 1 }]])
     );
 }
 
-async fn errors_say_whose_fault_they_are(server: Server) {
+async fn a_column_that_changes_its_type_gets_and_gives_exact_values(server: Server) {
+    server.sql(
+        server.pick("CREATE TABLE t (amount real, note text)", "CREATE TABLE t (amount float, note text)"),
+    );
     let (database, probe) = server.probe().await;
-    let one_parameter = server.pick("SELECT $1", "SELECT ?");
-    for (number, (statement, params, case)) in (1..).zip([
-        ("INSERT INTO accounts VALUES (1, 0)", json!([]), "data"),
-        ("INSERT INTO accounts VALUES (3, 'many')", json!([]), "data"),
-        (one_parameter, json!([{ "timestamp": i64::MAX }]), "data"),
-        (one_parameter, json!([]), "other"),
-        ("SELECT :name", json!([]), "other"),
-        ("SELECT * FROM missing", json!([]), "other"),
-    ]) {
+    let insert = format!("INSERT INTO t VALUES ({})", server.places(2));
+    // A backslash makes the host ask PostgreSQL for the parameters' types.
+    let store = async |number: u128, amount: &str| {
         let transaction = begin(&database, number).await;
-        probe.execute(CREDIT, &transaction).await;
-        let answer = probe.ask(json!({ "execute": [statement, params] }), Some(&transaction)).await;
-        assert_eq!(answer["error"], case, "{statement}: {answer}");
-        // PostgreSQL aborts the transaction, and MariaDB undoes only the statement.
-        assert_eq!(transaction.broken().is_some(), server.pick(true, false));
-        assert_eq!(transaction.commit().await.is_err(), server.pick(true, false));
-    }
-    assert_eq!(server.total(), server.pick(0, 6));
+        for note in ["plain", "back\\slash"] {
+            let call = json!({ "execute": [insert, [{ "decimal": amount }, { "text": note }]] });
+            assert_eq!(probe.ask(call, Some(&transaction)).await, 1);
+        }
+        let largest = probe.query("SELECT max(amount) FROM t", &transaction).await["rows"][0][0].take();
+        transaction.commit().await.unwrap();
+        largest
+    };
+    assert_eq!(store(1, "1.5").await, json!({ "float": 1.5 }));
+    server.sql(server.pick(
+        "ALTER TABLE t ALTER amount TYPE numeric(18, 2)",
+        "ALTER TABLE t MODIFY amount decimal(18, 2)",
+    ));
+    assert_eq!(store(2, "1234567.89").await, json!({ "decimal": "1234567.89" }));
+    assert_eq!(server.sql("SELECT amount FROM t ORDER BY 1"), "1.50\n1.50\n1234567.89\n1234567.89");
 }
 
-async fn order_sync_upserts_orders_and_rejects_what_cannot_be_stored(server: Server) {
-    server.sql(
-        "CREATE TABLE orders (id varchar(64) PRIMARY KEY, customer varchar(255) NOT NULL,
-                              amount decimal(18, 2) NOT NULL, currency char(3) NOT NULL)",
+async fn decimals_are_exact_in_arithmetic_and_comparisons(server: Server) {
+    server.sql("CREATE TABLE t (amount decimal(30, 2)); INSERT INTO t VALUES (9007199254740993.01), (9007199254740993.02)");
+    let (database, probe) = server.probe().await;
+    let update = server.pick(
+        "UPDATE t SET amount = amount + $1 WHERE amount + 0 IN ($2, $3)",
+        "UPDATE t SET amount = amount + ? WHERE amount + 0 IN (?, ?)",
     );
-    let (database, plugin) =
-        Plugin::on(Database::new(server.grant()).unwrap(), "order-sync", json!({})).await;
-    for (number, (payload, is_valid)) in (1..).zip([
-        (r#"{"id": 7, "customer": "Ada", "amount": "1.50", "currency": "USD"}"#, true),
-        (r#"{"id": "7", "customer": "O'Neil", "amount": 9007199254740993.01, "currency": "EUR"}"#, true),
-        (r#"{"id": 8, "customer": "Ada", "amount": 1, "currency": "too long"}"#, false),
-        (r#"{"id": 8, "customer": "Ada", "amount": "NaN", "currency": "USD"}"#, false),
-        (r#"{"id": 8}"#, false),
-    ]) {
-        let transaction = begin(&database, number).await;
-        match plugin.handle(payload, Some(&transaction)).await {
-            Outcome::Done(_) if is_valid => transaction.commit().await.unwrap(),
-            Outcome::Reject { .. } if !is_valid => transaction.rollback().await,
-            outcome => panic!("{payload}: {outcome:?}"),
-        }
-    }
-    assert_eq!(server.sql("SELECT * FROM orders"), "7\tO'Neil\t9007199254740993.01\tEUR");
+    let params = json!([{ "decimal": "1E-1" }, { "decimal": "9007199254740993.02" }, { "decimal": "5" }]);
+    let transaction = begin(&database, 1).await;
+    assert_eq!(probe.ask(json!({ "execute": [update, params] }), Some(&transaction)).await, 1);
+    transaction.commit().await.unwrap();
+    assert_eq!(server.sql("SELECT amount FROM t ORDER BY 1"), "9007199254740993.01\n9007199254740993.12");
+}
+
+async fn text_keeps_its_backslashes_in_a_binary_column(server: Server) {
+    server.sql(server.pick("CREATE TABLE t (data bytea)", "CREATE TABLE t (data blob)"));
+    let (database, probe) = server.probe().await;
+    let transaction = begin(&database, 1).await;
+    let call =
+        json!({ "execute": [format!("INSERT INTO t VALUES ({})", server.places(1)), [{ "text": "\\x41" }]] });
+    assert_eq!(probe.ask(call, Some(&transaction)).await, 1);
+    assert_eq!(
+        probe.query("SELECT data FROM t", &transaction).await["rows"],
+        json!([[{ "bytes": b"\\x41" }]])
+    );
 }

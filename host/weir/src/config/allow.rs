@@ -128,12 +128,13 @@ pub(super) fn header(name: &str, node: &Node) -> Result<(String, String)> {
 fn sql_grant(node: &Node) -> Result<SqlGrant> {
     const MAX_POOL: usize = 10_000;
     let url = url_of_grant(node, &["url", "read_only", "pool_min", "pool_max", "warm_up"])?;
-    let pool_max = node.get("pool_max").count(1..=MAX_POOL)?.unwrap_or(100);
-    let pool_min = node.get("pool_min").count(1..=MAX_POOL)?.unwrap_or(pool_max.min(20));
-    if pool_min > pool_max {
+    let pool_max = node.get("pool_max").count(1..=MAX_POOL)?;
+    let most = pool_max.unwrap_or(SqlGrant::DEFAULT_POOL_MAX);
+    let pool_min = node.get("pool_min").count(1..=MAX_POOL)?.unwrap_or(most.min(20));
+    if pool_min > most {
         return Err(node
             .get("pool_min")
-            .error(format!("is above pool_max ({pool_max}); lower it, or raise that")));
+            .error(format!("is above pool_max ({most}); lower it, or raise that")));
     }
     Ok(SqlGrant {
         url: database_url(&url, &["postgres", "postgresql", "mysql", "mariadb"])?,

@@ -112,7 +112,8 @@ pub struct Batch {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Idempotency {
     pub id: IdSource,
-    pub keep: Duration,
+    /// If not set, as long as the topics can hand a message back.
+    pub keep: Option<Duration>,
 }
 
 impl Pipeline {
@@ -355,5 +356,5 @@ fn idempotency(node: &Node, allow: &Allow, broker: BrokerKind) -> Result<Option<
         }
         id => id,
     };
-    Ok(Some(Idempotency { id, keep: node.get("keep").duration(SECOND..=MAX_KEEP)?.unwrap_or(7 * DAY) }))
+    Ok(Some(Idempotency { id, keep: node.get("keep").duration(SECOND..=MAX_KEEP)? }))
 }

@@ -5,45 +5,17 @@
 use std::{collections::BTreeSet, env, time::Duration};
 
 use serde_json::{Value, json};
-use weir_services::{mariadb::Mariadb, postgres::Postgres};
-use weir_test_support::{Host, Kafka, Receiver, Record, Site, eventually, eventually_within, plugin};
+use weir_test_support::{Host, Kafka, Receiver, Record, eventually, eventually_within, plugin};
 
 use crate::{
     operator::Operator,
     scene::{Scene, quick_rebalances},
+    sql::Database,
 };
 
 const ACCOUNTS: u64 = 100;
 const PARTITIONS: i32 = 4;
 const DEADLINE: Duration = Duration::from_secs(180);
-
-enum Database {
-    Postgres(Postgres),
-    Mariadb(Mariadb),
-}
-
-impl Database {
-    fn dialect_and_url(&self) -> (&str, String) {
-        match self {
-            Self::Postgres(server) => ("postgres", server.url()),
-            Self::Mariadb(server) => ("mysql", server.url()),
-        }
-    }
-
-    fn query(&self, sql: &str) -> String {
-        match self {
-            Self::Postgres(server) => server.sql(sql).unwrap(),
-            Self::Mariadb(server) => server.sql(sql).unwrap(),
-        }
-    }
-
-    fn restart(&mut self) {
-        match self {
-            Self::Postgres(server) => server.restart().unwrap(),
-            Self::Mariadb(server) => server.restart().unwrap(),
-        }
-    }
-}
 
 fn account(payment: u64) -> u64 {
     fastrand::Rng::with_seed(payment).u64(..ACCOUNTS)
@@ -72,12 +44,12 @@ fn balances_are_exact(mut database: Database) {
 
     let kafka = Kafka::shared();
     let (topic, receipts) = (kafka.topic("payments", PARTITIONS), kafka.topic("receipts", 1));
-    let (name, (dialect, url)) = (kafka.name("ledger"), database.dialect_and_url());
+    let name = kafka.name("ledger");
     let keys = json!({
         "topics": [topic],
         "handler": plugin("payments"),
-        "settings": { "dialect": dialect, "receipts": receipts },
-        "allow": { "sql": url, "publish": [receipts] },
+        "settings": { "dialect": database.dialect(), "receipts": receipts },
+        "allow": { "sql": database.url(), "publish": [receipts] },
         "idempotency": { "id": "json:/id" },
         "concurrency": 16,
         "retry": { "backoff": "50ms", "max_backoff": "500ms" },
@@ -121,20 +93,27 @@ fn balances_are_exact(mut database: Database) {
 
 #[test]
 fn every_balance_is_exact_on_postgres() {
-    let site = Site::reserve();
-    balances_are_exact(Database::Postgres(Postgres::start(site.dir(), site.port()).unwrap()));
+    balances_are_exact(Database::postgres());
 }
 
 #[test]
 fn every_balance_is_exact_on_mariadb() {
-    let site = Site::reserve();
-    balances_are_exact(Database::Mariadb(Mariadb::start(site.dir(), site.port()).unwrap()));
+    balances_are_exact(Database::mariadb());
+}
+
+#[test]
+fn every_balance_is_exact_on_mysql() {
+    balances_are_exact(Database::lax_mysql());
+}
+
+#[test]
+fn every_balance_is_exact_behind_pgbouncer() {
+    balances_are_exact(Database::pgbouncer());
 }
 
 #[test]
 fn waiting_long_for_a_twins_transaction_is_no_failure() {
-    let site = Site::reserve();
-    let database = Postgres::start(site.dir(), site.port()).unwrap();
+    let database = Database::postgres();
     let scene = Scene::new(1, Receiver::accepting());
     let answers = scene.kafka.topic("answers", 1);
     let host = Host::start(&scene.config(json!({

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use weir_engine::MessageId;
 
-use super::{SqlError, limits};
+use super::{SqlError, cap::Census, limits};
 use crate::bindings::weir::worker::sql::{Dialect, Value};
 
 pub(super) struct Statement<'a> {
@@ -19,7 +19,10 @@ impl Statement<'_> {
     pub fn check_param_count(&self, wanted: usize) -> Result<(), SqlError> {
         match self.params.len() {
             given if given == wanted => Ok(()),
-            given => Err(SqlError::Other(format!("it takes {wanted} parameters and was given {given}"))),
+            given => Err(SqlError::plain(
+                SqlError::Other,
+                format!("it takes {wanted} parameters and was given {given}"),
+            )),
         }
     }
 }
@@ -45,7 +48,7 @@ impl Answer {
 
 pub(super) fn too_large() -> SqlError {
     let (rows, bytes) = (limits::ROWS, limits::VALUE_BYTES);
-    SqlError::Limit(format!("a result may have {rows} rows and {bytes} bytes; ask for less"))
+    SqlError::plain(SqlError::Limit, format!("a result may have {rows} rows and {bytes} bytes; ask for less"))
 }
 
 /// A guest's statement that failed.
@@ -85,12 +88,18 @@ pub(super) trait Connection: Send {
 
     async fn rollback(&mut self) -> Result<(), SqlError>;
 
+    /// After a transaction, undoes whatever it has left in the session.
+    async fn reset(&mut self) -> Result<(), SqlError>;
+
+    /// Outside a transaction. None if the server's answer makes no sense.
+    async fn census(&mut self) -> Result<Option<Census>, SqlError>;
+
     /// Outside a transaction.
     async fn create_log(&mut self) -> Result<(), SqlError>;
 
     /// Returns those that were new. `ids` ascend, so that two hosts cannot deadlock on them.
     async fn insert_ids(&mut self, group: &str, ids: &[MessageId]) -> Result<Vec<MessageId>, SqlError>;
 
-    /// Deletes at most `limit` ids that are older than `keep`, by the server's clock.
+    /// Deletes at most `limit` ids that are older than `keep`, by the server's clock. It locks no other id.
     async fn delete_ids(&mut self, group: &str, keep: Duration, limit: u64) -> Result<u64, SqlError>;
 }

@@ -1,6 +1,9 @@
 //! One pipeline's database, and the idempotency log that lives in it.
 
-use std::time::Duration;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use weir_engine::MessageId;
 
@@ -17,8 +20,8 @@ use crate::{LoadError, bindings::weir::worker::sql::Dialect};
 const MAX_POOL: usize = 10_000;
 const MAX_GROUP_BYTES: usize = 255;
 /// Expiry deletes in small transactions, and leaves what remains after these rounds to its next run.
-const EXPIRY_ROUND_IDS: u64 = 5_000;
-const EXPIRY_ROUNDS: usize = 2_000;
+const EXPIRY_ROUND_IDS: u64 = 500;
+const EXPIRY_ROUNDS: usize = 20_000;
 /// A longer `keep` would reach back past the dates that the servers can hold.
 const LONGEST_KEEP: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
@@ -28,28 +31,40 @@ pub struct SqlGrant {
     pub url: String,
     pub read_only: bool,
     pub pool_min: usize,
-    pub pool_max: usize,
+    /// If not set, the pool takes only its share of the server.
+    pub pool_max: Option<usize>,
     /// The pool's cap grows from `pool_min` to `pool_max` over this time.
     pub warm_up: Duration,
 }
 
+impl SqlGrant {
+    /// The most that a pool's share can be.
+    pub const DEFAULT_POOL_MAX: usize = 100;
+}
+
 pub struct Database {
     pool: Pool,
+    /// One connection for `init` under a grant that writes. An instance starts within a call that holds
+    /// one of the pool's, so in a full pool it would wait for itself.
+    for_init: Pool,
     read_only: bool,
 }
 
 impl Database {
     /// Connects on first use.
     pub fn new(grant: SqlGrant) -> Result<Self, LoadError> {
-        if grant.pool_min == 0 || grant.pool_min > grant.pool_max || grant.pool_max > MAX_POOL {
+        let pool_max = grant.pool_max.unwrap_or(SqlGrant::DEFAULT_POOL_MAX);
+        if grant.pool_min == 0 || grant.pool_min > pool_max || pool_max > MAX_POOL {
             return Err(LoadError::SqlGrant(format!("the pool needs 1 <= min <= max <= {MAX_POOL}")));
         }
-        let connector: Box<dyn Connector> = match grant.url.split_once("://") {
-            Some(("postgres" | "postgresql", _)) => Box::new(Postgres::new(&grant.url)?),
-            Some(("mysql" | "mariadb", rest)) => Box::new(MysqlConnector::new(&format!("mysql://{rest}"))?),
+        let connector: Arc<dyn Connector> = match grant.url.split_once("://") {
+            Some(("postgres" | "postgresql", _)) => Arc::new(Postgres::new(&grant.url)?),
+            Some(("mysql" | "mariadb", rest)) => Arc::new(MysqlConnector::new(&format!("mysql://{rest}"))?),
             _ => return Err(LoadError::SqlGrant("the URL must begin with postgres:// or mysql://".into())),
         };
-        Ok(Self { pool: Pool::new(connector, &grant), read_only: grant.read_only })
+        let for_init =
+            Pool::new(connector.clone(), &SqlGrant { pool_min: 1, pool_max: Some(1), ..grant.clone() });
+        Ok(Self { pool: Pool::new(connector, &grant), for_init, read_only: grant.read_only })
     }
 
     /// How long a transaction may go without a statement before the server ends it: 60 s unless set.
@@ -75,10 +90,13 @@ impl Database {
     /// A twin's open transaction is waited for, for a bounded time.
     pub async fn begin(&self, group: &str, ids: &[MessageId]) -> Result<(Transaction, Vec<bool>), SqlError> {
         if self.read_only {
-            return Err(SqlError::Denied("the grant is read-only".into()));
+            return Err(SqlError::plain(SqlError::Denied, "the grant is read-only"));
         }
         if group.len() > MAX_GROUP_BYTES {
-            return Err(SqlError::Limit(format!("a group's name may have {MAX_GROUP_BYTES} bytes")));
+            return Err(SqlError::plain(
+                SqlError::Limit,
+                format!("a group's name may have {MAX_GROUP_BYTES} bytes"),
+            ));
         }
         let claimed = match self.claim(group, ids).await {
             Err(SqlError::MissingTable(_)) => {
@@ -97,7 +115,16 @@ impl Database {
         }
         let mut ascending = ids.to_vec();
         ascending.sort_unstable();
-        let mut new = limits::answered(lease.connection.insert_ids(group, &ascending)).await?;
+        let mut new = match limits::answered(lease.connection.insert_ids(group, &ascending)).await {
+            Ok(new) => new,
+            Err(error) => {
+                // After a failover they all lead to a server that can only read.
+                if matches!(error, SqlError::Unavailable(_) | SqlError::Denied(_)) {
+                    self.pool.close_all_idle();
+                }
+                return Err(error);
+            }
+        };
         new.sort_unstable();
         Ok((Transaction::new(lease), ids.iter().map(|id| new.binary_search(id).is_ok()).collect()))
     }
@@ -106,7 +133,7 @@ impl Database {
         let mut lease = self.pool.begin(Access::Write).await?;
         limits::answered(lease.connection.rollback()).await?;
         limits::answered(lease.connection.create_log()).await?;
-        lease.give_back();
+        lease.give_back().await;
         Ok(())
     }
 
@@ -133,8 +160,17 @@ impl Database {
     }
 
     /// Runs a statement alone, in a transaction that the server keeps from writing.
-    pub(super) async fn read(&self, statement: &Statement<'_>) -> Result<Answer, SqlError> {
-        let transaction = Transaction::new(self.pool.begin(Access::Read).await?);
+    pub(super) async fn read(
+        &self,
+        statement: &Statement<'_>,
+        deadline: Instant,
+    ) -> Result<Answer, SqlError> {
+        // The call must not time out in line for the pool, since that would cost its message an attempt.
+        let wait = deadline.saturating_duration_since(Instant::now()) / 2;
+        let late = |_| SqlError::plain(SqlError::Unavailable, "no connection within the call's timeout");
+        let pool = if self.read_only { &self.pool } else { &self.for_init };
+        let lease = tokio::time::timeout(wait, pool.begin(Access::Read)).await.map_err(late)??;
+        let transaction = Transaction::new(lease);
         let answer = transaction.run(statement).await;
         transaction.rollback().await;
         answer

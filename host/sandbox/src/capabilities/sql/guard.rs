@@ -11,7 +11,7 @@ const READS: [&str; 4] = ["SELECT", "WITH", "VALUES", "TABLE"];
 const WRITES: [&str; 6] = ["INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "CALL"];
 
 pub(super) fn check(text: &str, dialect: Dialect, may_write: bool) -> Result<(), SqlError> {
-    let deny = |why: &str| Err(SqlError::Denied(why.to_owned()));
+    let deny = |why: &str| Err(SqlError::plain(SqlError::Denied, why));
     if text.contains('\0') {
         return deny("it holds a NUL; pass data as parameters");
     }
@@ -45,7 +45,7 @@ pub(super) fn operation(text: &str, dialect: Dialect) -> &'static str {
     READS.into_iter().chain(WRITES).find(|keyword| keyword.eq_ignore_ascii_case(word)).unwrap_or_default()
 }
 
-fn is_among(word: &str, keywords: &[&str]) -> bool {
+pub(super) fn is_among(word: &str, keywords: &[&str]) -> bool {
     keywords.iter().any(|keyword| keyword.eq_ignore_ascii_case(word))
 }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use weir_engine::Reason;
+
 use super::{SqlError, connection::Statement};
 use crate::bindings::weir::worker::sql::Value;
 
@@ -12,10 +14,12 @@ pub(super) const VALUE_BYTES: usize = 8 << 20;
 /// On the wire, so that a row is refused before the host holds all of it.
 pub(super) const WIRE_BYTES: usize = 2 * VALUE_BYTES;
 pub(super) const ROWS: usize = 10_000;
-/// For each connection.
+/// For each transaction on MySQL.
 pub(super) const PREPARED_STATEMENTS: usize = 32;
 
 pub(super) const POOL_WAIT: Duration = Duration::from_secs(5);
+/// A connection that no call has used for this long is closed.
+pub(super) const UNUSED: Duration = Duration::from_secs(5);
 pub(super) const CONNECT: Duration = Duration::from_secs(10);
 /// The server enforces this and the next two, so they hold for a host that is frozen.
 pub(super) const LOCK_WAIT: Duration = Duration::from_secs(5);
@@ -31,9 +35,10 @@ pub(super) fn check(statement: &Statement) -> Result<(), SqlError> {
         ("bytes of parameters", weight(statement.params), VALUE_BYTES),
     ];
     match sizes.into_iter().find(|(_, size, limit)| size > limit) {
-        Some((what, size, limit)) => {
-            Err(SqlError::Limit(format!("it has {size} {what}, and may have {limit}")))
-        }
+        Some((what, size, limit)) => Err(SqlError::Limit(Reason::new(
+            format!("it may have {limit} {what}"),
+            format!("it has {size} {what}, and may have {limit}"),
+        ))),
         None => Ok(()),
     }
 }
@@ -53,11 +58,16 @@ pub(super) async fn answered<T>(work: impl Future<Output = Result<T, SqlError>>)
     within(ANSWER, "no answer", work).await
 }
 
+/// For steps that wait for no lock.
+pub(super) async fn promptly<T>(work: impl Future<Output = Result<T, SqlError>>) -> Result<T, SqlError> {
+    within(CONNECT, "no answer", work).await
+}
+
 pub(super) async fn within<T>(
     deadline: Duration,
     missing: &str,
     work: impl Future<Output = Result<T, SqlError>>,
 ) -> Result<T, SqlError> {
-    let late = |_| SqlError::Unavailable(format!("{missing} within {deadline:?}"));
+    let late = |_| SqlError::plain(SqlError::Unavailable, format!("{missing} within {deadline:?}"));
     tokio::time::timeout(deadline, work).await.map_err(late)?
 }

@@ -1,8 +1,10 @@
 //! The `sql` import, and the host's transaction around a message's id and a handler's statements.
 //!
 //! A guest can write only inside that transaction and cannot end it. A connection whose state is
-//! in any doubt is closed, never reused, and the server then rolls back what it held.
+//! in any doubt is closed, never reused, and the server then rolls back what it held. Nothing that a
+//! transaction sets or prepares outlives it.
 
+mod cap;
 mod connection;
 mod database;
 mod error;
@@ -22,6 +24,7 @@ pub use self::{
 };
 use crate::{
     bindings::weir::worker::sql::{Dialect, Error, Host, Rows, Value},
+    capabilities::answers::Failure,
     state::State,
 };
 
@@ -42,10 +45,22 @@ impl Host for State {
 }
 
 async fn run(state: &mut State, statement: Statement<'_>) -> Result<Answer, SqlError> {
+    let _held = state.limiter.gauge().hold(limits::weight(statement.params) + statement.text.len());
+    let answer = admit_and_run(state, statement).await;
+    match &answer {
+        Ok(_) => state.answers.succeed(),
+        Err(error) => {
+            state.answers.fail(Failure::new(error.class(), &error.to_string(), error.is_blameless()))
+        }
+    }
+    answer
+}
+
+async fn admit_and_run(state: &mut State, statement: Statement<'_>) -> Result<Answer, SqlError> {
     let Some(database) = &state.grants.sql else {
-        return Err(SqlError::Denied("the pipeline does not set allow.sql".into()));
+        return Err(SqlError::plain(SqlError::Denied, "the pipeline does not set allow.sql"));
     };
-    let admitted = (state.allowance.spend().map_err(SqlError::Limit))
+    let admitted = (state.allowance.spend().map_err(|spent| SqlError::plain(SqlError::Limit, spent)))
         .and_then(|()| limits::check(&statement))
         .and_then(|()| guard::check(statement.text, database.dialect(), state.transaction.is_some()));
     if let (Err(refusal), Some(transaction)) = (&admitted, &state.transaction) {
@@ -54,10 +69,11 @@ async fn run(state: &mut State, statement: Statement<'_>) -> Result<Answer, SqlE
     admitted?;
     let operation = guard::operation(statement.text, database.dialect());
     let span = crate::trace::sql::Statement::begin(operation, statement.text, database.dialect());
+    state.answers.reach();
     let began = std::time::Instant::now();
     let answer = match &state.transaction {
         Some(transaction) => transaction.run(&statement).await,
-        None => database.read(&statement).await,
+        None => database.read(&statement, state.deadline).await,
     };
     state.downstream += began.elapsed();
     span.end(answer.as_ref().err());
@@ -69,11 +85,11 @@ impl From<SqlError> for Error {
         let text = error.to_string();
         match error {
             SqlError::Denied(_) => Self::Denied(text),
-            SqlError::Unavailable(_) => Self::Unavailable(text),
+            SqlError::Unavailable(_) | SqlError::MissingTable(_) => Self::Unavailable(text),
             SqlError::Conflict(_) => Self::Conflict(text),
             SqlError::Data(_) => Self::Data(text),
             SqlError::Limit(_) => Self::Limit(text),
-            SqlError::MissingTable(_) | SqlError::Other(_) => Self::Other(text),
+            SqlError::Other(_) => Self::Other(text),
         }
     }
 }

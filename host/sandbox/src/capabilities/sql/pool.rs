@@ -1,17 +1,16 @@
-//! A bounded pool whose cap grows from its first use, so that a fleet that starts on a backlog
-//! does not meet the database with all its connections at once.
+//! A pool that serves calls in the order they came, within its [`Cap`], and closes what it does not use.
 
 use std::{
-    pin::pin,
-    sync::Arc,
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Notify;
 
 use super::{
     SqlError, SqlGrant,
+    cap::Cap,
     connection::{Access, Connection, Connector},
     limits,
 };
@@ -20,13 +19,11 @@ use super::{
 const GROWTH_CHECK: Duration = Duration::from_millis(100);
 
 pub(super) struct Pool {
-    pub connector: Box<dyn Connector>,
+    pub connector: Arc<dyn Connector>,
     pub idle_limit: Duration,
-    slots: Arc<Semaphore>,
-    cap: Mutex<Cap>,
-    /// How many calls have asked for a slot, and how long they waited in all.
-    waits: Mutex<(u64, Duration)>,
-    idle: Arc<Idle>,
+    /// Held by the call whose turn is next.
+    line: tokio::sync::Mutex<()>,
+    shared: Arc<Shared>,
 }
 
 /// A pool now, with its waits since it began.
@@ -38,125 +35,206 @@ pub struct PoolUse {
     pub waited: Duration,
 }
 
-/// Each with the time of its return, oldest first.
-type Idle = Mutex<Vec<(Box<dyn Connection>, Instant)>>;
-
-struct Cap {
-    now: usize,
-    min: usize,
-    max: usize,
-    warm_up: Duration,
-    first_use: Option<Instant>,
+struct Shared {
+    state: Mutex<State>,
+    has_room: Notify,
 }
 
-impl Cap {
-    /// Returns the slots that were added.
-    fn grow(&mut self) -> usize {
-        let warmed = self.first_use.get_or_insert_with(Instant::now).elapsed();
-        let share = if warmed >= self.warm_up { 1.0 } else { warmed.div_duration_f64(self.warm_up) };
-        let due = self.min + ((self.max - self.min) as f64 * share) as usize;
-        due - std::mem::replace(&mut self.now, due)
+struct State {
+    cap: Cap,
+    in_use: usize,
+    /// Each with the time of its return, oldest first.
+    idle: Vec<(Box<dyn Connection>, Instant)>,
+    is_closing_idle: bool,
+    waits: u64,
+    waited: Duration,
+}
+
+impl State {
+    fn open(&self) -> usize {
+        self.in_use + self.idle.len()
+    }
+
+    fn close_surplus(&mut self) {
+        let surplus = self.open().saturating_sub(self.cap.at(Instant::now()));
+        self.idle.drain(..surplus.min(self.idle.len()));
+    }
+}
+
+/// The right to one connection.
+struct Slot {
+    shared: Arc<Shared>,
+    /// The connection, if it may serve another call.
+    returned: Option<Box<dyn Connection>>,
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        let mut state = self.shared.state.lock();
+        state.in_use -= 1;
+        if let Some(connection) = self.returned.take() {
+            state.idle.push((connection, Instant::now()));
+            state.close_surplus();
+            if !std::mem::replace(&mut state.is_closing_idle, true) {
+                tokio::spawn(close_idle(Arc::downgrade(&self.shared)));
+            }
+        }
+        self.shared.has_room.notify_one();
+    }
+}
+
+/// Runs while the pool has idle connections.
+async fn close_idle(pool: Weak<Shared>) {
+    let next_due = || {
+        let pool = pool.upgrade()?;
+        let mut state = pool.state.lock();
+        let stale = state.idle.partition_point(|(_, since)| since.elapsed() >= limits::UNUSED);
+        if stale > 0 {
+            state.idle.drain(..stale);
+            let open = state.open();
+            state.cap.shrunk(open);
+        }
+        state.is_closing_idle = !state.idle.is_empty();
+        state.idle.first().map(|(_, since)| *since + limits::UNUSED)
+    };
+    while let Some(due) = next_due() {
+        tokio::time::sleep_until(due.into()).await;
     }
 }
 
 /// A connection in use. Dropping it closes the connection.
 pub(super) struct Lease {
     pub connection: Box<dyn Connection>,
-    idle: Arc<Idle>,
-    _slot: OwnedSemaphorePermit,
+    slot: Slot,
 }
 
 impl Lease {
     pub async fn commit(mut self) -> Result<(), SqlError> {
         limits::answered(self.connection.commit()).await?;
-        self.give_back();
+        self.give_back().await;
         Ok(())
     }
 
     /// Cannot fail: closing the connection rolls back too.
     pub async fn rollback(mut self) {
-        if limits::within(limits::CONNECT, "no answer", self.connection.rollback()).await.is_ok() {
-            self.give_back();
+        if limits::promptly(self.connection.rollback()).await.is_ok() {
+            self.give_back().await;
         }
     }
 
     /// Only outside a transaction.
-    pub fn give_back(self) {
-        self.idle.lock().push((self.connection, Instant::now()));
+    pub async fn give_back(self) {
+        let Self { mut connection, mut slot } = self;
+        if limits::promptly(connection.reset()).await.is_ok() {
+            slot.returned.replace(connection);
+        }
     }
 }
 
 impl Pool {
-    pub fn new(connector: Box<dyn Connector>, grant: &SqlGrant) -> Self {
-        let cap =
-            Cap { now: 0, min: grant.pool_min, max: grant.pool_max, warm_up: grant.warm_up, first_use: None };
-        let slots = Arc::new(Semaphore::new(0));
-        Self {
-            connector,
-            idle_limit: limits::IDLE,
-            slots,
-            cap: Mutex::new(cap),
-            waits: Mutex::default(),
-            idle: Arc::default(),
-        }
+    pub fn new(connector: Arc<dyn Connector>, grant: &SqlGrant) -> Self {
+        let state = State {
+            cap: Cap::new(grant),
+            in_use: 0,
+            idle: Vec::new(),
+            is_closing_idle: false,
+            waits: 0,
+            waited: Duration::ZERO,
+        };
+        let shared = Arc::new(Shared { state: Mutex::new(state), has_room: Notify::new() });
+        Self { connector, idle_limit: limits::IDLE, line: tokio::sync::Mutex::default(), shared }
     }
 
     pub fn usage(&self) -> PoolUse {
-        let (waits, waited) = *self.waits.lock();
-        let cap = self.cap.lock();
-        PoolUse {
-            max: cap.max,
-            in_use: cap.now.saturating_sub(self.slots.available_permits()),
-            waits,
-            waited,
-        }
+        let state = self.shared.state.lock();
+        let max = state.cap.max();
+        PoolUse { max, in_use: state.in_use.min(max), waits: state.waits, waited: state.waited }
     }
 
     pub async fn begin(&self, access: Access) -> Result<Lease, SqlError> {
-        let asked = Instant::now();
-        let slot = self.slot().await;
-        {
-            let mut waits = self.waits.lock();
-            *waits = (waits.0 + 1, waits.1 + asked.elapsed());
-        }
-        let slot = slot?;
-        if let Some(mut connection) = self.take_idle() {
-            let begun = connection.begin(access, self.idle_limit);
-            if limits::within(limits::CONNECT, "no answer", begun).await.is_ok() {
-                return Ok(Lease { connection, idle: self.idle.clone(), _slot: slot });
-            }
-            // The server has probably restarted, and then the others are dead too.
-            self.idle.lock().clear();
-        }
-        let mut lease = self.connect(slot).await?;
-        limits::answered(lease.connection.begin(access, self.idle_limit)).await?;
-        Ok(lease)
-    }
-
-    async fn connect(&self, slot: OwnedSemaphorePermit) -> Result<Lease, SqlError> {
-        let connection = limits::within(limits::CONNECT, "no connection", self.connector.connect()).await?;
-        Ok(Lease { connection, idle: self.idle.clone(), _slot: slot })
-    }
-
-    fn take_idle(&self) -> Option<Box<dyn Connection>> {
-        let mut idle = self.idle.lock();
-        // MySQL closes a connection at the idle limit even outside a transaction.
-        let stale = idle.partition_point(|(_, since)| since.elapsed() > self.idle_limit / 2);
-        idle.drain(..stale);
-        idle.pop().map(|(connection, _)| connection)
-    }
-
-    async fn slot(&self) -> Result<OwnedSemaphorePermit, SqlError> {
         let deadline = Instant::now() + limits::POOL_WAIT;
-        // One future throughout, so that the call keeps its place in the queue.
-        let mut turn = pin!(self.slots.clone().acquire_owned());
-        while Instant::now() < deadline {
-            self.slots.add_permits(self.cap.lock().grow());
-            if let Ok(slot) = tokio::time::timeout(GROWTH_CHECK, &mut turn).await {
-                return slot.map_err(|closed| SqlError::Unavailable(closed.to_string()));
+        let mut refusal = None;
+        loop {
+            let (slot, idle) = self.turn(deadline).await.map_err(|busy| refusal.take().unwrap_or(busy))?;
+            if let Some(mut connection) = idle {
+                if limits::promptly(self.begin_on(&mut *connection, access, false)).await.is_ok() {
+                    return Ok(Lease { connection, slot });
+                }
+                // The server has probably restarted, and then the others are dead too.
+                self.close_all_idle();
+            }
+            match limits::within(limits::CONNECT, "no connection", self.connector.connect()).await {
+                Ok(mut connection) => {
+                    limits::answered(self.begin_on(&mut *connection, access, true)).await?;
+                    return Ok(Lease { connection, slot });
+                }
+                // The server may only be full, and then the pool's other connections will do.
+                Err(error) if Instant::now() < deadline && self.stop_growing() => refusal = Some(error),
+                Err(error) => return Err(error),
             }
         }
-        let (cap, wait) = (self.cap.lock().now, limits::POOL_WAIT);
-        Err(SqlError::Unavailable(format!("all {cap} connections of the pool stayed busy for {wait:?}")))
+    }
+
+    pub fn close_all_idle(&self) {
+        self.shared.state.lock().idle.clear();
+    }
+
+    async fn begin_on(
+        &self,
+        connection: &mut dyn Connection,
+        access: Access,
+        is_new: bool,
+    ) -> Result<(), SqlError> {
+        if self.shared.state.lock().cap.claim_census(is_new, Instant::now()) {
+            // If the connection is lost, the next step says so.
+            let census = connection.census().await.ok().flatten();
+            let mut state = self.shared.state.lock();
+            let open = state.open();
+            state.cap.counted(census, open, Instant::now());
+            state.close_surplus();
+            self.shared.has_room.notify_one();
+        }
+        connection.begin(access, self.idle_limit).await
+    }
+
+    /// Returns whether the pool has connections beside the caller's slot.
+    fn stop_growing(&self) -> bool {
+        let mut state = self.shared.state.lock();
+        let others = state.open() - 1;
+        if others > 0 {
+            state.cap.refused(others, Instant::now());
+        }
+        others > 0
+    }
+
+    async fn turn(&self, deadline: Instant) -> Result<(Slot, Option<Box<dyn Connection>>), SqlError> {
+        let asked = Instant::now();
+        let turn = tokio::time::timeout_at(deadline.into(), async {
+            let _next = self.line.lock().await;
+            loop {
+                if let Some(turn) = self.take_slot() {
+                    return turn;
+                }
+                tokio::time::timeout(GROWTH_CHECK, self.shared.has_room.notified()).await.ok();
+            }
+        })
+        .await;
+        let mut state = self.shared.state.lock();
+        state.waits += 1;
+        state.waited += asked.elapsed();
+        turn.map_err(|_| {
+            let busy = format!("the pool's connections stayed busy for {:?}", limits::POOL_WAIT);
+            SqlError::plain(SqlError::Unavailable, busy)
+        })
+    }
+
+    fn take_slot(&self) -> Option<(Slot, Option<Box<dyn Connection>>)> {
+        let mut state = self.shared.state.lock();
+        if state.in_use >= state.cap.at(Instant::now()) {
+            return None;
+        }
+        state.in_use += 1;
+        let idle = state.idle.pop().map(|(connection, _)| connection);
+        Some((Slot { shared: self.shared.clone(), returned: None }, idle))
     }
 }

@@ -62,7 +62,7 @@ impl Transaction {
     }
 
     pub(super) async fn run(&self, statement: &Statement<'_>) -> Result<Answer, SqlError> {
-        let mut lease = self.take(SqlError::Other("a statement was cut short".into()))?;
+        let mut lease = self.take(SqlError::plain(SqlError::Other, "a statement was cut short"))?;
         let answer = limits::answered(async { Ok(lease.connection.run(statement).await) }).await;
         let answer = answer.unwrap_or_else(|silence| Err(Failure::fatal(silence)));
 
@@ -85,5 +85,5 @@ impl Transaction {
 }
 
 fn ended() -> SqlError {
-    SqlError::Other("the transaction has ended".into())
+    SqlError::plain(SqlError::Other, "the transaction has ended")
 }

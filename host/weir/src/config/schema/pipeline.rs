@@ -87,7 +87,7 @@ fn retry() -> Value {
         ("max_backoff", "The longest delay", duration().or("30s")),
         (
             "patience",
-            "While nothing succeeds, failures are taken for an outage this long",
+            "How long a lone failing message waits for another to succeed before its last attempt counts anyway",
             duration().or("5m"),
         ),
         ("exhausted", "What follows the last attempt", choice(&["dead-letter", "hold"]).or("dead-letter")),
@@ -106,7 +106,11 @@ fn batch() -> Value {
 fn idempotency() -> Value {
     table([
         ("id", "header:NAME, json:/POINTER, position or key", text()),
-        ("keep", "How long an id is remembered", duration().or("7d")),
+        (
+            "keep",
+            "How long an id is remembered. Unless set, as long as the topics can hand a message back: 7 to 90 days",
+            duration(),
+        ),
     ])
 }
 
@@ -122,7 +126,7 @@ fn allow() -> Value {
         ("url", "A postgres:// or mysql:// URL", secret()),
         ("read_only", "The plugin may only query", flag(false)),
         ("pool_min", "The limit on connections at the start", count(1, 10_000).or(20)),
-        ("pool_max", "The most connections", count(1, 10_000).or(100)),
+        ("pool_max", "The most connections. Unless set, a share of the server, up to 100", count(1, 10_000)),
         ("warm_up", "The time in which the limit rises to pool_max", duration().or("30s")),
     ]);
     let url_or = |grant: Value| any_of([text(), reference(), grant.requiring(&["url"])]);

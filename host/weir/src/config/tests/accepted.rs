@@ -164,8 +164,8 @@ fn secrets_are_resolved_and_hidden_from_debug() {
 fn only_a_writing_sql_grant_turns_the_idempotency_log_on() {
     let log = |lines| Site::new().with(lines).pipelines["orders"].idempotency.clone();
     let by_position = |keep| Some(Idempotency { id: IdSource::Position, keep });
-    assert_eq!(log("allow.sql = \"mysql://db/shop\""), by_position(7 * DAY));
-    assert_eq!(log("allow.sql = \"mysql://db/shop\"\nidempotency.keep = \"1d\""), by_position(DAY));
+    assert_eq!(log("allow.sql = \"mysql://db/shop\""), by_position(None));
+    assert_eq!(log("allow.sql = \"mysql://db/shop\"\nidempotency.keep = \"1d\""), by_position(Some(DAY)));
     assert_eq!(log("allow.sql = { url = \"mysql://db/shop\", read_only = true }"), None);
     assert_eq!(log("idempotency.id = \"key\"").unwrap().id, IdSource::Field(weir_engine::Field::Key));
 }
@@ -176,7 +176,7 @@ fn a_default_yields_to_the_bound_that_the_user_set() {
         Site::new().with("retry.backoff = \"1m\"\nallow.sql = { url = \"mysql://db/shop\", pool_max = 5 }");
     let orders = &config.pipelines["orders"];
     assert_eq!(orders.retry.max_backoff, MINUTE);
-    assert_eq!(orders.allow.sql.as_ref().map(|sql| (sql.pool_min, sql.pool_max)), Some((5, 5)));
+    assert_eq!(orders.allow.sql.as_ref().map(|sql| (sql.pool_min, sql.pool_max)), Some((5, Some(5))));
 }
 
 #[test]

@@ -1,8 +1,7 @@
 //! Exactly once: the ids and the handler's writes commit together, or not at all.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::collections::HashSet;
 
-use tracing::warn;
 use weir_engine::{Delivery, Outcome, Verdict};
 use weir_sandbox::{Database, SqlError, Transaction};
 
@@ -11,8 +10,6 @@ use crate::pipeline::{
     runner::{Run, faulted},
     voice::Subject,
 };
-
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 
 pub async fn guard(
     run: &mut Run<'_>,
@@ -28,7 +25,7 @@ pub async fn guard(
     let distinct = unknown(deliveries, &twins);
 
     let begun = database.begin(group, &ids(&distinct)).await;
-    run.voice().condition(Subject::Database, begun.as_ref().err());
+    run.voice().condition(Subject::Database, begun.as_ref().err().map(SqlError::class));
     let (transaction, is_new) = match begun {
         Ok(begun) => begun,
         // Mostly a twin's long transaction, so no message has failed. The status still names the lock.
@@ -36,7 +33,7 @@ pub async fn guard(
             return merge(twins, Verdict::after_rollback(vec![Verdict::TwinRuns; distinct.len()]));
         }
         Err(error) => {
-            return vec![Verdict::Unavailable { reason: error.to_string(), after: None }; deliveries.len()];
+            return vec![Verdict::Unavailable { reason: error.reason(), after: None }; deliveries.len()];
         }
     };
     let known: Vec<_> = is_new.into_iter().map(|is_new| (!is_new).then_some(Verdict::Duplicate)).collect();
@@ -68,20 +65,11 @@ async fn transact(run: &mut Run<'_>, deliveries: &[Delivery], transaction: Trans
 }
 
 fn failed(error: &SqlError, deliveries: &[Delivery]) -> Vec<Verdict> {
-    let (reason, after) = (error.to_string(), None);
-    let verdict = if error.is_unavailable() {
+    let (reason, after) = (error.reason(), None);
+    let verdict = if error.is_blameless() {
         Verdict::Unavailable { reason, after }
     } else {
         Verdict::Retry { reason, after }
     };
     vec![verdict; deliveries.len()]
-}
-
-pub async fn expire(database: Arc<Database>, group: String, keep: Duration) {
-    loop {
-        tokio::time::sleep(EXPIRY_INTERVAL.min(keep)).await;
-        if let Err(error) = database.expire(&group, keep).await {
-            warn!(group, %error, "cannot delete old ids; trying again later");
-        }
-    }
 }

@@ -3,21 +3,32 @@
 //! A transaction that writes is an XA transaction, committed in one phase. Inside one the server
 //! refuses COMMIT, ROLLBACK and whatever commits implicitly, in procedures too, and after a
 //! deadlock it refuses every write. Its name is random, so no guest can end it by name.
+//!
+//! The session is reset after each transaction, which also discards its prepared statements.
 
+mod decimals;
+mod engines;
+mod error;
+mod expiry;
+mod mode;
+mod targets;
+mod tokens;
 mod values;
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use mysql_async::{Conn, Error, Opts, OptsBuilder, Params, SslOpts, prelude::Queryable};
+use mysql_async::{Conn, Opts, OptsBuilder, Params, Row, SslOpts, prelude::Queryable};
 use url::Url;
 use uuid::Uuid;
 use weir_engine::MessageId;
 
+use self::{engines::Engines, mode::Mode};
 use super::{
     SqlError,
-    connection::{Access, Answer, Connection, Connector, Failure, Statement, too_large},
-    limits,
+    cap::Census,
+    connection::{Access, Answer, Connection, Connector, Failure, Statement},
+    guard, limits,
 };
 use crate::{LoadError, bindings::weir::worker::sql::Dialect};
 
@@ -32,7 +43,18 @@ const CREATE_LOG: &str = "
         INDEX by_age (consumer_group, done_at)
     ) ENGINE = InnoDB";
 
-pub(super) struct MysqlConnector(Opts);
+/// Counts the connections that hold the locks which [`Session::mark`] takes. Without the PROCESS
+/// privilege, it sees those of its own user only.
+const CENSUS: &str = "
+    SELECT @@max_connections, count(IS_USED_LOCK(CONCAT('weir-sql-', id))),
+           count(IS_USED_LOCK(CONCAT('weir-sql-first-', id)))
+    FROM information_schema.processlist";
+
+pub(super) struct MysqlConnector {
+    options: Opts,
+    pool: Uuid,
+    engines: Arc<Engines>,
+}
 
 impl MysqlConnector {
     pub fn new(url: &str) -> Result<Self, LoadError> {
@@ -62,7 +84,8 @@ impl MysqlConnector {
             .client_found_rows(false)
             .max_allowed_packet(Some(limits::WIRE_BYTES))
             .stmt_cache_size(limits::PREPARED_STATEMENTS);
-        Ok(Self(options.into()))
+        let options = Opts::from(options);
+        Ok(Self { engines: Arc::new(Engines::new(options.clone())), options, pool: Uuid::new_v4() })
     }
 }
 
@@ -73,9 +96,14 @@ impl Connector for MysqlConnector {
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>, SqlError> {
-        let conn =
-            Conn::new(self.0.clone()).await.map_err(|error| SqlError::Unavailable(error.to_string()))?;
-        Ok(Box::new(Session { conn, xid: None }))
+        // The server has seen no message on this connection, so it can quote none.
+        let conn = Conn::new(self.options.clone()).await;
+        let mut conn = conn.map_err(|error| SqlError::plain(SqlError::Unavailable, error.to_string()))?;
+        let mode: Option<String> = conn.query_first("SELECT @@sql_mode").await?;
+        let (mode, engines) = (Mode::strict(&mode.unwrap_or_default()), self.engines.clone());
+        let mut session = Session { conn, xid: None, mode, pool: self.pool, engines };
+        session.mark().await?;
+        Ok(Box::new(session))
     }
 }
 
@@ -83,6 +111,9 @@ struct Session {
     conn: Conn,
     /// The name of the transaction, if it writes.
     xid: Option<Uuid>,
+    mode: Mode,
+    pool: Uuid,
+    engines: Arc<Engines>,
 }
 
 impl Session {
@@ -95,9 +126,24 @@ impl Session {
         Ok(results.drop_result().await?)
     }
 
+    /// Shows the connection to a census by a named lock. One connection of each pool takes a second.
+    async fn mark(&mut self) -> Result<(), SqlError> {
+        let mark = format!(
+            "DO GET_LOCK(CONCAT('weir-sql-', CONNECTION_ID()), 0),
+                IF(GET_LOCK('weir-sql-{}', 0), GET_LOCK(CONCAT('weir-sql-first-', CONNECTION_ID()), 0), 0)",
+            self.pool
+        );
+        match self.script(&mark).await {
+            // Some clusters have no named locks.
+            Err(SqlError::Other(_) | SqlError::Denied(_)) => Ok(()),
+            marked => marked,
+        }
+    }
+
     async fn answer(&mut self, statement: &Statement<'_>) -> Result<Answer, SqlError> {
         let params: Vec<_> = statement.params.iter().map(values::to_wire).collect::<Result<_, _>>()?;
-        let prepared = self.conn.prep(statement.text).await?;
+        let text = decimals::cast(statement, &self.mode)?;
+        let prepared = self.conn.prep(&*text).await?;
         // The library would close the connection over a wrong count.
         statement.check_param_count(prepared.num_params().into())?;
         let mut result = self.conn.exec_iter(&prepared, Params::from(params)).await?;
@@ -116,11 +162,20 @@ impl Session {
         answer.changed = self.conn.affected_rows();
         Ok(answer)
     }
+
+    /// With IGNORE, and in a routine that was created in a lax mode, a value that was cut to fit is
+    /// only a warning.
+    async fn refuse_altered_values(&mut self) -> Result<(), SqlError> {
+        if self.conn.get_warnings() == 0 {
+            return Ok(());
+        }
+        let warnings: Vec<Row> = self.conn.query("SHOW WARNINGS").await?;
+        warnings.iter().find_map(error::altered_value).map_or(Ok(()), Err)
+    }
 }
 
 #[async_trait]
 impl Connection for Session {
-    /// The settings are made each time, since a procedure may have changed them.
     async fn begin(&mut self, access: Access, idle: Duration) -> Result<(), SqlError> {
         self.xid = (access == Access::Write).then(Uuid::new_v4);
         let start = self.xid.map_or("START TRANSACTION READ ONLY".into(), |xid| format!("XA START '{xid}'"));
@@ -128,24 +183,39 @@ impl Connection for Session {
             (idle.as_secs(), limits::LOCK_WAIT.as_secs(), limits::STATEMENT.as_secs());
         // Each server reads only its own one of the two comments.
         self.script(&format!(
-            "SET NAMES utf8mb4, autocommit = 0, time_zone = '+00:00', wait_timeout = {idle},
+            "SET NAMES utf8mb4, sql_mode = '{}', autocommit = 0, time_zone = '+00:00', wait_timeout = {idle},
                  innodb_lock_wait_timeout = {lock}, lock_wait_timeout = {lock}
                  /*M! , max_statement_time = {statement} */ /*!50708 , max_execution_time = {statement}000 */;
-             {start}"
+             {start}",
+            self.mode
         ))
         .await
     }
 
-    /// A statement that the server refuses for its data or its text is undone alone.
+    /// A statement that the server refuses for its data or its text is undone alone. A procedure is
+    /// not: what it did before it failed stays in the transaction.
     async fn run(&mut self, statement: &Statement<'_>) -> Result<Answer, Failure> {
-        self.answer(statement).await.map_err(|error| {
-            let is_fatal = error.is_unavailable() || matches!(error, SqlError::Limit(_));
+        if self.xid.is_some() {
+            self.engines.check(statement.text, &self.mode, &mut self.conn).await.map_err(Failure::fatal)?;
+        }
+        let is_call = guard::operation(statement.text, Dialect::Mysql) == "CALL";
+        let answer = self.answer(statement).await;
+        if matches!(answer, Err(SqlError::MissingTable(_))) {
+            self.engines.forget().await;
+        }
+        let answer = answer.map_err(|error| {
+            let is_fatal = is_call || error.is_unavailable() || matches!(error, SqlError::Limit(_));
             Failure { error, is_fatal }
-        })
+        })?;
+        if is_call || answer.changed > 0 {
+            self.refuse_altered_values().await.map_err(Failure::fatal)?;
+        }
+        Ok(answer)
     }
 
     async fn commit(&mut self) -> Result<(), SqlError> {
-        let xid = self.xid.take().ok_or_else(|| SqlError::Denied("the transaction is read-only".into()))?;
+        let read_only = || SqlError::plain(SqlError::Denied, "the transaction is read-only");
+        let xid = self.xid.take().ok_or_else(read_only)?;
         self.script(&format!("XA END '{xid}'; XA COMMIT '{xid}' ONE PHASE")).await
     }
 
@@ -153,6 +223,25 @@ impl Connection for Session {
         let sql =
             self.xid.take().map_or("ROLLBACK".into(), |xid| format!("XA END '{xid}'; XA ROLLBACK '{xid}'"));
         self.script(&sql).await
+    }
+
+    async fn reset(&mut self) -> Result<(), SqlError> {
+        if !self.conn.reset().await? {
+            return Err(SqlError::plain(SqlError::Unavailable, "the server is too old to reset a session"));
+        }
+        self.mark().await
+    }
+
+    async fn census(&mut self) -> Result<Option<Census>, SqlError> {
+        let locks: Option<Row> = self.conn.query_first(CENSUS).await?;
+        let status: Option<Row> =
+            self.conn.query_first("SHOW GLOBAL STATUS LIKE 'Threads_connected'").await?;
+        let count = |row: &Option<Row>, column: usize| row.as_ref()?.get_opt(column)?.ok();
+        let census = || {
+            let (limit, fleet, pools) = (count(&locks, 0)?, count(&locks, 1)?, count(&locks, 2)?);
+            Some(Census { limit, all: count(&status, 1)?, fleet, pools })
+        };
+        Ok(census())
     }
 
     async fn create_log(&mut self) -> Result<(), SqlError> {
@@ -185,53 +274,12 @@ impl Connection for Session {
                 new.iter()
                     .map(id)
                     .collect::<Result<_, _>>()
-                    .map_err(|error| SqlError::Other(error.to_string()))
+                    .map_err(|error| SqlError::plain(SqlError::Other, error.to_string()))
             }
         }
     }
 
     async fn delete_ids(&mut self, group: &str, keep: Duration, limit: u64) -> Result<u64, SqlError> {
-        self.script(&format!(
-            "DELETE FROM weir_idempotency
-             WHERE consumer_group = x'{}' AND done_at < UTC_TIMESTAMP(6) - INTERVAL {} MICROSECOND
-             ORDER BY done_at LIMIT {limit}",
-            hex::encode(group),
-            keep.as_micros(),
-        ))
-        .await?;
-        Ok(self.conn.affected_rows())
-    }
-}
-
-impl From<Error> for SqlError {
-    fn from(error: Error) -> Self {
-        use mysql_async::DriverError::{MixedParams, PacketTooLarge};
-        let server = match error {
-            Error::Server(server) => server,
-            Error::Driver(PacketTooLarge) => return too_large(),
-            Error::Io(cause) if cause.to_string().contains("packet too large") => return too_large(),
-            Error::Driver(cause @ MixedParams) => return Self::Other(cause.to_string()),
-            other => return Self::Unavailable(other.to_string()),
-        };
-        let text = format!("{} (error {}, SQLSTATE {})", server.message, server.code, server.state);
-        match (server.code, server.state.as_str()) {
-            (1146, _) => Self::MissingTable(text),
-            // The time limit of MariaDB and of MySQL, and a packet that is too large.
-            (1969 | 3024 | 1153, _) => Self::Limit(text),
-            // A lock wait, a row that changed since it was read, and a rolled-back transaction.
-            (1205 | 1020, _) | (_, "40001" | "XA100" | "XA102" | "XA106") => Self::Conflict(text),
-            (1399, _) if server.message.contains("ROLLBACK ONLY") => Self::Conflict(text),
-            // Missing rights, an attempt to end the transaction, and a write in a read-only one.
-            (1044 | 1142 | 1143 | 1227 | 1370 | 1399 | 1792, _) => Self::Denied(text),
-            // A full disk, table or memory, a failed commit, a read-only server, a killed or idle session.
-            (1021 | 1030 | 1037 | 1041 | 1114 | 1180 | 1206 | 1290 | 1836 | 4031, _) | (_, "70100") => {
-                Self::Unavailable(text)
-            }
-            // Truncated data, a missing or ill-formed value, and a failed check.
-            (1265 | 1364 | 1366 | 3819, _) => Self::Data(text),
-            (_, state) if state.starts_with("08") => Self::Unavailable(text),
-            (_, state) if state.starts_with("22") || state.starts_with("23") => Self::Data(text),
-            _ => Self::Other(text),
-        }
+        expiry::delete_ids(&mut self.conn, group, keep, limit).await
     }
 }

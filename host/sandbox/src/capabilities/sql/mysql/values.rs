@@ -15,13 +15,14 @@ pub(super) fn to_wire(value: &Value) -> Result<Wire, SqlError> {
         Value::Null => Wire::NULL,
         Value::Boolean(value) => Wire::Int((*value).into()),
         Value::Integer(value) => Wire::Int(*value),
-        Value::Float(value) => Wire::Double(*value),
+        Value::Float(value) if value.is_finite() => Wire::Double(*value),
+        Value::Float(_) => return Err(SqlError::plain(SqlError::Data, "MySQL has no NaN or infinity")),
         Value::Decimal(text) | Value::Text(text) | Value::Uuid(text) | Value::Json(text) => text.into(),
         Value::Bytes(data) | Value::Other(OtherValue { data, .. }) => Wire::Bytes(data.clone()),
         Value::Timestamp(micros) => {
             let at = Timestamp::from_microsecond(*micros).ok().map(|at| Offset::UTC.to_datetime(at));
             let at = at.filter(|at| at.year() >= 0).ok_or_else(|| {
-                SqlError::Data(format!("the timestamp {micros} is outside the years 0 to 9999"))
+                SqlError::plain(SqlError::Data, "a timestamp is outside the years 0 to 9999")
             })?;
             let [month, day, hour, minute, second] =
                 [at.month(), at.day(), at.hour(), at.minute(), at.second()].map(i8::unsigned_abs);

@@ -1,18 +1,26 @@
 //! PostgreSQL. Any error from the server aborts the transaction, so every failure here is fatal.
+//!
+//! Behind a pooler each transaction may get another session, so none relies on its session or leaves
+//! anything in it. No guest's statement is kept either: it would keep its parameters' types through
+//! a change to its table, and the server would convert values by way of the old ones.
 
+mod error;
+mod lookups;
 mod values;
 
-use std::{collections::HashMap, pin::pin, time::Duration};
+use std::{pin::pin, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use tokio_postgres::{error::SqlState, types::Type};
+use tokio_postgres::types::{ToSql, Type};
 use uuid::Uuid;
 use weir_engine::MessageId;
-use weir_store::{PostgresConnection, PostgresConnector, describe_postgres_error};
+use weir_store::{PostgresConnection, PostgresConnector};
 
+use self::{lookups::Lookups, values::Param};
 use super::{
     SqlError,
+    cap::Census,
     connection::{Access, Answer, Connection, Connector, Failure, Statement, too_large},
     limits,
 };
@@ -32,11 +40,33 @@ const CREATE_LOG: &str = r#"
     EXCEPTION WHEN duplicate_table THEN NULL;
     END $$"#;
 
+/// A pool's connections carry its name, unless the URL gives another. Any role can see those names.
+const CENSUS: &str = "
+    SELECT current_setting('max_connections')::int8, count(*), count(*) FILTER (WHERE is_weir),
+           count(DISTINCT (application_name, client_addr)) FILTER (WHERE is_weir)
+    FROM pg_catalog.pg_stat_activity, LATERAL (
+        SELECT application_name LIKE 'weir-sql-%'
+            OR application_name = nullif(current_setting('application_name'), '')
+    ) AS own (is_weir)
+    WHERE datid IS NOT NULL AND usesysid IS NOT NULL";
+
+/// RESET ALL leaves out the role.
+const RESET_SETTINGS: &str = "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL";
+/// What a rollback does not undo.
+const RELEASE: &str = "DISCARD SEQUENCES; SELECT pg_advisory_unlock_all()";
+/// Lets the server stop a statement whose connection was closed. Not every server can.
+const CHECK_CLIENT: &str = "SELECT set_config('client_connection_check_interval', '1000', true)";
+
 pub(super) struct Postgres(PostgresConnector);
 
 impl Postgres {
     pub fn new(url: &str) -> Result<Self, LoadError> {
-        PostgresConnector::new(url, limits::WIRE_BYTES)
+        // First, so that a name in the URL wins. A `?` in the password starts no query.
+        let login_end = url.find('@').unwrap_or(0);
+        let (address, query) = url[login_end..].split_once('?').unwrap_or((&url[login_end..], ""));
+        let (login, pool) = (&url[..login_end], fastrand::u32(..));
+        let url = format!("{login}{address}?application_name=weir-sql-{pool:08x}&{query}");
+        PostgresConnector::new(&url, limits::WIRE_BYTES)
             .map(Self)
             .map_err(|error| LoadError::SqlGrant(error.to_string()))
     }
@@ -49,37 +79,37 @@ impl Connector for Postgres {
     }
 
     async fn connect(&self) -> Result<Box<dyn Connection>, SqlError> {
-        let client = self.0.connect().await.map_err(SqlError::Unavailable)?;
-        // Lets the server stop a statement whose connection was closed. Not every server can.
-        let can_check = client.batch_execute("SET client_connection_check_interval = 1000").await.is_ok();
-        Ok(Box::new(Session { client, can_check, prepared: HashMap::new() }))
+        // The server has seen no message on this connection, so it can quote none.
+        let client = self.0.connect().await.map_err(|cause| SqlError::plain(SqlError::Unavailable, cause))?;
+        let can_check = client.batch_execute(CHECK_CLIENT).await.is_ok();
+        Ok(Box::new(Session { client, can_check, lookups: Lookups::default() }))
     }
 }
 
 struct Session {
     client: PostgresConnection,
     can_check: bool,
-    prepared: HashMap<String, tokio_postgres::Statement>,
+    lookups: Lookups,
 }
 
 impl Session {
-    async fn prepare(&mut self, text: &str) -> Result<tokio_postgres::Statement, SqlError> {
-        if let Some(prepared) = self.prepared.get(text) {
-            return Ok(prepared.clone());
-        }
-        if self.prepared.len() >= limits::PREPARED_STATEMENTS {
-            self.prepared.clear();
-        }
-        let prepared = self.client.prepare(text).await?;
-        self.prepared.insert(text.to_owned(), prepared.clone());
-        Ok(prepared)
-    }
-
     async fn answer(&mut self, statement: &Statement<'_>) -> Result<Answer, SqlError> {
-        let prepared = self.prepare(statement.text).await?;
-        statement.check_param_count(prepared.params().len())?;
+        let params: Vec<_> = statement.params.iter().map(Param).collect();
         let mut answer = Answer::default();
-        let mut rows = pin!(self.client.query_raw(&prepared, statement.params).await?);
+        if !statement.wants_rows && !params.iter().any(Param::depends_on_type) {
+            // One round trip, in which the server infers the types.
+            let params: Vec<(&(dyn ToSql + Sync), _)> =
+                params.iter().map(|param| (param as _, Type::UNKNOWN)).collect();
+            answer.changed = self.client.execute_typed(statement.text, &params).await?;
+            return Ok(answer);
+        }
+
+        // Newer poolers keep a prepared statement, with its types, for as long as its text is the same.
+        let text = format!("/* {:016x} */ {}", fastrand::u64(..), statement.text);
+        let prepared = self.client.prepare(&text).await?;
+        self.lookups.adopt(&self.client, &prepared, &text).await?;
+        statement.check_param_count(prepared.params().len())?;
+        let mut rows = pin!(self.client.query_raw(&prepared, params).await?);
         while let Some(row) = rows.try_next().await? {
             if statement.wants_rows {
                 let values = (0..row.len()).map(|column| row.try_get(column)).collect::<Result<_, _>>()?;
@@ -94,41 +124,60 @@ impl Session {
 
 #[async_trait]
 impl Connection for Session {
-    /// RESET ALL undoes what an earlier guest did with `set_config`.
+    /// The reset undoes what a pooler's other clients have left.
     async fn begin(&mut self, access: Access, idle: Duration) -> Result<(), SqlError> {
         let sql = format!(
             "BEGIN {};
-             RESET ALL;
+             {RESET_SETTINGS};
+             SET LOCAL client_encoding = 'UTF8';
              SET LOCAL lock_timeout = {};
              SET LOCAL statement_timeout = {};
              SET LOCAL idle_in_transaction_session_timeout = {};
-             {}
-             SELECT set_config('synchronous_commit', 'on', true)
-             WHERE current_setting('synchronous_commit') = 'off'",
+             {}; {}",
             if access == Access::Read { "READ ONLY" } else { "" },
             limits::LOCK_WAIT.as_millis(),
             limits::STATEMENT.as_millis(),
             idle.as_millis(),
-            if self.can_check { "SET LOCAL client_connection_check_interval = 1000;" } else { "" },
+            if self.can_check { CHECK_CLIENT } else { "" },
+            self.lookups.prepare(),
         );
         Ok(self.client.batch_execute(&sql).await?)
     }
 
     async fn run(&mut self, statement: &Statement<'_>) -> Result<Answer, Failure> {
-        self.answer(statement).await.map_err(|error| {
-            // A change to a table can leave a prepared statement failing for ever.
-            self.prepared.remove(statement.text);
-            Failure::fatal(if self.client.has_overflowed() { too_large() } else { error })
-        })
+        let answer = self.answer(statement).await;
+        answer.map_err(|error| Failure::fatal(if self.client.has_overflowed() { too_large() } else { error }))
     }
 
-    /// COMMIT alone reports success in an aborted transaction; the SELECT does not.
+    /// Cleans up first, since after COMMIT the session may be another client's. SET CONSTRAINTS runs
+    /// deferred triggers under the guest's settings. Unlike COMMIT, it fails in an aborted transaction.
     async fn commit(&mut self) -> Result<(), SqlError> {
-        Ok(self.client.batch_execute("SELECT; COMMIT").await?)
+        let sql = format!(
+            "SET CONSTRAINTS ALL IMMEDIATE;
+             CLOSE ALL; {RESET_SETTINGS}; UNLISTEN *; DISCARD TEMP; {RELEASE}; {}
+             SELECT set_config('synchronous_commit', 'on', true)
+             WHERE current_setting('synchronous_commit') = 'off';
+             COMMIT",
+            self.lookups.deallocate()
+        );
+        Ok(self.client.batch_execute(&sql).await?)
     }
 
+    /// One request, so that a pooler sends it all to one session.
     async fn rollback(&mut self) -> Result<(), SqlError> {
-        Ok(self.client.batch_execute("ROLLBACK").await?)
+        Ok(self.client.batch_execute(&format!("ROLLBACK; {RELEASE}; {}", self.lookups.deallocate())).await?)
+    }
+
+    /// The end of the transaction has seen to it.
+    async fn reset(&mut self) -> Result<(), SqlError> {
+        Ok(())
+    }
+
+    async fn census(&mut self) -> Result<Option<Census>, SqlError> {
+        let row = self.client.query_typed_one(CENSUS, &[]).await?;
+        let count = |column: usize| usize::try_from(row.try_get::<_, i64>(column).ok()?).ok();
+        let census = || Some(Census { limit: count(0)?, all: count(1)?, fleet: count(2)?, pools: count(3)? });
+        Ok(census())
     }
 
     async fn create_log(&mut self) -> Result<(), SqlError> {
@@ -139,8 +188,7 @@ impl Connection for Session {
         let sql = "INSERT INTO weir_idempotency (consumer_group, id) SELECT $1::text, unnest($2::uuid[])
                    ON CONFLICT DO NOTHING RETURNING id";
         let ids: Vec<Uuid> = ids.iter().map(|id| id.0).collect();
-        let insert = self.prepare(sql).await?;
-        let new = self.client.query(&insert, &[&group, &ids]).await?;
+        let new = self.client.query_typed(sql, &[(&group, Type::TEXT), (&ids, Type::UUID_ARRAY)]).await?;
         new.iter().map(|row| Ok(MessageId(row.try_get(0)?))).collect()
     }
 
@@ -154,31 +202,5 @@ impl Connection for Session {
             .client
             .execute_typed(sql, &[(&group, Type::TEXT), (&keep, Type::FLOAT8), (&limit, Type::INT8)])
             .await?)
-    }
-}
-
-impl From<tokio_postgres::Error> for SqlError {
-    fn from(error: tokio_postgres::Error) -> Self {
-        let text = describe_postgres_error(&error);
-        let Some(state) = error.code() else {
-            // The library tells its kinds of error apart only in their text.
-            let is_conversion =
-                text.starts_with("error serializing") || text.starts_with("error deserializing");
-            return if is_conversion { Self::Data(text) } else { Self::Unavailable(text) };
-        };
-        match *state {
-            SqlState::UNDEFINED_TABLE => Self::MissingTable(text),
-            SqlState::QUERY_CANCELED => Self::Limit(text),
-            SqlState::LOCK_NOT_AVAILABLE => Self::Conflict(text),
-            SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT => Self::Unavailable(text),
-            SqlState::INSUFFICIENT_PRIVILEGE | SqlState::READ_ONLY_SQL_TRANSACTION => Self::Denied(text),
-            _ => match state.code().get(..2) {
-                Some("08" | "53" | "57" | "58") => Self::Unavailable(text),
-                Some("40") => Self::Conflict(text),
-                Some("22" | "23") => Self::Data(text),
-                Some("2D") => Self::Denied(text),
-                _ => Self::Other(text),
-            },
-        }
     }
 }

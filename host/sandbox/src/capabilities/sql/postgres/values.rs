@@ -3,7 +3,10 @@
 //! Parameters travel as text, apart from the statement, so the server converts each to whatever
 //! type its place needs. Results arrive in binary.
 
-use std::{error::Error, fmt::Write};
+use std::{
+    error::Error,
+    fmt::{self, Write},
+};
 
 use bytes::BytesMut;
 use jiff::Timestamp;
@@ -17,29 +20,52 @@ type Cause = Box<dyn Error + Send + Sync>;
 /// PostgreSQL counts from the year 2000.
 const EPOCH_MICROS: i64 = 946_684_800_000_000;
 
-impl ToSql for Value {
+pub(super) struct Param<'a>(pub &'a Value);
+
+impl Param<'_> {
+    /// Whether it can be sent only once the type of its place is known.
+    pub fn depends_on_type(&self) -> bool {
+        match self.0 {
+            Value::Bytes(_) | Value::Other(_) => true,
+            Value::Decimal(text) | Value::Text(text) | Value::Uuid(text) | Value::Json(text) => {
+                text.contains(['\\', '\0'])
+            }
+            Value::Null | Value::Boolean(_) | Value::Integer(_) | Value::Float(_) | Value::Timestamp(_) => {
+                false
+            }
+        }
+    }
+}
+
+/// The library logs parameters at the debug level.
+impl fmt::Debug for Param<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("?")
+    }
+}
+
+impl ToSql for Param<'_> {
     fn to_sql(&self, wanted: &Type, out: &mut BytesMut) -> Result<IsNull, Cause> {
-        match self {
-            Self::Null => return Ok(IsNull::Yes),
-            Self::Boolean(value) => write!(out, "{value}")?,
-            Self::Integer(value) => write!(out, "{value}")?,
-            Self::Float(value) => write!(out, "{value}")?,
-            Self::Timestamp(micros) => write!(out, "{}", Timestamp::from_microsecond(*micros)?)?,
-            Self::Decimal(text) | Self::Text(text) | Self::Uuid(text) | Self::Json(text) => {
+        match self.0 {
+            Value::Null => return Ok(IsNull::Yes),
+            Value::Boolean(value) => write!(out, "{value}")?,
+            Value::Integer(value) => write!(out, "{value}")?,
+            Value::Float(value) => write!(out, "{value}")?,
+            Value::Timestamp(micros) => write!(out, "{}", Timestamp::from_microsecond(*micros)?)?,
+            Value::Decimal(text) | Value::Text(text) | Value::Uuid(text) | Value::Json(text) => {
                 out.extend_from_slice(text.as_bytes());
             }
-            Self::Other(other) if other.type_name != wanted.name() => {
+            Value::Other(other) if other.type_name != wanted.name() => {
                 return Err(format!("its place needs the type {wanted}").into());
             }
-            Self::Bytes(data) | Self::Other(OtherValue { data, .. }) => out.extend_from_slice(data),
+            Value::Bytes(data) | Value::Other(OtherValue { data, .. }) => out.extend_from_slice(data),
         }
         Ok(IsNull::No)
     }
 
     fn encode_format(&self, wanted: &Type) -> Format {
         // In text form, backslashes in a bytea would be read as escapes.
-        let is_bytea = *wanted == Type::BYTEA || *wanted.kind() == Kind::Domain(Type::BYTEA);
-        if is_bytea || matches!(self, Self::Other(_)) { Format::Binary } else { Format::Text }
+        if is_bytea(wanted) || matches!(self.0, Value::Other(_)) { Format::Binary } else { Format::Text }
     }
 
     fn accepts(_: &Type) -> bool {
@@ -47,6 +73,10 @@ impl ToSql for Value {
     }
 
     to_sql_checked!();
+}
+
+fn is_bytea(wanted: &Type) -> bool {
+    *wanted == Type::BYTEA || matches!(wanted.kind(), Kind::Domain(base) if is_bytea(base))
 }
 
 impl FromSql<'_> for Value {
