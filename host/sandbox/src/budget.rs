@@ -1,70 +1,90 @@
 //! The memory that all instances of one pipeline's plugins may take together.
 //!
-//! The budget decides whether another instance may start. It never stops a running call, and never
-//! denies a plugin its only instance.
+//! An instance starts only if there is room for it. When running calls outgrow the budget all the same,
+//! idle instances end, and then the calls that the [tally](crate::tally) picks. Nothing waits inside a
+//! call for more than a moment, since it may hold a lock or a transaction that another call needs.
 
 use std::{
-    mem::{replace, take},
+    fmt,
     sync::{
         Arc, Weak,
-        atomic::{AtomicUsize, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     },
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, futures::Notified};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, futures::Notified};
+
+use crate::{
+    tally::{Flags, Tally},
+    throttle::Throttle,
+};
+
+/// Changes below this are not worth the budget's lock.
+pub(crate) const GRAIN_BYTES: usize = 16 << 10;
+/// No instance starts in this last part of the budget, which is for running calls to grow into.
+const HEADROOM_DIVISOR: usize = 10;
 
 pub struct Budget {
     limit_bytes: usize,
-    used: Tally,
-    /// What running calls have grown by. Much of it may never be written, so until it is measured it keeps
-    /// new instances from starting, but ends none and is no part of the usual cost.
-    growth_bytes: AtomicUsize,
-    /// Held from the look at `used` to the charge.
-    admitting: Mutex<()>,
+    tally: Mutex<Tally>,
+    /// The next three follow the tally, so that a call can look at them without its lock.
+    is_over: AtomicBool,
+    /// Over, until evicted calls have ended.
+    is_clearing: AtomicBool,
+    /// Over, until results have been published.
+    is_backed_up: AtomicBool,
+    cleared: Notify,
+    /// Lets one guest at a time run without room for all that it could write.
+    overdraft: Arc<Semaphore>,
     waiting_calls: AtomicUsize,
-    /// An instance has become idle, shrunk or gone.
+    /// A call has ended, or an instance has become idle, shrunk or gone.
     eased: Notify,
     pools: Mutex<Vec<Weak<dyn Spares>>>,
-}
-
-#[derive(Default)]
-struct Tally {
-    instances: AtomicUsize,
-    bytes: AtomicUsize,
 }
 
 /// A pool's idle instances.
 pub(crate) trait Spares: Send + Sync {
     /// Ends one, unless it is its plugin's last.
     fn give_up_one(&self) -> bool;
+
+    /// Whether its own calls wait for one.
+    fn is_wanted(&self) -> bool;
 }
 
 /// One plugin's part of a budget.
 pub(crate) struct Account {
     pub budget: Arc<Budget>,
-    used: Tally,
-    /// The mean, kept from when there last were instances.
-    usual_bytes: AtomicUsize,
+    pub throttle: Throttle,
+    id: usize,
 }
 
 /// One instance's part of an account.
 pub(crate) struct Charge {
+    pub flags: Arc<Flags>,
     account: Arc<Account>,
-    bytes: usize,
-    growth_bytes: usize,
+    id: usize,
 }
+
+/// Counts a call as running, until it is dropped.
+pub(crate) struct Running<'a>(&'a Account);
 
 /// Counts a call as waiting, until it is dropped.
 pub(crate) struct Waiting<'a>(&'a AtomicUsize);
+
+/// Counts the records that a call publishes against the budget, until it is dropped.
+pub struct HeldResults(Option<(Arc<Budget>, usize)>);
 
 impl Budget {
     pub fn new(limit_bytes: usize) -> Arc<Self> {
         Arc::new(Self {
             limit_bytes,
-            used: Tally::default(),
-            growth_bytes: AtomicUsize::new(0),
-            admitting: Mutex::default(),
+            tally: Mutex::default(),
+            is_over: AtomicBool::new(false),
+            is_clearing: AtomicBool::new(false),
+            is_backed_up: AtomicBool::new(false),
+            cleared: Notify::new(),
+            overdraft: Arc::new(Semaphore::new(1)),
             waiting_calls: AtomicUsize::new(0),
             eased: Notify::new(),
             pools: Mutex::default(),
@@ -75,12 +95,17 @@ impl Budget {
         self.limit_bytes
     }
 
+    /// The part of the limit that new instances may fill.
+    pub fn room_bytes(&self) -> usize {
+        self.limit_bytes - self.limit_bytes / HEADROOM_DIVISOR
+    }
+
     pub fn used_bytes(&self) -> usize {
-        self.used.bytes.load(SeqCst)
+        self.tally.lock().bytes()
     }
 
     pub fn instances(&self) -> usize {
-        self.used.instances.load(SeqCst)
+        self.tally.lock().instances()
     }
 
     pub(crate) fn enrol(&self, pool: Weak<dyn Spares>) {
@@ -89,10 +114,44 @@ impl Budget {
         pools.push(pool);
     }
 
-    /// Makes room by ending an idle instance, of the plugin that was loaded first.
+    /// Makes room by ending an idle instance that no call waits for, of the plugin that was loaded first.
     pub(crate) fn reclaim(&self) -> bool {
-        let pools: Vec<_> = self.pools.lock().iter().filter_map(Weak::upgrade).collect();
-        pools.iter().any(|pool| pool.give_up_one())
+        self.pools().iter().any(|pool| !pool.is_wanted() && pool.give_up_one())
+    }
+
+    /// Ends idle instances, and then evicts calls, until what stays is within the limit.
+    pub(crate) fn enforce(&self) {
+        while self.is_over() && self.tally.lock().staying_bytes() > self.limit_bytes {
+            if !self.pools().iter().any(|pool| pool.give_up_one()) {
+                return self.change(|tally| tally.evict_down_to(self.limit_bytes));
+            }
+        }
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.is_over.load(SeqCst)
+    }
+
+    pub(crate) fn is_clearing(&self) -> bool {
+        self.is_clearing.load(SeqCst)
+    }
+
+    pub(crate) async fn cleared(&self) {
+        let cleared = self.cleared.notified();
+        if self.is_clearing() {
+            cleared.await;
+        }
+    }
+
+    pub(crate) async fn overdraft(&self) -> Option<OwnedSemaphorePermit> {
+        self.overdraft.clone().acquire_owned().await.ok()
+    }
+
+    pub(crate) fn hold_results(self: &Arc<Self>, bytes: usize) -> HeldResults {
+        HeldResults((bytes >= GRAIN_BYTES).then(|| {
+            self.change(|tally| tally.add_results(bytes));
+            (self.clone(), bytes)
+        }))
     }
 
     pub(crate) fn wait(&self) -> Waiting<'_> {
@@ -109,74 +168,109 @@ impl Budget {
             self.eased.notify_waiters();
         }
     }
+
+    fn pools(&self) -> Vec<Arc<dyn Spares>> {
+        self.pools.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Tally) -> T) -> T {
+        let mut tally = self.tally.lock();
+        let before = tally.promised_bytes();
+        let result = change(&mut tally);
+        let is_over = tally.bytes() > self.limit_bytes;
+        let is_clearing = is_over && tally.staying_bytes() < tally.bytes();
+        let is_backed_up = is_over && tally.result_bytes() > 0;
+        self.is_over.store(is_over, SeqCst);
+        self.is_backed_up.store(is_backed_up, SeqCst);
+        let has_cleared = self.is_clearing.swap(is_clearing, SeqCst) && !is_clearing;
+        let has_shrunk = tally.promised_bytes() < before;
+        drop(tally);
+        if has_cleared {
+            self.cleared.notify_waiters();
+        }
+        if has_shrunk {
+            self.ease();
+        }
+        result
+    }
 }
 
 impl Account {
     pub fn new(budget: Arc<Budget>) -> Arc<Self> {
-        Arc::new(Self { budget, used: Tally::default(), usual_bytes: AtomicUsize::new(0) })
+        let id = budget.tally.lock().add_plugin();
+        Arc::new(Self { budget, throttle: Throttle::new(), id })
     }
 
-    pub fn usual_bytes(&self) -> usize {
-        self.usual_bytes.load(SeqCst)
+    /// The usual cost of an instance or, while calls are throttled, each one's share of the budget.
+    pub fn expected_bytes(&self) -> usize {
+        let share = self.budget.room_bytes() / self.throttle.allowed();
+        self.budget.tally.lock().usual_bytes(self.id).max(share)
     }
 
-    /// Room for one more instance of the usual cost.
+    /// Leave for one more call.
+    pub fn enter(&self) -> Option<Running<'_>> {
+        (!self.budget.is_backed_up.load(SeqCst) && self.throttle.try_enter()).then(|| Running(self))
+    }
+
+    /// Room for one more instance of the usual cost. A plugin is never denied its only one.
     pub fn admit(self: &Arc<Self>) -> Option<Charge> {
-        let _alone = self.budget.admitting.lock();
-        let taken = self.budget.used_bytes() + self.budget.growth_bytes.load(SeqCst);
-        let fits = taken + self.usual_bytes() <= self.budget.limit_bytes;
-        (fits || self.used.instances.load(SeqCst) == 0).then(|| self.charge())
+        self.budget.change(|tally| {
+            let fits = tally.promised_bytes() + tally.usual_bytes(self.id) <= self.budget.room_bytes();
+            (fits || tally.instances_of(self.id) == 0).then(|| self.charge_in(tally))
+        })
     }
 
     pub fn charge(self: &Arc<Self>) -> Charge {
-        self.tallies().into_iter().for_each(|tally| _ = tally.instances.fetch_add(1, SeqCst));
-        let mut charge = Charge { account: self.clone(), bytes: 0, growth_bytes: 0 };
-        charge.set(self.usual_bytes());
-        charge
+        self.budget.change(|tally| self.charge_in(tally))
     }
 
     pub fn has_several(&self) -> bool {
-        self.used.instances.load(SeqCst) > 1
+        self.budget.tally.lock().instances_of(self.id) > 1
     }
 
+    /// Whether an instance should end with its call, since half the headroom is gone.
     pub fn must_shrink(&self) -> bool {
-        self.budget.used_bytes() > self.budget.limit_bytes && self.has_several()
+        let (budget, tally) = (&self.budget, self.budget.tally.lock());
+        tally.bytes() > budget.room_bytes().midpoint(budget.limit_bytes) && tally.instances_of(self.id) > 1
     }
 
-    fn tallies(&self) -> [&Tally; 2] {
-        [&self.used, &self.budget.used]
+    fn charge_in(self: &Arc<Self>, tally: &mut Tally) -> Charge {
+        let flags = Arc::<Flags>::default();
+        Charge { id: tally.add_instance(self.id, flags.clone()), flags, account: self.clone() }
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.budget.tally.lock().remove_plugin(self.id);
     }
 }
 
 impl Charge {
-    /// Until it is next measured, the instance may cost this much in all.
-    pub fn grow_to(&mut self, bytes: usize) {
-        let more = bytes.saturating_sub(self.bytes + self.growth_bytes);
-        self.account.budget.growth_bytes.fetch_add(more, SeqCst);
-        self.growth_bytes += more;
+    pub fn budget(&self) -> &Budget {
+        &self.account.budget
     }
 
-    /// Replaces the estimate with what was measured.
-    pub fn settle(&mut self, bytes: usize) {
-        self.set(bytes);
-        let Account { used, usual_bytes, budget } = &*self.account;
-        usual_bytes.store(used.bytes.load(SeqCst) / used.instances.load(SeqCst).max(1), SeqCst);
-        budget.ease();
+    pub fn usual_bytes(&self) -> usize {
+        self.budget().tally.lock().usual_bytes(self.account.id)
     }
 
-    fn set(&mut self, bytes: usize) {
-        // In one step, up or down.
-        let change = bytes.wrapping_sub(replace(&mut self.bytes, bytes));
-        self.account.tallies().into_iter().for_each(|tally| _ = tally.bytes.fetch_add(change, SeqCst));
-        self.account.budget.growth_bytes.fetch_sub(take(&mut self.growth_bytes), SeqCst);
+    pub fn change<T>(&self, change: impl FnOnce(&mut Tally, usize) -> T) -> T {
+        self.budget().change(|tally| change(tally, self.id))
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.account.tallies().into_iter().for_each(|tally| _ = tally.instances.fetch_sub(1, SeqCst));
-        self.set(0);
-        self.account.budget.ease();
+        self.change(Tally::remove_instance);
+        self.budget().ease();
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.0.throttle.leave();
+        self.0.budget.ease();
     }
 }
 
@@ -190,5 +284,19 @@ impl<'a> Waiting<'a> {
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, SeqCst);
+    }
+}
+
+impl Drop for HeldResults {
+    fn drop(&mut self) {
+        if let Some((budget, bytes)) = &self.0 {
+            budget.change(|tally| tally.remove_results(*bytes));
+        }
+    }
+}
+
+impl fmt::Debug for HeldResults {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("HeldResults").field(&self.0.as_ref().map_or(0, |(_, bytes)| *bytes)).finish()
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use weir_engine::Reason;
+
 use crate::{MAX_PLUGIN_BYTES, capabilities::log::printable, limits::REQUESTS_PER_MESSAGE};
 
 #[derive(Debug, thiserror::Error)]
@@ -40,11 +42,22 @@ pub enum LoadError {
     SqlGrant(String),
 }
 
+impl LoadError {
+    /// Without the guest's words, which may quote a setting.
+    pub fn class(&self) -> String {
+        match self {
+            Self::Refused(_) => "the plugin refused its settings".to_owned(),
+            Self::Init(fault) => format!("the plugin failed in init: {}", fault.reason().class()),
+            _ => self.to_string(),
+        }
+    }
+}
+
 /// A call that gave no answer. The text is fit to be a dead letter's reason.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
-    #[error("the plugin trapped: {0}")]
-    Trap(String),
+    #[error("the plugin trapped: {}", .0.detail())]
+    Trap(Reason),
     #[error("the plugin timed out after {0:?}")]
     Timeout(Duration),
     #[error("the plugin went past its memory limit of {limit_bytes} bytes")]
@@ -55,6 +68,9 @@ pub enum Fault {
     WrongCount { messages: usize, answers: usize },
     #[error("a new instance of the plugin did not start: {0}")]
     Start(String),
+    /// Through no fault of its messages, which should run again.
+    #[error("the call was stopped to keep the pipeline within its memory_budget")]
+    Evicted,
 }
 
 /// An error and its causes on one line.

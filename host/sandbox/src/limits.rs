@@ -1,8 +1,12 @@
 //! What one instance may take from the host, whatever it does.
 
-use wasmtime::ResourceLimiter;
+use async_trait::async_trait;
+use wasmtime::ResourceLimiterAsync;
 
-use crate::{Fault, budget::Charge, footprint};
+use crate::{
+    Fault,
+    gauge::{Gauge, Held},
+};
 
 pub const MAX_PLUGIN_BYTES: usize = 64 << 20;
 /// For the outcome of one message.
@@ -25,10 +29,6 @@ const CORE_INSTANCES: usize = 256;
 const TABLES: usize = 16;
 /// Each reserves 4 GiB of the process's address space.
 const MEMORIES: usize = 4;
-/// What an instance takes beside its memory and tables: its store, the stack that it has used, page tables.
-const UPKEEP_BYTES: usize = 48 << 10;
-/// An instance is measured when it has grown, after 1, 2, 4 and so on calls, and then this often.
-const CALLS_PER_MEASURE: u64 = 1024;
 
 /// Counts all of an instance's memories together, and likewise its tables, and charges them to the budget.
 pub(crate) struct Limiter {
@@ -36,60 +36,23 @@ pub(crate) struct Limiter {
     used_bytes: usize,
     warm_bytes: usize,
     table_elements: usize,
-    memories: usize,
-    /// Of `used_bytes`, what the memories began with.
-    initial_bytes: usize,
-    file_bytes: usize,
-    address: Option<usize>,
-    charge: Charge,
-    /// As last measured, with all growth since.
-    cost_bytes: usize,
-    has_grown: bool,
-    calls: u64,
+    tables: Held,
+    gauge: Gauge,
 }
 
 impl Limiter {
-    pub fn new(limit_bytes: usize, file_bytes: usize, charge: Charge) -> Self {
-        Self {
-            limit_bytes,
-            used_bytes: 0,
-            warm_bytes: 0,
-            table_elements: 0,
-            memories: 0,
-            initial_bytes: 0,
-            file_bytes,
-            address: None,
-            charge,
-            cost_bytes: 0,
-            has_grown: false,
-            calls: 0,
-        }
+    pub fn new(limit_bytes: usize, gauge: Gauge) -> Self {
+        Self { limit_bytes, used_bytes: 0, warm_bytes: 0, table_elements: 0, tables: gauge.hold(0), gauge }
+    }
+
+    pub fn gauge(&self) -> Gauge {
+        self.gauge.clone()
     }
 
     /// What the instance holds now is what it needs to exist; the rest is growth.
-    pub fn mark_warm(&mut self, address: Option<usize>, usual_bytes: usize) {
-        (self.warm_bytes, self.address) = (self.used_bytes, address);
-        self.measure();
-        // Its first call will probably make it like the others.
-        self.charge.settle(self.cost_bytes.max(usual_bytes));
-    }
-
-    pub fn end_call(&mut self) {
-        self.calls += 1;
-        if self.has_grown || self.calls.is_power_of_two() || self.calls.is_multiple_of(CALLS_PER_MEASURE) {
-            self.measure();
-            self.charge.settle(self.cost_bytes);
-        }
-    }
-
-    /// Where pages cannot be counted, all growth counts, and as much of the rest as the component could fill.
-    fn measure(&mut self) {
-        let only_memory = self.address.filter(|_| self.memories == 1);
-        let written = only_memory.and_then(|address| footprint::written_bytes(address, self.used_bytes));
-        let estimate = self.used_bytes - self.initial_bytes.saturating_sub(self.file_bytes);
-        self.cost_bytes =
-            UPKEEP_BYTES + self.table_elements * size_of::<usize>() + written.unwrap_or(estimate);
-        self.has_grown = false;
+    pub fn mark_warm(&mut self) {
+        self.warm_bytes = self.used_bytes;
+        self.gauge.end_init();
     }
 
     /// Linear memory never shrinks. Retiring at half the headroom keeps a slow leak from failing a call.
@@ -98,29 +61,39 @@ impl Limiter {
     }
 }
 
-impl ResourceLimiter for Limiter {
-    fn memory_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        let used_bytes = self.used_bytes.saturating_add(desired.saturating_sub(current));
-        if used_bytes > self.limit_bytes {
+#[async_trait]
+impl ResourceLimiterAsync for Limiter {
+    async fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        let more = desired.saturating_sub(current);
+        if self.used_bytes.saturating_add(more) > self.limit_bytes {
             // A mere refusal would surface as the guest allocator's abort, which names no cause.
             return Err(Fault::Memory { limit_bytes: self.limit_bytes }.into());
         }
-        self.used_bytes = used_bytes;
+        self.used_bytes += more;
         if current == 0 {
-            self.memories += 1;
-            self.initial_bytes += desired;
+            self.gauge.add_memory(more);
         } else {
-            self.cost_bytes += desired.saturating_sub(current);
-            self.charge.grow_to(self.cost_bytes);
-            self.has_grown = true;
+            self.gauge.grow_memory(more).await;
         }
         Ok(true)
     }
 
-    fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        let elements = self.table_elements.saturating_add(desired.saturating_sub(current));
+    async fn table_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        _: Option<usize>,
+    ) -> wasmtime::Result<bool> {
+        let more = desired.saturating_sub(current);
+        let elements = self.table_elements.saturating_add(more);
         wasmtime::ensure!(elements <= TABLE_ELEMENTS, "its tables went past {TABLE_ELEMENTS} elements");
         self.table_elements = elements;
+        self.tables.add(more * size_of::<usize>());
         Ok(true)
     }
 

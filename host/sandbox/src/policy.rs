@@ -1,7 +1,7 @@
 //! Calls a policy. It gets no outward grant, so it keeps answering while the downstream is dead.
 
 use wasmtime::component::Resource;
-use weir_engine::{Decision, Delivery, Pressure};
+use weir_engine::{Decision, Delivery, Pressure, Reason};
 
 use crate::{
     Compiled, Digest, Fault, Grants, LoadError, PluginOptions, Sandbox,
@@ -38,7 +38,12 @@ impl Policy {
 
     /// One decision for each message, in order. Dropping the future discards its instance.
     pub async fn decide(&self, pressure: Pressure, batch: &[Delivery]) -> Result<Vec<Decision>, Fault> {
-        let no_handle = |error| Fault::Trap(format!("it holds too many handles: {error}"));
+        let no_handle = |error| {
+            Fault::Trap(Reason::new(
+                "the plugin holds too many handles",
+                format!("it holds too many handles: {error}"),
+            ))
+        };
         let mut lease = self.pool.lease().await?;
         let owned = lease.instance.store.data_mut().table.push(pressure).map_err(no_handle)?;
         let names = wire::header_names(batch);
@@ -48,6 +53,7 @@ impl Policy {
         let ((answers,), busy) = lease.call(lease.instance.entries.plain, params).await?;
         self.pool.metrics.note_policy_call(busy);
         lease.instance.store.data_mut().table.delete(owned).map_err(no_handle)?;
+        lease.instance.store.data().voice.release([]);
         lease.finish(batch.len(), answers.len())?;
         Ok(answers.into_iter().map(decision).collect())
     }
@@ -59,6 +65,8 @@ fn decision(answer: wit::Decision) -> Decision {
         wit::Decision::RunDegraded => Decision::RunDegraded,
         wit::Decision::Rewrite(payload) => Decision::Rewrite(payload.into()),
         wit::Decision::Defer(payload) => Decision::Defer(payload.map(Into::into)),
-        wit::Decision::Drop(reason) => Decision::Drop { reason: wire::reason(&reason) },
+        wit::Decision::Drop(reason) => {
+            Decision::Drop { reason: Reason::new("dropped by the policy", &reason) }
+        }
     }
 }

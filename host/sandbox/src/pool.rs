@@ -4,7 +4,9 @@
 //! or is dropped takes its instance with it.
 
 use std::{
-    sync::{Arc, OnceLock},
+    future::poll_fn,
+    pin::pin,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -15,11 +17,12 @@ use wasmtime::{
 };
 
 use crate::{
-    Compiled, Fault, Grants, LoadError, PluginOptions, Sandbox,
-    budget::Charge,
+    Compiled, Fault, Grants, HeldResults, LoadError, PluginOptions, Sandbox,
+    budget::{Charge, Running},
     capabilities::log::{Log, printable},
     error::one_line,
-    footprint::Sounding,
+    footprint::{self, Sounding},
+    gauge::Gauge,
     limits::{self, Limiter},
     linker::World,
     packed,
@@ -27,7 +30,7 @@ use crate::{
     state::State,
     stock::{Stock, Vacancy},
     trap::explain,
-    turns::{Meter, Turns},
+    turns::{Meter, Turns, Usage},
 };
 
 pub(crate) struct Pool<Params, Results> {
@@ -40,7 +43,6 @@ pub(crate) struct Pool<Params, Results> {
     pub metrics: Arc<crate::PluginMetrics>,
     turns: Arc<Turns>,
     slots: Semaphore,
-    file_bytes: usize,
     stock: Arc<Stock<Instance<Params, Results>>>,
 }
 
@@ -48,6 +50,8 @@ pub(crate) struct Instance<Params, Results> {
     pub store: Store<State>,
     pub entries: Entries<Params, Results>,
     meter: Meter,
+    /// After `store`, so that the memory is charged until it is unmapped.
+    gauge: Gauge,
     last_used: Instant,
 }
 
@@ -61,6 +65,7 @@ pub(crate) struct Lease<'a, Params, Results> {
     /// How long the budget kept this call waiting.
     pub queued: Duration,
     pool: &'a Pool<Params, Results>,
+    _running: Running<'a>,
     _slot: SemaphorePermit<'a>,
 }
 
@@ -100,11 +105,11 @@ where
             metrics: sandbox.meters.of(&options.pipeline),
             turns: Arc::new(Turns::new(sandbox.ticker.clone())),
             slots: Semaphore::new(options.max_instances.clamp(1, Semaphore::MAX_PERMITS)),
-            file_bytes: compiled.file_bytes,
             stock: Stock::new(sandbox.budget.clone()),
             options,
         };
         let warm = pool.start(pool.stock.account.charge()).await?;
+        warm.gauge.rest();
         pool.stock.put(warm, Instant::now());
         Ok(pool)
     }
@@ -118,23 +123,27 @@ where
     }
 
     pub fn instance_bytes(&self) -> usize {
-        self.stock.account.usual_bytes()
+        self.stock.account.expected_bytes()
+    }
+
+    pub fn hold_results(&self, bytes: usize) -> HeldResults {
+        self.stock.account.budget.hold_results(bytes)
     }
 
     pub async fn lease(&self) -> Result<Lease<'_, Params, Results>, Fault> {
         let slot = self.slots.acquire().await.map_err(|closed| Fault::Start(closed.to_string()))?;
-        let (instance, queued) = match self.stock.at_hand() {
-            Some(instance) => (instance, Duration::ZERO),
+        let (running, instance, queued) = match self.stock.at_hand() {
+            Some((running, instance)) => (running, instance, Duration::ZERO),
             // Boxed, so that the rare path does not enlarge every call's future.
             None => Box::pin(self.await_instance()).await?,
         };
-        Ok(Lease { instance, queued, pool: self, _slot: slot })
+        Ok(Lease { instance, queued, pool: self, _running: running, _slot: slot })
     }
 
     /// The call's timeout has not begun.
-    async fn await_instance(&self) -> Result<(Instance<Params, Results>, Duration), Fault> {
+    async fn await_instance(&self) -> Result<(Running<'_>, Instance<Params, Results>, Duration), Fault> {
         let began = Instant::now();
-        let vacancy = self.stock.vacancy().await;
+        let (running, vacancy) = self.stock.vacancy().await;
         let queued = began.elapsed();
         let instance = match vacancy {
             Vacancy::Idle(instance) => Ok(instance),
@@ -144,29 +153,52 @@ where
                 self.start(charge).await
             }
         };
-        Ok((instance.map_err(|error| Fault::Start(error.to_string()))?, queued))
+        match instance {
+            Ok(instance) => Ok((running, instance, queued)),
+            Err(LoadError::Init(Fault::Evicted)) => Err(Fault::Evicted),
+            Err(error) => Err(Fault::Start(error.to_string())),
+        }
+    }
+
+    /// Drives guest code until it ends, runs out of time or is evicted.
+    async fn run<T>(
+        &self,
+        gauge: &Gauge,
+        deadline: Instant,
+        guest: impl Future<Output = T>,
+    ) -> Result<(T, Usage), Fault> {
+        let answer = tokio::time::timeout_at(deadline.into(), gauge.run(guest)).await;
+        let answer = answer.map_err(|_| Fault::Timeout(self.options.timeout))?;
+        answer.inspect_err(|_evicted| self.stock.account.throttle.note_eviction())
     }
 
     async fn start(&self, charge: Charge) -> Result<Instance<Params, Results>, LoadError> {
         let deadline = Instant::now() + self.options.timeout;
-        let limiter = Limiter::new(self.options.memory_bytes, self.file_bytes, charge);
+        let meter = Meter::new(self.turns.clone());
+        let gauge = Gauge::new(charge, meter.clone());
+        let limiter = Limiter::new(self.options.memory_bytes, gauge.clone());
         let (grants, log, metrics) = (self.grants.clone(), self.log.clone(), self.metrics.clone());
         let state = State::new(&self.options, grants, log, metrics, limiter, deadline);
         let mut store = Store::new(self.linked.engine(), state);
-        store.limiter(|state| &mut state.limiter);
+        store.limiter_async(|state| &mut state.limiter);
         // Lists may overlap in the guest, so its memory alone does not bound what the host copies out.
         store.set_hostcall_fuel(self.options.memory_bytes);
         store.set_max_component_handles(limits::HANDLES);
-        let meter = Meter::new(self.turns.clone());
         let ticked = meter.clone();
         store.epoch_deadline_callback(move |_| Ok(ticked.on_tick()));
         store.set_epoch_deadline(1);
 
-        let started = tokio::time::timeout_at(deadline.into(), meter.run(self.init(&mut store))).await;
-        let (entries, _) = started.map_err(|_| LoadError::Init(Fault::Timeout(self.options.timeout)))?;
-        let entries = entries?;
+        let entries = {
+            let mut init = pin!(self.init(&mut store));
+            let init = poll_fn(|context| {
+                // Its pages cannot be counted yet, so it must not be charged for the host's faults.
+                footprint::new_faults();
+                init.as_mut().poll(context)
+            });
+            self.run(&gauge, deadline, init).await.map_err(LoadError::Init)?.0?
+        };
         store.data_mut().wasi_http.end_call();
-        Ok(Instance { store, entries, meter, last_used: Instant::now() })
+        Ok(Instance { store, entries, meter, gauge, last_used: Instant::now() })
     }
 
     async fn init(&self, store: &mut Store<State>) -> Result<Entries<Params, Results>, LoadError> {
@@ -179,22 +211,30 @@ where
             .map(|export| instance.get_typed_func(&mut *store, export))
             .transpose()
             .map_err(mistyped)?;
-        let address = OnceLock::new();
-        let settings = Sounding { text: &self.settings, address: &address };
+        let gauge = store.data().limiter.gauge();
+        let settings = Sounding { text: &self.settings, report: &|place| gauge.locate(place) };
         let init: TypedFunc<(Sounding<'_>,), (Result<(), String>,)> =
             instance.get_typed_func(&mut *store, "init").map_err(mistyped)?;
         match init.call_async(&mut *store, (settings,)).await {
             Ok((Ok(()),)) => {
-                store.data_mut().limiter.mark_warm(address.get().copied(), self.instance_bytes());
+                store.data_mut().limiter.mark_warm();
+                store.data().voice.release([]);
                 Ok(Entries { plain, packed })
             }
-            Ok((Err(refusal),)) => Err(LoadError::Refused(printable(&refusal))),
+            Ok((Err(refusal),)) => {
+                store.data().voice.release([refusal.as_str()]);
+                Err(LoadError::Refused(printable(&refusal)))
+            }
             Err(error) => Err(LoadError::Init(explain(&error, store.data()))),
         }
     }
 }
 
-impl<Params, Results: ComponentNamedList + Lift + 'static> Lease<'_, Params, Results> {
+impl<Params, Results> Lease<'_, Params, Results>
+where
+    Params: ComponentNamedList + Lower,
+    Results: ComponentNamedList + Lift + 'static,
+{
     /// Answers with the results and the time spent computing. `entry` is the instance's own, passed
     /// in so that the caller can shorten the lifetimes in its parameters to those of one batch.
     pub async fn call<Borrowed: ComponentNamedList + Lower>(
@@ -202,17 +242,14 @@ impl<Params, Results: ComponentNamedList + Lift + 'static> Lease<'_, Params, Res
         entry: TypedFunc<Borrowed, Results>,
         params: Borrowed,
     ) -> Result<(Results, Duration), Fault> {
-        let Instance { store, meter, last_used, .. } = &mut self.instance;
-        let timeout = self.pool.options.timeout;
+        let Instance { store, meter, gauge, last_used, .. } = &mut self.instance;
         *last_used = Instant::now();
-        let deadline = *last_used + timeout;
+        let deadline = *last_used + self.pool.options.timeout;
         store.data_mut().deadline = deadline;
         store.data().voice.forget_last_words();
         store.set_epoch_deadline(1);
 
-        let call = meter.run(entry.call_async(&mut *store, params));
-        let answer = tokio::time::timeout_at(deadline.into(), call).await;
-        let (results, usage) = answer.map_err(|_| Fault::Timeout(timeout))?;
+        let (results, usage) = self.pool.run(gauge, deadline, entry.call_async(&mut *store, params)).await?;
         meter.note(&usage);
         Ok((results.map_err(|error| explain(&error, store.data()))?, usage.busy))
     }
@@ -224,14 +261,21 @@ impl<Params, Results: ComponentNamedList + Lift + 'static> Lease<'_, Params, Res
         }
         let state = self.instance.store.data_mut();
         state.transaction = None;
-        state.limiter.end_call();
-        let is_worn = state.limiter.has_outgrown()
+        self.instance.gauge.end_call();
+        let account = &self.pool.stock.account;
+        account.throttle.note_answer();
+        // Its answer stands, but other calls count on its memory.
+        let is_worn = self.instance.gauge.is_evicted()
+            || state.limiter.has_outgrown()
             || state.wasi_http.hoards_bodies()
             || state.table.iter_mut().count() > limits::HANDLES_KEPT;
-        if !is_worn && !self.pool.stock.account.must_shrink() {
+        if is_worn || account.must_shrink() {
+            drop(self.instance);
+        } else {
             let last_used = self.instance.last_used;
             self.pool.stock.put(self.instance, last_used);
         }
+        account.budget.enforce();
         Ok(())
     }
 }

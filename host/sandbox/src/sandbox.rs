@@ -1,7 +1,8 @@
 //! Turns bytes into machine code, once for each content, and never on an async worker.
 
-use std::{fmt::Display, path::Path, sync::Arc};
+use std::{env, fmt::Display, fs::Permissions, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 
+use tempfile::TempDir;
 use wasmtime::{Cache, CacheConfig, Config, Engine, component::Component};
 
 use crate::{Budget, Digest, LoadError, MAX_PLUGIN_BYTES, error::one_line, limits, ticker::Ticker};
@@ -15,6 +16,8 @@ const SHARED_IMAGE_BYTES: usize = 2 << 20;
 pub struct Sandbox {
     copying: Engine,
     sharing: Engine,
+    cache: Cache,
+    _scratch: Option<Arc<TempDir>>,
     pub(crate) ticker: Arc<Ticker>,
     pub(crate) meters: Arc<crate::Meters>,
     pub(crate) budget: Arc<Budget>,
@@ -24,7 +27,6 @@ pub struct Sandbox {
 #[derive(Clone)]
 pub struct Compiled {
     pub(crate) component: Component,
-    pub(crate) file_bytes: usize,
     digest: Digest,
 }
 
@@ -35,21 +37,37 @@ impl Compiled {
 }
 
 impl Sandbox {
-    /// The cache holds machine code, so only the host's user should be able to write there.
+    /// The cache holds machine code, so only the host's user should be able to write there. Without
+    /// a directory, it lasts as long as the sandbox.
     pub fn new(cache_dir: Option<&Path>) -> Result<Self, LoadError> {
+        let (cache, _scratch) = match cache_dir {
+            Some(path) => (open_cache(path)?, None),
+            None => {
+                let scratch = scratch_dir()?;
+                (open_cache(scratch.path())?, Some(Arc::new(scratch)))
+            }
+        };
         let mut config = Config::new();
         config
             .epoch_interruption(true)
             .max_wasm_stack(limits::WASM_STACK_BYTES)
             .async_stack_size(limits::FIBER_STACK_BYTES)
             .wasm_backtrace_max_frames(limits::TRAP_FRAMES.try_into().ok())
-            .cache(cache_dir.map(open_cache).transpose()?);
+            .cache(Some(cache.clone()));
         let copying = Engine::new(config.memory_init_cow(false)).map_err(engine_error)?;
         let sharing = Engine::new(config.memory_init_cow(true)).map_err(engine_error)?;
         crate::capabilities::clock::start().map_err(engine_error)?;
         let ticker = Ticker::start(vec![copying.clone(), sharing.clone()]).map_err(engine_error)?;
         let budget = Budget::new(usize::MAX);
-        Ok(Self { copying, sharing, ticker: Arc::new(ticker), meters: Arc::default(), budget })
+        Ok(Self {
+            copying,
+            sharing,
+            cache,
+            _scratch,
+            ticker: Arc::new(ticker),
+            meters: Arc::default(),
+            budget,
+        })
     }
 
     /// Without this, the samples of plugins are checked and go nowhere.
@@ -62,20 +80,36 @@ impl Sandbox {
         Self { budget, ..self.clone() }
     }
 
-    pub async fn compile(&self, bytes: Arc<[u8]>) -> Result<Compiled, LoadError> {
+    pub fn cache_dir(&self) -> &Path {
+        self.cache.directory()
+    }
+
+    /// Refuses what is plainly no plugin.
+    pub fn check_header(bytes: &[u8]) -> Result<(), LoadError> {
         match *bytes {
-            _ if bytes.len() > MAX_PLUGIN_BYTES => return Err(LoadError::TooLarge(bytes.len())),
-            [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => return Err(LoadError::CoreModule),
-            [0, b'a', b's', b'm', ..] => {}
-            _ => return Err(LoadError::NotWasm),
+            _ if bytes.len() > MAX_PLUGIN_BYTES => Err(LoadError::TooLarge(bytes.len())),
+            [0, b'a', b's', b'm', 1, 0, 0, 0, ..] => Err(LoadError::CoreModule),
+            [0, b'a', b's', b'm', ..] => Ok(()),
+            _ => Err(LoadError::NotWasm),
         }
+    }
+
+    /// This has no limit on time or memory, and cannot be stopped. A host has another process do it
+    /// first, with the same cache.
+    pub async fn compile(&self, bytes: Arc<[u8]>) -> Result<Compiled, LoadError> {
+        Self::check_header(&bytes)?;
         let engine = if bytes.len() < SHARED_IMAGE_BYTES { &self.copying } else { &self.sharing }.clone();
         let compile = move || match Component::from_binary(&engine, &bytes) {
-            Ok(component) => Ok(Compiled { component, file_bytes: bytes.len(), digest: Digest::of(&bytes) }),
+            Ok(component) => Ok(Compiled { component, digest: Digest::of(&bytes) }),
             Err(error) => Err(LoadError::Invalid(one_line(&error))),
         };
         tokio::task::spawn_blocking(compile).await.map_err(|error| LoadError::Invalid(error.to_string()))?
     }
+}
+
+fn scratch_dir() -> Result<TempDir, LoadError> {
+    let private = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir();
+    private.map_err(|error| LoadError::Cache { path: env::temp_dir(), cause: error.to_string() })
 }
 
 fn open_cache(path: &Path) -> Result<Cache, LoadError> {

@@ -11,7 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::budget::{Account, Budget, Charge, Spares, Waiting};
+use crate::budget::{Account, Budget, Charge, Running, Spares, Waiting};
 
 /// Instances that a burst left behind go after this long.
 const MAX_IDLE: Duration = Duration::from_secs(60);
@@ -46,22 +46,29 @@ impl<Instance> Stock<Instance> {
     }
 
     /// An idle instance that no other call is waiting for.
-    pub fn at_hand(&self) -> Option<Instance> {
-        if self.in_line.load(Ordering::Relaxed) > 0 { None } else { self.pop() }
+    pub fn at_hand(&self) -> Option<(Running<'_>, Instance)> {
+        if self.is_awaited() { None } else { Some((self.account.enter()?, self.pop()?)) }
     }
 
     /// First come, first served. A running call always ends, so this does too.
-    pub async fn vacancy(&self) -> Vacancy<'_, Instance> {
+    pub async fn vacancy(&self) -> (Running<'_>, Vacancy<'_, Instance>) {
         let budget = &self.account.budget;
         let _waiting = (Waiting::among(&self.in_line), budget.wait());
         let first = self.line.lock().await;
+        let running = loop {
+            let eased = budget.eased();
+            match self.account.enter() {
+                Some(running) => break running,
+                None => eased.await,
+            }
+        };
         loop {
             let eased = budget.eased();
             if let Some(instance) = self.pop() {
-                return Vacancy::Idle(instance);
+                return (running, Vacancy::Idle(instance));
             }
             if let Some(charge) = self.account.admit() {
-                return Vacancy::RoomForNew(charge, first);
+                return (running, Vacancy::RoomForNew(charge, first));
             }
             if !budget.reclaim() {
                 eased.await;
@@ -79,16 +86,23 @@ impl<Instance> Stock<Instance> {
         self.account.budget.ease();
     }
 
+    fn is_awaited(&self) -> bool {
+        self.in_line.load(Ordering::SeqCst) > 0
+    }
+
     fn pop(&self) -> Option<Instance> {
         self.idle.lock().pop_back().map(|(instance, _)| instance)
     }
 }
 
 impl<Instance: Send> Spares for Stock<Instance> {
-    /// What its own calls are waiting for is not spare.
     fn give_up_one(&self) -> bool {
-        let has_spares = self.account.has_several() && self.in_line.load(Ordering::SeqCst) == 0;
+        let has_spares = self.account.has_several();
         let oldest = self.idle.lock().pop_front_if(|_| has_spares);
         oldest.is_some()
+    }
+
+    fn is_wanted(&self) -> bool {
+        self.is_awaited()
     }
 }

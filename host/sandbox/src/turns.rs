@@ -75,6 +75,7 @@ struct Call {
     busy: Duration,
     heavy: bool,
     queued: bool,
+    waited: bool,
     turn: Option<OwnedSemaphorePermit>,
 }
 
@@ -87,8 +88,14 @@ pub(crate) struct Usage {
 
 impl Meter {
     pub fn new(turns: Arc<Turns>) -> Self {
-        let call =
-            Call { resumed: Instant::now(), busy: Duration::ZERO, heavy: false, queued: false, turn: None };
+        let call = Call {
+            resumed: Instant::now(),
+            busy: Duration::ZERO,
+            heavy: false,
+            queued: false,
+            waited: false,
+            turn: None,
+        };
         Self { turns, call: Arc::new(Mutex::new(call)) }
     }
 
@@ -100,18 +107,31 @@ impl Meter {
             self.call.lock().turn = turn;
         }
         let mut guest = pin!(guest);
-        let mut waited = false;
         let output = poll_fn(|context| {
             self.call.lock().resumed = Instant::now();
             let polled = self.turns.ticker.watch(|| guest.as_mut().poll(context));
             let call = &mut *self.call.lock();
             call.busy += call.resumed.elapsed();
             call.turn = None;
-            waited |= polled.is_pending() && !call.queued;
+            call.waited |= polled.is_pending() && !call.queued;
             polled
         })
         .await;
-        (output, Usage { busy: self.call.lock().busy, waited })
+        let call = self.call.lock();
+        (output, Usage { busy: call.busy, waited: call.waited })
+    }
+
+    /// Whether the running call has stopped for something other than its turn.
+    pub fn has_waited(&self) -> bool {
+        self.call.lock().waited
+    }
+
+    /// Runs inside the guest. Like the wait for a turn, this one is not the guest's own.
+    pub async fn queue<T>(&self, wait: impl Future<Output = T>) -> T {
+        self.call.lock().queued = true;
+        let output = wait.await;
+        self.call.lock().queued = false;
+        output
     }
 
     /// Lets a call's waits mark the whole plugin. Those of `init` say nothing about its calls.
@@ -152,6 +172,7 @@ impl Drop for EndOfCall<'_> {
         if call.heavy {
             self.0.turns.heavy_calls.fetch_sub(1, Ordering::Relaxed);
         }
-        (call.busy, call.heavy, call.queued, call.turn) = (Duration::ZERO, false, false, None);
+        (call.busy, call.turn) = (Duration::ZERO, None);
+        (call.heavy, call.queued, call.waited) = (false, false, false);
     }
 }

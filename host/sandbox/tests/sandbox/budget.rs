@@ -2,27 +2,39 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use serde_json::json;
-use weir_sandbox::{Budget, Handled, Handler, PluginOptions};
+use weir_sandbox::{Budget, Fault, Handled, Handler, PluginOptions};
 
 use crate::support::*;
 
 const MIB: usize = 1 << 20;
+const MEMORY_BYTES: usize = 40 * MIB;
 
 async fn heavy(budget: &Arc<Budget>, mib: usize, ms: u64) -> Handler {
+    heavy_with_timeout(budget, mib, ms, Duration::from_secs(30)).await
+}
+
+async fn heavy_with_timeout(budget: &Arc<Budget>, mib: usize, ms: u64, timeout: Duration) -> Handler {
     let options = options(json!({ "mib": mib, "ms": ms }));
-    let options = PluginOptions {
-        max_instances: 1000,
-        timeout: Duration::from_secs(2),
-        memory_bytes: 64 * MIB,
-        ..options
-    };
+    let mut options = PluginOptions { max_instances: 1000, timeout, memory_bytes: MEMORY_BYTES, ..options };
+    options.grants.publish = vec!["out".into()];
     Handler::load(&SANDBOX.within(budget.clone()), &compiled("heavy").await, options).await.unwrap()
 }
 
+/// Runs an evicted call again, as the engine does, and counts how often.
+async fn until_not_evicted(handler: &Handler, payload: &str) -> (Result<Handled, Fault>, usize) {
+    let mut evictions = 0;
+    loop {
+        match handler.call(&[delivery(payload)], None).await {
+            Err(Fault::Evicted) => evictions += 1,
+            result => return (result, evictions),
+        }
+    }
+}
+
 async fn calls(handler: &Handler, count: usize) -> Vec<Handled> {
-    join_all((0..count).map(async |_| handler.call(&[delivery("")], None).await.unwrap())).await
+    join_all((0..count).map(async |_| until_not_evicted(handler, "").await.0.unwrap())).await
 }
 
 #[tokio::test]
@@ -39,7 +51,8 @@ async fn an_instance_costs_what_it_has_written_and_not_what_it_has_reserved() {
 #[tokio::test]
 async fn calls_wait_for_an_instance_for_longer_than_their_timeout() {
     let budget = Budget::new(10 * MIB);
-    let handler = heavy(&budget, 4, 300).await;
+    let handler = heavy_with_timeout(&budget, 4, 300, Duration::from_secs(2)).await;
+    calls(&handler, 1).await;
     let watch = async {
         loop {
             assert!(budget.instances() <= 2, "{} instances", budget.instances());
@@ -63,6 +76,82 @@ async fn a_plugin_takes_over_the_idle_instances_of_another_but_not_its_last() {
     calls(&new, 30).await;
     assert!(budget.used_bytes() <= 20 * MIB && budget.instances() < old_instances, "{}", budget.instances());
     assert_eq!(kind(&outcome(&old, "").await), "done");
+}
+
+#[tokio::test]
+async fn every_leak_is_blamed_in_the_end_and_calls_that_do_not_grow_run_on() {
+    let budget = Budget::new(56 * MIB);
+    let handler = heavy(&budget, 0, 5).await;
+    let payload = |number: usize| if number.is_multiple_of(5) { "leak" } else { "" };
+    let ends = join_all((0..60).map(|number| until_not_evicted(&handler, payload(number)))).await;
+
+    assert!(ends.iter().any(|(_, evictions)| *evictions > 0));
+    for (number, (result, evictions)) in ends.into_iter().enumerate() {
+        match payload(number) {
+            "leak" => assert_eq!(result.unwrap_err(), Fault::Memory { limit_bytes: MEMORY_BYTES }),
+            _ => assert_eq!((kind(&result.unwrap().outcomes[0]), evictions), ("done", 0)),
+        }
+    }
+}
+
+#[tokio::test]
+async fn large_calls_all_finish_with_fewer_at_once_and_answers_raise_that_again() {
+    let budget = Budget::new(32 * MIB);
+    let handler = heavy(&budget, 0, 1).await;
+    let ends = join_all((0..16).map(|_| until_not_evicted(&handler, "write-later"))).await;
+    assert!(ends.iter().all(|(result, _)| result.is_ok()));
+    let evictions: usize = ends.iter().map(|(_, evictions)| evictions).sum();
+    assert!((1..32).contains(&evictions), "{evictions}");
+
+    let throttled = heavy(&budget, 0, 1).await;
+    join_all((0..8).map(|_| until_not_evicted(&throttled, "leak"))).await;
+    let share = throttled.instance_bytes();
+    assert!(share > 4 * MIB, "{share}");
+    calls(&throttled, 200).await;
+    assert!(throttled.instance_bytes() < share / 4, "{}", throttled.instance_bytes());
+}
+
+#[tokio::test]
+async fn a_deep_stack_counts() {
+    let budget = Budget::new(usize::MAX);
+    let handler = heavy(&budget, 0, 0).await;
+    outcome(&handler, "").await;
+    let shallow = budget.used_bytes();
+    outcome(&handler, "descend").await;
+    assert!(budget.used_bytes() > shallow + (200 << 10), "{shallow}, then {}", budget.used_bytes());
+}
+
+#[tokio::test]
+async fn no_call_starts_while_unpublished_records_fill_the_budget() {
+    let budget = Budget::new(8 * MIB);
+    let handler = heavy(&budget, 0, 0).await;
+    let (batch, mut unpublished) = ([delivery("publish")], Vec::new());
+    while budget.used_bytes() <= budget.limit_bytes() {
+        unpublished.push(handler.call(&batch, None).await.unwrap());
+        assert!(unpublished.len() <= 8);
+    }
+    let mut next = Box::pin(handler.call(&batch, None));
+    assert!(tokio::time::timeout(Duration::from_millis(100), &mut next).await.is_err());
+    drop(unpublished);
+    next.await.unwrap();
+}
+
+#[tokio::test]
+async fn the_copy_of_a_request_s_body_counts_while_it_is_sent() {
+    let budget = Budget::new(usize::MAX);
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", silent.local_addr().unwrap());
+    let options = with_http(json!({ "url": url }), vec![grant(&url)]);
+    let sandbox = SANDBOX.within(budget.clone());
+    let handler = Handler::load(&sandbox, &compiled("webhook").await, options).await.unwrap();
+
+    let batch = [delivery(&"x".repeat(4 * MIB))];
+    let sending = tokio::select! {
+        ended = handler.call(&batch, None) => panic!("{ended:?}"),
+        sending = silent.accept().map(|_connection| budget.used_bytes()) => sending,
+    };
+    assert!(sending > 8 * MIB, "{sending}");
+    assert_eq!(budget.used_bytes(), 0);
 }
 
 #[tokio::test]

@@ -15,7 +15,7 @@ use super::follower::{Applied, Follower};
 use crate::{config, pipeline::Lineup};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
-/// The part of the budget that is left for instances to vary, and the least change of the ceiling.
+/// The ceiling changes by at least this part of it.
 const SLACK_DIVISOR: usize = 10;
 
 /// Of all the pipeline's plugins on one host.
@@ -34,7 +34,7 @@ pub fn affordable_calls(budget: &Budget, lineup: &Lineup) -> usize {
     let degraded = lineup.degraded.as_ref().map_or(0, |plugin| plugin.instance_bytes());
     let canary = lineup.canary.as_ref().map_or(0, |plugin| plugin.instance_bytes());
     let policy = lineup.policy.as_ref().map_or(0, |plugin| plugin.instance_bytes());
-    let room = (budget.limit_bytes() - budget.limit_bytes() / SLACK_DIVISOR).saturating_sub(policy);
+    let room = budget.room_bytes().saturating_sub(policy);
     (room / (lineup.handler.instance_bytes() + degraded + canary / 2).max(1)).max(1)
 }
 

@@ -1,0 +1,229 @@
+//! Keeps one instance's charge up to date while it runs, and stops its call when the budget says so.
+//!
+//! A guest writes only while it is polled, so it is weighed after each poll. One instruction can fill all of
+//! its memory, so for the length of a poll it reserves what it has not yet written. Guests for which there
+//! is no such room take turns, and so only one at a time can pass the limit.
+
+use std::{
+    future::poll_fn,
+    mem::take,
+    pin::pin,
+    sync::{Arc, Weak, atomic::Ordering::SeqCst},
+    task::{Poll, ready},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::{
+    Fault,
+    budget::{Charge, GRAIN_BYTES},
+    footprint::{Footprint, Place},
+    tally::Tally,
+    turns::{Meter, Usage},
+};
+
+/// What an instance takes beside its memory, stack and tables: its store, and page tables.
+const UPKEEP_BYTES: usize = 40 << 10;
+/// A guest with less than this unwritten, such as most in Rust, runs without a reservation.
+const UNRESERVED_BYTES: usize = 2 << 20;
+
+#[derive(Clone)]
+pub(crate) struct Gauge(Arc<Shared>);
+
+struct Shared {
+    charge: Charge,
+    meter: Meter,
+    cost: Mutex<Cost>,
+}
+
+#[derive(Default)]
+struct Cost {
+    footprint: Footprint,
+    /// Tables, and bodies and statements in the host's hands.
+    host_bytes: usize,
+    /// Until its first call has ended. That will probably make it like the others.
+    least_bytes: usize,
+    charged_bytes: usize,
+    has_reserved: bool,
+    overdraft: Option<OwnedSemaphorePermit>,
+}
+
+/// Bytes that the host holds for an instance, which count against the budget until this is dropped.
+pub(crate) struct Held {
+    instance: Weak<Shared>,
+    bytes: usize,
+}
+
+impl Gauge {
+    pub fn new(charge: Charge, meter: Meter) -> Self {
+        let usual_bytes = charge.usual_bytes();
+        let cost = Cost { least_bytes: usual_bytes, charged_bytes: usual_bytes, ..Cost::default() };
+        Self(Arc::new(Shared { charge, meter, cost: Mutex::new(cost) }))
+    }
+
+    pub fn hold(&self, bytes: usize) -> Held {
+        let mut held = Held { instance: Arc::downgrade(&self.0), bytes: 0 };
+        held.add(bytes);
+        held
+    }
+
+    /// Drives guest code, unless it is evicted first.
+    pub async fn run<T>(&self, guest: impl Future<Output = T>) -> Result<(T, Usage), Fault> {
+        let Shared { charge, meter, .. } = &*self.0;
+        let (budget, flags) = (charge.budget(), &charge.flags);
+        charge.change(Tally::begin_call);
+        let mut guest = pin!(meter.run(guest));
+        let mut turn = None;
+        poll_fn(|context| {
+            flags.waker.register(context.waker());
+            if self.is_evicted() {
+                return Poll::Ready(Err(Fault::Evicted));
+            }
+            if turn.is_none() {
+                let has_room = self.reserve_unwritten();
+                turn = (!has_room || budget.is_clearing()).then(|| Box::pin(self.await_turn(has_room)));
+            }
+            if let Some(waiting) = &mut turn {
+                ready!(waiting.as_mut().poll(context));
+                turn = None;
+            }
+            let polled = guest.as_mut().poll(context);
+            let _overdraft = self.weigh();
+            if polled.is_pending() {
+                flags.has_waited.store(meter.has_waited(), SeqCst);
+                budget.enforce();
+            }
+            polled.map(Ok)
+        })
+        .await
+    }
+
+    pub fn is_evicted(&self) -> bool {
+        self.0.charge.flags.is_evicted.load(SeqCst)
+    }
+
+    pub fn add_memory(&self, bytes: usize) {
+        self.0.cost.lock().footprint.add_memory(bytes);
+    }
+
+    /// Completes when the memory may grow.
+    pub async fn grow_memory(&self, bytes: usize) {
+        self.0.cost.lock().footprint.grow(bytes);
+        if !self.reserve(bytes) {
+            // This ends the poll. What the guest has written is weighed, and it waits for its turn.
+            self.0.meter.queue(tokio::task::yield_now()).await;
+        }
+    }
+
+    pub fn locate(&self, place: Place) {
+        self.0.cost.lock().footprint.locate(place);
+    }
+
+    pub fn end_init(&self) {
+        let cost = &mut *self.0.cost.lock();
+        cost.footprint.measure();
+        cost.charged_bytes = cost.bytes();
+        self.0.charge.change(|tally, id| {
+            tally.set(id, cost.charged_bytes);
+            tally.settle(id);
+        });
+    }
+
+    /// From here on the instance is idle, and is not evicted.
+    pub fn rest(&self) {
+        self.0.charge.change(Tally::end_call);
+    }
+
+    /// Also [rests](Self::rest).
+    pub fn end_call(&self) {
+        let cost = &mut *self.0.cost.lock();
+        cost.footprint.end_call();
+        cost.least_bytes = 0;
+        cost.charged_bytes = cost.bytes();
+        self.0.charge.change(|tally, id| {
+            tally.set(id, cost.charged_bytes);
+            tally.settle(id);
+            tally.end_call(id);
+        });
+    }
+
+    /// For this poll, if there is room.
+    fn reserve(&self, bytes: usize) -> bool {
+        let Shared { charge, cost, .. } = &*self.0;
+        let fits = charge.change(|tally, id| {
+            let fits = tally.promised_bytes() + bytes <= charge.budget().limit_bytes();
+            fits.then(|| tally.reserve(id, bytes)).is_some()
+        });
+        cost.lock().has_reserved |= fits;
+        fits
+    }
+
+    fn reserve_unwritten(&self) -> bool {
+        let bytes = self.0.cost.lock().footprint.unwritten_bytes();
+        bytes < UNRESERVED_BYTES || self.reserve(bytes)
+    }
+
+    async fn await_turn(&self, has_room: bool) {
+        let budget = self.0.charge.budget();
+        if !has_room {
+            let overdraft = budget.overdraft().await;
+            self.0.cost.lock().overdraft = overdraft;
+        }
+        // No guest may write more until the evicted have given theirs back.
+        while budget.is_clearing() {
+            budget.cleared().await;
+        }
+    }
+
+    /// On the thread that has just polled the guest. Answers with its turn, if it had to take one.
+    fn weigh(&self) -> Option<OwnedSemaphorePermit> {
+        let cost = &mut *self.0.cost.lock();
+        cost.footprint.note_faults();
+        self.0.update(cost);
+        if take(&mut cost.has_reserved) {
+            self.0.charge.change(Tally::release);
+        }
+        cost.overdraft.take()
+    }
+}
+
+impl Shared {
+    fn update(&self, cost: &mut Cost) {
+        let bytes = cost.bytes();
+        if bytes.abs_diff(cost.charged_bytes) >= GRAIN_BYTES {
+            cost.charged_bytes = bytes;
+            self.charge.change(|tally, id| tally.set(id, bytes));
+        }
+    }
+}
+
+impl Cost {
+    fn bytes(&self) -> usize {
+        (UPKEEP_BYTES + self.footprint.bytes() + self.host_bytes).max(self.least_bytes)
+    }
+}
+
+impl Held {
+    pub fn add(&mut self, bytes: usize) {
+        let Some(instance) = self.instance.upgrade() else { return };
+        self.bytes += bytes;
+        let cost = &mut *instance.cost.lock();
+        cost.host_bytes += bytes;
+        instance.update(cost);
+        if instance.charge.budget().is_over() {
+            // This may be another task than the call's, and it is the call that enforces the budget.
+            instance.charge.flags.waker.wake();
+        }
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if let Some(instance) = self.instance.upgrade() {
+            let cost = &mut *instance.cost.lock();
+            cost.host_bytes -= self.bytes;
+            instance.update(cost);
+        }
+    }
+}
