@@ -8,6 +8,7 @@ mod alerts;
 mod backtest;
 mod check;
 mod commands;
+mod compiler;
 mod config;
 mod control;
 #[cfg(feature = "kafka")]
@@ -79,9 +80,14 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
+    let work = async {
+        match compiler::child::Args::of_this_process() {
+            Some(args) => compiler::child::run(args).await,
+            None => Command::parse().run().await,
+        }
+    };
     let result = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
-        let result = runtime.block_on(command.run());
+        let result = runtime.block_on(work);
         // A client that is stuck on a dead broker must not hold up the exit.
         runtime.shutdown_background();
         result

@@ -15,7 +15,7 @@ use super::{
     adviser::Adviser,
     budget::affordable_calls,
     levers::{Levers, Swap},
-    loader::Loader,
+    loader::{Loader, loggable},
 };
 use crate::{
     config,
@@ -83,7 +83,9 @@ impl Applied {
             match (loader.cast(&mut self.lineup, role, choice, None).await, swap) {
                 (Ok(()), Some(swap)) => drop(self.swaps.insert(role, swap)),
                 (Ok(()), None) => drop(self.swaps.remove(&role)),
-                (Err(error), _) => self.problem = Some(format!("cannot load the {}: {error:#}", role.key())),
+                (Err(error), _) => {
+                    self.problem = Some(format!("cannot load the {}: {}", role.key(), loggable(&error)))
+                }
             }
             self.knows_handler |= self.problem.is_none();
         }
@@ -91,7 +93,7 @@ impl Applied {
         if let Some(swap) = self.levers.canary(&files, now) {
             match loader.handler(&swap.plugin, None).await {
                 Ok(plugin) => canary = Some((swap.clone(), plugin)),
-                Err(error) => self.problem = Some(format!("cannot load the canary: {error:#}")),
+                Err(error) => self.problem = Some(format!("cannot load the canary: {}", loggable(&error))),
             }
         }
         (self.canary, self.lineup.canary) = canary.unzip();

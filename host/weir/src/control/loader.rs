@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    error::Error,
     path::{Path, PathBuf},
     sync::{Arc, Weak},
     time::Duration,
@@ -22,6 +23,7 @@ use super::{
     settings::overlay,
 };
 use crate::{
+    compiler,
     config::{self, ConfigError, MAX_CONCURRENCY},
     pipeline::{Lineup, Loaded},
     source::Source,
@@ -109,11 +111,11 @@ impl Loader {
     }
 
     /// The plugins of the file. They must be sound even while swaps stand in for them.
-    pub async fn configured(&self, config: &config::Pipeline) -> Result<Lineup, ConfigError> {
+    pub async fn configured(&self, config: &config::Pipeline) -> anyhow::Result<Lineup> {
         let files = &self.files();
         let refusal = |role: Role| {
             move |error: anyhow::Error| {
-                ConfigError::at(config.key(role.key()), format!("{}: {error:#}", files[&role].name))
+                error.context(ConfigError::at(config.key(role.key()), &files[&role].name))
             }
         };
         let handler = self.handler(&files[&Role::Handler], None).await.map_err(refusal(Role::Handler))?;
@@ -207,7 +209,7 @@ impl Loader {
             Some(bytes) => bytes,
             None => self.bytes(&choice.digest).await?,
         };
-        let compiled = self.sandbox.compile(bytes).await?;
+        let compiled = compiler::compile(&self.sandbox, bytes).await?;
         ensure!(compiled.digest().to_string() == choice.digest, "the stored bytes do not match their digest");
         let loaded = Loaded::new(load(compiled, PluginOptions { settings, ..self.options.clone() }).await?);
         let mut shelf = shelf.lock();
@@ -224,6 +226,18 @@ impl Loader {
             None => self.fleet.plugin(digest).await?.context("the store does not have this plugin"),
         }
     }
+}
+
+/// An error of loading, fit for the log and the status. A plugin's own words may quote a secret setting,
+/// so they are only for the operator whose command failed.
+pub fn loggable(error: &anyhow::Error) -> String {
+    let without_words = |cause: &(dyn Error + 'static)| match cause.downcast_ref::<LoadError>() {
+        Some(refusal @ (LoadError::Refused(_) | LoadError::Init(_))) => {
+            format!("{}; `weir check` or `weir swap --dry-run` shows its own words", refusal.class())
+        }
+        _ => cause.to_string(),
+    };
+    error.chain().map(without_words).collect::<Vec<_>>().join(": ")
 }
 
 pub fn sources(config: &config::Pipeline) -> Vec<(Role, &Source)> {

@@ -11,6 +11,7 @@ mod doctor;
 mod fetched;
 mod follower;
 mod health;
+mod ids;
 mod levers;
 mod loader;
 mod model;
@@ -39,7 +40,7 @@ pub use self::{
     doctor::{Examination, Examinations},
     follower::Prepared,
     levers::Choice,
-    loader::Loader,
+    loader::{Loader, loggable},
     model::*,
     readings::{PipelineReading, Pipelines},
     status::{FleetStatus, HostStatus, PipelineStatus, PluginStatus, StuckMessage},

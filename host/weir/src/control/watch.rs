@@ -13,7 +13,11 @@ use std::{
 
 use tracing::{info, warn};
 
-use super::{Control, Intent, Role, follower::Follower, loader::sources};
+use super::{
+    Control, Intent, Role,
+    follower::Follower,
+    loader::{loggable, sources},
+};
 use crate::source::Source;
 
 /// A file is read once it has stayed the same for this long.
@@ -65,7 +69,7 @@ impl Control {
             Ok(Some(plugin)) => plugin,
             Ok(None) => return,
             Err(error) => {
-                let (file, cause) = (&source.place, format!("{error:#}"));
+                let (file, cause) = (&source.place, loggable(&error));
                 return warn!(pipeline, %file, cause, "the changed file is refused, and nothing has changed");
             }
         };

@@ -50,6 +50,69 @@ fn a_plugin_that_cannot_run_is_refused_with_the_reason() {
     assert_says(&host.refusal("rollback", &[]), "swap");
 }
 
+/// A valid component of 70 KB with one function, in which each of many nested loops carries every local.
+/// A compiler's work on it grows with the product of the two.
+fn costly_component() -> Vec<u8> {
+    const LOOPS: usize = 5000;
+    const LOCALS: usize = 5000;
+    let number = |n: usize| [n as u8 | 0x80, (n >> 7) as u8 | 0x80, (n >> 14) as u8];
+    let sized = |bytes: &[u8]| [&number(bytes.len()), bytes].concat();
+    let (begin_loop, end, get, set, as_i32) = ([0x03, 0x40], [0x0b], [0x20], [0x21], [0x7f]);
+
+    let mut body = [&[1][..], &number(LOCALS), &as_i32, &begin_loop.repeat(LOOPS)].concat();
+    for local in 1..LOCALS {
+        body.extend([&get[..], &number(local), &set, &number(local - 1)].concat());
+    }
+    let repeat_if_first_local = [0x20, 0, 0x0d, 0];
+    body.extend([&repeat_if_first_local[..], &end].concat().repeat(LOOPS));
+    body.extend(end);
+    let code = sized(&[&[1][..], &sized(&body)].concat());
+    let module = [&b"\0asm\x01\0\0\0\x01\x04\x01\x60\0\0\x03\x02\x01\0\x0a"[..], &code].concat();
+    [&b"\0asm\x0d\0\x01\0\x01"[..], &sized(&module)].concat()
+}
+
+#[test]
+fn a_plugin_that_takes_too_much_memory_to_compile_is_refused_and_the_host_is_unharmed() {
+    let scene = Scene::new(1, Receiver::accepting());
+    let mut host = Host::start_with(&scene.config(json!({})), &[("WEIR_COMPILE_MEMORY", "160MiB")]);
+    fs::write(host.dir().join("costly.wasm"), costly_component()).unwrap();
+    let idle = host.reset_peak_rss();
+
+    let refusal = host.refusal("swap", &["--handler", "costly.wasm"]);
+    assert_says(&refusal, "compiling the plugin takes more than 160");
+    let growth = host.peak_rss_above(idle);
+    assert!(growth < 32 << 20, "the host grew by {growth} bytes");
+    assert_eq!(scene.path_in_use(), "/");
+    host.order("swap", &["--handler", &plugin("wait"), "--set", "ms=1"]);
+}
+
+#[test]
+fn a_plugin_that_takes_too_long_to_compile_is_refused_by_every_command() {
+    let scene = Scene::new(1, Receiver::accepting());
+    let host = Host::install(&scene.config(json!({ "handler": "costly.wasm" })));
+    fs::write(host.dir().join("costly.wasm"), costly_component()).unwrap();
+    fs::write(host.dir().join("one.jsonl"), r#"{"payload": "order"}"#).unwrap();
+    for args in [&["check", "--offline"][..], &["run"], &["plugin", "test", "one.jsonl"]] {
+        let mut command = host.command(args);
+        command.env("WEIR_COMPILE_TIMEOUT", "200ms");
+        let output = output_of(command);
+        assert_ne!(output.code, Some(0));
+        assert_says(&output.stderr, "compiling the plugin takes longer than 200ms");
+    }
+}
+
+#[test]
+fn what_a_plugin_says_of_its_settings_is_shown_to_the_operator_and_not_logged() {
+    let scene = Scene::new(1, Receiver::accepting());
+    let mut host = Host::start(&scene.config(json!({})));
+    let misbehave = plugin("misbehave");
+    assert_says(&host.refusal("swap", &["--handler", &misbehave, "--set", "init=panic"]), "asked to panic");
+    host.reload(&scene.config(json!({ "handler": misbehave, "settings": { "init": "panic" } })));
+    host.await_warning(&["reload is refused", "failed in init"]);
+    assert!(!host.log().contains("asked to panic"), "{}", host.log());
+    assert_says(&host.weir(&["check", "--offline"]).stderr, "asked to panic");
+}
+
 #[test]
 fn a_swap_does_not_widen_the_grants() {
     let (scene, ungranted) = (Scene::new(1, Receiver::accepting()), Receiver::accepting());
