@@ -16,7 +16,8 @@ use crate::{
     admin::Admin,
     alerts::Webhook,
     config::{Config, ConfigError, Secret},
-    control::{Control, Intent, Loader, Prepared},
+    control::{Control, Intent, Loader, Prepared, loggable},
+    files::data_dir,
     pipeline::Topics,
     telemetry::{metrics::Metrics, traces::Traces},
 };
@@ -54,6 +55,10 @@ pub struct Host {
 impl Host {
     /// Joins no group until every pipeline is known to be sound. Waits for a broker that is out of reach.
     pub async fn start(config: Config) -> anyhow::Result<Self> {
+        data_dir::make_private(&config.data_dir).map_err(|error| {
+            let folder = config.data_dir.display();
+            ConfigError::at("data_dir", format!("cannot write {folder}: {error}; name a writable directory"))
+        })?;
         let admin = Admin::listen(&config).await?;
         let broker = connect(&config)?;
         let sandbox = Sandbox::new(Some(&config.data_dir.join("compiled")))
@@ -95,7 +100,7 @@ impl Host {
         let (config, prepared, topics) = match self.plan_reload().await {
             Ok(plan) => plan,
             Err(error) => {
-                warn!(cause = format!("{error:#}"), "the reload is refused, and nothing has changed");
+                warn!(cause = loggable(&error), "the reload is refused, and nothing has changed");
                 return Ok(());
             }
         };

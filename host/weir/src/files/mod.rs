@@ -1,5 +1,7 @@
 //! Writing a file that others may be reading.
 
+pub mod data_dir;
+
 use std::{
     fs::{self, Permissions},
     io::{self, Write},
