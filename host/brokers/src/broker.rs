@@ -107,6 +107,13 @@ pub struct TopicInfo {
     pub consumers: u32,
 }
 
+impl TopicInfo {
+    /// Whether its settings are known, and set no retention by time.
+    pub fn keeps_for_ever(&self) -> bool {
+        self.retention.is_none() && self.max_record_bytes.is_some()
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct NewTopic {
     pub name: String,

@@ -6,7 +6,10 @@ use serde_json::json;
 use weir_services::postgres::Postgres;
 use weir_test_support::{Host, Receiver, Record, Reply, Site, Switch, eventually, throughout};
 
-use crate::scene::{A_WHILE, Scene, numbered, sorted, webhook};
+use crate::{
+    operator::Operator,
+    scene::{A_WHILE, PIPELINE, Scene, numbered, sorted, webhook},
+};
 
 const BY_HEADER: &str = "header:message-id";
 
@@ -67,6 +70,42 @@ fn ids_by_position_survive_a_rewind_and_tell_equal_payloads_apart() {
     scene.group.await_no_lag();
     let expected = (0..100).chain(0..10).map(|number: u32| number.to_string());
     assert_eq!(sorted(scene.receiver.accepted_bodies()), sorted(expected));
+}
+
+#[test]
+fn ids_wait_for_a_pipeline_that_stood_still_for_longer_than_keep_and_expire_after() {
+    let mended = Switch::default();
+    let is_mended = mended.clone();
+    let status = move |body: &str| if body == "wrong" && !is_mended.is_on() { 422 } else { 200 };
+    let scene = Scene::new(1, Receiver::start(move |request| Reply::status(status(&request.body))));
+    let keeping = |keep: &str| scene.config(json!({ "idempotency": { "id": BY_HEADER, "keep": keep } }));
+    scene.send((0..10).map(|id| with_id(id, id.to_string())));
+    let mut host = Host::start(&keeping("1h"));
+    scene.group.await_no_lag();
+    host.order("pause", &[]);
+    host.stop();
+
+    // As after a crash between the effects and their commit.
+    scene.group.commit(&[0]);
+    host.configure(&keeping("1s"));
+    host.run();
+    host.await_ready();
+    throughout(2 * A_WHILE, "the pipeline stands still", || scene.group.committed() == 0);
+    host.order("resume", &[]);
+    scene.group.await_no_lag();
+    assert_eq!(scene.receiver.accepted_count(), 10);
+
+    // The replay's transaction leaves a marker at the end of a side topic, which must not count as work.
+    scene.send([with_id(10, "wrong")]);
+    scene.await_dead_letters(1);
+    mended.turn_on();
+    host.weir(&["dlq", "replay", PIPELINE, "--force", "--json"]).json_lines();
+    scene.await_accepted(11);
+    eventually("its id expires", || {
+        scene.send([with_id(10, "twin")]);
+        scene.group.await_no_lag();
+        scene.receiver.times_seen("twin") > 0
+    });
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! run copies everything again, and only the idempotency log keeps a message from running twice.
 
 mod copier;
+mod horizon;
 mod journalled;
 mod period;
 
@@ -16,7 +17,10 @@ use reqwest::Method;
 use weir_brokers::Ability;
 use weir_engine::{PriorityRule, side::clip_reason};
 
-use self::copier::{Copier, Tally};
+use self::{
+    copier::{Copier, Tally},
+    horizon::Horizon,
+};
 use super::{
     change::Target,
     client::Client,
@@ -43,7 +47,7 @@ pub struct Args {
     /// At most this many messages a second
     #[arg(long, value_name = "N", default_value = "1000")]
     rate: NonZeroU32,
-    /// Also run messages that the idempotency log knows as done
+    /// Also run messages that the idempotency log knows as done, and those whose ids have expired
     #[arg(long)]
     force: bool,
     /// Count what would be replayed, and change nothing
@@ -70,10 +74,16 @@ pub async fn run(args: Args) -> Result<()> {
     let selection = args.selection(&client).await?;
     let broker = crate::host::connect(&config)?;
     let mut copier = Copier::new(&*broker, &pipeline, &args).await?;
+    let horizon = if args.force { None } else { Horizon::of(&client, &pipeline).await? };
+    match (&horizon, &selection) {
+        (Some(horizon), Selection::Period { since, .. }) => horizon.check_period(&*broker, *since).await?,
+        (Some(horizon), Selection::Entry(entry)) => horizon.check_entry(entry)?,
+        (None, _) => {}
+    }
 
     let key = if args.dry_run { None } else { Some(args.journal(&client, &selection).await?) };
     let copied = match &selection {
-        Selection::Period { since, until } => period::copy(&mut copier, *since, *until).await,
+        Selection::Period { since, until } => period::copy(&mut copier, *since, *until, horizon).await,
         Selection::Entry(entry) => journalled::copy(&mut copier, &client, entry).await,
     };
     let tally = copier.finish();

@@ -9,11 +9,16 @@ use anyhow::Result;
 use jiff::Timestamp;
 use weir_engine::Offset;
 
-use super::copier::Copier;
+use super::{copier::Copier, horizon::Horizon};
 
 const LATER_RECORDS_THAT_END_IT: u32 = 10_000;
 
-pub async fn copy(copier: &mut Copier<'_>, since: Timestamp, until: Timestamp) -> Result<()> {
+pub async fn copy(
+    copier: &mut Copier<'_>,
+    since: Timestamp,
+    until: Timestamp,
+    mut horizon: Option<Horizon<'_>>,
+) -> Result<()> {
     let (broker, period) = (copier.broker, since.as_millisecond().max(0)..until.as_millisecond().max(0));
     let mut topics = Vec::new();
     let mut expected = 0_u64;
@@ -39,6 +44,9 @@ pub async fn copy(copier: &mut Copier<'_>, since: Timestamp, until: Timestamp) -
             if *later >= LATER_RECORDS_THAT_END_IT {
                 browser.leave(partition);
             } else if period.contains(&record.timestamp_ms) {
+                if let Some(horizon) = &mut horizon {
+                    horizon.check_record(record.timestamp_ms).await?;
+                }
                 copier.add(topic, partition, &record).await?;
             }
         }

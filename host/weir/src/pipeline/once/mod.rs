@@ -1,19 +1,22 @@
 //! Keeps a message that was done from running again.
 
+mod expiry;
+pub mod keep;
 mod log;
 mod sql;
 
 use std::{sync::Arc, time::Duration};
 
-use tokio_util::task::AbortOnDropHandle;
 use weir_engine::{Delivery, MessageId, Verdict};
 use weir_sandbox::Database;
-use weir_store::{IdempotencyLog, Store};
+use weir_store::IdempotencyLog;
 
-use super::runner::Run;
-use crate::config;
+use self::expiry::{Expiry, Ids};
+use super::{Topics, runner::Run};
+use crate::{config, host::Services};
 
-/// What a claim allows, beyond the call's timeout, for publishing and writing the log.
+/// A claim is renewed while its call runs. The lease is for a host that died or lost the store, and
+/// outlasts the handler that may still run there.
 const CLAIM_MARGIN: Duration = Duration::from_secs(15);
 
 pub enum Once {
@@ -21,37 +24,54 @@ pub enum Once {
     Log {
         log: IdempotencyLog,
         lease: Duration,
+        expiry: Expiry,
     },
     /// The log is a table in the plugin's own database, written in the handler's transaction.
     Sql {
         database: Arc<Database>,
         group: String,
-        _expiry: AbortOnDropHandle<()>,
+        expiry: Expiry,
     },
 }
 
 impl Once {
-    pub fn new(config: &config::Pipeline, store: &Store, database: Option<Arc<Database>>) -> Self {
-        let Some(idempotency) = &config.idempotency else { return Self::Off };
-        let (group, keep) = (config.group.clone(), idempotency.keep);
+    pub fn new(
+        config: &Arc<config::Pipeline>,
+        services: &Services,
+        database: Option<Arc<Database>>,
+        topics: &Topics,
+    ) -> Self {
+        if config.idempotency.is_none() {
+            return Self::Off;
+        }
+        let expiry = |ids| Expiry::start(ids, config, services, topics);
         match database.filter(|database| !database.is_read_only()) {
-            Some(database) => {
-                let expiry = tokio::spawn(sql::expire(database.clone(), group.clone(), keep));
-                Self::Sql { database, group, _expiry: AbortOnDropHandle::new(expiry) }
-            }
+            Some(database) => Self::Sql {
+                expiry: expiry(Ids::Sql(database.clone())),
+                database,
+                group: config.group.clone(),
+            },
             None => {
-                Self::Log { log: store.idempotency_log(&group, keep), lease: config.timeout + CLAIM_MARGIN }
+                let keep = keep::configured(config).unwrap_or(keep::LONGEST);
+                let log = services.store.idempotency_log(&config.group, keep);
+                Self::Log { expiry: expiry(Ids::Log(log.clone())), log, lease: config.timeout + CLAIM_MARGIN }
             }
         }
     }
 
     pub async fn guard(&self, run: &mut Run<'_>, deliveries: &[Delivery]) -> Vec<Verdict> {
-        match self {
-            Self::Off => run.handle_and_publish(deliveries).await,
+        let (verdicts, expiry) = match self {
+            Self::Off => return run.handle_and_publish(deliveries).await,
             // Boxed, so that a call without a log does not carry their large futures.
-            Self::Log { log, lease } => Box::pin(log::guard(run, deliveries, log, *lease)).await,
-            Self::Sql { database, group, .. } => Box::pin(sql::guard(run, deliveries, database, group)).await,
-        }
+            Self::Log { log, lease, expiry } => {
+                (Box::pin(log::guard(run, deliveries, log, *lease)).await, expiry)
+            }
+            Self::Sql { database, group, expiry } => {
+                (Box::pin(sql::guard(run, deliveries, database, group)).await, expiry)
+            }
+        };
+        expiry.note(&verdicts);
+        verdicts
     }
 }
 

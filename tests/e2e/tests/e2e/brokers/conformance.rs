@@ -1,6 +1,6 @@
 //! The same plugins, settings and commands, with only `[broker]` changed.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, thread::sleep, time::Duration};
 
 use serde_json::json;
 use weir_test_support::{Broker, Host, Receiver, Record, Reply, eventually, plugin};
@@ -25,7 +25,8 @@ macro_rules! suite {
                 a_retry_topic_brings_a_message_back,
                 hosts_hand_over_with_no_repeat,
                 what_a_handler_publishes_is_there_before_the_message_is_finished,
-                the_idempotency_log_skips_a_message_that_was_sent_twice
+                the_idempotency_log_skips_a_message_that_was_sent_twice,
+                ids_stay_by_default_and_expire_after_keep
             );
 
             #[test]
@@ -241,4 +242,22 @@ fn the_idempotency_log_skips_a_message_that_was_sent_twice(broker: impl Broker) 
     eventually("the twins are known", || host.counter("duplicates") == 200);
     stage.finish(&mut host);
     stage.assert_each_once_in_order(200, 9);
+}
+
+fn ids_stay_by_default_and_expire_after_keep(broker: impl Broker) {
+    let stage = Stage::new(broker, 1, Receiver::accepting());
+    let config = stage.config(json!({ "idempotency": { "id": "header:payment" } }));
+    let send = || stage.send([Record::keyed("key", "paid").with_header("payment", "1")]);
+    let mut host = Host::start(&config);
+    send();
+    send();
+    eventually("the twin is known", || host.counter("duplicates") == 1);
+
+    host.reload(&config.pipeline(PIPELINE, json!({ "idempotency": { "keep": "1s" } })));
+    eventually("a twin runs", || {
+        send();
+        sleep(Duration::from_millis(200));
+        stage.receiver.times_seen("paid") > 1
+    });
+    assert!(!host.log().contains("were not expired"), "{}", host.log());
 }

@@ -1,0 +1,88 @@
+//! Keeps a replay from reaching past the ids that the pipeline still has.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use jiff::Timestamp;
+use weir_brokers::Broker;
+
+use crate::{
+    admin::bodies::{JournalEntry, KeptIds},
+    commands::client::Client,
+    config::Pipeline,
+};
+
+/// Ids go on expiring while a long replay runs.
+const ASK_EVERY: Duration = Duration::from_secs(10);
+/// So that the advice still holds when it is followed.
+const ADVICE_MARGIN: Duration = Duration::from_mins(10);
+
+pub struct Horizon<'a> {
+    client: &'a Client,
+    pipeline: &'a Pipeline,
+    at_start: Timestamp,
+    latest: Timestamp,
+    asked: Instant,
+}
+
+impl<'a> Horizon<'a> {
+    /// `None` if the pipeline keeps no ids, and so runs every copy.
+    pub async fn of(client: &'a Client, pipeline: &'a Pipeline) -> Result<Option<Self>> {
+        let horizon = |at_start| Self { client, pipeline, at_start, latest: at_start, asked: Instant::now() };
+        Ok(ask(client, pipeline).await?.map(horizon))
+    }
+
+    /// A range may begin as early as it likes, if the broker has nothing there.
+    pub async fn check_period(&self, broker: &dyn Broker, since: Timestamp) -> Result<()> {
+        if since >= self.at_start {
+            return Ok(());
+        }
+        for topic in &self.pipeline.topics {
+            let wanted = broker.stretches(topic, Some(since.as_millisecond().max(0))).await?;
+            let known = broker.stretches(topic, Some(self.at_start.as_millisecond().max(0))).await?;
+            let mut partitions = wanted.iter().zip(&known);
+            if partitions
+                .any(|(wanted, known)| wanted.length() > 0 && wanted.offsets.start < known.offsets.start)
+            {
+                let margin = self.at_start.duration_until(Timestamp::now()).unsigned_abs() / 8;
+                let later = self.at_start.checked_add(margin.min(ADVICE_MARGIN))?;
+                bail!(
+                    "the range has messages from before {:.0}, whose ids may have expired, so those that were \
+                     done would run twice; give --since {later:.3}, or --force to run the whole range again",
+                    self.at_start
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub fn check_entry(&self, entry: &JournalEntry) -> Result<()> {
+        ensure!(
+            entry.at >= self.at_start,
+            "entry {} is from before {:.0}, and ids that old may have expired, so messages that were replayed \
+             before would run twice; give --force to run them all",
+            entry.id,
+            self.at_start
+        );
+        Ok(())
+    }
+
+    /// Fails if the ids of this time have expired since the replay began.
+    pub async fn check_record(&mut self, timestamp_ms: i64) -> Result<()> {
+        if self.asked.elapsed() > ASK_EVERY {
+            // A host that does not answer is no reason to stop halfway.
+            self.latest = ask(self.client, self.pipeline).await.ok().flatten().unwrap_or(self.latest);
+            self.asked = Instant::now();
+        }
+        ensure!(
+            !(self.at_start.as_millisecond()..self.latest.as_millisecond()).contains(&timestamp_ms),
+            "ids from before {:.0} have begun to expire meanwhile; run it again with a later --since",
+            self.latest
+        );
+        Ok(())
+    }
+}
+
+async fn ask(client: &Client, pipeline: &Pipeline) -> Result<Option<Timestamp>> {
+    Ok(client.get::<KeptIds>(&["pipelines", &pipeline.name, "ids"]).await?.kept_since)
+}
