@@ -14,6 +14,7 @@ pub enum BrokerError {
     Unavailable(String),
 }
 
+/// The text reaches the log and the status, so it never quotes the record.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum SendError {
     /// This record will not be taken as it is, such as one that is too large.

@@ -129,13 +129,22 @@ fn fits(record: &Publish, connection: &Connection) -> Result<(), String> {
     Ok(())
 }
 
+/// The broker's reasons for refusing a message quote the header or property at fault, except that for its size.
+fn without_content(reason: String) -> String {
+    if reason.starts_with("PRECONDITION_FAILED - message size ") {
+        return reason;
+    }
+    "PRECONDITION_FAILED - the broker refuses a header or a property of it; the broker's log says which"
+        .into()
+}
+
 #[async_trait]
 impl Sink for RabbitSink {
     async fn send(&self, records: &[Publish]) -> Results {
         match self.write(records).await {
             Ok(results) => results,
             Err(fault) if records.len() == 1 && fault.code == Some(PRECONDITION_FAILED) => {
-                vec![Err(SendError::BadRecord(fault.detail))]
+                vec![Err(SendError::BadRecord(without_content(fault.detail)))]
             }
             // One bad record closes the channel on all, so each gets a try of its own.
             Err(fault) if fault.code == Some(PRECONDITION_FAILED) => {
@@ -149,5 +158,19 @@ impl Sink for RabbitSink {
                 vec![Err(SendError::Unavailable(fault.explain("publish").to_string())); records.len()]
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_gives_a_size_and_quotes_no_header() {
+        let too_large = "PRECONDITION_FAILED - message size 9 is larger than configured max size 8";
+        assert_eq!(without_content(too_large.into()), too_large);
+        assert!(
+            !without_content("PRECONDITION_FAILED - invalid expiration '4111-1111'".into()).contains("4111")
+        );
     }
 }

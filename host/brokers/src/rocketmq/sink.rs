@@ -10,7 +10,7 @@ use weir_engine::Publish;
 
 use super::{
     cluster::Cluster,
-    frame::{Request, code, status},
+    frame::{Fault, Request, code, status},
     message::{ZLIB_COMPRESSED, properties},
     queue::{Queue, stable_hash},
 };
@@ -130,16 +130,29 @@ async fn send_batch(cluster: &Cluster, queue: &Queue, batch: &[Outgoing<'_>]) ->
         .with("i", properties)
         .with("m", code == code::SEND_BATCH)
         .with("n", &queue.broker);
-    cluster.ask(&queue.broker, request.carrying(body)).await.map(drop).map_err(|fault| {
-        if fault.status == Some(status::MESSAGE_ILLEGAL) {
-            return SendError::BadRecord(format!(
-                "topic `{}` does not take this record: {}",
-                queue.topic, fault.detail
-            ));
+    cluster.ask(&queue.broker, request.carrying(body)).await.map(drop).map_err(without_content).map_err(
+        |fault| {
+            if fault.status == Some(status::MESSAGE_ILLEGAL) {
+                return SendError::BadRecord(format!(
+                    "topic `{}` does not take this record: {}",
+                    queue.topic, fault.detail
+                ));
+            }
+            cluster.forget_route(&queue.topic);
+            SendError::Unavailable(fault.explain(&format!("write to {queue}")).to_string())
+        },
+    )
+}
+
+/// The broker passes on what its code threw, and an exception's message may quote a property of the record.
+fn without_content(fault: Fault) -> Fault {
+    match (fault.status, fault.detail.split_once("Exception")) {
+        (Some(code), Some((before, _))) => {
+            let class = before.rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or_default();
+            Fault { detail: format!("{class}Exception; the broker's log has more (code {code})"), ..fault }
         }
-        cluster.forget_route(&queue.topic);
-        SendError::Unavailable(fault.explain(&format!("write to {queue}")).to_string())
-    })
+        _ => fault,
+    }
 }
 
 fn pack(batch: &[Outgoing<'_>]) -> Vec<u8> {
@@ -165,5 +178,20 @@ fn deflate(payload: &[u8]) -> Result<Vec<u8>, SendError> {
             "a record of {} bytes is too large for RocketMQ",
             payload.len()
         ))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_names_an_exception_and_leaves_out_its_message() {
+        let shown = |remark: &str| without_content(Fault { status: Some(1), detail: remark.into() }).detail;
+        assert_eq!(
+            shown("java.lang.NumberFormatException: For input string: \"4111-1111\" (code 1)"),
+            "NumberFormatException; the broker's log has more (code 1)"
+        );
+        assert_eq!(shown("the disk is full (code 1)"), "the disk is full (code 1)");
     }
 }
