@@ -74,12 +74,12 @@ fn costly_component() -> Vec<u8> {
 #[test]
 fn a_plugin_that_takes_too_much_memory_to_compile_is_refused_and_the_host_is_unharmed() {
     let scene = Scene::new(1, Receiver::accepting());
-    let mut host = Host::start_with(&scene.config(json!({})), &[("WEIR_COMPILE_MEMORY", "160MiB")]);
+    let mut host = Host::start_with(&scene.config(json!({})), &[("WEIR_COMPILE_MEMORY", "256MiB")]);
     fs::write(host.dir().join("costly.wasm"), costly_component()).unwrap();
     let idle = host.reset_peak_rss();
 
     let refusal = host.refusal("swap", &["--handler", "costly.wasm"]);
-    assert_says(&refusal, "compiling the plugin takes more than 160");
+    assert_says(&refusal, "compiling the plugin takes more than 256");
     let growth = host.peak_rss_above(idle);
     assert!(growth < 32 << 20, "the host grew by {growth} bytes");
     assert_eq!(scene.path_in_use(), "/");

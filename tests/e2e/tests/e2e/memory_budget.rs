@@ -57,7 +57,7 @@ fn a_heavy_plugin_runs_fewer_calls_fails_none_and_says_why() {
 fn run_within_64_mib(scene: &Scene, payloads: impl Iterator<Item = &'static str>, letters: u64) -> u64 {
     let mut host = Host::start(&scene.config(json!({
         "handler": plugin("heavy"),
-        "settings": { "mib": 0, "ms": 10 },
+        "settings": { "mib": 0, "ms": 30, "reserve_mib": 13 },
         "concurrency": 100,
         "adaptive": false,
         "memory": "16MiB",
