@@ -44,7 +44,7 @@ fn strike(stage: &Stage, fault: &Fault) -> Result<()> {
             let mut host = host.lock();
             host.kill();
             sleep(fault.lasts);
-            run_again(&mut host);
+            run_again(stage, fault.target, &mut host);
         }
         Kind::FreezeHost => {
             let mut host = host.lock();
@@ -53,9 +53,9 @@ fn strike(stage: &Stage, fault: &Fault) -> Result<()> {
             host.thaw();
         }
         Kind::RestartHostsInTurn => {
-            for mut host in stage.hosts.iter().map(Mutex::lock) {
+            for (number, mut host) in stage.hosts.iter().map(Mutex::lock).enumerate() {
                 host.stop();
-                run_again(&mut host);
+                run_again(stage, number, &mut host);
             }
         }
         Kind::CutConnections => disturb(stage, fault, Condition::Cut),
@@ -81,18 +81,16 @@ fn strike(stage: &Stage, fault: &Fault) -> Result<()> {
         }
         Kind::StopStore => crash(&mut stage.store.lock(), fault)?,
         Kind::StopShopDatabase => crash(&mut stage.shop.lock(), fault)?,
-        Kind::ReceiverOutage => {
-            stage.outages.fetch_add(1, Ordering::Relaxed);
-            sleep(fault.lasts);
-            stage.outages.fetch_sub(1, Ordering::Relaxed);
-        }
+        Kind::MigrateColumn => migrate(stage)?,
+        Kind::ReceiverOutage(status) => stage.downstream.fail(status, fault.lasts),
         Kind::Swap => swap(stage, fault),
     }
     Ok(())
 }
 
 /// It need not be ready, since what it needs may be away.
-fn run_again(host: &mut Host) {
+fn run_again(stage: &Stage, number: usize, host: &mut Host) {
+    stage.downstream.note_start_of(number);
     host.run();
     eventually("the host answers", || {
         host.assert_running();
@@ -114,10 +112,20 @@ fn crash(database: &mut Postgres, fault: &Fault) -> Result<()> {
     database.restart()
 }
 
+/// The balance begins as a `real`. Each of these types holds the large amounts that follow, and a `real` does not.
+fn migrate(stage: &Stage) -> Result<()> {
+    const TYPES: [&str; 3] = ["numeric(18, 2)", "bigint", "double precision"];
+    let shop = stage.shop.lock();
+    let next = TYPES[stage.migrations.load(Ordering::SeqCst) % TYPES.len()];
+    shop.sql(&format!("ALTER TABLE accounts ALTER balance TYPE {next}"))?;
+    stage.migrations.fetch_add(1, Ordering::SeqCst);
+    Ok(())
+}
+
 /// Each swap posts to a path of its own. Its answer is not judged: any host may be away, the one asked too.
 fn swap(stage: &Stage, fault: &Fault) {
     let pipeline = if fault.relay.is_some() { Pipeline::Orders } else { Pipeline::Mail }.name();
-    let url = format!("url={}/{pipeline}/swap-{}", stage.receiver.url(), fault.at.as_millis());
+    let url = format!("url={}/{pipeline}/swap-{}", stage.downstream.receiver.url(), fault.at.as_millis());
     let host = stage.hosts[fault.target].lock();
     output_of(host.command(&["swap", pipeline, "--handler", &plugin("webhook"), "--set", &url]));
 }

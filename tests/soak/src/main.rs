@@ -3,6 +3,7 @@
 //! It shares no code with the host, sends traffic only to loopback, and stops by itself.
 
 mod checker;
+mod downstream;
 mod evidence;
 mod faults;
 mod plan;
@@ -46,7 +47,8 @@ struct Options {
 fn main() -> Result<ExitCode> {
     let Options { minutes, seed, protocol } = Options::parse();
     let plan = plan::draw(seed, Duration::from_secs(60 * minutes));
-    let stage = Stage::set(seed, &protocol)?;
+    let accounts = (60 * minutes + 4 * RECOVERY.as_secs()) * u64::from(traffic::PER_SECOND);
+    let stage = Stage::set(seed, &protocol, accounts)?;
     // A wait that runs out, or a host that exits, is a panic.
     match catch_unwind(AssertUnwindSafe(|| soak(&stage, &plan, seed))) {
         Ok(Ok(())) => return Ok(ExitCode::SUCCESS),
@@ -60,7 +62,7 @@ fn main() -> Result<ExitCode> {
 fn soak(stage: &Stage, plan: &[Fault], seed: u64) -> Result<()> {
     let traffic = Traffic::new(stage, seed)?;
     let produced = thread::scope(|scope| {
-        let producing = scope.spawn(|| traffic.run());
+        let producing = scope.spawn(|| traffic.run(stage));
         let _ends = traffic.ends_on_drop();
         faults::strike_all(stage, plan)?;
         // Poison is told from an outage by the messages that succeed after it, so sound ones go on coming.
@@ -77,6 +79,8 @@ fn soak(stage: &Stage, plan: &[Fault], seed: u64) -> Result<()> {
     println!("\nSeed {seed}, {} faults: {}", plan.len(), plan::tally(plan));
     let swaps_seen = stage.swaps_seen();
     println!("{swaps_seen} swaps reached the receiver");
+    let answers = stage.downstream.answers_in_outages();
+    println!("In its outages the receiver gave these answers: {answers:?}");
     let mut holds = true;
     for pipeline in Pipeline::ALL {
         let findings = checker::compare(&traffic.messages(produced), &evidence::gather(stage, pipeline)?);
@@ -87,5 +91,10 @@ fn soak(stage: &Stage, plan: &[Fault], seed: u64) -> Result<()> {
     // Another fault may thwart one swap, but not so many.
     let swaps = plan.iter().filter(|fault| fault.kind == Kind::Swap).count();
     ensure!(swaps < 5 || swaps_seen > 0, "none of {swaps} swaps took effect");
+    for fault in plan {
+        if let Kind::ReceiverOutage(status) = fault.kind {
+            ensure!(answers.contains_key(&status), "no request met an outage of {status}");
+        }
+    }
     Ok(())
 }

@@ -8,6 +8,8 @@ pub const HOSTS: usize = 3;
 pub const BROKERS: usize = 3;
 /// A host's relays: one to each broker, then to the store and to the shop's database.
 pub const RELAYS: usize = BROKERS + 2;
+/// The pipelines' `retry.patience`.
+pub const PATIENCE: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -22,12 +24,14 @@ pub enum Kind {
     RestartBrokersInTurn,
     StopStore,
     StopShopDatabase,
-    ReceiverOutage,
+    MigrateColumn,
+    /// The receiver answers everything with this status.
+    ReceiverOutage(u16),
     Swap,
 }
 
 /// Each kind, and how many of a deck's cards it has.
-const DECK: [(Kind, usize); 13] = [
+const DECK: [(Kind, usize); 17] = [
     (Kind::KillHost, 6),
     (Kind::FreezeHost, 4),
     (Kind::RestartHostsInTurn, 1),
@@ -39,8 +43,21 @@ const DECK: [(Kind, usize); 13] = [
     (Kind::RestartBrokersInTurn, 1),
     (Kind::StopStore, 1),
     (Kind::StopShopDatabase, 1),
-    (Kind::ReceiverOutage, 1),
+    (Kind::MigrateColumn, 1),
+    (Kind::ReceiverOutage(302), 1),
+    (Kind::ReceiverOutage(404), 1),
+    (Kind::ReceiverOutage(502), 1),
+    (Kind::ReceiverOutage(503), 1),
     (Kind::Swap, 3),
+];
+
+/// These cards have a fixed place in the first deck, so that a run of two minutes meets them too.
+const OPENING: [(usize, Kind); 5] = [
+    (1, Kind::ReceiverOutage(404)),
+    (3, Kind::ReceiverOutage(502)),
+    (5, Kind::MigrateColumn),
+    (6, Kind::ReceiverOutage(302)),
+    (8, Kind::ReceiverOutage(503)),
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,7 +69,7 @@ pub struct Fault {
     pub target: usize,
     /// For a fault of connections: which one of the host's relays, or else all.
     pub relay: Option<usize>,
-    /// From less than a heartbeat to twice the session timeout.
+    /// From less than a heartbeat to twice the session timeout. The receiver's outages outlast [`PATIENCE`].
     pub lasts: Duration,
 }
 
@@ -65,12 +82,19 @@ pub fn draw(seed: u64, span: Duration) -> Vec<Fault> {
             deck.extend(DECK.iter().flat_map(|&(kind, cards)| vec![kind; cards]));
             rng.shuffle(&mut deck);
         }
+        if plan.is_empty() {
+            deck.retain(|card| OPENING.iter().all(|(_, kind)| kind != card));
+            OPENING.into_iter().for_each(|(place, kind)| deck.insert(deck.len() - place, kind));
+        }
         plan.extend(deck.pop().map(|kind| Fault {
             at,
             kind,
             target: rng.usize(..HOSTS),
             relay: rng.bool().then(|| rng.usize(..RELAYS)),
-            lasts: Duration::from_millis(rng.u64(200..12_000)),
+            lasts: match kind {
+                Kind::ReceiverOutage(_) => PATIENCE + Duration::from_millis(rng.u64(2000..8000)),
+                _ => Duration::from_millis(rng.u64(200..12_000)),
+            },
         }));
         at += Duration::from_millis(rng.u64(..14_000));
     }
@@ -95,6 +119,14 @@ mod tests {
             assert_eq!(plan, draw(seed, span));
             assert!(plan.len() >= 200);
             assert!(DECK.iter().all(|(kind, _)| plan.iter().any(|fault| fault.kind == *kind)));
+        }
+    }
+
+    #[test]
+    fn two_minutes_have_a_migration_and_every_outage_of_the_receiver() {
+        for seed in 0..100 {
+            let plan = draw(seed, Duration::from_secs(120));
+            assert!(OPENING.iter().all(|&(place, kind)| plan[place].kind == kind));
         }
     }
 }

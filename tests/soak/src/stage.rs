@@ -1,16 +1,6 @@
 //! The fleet and all around it. Each host reaches the brokers and the databases through relays of its own.
 
-use std::{
-    array,
-    collections::HashSet,
-    env, fs,
-    path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicU32, Ordering},
-    },
-    time::Duration,
-};
+use std::{array, collections::HashSet, env, fs, path::PathBuf, sync::atomic::AtomicUsize, time::Duration};
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -20,15 +10,13 @@ use weir_services::{
     kafka::{Node, NodePorts, start_cluster},
     postgres,
 };
-use weir_test_support::{
-    Config, Host, Kafka, Receiver, Relay, Reply, Site, eventually_within, free_port, plugin,
-};
+use weir_test_support::{Config, Host, Kafka, Relay, Site, eventually_within, free_port, plugin};
 
 use crate::{
     checker::Promise,
+    downstream::{Downstream, HOST_HEADER},
     evidence,
-    plan::{BROKERS, HOSTS},
-    traffic::{Message, Nature},
+    plan::{BROKERS, HOSTS, PATIENCE},
 };
 
 const PARTITIONS: i32 = 6;
@@ -70,22 +58,22 @@ impl Pipeline {
 pub struct Stage {
     pub hosts: Vec<Mutex<Host>>,
     pub relays: Vec<Mutex<Vec<Relay>>>,
-    pub receiver: Receiver,
-    /// While there is one, the receiver answers 503.
-    pub outages: Arc<AtomicU32>,
+    pub downstream: Downstream,
     pub kafka: Kafka,
     pub brokers: Mutex<Vec<Node>>,
     pub store: Mutex<Postgres>,
     pub shop: Mutex<Postgres>,
+    /// How often the shop's column has changed its type.
+    pub migrations: AtomicUsize,
     _sites: [Site; 2],
 }
 
 impl Stage {
-    pub fn set(seed: u64, protocol: &str) -> Result<Self> {
+    pub fn set(seed: u64, protocol: &str, accounts: u64) -> Result<Self> {
         let sites = [Site::reserve(), Site::reserve()];
         let [store, shop] = sites.each_ref().map(|site| Postgres::start(site.dir(), site.port()));
         let (store, shop) = (store?, shop?);
-        shop.sql(evidence::SCHEMA)?;
+        shop.sql(&evidence::schema(accounts))?;
 
         let listeners: [[u16; BROKERS]; HOSTS] = array::from_fn(|_| array::from_fn(|_| free_port()));
         let relays = listeners.map(|ports| {
@@ -102,18 +90,18 @@ impl Stage {
             kafka.create_topic(topic, PARTITIONS, &[]);
         }
 
-        let outages = Arc::new(AtomicU32::new(0));
-        let receiver = receiver(seed, outages.clone());
-        let hosts = relays.iter().map(|relays| Mutex::new(Host::start(&config(relays, &receiver, protocol))));
+        let downstream = Downstream::start(seed);
+        let start = |host| Host::start(&config(host, &relays[host], downstream.receiver.url(), protocol));
+        let hosts = (0..HOSTS).map(start).map(Mutex::new).collect();
         Ok(Self {
-            hosts: hosts.collect(),
+            hosts,
             relays: relays.into_iter().map(Mutex::new).collect(),
-            receiver,
-            outages,
+            downstream,
             kafka,
             brokers: Mutex::new(brokers),
             store: Mutex::new(store),
             shop: Mutex::new(shop),
+            migrations: AtomicUsize::new(0),
             _sites: sites,
         })
     }
@@ -133,7 +121,7 @@ impl Stage {
     }
 
     pub fn swaps_seen(&self) -> usize {
-        let paths = self.receiver.requests().into_iter().map(|request| request.path);
+        let paths = self.downstream.receiver.requests().into_iter().map(|request| request.path);
         paths.filter(|path| path.contains("/swap-")).collect::<HashSet<_>>().len()
     }
 
@@ -151,20 +139,7 @@ fn addresses(ports: impl Iterator<Item = u16>) -> String {
     ports.map(|port| format!("127.0.0.1:{port}")).collect::<Vec<_>>().join(",")
 }
 
-fn receiver(seed: u64, outages: Arc<AtomicU32>) -> Receiver {
-    Receiver::start(move |request| {
-        let message = Message::new(seed, evidence::number_in(&request.body));
-        let status = match message.nature {
-            _ if outages.load(Ordering::Relaxed) > 0 => 503,
-            Nature::Flaky if request.earlier == 0 => 500,
-            Nature::Poison if evidence::is_marked_as_poison(&request.body) => 500,
-            _ => 200,
-        };
-        Reply::status(status).after(message.takes)
-    })
-}
-
-fn config(relays: &[Relay], receiver: &Receiver, protocol: &str) -> Config {
+fn config(host: usize, relays: &[Relay], receiver: &str, protocol: &str) -> Config {
     let [store, shop] = [BROKERS, BROKERS + 1].map(|relay| postgres::url(relays[relay].port()));
     let client = match protocol {
         "classic" => json!({ "session.timeout.ms": SESSION_TIMEOUT_MS, "heartbeat.interval.ms": 500 }),
@@ -179,7 +154,7 @@ fn config(relays: &[Relay], receiver: &Receiver, protocol: &str) -> Config {
             "topics": [name],
             "commit_interval": "200ms",
             "timeout": "5s",
-            "retry": { "backoff": "50ms", "max_backoff": "1s" },
+            "retry": { "backoff": "50ms", "max_backoff": "1s", "patience": format!("{PATIENCE:?}") },
         });
         let own = match pipeline {
             Pipeline::Payments => json!({
@@ -190,8 +165,8 @@ fn config(relays: &[Relay], receiver: &Receiver, protocol: &str) -> Config {
             }),
             _ => json!({
                 "handler": plugin("webhook"),
-                "settings": { "url": format!("{}/{name}", receiver.url()) },
-                "allow": { "http": [receiver.url()] },
+                "settings": { "url": format!("{receiver}/{name}") },
+                "allow": { "http": { "url": receiver, "headers": { HOST_HEADER: host.to_string() } } },
             }),
         };
         config = config.pipeline(name, shared).pipeline(name, own);

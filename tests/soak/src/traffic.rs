@@ -18,7 +18,9 @@ use crate::stage::{Pipeline, Stage};
 
 const KEYS: u32 = 300;
 /// For each topic.
-const PER_SECOND: u32 = 60;
+pub const PER_SECOND: u32 = 60;
+/// A `real` holds no odd number above 2^24.
+const LARGE_AMOUNT: u32 = 123_456_789;
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +40,7 @@ pub struct Message {
     pub nature: Nature,
     /// At the receiver.
     pub takes: Duration,
+    pub amount: u32,
 }
 
 impl Message {
@@ -51,7 +54,7 @@ impl Message {
         };
         // A few take long, so that faults find calls running.
         let takes = Duration::from_millis(if rng.u8(..50) == 0 { rng.u64(..2000) } else { rng.u64(..30) });
-        Self { key: rng.u32(..KEYS), nature, takes }
+        Self { key: rng.u32(..KEYS), nature, takes, amount: rng.u32(1..1000) }
     }
 }
 
@@ -74,6 +77,8 @@ pub struct Traffic {
     wants_poison: AtomicBool,
     /// From this number on, poison is sent as sound.
     poison_ends_at: AtomicU32,
+    /// From this number on, the column has been migrated and amounts are large.
+    large_from: AtomicU32,
     has_ended: AtomicBool,
 }
 
@@ -91,15 +96,18 @@ impl Traffic {
             .set("message.timeout.ms", DELIVERY_TIMEOUT.as_millis().to_string())
             .create_with_context(Failures::default())?;
         let (wants_poison, poison_ends_at, has_ended) = (true.into(), u32::MAX.into(), false.into());
-        Ok(Self { seed, producer, wants_poison, poison_ends_at, has_ended })
+        Ok(Self { seed, producer, wants_poison, poison_ends_at, large_from: u32::MAX.into(), has_ended })
     }
 
     /// Sends until it is ended. Returns how many messages each topic has acknowledged, twins apart.
-    pub fn run(&self) -> Result<u32> {
+    pub fn run(&self, stage: &Stage) -> Result<u32> {
         let (began, mut number) = (Instant::now(), 0);
         while !self.has_ended.load(Ordering::Relaxed) {
             if !self.wants_poison.load(Ordering::Relaxed) {
                 self.poison_ends_at.fetch_min(number, Ordering::Relaxed);
+            }
+            if stage.migrations.load(Ordering::SeqCst) > 0 {
+                self.large_from.fetch_min(number, Ordering::Relaxed);
             }
             Pipeline::ALL.into_iter().try_for_each(|pipeline| self.send(pipeline, number))?;
             number += 1;
@@ -130,7 +138,10 @@ impl Traffic {
     }
 
     fn message(&self, number: u32) -> Message {
-        let message = Message::new(self.seed, number);
+        let mut message = Message::new(self.seed, number);
+        if number >= self.large_from.load(Ordering::Relaxed) {
+            message.amount = LARGE_AMOUNT + 2 * message.amount;
+        }
         let is_spared = number >= self.poison_ends_at.load(Ordering::Relaxed);
         match message.nature {
             Nature::Poison if is_spared => Message { nature: Nature::Sound, ..message },
@@ -138,10 +149,10 @@ impl Traffic {
         }
     }
 
-    /// Every payment has an account of its own, whose balance then counts its effects. Poison has no amount.
+    /// Every payment has an account of its own, whose balance is then its amount. Poison has no amount.
     fn send(&self, pipeline: Pipeline, number: u32) -> Result<()> {
-        let Message { key, nature, .. } = self.message(number);
-        let amount = (nature != Nature::Poison).then_some(1);
+        let Message { key, nature, amount, .. } = self.message(number);
+        let amount = (nature != Nature::Poison).then_some(amount);
         let payload = json!({ "account": number, "amount": amount, "for": pipeline.name() }).to_string();
         for _ in 0..=usize::from(nature == Nature::Twin && pipeline != Pipeline::Orders) {
             let key = key.to_string();

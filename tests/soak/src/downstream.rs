@@ -1,0 +1,105 @@
+//! The HTTP service that two of the pipelines post to, and the ways in which it fails as a whole.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+    thread::sleep,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use weir_test_support::{Receiver, Reply, Request};
+
+use crate::{
+    checker::Spell,
+    evidence,
+    plan::HOSTS,
+    traffic::{Message, Nature},
+};
+
+/// Each host's grant adds this header, with the host's number.
+pub const HOST_HEADER: &str = "x-soak-host";
+const LOGIN: &str = "/login";
+
+pub struct Downstream {
+    pub receiver: Receiver,
+    state: Arc<Mutex<State>>,
+    /// Outages take turns, so that each is seen for its whole time.
+    turn: Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    /// What every request is answered with.
+    outage: Option<u16>,
+    outages: u32,
+    starts: [u32; HOSTS],
+    answers_in_outages: BTreeMap<u16, u64>,
+    /// By pipeline, then by message.
+    not_found: HashMap<String, HashMap<u32, HashSet<Spell>>>,
+}
+
+impl Downstream {
+    pub fn start(seed: u64) -> Self {
+        let state = Arc::<Mutex<State>>::default();
+        let shared = state.clone();
+        let receiver = Receiver::start(move |request| shared.lock().answer(seed, request));
+        Self { receiver, state, turn: Mutex::default() }
+    }
+
+    /// Answers everything with `status` for that long. A 302 leads to a login page, which answers 200.
+    pub fn fail(&self, status: u16, lasts: Duration) {
+        let _turn = self.turn.lock();
+        self.state.lock().outages += 1;
+        self.state.lock().outage = Some(status);
+        sleep(lasts);
+        self.state.lock().outage = None;
+    }
+
+    pub fn note_start_of(&self, host: usize) {
+        self.state.lock().starts[host] += 1;
+    }
+
+    /// By status.
+    pub fn answers_in_outages(&self) -> BTreeMap<u16, u64> {
+        self.state.lock().answers_in_outages.clone()
+    }
+
+    /// The messages that were answered 404, and when.
+    pub fn not_found(&self, pipeline: &str) -> HashMap<u32, HashSet<Spell>> {
+        self.state.lock().not_found.get(pipeline).cloned().unwrap_or_default()
+    }
+}
+
+impl State {
+    fn answer(&mut self, seed: u64, request: &Request) -> Reply {
+        if request.path == LOGIN {
+            return Reply::ok().with_body("<form>Please sign in</form>");
+        }
+        let number = evidence::number_in(&request.body);
+        let message = Message::new(seed, number);
+        if let Some(status) = self.outage {
+            *self.answers_in_outages.entry(status).or_default() += 1;
+        }
+        let reply = match (self.outage, message.nature) {
+            (Some(302), _) => Reply::redirect(302, LOGIN),
+            (Some(404), _) => {
+                self.note_not_found(request, number);
+                Reply::status(404)
+            }
+            (Some(status), _) => Reply::status(status),
+            (None, Nature::Flaky) if request.earlier == 0 => Reply::status(500),
+            (None, Nature::Poison) if evidence::is_marked_as_poison(&request.body) => Reply::status(500),
+            (None, _) => Reply::ok(),
+        };
+        reply.after(message.takes)
+    }
+
+    fn note_not_found(&mut self, request: &Request, number: u32) {
+        let host = request.headers[HOST_HEADER].to_str().ok().and_then(|host| host.parse().ok());
+        let host: usize = host.expect("a host's number");
+        let pipeline = request.path.split('/').nth(1).unwrap_or_default().to_owned();
+        let spell = Spell { outage: self.outages, host, start: self.starts[host] };
+        self.not_found.entry(pipeline).or_default().entry(number).or_default().insert(spell);
+    }
+}
