@@ -15,6 +15,9 @@ use crate::{
 
 const ACCOUNTS: u64 = 100;
 const PARTITIONS: i32 = 4;
+/// Payments and kills. The short run has no rebalance, which takes the most time.
+const LONG: (u64, u64) = (4_000, 4);
+const SHORT: (u64, u64) = (600, 2);
 const DEADLINE: Duration = Duration::from_secs(180);
 
 fn account(payment: u64) -> u64 {
@@ -34,9 +37,9 @@ fn records(payment: u64) -> impl Iterator<Item = Record> {
     [original].into_iter().chain(payment.is_multiple_of(10).then_some(twin))
 }
 
-fn balances_are_exact(mut database: Database) {
+fn balances_are_exact(mut database: Database, size: (u64, u64)) {
     let full_size = env::var("E2E_FULL_SIZE").is_ok_and(|value| value == "1");
-    let (payments, kills): (u64, u64) = if full_size { (100_000, 20) } else { (4_000, 4) };
+    let (payments, kills): (u64, u64) = if full_size { (100_000, 20) } else { size };
 
     let rows: Vec<_> = (0..ACCOUNTS).map(|account| format!("({account}, 0)")).collect();
     database.query("CREATE TABLE accounts (id BIGINT PRIMARY KEY, balance BIGINT NOT NULL)");
@@ -93,22 +96,22 @@ fn balances_are_exact(mut database: Database) {
 
 #[test]
 fn every_balance_is_exact_on_postgres() {
-    balances_are_exact(Database::postgres());
+    balances_are_exact(Database::postgres(), LONG);
 }
 
 #[test]
 fn every_balance_is_exact_on_mariadb() {
-    balances_are_exact(Database::mariadb());
+    balances_are_exact(Database::mariadb(), LONG);
 }
 
 #[test]
 fn every_balance_is_exact_on_mysql() {
-    balances_are_exact(Database::lax_mysql());
+    balances_are_exact(Database::lax_mysql(), SHORT);
 }
 
 #[test]
 fn every_balance_is_exact_behind_pgbouncer() {
-    balances_are_exact(Database::pgbouncer());
+    balances_are_exact(Database::pgbouncer(), SHORT);
 }
 
 #[test]

@@ -97,7 +97,7 @@ fn order_sync(scene: &Scene, database: &Database) -> Value {
         "topics": [scene.topic],
         "handler": plugin("order-sync"),
         "allow": { "sql": database.url() },
-        "retry": { "backoff": "20ms", "max_backoff": "200ms", "patience": "1s" },
+        "retry": { "attempts": 1, "backoff": "20ms", "max_backoff": "200ms", "patience": "1s" },
     })
 }
 

@@ -123,6 +123,7 @@ mod tests {
             let seen = pools.iter().filter(|pool| pool.1 > 0).count();
             let (cap, open) = &mut pools[index];
             cap.counted(Some(Census { limit: 100, all: others + fleet, fleet, pools: seen }), *open, now);
+            *open = cap.at(now).min(*open);
         }
         pools.iter().map(|pool| pool.1).collect()
     }
@@ -140,7 +141,7 @@ mod tests {
     fn more_pools_than_connections_take_turns() {
         let mut pools: Vec<_> = (0..80).map(|_| (cap(None), 0)).collect();
         let open = settle(&mut pools, 0);
-        assert!((1..=33).contains(&open.iter().sum::<usize>()), "{open:?}");
+        assert_eq!(open.iter().sum::<usize>(), 33, "{open:?}");
         let later = Instant::now() + 2 * CENSUS_INTERVAL;
         assert!(pools.iter_mut().all(|pool| pool.0.at(later) == 1));
     }

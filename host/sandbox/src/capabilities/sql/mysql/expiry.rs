@@ -31,8 +31,13 @@ pub(super) async fn delete_ids(
     if old.is_empty() {
         return Ok(0);
     }
-    let delete =
-        |id| format!("DELETE FROM weir_idempotency WHERE consumer_group = x'{group}' AND id = x'{id}';");
+    // The age is checked again, in a form that cannot lead the server to its index.
+    let delete = |id| {
+        format!(
+            "DELETE FROM weir_idempotency WHERE consumer_group = x'{group}' AND id = x'{id}'
+             AND TIMESTAMPDIFF(MICROSECOND, done_at, UTC_TIMESTAMP(6)) >= {keep};"
+        )
+    };
     let deletes: String = old.iter().map(hex::encode).map(delete).collect();
     conn.query_drop(deletes).await?;
     Ok(old.len() as u64)
