@@ -13,6 +13,7 @@ use weir_test_support::{Receiver, Reply, Request};
 use crate::{
     checker::Spell,
     evidence,
+    faults::{FLOWING, await_growth},
     plan::HOSTS,
     traffic::{Message, Nature},
 };
@@ -50,8 +51,10 @@ impl Downstream {
     /// Answers everything with `status` for that long. A 302 leads to a login page, which answers 200.
     pub fn fail(&self, status: u16, lasts: Duration) {
         let _turn = self.turn.lock();
+        await_growth(FLOWING, || self.receiver.accepted_count());
         self.state.lock().outages += 1;
         self.state.lock().outage = Some(status);
+        await_growth(1, || self.receiver.refused_count());
         sleep(lasts);
         self.state.lock().outage = None;
     }

@@ -16,6 +16,10 @@ use crate::{
     stage::{Pipeline, Stage},
 };
 
+/// So many messages in a row show that the hosts are at work.
+pub const FLOWING: usize = 200;
+const FLOW_DEADLINE: Duration = Duration::from_secs(30);
+
 /// Returns when the last fault is healed.
 pub fn strike_all(stage: &Stage, plan: &[Fault]) -> Result<()> {
     let began = Instant::now();
@@ -112,9 +116,19 @@ fn crash(database: &mut Postgres, fault: &Fault) -> Result<()> {
     database.restart()
 }
 
+/// Some faults prove nothing while other faults keep the hosts from working, so they wait a while.
+pub fn await_growth(by: usize, count: impl Fn() -> usize) {
+    let (goal, began) = (count() + by, Instant::now());
+    while count() < goal && began.elapsed() < FLOW_DEADLINE {
+        sleep(Duration::from_millis(250));
+    }
+}
+
 /// The balance begins as a `real`. Each of these types holds the large amounts that follow, and a `real` does not.
 fn migrate(stage: &Stage) -> Result<()> {
     const TYPES: [&str; 3] = ["numeric(18, 2)", "bigint", "double precision"];
+    let effects = || stage.shop.lock().sql("SELECT count(*) FROM effects").ok()?.parse().ok();
+    await_growth(FLOWING, || effects().unwrap_or(0));
     let shop = stage.shop.lock();
     let next = TYPES[stage.migrations.load(Ordering::SeqCst) % TYPES.len()];
     shop.sql(&format!("ALTER TABLE accounts ALTER balance TYPE {next}"))?;
