@@ -35,6 +35,8 @@ struct Change<'a> {
     /// `None` deletes.
     document: Option<&'a str>,
     stamp: Stamp,
+    /// Its offsets have begun anew, so those that are stored for its id mean nothing any more.
+    has_moved: bool,
     /// `None` while there is more to do.
     outcome: Option<Outcome>,
 }
@@ -52,6 +54,7 @@ fn index_all(settings: &Settings, batch: &[Message]) -> Vec<Outcome> {
     let guarded = changes.iter_mut().flatten().filter(|it| it.document.is_none() || it.stamp.is_late());
     write(settings, Target::Versions, guarded);
     write(settings, Target::Documents, changes.iter_mut().flatten());
+    write(settings, Target::Versions, changes.iter_mut().flatten().filter(|it| it.has_moved));
     let outcome = |change: Result<Change, String>| match change {
         Ok(change) => change.outcome.unwrap_or_else(Outcome::done),
         Err(cause) => Outcome::reject(cause),
@@ -80,6 +83,7 @@ fn write<'a, 'm: 'a>(settings: &Settings, target: Target, changes: impl Iterator
             change.outcome = match answers.next() {
                 Some(Answer::Conflict(stored)) => match change.stamp.against(stored) {
                     Resolution::WriteAs(higher) => {
+                        change.has_moved |= !version::is_by_time(stored);
                         *version = higher;
                         return true;
                     }
@@ -115,7 +119,7 @@ impl<'a> Change<'a> {
         if document.is_some_and(|document| !document.starts_with('{')) {
             return Err("the payload is not a JSON object".into());
         }
-        Ok(Self { id, document, stamp: Stamp::of(message), outcome: None })
+        Ok(Self { id, document, stamp: Stamp::of(message), has_moved: false, outcome: None })
     }
 }
 

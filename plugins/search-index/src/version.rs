@@ -29,6 +29,10 @@ pub enum Resolution {
     Unknown,
 }
 
+pub fn is_by_time(version: u64) -> bool {
+    version >= BY_TIME
+}
+
 impl Stamp {
     pub fn of(message: &Message) -> Self {
         Self {
@@ -50,13 +54,13 @@ impl Stamp {
 
     /// The same offset is the same message. The same time may be an earlier one.
     pub fn wins_a_tie(self, version: u64) -> bool {
-        version < BY_TIME || !self.is_late
+        !is_by_time(version) || !self.is_late
     }
 
     /// For when the index has refused it, because it holds the version `stored`.
     pub fn against(self, stored: u64) -> Resolution {
         let by_time = BY_TIME + self.ms;
-        if stored < BY_TIME {
+        if !is_by_time(stored) {
             return match self.seconds() > stored & MASK {
                 false => Resolution::OutOfDate,
                 // Either its key has moved, or a producer's clock was ahead.
