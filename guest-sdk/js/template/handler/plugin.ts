@@ -1,6 +1,6 @@
 // Accepts a well-formed order, and rejects any other with the cause.
 
-import { done, handler, metrics, reject } from "weir-sdk";
+import { done, handler, log, metrics, reject } from "weir-sdk";
 
 export default handler({
   // The pipeline's `settings` in weir.toml. Throw to refuse them.
@@ -22,6 +22,8 @@ export default handler({
     if (order.amount > settings.maxAmount) return reject(`the amount is above ${settings.maxAmount}`);
 
     // The work goes here: `fetch`, `http`, `sql` and `kv` reach what weir.toml allows.
+    // The log is no place for what a message holds.
+    log.info(`accepted message ${message.id}`);
     metrics.add("orders");
     return done();
   },

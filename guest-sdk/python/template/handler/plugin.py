@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from decimal import Decimal
 
-from weir_sdk import Done, Message, Outcome, Reject, handler, metrics
+from weir_sdk import Done, Message, Outcome, Reject, handler, log, metrics
 
 
 @dataclass
@@ -24,6 +24,8 @@ def handle(settings: Settings, message: Message) -> Outcome:
             if amount > settings.max_amount:
                 return Reject(f"the amount is above {settings.max_amount}")
             # The work goes here: `http`, `sql` and `kv` reach what weir.toml allows.
+            # The log is no place for what a message holds.
+            log.info(f"accepted message {message.id}")
             metrics.add("orders")
             return Done()
         case _:

@@ -105,7 +105,7 @@ fn follow_the_guide(language: &str, variables: Vec<(String, String)>) -> User {
     user.awaits(&mut host, "assigned");
     let [send, look, replay] = blocks("4.")[..] else { panic!("the guide's last step has changed") };
     user.types(send);
-    user.awaits(&mut host, "o-1");
+    user.awaits(&mut host, "accepted message");
     assert!(kafka.await_records(&format!("{}.dlq", user.name), 1)[0].text().contains("o-2"));
     kafka.group(&user.name, &user.name).await_no_lag();
     let seen = user.types(look);

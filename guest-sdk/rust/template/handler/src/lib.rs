@@ -1,7 +1,7 @@
 //! Accepts a well-formed order, and rejects any other with the cause.
 
 use serde::Deserialize;
-use weir_sdk::{Message, Outcome, metrics};
+use weir_sdk::{Message, Outcome, log, metrics};
 
 /// The pipeline's `settings` in weir.toml.
 #[derive(Deserialize)]
@@ -28,6 +28,8 @@ fn handle(settings: &Settings, message: &Message) -> Outcome {
         return Outcome::reject(format!("the amount is above {max_amount}"));
     }
     // The work goes here: `http`, `sql` and `kv` reach what weir.toml allows.
+    // The log is no place for what a message holds.
+    log::info(format!("accepted message {}", message.id));
     metrics::add("orders", 1, &[]);
     Outcome::done()
 }
