@@ -1,6 +1,6 @@
 //! The store for a fleet. Claims are rows, and only the server's clock is read.
 //!
-//! The logic is in the functions under `migrations/postgres`; this module carries their arguments.
+//! Most logic is in the functions under `migrations/postgres`; this module carries their arguments.
 
 pub(crate) mod connect;
 mod metered;
@@ -141,8 +141,18 @@ impl Backend for Postgres {
     }
 
     async fn expire(&self, log: &LogName, keep: Duration) -> Result<(), StoreError> {
-        let sql = "SELECT FROM weir_expire($1, $2)";
-        self.0.query(sql, &[(&log.group, Type::TEXT), (&millis(keep), Type::INT8)]).await?;
+        // Not the schema's `weir_expire`, which makes claims wait while it waits for a table.
+        let due = "
+            SELECT id FROM weir_generations
+            WHERE consumer_group = $1 AND closes < clock_timestamp() - $2 * interval '1 ms' ORDER BY id";
+        for row in self.0.query(due, &[(&log.group, Type::TEXT), (&millis(keep), Type::INT8)]).await? {
+            self.0.query(&drop_unless_in_use(row.try_get(0)?), &[]).await?;
+        }
+        let lapsed = "
+            DELETE FROM weir_claims WHERE ctid = ANY (ARRAY(
+                SELECT ctid FROM weir_claims WHERE consumer_group = $1 AND expires < now() FOR UPDATE SKIP LOCKED
+            ))";
+        self.0.query(lapsed, &[(&log.group, Type::TEXT)]).await?;
         Ok(())
     }
 
@@ -159,6 +169,25 @@ impl Backend for Postgres {
     async fn kv_delete(&self, pipeline: &str, key: &str) -> Result<(), StoreError> {
         self.kv_write(pipeline, key, None, 0).await.map(drop)
     }
+}
+
+/// Claims wait for the group's lock, so its holder must not wait for a table, which a backup holds for hours.
+/// That lock still comes first, as it does in a claim: the other order would deadlock.
+fn drop_unless_in_use(generation: i64) -> String {
+    format!(
+        "DO $$ BEGIN
+            SET LOCAL lock_timeout = '2s';
+            PERFORM pg_advisory_xact_lock(hashtext('weir group'), hashtext(consumer_group))
+            FROM weir_generations WHERE id = {generation};
+            DELETE FROM weir_generations WHERE id = {generation};
+            IF FOUND THEN
+                LOCK TABLE weir_done_{generation} NOWAIT;
+                DROP TABLE weir_done_{generation};
+            END IF;
+        EXCEPTION WHEN lock_not_available THEN
+            NULL;
+        END $$"
+    )
 }
 
 fn columns<'a>(holds: impl Iterator<Item = &'a Hold>) -> (Vec<Uuid>, Vec<Uuid>) {

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 use weir_services::{Pgbouncer, process::free_ports};
-use weir_store::{Claim::Done, Location, PostgresConnector, Replaced, Store, StoredLevers};
+use weir_store::{
+    Claim::{Done, Granted},
+    Location, PostgresConnector, Replaced, Store, StoredLevers,
+};
 
 use crate::{
     control::{bytes, journal, note, pull, reached},
@@ -67,6 +70,41 @@ async fn through_a_pooler_all_works_and_no_session_keeps_a_trace() {
         assert_eq!(client.query_typed_one(SESSION, &[]).await.unwrap().get::<_, String>(0), untouched);
         clients.push(client);
     }
+}
+
+#[tokio::test]
+async fn no_claim_waits_for_a_backup_and_ids_expire_after_it() {
+    let (mut place, ids) = (Place::postgres(), random_ids(1));
+    let log = place.open().await.idempotency_log("orders", Duration::ZERO);
+    complete(&log, &ids).await;
+    let backup = PostgresConnector::new(&place.server().url(), 1 << 20).unwrap().connect().await.unwrap();
+    // As pg_dump holds them.
+    let lock = "UPDATE weir_generations SET closes = now() - interval '1 day'; COMMIT;
+                BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY;
+                LOCK TABLE weir_claims, weir_generations, weir_done_1 IN ACCESS SHARE MODE";
+    backup.batch_execute(lock).await.unwrap();
+
+    let waits = "SELECT FROM pg_locks WHERE locktype = 'relation' AND NOT granted";
+    let watch = async {
+        loop {
+            assert!(backup.query_typed(waits, &[]).await.unwrap().is_empty(), "expiry waits for the backup");
+            assert_eq!(ask(&log, &ids).await, [Done]);
+        }
+    };
+    let expire = async {
+        for _ in 0..20 {
+            log.expire(HOUR).await.unwrap();
+        }
+    };
+    tokio::select! {
+        () = watch => {}
+        () = expire => {}
+    }
+
+    backup.batch_execute("COMMIT").await.unwrap();
+    log.expire(HOUR).await.unwrap();
+    eventually("the id has expired", async || ask(&log, &ids).await == [Granted]).await;
+    assert_eq!(place.server().sql("SELECT to_regclass('weir_done_1') IS NULL").unwrap(), "t");
 }
 
 #[tokio::test]
