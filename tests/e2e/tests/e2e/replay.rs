@@ -177,6 +177,25 @@ fn a_replay_that_reaches_past_the_ids_is_refused_unless_forced() {
 }
 
 #[test]
+fn a_record_from_the_future_hides_no_messages_that_are_older_than_the_ids() {
+    let (kafka, receiver) = (Kafka::shared(), Receiver::accepting());
+    let (topic, group) = (kafka.name("orders"), kafka.name("workers"));
+    let settings = [("retention.ms", "-1"), ("message.timestamp.after.max.ms", "9223372036854775807")];
+    kafka.create_topic(&topic, 1, &settings);
+    let record = |age: i64| Record { timestamp_ms: days_ago(age), ..Record::new(age.to_string()) };
+    kafka.produce(&topic, [-365, 1, 9, 8, 2].map(record));
+    let config = (kafka.config().pipeline(PIPELINE, webhook(&topic, &receiver)))
+        .pipeline(PIPELINE, json!({ "group": group, "idempotency": { "id": "position", "keep": "7d" } }));
+    let host = Host::start(&config);
+    kafka.group(&group, &topic).await_no_lag();
+
+    assert_says(&host.refusal("replay", &["--since", "10d"]), "--force");
+    assert_eq!(kafka.count(&format!("{group}.replay")), 0);
+    assert_eq!(host.order("replay", &["--since", "6d", "--dry-run"])["replayed"], 2);
+    assert_eq!(host.order("replay", &["--since", "10d", "--force"])["replayed"], 4);
+}
+
+#[test]
 fn an_entry_that_is_older_than_the_ids_is_refused_unless_forced() {
     let scene = Scene::new(1, Receiver::accepting());
     let keys = json!({ "idempotency": { "id": "position", "keep": "1s" }, "policy": plugin("drop-all") });

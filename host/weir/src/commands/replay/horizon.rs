@@ -4,8 +4,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
-use weir_brokers::Broker;
 
+use super::{
+    copier::Copier,
+    period::{self, Reading},
+};
 use crate::{
     admin::bodies::{JournalEntry, KeptIds},
     commands::client::Client,
@@ -32,28 +35,34 @@ impl<'a> Horizon<'a> {
         Ok(ask(client, pipeline).await?.map(horizon))
     }
 
-    /// A range may begin as early as it likes, if the broker has nothing there.
-    pub async fn check_period(&self, broker: &dyn Broker, since: Timestamp) -> Result<()> {
+    /// A range may begin as early as it likes, if the broker has nothing there. Only reading it tells:
+    /// a seek by time stops at one record from the future, whatever lies behind that.
+    pub async fn check_period(&self, copier: &Copier<'_>, since: Timestamp, until: Timestamp) -> Result<()> {
         if since >= self.at_start {
             return Ok(());
         }
+        let period = period::in_milliseconds(since, until);
         for topic in &self.pipeline.topics {
-            let wanted = broker.stretches(topic, Some(since.as_millisecond().max(0))).await?;
-            let known = broker.stretches(topic, Some(self.at_start.as_millisecond().max(0))).await?;
-            let mut partitions = wanted.iter().zip(&known);
-            if partitions
-                .any(|(wanted, known)| wanted.length() > 0 && wanted.offsets.start < known.offsets.start)
-            {
-                let margin = self.at_start.duration_until(Timestamp::now()).unsigned_abs() / 8;
-                let later = self.at_start.checked_add(margin.min(ADVICE_MARGIN))?;
-                bail!(
-                    "the range has messages from before {:.0}, whose ids may have expired, so those that were \
-                     done would run twice; give --since {later:.3}, or --force to run the whole range again",
-                    self.at_start
-                );
+            let stretches = copier.broker.stretches(topic, Some(period.start)).await?;
+            let mut reading = Reading::start(copier, topic, &stretches, period.clone()).await?;
+            while let Some((_, record)) = reading.next(copier).await? {
+                self.check_age(record.timestamp_ms)?;
             }
         }
         Ok(())
+    }
+
+    fn check_age(&self, timestamp_ms: i64) -> Result<()> {
+        if timestamp_ms >= self.at_start.as_millisecond() {
+            return Ok(());
+        }
+        let margin = self.at_start.duration_until(Timestamp::now()).unsigned_abs() / 8;
+        let later = self.at_start.checked_add(margin.min(ADVICE_MARGIN))?;
+        bail!(
+            "the range has messages from before {:.0}, whose ids may have expired, so those that were \
+             done would run twice; give --since {later:.3}, or --force to run the whole range again",
+            self.at_start
+        )
     }
 
     pub fn check_entry(&self, entry: &JournalEntry) -> Result<()> {
@@ -67,15 +76,16 @@ impl<'a> Horizon<'a> {
         Ok(())
     }
 
-    /// Fails if the ids of this time have expired since the replay began.
+    /// Fails if the ids of this time have expired, also since the replay began.
     pub async fn check_record(&mut self, timestamp_ms: i64) -> Result<()> {
+        self.check_age(timestamp_ms)?;
         if self.asked.elapsed() > ASK_EVERY {
             // A host that does not answer is no reason to stop halfway.
             self.latest = ask(self.client, self.pipeline).await.ok().flatten().unwrap_or(self.latest);
             self.asked = Instant::now();
         }
         ensure!(
-            !(self.at_start.as_millisecond()..self.latest.as_millisecond()).contains(&timestamp_ms),
+            timestamp_ms >= self.latest.as_millisecond(),
             "ids from before {:.0} have begun to expire meanwhile; run it again with a later --since",
             self.latest
         );

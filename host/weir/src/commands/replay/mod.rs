@@ -76,7 +76,9 @@ pub async fn run(args: Args) -> Result<()> {
     let mut copier = Copier::new(&*broker, &pipeline, &args).await?;
     let horizon = if args.force { None } else { Horizon::of(&client, &pipeline).await? };
     match (&horizon, &selection) {
-        (Some(horizon), Selection::Period { since, .. }) => horizon.check_period(&*broker, *since).await?,
+        (Some(horizon), Selection::Period { since, until }) => {
+            horizon.check_period(&copier, *since, *until).await?
+        }
         (Some(horizon), Selection::Entry(entry)) => horizon.check_entry(entry)?,
         (None, _) => {}
     }

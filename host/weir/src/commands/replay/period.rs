@@ -3,11 +3,12 @@
 //! The broker seeks the start. It cannot seek the end: producers' clocks differ, and one record from
 //! the future would cut the range short. So a partition is left after a long run of later records.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, ops::Range};
 
 use anyhow::Result;
 use jiff::Timestamp;
-use weir_engine::Offset;
+use weir_brokers::{Browser, Stretch};
+use weir_engine::{Offset, Record};
 
 use super::{copier::Copier, horizon::Horizon};
 
@@ -19,7 +20,7 @@ pub async fn copy(
     until: Timestamp,
     mut horizon: Option<Horizon<'_>>,
 ) -> Result<()> {
-    let (broker, period) = (copier.broker, since.as_millisecond().max(0)..until.as_millisecond().max(0));
+    let (broker, period) = (copier.broker, in_milliseconds(since, until));
     let mut topics = Vec::new();
     let mut expected = 0_u64;
     for topic in &copier.pipeline.topics {
@@ -36,20 +37,49 @@ pub async fn copy(
     copier.bar.set_length(expected);
 
     for (topic, stretches) in topics {
-        let mut browser = broker.browse_stretches(topic, &stretches).await?;
-        let mut later_in_a_row = HashMap::<i32, u32>::new();
-        while let Some((partition, record)) = copier.next(&mut *browser).await? {
-            let later = later_in_a_row.entry(partition).or_default();
-            *later = if record.timestamp_ms >= period.end { *later + 1 } else { 0 };
-            if *later >= LATER_RECORDS_THAT_END_IT {
-                browser.leave(partition);
-            } else if period.contains(&record.timestamp_ms) {
-                if let Some(horizon) = &mut horizon {
-                    horizon.check_record(record.timestamp_ms).await?;
-                }
-                copier.add(topic, partition, &record).await?;
+        let mut reading = Reading::start(copier, topic, &stretches, period.clone()).await?;
+        while let Some((partition, record)) = reading.next(copier).await? {
+            if let Some(horizon) = &mut horizon {
+                horizon.check_record(record.timestamp_ms).await?;
             }
+            copier.add(topic, partition, &record).await?;
         }
     }
     copier.flush().await
+}
+
+pub fn in_milliseconds(since: Timestamp, until: Timestamp) -> Range<i64> {
+    since.as_millisecond().max(0)..until.as_millisecond().max(0)
+}
+
+/// The records of one topic whose timestamps are in the period.
+pub struct Reading {
+    browser: Box<dyn Browser>,
+    period: Range<i64>,
+    later_in_a_row: HashMap<i32, u32>,
+}
+
+impl Reading {
+    pub async fn start(
+        copier: &Copier<'_>,
+        topic: &str,
+        stretches: &[Stretch],
+        period: Range<i64>,
+    ) -> Result<Self> {
+        let browser = copier.broker.browse_stretches(topic, stretches).await?;
+        Ok(Self { browser, period, later_in_a_row: HashMap::new() })
+    }
+
+    pub async fn next(&mut self, copier: &Copier<'_>) -> Result<Option<(i32, Record)>> {
+        while let Some((partition, record)) = copier.next(&mut *self.browser).await? {
+            let later = self.later_in_a_row.entry(partition).or_default();
+            *later = if record.timestamp_ms >= self.period.end { *later + 1 } else { 0 };
+            if *later >= LATER_RECORDS_THAT_END_IT {
+                self.browser.leave(partition);
+            } else if self.period.contains(&record.timestamp_ms) {
+                return Ok(Some((partition, record)));
+            }
+        }
+        Ok(None)
+    }
 }
