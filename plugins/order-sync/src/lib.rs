@@ -1,5 +1,6 @@
 //! Upserts each order, `{"id", "customer", "amount", "currency"}`, into the table `orders` of the
 //! database in `allow.sql`. Key the topic by order id, so that the latest version is written last.
+//! A tombstone deletes the order that its key names.
 //!
 //! Each row names the message that it came from, so that an older one, such as a replayed dead
 //! letter, changes nothing. On MySQL make `id` a `varbinary(256)`: text is compared without its case there.
@@ -16,6 +17,8 @@
 //! );
 //! ```
 
+mod version;
+
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use weir_sdk::{
@@ -23,28 +26,41 @@ use weir_sdk::{
     sql::{self, Dialect, Value},
 };
 
-/// A later offset of the same partition is newer, whatever the producers' clocks say. A later time
-/// is newer too, since offsets start again in another partition or in a topic that was made again.
-const POSTGRES: &str = "
-    INSERT INTO orders AS stored (id, customer, amount, currency, source, source_offset, source_time)
-    VALUES ($1, $2, $3, $4, $5, $6, $7)
-    ON CONFLICT (id) DO UPDATE
-    SET customer = $2, amount = $3, currency = $4, source = $5, source_offset = $6, source_time = $7
-    WHERE stored.source_time IS NULL OR stored.source_time < $7
-       OR (stored.source = $5 AND stored.source_offset < $6)
-       OR (stored.source_time = $7 AND NOT (stored.source = $5 AND stored.source_offset > $6))";
+use self::version::{Resolution, Stored, Version};
 
-/// MySQL's upsert has no WHERE, so there an order that exists takes a second statement.
-const MYSQL_INSERT: &str = "
-    INSERT INTO orders (id, customer, amount, currency, source, source_offset, source_time)
-    VALUES (?, ?, ?, ?, ?, ?, ?)
-    ON DUPLICATE KEY UPDATE id = id";
+struct Statements {
+    /// Changes no row if the order exists.
+    insert: &'static str,
+    /// Gives the version, and the time now.
+    lock: &'static str,
+    update: &'static str,
+    delete: &'static str,
+}
 
-const MYSQL_UPDATE: &str = "
-    UPDATE orders SET customer = ?, amount = ?, currency = ?, source = ?, source_offset = ?, source_time = ?
-    WHERE id = ? AND (source_time IS NULL OR source_time < ?
-       OR (source = ? AND source_offset < ?)
-       OR (source_time = ? AND NOT (source = ? AND source_offset > ?)))";
+const POSTGRES: Statements = Statements {
+    insert: "INSERT INTO orders (customer, amount, currency, source, source_offset, source_time, id)
+             VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (id) DO NOTHING",
+    lock: "SELECT source, source_offset, source_time, (extract(epoch FROM clock_timestamp()) * 1000)::bigint
+           FROM orders WHERE id = $1 FOR UPDATE",
+    update: "UPDATE orders
+             SET customer = $1, amount = $2, currency = $3, source = $4, source_offset = $5, source_time = $6
+             WHERE id = $7",
+    delete: "DELETE FROM orders WHERE id = $1",
+};
+
+const MYSQL: Statements = Statements {
+    insert: "INSERT INTO orders (customer, amount, currency, source, source_offset, source_time, id)
+             VALUES (?, ?, ?, ?, ?, ?, ?) ON DUPLICATE KEY UPDATE id = id",
+    lock: "SELECT source, source_offset, source_time, CAST(UNIX_TIMESTAMP(NOW(3)) * 1000 AS SIGNED)
+           FROM orders WHERE id = ? FOR UPDATE",
+    update: "UPDATE orders
+             SET customer = ?, amount = ?, currency = ?, source = ?, source_offset = ?, source_time = ?
+             WHERE id = ?",
+    delete: "DELETE FROM orders WHERE id = ?",
+};
+
+const UNKNOWN_ORDER: &str = "cannot tell whether this message or the stored order is newer; \
+                             to apply it, set the row's source_time to NULL and replay it";
 
 #[derive(Deserialize)]
 struct Order<'a> {
@@ -72,42 +88,59 @@ impl From<Name> for Value {
     }
 }
 
-fn upsert(message: &Message) -> Outcome {
+fn sync(message: &Message) -> Outcome {
+    let statements = if sql::granted_dialect() == Some(Dialect::Mysql) { &MYSQL } else { &POSTGRES };
+    let change = if message.payload.is_some() { upsert } else { delete };
+    change(message, statements).unwrap_or_else(|error| error.outcome())
+}
+
+fn upsert(message: &Message, statements: &Statements) -> Result<Outcome, sql::Error> {
     let order: Order = match message.json() {
         Ok(order) => order,
-        Err(error) => return Outcome::reject(format_args!("the payload is not an order: {error}")),
+        Err(error) => return Ok(Outcome::reject(format_args!("the payload is not an order: {error}"))),
     };
     let amount = order.amount.get().trim_matches('"');
     if !amount.parse().is_ok_and(f64::is_finite) {
-        return Outcome::reject("the amount is not a number");
+        return Ok(Outcome::reject("the amount is not a number"));
     }
-    // Where the broker has no offsets, only the time tells.
-    let (partition, offset) = message.position.map_or((0, 0), |at| (at.partition, at.offset));
-    let row = [
-        order.id.into(),
-        order.customer.into(),
-        Value::Decimal(amount.into()),
-        order.currency.into(),
-        format!("{}/{partition}", message.topic).into(),
-        offset.into(),
-        message.timestamp_ms.into(),
-    ];
-    write(&row).map_or_else(|error| error.outcome(), |()| Outcome::done())
+    let id = [Value::from(order.id)];
+    let fields = [order.customer.into(), Value::Decimal(amount.into()), order.currency.into()];
+    let row =
+        |stored: Option<&Stored>| [&fields[..], &Version::of(message).into_columns(stored), &id].concat();
+    if sql::execute(statements.insert, &row(None))? > 0 {
+        return Ok(Outcome::done());
+    }
+    let Some(columns) = sql::query(statements.lock, &id)?.rows.pop() else {
+        return Err(sql::Error::Conflict("the order was deleted meanwhile".into()));
+    };
+    let stored = Stored::from_columns(&columns);
+    if_newer(message, stored.as_ref(), || sql::execute(statements.update, &row(stored.as_ref())))
 }
 
-fn write(row: &[Value; 7]) -> Result<(), sql::Error> {
-    if sql::granted_dialect() != Some(Dialect::Mysql) {
-        sql::execute(POSTGRES, row)?;
-    } else if sql::execute(MYSQL_INSERT, row)? == 0 {
-        let [id, changes @ ..] = row;
-        let [.., source, offset, time] = row;
-        let condition = [id, time, source, offset, time, source, offset].map(Value::clone);
-        sql::execute(MYSQL_UPDATE, &[&changes[..], &condition].concat())?;
-    }
-    Ok(())
+fn delete(message: &Message, statements: &Statements) -> Result<Outcome, sql::Error> {
+    let Some(key) = message.key.as_deref().and_then(|key| std::str::from_utf8(key).ok()) else {
+        return Ok(Outcome::reject("a tombstone needs the order's id as its key"));
+    };
+    let id = [Value::from(key)];
+    let Some(columns) = sql::query(statements.lock, &id)?.rows.pop() else { return Ok(Outcome::done()) };
+    if_newer(message, Stored::from_columns(&columns).as_ref(), || sql::execute(statements.delete, &id))
 }
 
-weir_sdk::handler!(upsert);
+fn if_newer(
+    message: &Message,
+    stored: Option<&Stored>,
+    write: impl FnOnce() -> Result<u64, sql::Error>,
+) -> Result<Outcome, sql::Error> {
+    // Only a copy has this header: a replay, or a message from a retry or deferral topic.
+    let is_copy = message.header("weir-id").is_some();
+    match stored.map_or(Resolution::Write, |stored| Version::of(message).against(stored, is_copy)) {
+        Resolution::Write => write().map(|_| Outcome::done()),
+        Resolution::OutOfDate => Ok(Outcome::done()),
+        Resolution::Unknown => Ok(Outcome::reject(UNKNOWN_ORDER)),
+    }
+}
+
+weir_sdk::handler!(sync);
 
 #[cfg(test)]
 mod tests {
@@ -121,14 +154,14 @@ mod tests {
     fn the_amount_reaches_the_database_as_written() {
         testing::sql::set_dialect(Dialect::Mysql);
         testing::sql::on_execute(|_| Ok(1));
-        assert_eq!(upsert(&testing::message(ORDER)), Outcome::done());
+        assert_eq!(sync(&testing::message(ORDER)), Outcome::done());
         let statement = &testing::sql::statements()[0];
-        assert_eq!((&*statement.text, &statement.params[2]), (MYSQL_INSERT, &Value::Decimal("19.90".into())));
+        assert_eq!((&*statement.text, &statement.params[1]), (MYSQL.insert, &Value::Decimal("19.90".into())));
     }
 
     #[test]
     fn an_order_that_the_database_refuses_is_rejected() {
         testing::sql::on_execute(|_| Err(sql::Error::Data("too long".into())));
-        assert_eq!(upsert(&testing::message(ORDER)), Outcome::reject("too long"));
+        assert_eq!(sync(&testing::message(ORDER)), Outcome::reject("too long"));
     }
 }
