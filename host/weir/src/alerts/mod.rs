@@ -66,6 +66,8 @@ struct Failure {
     cause: String,
     /// It will hardly pass unless somebody acts.
     is_refusal: bool,
+    /// Other alerts, or fewer, may pass.
+    blames_body: bool,
     retry_after: Duration,
 }
 
@@ -127,26 +129,81 @@ impl Courier {
         }
     }
 
-    /// Returns when the webhook has taken them, or when they have become another host's to send.
+    /// Returns once one of them is no longer this host's to send.
     async fn deliver(&self, alerts: &[Unsent]) {
-        let fields =
-            Vec::from_iter(alerts.iter().filter_map(|it| serde_json::from_str::<Value>(&it.json).ok()));
-        let lines = Vec::from_iter(fields.iter().filter_map(|alert| alert["text"].as_str()));
-        let body = json!({ "text": lines.join("\n"), "host": self.host, "alerts": fields });
-        let (key, mut tries, mut has_failed) = (uuid::Uuid::new_v4().to_string(), 0_u32, false);
-        while alerts.first().is_some_and(|first| self.watches.unsent().contains(first)) {
-            let Err(Failure { cause, is_refusal, retry_after }) = self.post(&key, &body).await else {
-                self.sent.fetch_add(alerts.len() as u64, Ordering::Relaxed);
-                return alerts.iter().for_each(|alert| self.watches.mark_sent(alert));
-            };
+        let (key, mut tries, mut has_failed) = (new_key(), 0_u32, false);
+        while !alerts.is_empty() && self.are_unsent(alerts) {
+            let Err(failure) = self.send(&key, alerts).await else { return };
             let backoff = GAP * 2_u32.pow(tries.min(TRIES));
             tries = tries.saturating_add(1);
-            if (is_refusal || tries >= TRIES) && !std::mem::replace(&mut has_failed, true) {
+            if (failure.is_refusal || tries >= TRIES) && !std::mem::replace(&mut has_failed, true) {
                 self.failed.fetch_add(alerts.len() as u64, Ordering::Relaxed);
             }
-            warn!(cause, "the webhook has not taken the alerts; trying again");
-            sleep(retry_after.max(backoff).min(LONGEST_GAP)).await;
+            warn!(cause = failure.cause, "the webhook has not taken the alerts; trying again");
+            if failure.blames_body {
+                self.send_singly().await;
+            }
+            if self.are_unsent(alerts) {
+                sleep(failure.retry_after.max(backoff).min(LONGEST_GAP)).await;
+            }
         }
+    }
+
+    /// A webhook that refuses everything has an outage. So an alert is given up only if it is refused again
+    /// after a later one was taken, or if that one replaces it.
+    async fn send_singly(&self) {
+        let alerts = self.watches.unsent();
+        if alerts.len() < 2 {
+            return;
+        }
+        let mut refused: Vec<&Unsent> = Vec::new();
+        for alert in &alerts {
+            let Some(is_taken) = self.send_alone(alert).await else { return };
+            if !is_taken {
+                refused.push(alert);
+                continue;
+            }
+            for earlier in refused.drain(..) {
+                if earlier.subject() != alert.subject() {
+                    let Some(is_taken) = self.send_alone(earlier).await else { return };
+                    if is_taken {
+                        continue;
+                    }
+                }
+                warn!(
+                    text = earlier.fields()["text"].as_str(),
+                    "the webhook refuses this alert; giving it up"
+                );
+                self.watches.mark_sent(earlier);
+            }
+        }
+    }
+
+    /// Whether it was taken. `None` if that has nothing to do with the alert.
+    async fn send_alone(&self, alert: &Unsent) -> Option<bool> {
+        sleep(GAP).await;
+        let alerts = std::slice::from_ref(alert);
+        if !self.are_unsent(alerts) {
+            return None;
+        }
+        match self.send(&new_key(), alerts).await {
+            Ok(()) => Some(true),
+            Err(failure) => failure.blames_body.then_some(false),
+        }
+    }
+
+    fn are_unsent(&self, alerts: &[Unsent]) -> bool {
+        let unsent = self.watches.unsent();
+        alerts.iter().all(|alert| unsent.contains(alert))
+    }
+
+    async fn send(&self, key: &str, alerts: &[Unsent]) -> Result<(), Failure> {
+        let fields = Vec::from_iter(alerts.iter().map(Unsent::fields));
+        let lines = Vec::from_iter(fields.iter().filter_map(|alert| alert["text"].as_str()));
+        self.post(key, &json!({ "text": lines.join("\n"), "host": self.host, "alerts": fields })).await?;
+        self.sent.fetch_add(alerts.len() as u64, Ordering::Relaxed);
+        alerts.iter().for_each(|alert| self.watches.mark_sent(alert));
+        Ok(())
     }
 
     async fn post(&self, key: &str, body: &Value) -> Result<(), Failure> {
@@ -154,6 +211,7 @@ impl Courier {
         let response = request.send().await.map_err(|error| Failure {
             cause: format!("{:#}", anyhow::Error::from(error.without_url())),
             is_refusal: false,
+            blames_body: false,
             retry_after: Duration::ZERO,
         })?;
         let status = response.status();
@@ -166,7 +224,12 @@ impl Courier {
         Err(Failure {
             cause: format!("it answers {status}"),
             is_refusal: !may_pass,
+            blames_body: matches!(status.as_u16(), 400 | 413 | 422),
             retry_after: Duration::from_secs(seconds.unwrap_or(0)),
         })
     }
+}
+
+fn new_key() -> String {
+    uuid::Uuid::new_v4().to_string()
 }

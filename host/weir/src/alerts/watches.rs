@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use serde_json::Value;
 use tokio::{sync::watch, time::sleep};
 use tracing::{debug, warn};
 use weir_engine::alerts::{Standing, Watch};
@@ -19,7 +20,18 @@ pub struct Watches(watch::Sender<BTreeMap<String, Watch>>);
 #[derive(PartialEq)]
 pub(super) struct Unsent {
     pipeline: String,
-    pub json: String,
+    json: String,
+}
+
+impl Unsent {
+    pub fn fields(&self) -> Value {
+        serde_json::from_str(&self.json).unwrap_or_default()
+    }
+
+    /// A later alert with the same subject replaces it.
+    pub fn subject(&self) -> (&str, Value) {
+        (&self.pipeline, self.fields()["kind"].clone())
+    }
 }
 
 impl Watches {

@@ -169,3 +169,24 @@ fn an_alert_is_sent_and_resolved_though_the_only_host_restarts_before_each() {
     eventually("the alert is resolved", || statuses(&chat, "dead-letters").len() > 1);
     assert_eq!(statuses(&chat, "dead-letters"), ["firing", "resolved"]);
 }
+
+#[test]
+fn a_webhook_that_refuses_batches_and_one_alert_gets_the_others() {
+    let chat = Receiver::start(|request| {
+        let body: Value = serde_json::from_str(&request.body).unwrap();
+        match &body["alerts"].as_array().unwrap()[..] {
+            [alert] if alert["kind"] == "dead-letters" && alert["status"] == "firing" => Reply::status(400),
+            [_] => Reply::ok(),
+            _ => Reply::status(413),
+        }
+    });
+    let scene = Scene::new(1, down_until(&Switch::default()));
+    let webhook = json!({ "url": chat.url(), "interval": "1s", "on": ["dead-letters", "breaker"] });
+    let host = Host::start(&scene.config(json!({})).with(json!({ "alerts": webhook })));
+    scene.send([Record::new("bad")]);
+    eventually("an alert is refused", || chat.refused_count() > 0);
+    scene.send(numbered(0..20, 20));
+    eventually("the one behind it is sent", || statuses(&chat, "breaker") == ["firing"]);
+    host.await_warning(&["giving it up", "1 new dead letter"]);
+    eventually("its own kind goes on", || statuses(&chat, "dead-letters") == ["resolved"]);
+}
