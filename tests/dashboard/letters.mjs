@@ -28,7 +28,7 @@ await visit(given.link, async (page) => {
   await press(page, "Search");
   await sees(page, "No dead letters match");
   await page.goBack();
-  await follow(page, "HTTP 422: too old");
+  await follow(page, "HTTP 410");
   await press(page, "Replay these");
   await dialog.getByLabel("Your name").press("Enter");
   await sees(dialog, "Would replay 2 and skip 0.");
@@ -41,5 +41,5 @@ await visit(given.link, async (page) => {
   await follow(page, "Dead letters");
   await sees(page, "1 waiting");
   assert.deepEqual(await page.getByRole("main").getByRole("button").allTextContents(), ["Search"]);
-  assert.equal(await page.getByText(`key ${markup}`).count(), 0);
+  for (const hidden of ["key", "reason"]) assert.equal(await page.getByText(`${hidden} ${markup}`).count(), 0);
 });

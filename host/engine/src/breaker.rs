@@ -1,12 +1,15 @@
 //! Stops calls to a downstream that seems to be down, and keeps the evidence of whether it is.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
-use crate::{BreakerState, evidence::Evidence, reject_run::RejectRun};
+use crate::{BreakerState, CallId, Contacts, Target, Ticket, evidence::Evidence, reject_run::RejectRun};
 
 /// Failures come back faster than successes, so a few must also last this long.
 const SUSPICIOUS_FOR: Duration = Duration::from_secs(1);
-const CONCLUSIVE_FAILURES: u32 = 100;
+const CONCLUSIVE_FAILURES: usize = 100;
 const FIRST_PROBE_GAP: Duration = Duration::from_millis(50);
 const LONGEST_PROBE_GAP: Duration = Duration::from_secs(1);
 /// Calls at once after an outage. Each success allows one more, which doubles them every round trip.
@@ -15,12 +18,17 @@ const RECOVERY_CALLS: usize = 4;
 #[derive(Default)]
 pub(crate) struct Breaker {
     all_calls: Evidence,
-    /// A call that succeeds without a request says nothing of one whose request failed.
-    downstream_calls: Evidence,
-    pub rejects: RejectRun,
+    /// Those that have failed a call. Only an answer from the same one speaks against its message.
+    downstreams: BTreeMap<Target, Downstream>,
     failing_since: Option<Instant>,
     probes: Option<Probes>,
     recovery_limit: Option<usize>,
+}
+
+#[derive(Default)]
+struct Downstream {
+    evidence: Evidence,
+    rejects: RejectRun,
 }
 
 struct Probes {
@@ -29,56 +37,94 @@ struct Probes {
 }
 
 impl Breaker {
-    pub fn succeeded(&mut self, stamp: u64, failed_at: Option<u64>, reached_downstream: bool) {
-        self.witness(reached_downstream, |evidence| evidence.succeeded(stamp, failed_at));
+    /// Returns the held rejects that are to run again.
+    pub fn succeeded(
+        &mut self,
+        call: CallId,
+        contacts: Contacts,
+        stamp: u64,
+        failed_at: Option<u64>,
+    ) -> Vec<Ticket> {
+        self.all_calls.succeeded(call, stamp, failed_at);
         self.failing_since = None;
         self.recovery_limit = match self.probes.take() {
             Some(_) => Some(RECOVERY_CALLS),
             None => self.recovery_limit.map(|limit| limit.saturating_add(1)),
         };
+        let mut released = Vec::new();
+        for (_, downstream) in
+            self.downstreams.iter_mut().filter(|(target, _)| contacts.got_answer_from(**target))
+        {
+            downstream.evidence.succeeded(call, stamp, failed_at);
+            released.append(&mut downstream.rejects.succeeded(call));
+        }
+        released
     }
 
-    pub fn failed(&mut self, is_first_failure: bool, reached_downstream: bool, running: usize, now: Instant) {
-        if is_first_failure {
-            self.witness(reached_downstream, Evidence::failed_anew);
-        }
+    pub fn failed(
+        &mut self,
+        call: CallId,
+        is_first_failure: bool,
+        suspect: Option<Target>,
+        running: usize,
+        now: Instant,
+    ) {
+        self.witness(suspect, |evidence| {
+            if is_first_failure {
+                evidence.failed_anew(call);
+            }
+        });
         let lasting = now - *self.failing_since.get_or_insert(now) >= SUSPICIOUS_FOR;
         // Of thousands of calls begun together, a hundred may fail before the first can succeed.
         let failures = self.all_calls.new_failures();
-        let conclusive = failures >= CONCLUSIVE_FAILURES && failures as usize >= running / 2;
+        let conclusive = failures >= CONCLUSIVE_FAILURES && failures >= running / 2;
         if conclusive || (self.all_calls.suspects_outage() && lasting) {
             self.open(now);
         }
     }
 
-    pub fn gave_up_on_lone_message(&mut self, reached_downstream: bool, now: Instant) {
-        self.witness(reached_downstream, Evidence::gave_up_on_lone_message);
+    pub fn gave_up_on_lone_message(&mut self, suspect: Option<Target>, now: Instant) {
+        self.witness(suspect, Evidence::gave_up_on_lone_message);
         if self.all_calls.has_lost_patience() {
             self.open(now);
         }
     }
 
     pub fn forget_failures(&mut self) {
-        self.downstream_calls.forget_failures();
-        self.close();
+        self.downstreams.values_mut().for_each(|downstream| downstream.evidence.forget_failures());
+        // No slow start, since only successes would end it.
+        self.close(None);
     }
 
     /// What speaks for or against a call that failed.
-    pub fn evidence(&self, reached_downstream: bool) -> &Evidence {
-        if reached_downstream { &self.downstream_calls } else { &self.all_calls }
+    pub fn evidence(&self, suspect: Option<Target>) -> &Evidence {
+        suspect.and_then(|target| self.downstreams.get(&target)).map_or(&self.all_calls, |it| &it.evidence)
+    }
+
+    pub fn rejects_of(&mut self, target: Target) -> &mut RejectRun {
+        &mut self.downstreams.entry(target).or_default().rejects
+    }
+
+    pub fn reject_runs(&mut self) -> impl Iterator<Item = &mut RejectRun> {
+        self.downstreams.values_mut().map(|downstream| &mut downstream.rejects)
+    }
+
+    pub fn meets_only_rejects(&self) -> bool {
+        self.downstreams.values().any(|downstream| downstream.rejects.opens_breaker())
     }
 
     pub fn suspects_outage(&self) -> bool {
-        self.all_calls.suspects_outage() || self.rejects.opens_breaker()
+        self.all_calls.suspects_outage() || self.meets_only_rejects()
     }
 
-    /// The same, even while calls succeed that make no request.
-    pub fn doubts_downstream(&self) -> bool {
-        self.suspects_outage() || self.downstream_calls.suspects_outage()
+    /// Those that seem to be down, though calls that do not need them may succeed.
+    pub fn doubted(&self) -> impl Iterator<Item = Target> {
+        let is_doubted = |it: &Downstream| it.evidence.suspects_outage() || it.rejects.opens_breaker();
+        self.downstreams.iter().filter(move |(_, it)| is_doubted(it)).map(|(target, _)| *target)
     }
 
     pub fn state(&self) -> BreakerState {
-        if self.probes.is_some() || self.rejects.opens_breaker() {
+        if self.probes.is_some() || self.meets_only_rejects() {
             BreakerState::Open
         } else {
             BreakerState::Closed
@@ -105,7 +151,7 @@ impl Breaker {
     /// For a plugin that gets no probes while it is down: starts afresh once it has rested.
     pub fn retry_after(&mut self, rest: Duration, now: Instant) {
         if self.next_probe().is_some_and(|at| now >= at + rest) {
-            self.close();
+            self.close(Some(RECOVERY_CALLS));
         }
     }
 
@@ -120,15 +166,15 @@ impl Breaker {
         self.probes.get_or_insert(Probes { next: now + FIRST_PROBE_GAP, gap: FIRST_PROBE_GAP });
     }
 
-    fn close(&mut self) {
+    fn close(&mut self, recovery_limit: Option<usize>) {
         self.all_calls.forget_failures();
-        (self.failing_since, self.probes, self.recovery_limit) = (None, None, Some(RECOVERY_CALLS));
+        (self.failing_since, self.probes, self.recovery_limit) = (None, None, recovery_limit);
     }
 
-    fn witness(&mut self, reached_downstream: bool, note: impl Fn(&mut Evidence)) {
+    fn witness(&mut self, suspect: Option<Target>, note: impl Fn(&mut Evidence)) {
         note(&mut self.all_calls);
-        if reached_downstream {
-            note(&mut self.downstream_calls);
+        if let Some(target) = suspect {
+            note(&mut self.downstreams.entry(target).or_default().evidence);
         }
     }
 }

@@ -4,8 +4,10 @@
 
 use std::ops::Range;
 
+use crate::{CallId, run::Run};
+
 /// This many messages failing anew, with no success between them, look like an outage.
-const SUSPICIOUS_FAILURES: u32 = 5;
+const SUSPICIOUS_FAILURES: usize = 5;
 /// Messages that `retry.patience` alone may give up on, between two successes.
 const LONE_MESSAGES: u32 = 3;
 
@@ -13,7 +15,8 @@ const LONE_MESSAGES: u32 = 3;
 pub(crate) struct Evidence {
     last_success: u64,
     /// Messages that failed for the first time after the last success.
-    new_failures: u32,
+    new_failures: usize,
+    run: Run<SUSPICIOUS_FAILURES>,
     lone_messages: u32,
     /// The latest time that looked like an outage.
     outage: Range<u64>,
@@ -23,7 +26,8 @@ pub(crate) struct Evidence {
 
 impl Evidence {
     /// `failed_at` is when this message last failed, if it has.
-    pub fn succeeded(&mut self, stamp: u64, failed_at: Option<u64>) {
+    pub fn succeeded(&mut self, call: CallId, stamp: u64, failed_at: Option<u64>) {
+        self.run.succeeded(call);
         if self.suspects_outage() {
             (self.outage, self.outage_was_real) = (self.last_success..stamp, false);
         }
@@ -31,7 +35,8 @@ impl Evidence {
         (self.last_success, self.new_failures, self.lone_messages) = (stamp, 0, 0);
     }
 
-    pub fn failed_anew(&mut self) {
+    pub fn failed_anew(&mut self, call: CallId) {
+        self.run.failed(call);
         self.new_failures = self.new_failures.saturating_add(1);
     }
 
@@ -43,7 +48,7 @@ impl Evidence {
         (self.new_failures, self.lone_messages) = (0, 0);
     }
 
-    pub fn new_failures(&self) -> u32 {
+    pub fn new_failures(&self) -> usize {
         self.new_failures
     }
 
@@ -57,6 +62,11 @@ impl Evidence {
 
     pub fn has_success_since(&self, stamp: u64) -> bool {
         self.last_success > stamp
+    }
+
+    /// Whether this call is one of many that failed, and all successes since began before it.
+    pub fn has_only_stragglers_since(&self, call: CallId) -> bool {
+        self.run.is_unbroken() && !self.run.has_success_after(call)
     }
 
     /// Whether a failure at this time was an outage's, and says nothing of its message.

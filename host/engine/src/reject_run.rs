@@ -1,16 +1,14 @@
 //! Tells a downstream that rejects everything from messages that deserve it.
 //!
 //! Only so many rejects become dead letters before a later call has to succeed. The others are held, and
-//! run again. Calls are compared by when they began: a slow success that was under way when an outage
-//! started says nothing of the quick rejects that overtook it.
+//! run again.
 
 use std::{
-    cmp::Reverse,
-    collections::{BinaryHeap, VecDeque},
+    collections::VecDeque,
     time::{Duration, Instant},
 };
 
-use crate::{CallId, Ticket};
+use crate::{CallId, Ticket, run::Run};
 
 const LONGEST_RUN: usize = 100;
 const PROBE_GAP: Duration = Duration::from_secs(1);
@@ -24,12 +22,10 @@ pub(crate) struct Hold {
 
 #[derive(Default)]
 pub(crate) struct RejectRun {
-    /// The last call to begin, of those that reached the downstream and succeeded.
-    last_success: Option<CallId>,
+    /// Of first rejects.
+    run: Run<LONGEST_RUN>,
     /// For each dead letter that no success has followed, the latest call when it was rejected.
     letters: VecDeque<CallId>,
-    /// The last calls to begin, of those that first rejected a message.
-    newest: BinaryHeap<Reverse<CallId>>,
     /// How often a held message went on to succeed, which shows that its run was an outage.
     outages: u32,
     held: VecDeque<(CallId, Ticket)>,
@@ -43,13 +39,10 @@ impl RejectRun {
     pub fn rejected(&mut self, call: CallId, latest_call: CallId, earlier: Option<Hold>) -> Option<Hold> {
         let hold = Hold { latest_call, outages: self.outages };
         if let Some(earlier) = earlier.filter(|earlier| earlier.outages == self.outages) {
-            let is_poison = self.last_success > Some(earlier.latest_call) || !self.is_unbroken();
+            let is_poison = self.run.has_success_after(earlier.latest_call) || !self.run.is_unbroken();
             return (!is_poison).then_some(hold);
         }
-        self.newest.push(Reverse(call));
-        if self.newest.len() > LONGEST_RUN {
-            self.newest.pop();
-        }
+        self.run.failed(call);
         if self.letters.len() >= LONGEST_RUN {
             return Some(hold);
         }
@@ -64,7 +57,7 @@ impl RejectRun {
 
     /// Returns the held messages that are to run again.
     pub fn succeeded(&mut self, call: CallId) -> Vec<Ticket> {
-        self.last_success = self.last_success.max(Some(call));
+        self.run.succeeded(call);
         while self.letters.pop_front_if(|latest_call| *latest_call < call).is_some() {}
         self.release(self.held.partition_point(|(latest_call, _)| *latest_call < call))
     }
@@ -85,7 +78,8 @@ impl RejectRun {
             return Vec::new();
         }
         self.next_probe = (!self.held.is_empty()).then_some(now + PROBE_GAP);
-        let due = if self.is_unbroken() { self.release(self.held.len().min(1)) } else { self.release_all() };
+        let due =
+            if self.run.is_unbroken() { self.release(self.held.len().min(1)) } else { self.release_all() };
         self.probe = due.first().copied();
         due
     }
@@ -104,11 +98,7 @@ impl RejectRun {
 
     /// Whether the downstream seems to reject everything.
     pub fn opens_breaker(&self) -> bool {
-        self.is_holding() && self.is_unbroken()
-    }
-
-    fn is_unbroken(&self) -> bool {
-        self.newest.len() == LONGEST_RUN && self.newest.peek().map(|oldest| oldest.0) > self.last_success
+        self.is_holding() && self.run.is_unbroken()
     }
 
     fn release(&mut self, count: usize) -> Vec<Ticket> {

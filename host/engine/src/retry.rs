@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
-use crate::{Reason, RetrySettings, evidence::Evidence, reject_run::Hold};
+use crate::{CallId, Reason, RetrySettings, Target, evidence::Evidence, reject_run::Hold};
 
 /// A handler's own delay is kept within these: no busy loop, and no lane forgotten for days.
 const SHORTEST_DELAY: Duration = Duration::from_millis(10);
@@ -30,7 +30,9 @@ pub(crate) enum Cost {
 pub(crate) struct Trouble {
     pub reason: Reason,
     pub blame: Blame,
-    pub hold: Option<Hold>,
+    pub hold: Option<(Target, Hold)>,
+    /// The call in which it first failed.
+    first_call: CallId,
     pub failures: u32,
     pub told_unproven: bool,
     first_failed: Instant,
@@ -42,11 +44,12 @@ pub(crate) struct Trouble {
 
 impl Trouble {
     /// `successes` is the pipeline's count from before the call that failed.
-    pub fn new(successes: u64, now: Instant) -> Self {
+    pub fn new(first_call: CallId, successes: u64, now: Instant) -> Self {
         Self {
             reason: Reason::default(),
             blame: Blame::Downstream,
             hold: None,
+            first_call,
             is_doubted: false,
             failures: 0,
             told_unproven: false,
@@ -62,10 +65,12 @@ impl Trouble {
         // An old success proves nothing if another message has begun to fail since.
         let others_succeeded =
             evidence.has_success_since(self.successes_at_first_failure) && evidence.new_failures() == 0;
+        let is_proven =
+            (others_succeed || others_succeeded) && !evidence.has_only_stragglers_since(self.first_call);
         match self.blame {
             Blame::Downstream => Cost::Nothing,
             Blame::Message if evidence.suspects_outage() => Cost::Nothing,
-            Blame::Message if !is_last || others_succeed || others_succeeded => Cost::Attempt,
+            Blame::Message if !is_last || is_proven => Cost::Attempt,
             Blame::Message if now - self.first_failed >= patience => Cost::Patience,
             Blame::Message => Cost::Unproven,
         }

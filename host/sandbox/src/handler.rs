@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weir_engine::{Delivery, Header, Outcome, Publish, Reason};
+use weir_engine::{Contacts, Delivery, Header, Outcome, Publish, Reason};
 
 use crate::{
     Compiled, Digest, Fault, HeldResults, LoadError, PluginOptions, Sandbox, Transaction,
@@ -70,6 +70,16 @@ impl Handler {
         batch: &[Delivery],
         transaction: Option<&Transaction>,
     ) -> Result<Handled, Fault> {
+        self.call_noting(batch, transaction, &mut Contacts::default()).await
+    }
+
+    /// The same, and tells which downstreams the call turned to, even if it ends in a fault.
+    pub async fn call_noting(
+        &self,
+        batch: &[Delivery],
+        transaction: Option<&Transaction>,
+        contacts: &mut Contacts,
+    ) -> Result<Handled, Fault> {
         let mut lease = self.pool.lease().await?;
         let state = lease.instance.store.data_mut();
         (state.transaction, state.downstream) = (transaction.cloned(), Duration::ZERO);
@@ -89,6 +99,7 @@ impl Handler {
         let state = lease.instance.store.data_mut();
         let (downstream, queued) = (state.downstream + state.wasi_http.end_call(), lease.queued);
         let mut call = Call { record: state.answers.take(), messages: batch.len(), failed: batch.len() };
+        *contacts = call.record.contacts;
         let ((answers,), busy) =
             match answered.and_then(|answered| state.allowance.check().map(|()| answered)) {
                 Ok(answered) => answered,

@@ -1,15 +1,18 @@
 //! Fills `tests/frozen/VERSION`, beside its `weir.toml`, with what this build stores.
 
-use std::{fs, path::Path};
+use std::{env, fs, path::Path};
 
 use serde_json::json;
 use weir_e2e::{DEAD_LETTERS, GROUP, TOPIC, fill, frozen_dir, order, start};
 use weir_services::Postgres;
-use weir_test_support::{Host, Kafka, Record, Site, eventually, plugin};
+use weir_test_support::{Group, Host, Kafka, Record, Site, eventually, plugin};
 
 /// The journal forgets an entry after 90 days, and the log an id after `keep`. So their times move to 2100.
 const KEEP_JOURNAL: &str = "UPDATE weir_journal SET at_ns = 4102444800000000000 + id";
 const KEEP_IDS: &str = "UPDATE recent_ids SET written_ms = 4102444800000; UPDATE generations SET last_written_ms = 4102444800000";
+/// As if ids had expired.
+const HORIZON: &str =
+    "UPDATE kv SET value = CAST('2025-01-01T00:00:00Z' AS BLOB) WHERE pipeline = 'weir ids'";
 const KEEP_GENERATIONS: &str = "UPDATE weir_generations SET closes = '2100-01-01'";
 const KEEP_SPOOL: &str =
     "UPDATE spool SET entry = CAST(json_set(CAST(entry AS TEXT), '$.at', '2100-01-02T00:00:00Z') AS BLOB)";
@@ -17,7 +20,7 @@ const KEEP_SPOOL: &str =
 const TRAFFIC: &str = "INSERT INTO weir_traffic VALUES (CAST('retired' AS BYTES), 13674816, 10, 7, 3)";
 
 fn main() {
-    let folder = frozen_dir().join(env!("CARGO_PKG_VERSION"));
+    let folder = frozen_dir().join(env::args().nth(1).expect("give the name of the folder"));
     assert!(!folder.join("sqlite").exists(), "this version is frozen already");
     fs::copy(plugin("conformance"), folder.join("handler.wasm")).unwrap();
     fs::copy(plugin("conformance-policy"), folder.join("policy.wasm")).unwrap();
@@ -34,7 +37,7 @@ fn main() {
 
     let (host, _broker) = live_a_little(&folder, None);
     let traffic = TRAFFIC.replace("BYTES", "BLOB");
-    keep_file(&host, "store.sqlite", KEEP_IDS, &folder.join("sqlite"));
+    keep_file(&host, "store.sqlite", &format!("{KEEP_IDS}; {HORIZON}"), &folder.join("sqlite"));
     keep_file(&host, "fleet.sqlite", &format!("{KEEP_JOURNAL}; {traffic}"), &folder.join("sqlite"));
 }
 
@@ -64,16 +67,18 @@ fn pull(host: &Host, lever: &str, args: &[&str]) {
 }
 
 /// Ages the ids by two years, so that SQLite moves them into their long-term form.
-fn seal_ids(host: &mut Host) {
+fn seal_ids(host: &mut Host, group: &Group) {
     let open = |host: &Host| rusqlite::Connection::open(host.dir().join("weir-data/store.sqlite")).unwrap();
     host.stop();
+    // An unfinished message would hold expiry back, and sealing with it.
+    group.commit(&[6]);
     open(host).execute_batch("UPDATE recent_ids SET written_ms = written_ms - 730 * 86400000").unwrap();
     host.run();
     host.await_ready();
     eventually("they are sealed", || open(host).query_row("SELECT 1 FROM runs", [], |_| Ok(())).is_ok());
 }
 
-/// Leaves ids, a value, a drop, a lever and swaps in the store, and writes out the commit and the dead letter.
+/// Leaves ids, a value, a drop, an unsent alert, levers and swaps in the store, and writes out the commit and the dead letter.
 fn live_a_little(folder: &Path, store: Option<&str>) -> (Host, weir_services::Kafka) {
     let broker = weir_services::Kafka::start(&[]).unwrap();
     let kafka = Kafka::at(&broker.servers());
@@ -86,7 +91,7 @@ fn live_a_little(folder: &Path, store: Option<&str>) -> (Host, weir_services::Ka
     let commit = group.commits().remove(0);
 
     if store.is_none() {
-        seal_ids(&mut host);
+        seal_ids(&mut host, &group);
     }
 
     pull(&host, "swap", &["--handler", &plugin("storage-probe")]);
@@ -96,6 +101,10 @@ fn live_a_little(folder: &Path, store: Option<&str>) -> (Host, weir_services::Ka
     pull(&host, "swap", &["--degraded-handler", &plugin("wait"), "--set", "ms=1"]);
     pull(&host, "swap", &["--role", "handler", "--set", "answers=swapped", "--reason", "to be kept"]);
     pull(&host, "set", &["--concurrency", "7"]);
+    kafka.produce(TOPIC, (0..9).map(|number| order(&format!("poison-{number}"), "retry")));
+    eventually("an operator can accept them", || {
+        host.weir(&["accept", TOPIC, "--reason", "poison"]).code == Some(0)
+    });
     host.stop();
 
     let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();

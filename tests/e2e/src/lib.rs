@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use weir_test_support::{Host, Kafka, Record};
+use weir_test_support::{Host, Kafka, Record, free_address};
 
 pub const TOPIC: &str = "orders";
 pub const GROUP: &str = "shop";
@@ -26,9 +26,15 @@ pub fn fill(kafka: &Kafka) {
 }
 
 /// On the SQLite store in that folder, if there is no other.
+pub fn install(folder: &Path, kafka: &Kafka, store: Option<&str>, alerts: &str) -> Host {
+    let variables =
+        [("KAFKA", kafka.servers()), ("WEIR_STORE__URL", store.unwrap_or_default()), ("ALERTS", alerts)];
+    Host::install_copy_of(folder, &variables)
+}
+
+/// With nothing that takes its alerts.
 pub fn start(folder: &Path, kafka: &Kafka, store: Option<&str>) -> Host {
-    let variables = [("KAFKA", kafka.servers()), ("WEIR_STORE__URL", store.unwrap_or_default())];
-    let mut host = Host::install_copy_of(folder, &variables);
+    let mut host = install(folder, kafka, store, &format!("http://{}", free_address()));
     host.run();
     host.await_ready();
     host

@@ -7,7 +7,7 @@ use std::{
 
 use super::Engine;
 use crate::{
-    Batching, Call, CallId, Route, Ticket,
+    Batching, Call, CallId, Contacts, Route, Ticket,
     entry::{Slot, State},
     pace::Rate,
     route::Queue,
@@ -17,8 +17,7 @@ pub(super) struct RunningCall {
     pub tickets: Vec<Ticket>,
     pub queue: Queue,
     pub started: Instant,
-    /// Until its timing says otherwise.
-    pub reached_downstream: bool,
+    pub contacts: Contacts,
     holds_slot: bool,
 }
 
@@ -36,6 +35,13 @@ impl Engine {
             self.outlets[call.queue as usize].batcher.measured(messages, busy);
         }
         self.free_slot(id);
+    }
+
+    /// Comes before the call is settled.
+    pub fn contacted(&mut self, id: CallId, contacts: Contacts) {
+        if let Some(call) = self.calls.get_mut(id.0) {
+            call.contacts = contacts;
+        }
     }
 
     pub(super) fn end_call(&mut self, id: CallId) -> Option<RunningCall> {
@@ -110,7 +116,7 @@ impl Engine {
         let tickets = slots.into_iter().map(|slot| self.ticket(slot)).collect();
         self.calls.insert(
             id.0,
-            RunningCall { tickets, queue, started: now, reached_downstream: true, holds_slot: true },
+            RunningCall { tickets, queue, started: now, contacts: Contacts::assumed(), holds_slot: true },
         );
         let outlet = &mut self.outlets[queue as usize];
         outlet.slots_in_use += 1;

@@ -38,7 +38,7 @@ use self::{
     throttle::Throttle,
 };
 use crate::{
-    Action, CallId, Counters, Epoch, Level, Offset, Room, Settings, SideCopy, Steering, Ticket,
+    Action, CallId, Counters, Epoch, Level, Room, Settings, SideCopy, Steering, Ticket,
     breaker::Breaker,
     entry::{Entry, Origin, Ruling, Slot, State},
     pace::{Rate, ReturnGate},
@@ -75,8 +75,7 @@ pub struct Engine {
     calls: Rising<RunningCall>,
     breakers: [Breaker; 2],
     successes: u64,
-    /// Below these offsets, an operator has said that what fails is poison.
-    accepted: BTreeMap<Epoch, Offset>,
+    accepted: Option<blame::Acceptance>,
     rate: Rate,
     throttle: Throttle,
     return_gate: ReturnGate,
@@ -120,7 +119,7 @@ impl Engine {
             calls: Rising::default(),
             breakers: Default::default(),
             successes: 0,
-            accepted: BTreeMap::new(),
+            accepted: None,
             rate: Rate::default(),
             throttle: Throttle::new(steering.concurrency, now),
             return_gate: ReturnGate::default(),

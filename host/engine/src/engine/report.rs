@@ -96,7 +96,7 @@ impl Engine {
         entry
             .trouble
             .as_ref()
-            .is_some_and(|trouble| !(waits_its_turn && trouble.outlived_its_cause(breaker.evidence(false))))
+            .is_some_and(|trouble| !(waits_its_turn && trouble.outlived_its_cause(breaker.evidence(None))))
     }
 
     fn stuck(&self) -> Vec<Stuck> {

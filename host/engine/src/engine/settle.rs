@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::{Engine, dispatch::RunningCall};
 use crate::{
-    Action, CallId, Exhausted, Notice, Reason, SideCopy, Ticket, Verdict,
+    Action, CallId, Contacts, Exhausted, Notice, Reason, SideCopy, Ticket, Verdict,
     entry::{Slot, State},
     retry::{self, Blame, Trouble},
     route::Queue,
@@ -23,7 +23,7 @@ pub(super) struct Ending {
     pub call: CallId,
     batch_len: usize,
     pub queue: Queue,
-    pub reached_downstream: bool,
+    pub contacts: Contacts,
     pub successes_before: u64,
     pub now: Instant,
 }
@@ -31,13 +31,12 @@ pub(super) struct Ending {
 impl Engine {
     /// Takes one verdict for each of the call's messages, in order.
     pub fn settle(&mut self, call: CallId, verdicts: Vec<Verdict>, now: Instant) {
-        let Some(RunningCall { tickets, queue, started, reached_downstream, .. }) = self.end_call(call)
-        else {
+        let Some(RunningCall { tickets, queue, started, contacts, .. }) = self.end_call(call) else {
             return;
         };
         self.call_ended(queue, started, (&tickets, &verdicts), now);
         let (batch_len, successes_before) = (tickets.len(), self.successes);
-        let ending = Ending { call, batch_len, queue, reached_downstream, successes_before, now };
+        let ending = Ending { call, batch_len, queue, contacts, successes_before, now };
         let breaker_was = self.breakers[queue.breaker()].state();
         let reason = verdicts.iter().find_map(Verdict::reason).cloned();
         // Successes go first: they speak for the downstream when their neighbours are judged.
@@ -128,10 +127,7 @@ impl Engine {
                 self.rejected(slot, reason, reached_downstream, ending)
             }
             Verdict::Faulted { .. } if ending.batch_len > 1 => self.rerun(slot, 1),
-            // Nobody knows how far it came, so any success speaks against it.
-            Verdict::Faulted { reason } => {
-                self.fail(slot, Blame::Message, reason, None, Ending { reached_downstream: false, ..ending })
-            }
+            Verdict::Faulted { reason } => self.fail(slot, Blame::Message, reason, None, ending),
             Verdict::RolledBack | Verdict::Evicted => self.rerun(slot, ending.batch_len.div_ceil(2)),
             Verdict::TwinRuns => {
                 let at = now + self.next_delay(slot, TWIN_WAITS);
@@ -186,8 +182,9 @@ impl Engine {
     }
 
     pub(super) fn note_trouble(&mut self, slot: Slot, reason: Reason, now: Instant) -> &mut Trouble {
-        let trouble =
-            self.entries[slot].trouble.get_or_insert_with(|| Box::new(Trouble::new(self.successes, now)));
+        let trouble = self.entries[slot]
+            .trouble
+            .get_or_insert_with(|| Box::new(Trouble::new(self.latest_call, self.successes, now)));
         trouble.reason = reason;
         trouble
     }

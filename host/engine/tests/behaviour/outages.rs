@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weir_engine::{monitor::Timing, *};
+use weir_engine::*;
 
 use crate::rig::*;
 
@@ -132,24 +132,65 @@ fn an_open_breaker_spends_no_attempt_past_patience() {
     assert!(rig.copies.is_empty());
 }
 
-#[test]
-fn a_success_that_made_no_request_is_no_evidence_of_the_downstream() {
-    for (failure, bound) in [(not_found(), 100), (retry(), 0)] {
-        let mut rig = Rig::new();
-        for second in 0..400 {
-            rig.feed((second * 4..second * 4 + 4).map(key));
-            rig.now += SECOND;
-            for call in rig.calls() {
-                let is_filtered = offset(&call.deliveries[0]) % 2 == 0;
-                let downstream = if is_filtered { Duration::ZERO } else { SECOND / 100 };
-                rig.engine
-                    .timed(call.id, Timing { whole: downstream, downstream, computing: Duration::ZERO });
-                rig.settle(&call, if is_filtered { Verdict::Done } else { failure.clone() });
-            }
-        }
-        assert_eq!(rig.copies.len(), bound);
-        assert!(rig.status().all_failing.is_some());
+fn contacts(requests: &[(Target, bool)]) -> Contacts {
+    let mut contacts = Contacts::default();
+    for &(target, works) in requests {
+        contacts.reach(target);
+        if works { contacts.succeed(target) } else { contacts.fail(target) }
     }
+    contacts
+}
+
+/// Every other message is done with these contacts. The rest fail at the first grant.
+fn half_fail(rig: &mut Rig, seconds: i64, failure: &Verdict, success: Contacts) {
+    for _ in 0..seconds {
+        rig.feed(vec![Record::default(); 4]);
+        rig.now += SECOND;
+        for call in rig.calls() {
+            let fails = offset(&call.deliveries[0]) % 2 == 1;
+            let failed = contacts(&[(Target::sql(false), true), (Target::http(0, true), false)]);
+            rig.engine.contacted(call.id, if fails { failed } else { success });
+            rig.settle(&call, if fails { failure.clone() } else { Verdict::Done });
+        }
+    }
+}
+
+#[test]
+fn only_an_answer_from_the_downstream_that_fails_is_evidence() {
+    let trap = Verdict::Faulted { reason: Reason::plain("trap") };
+    for (failure, bound) in [(not_found(), 100), (retry(), 0), (trap, 0)] {
+        for requests in [
+            &[][..],
+            &[(Target::http(0, true), false)],
+            &[(Target::http(0, false), true)],
+            &[(Target::sql(true), true), (Target::http(1, true), true)],
+        ] {
+            let mut rig = Rig::new();
+            half_fail(&mut rig, 400, &failure, contacts(requests));
+            assert_eq!(rig.copies.len(), bound, "{failure:?} beside {requests:?}");
+            assert!(rig.status().all_failing.is_some());
+
+            rig.steer(|steering| steering.accepted_at_ms = Some(1));
+            half_fail(&mut rig, 150, &failure, contacts(requests));
+            assert!((800..=900).contains(&rig.copies.len()), "{} accepted", rig.copies.len());
+        }
+        let mut rig = Rig::new();
+        half_fail(&mut rig, 400, &failure, contacts(&[(Target::http(0, true), true)]));
+        assert!(rig.copies.len() > 750, "{} of the poison", rig.copies.len());
+    }
+}
+
+#[test]
+fn one_slow_success_does_not_convict_a_burst_that_met_an_outage() {
+    let mut rig = fed(60);
+    let calls = rig.calls();
+    calls[1..].iter().for_each(|call| rig.settle(call, retry()));
+    rig.serve(2 * SECOND, |_| retry());
+    rig.settle(&calls[0], Verdict::Done);
+    rig.serve(290 * SECOND, |_| retry());
+    assert!(rig.copies.is_empty());
+    rig.serve(3600 * SECOND, |_| retry());
+    assert_eq!(rig.copies.len(), 3);
 }
 
 #[test]

@@ -4,6 +4,7 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use weir_engine::{Contacts, Target};
 
 /// Of distinct failures in one call. Past it, the oldest is forgotten.
 const FAILURES_KEPT: usize = 32;
@@ -55,7 +56,7 @@ pub(crate) struct Answers(Arc<Mutex<Record>>);
 
 #[derive(Default)]
 pub(crate) struct Record {
-    pub reached_downstream: bool,
+    pub contacts: Contacts,
     /// Oldest first.
     failures: VecDeque<Failure>,
     /// With repeats.
@@ -65,16 +66,19 @@ pub(crate) struct Record {
 
 impl Answers {
     /// A request or statement is leaving the host.
-    pub fn reach(&self) {
-        self.0.lock().reached_downstream = true;
+    pub fn reach(&self, target: Target) {
+        self.0.lock().contacts.reach(target);
     }
 
-    pub fn succeed(&self) {
-        self.0.lock().ends_in_failure = false;
-    }
-
-    pub fn fail(&self, failure: Failure) {
+    /// How a request or statement ended. It has no target if it never left the host.
+    pub fn note(&self, target: Option<Target>, failure: Option<Failure>) {
         let mut record = self.0.lock();
+        let Some(failure) = failure else {
+            target.into_iter().for_each(|target| record.contacts.succeed(target));
+            record.ends_in_failure = false;
+            return;
+        };
+        target.into_iter().for_each(|target| record.contacts.fail(target));
         record.failures.retain(|earlier| *earlier != failure);
         if record.failures.len() == FAILURES_KEPT {
             record.failures.pop_front();

@@ -36,11 +36,12 @@ fn granted(state: &State) -> Result<&Kv, Error> {
 
 /// Only failures are noted: a success here says nothing of the downstream.
 fn noted(state: &State, error: Error) -> Error {
-    state.answers.fail(match &error {
+    let failure = match &error {
         Error::Denied(text) => Failure::new("kv denied", text, true),
         Error::Unavailable(text) => Failure::new("kv unavailable", text, true),
         Error::Limit(text) => Failure::new("kv limit", text, false),
-    });
+    };
+    state.answers.note(None, Some(failure));
     error
 }
 

@@ -78,7 +78,9 @@ impl Call {
         match kind {
             Kind::Retry => Outcome::Retry { reason, after },
             Kind::Unavailable => Outcome::Unavailable { reason, after },
-            Kind::Reject => Outcome::Reject { reason, reached_downstream: self.record.reached_downstream },
+            Kind::Reject => {
+                Outcome::Reject { reason, reached_downstream: self.record.contacts.suspect().is_some() }
+            }
         }
     }
 }

@@ -42,7 +42,7 @@ async fn with_dead_connections(cut: Cut) -> Handler {
                     match (line.is_empty(), dies, answered) {
                         (true, true, true) if cut == Cut::Closes => return,
                         (false, ..) | (true, true, true) => continue,
-                        (true, true, false) => drop(together.wait().await),
+                        (true, true, false) => _ = together.wait().await,
                         (true, false, _) => {}
                     }
                     lines.get_mut().write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();

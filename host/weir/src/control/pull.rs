@@ -79,7 +79,7 @@ impl Control {
         let refusal = if intent.reason.is_none() {
             "accepting needs a reason"
         } else if self.status().await.live_members(pipeline).all(|(_, status)| status.all_failing == 0) {
-            "nothing to accept: no message is being kept from the dead letters"
+            "nothing to accept: no message is being kept from the dead letters. One that is `unavailable` never becomes one; see `weir skip`"
         } else {
             return Ok(());
         };

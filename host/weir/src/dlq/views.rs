@@ -66,7 +66,7 @@ pub async fn reasons(letters: &DeadLetters, filter: &Filter, json: bool) -> Resu
         writeln!(
             out,
             "{}",
-            if tallies.is_empty() { "No dead letters." } else { "    COUNT    WAITING  REASON" }
+            if tallies.is_empty() { "No dead letters." } else { "    COUNT    WAITING  CLASS OF REASON" }
         )?;
     }
     for tally in tallies {

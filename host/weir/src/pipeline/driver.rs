@@ -213,11 +213,12 @@ impl Driver {
     fn on_event(&mut self, event: Event, now: Instant) -> Result<(), BrokerError> {
         match event {
             Event::Ran { call, work } => self.ran(call, work),
-            Event::Settled { call, work, verdicts } => {
+            Event::Settled { call, work, contacts, verdicts } => {
                 self.dispatcher.forget(call);
                 if let Some(work) = work {
                     self.ran(call, work);
                 }
+                self.engine.contacted(call, contacts);
                 self.engine.settle(call, verdicts, now);
             }
             Event::Copied(results) => {

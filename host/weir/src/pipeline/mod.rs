@@ -52,7 +52,7 @@ const PREFETCH_PERCENT: usize = 50;
 /// twice, and the window bounds those.
 enum Event {
     Ran { call: CallId, work: Work },
-    Settled { call: CallId, work: Option<Work>, verdicts: Vec<Verdict> },
+    Settled { call: CallId, work: Option<Work>, contacts: weir_engine::Contacts, verdicts: Vec<Verdict> },
     Copied(Vec<(Ticket, bool)>),
     Judged(Option<Vec<Decision>>),
     DropsRecorded,

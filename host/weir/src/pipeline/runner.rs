@@ -5,7 +5,7 @@ use std::{panic::AssertUnwindSafe, sync::Arc, thread, time::Instant};
 use futures_util::FutureExt;
 use tokio::sync::{Semaphore, mpsc};
 use weir_brokers::{SendError, Sink};
-use weir_engine::{Batching, Call, CallId, Delivery, Outcome, Reason, Verdict, monitor::Timing};
+use weir_engine::{Batching, Call, CallId, Contacts, Delivery, Outcome, Reason, Verdict, monitor::Timing};
 use weir_sandbox::{Fault, Handler, HeldResults, Transaction};
 
 use super::{Event, Loaded, Work, once::Once, voice::Voice};
@@ -36,6 +36,7 @@ pub struct Run<'a> {
     spans: CallSpans<'a>,
     /// What the driver has yet to hear of.
     work: Option<Work>,
+    contacts: Contacts,
     /// What the handler published counts against the memory budget until the broker has it.
     results: Option<HeldResults>,
 }
@@ -66,7 +67,15 @@ impl Runner {
     pub async fn run(self: Arc<Self>, handler: Arc<Loaded<Handler>>, call: Call) {
         let spans = self.spans.call(&call.deliveries, handler.digest());
         let scope = spans.scope();
-        let mut run = Run { runner: &self, handler: &handler, id: call.id, spans, work: None, results: None };
+        let mut run = Run {
+            runner: &self,
+            handler: &handler,
+            id: call.id,
+            spans,
+            work: None,
+            contacts: Contacts::default(),
+            results: None,
+        };
         // Without a verdict, a bug in the host would hold these lanes for ever.
         let verdicts =
             AssertUnwindSafe(scope.around(self.once.guard(&mut run, &call.deliveries))).catch_unwind().await;
@@ -77,7 +86,9 @@ impl Runner {
             ]
         });
         run.spans.end(&verdicts);
-        self.events.send(Event::Settled { call: call.id, work: run.work, verdicts }).ok();
+        self.events
+            .send(Event::Settled { call: call.id, work: run.work, contacts: run.contacts, verdicts })
+            .ok();
     }
 }
 
@@ -109,7 +120,7 @@ impl Run<'_> {
         transaction: Option<&Transaction>,
     ) -> Result<Vec<Outcome>, Fault> {
         let began = Instant::now();
-        let handled = self.handler.call(deliveries, transaction).await?;
+        let handled = self.handler.call_noting(deliveries, transaction, &mut self.contacts).await?;
         self.handler.note_run();
         let whole = began.elapsed().saturating_sub(handled.queued);
         let timing = Timing { whole, downstream: handled.downstream, computing: handled.busy };

@@ -111,7 +111,7 @@ fn dead_letters_stay_text_and_are_replayed() {
     let is_mended = mended.clone();
     let receiver = Receiver::start(move |request| match request.body.as_str() {
         _ if is_mended.is_on() => Reply::ok(),
-        "old 1" | "old 2" => Reply::status(422).with_body("too old"),
+        "old 1" | "old 2" => Reply::status(410).with_body("too old"),
         _ => Reply::status(422).with_body(format!("reason {MARKUP}")),
     });
     let scene = Scene::new(2, receiver);

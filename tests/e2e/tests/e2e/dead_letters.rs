@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, process::Stdio};
 use serde_json::{Value, json};
 use weir_test_support::{Host, Process, Receiver, Record, Reply, Signal, Switch, eventually, throughout};
 
-use crate::scene::{A_WHILE, PIPELINE, Scene, number_of, numbered, sorted};
+use crate::{
+    operator::Operator,
+    scene::{A_WHILE, PIPELINE, Scene, number_of, numbered, sorted},
+};
 
 /// Rejects the bodies that `is_poison` picks, until the switch is on.
 pub fn rejecting(is_poison: fn(&str) -> bool) -> (Receiver, Switch) {
@@ -68,6 +71,8 @@ fn an_interrupted_replay_goes_on_where_it_stopped_with_no_host_running() {
     let scene = Scene::new(2, receiver);
     scene.send(numbered(0..600, 600));
     let mut host = Host::start(&scene.config(json!({})));
+    eventually("the rejects are held", || host.status()["all_failing"] == 500);
+    host.order("accept", &["--reason", "all are poison"]);
     scene.group.await_no_lag();
     host.stop();
 

@@ -3,9 +3,9 @@
 use std::{fs, path::Path};
 
 use serde_json::{Value, json};
-use weir_e2e::{DEAD_LETTERS, GROUP, TOPIC, fill, frozen_dir, order, start};
+use weir_e2e::{DEAD_LETTERS, GROUP, TOPIC, fill, frozen_dir, install, order, start};
 use weir_services::Postgres;
-use weir_test_support::{Commit, Host, Kafka, Record, Site, eventually};
+use weir_test_support::{Commit, Host, Kafka, Receiver, Record, Site, eventually, free_address};
 
 use crate::operator::{Operator, assert_says};
 
@@ -21,10 +21,19 @@ fn for_each_release(test: impl Fn(&Path, &Kafka)) {
 fn a_release_on_sqlite_is_taken_over_whole() {
     for_each_release(|release, kafka| {
         let letter = restore_broker(release, kafka);
-        let mut host = Host::install_copy_of(release, &[("KAFKA", kafka.servers())]);
+        let chat = Receiver::accepting();
+        let mut host = install(release, kafka, None, chat.url());
         fs::rename(host.dir().join("sqlite"), host.dir().join("weir-data")).unwrap();
         host.run();
         host.await_ready();
+        // That release stored neither alerts nor how far back its ids reach.
+        if !release.ends_with("0.1.0") {
+            eventually("the alert that it could not send is sent", || {
+                chat.accepted_bodies().concat().contains("1 new dead letter")
+            });
+            let refusal = host.refusal("replay", &["--since", "2024-01-01T00:00:00Z"]);
+            assert_says(&refusal, "--force");
+        }
         goes_on_where_it_stopped(&host, kafka, &letter);
     });
 }
@@ -46,8 +55,7 @@ fn what_a_release_kept_while_postgres_was_down_reaches_the_store() {
         let site = Site::reserve();
         let store = restore_postgres(release, &site);
         let url = store.url();
-        let mut host =
-            Host::install_copy_of(release, &[("KAFKA", kafka.servers()), ("WEIR_STORE__URL", &url)]);
+        let mut host = install(release, kafka, Some(&url), &format!("http://{}", free_address()));
         fs::rename(host.dir().join("outage"), host.dir().join("weir-data")).unwrap();
         host.run();
         host.await_ready();
@@ -131,6 +139,8 @@ fn goes_on_where_it_stopped(host: &Host, kafka: &Kafka, letter: &Record) {
     for name in ["reason", "plugin"] {
         assert_eq!(listed[name], letter.header(&format!("weir-{name}")));
     }
+    let has_class = letter.headers.iter().any(|(name, _)| name == b"weir-reason-class");
+    assert_eq!(listed["class"], letter.header(if has_class { "weir-reason-class" } else { "weir-reason" }));
     assert_eq!(listed["attempts"], 1);
     host.weir(&["dlq", "replay", TOPIC, "--json", "--key", "id-3"]).json_lines();
     eventually("it is rejected again", || {

@@ -5,7 +5,7 @@
 use std::{collections::BTreeSet, env, time::Duration};
 
 use serde_json::json;
-use weir_test_support::{Host, Receiver, Reply, Switch, eventually, throughout};
+use weir_test_support::{Host, Receiver, Reply, Switch, eventually, plugin, throughout};
 
 use crate::{
     operator::{Operator, assert_says},
@@ -109,4 +109,22 @@ fn retry_after_zero_leaves_the_backoff_in_force() {
     let _host = Host::start(&scene.config(json!({ "retry": { "backoff": "1h", "max_backoff": "1h" } })));
     eventually("it is tried", || scene.receiver.times_seen("0") > 0);
     throughout(Duration::from_secs(1), "it waits", || scene.receiver.times_seen("0") == 1);
+}
+
+#[test]
+fn messages_that_are_done_without_the_downstream_do_not_hide_its_outage() {
+    let (receiver, mended) = answering(|_| Reply::status(404));
+    let scene = Scene::new(1, receiver);
+    let task = |number| if number % 2 == 0 { "post" } else { "speak" };
+    scene.send(
+        (0..).zip(numbered(0..600, 600)).map(|(number, record)| record.with_header("do", task(number))),
+    );
+    let keys = json!({ "handler": plugin("conformance"), "settings": { "answers": "none" } });
+    let host = Host::start(&scene.config(keys));
+    eventually("the others are done", || host.counter("done") == 300);
+    scene.await_dead_letters(100);
+    throughout(A_WHILE, "no more follow", || scene.dead_letter_count() == 100);
+    mended.turn_on();
+    scene.group.await_no_lag();
+    assert_eq!(scene.receiver.accepted_count(), 200);
 }

@@ -104,9 +104,6 @@ impl Engine {
 
     /// Comes before the call is settled.
     pub fn timed(&mut self, id: CallId, timing: Timing) {
-        if let Some(call) = self.calls.get_mut(id.0) {
-            call.reached_downstream = !timing.downstream.is_zero();
-        }
         let Some(call) = self.calls.get(id.0) else { return };
         let totals = &mut self.monitor.totals;
         totals.calls += 1;

@@ -21,6 +21,7 @@ use reqwest::{
 };
 use tokio::time::timeout_at;
 use url::Url;
+use weir_engine::Target;
 
 pub use self::grant::HttpGrant;
 pub(crate) use self::wasi::WasiHttp;
@@ -94,19 +95,22 @@ struct Reply {
 impl Caller {
     /// Every request of a guest. `deadline` is its call's.
     async fn request(&self, request: wit::Request, deadline: Instant) -> Result<wit::Response, Failed> {
-        let result = self.exchange(request, deadline).await;
+        let mut reached = None;
+        let result = self.exchange(request, deadline, &mut reached).await;
         let failure = match &result {
             Ok(reply) => failure::of_response(&reply.response, reply.target.as_ref()),
             Err(failed) => Some((*failed.failure).clone()),
         };
-        match failure {
-            Some(failure) => self.answers.fail(failure),
-            None => self.answers.succeed(),
-        }
+        self.answers.note(reached, failure);
         result.map(|reply| reply.response)
     }
 
-    async fn exchange(&self, request: wit::Request, deadline: Instant) -> Result<Reply, Failed> {
+    async fn exchange(
+        &self,
+        request: wit::Request,
+        deadline: Instant,
+        reached: &mut Option<Target>,
+    ) -> Result<Reply, Failed> {
         let http = self.http.as_ref().ok_or_else(|| Error::Denied(NO_GRANT.into()))?;
         let now = Instant::now();
         let left = deadline.saturating_duration_since(now);
@@ -117,8 +121,8 @@ impl Caller {
             unfollowed.check(&hop, http.covers(&hop.url))?;
         }
         for _ in 0..=MAX_REDIRECTS {
-            let route = http.route(&hop.url)?;
-            self.answers.reach();
+            let (grant, route) = http.route(&hop.url)?;
+            self.answers.reach(*reached.get_or_insert(Target::http(grant, !hop.only_reads())));
             let reply = http.send(route, &hop, deadline, &self.gauge).await?;
             let Some(target) = reply.target.clone() else { return Ok(reply) };
             if !hop.follows(reply.status) {
@@ -144,13 +148,13 @@ impl Http {
         Ok(Self { routes, max_response_bytes })
     }
 
-    fn route(&self, url: &Url) -> Result<&Route, Error> {
+    fn route(&self, url: &Url) -> Result<(usize, &Route), Error> {
         if has_credentials(url) {
             return Err(Error::Denied("a URL may not hold a user or password; use a header".into()));
         }
         let uncovered =
             || Error::Denied(format!("allow.http does not cover this address on {}", origin(url)));
-        self.routes.iter().find(|route| route.covers(url)).ok_or_else(uncovered)
+        self.routes.iter().enumerate().find(|(_, route)| route.covers(url)).ok_or_else(uncovered)
     }
 
     /// One hop. If its connection breaks or stays silent, no later request gets one that is kept now.

@@ -22,7 +22,7 @@ pub(super) fn target(from: &Url, status: StatusCode, headers: &header::HeaderMap
 }
 
 impl Hop {
-    fn only_reads(&self) -> bool {
+    pub(super) fn only_reads(&self) -> bool {
         matches!(self.method, Method::GET | Method::HEAD)
     }
 

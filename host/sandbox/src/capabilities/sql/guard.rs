@@ -8,7 +8,7 @@ use super::SqlError;
 use crate::bindings::weir::worker::sql::Dialect;
 
 const READS: [&str; 4] = ["SELECT", "WITH", "VALUES", "TABLE"];
-const WRITES: [&str; 6] = ["INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "CALL"];
+pub(super) const WRITES: [&str; 6] = ["INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "CALL"];
 
 pub(super) fn check(text: &str, dialect: Dialect, may_write: bool) -> Result<(), SqlError> {
     let deny = |why: &str| Err(SqlError::plain(SqlError::Denied, why));

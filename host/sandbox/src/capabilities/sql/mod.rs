@@ -15,6 +15,8 @@ mod pool;
 mod postgres;
 mod transaction;
 
+use weir_engine::Target;
+
 use self::connection::{Answer, Statement};
 pub use self::{
     database::{Database, SqlGrant},
@@ -46,17 +48,18 @@ impl Host for State {
 
 async fn run(state: &mut State, statement: Statement<'_>) -> Result<Answer, SqlError> {
     let _held = state.limiter.gauge().hold(limits::weight(statement.params) + statement.text.len());
-    let answer = admit_and_run(state, statement).await;
-    match &answer {
-        Ok(_) => state.answers.succeed(),
-        Err(error) => {
-            state.answers.fail(Failure::new(error.class(), &error.to_string(), error.is_blameless()))
-        }
-    }
+    let mut reached = None;
+    let answer = admit_and_run(state, statement, &mut reached).await;
+    let failure = |error: &SqlError| Failure::new(error.class(), &error.to_string(), error.is_blameless());
+    state.answers.note(reached, answer.as_ref().err().map(failure));
     answer
 }
 
-async fn admit_and_run(state: &mut State, statement: Statement<'_>) -> Result<Answer, SqlError> {
+async fn admit_and_run(
+    state: &mut State,
+    statement: Statement<'_>,
+    reached: &mut Option<Target>,
+) -> Result<Answer, SqlError> {
     let Some(database) = &state.grants.sql else {
         return Err(SqlError::plain(SqlError::Denied, "the pipeline does not set allow.sql"));
     };
@@ -69,7 +72,7 @@ async fn admit_and_run(state: &mut State, statement: Statement<'_>) -> Result<An
     admitted?;
     let operation = guard::operation(statement.text, database.dialect());
     let span = crate::trace::sql::Statement::begin(operation, statement.text, database.dialect());
-    state.answers.reach();
+    state.answers.reach(*reached.insert(Target::sql(guard::is_among(operation, &guard::WRITES))));
     let began = std::time::Instant::now();
     let answer = match &state.transaction {
         Some(transaction) => transaction.run(&statement).await,
