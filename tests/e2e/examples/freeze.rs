@@ -89,6 +89,7 @@ fn live_a_little(folder: &Path, store: Option<&str>) -> (Host, weir_services::Ka
     let group = kafka.group(GROUP, TOPIC);
     eventually("all but offset 1 are committed", || group.commits()[0].metadata == "weir1:1:AQQ");
     let commit = group.commits().remove(0);
+    eventually("the alert is raised", || host.log().contains("1 new dead letter"));
 
     if store.is_none() {
         seal_ids(&mut host, &group);

@@ -26,15 +26,17 @@ fn a_release_on_sqlite_is_taken_over_whole() {
         fs::rename(host.dir().join("sqlite"), host.dir().join("weir-data")).unwrap();
         host.run();
         host.await_ready();
+        goes_on_where_it_stopped(&host, kafka, &letter);
         // That release stored neither alerts nor how far back its ids reach.
         if !release.ends_with("0.1.0") {
             eventually("the alert that it could not send is sent", || {
                 chat.accepted_bodies().concat().contains("1 new dead letter")
             });
+            let in_2024 = Some(1_720_000_000_000);
+            kafka.produce(TOPIC, [Record { timestamp_ms: in_2024, ..order("old", "echo") }]);
             let refusal = host.refusal("replay", &["--since", "2024-01-01T00:00:00Z"]);
             assert_says(&refusal, "--force");
         }
-        goes_on_where_it_stopped(&host, kafka, &letter);
     });
 }
 

@@ -162,7 +162,7 @@ fn sighup_adds_changes_and_removes_pipelines_and_a_bad_file_changes_nothing() {
     host.reload(&alone.clone().pipeline(PIPELINE, json!({ "concurency": 1 })));
     host.await_warning(&["concurency"]);
     host.reload(&alone.clone().pipeline(PIPELINE, json!({ "settings": { "url": "nowhere" } })));
-    host.await_warning(&["url"]);
+    host.await_warning(&["refused its settings", "weir check"]);
     assert_eq!((scene.path_in_use(), other.path_in_use()), ("/".into(), "/changed".into()));
 
     host.reload(&alone);
