@@ -54,6 +54,7 @@ impl Engine {
     ) {
         let (Ending { call, now, .. }, suspect) = (ending, ending.contacts.suspect());
         let is_accepted = blame == Blame::Message && self.is_accepted(slot);
+        let comes_back = self.next_retry_topic(slot).is_some();
         let (retry, entry) = (&self.settings.retry, &mut self.entries[slot]);
         self.counters.failures += 1;
 
@@ -80,7 +81,7 @@ impl Engine {
         match cost {
             Cost::Attempt | Cost::Patience => {
                 entry.attempts_spent = entry.attempts_spent.saturating_add(1);
-                if cost == Cost::Patience {
+                if cost == Cost::Patience && !comes_back {
                     breaker.gave_up_on_lone_message(suspect, now);
                 }
                 if is_last {

@@ -157,15 +157,19 @@ impl Engine {
         self.outlets[self.entries[slot].queue as usize].batcher.hurry = true;
     }
 
-    pub(super) fn exhaust(&mut self, slot: Slot, reason: Reason) {
-        let entry = &self.entries[slot];
-        let waited = match self.partitions.get(&entry.epoch).and_then(|partition| partition.side) {
+    /// The delay of the retry topic that it goes to when its attempts are spent.
+    pub(super) fn next_retry_topic(&self, slot: Slot) -> Option<Duration> {
+        let waited = match self.partitions.get(&self.entries[slot].epoch).and_then(|partition| partition.side)
+        {
             Some(SideTopic::Retry(delay)) => Some(delay),
             _ => None,
         };
-        let next_delay =
-            self.settings.retry.topics.iter().copied().filter(|delay| Some(*delay) > waited).min();
-        match (next_delay, self.settings.retry.exhausted) {
+        self.settings.retry.topics.iter().copied().filter(|delay| Some(*delay) > waited).min()
+    }
+
+    pub(super) fn exhaust(&mut self, slot: Slot, reason: Reason) {
+        let entry = &self.entries[slot];
+        match (self.next_retry_topic(slot), self.settings.retry.exhausted) {
             (Some(delay), _) => self.copy(slot, SideTopic::Retry(delay)),
             (None, Exhausted::DeadLetter) => self.copy(slot, SideTopic::DeadLetters),
             (None, Exhausted::Hold) => {

@@ -407,7 +407,9 @@ impl World {
         let number = number_of(&copy.message.record);
         if matches!(copy.to, SideTopic::Deferred(_)) {
             self.checker.shed((index, copy.message.record.offset), &copy.message.record);
-        } else if !self.downstream.is_poison(number) {
+        } else if !self.downstream.is_poison(number)
+            && (copy.to == SideTopic::DeadLetters || !self.scenario.disguises_outages)
+        {
             self.checker.gave_up_on_sound_message(host, number);
         }
         let timestamp_ms = self.unix_ms();
