@@ -100,8 +100,11 @@ impl Database {
         }
         let claimed = match self.claim(group, ids).await {
             Err(SqlError::MissingTable(_)) => {
-                self.create_log().await.map_err(SqlError::in_the_log)?;
-                self.claim(group, ids).await
+                match self.create_log().await {
+                    // MySQL ends one of two that create it at once.
+                    Ok(()) | Err(SqlError::Conflict(_)) => self.claim(group, ids).await,
+                    Err(error) => Err(error),
+                }
             }
             claimed => claimed,
         };
