@@ -41,6 +41,7 @@ impl Breaker {
     pub fn succeeded(
         &mut self,
         call: CallId,
+        latest_call: CallId,
         contacts: Contacts,
         stamp: u64,
         failed_at: Option<u64>,
@@ -56,7 +57,7 @@ impl Breaker {
             self.downstreams.iter_mut().filter(|(target, _)| contacts.got_answer_from(**target))
         {
             downstream.evidence.succeeded(call, stamp, failed_at);
-            released.append(&mut downstream.rejects.succeeded(call));
+            released.append(&mut downstream.rejects.succeeded(call, latest_call));
         }
         released
     }

@@ -26,6 +26,8 @@ pub(crate) struct RejectRun {
     run: Run<LONGEST_RUN>,
     /// For each dead letter that no success has followed, the latest call when it was rejected.
     letters: VecDeque<CallId>,
+    /// The latest call when a success ended a full run. Those up to it may still have met the outage.
+    last_doubted: Option<CallId>,
     /// How often a held message went on to succeed, which shows that its run was an outage.
     outages: u32,
     held: VecDeque<(CallId, Ticket)>,
@@ -38,6 +40,9 @@ impl RejectRun {
     /// Returns a hold, unless the message may become a dead letter. `earlier` is its last one.
     pub fn rejected(&mut self, call: CallId, latest_call: CallId, earlier: Option<Hold>) -> Option<Hold> {
         let hold = Hold { latest_call, outages: self.outages };
+        if Some(call) <= self.last_doubted {
+            return Some(hold);
+        }
         if let Some(earlier) = earlier.filter(|earlier| earlier.outages == self.outages) {
             let is_poison = self.run.has_success_after(earlier.latest_call) || !self.run.is_unbroken();
             return (!is_poison).then_some(hold);
@@ -56,8 +61,11 @@ impl RejectRun {
     }
 
     /// Returns the held messages that are to run again.
-    pub fn succeeded(&mut self, call: CallId) -> Vec<Ticket> {
+    pub fn succeeded(&mut self, call: CallId, latest_call: CallId) -> Vec<Ticket> {
         self.run.succeeded(call);
+        if self.letters.len() >= LONGEST_RUN && self.letters.front().is_some_and(|first| *first < call) {
+            self.last_doubted = Some(latest_call);
+        }
         while self.letters.pop_front_if(|latest_call| *latest_call < call).is_some() {}
         self.release(self.held.partition_point(|(latest_call, _)| *latest_call < call))
     }
@@ -106,5 +114,23 @@ impl RejectRun {
             return Vec::new();
         }
         self.held.drain(..count).map(|(_, ticket)| ticket).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reject_that_was_under_way_when_the_outage_ended_gets_another_try() {
+        let mut run = RejectRun::default();
+        assert!((0..100).all(|call| run.rejected(CallId(call), CallId(call), None).is_none()));
+        let probed = run.rejected(CallId(100), CallId(100), None);
+        run.succeeded(CallId(102), CallId(103));
+
+        assert!(run.rejected(CallId(101), CallId(103), probed).is_some());
+        let late = run.rejected(CallId(103), CallId(103), None);
+        assert!(late.is_some());
+        assert!(run.rejected(CallId(104), CallId(104), late).is_none(), "now it is poison");
     }
 }

@@ -36,7 +36,8 @@ impl Engine {
         self.successes += 1;
         self.accepted.take_if(|accepted| accepted.is_ended_by(ending.contacts));
         let breaker = &mut self.breakers[ending.queue.breaker()];
-        let held = breaker.succeeded(ending.call, ending.contacts, self.successes, failed_at);
+        let held =
+            breaker.succeeded(ending.call, self.latest_call, ending.contacts, self.successes, failed_at);
         self.run_again(held);
         if let Some((target, hold)) = hold {
             let held = self.breakers[HANDLER].rejects_of(target).recovered(hold);
