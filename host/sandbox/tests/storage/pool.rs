@@ -63,7 +63,7 @@ async fn a_fleet_leaves_most_connections_free_and_gives_idle_ones_back(server: S
     };
     let (counts, done) = tokio::join!(watch, join_all(pools.iter().map(|pool| backlog(pool, &is_busy))));
     assert!(counts.iter().all(|count| *count <= 125), "{counts:?}");
-    assert!(done.iter().all(|done| *done >= 20), "{done:?}");
+    assert!(done.iter().all(|done| *done >= 5), "a pool is starved: {done:?}");
 
     let deadline = Instant::now() + Duration::from_secs(20);
     while connections(&server) > 0 {

@@ -121,7 +121,12 @@ fn a_misbehaving_guest_fails_only_its_own_calls() {
     scene.kafka.produce(&topic, payloads.map(Record::new));
     scene.send(numbered(0..1000, 50));
     scene.group.await_no_lag();
-    scene.kafka.group(&name, &topic).await_no_lag();
+    // On a slow machine the last of them fails after the last success, and needs another.
+    let wild = scene.kafka.group(&name, &topic);
+    eventually("all are finished", || {
+        scene.kafka.produce(&topic, [Record::new("harmless")]);
+        wild.committed() >= 2 * (FATAL.len() as u64 + 1)
+    });
     host.stop();
 
     scene.assert_first_deliveries(0..1000, 50);
