@@ -25,7 +25,9 @@ groups:
           description: "`weir doctor {{ $labels.pipeline }}` says why, and what to do."
 
       - alert: WeirRetentionAtRisk
-        expr: max by (namespace, job, pipeline) (weir_oldest_age_seconds / weir_retention_seconds) >= 0.5
+        expr: |
+          max by (namespace, job, pipeline) (weir_oldest_age_seconds / weir_retention_seconds) >= 0.5
+            or max by (namespace, job, pipeline) (weir_retention_used_ratio) >= 0.5
         for: 1m
         labels: { severity: critical }
         annotations:

@@ -18,6 +18,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use services::Service;
+use weir_services::{Rabbitmq, rabbitmq::Release};
 
 /// Every task selects the same packages, so that they share one build of the dependencies.
 const WORKSPACE: [&str; 3] = ["--workspace", "--exclude", "xtask"];
@@ -34,6 +35,9 @@ enum Task {
     },
     /// Run the checks that are too slow for CI, with the servers that they need
     Compat {
+        /// Run only RabbitMQ's end-to-end tests, on release 3.10
+        #[arg(long)]
+        rabbitmq_3: bool,
         /// Passed to `cargo test`
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         args: Vec<String>,
@@ -88,7 +92,7 @@ fn main() -> ExitCode {
 fn run(task: Task) -> Result<()> {
     match task {
         Task::Test { args } => test(&args),
-        Task::Compat { args } => compat(&args),
+        Task::Compat { rabbitmq_3, args } => compat(rabbitmq_3, &args),
         Task::Lint => lint(),
         Task::Plugins { refresh_demo, test } => {
             plugins::build()?;
@@ -121,12 +125,26 @@ fn test(args: &[String]) -> Result<()> {
     if args.is_empty() { sdks::test() } else { Ok(()) }
 }
 
-fn compat(args: &[String]) -> Result<()> {
+fn compat(only_rabbitmq_3: bool, args: &[String]) -> Result<()> {
     native::install_missing()?;
     plugins::build()?;
-    let _services = services::start(&[Service::Kafka, Service::Rabbitmq])?;
     execute(cargo("build")?.args(WORKSPACE).args(["--bin", "weir"]))?;
-    execute(cargo("test")?.args(WORKSPACE).args(["--test", "compat"]).args(args))
+    if only_rabbitmq_3 {
+        return test_on_rabbitmq_3(args);
+    }
+    let _services = services::start(&[Service::Kafka, Service::Rabbitmq])?;
+    execute(cargo("test")?.args(WORKSPACE).args(["--test", "compat"]).args(args))?;
+    if args.is_empty() { test_on_rabbitmq_3(&[]) } else { Ok(()) }
+}
+
+/// A test that needs RabbitMQ 4 has `rabbitmq_4` in its path.
+fn test_on_rabbitmq_3(filters: &[String]) -> Result<()> {
+    let server = Rabbitmq::start_release(Release::V3_10, &[])?;
+    let mut tests = cargo("test")?;
+    tests.args(WORKSPACE).args(["--test", "e2e", "--", "--skip", "rabbitmq_4"]);
+    tests.args(filters).args(filters.is_empty().then_some("rabbitmq"));
+    tests.env(Release::VARIABLE, "3.10").env("E2E_RABBITMQ_URL", server.url());
+    execute(tests.env("RUST_TEST_THREADS", test_threads()))
 }
 
 /// Most tests wait for a server, so two share a core. Each has hosts of its own, hence the ceiling.

@@ -4,9 +4,11 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::sync::Notify;
-use weir_engine::{Offset, Publish, Record};
+use weir_engine::{Incarnation, Offset, Publish, Record};
 
-use crate::{BrokerError, Browser, Glance, Replayed, Replayer, SendError, Source, Stretch, Subscription};
+use crate::{
+    Bookmarks, BrokerError, Browser, Glance, Replayed, Replayer, SendError, Source, Stretch, Subscription,
+};
 
 /// Every wait in here has a deadline.
 #[async_trait]
@@ -19,11 +21,35 @@ pub trait Broker: Send + Sync {
     /// The names of the topics that this client may see: none, where the broker has no way to list them.
     async fn topics(&self) -> Result<Vec<String>, BrokerError>;
 
+    /// On a broker that cannot list topics: those given to `remember_topics` for this group that still exist.
+    async fn remembered_topics(&self, _group: &str) -> Result<Vec<String>, BrokerError> {
+        Ok(Vec::new())
+    }
+
+    async fn remember_topics(&self, _group: &str, _topics: &[String]) -> Result<(), BrokerError> {
+        Ok(())
+    }
+
     /// `None` if there is no such topic. Never creates it.
     async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>, BrokerError>;
 
     /// Creates a topic without compaction, and waits until it can be used. One that exists is left as it is.
     async fn create(&self, topic: &NewTopic) -> Result<(), BrokerError>;
+
+    /// What `create` would make, where the broker's rules may allow less, or why it would be refused.
+    async fn rehearse(&self, _topic: &NewTopic) -> Result<Option<TopicInfo>, BrokerError> {
+        Ok(None)
+    }
+
+    /// Refuses if the broker says that this client may not join these groups, or read or write these topics.
+    async fn check_rights(
+        &self,
+        _groups: &[String],
+        _reads: &[String],
+        _writes: &[String],
+    ) -> Result<(), BrokerError> {
+        Ok(())
+    }
 
     /// Grows a topic to this many partitions. That moves keys, and cannot be undone.
     async fn add_partitions(&self, topic: &str, _total: usize) -> Result<(), BrokerError> {
@@ -37,6 +63,18 @@ pub trait Broker: Send + Sync {
         topic: &str,
         start: Start,
     ) -> Result<Vec<StartingPoint>, BrokerError>;
+
+    /// Comes before `subscribe`, on a broker whose commits can expire. Applies `start` to all partitions at
+    /// once if the group has neither a commit nor a bookmark, and gives each partition a bookmark.
+    async fn begin(
+        &self,
+        _group: &str,
+        _topics: &[String],
+        _start: Start,
+        _bookmarks: &Bookmarks,
+    ) -> Result<(), BrokerError> {
+        Ok(())
+    }
 
     /// Joins the group. `wake` is notified as [`Source`] describes.
     fn subscribe(
@@ -93,16 +131,26 @@ pub trait Sink: Send + Sync {
     /// Writes records in order, and answers for each once the broker has acknowledged or refused
     /// it, or a deadline has passed. Waits for room if its bounded buffer is full.
     async fn send(&self, records: &[Publish]) -> Vec<Result<(), SendError>>;
+
+    /// For copies of records that were read, which may have fitted their topic only when compressed.
+    async fn send_copies(&self, records: &[Publish]) -> Vec<Result<(), SendError>> {
+        self.send(records).await
+    }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct TopicInfo {
     pub partitions: u32,
     pub replication: u32,
+    pub min_insync_replicas: Option<u32>,
     /// `None` where the client may not read the topic's settings.
     pub max_record_bytes: Option<usize>,
     /// `None` for ever, or unknown.
     pub retention: Option<Duration>,
+    /// For each partition. `None` for no limit, or unknown.
+    pub retention_bytes: Option<u64>,
+    /// A later record with the same key replaces an earlier one.
+    pub compacts: bool,
     /// Those that the broker counts: none, where it tells of a group's life by its commits.
     pub consumers: u32,
 }
@@ -122,7 +170,7 @@ pub struct NewTopic {
     pub max_record_bytes: usize,
     /// `None` keeps records for ever.
     pub retention: Option<Duration>,
-    /// A topic whose servers it is to share, where that is the client's choice.
+    /// A topic whose servers it is to share, where that is the client's choice, and whose durability.
     pub beside: Option<String>,
 }
 
@@ -131,7 +179,7 @@ impl NewTopic {
     pub const BROKER_DEFAULT: u32 = u32::MAX;
 }
 
-/// Where a group with no commit begins.
+/// Where a group that has never committed begins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Start {
@@ -151,6 +199,7 @@ pub struct StartingPoint {
     /// What the commit says is finished above `start`, ascending.
     pub finished: Vec<Range<Offset>>,
     pub end: Offset,
+    pub incarnation: Option<Incarnation>,
 }
 
 impl StartingPoint {

@@ -83,7 +83,12 @@ impl BrokerKind {
 
     /// Where acknowledgements are what lets more messages in, they must not wait long.
     pub fn usual_commit_interval(self) -> Duration {
-        Duration::from_millis(if self.can(Ability::KeepLog) { 200 } else { 10 })
+        Duration::from_millis(match self {
+            // Azure Event Hubs takes four commits a second.
+            Self::Kafka => 300,
+            _ if self.can(Ability::KeepLog) => 200,
+            _ => 10,
+        })
     }
 
     /// A queue's server looks through all that is unacknowledged for each acknowledgement out of order.
@@ -100,9 +105,31 @@ impl BrokerKind {
         }
     }
 
+    /// Whether it forgets the commits of an idle group, so that the host keeps [`Bookmarks`](crate::Bookmarks).
+    pub fn expires_commits(self) -> bool {
+        self == Self::Kafka
+    }
+
     /// The topic that holds what a commit has no room for, if the broker needs one.
     pub fn ledger_topic(self, group: &str) -> Option<String> {
         (self == Self::Rocketmq).then(|| format!("{group}_ledger"))
+    }
+
+    /// The topics that a host reads to renew dead letters, where the broker would delete them.
+    pub fn read_to_keep(self, dead_letters: &str) -> Vec<String> {
+        match self {
+            Self::Rocketmq => vec![dead_letters.to_owned(), format!("{dead_letters}_replayed")],
+            _ => Vec::new(),
+        }
+    }
+
+    /// What a pipeline needs beyond rights on its topics and on the groups that it joins.
+    pub fn other_rights(self, group: &str, topics: &[String]) -> Vec<String> {
+        let of_pops = topics.iter().map(|topic| format!("Get on Group:{group}_{topic}"));
+        match self {
+            Self::Rocketmq => of_pops.chain(["Sub on Group:TOOLS_CONSUMER".to_owned()]).collect(),
+            _ => Vec::new(),
+        }
     }
 
     pub fn servers_example(self) -> &'static str {

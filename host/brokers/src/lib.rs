@@ -7,6 +7,7 @@
 // The back ends share helpers, of which one alone leaves some unused.
 #![cfg_attr(not(all(feature = "kafka", feature = "rabbitmq", feature = "rocketmq")), allow(dead_code))]
 
+mod bookmarks;
 mod broker;
 mod browse;
 mod error;
@@ -24,6 +25,7 @@ mod subscription;
 
 use std::sync::Arc;
 
+pub use bookmarks::{Bookmark, Bookmarks};
 pub use broker::{Broker, NewTopic, Sink, Start, StartingPoint, TopicInfo};
 pub use browse::{Browser, Glance, Replayed, Replayer, Stretch};
 pub use error::{BrokerError, SendError};
@@ -31,8 +33,8 @@ pub use error::{BrokerError, SendError};
 pub use kafka::EmbeddedCluster;
 pub use kind::{Ability, BrokerKind, Naming};
 pub use settings::BrokerSettings;
-pub use source::{Assignment, Source, SourceEvent};
-pub use subscription::{Subscription, has_one_of, side_group};
+pub use source::{Assignment, Oversize, Source, SourceEvent};
+pub use subscription::{SideRules, Subscription, has_one_of, side_group};
 
 /// Checks the settings and prepares a connection. The broker need not be up.
 pub fn connect(settings: &BrokerSettings) -> Result<Arc<dyn Broker>, BrokerError> {

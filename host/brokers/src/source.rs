@@ -9,7 +9,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room, monitor::QueueDepth};
+use weir_engine::{Checkpoint, Epoch, Incarnation, Offset, Reader, Record, Room, monitor::QueueDepth};
 
 use crate::BrokerError;
 
@@ -58,6 +58,8 @@ pub enum SourceEvent {
     Ends(Vec<(Epoch, Offset)>),
     /// Before each `Ends`, from a broker that hands out single messages.
     Depths(Vec<(Epoch, QueueDepth)>),
+    /// The share of a partition's retention by size that lies above its commit; `None` once it has none.
+    RetentionUsed(Epoch, Option<f64>),
     /// Retention deleted offsets `from..to` before they were read. Reading goes on at `to`.
     Expired {
         epoch: Epoch,
@@ -66,8 +68,18 @@ pub enum SourceEvent {
     },
     /// Something that the source keeps retrying, in words for an operator; `None` once it is over.
     Trouble(Option<String>),
+    /// A batch is larger than the client is set to take; `None` once that is over.
+    Oversize(Option<Oversize>),
     /// The source cannot go on.
     Failed(BrokerError),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Oversize {
+    /// Names the setting.
+    pub problem: String,
+    /// The batch cannot be read, so its partition waits.
+    pub is_stuck: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -79,6 +91,7 @@ pub struct Assignment {
     /// Reading starts at `start.next`.
     pub start: Checkpoint,
     pub end: Offset,
+    pub incarnation: Option<Incarnation>,
 }
 
 /// Epochs are unique in the process, so none of a source that was replaced can be mistaken.

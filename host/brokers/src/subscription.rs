@@ -1,10 +1,10 @@
 //! What a pipeline asks to read, and what every back end makes of that in the same way.
 
-use std::fmt::Display;
+use std::{fmt::Display, path::PathBuf, time::Duration};
 
-use weir_engine::{Record, Room};
+use weir_engine::{IdSource, PriorityRule, Record, Room};
 
-use crate::{BrokerError, Start};
+use crate::{Bookmarks, BrokerError, Start};
 
 /// Side topics share one in this many parts of the prefetch. Fresh readers get as much on top.
 const PREFETCH_PARTS: usize = 5;
@@ -23,12 +23,28 @@ pub struct Subscription {
     pub tags: Vec<String>,
     /// Always read from the earliest offset when there is no commit.
     pub side_topics: Vec<String>,
+    /// For a broker that has not applied it in [`Broker::begin`](crate::Broker::begin).
     pub start: Start,
+    pub bookmarks: Bookmarks,
     /// The most that the client may hold of records not yet taken, over all partitions.
     pub prefetch: Room,
+    /// Where a client that cannot hold the broker to `prefetch` keeps what comes beyond it.
+    pub spool_dir: PathBuf,
     /// How many partitions `topics` and `side_topics` have, in the whole group.
     pub partitions: u32,
     pub side_partitions: u32,
+    pub side_rules: SideRules,
+}
+
+/// For a source that writes to side topics itself, to keep them from expiring or to take in another consumer's retries.
+#[derive(Clone, Debug, Default)]
+pub struct SideRules {
+    pub dead_letters: String,
+    /// `None` for ever.
+    pub keep_dead_letters: Option<Duration>,
+    pub replay: String,
+    pub id_source: IdSource,
+    pub priority: Option<PriorityRule>,
 }
 
 #[derive(Clone, Copy)]

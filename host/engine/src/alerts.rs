@@ -279,13 +279,15 @@ impl Standing {
 
     fn level_of(&self, kind: Kind, sight: &Sight) -> Level {
         let Diagnosis { figures, outlook, .. } = sight.diagnosis;
-        let by_age =
-            |limit: Duration, (orange, red): (f64, f64)| match figures.oldest_age.div_duration_f64(limit) {
-                _ if limit.is_zero() => Level::Green,
-                used if used >= red => Level::Red,
-                used if used >= orange => Level::Orange,
-                _ => Level::Green,
-            };
+        let by_share = |used: f64, (orange, red): (f64, f64)| match used {
+            _ if used >= red => Level::Red,
+            _ if used >= orange => Level::Orange,
+            _ => Level::Green,
+        };
+        let by_age = |limit: Duration, shares| match limit.is_zero() {
+            true => Level::Green,
+            false => by_share(figures.oldest_age.div_duration_f64(limit), shares),
+        };
         let only_if = |holds: bool, level| if holds { level } else { Level::Green };
         match kind {
             Kind::Level => sight.level,
@@ -295,7 +297,8 @@ impl Standing {
                     sight.level >= Level::Orange && outlook.as_ref().is_some_and(|it| !it.within_sla);
                 by_age(figures.sla, SLA_SHARES).max(only_if(will_miss, Level::Orange))
             }
-            Kind::Retention => by_age(figures.retention.unwrap_or_default(), RETENTION_SHARES),
+            Kind::Retention => by_age(figures.retention.unwrap_or_default(), RETENTION_SHARES)
+                .max(by_share(figures.retention_bytes_used.unwrap_or_default(), RETENTION_SHARES)),
             Kind::Breaker => {
                 only_if(sight.members.iter().any(|it| it.live && it.breaker_is_open), Level::Orange)
             }

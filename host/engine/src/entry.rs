@@ -93,6 +93,8 @@ pub(crate) struct Entry {
     /// Where it waits while it is ready, or last did.
     pub queue: Queue,
     pub failed_on_canary: bool,
+    /// A retry or deferred topic will not take it, so it does its waiting here.
+    pub stays: bool,
     /// Its key in the partition's `latest`.
     pub collapse: Option<u64>,
     pub attempts_spent: u32,

@@ -3,7 +3,7 @@
 //! An id is the first 128 bits of a SHA-256, marked as a version 8 UUID. Logs and downstreams
 //! store ids, so what is hashed here can never change under the same version tag.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::Arc};
 
 use sha2::{Digest, Sha256};
 
@@ -12,6 +12,10 @@ use crate::{Field, MessageId, Record};
 const VERSION_TAG: &str = "weir-id-1";
 /// Where a broker without offsets puts the id that the producer gave a message.
 pub const MESSAGE_ID_HEADER: &str = "message-id";
+
+/// Tells a topic from an earlier one of its name, here or on another cluster. The first that a group read has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Incarnation(pub u64);
 
 /// What makes two records the same message.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,8 +35,7 @@ impl IdSource {
     }
 
     /// The id that a pipeline gives this record, and whether that is a stand-in for one that it lacks.
-    pub fn identify(&self, group: &str, topic: &str, partition: i32, record: &Record) -> (MessageId, bool) {
-        let ids = Namespace::new(group, topic);
+    pub fn identify(&self, ids: &Namespace, partition: i32, record: &Record) -> (MessageId, bool) {
         let id = ids.by_source(self, partition, record);
         (id.unwrap_or_else(|| ids.by_position(partition, record)), id.is_none())
     }
@@ -60,7 +63,11 @@ impl fmt::Display for IdSource {
 
 /// Makes the ids of one group and topic.
 #[derive(Clone)]
-pub(crate) struct Namespace(Sha256);
+pub struct Namespace {
+    hash: Sha256,
+    pub(crate) topic: Arc<str>,
+    pub(crate) incarnation: Option<Incarnation>,
+}
 
 impl Namespace {
     pub fn new(group: &str, topic: &str) -> Self {
@@ -69,18 +76,29 @@ impl Namespace {
             hash.update(part);
             hash.update([0]);
         }
-        Self(hash)
+        Self { hash, topic: topic.into(), incarnation: None }
     }
 
-    /// The timestamp keeps a re-created topic's offsets apart from the old ones.
-    pub fn by_position(&self, partition: i32, record: &Record) -> MessageId {
+    /// Changes only the ids that go by position.
+    pub fn of_incarnation(self, incarnation: Option<Incarnation>) -> Self {
+        Self { incarnation, ..self }
+    }
+
+    /// The timestamp keeps apart the records that one offset has held, as before and after a truncation.
+    pub(crate) fn by_position(&self, partition: i32, record: &Record) -> MessageId {
         let (offset, timestamp) = (record.offset.0.to_be_bytes(), record.timestamp_ms.to_be_bytes());
-        self.id(&[b"p", &partition.to_be_bytes(), &offset, &timestamp])
+        let partition = partition.to_be_bytes();
+        match self.incarnation {
+            None => self.id(&[b"p", &partition, &offset, &timestamp]),
+            Some(Incarnation(number)) => {
+                self.id(&[b"i", &number.to_be_bytes(), &partition, &offset, &timestamp])
+            }
+        }
     }
 
     /// For a record that has no position. Without an id from its producer, nothing tells a redelivery
     /// from a new message of the same content, so it passes for new: `fallback` is unique to the delivery.
-    pub fn by_message_id(&self, record: &Record, fallback: u128) -> MessageId {
+    pub(crate) fn by_message_id(&self, record: &Record, fallback: u128) -> MessageId {
         match record.header(MESSAGE_ID_HEADER).filter(|id| !id.is_empty()) {
             Some(id) => self.id(&[b"v", id]),
             None => self.id(&[b"d", &fallback.to_be_bytes()]),
@@ -88,7 +106,7 @@ impl Namespace {
     }
 
     /// `None` if the record lacks its id. An empty one is none: all such records would be twins.
-    pub fn by_source(&self, source: &IdSource, partition: i32, record: &Record) -> Option<MessageId> {
+    pub(crate) fn by_source(&self, source: &IdSource, partition: i32, record: &Record) -> Option<MessageId> {
         let value = match source {
             IdSource::Field(field) if !source.is_position_for(record) => field.read(record)?,
             _ => return Some(self.by_position(partition, record)),
@@ -97,7 +115,7 @@ impl Namespace {
     }
 
     fn id(&self, parts: &[&[u8]]) -> MessageId {
-        let mut hash = self.0.clone();
+        let mut hash = self.hash.clone();
         parts.iter().for_each(|part| hash.update(part));
         let mut bytes = [0; 16];
         bytes.copy_from_slice(&hash.finalize()[..16]);

@@ -52,7 +52,7 @@ pub use engine::Engine;
 pub use entry::Ticket;
 pub use field::Field;
 pub use flow::{FlowRules, FlowStep, Limit, PoolFigures, RateCause, Readings, Rejects};
-pub use identity::{IdSource, MESSAGE_ID_HEADER};
+pub use identity::{IdSource, Incarnation, MESSAGE_ID_HEADER, Namespace};
 pub use message::{Delivery, Message, MessageId, Priority};
 pub use outcome::{Decision, Outcome, Publish};
 pub use partition::NewPartition;

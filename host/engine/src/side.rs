@@ -1,12 +1,15 @@
 //! Side topics, and the `weir-*` headers that a copy carries there.
 
+mod smaller;
+
 use std::{str::FromStr, time::Duration};
 
+pub use smaller::{is_whole, omitted, smaller_copies};
 use uuid::Uuid;
 
 use crate::{
-    Header, IdSource, MAX_DETAIL_BYTES, Message, MessageId, Offset, Priority, PriorityRule, Publish, Reason,
-    Record, reason::clip,
+    Header, IdSource, MAX_DETAIL_BYTES, Message, MessageId, Namespace, Offset, Priority, PriorityRule,
+    Publish, Reason, Record, reason::clip,
 };
 
 /// The most that Weir's headers add to a record.
@@ -25,7 +28,8 @@ const PLUGIN: &str = "weir-plugin";
 const PRIORITY: &str = "weir-priority";
 const FORCED: &str = "weir-forced";
 const SPAN: &str = "weir-span";
-const NAMES: [&str; 13] = [
+const OMITTED: &str = "weir-omitted";
+const NAMES: [&str; 14] = [
     ID,
     LACKS_ID,
     TOPIC,
@@ -39,6 +43,7 @@ const NAMES: [&str; 13] = [
     PRIORITY,
     FORCED,
     SPAN,
+    OMITTED,
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -95,18 +100,17 @@ impl Provenance {
 
     /// For a record of a source topic that an operator wants to run again.
     pub fn of_source(
-        group: &str,
+        ids: &Namespace,
         id_source: &IdSource,
         priority: Option<&PriorityRule>,
-        topic: &str,
         partition: i32,
         record: &Record,
     ) -> Self {
-        let (id, lacks_id) = id_source.identify(group, topic, partition, record);
+        let (id, lacks_id) = id_source.identify(ids, partition, record);
         Self {
             id,
             lacks_id,
-            topic: topic.to_owned(),
+            topic: ids.topic.to_string(),
             position: Some((partition, record.offset)),
             timestamp_ms: record.timestamp_ms,
             priority: PriorityRule::classify(priority, record),

@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::Context;
 use serde::Serialize;
 use weir_brokers::{Ability, Broker};
-use weir_engine::{Field, IdSource, Offset};
+use weir_engine::{Field, IdSource, Offset, side::SideTopic};
 use weir_sandbox::{Digest, Sandbox};
 use weir_store::{Location, Store};
 
@@ -34,6 +34,8 @@ struct Report {
     group: String,
     /// Those that it joins.
     groups: Vec<String>,
+    #[serde(skip)]
+    other_rights: Vec<String>,
     handler: String,
     starts: Vec<PartitionStart>,
     creates: Vec<String>,
@@ -112,8 +114,8 @@ impl Report {
         }
         if !config.broker.can(Ability::RetentionPerTopic) {
             warnings.push(
-                "this broker deletes dead letters and deferred messages as it does all others; \
-                 replay them within its retention",
+                "a running host keeps dead letters and deferred messages past this broker's retention; \
+                 do not stop all hosts for more than two thirds of it",
             );
         }
         if !config.broker.can(Ability::KeepLog) && config.idempotency.is_none() {
@@ -126,11 +128,13 @@ impl Report {
         let side_topics = Topics::needed(config, config.allow.reorder).map(|side| config.side_topic(side));
         let side_sources = Topics::needed(config, config.allow.reorder)
             .filter(|side| side.comes_back())
-            .map(|side| config.side_topic(side));
+            .map(|side| config.side_topic(side))
+            .chain(config.broker.read_to_keep(&config.side_topic(SideTopic::DeadLetters)));
         Self {
             pipeline: config.name.clone(),
             group: config.group.clone(),
             groups: config.broker.groups(&config.group),
+            other_rights: config.broker.other_rights(&config.group, &config.topics),
             handler: handler.to_string(),
             starts: Vec::new(),
             creates: Vec::new(),
@@ -142,8 +146,11 @@ impl Report {
 
     async fn ask(&mut self, broker: &dyn Broker, config: &config::Pipeline) -> anyhow::Result<()> {
         let topics = Topics::survey(broker, config, config.allow.reorder).await?;
+        topics.starts.check(config)?;
+        broker.check_rights(&self.groups, &self.reads, &self.writes).await?;
         self.creates = topics.missing.into_iter().map(|topic| topic.name).collect();
-        for (topic, point) in topics.starts {
+        self.warnings.extend(topics.warnings);
+        for (topic, point) in topics.starts.points {
             let offset = point.start.unwrap_or(point.end);
             let has_position = config.broker.can(Ability::KeepLog);
             self.starts.push(PartitionStart {
@@ -180,6 +187,7 @@ impl fmt::Display for Report {
             [group] => writeln!(f, "  needs    read on group {group}")?,
             groups => writeln!(f, "  needs    read on groups {}", groups.join(" and "))?,
         }
+        self.other_rights.iter().try_for_each(|right| writeln!(f, "  needs    {right}"))?;
         for (right, topics) in [("read", &self.reads), ("write", &self.writes), ("create", &self.creates)] {
             if !topics.is_empty() {
                 writeln!(f, "  needs    {right} on {}", topics.join(", "))?;

@@ -35,6 +35,7 @@ pub struct Services {
     pub store: Store,
     pub fleet: Fleet,
     pub traces: Traces,
+    pub data_dir: std::path::PathBuf,
     pub drain_timeout: Duration,
     pub prometheus_url: Option<Secret>,
     pub broker_queries: crate::config::BrokerQueries,
@@ -74,6 +75,7 @@ impl Host {
             broker,
             sandbox: sandbox.with_meters(metrics.of_plugins()),
             store,
+            data_dir: config.data_dir.clone(),
             drain_timeout: config.drain_timeout,
             prometheus_url: config.prometheus_url.clone(),
             broker_queries: config.broker_queries.clone(),
@@ -192,7 +194,7 @@ impl Host {
     async fn topics(&self, prepared: &[Prepared]) -> anyhow::Result<Vec<Topics>> {
         let mut topics = Vec::new();
         for Prepared { config, .. } in prepared {
-            topics.push(Topics::prepare(&*self.services.broker, config, config.allow.reorder).await?);
+            topics.push(Topics::open(&self.services, config).await?);
         }
         Ok(topics)
     }

@@ -87,8 +87,9 @@ fn live_a_little(folder: &Path, store: Option<&str>) -> (Host, weir_services::Ka
     kafka.await_records("answers", 3);
     let letter = kafka.await_records(DEAD_LETTERS, 1).remove(0);
     let group = kafka.group(GROUP, TOPIC);
-    eventually("all but offset 1 are committed", || group.commits()[0].metadata == "weir1:1:AQQ");
-    let commit = group.commits().remove(0);
+    eventually("all but offset 1 are committed", || group.finished_ranges() == ["weir1:1:AQQ"]);
+    // A stamp holds only for the topic that it was made on, so `stamps.txt` freezes that.
+    let (offset, metadata) = (group.offsets()[0], group.finished_ranges().remove(0));
     eventually("the alert is raised", || host.log().contains("1 new dead letter"));
 
     if store.is_none() {
@@ -111,7 +112,7 @@ fn live_a_little(folder: &Path, store: Option<&str>) -> (Host, weir_services::Ka
     let text = |bytes: &[u8]| String::from_utf8(bytes.to_vec()).unwrap();
     let headers = letter.headers.iter().map(|(name, value)| [text(name), text(value.as_ref().unwrap())]);
     let in_broker = json!({
-        "commit": { "offset": commit.offset, "metadata": commit.metadata },
+        "commit": { "offset": offset, "metadata": metadata },
         "dead_letter": { "key": text(letter.key.as_ref().unwrap()), "payload": letter.text(), "headers": Vec::from_iter(headers) },
     });
     fs::write(folder.join("broker.json"), format!("{in_broker:#}\n")).unwrap();

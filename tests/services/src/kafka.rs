@@ -1,6 +1,9 @@
 //! Apache Kafka in KRaft mode: one broker that all tests share, and private ones to break.
 
 mod cluster;
+pub mod managed;
+pub mod msk;
+pub mod tiered;
 
 use std::{
     ffi::OsStr,
@@ -126,12 +129,17 @@ pub fn tool_command(class: &str) -> Result<Command> {
 }
 
 fn java(class: &str, heap: &str, log_level: &str) -> Result<Command> {
+    java_with(&[], class, heap, log_level)
+}
+
+/// `classes` are folders that join Kafka's jars on the class path.
+fn java_with(classes: &[PathBuf], class: &str, heap: &str, log_level: &str) -> Result<Command> {
     let mut java = Command::new(install::program("java", "default-jre-headless")?);
     // The quick compiler and the simple collector leave the cores to what is being tested.
     java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", &format!("-Xmx{heap}")]);
     java.arg(format!("-Dorg.slf4j.simpleLogger.defaultLogLevel={log_level}"));
     java.arg("-Dorg.slf4j.simpleLogger.showDateTime=true");
-    java.arg("-cp").arg(jars()?.join("*")).arg(class);
+    java.arg("-cp").arg(std::env::join_paths(classes.iter().chain([&jars()?.join("*")]))?).arg(class);
     Ok(java)
 }
 
@@ -163,9 +171,12 @@ fn format_storage(
         include_str!("kafka/server.properties"),
         dir.join("data").display(),
     );
-    fs::write(&file, properties)?;
+    // The tool would load the broker's plugins, which are not on its class path.
+    let without_plugins = Vec::from_iter(properties.lines().filter(|line| !line.contains(".class")));
+    fs::write(&file, without_plugins.join("\n"))?;
     let mut format = tool_command("kafka.tools.StorageTool")?;
-    run(format.args(["format", "--cluster-id", CLUSTER_ID, "--config"]).arg(file).args(args)).map(drop)
+    run(format.args(["format", "--cluster-id", CLUSTER_ID, "--config"]).arg(&file).args(args))?;
+    Ok(fs::write(file, properties)?)
 }
 
 fn jars() -> Result<PathBuf> {

@@ -25,7 +25,8 @@ pub const PASSWORD: &str = "loopback-only";
 const PORT: u16 = 9876;
 const SHARED: &str = "rocketmq-shared";
 const POM: &str = include_str!("rocketmq/pom.xml");
-const SOURCES: [(&str, &str); 2] = [
+const SOURCES: [(&str, &str); 3] = [
+    ("Consumer.java", include_str!("rocketmq/Consumer.java")),
     ("Server.java", include_str!("rocketmq/Server.java")),
     ("Producer.java", include_str!("rocketmq/Producer.java")),
 ];
@@ -35,6 +36,18 @@ pub struct Rocketmq {
     server: Option<Server>,
     port: u16,
     dir: TempDir,
+}
+
+/// A second broker of a pair's name, which copies its log. Dropping it ends it and deletes its data.
+pub struct Replica {
+    server: Option<Server>,
+    dir: TempDir,
+}
+
+/// An orderly consumer of RocketMQ's own Java client.
+pub struct Consumer {
+    server: Server,
+    _home: TempDir,
 }
 
 /// A message for [`produce`]. The client compresses a body from 4 KiB.
@@ -56,7 +69,7 @@ impl Rocketmq {
         Ok(rocketmq)
     }
 
-    /// Its broker takes only requests that [`USER`] has signed.
+    /// Its broker takes only signed requests, and checks rights. [`USER`] has all, and may add other users.
     pub fn start_with_login() -> Result<Self> {
         let user = format!(r#"{{"username":"{USER}","password":"{PASSWORD}"}}"#);
         let provider = "org.apache.rocketmq.auth.authentication.provider.LocalAuthenticationMetadataProvider";
@@ -64,6 +77,11 @@ impl Rocketmq {
             ("authenticationEnabled", "true"),
             ("authenticationMetadataProvider", provider),
             ("initAuthenticationUser", &user),
+            ("authorizationEnabled", "true"),
+            (
+                "authorizationMetadataProvider",
+                "org.apache.rocketmq.auth.authorization.provider.LocalAuthorizationMetadataProvider",
+            ),
         ])
     }
 
@@ -91,6 +109,59 @@ impl Rocketmq {
         let dir = self.dir.path();
         self.server = Some(Server::start(&mut servers(dir)?, &log(dir), || has_started(dir))?);
         Ok(())
+    }
+}
+
+impl Replica {
+    pub fn of(master: &Rocketmq) -> Result<Self> {
+        let dir = tempfile::tempdir()?;
+        prepare(dir.path(), master.port, &[("brokerId", "1"), ("brokerRole", "SLAVE")])?;
+        let mut replica = Self { server: None, dir };
+        replica.restart()?;
+        Ok(replica)
+    }
+
+    pub fn kill(&mut self) {
+        self.server = None;
+    }
+
+    pub fn restart(&mut self) -> Result<()> {
+        self.kill();
+        let dir = self.dir.path();
+        self.server = Some(Server::start(&mut broker(dir)?, &log(dir), || has_started(dir))?);
+        Ok(())
+    }
+
+    /// It copies the master's list of topics every ten seconds.
+    pub fn knows(&self, topic: &str) -> bool {
+        fs::read_to_string(self.dir.path().join("store/config/topics.json"))
+            .is_ok_and(|topics| topics.contains(topic))
+    }
+
+    /// Ends the master for good, and starts a pair on this one's data, under the same `servers`.
+    pub fn replace(mut self, master: Rocketmq) -> Result<Rocketmq> {
+        let port = master.port;
+        drop(master);
+        self.kill();
+        prepare(self.dir.path(), port, &[])?;
+        let mut promoted = Rocketmq { server: None, port, dir: self.dir };
+        promoted.restart()?;
+        Ok(promoted)
+    }
+}
+
+impl Consumer {
+    /// The bodies must be numbers from zero. Returns once it is done with those below `count`, at which it waits.
+    pub fn run_up_to(servers: &str, topic: &str, group: &str, count: usize) -> Result<Self> {
+        let home = tempfile::tempdir()?;
+        let (mut java, log) = (java(home.path())?, log(home.path()));
+        java.args(["Consumer", servers, topic, group, &count.to_string()]);
+        let is_done = || fs::read_to_string(&log).is_ok_and(|log| log.matches("done ").count() >= count);
+        Ok(Self { server: Server::start(&mut java, &log, is_done)?, _home: home })
+    }
+
+    pub fn stop(self) -> Result<()> {
+        self.server.stop(Signal::TERM)
     }
 }
 
@@ -167,10 +238,16 @@ fn java(home: &Path) -> Result<Command> {
 }
 
 fn servers(dir: &Path) -> Result<Command> {
+    let mut java = broker(dir)?;
+    java.arg("names.properties");
+    Ok(java)
+}
+
+fn broker(dir: &Path) -> Result<Command> {
     let mut java = java(dir)?;
     java.arg("-Dtls.test.mode.enable=false");
     java.args([format!("-Dtls.server.certPath={CERTIFICATE}"), format!("-Dtls.server.keyPath={KEY}")]);
-    java.args(["Server", "names.properties", "broker.properties"]);
+    java.args(["Server", "broker.properties"]);
     Ok(java)
 }
 

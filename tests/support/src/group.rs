@@ -52,6 +52,15 @@ impl Group {
         commits.collect()
     }
 
+    /// The metadata of each commit, without the stamp that names its cluster and topic.
+    pub fn finished_ranges(&self) -> Vec<String> {
+        let unstamped = |metadata: &str| Some(metadata.strip_prefix("weir2:")?.split_once(':')?.1.to_owned());
+        self.commits()
+            .into_iter()
+            .map(|commit| unstamped(&commit.metadata).unwrap_or(commit.metadata))
+            .collect()
+    }
+
     pub fn offsets(&self) -> Vec<i64> {
         self.commits().iter().map(|commit| commit.offset).collect()
     }

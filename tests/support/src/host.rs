@@ -111,6 +111,13 @@ impl Host {
         host
     }
 
+    /// Like [`Host::install`], with these variables in the environment of every command.
+    pub fn install_with(config: &Config, variables: &[(&str, &str)]) -> Self {
+        let mut host = Self::install(config);
+        host.variables = variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
+        host
+    }
+
     /// From a folder with a `weir.toml` as a user wrote it, which these variables complete.
     pub fn install_copy_of(folder: &Path, variables: &[(&str, &str)]) -> Self {
         let mut host = Self::install(&Config::new(""));
@@ -131,8 +138,7 @@ impl Host {
     /// Like [`Host::start`], with these variables in the environment of every command.
     #[track_caller]
     pub fn start_with(config: &Config, variables: &[(&str, &str)]) -> Self {
-        let mut host = Self::install(config);
-        host.variables = variables.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let mut host = Self::install_with(config, variables);
         host.run();
         host.await_ready();
         host
@@ -158,13 +164,17 @@ impl Host {
         self.dir().join("weir.toml")
     }
 
-    /// `weir ARGS -c FILE`, clear of the developer's own `WEIR_*` and `OTEL_*` variables.
+    /// `weir ARGS -c FILE`, clear of the developer's own `WEIR_*` and `OTEL_*` variables and AWS credentials.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(weir_binary());
-        let steers_weir = |name: &[u8]| name.starts_with(b"WEIR_") || name.starts_with(b"OTEL_");
+        let steers_weir =
+            |name: &[u8]| ["WEIR_", "OTEL_", "AWS_"].iter().any(|start| name.starts_with(start.as_bytes()));
         for (name, _) in env::vars_os().filter(|(name, _)| steers_weir(name.as_encoded_bytes())) {
             command.env_remove(name);
         }
+        command.env("AWS_EC2_METADATA_DISABLED", "true");
+        command.env("AWS_CONFIG_FILE", self.dir().join("aws-config"));
+        command.env("AWS_SHARED_CREDENTIALS_FILE", self.dir().join("aws-credentials"));
         command.env_remove("RUST_LOG").env_remove("RUST_BACKTRACE").envs(self.variables.iter().cloned());
         command.args(args).arg("-c").arg(self.config_path()).current_dir(self.dir());
         command
@@ -188,8 +198,8 @@ impl Host {
 
     pub fn run_with(&mut self, flags: &[&str]) {
         assert!(self.process.is_none(), "the host is running already");
-        if let Some(shared) = self.compile_cache.take() {
-            let data_dir = self.dir().join("weir-data");
+        let data_dir = self.dir().join("weir-data");
+        if let Some(shared) = self.compile_cache.take().filter(|_| !data_dir.join("compiled").exists()) {
             fs::create_dir_all(&shared).and(fs::create_dir_all(&data_dir)).expect("folders for the cache");
             symlink(shared, data_dir.join("compiled")).expect("linking the cache");
         }

@@ -10,7 +10,9 @@ use std::{
 use parking_lot::Mutex;
 use rdkafka::{
     ClientConfig, ClientContext, Offset, TopicPartitionList,
-    admin::{AdminClient, AdminOptions, AlterConfig, NewTopic, ResourceSpecifier, TopicReplication},
+    admin::{
+        AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+    },
     client::DefaultClientContext,
     consumer::{BaseConsumer, Consumer},
     error::{KafkaError, RDKafkaErrorCode},
@@ -118,6 +120,30 @@ impl Kafka {
         {
             result.expect("altering a topic");
         }
+    }
+
+    pub fn setting(&self, topic: &str, name: &str) -> String {
+        let described =
+            block_on(self.admin.describe_configs([&ResourceSpecifier::Topic(topic)], &admin_options()));
+        let settings = described.expect("describing a topic").remove(0).expect("describing a topic");
+        settings.get(name).and_then(|entry| entry.value.clone()).expect("the setting has a value")
+    }
+
+    pub fn grow_topic(&self, topic: &str, partitions: i32) {
+        let more = NewPartitions::new(topic, partitions as usize);
+        let grown = block_on(self.admin.create_partitions([&more], &admin_options()));
+        grown.expect("adding partitions").remove(0).expect("adding partitions");
+        eventually("the partitions are there", || self.partitions(topic) == partitions);
+        self.end_offsets(topic);
+        self.producer.client().fetch_metadata(Some(topic), REQUEST_TIMEOUT).expect("metadata");
+    }
+
+    /// Takes its commits with it, as expiry does.
+    pub fn delete_group(&self, group: &str) {
+        eventually("the group is deleted", || {
+            block_on(self.admin.delete_groups(&[group], &admin_options()))
+                .is_ok_and(|results| results[0].is_ok())
+        });
     }
 
     pub fn delete_topic(&self, topic: &str) {

@@ -29,7 +29,7 @@ pub struct Rabbitmq {
 impl Rabbitmq {
     /// `queue_type` is `classic` or `quorum`, for the host's side queues too.
     pub fn shared(queue_type: &'static str) -> Self {
-        Self::at(SHARED_URL, queue_type)
+        Self::at(&std::env::var("E2E_RABBITMQ_URL").unwrap_or_else(|_| SHARED_URL.to_owned()), queue_type)
     }
 
     pub fn at(url: &str, queue_type: &'static str) -> Self {
@@ -40,6 +40,10 @@ impl Rabbitmq {
 
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    pub fn port(&self) -> u16 {
+        self.url.rsplit(':').next().and_then(|port| port.parse().ok()).expect("a URL that ends with its port")
     }
 
     /// Runs requests on a channel with confirms, which is opened again if it has closed.

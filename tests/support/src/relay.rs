@@ -1,6 +1,11 @@
-//! A loopback relay in front of a test's own server, which can be cut, stalled and slowed.
+//! A loopback relay in front of a test's own server, which can be cut, stalled and slowed, and can edit what passes.
 
-use std::{io, net::Ipv4Addr, sync::LazyLock, time::Duration};
+use std::{
+    io,
+    net::Ipv4Addr,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -30,6 +35,9 @@ pub enum Condition {
     Slow(Duration),
 }
 
+/// Gets each piece as it was read, and whether it is on its way to the server.
+type Editor = Arc<dyn Fn(&mut Vec<u8>, bool) + Send + Sync>;
+
 pub struct Relay {
     port: u16,
     condition: watch::Sender<Condition>,
@@ -38,7 +46,11 @@ pub struct Relay {
 
 impl Relay {
     pub fn to(server_port: u16) -> Self {
-        let port = free_port();
+        Self::editing(server_port, |_, _| {})
+    }
+
+    pub fn editing(server_port: u16, editor: impl Fn(&mut Vec<u8>, bool) + Send + Sync + 'static) -> Self {
+        let (port, editor): (_, Editor) = (free_port(), Arc::new(editor));
         let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port)).expect("a loopback port");
         listener.set_nonblocking(true).expect("a listener");
         let (condition, watched) = watch::channel(Condition::Sound);
@@ -46,7 +58,9 @@ impl Relay {
             let listener = TcpListener::from_std(listener).expect("a listener");
             loop {
                 match listener.accept().await {
-                    Ok((client, _)) => drop(tokio::spawn(relay(client, server_port, watched.clone()))),
+                    Ok((client, _)) => {
+                        drop(tokio::spawn(relay(client, server_port, watched.clone(), editor.clone())))
+                    }
                     Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
                 }
             }
@@ -69,7 +83,12 @@ impl Drop for Relay {
     }
 }
 
-async fn relay(mut client: TcpStream, server_port: u16, condition: watch::Receiver<Condition>) {
+async fn relay(
+    mut client: TcpStream,
+    server_port: u16,
+    condition: watch::Receiver<Condition>,
+    editor: Editor,
+) {
     let mut watched = condition.clone();
     let both_ways = async {
         let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, server_port)).await?;
@@ -77,8 +96,8 @@ async fn relay(mut client: TcpStream, server_port: u16, condition: watch::Receiv
         server.set_nodelay(true)?;
         let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
         tokio::try_join!(
-            carry(from_client, to_server, condition.clone()),
-            carry(from_server, to_client, condition)
+            carry(from_client, to_server, condition.clone(), |piece| editor(piece, true)),
+            carry(from_server, to_client, condition, |piece| editor(piece, false))
         )
     };
     tokio::select! {
@@ -92,6 +111,7 @@ async fn carry(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
     mut condition: watch::Receiver<Condition>,
+    edit: impl Fn(&mut Vec<u8>),
 ) -> io::Result<()> {
     let mut piece = vec![0; 64 << 10];
     loop {
@@ -103,6 +123,8 @@ async fn carry(
         if length == 0 {
             return to.shutdown().await;
         }
-        to.write_all(&piece[..length]).await?;
+        let mut edited = piece[..length].to_vec();
+        edit(&mut edited);
+        to.write_all(&edited).await?;
     }
 }

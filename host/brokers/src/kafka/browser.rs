@@ -3,24 +3,29 @@
 use std::{ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use tokio::{sync::Notify, time::timeout};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
 use weir_engine::{Offset, Record, Room};
 
 use super::{
     Kafka,
-    fault::{Code, Fault},
+    fault::Fault,
     logs,
-    native::{Client, Feed, Item, Partition},
+    native::{Item, Partition},
+    reader::{Buffer, Feed, Reader},
 };
-use crate::{BrokerError, Browser, Stretch};
+use crate::{BrokerError, Browser, Oversize, Stretch};
 
 const PARTITIONS_AT_ONCE: usize = 8;
 const PREFETCH: Room = Room { messages: 1 << 15, bytes: 32 << 20 };
-const SILENCE_LIMIT: Duration = Duration::from_secs(30);
+const SILENCE_LIMIT: Duration = Duration::from_secs(60);
+const TICK: Duration = Duration::from_millis(250);
 
 pub struct KafkaBrowser {
     kafka: Kafka,
-    reader: Arc<Client>,
+    reader: Reader,
     wake: Arc<Notify>,
     action: String,
     offsets: u64,
@@ -44,19 +49,24 @@ impl KafkaBrowser {
             .map(|stretch| (Partition { topic: topic.clone(), index: stretch.partition }, stretch.offsets))
             .rev()
             .collect();
-        let reader = kafka.clients.reader(PREFETCH, PARTITIONS_AT_ONCE, Duration::from_millis(10))?;
+        let wake = Arc::new(Notify::new());
+        let at_once = waiting.len().min(PARTITIONS_AT_ONCE);
+        let reader = Reader::new(&kafka.clients, PREFETCH, at_once, at_once, wake.clone())?;
         let offsets = waiting.iter().map(|(_, span)| span.start.until(span.end)).sum();
-        Ok(Self { kafka, reader, wake: Arc::default(), action, offsets, waiting, open: Vec::new() })
+        Ok(Self { kafka, reader, wake, action, offsets, waiting, open: Vec::new() })
     }
 
-    fn failed(&self, fault: &Fault) -> BrokerError {
-        self.reader.observer.explain(&self.action, fault)
+    fn failed(&self, fault: &Fault, oversize: Option<Oversize>) -> BrokerError {
+        match oversize.filter(|oversize| oversize.is_stuck) {
+            Some(oversize) => BrokerError::Config(format!("cannot {}: {}", self.action, oversize.problem)),
+            None => self.reader.explain(&self.action, fault),
+        }
     }
 
     /// Goes on behind the records that retention deleted meanwhile. Any other fault is the end.
     async fn recover(&mut self, index: usize, fault: Fault) -> Result<(), BrokerError> {
         let Cursor { partition, unread, .. } = self.open.remove(index);
-        if fault.code == Code::AutoOffsetReset {
+        if fault.is_lost_position() {
             let asked = [partition.clone()];
             let spans = self.kafka.ask(&self.action, move |admin| logs::spans(admin, &asked)).await?;
             if let Some(span) = spans.first().filter(|span| span.start > unread.start) {
@@ -64,32 +74,29 @@ impl KafkaBrowser {
                 return Ok(());
             }
         }
-        Err(self.failed(&fault))
+        Err(self.failed(&fault, Oversize::of(&fault, &partition, self.kafka.clients.batch_limit())))
     }
 }
 
 #[async_trait]
 impl Browser for KafkaBrowser {
     async fn next(&mut self) -> Result<Option<(i32, Record)>, BrokerError> {
+        let asked = Instant::now();
         loop {
             self.open.retain(|cursor| !cursor.unread.is_empty());
             while self.open.len() < PARTITIONS_AT_ONCE
                 && let Some((partition, unread)) = self.waiting.pop()
             {
                 if !unread.is_empty() {
-                    let feed = Feed::start(&self.reader, &partition, unread.start, self.wake.clone());
-                    self.open.push(Cursor {
-                        partition,
-                        unread,
-                        feed: feed.map_err(|fault| self.failed(&fault))?,
-                    });
+                    let feed = self.reader.feed(&partition, unread.start);
+                    self.open.push(Cursor { partition, unread, feed });
                 }
             }
             if self.open.is_empty() {
                 return Ok(None);
             }
             let mut cursors = self.open.iter_mut().enumerate();
-            match cursors.find_map(|(index, cursor)| Some((index, cursor.feed.pull()?, cursor))) {
+            match cursors.find_map(|(index, cursor)| Some((index, cursor.feed.read(Buffer::pop)??, cursor))) {
                 Some((_, Item::Record(record), cursor)) => {
                     cursor.unread.start = record.offset.next();
                     if record.offset < cursor.unread.end {
@@ -99,8 +106,11 @@ impl Browser for KafkaBrowser {
                 Some((_, Item::End(end), cursor)) => cursor.unread.start = end,
                 Some((index, Item::Fault(fault), _)) => self.recover(index, fault).await?,
                 None => {
-                    let woken = timeout(SILENCE_LIMIT, self.wake.notified()).await;
-                    woken.map_err(|_| self.failed(&Fault::timed_out()))?;
+                    let oversize = self.reader.oversize().filter(|oversize| oversize.is_stuck);
+                    if oversize.is_some() || asked.elapsed() > SILENCE_LIMIT {
+                        return Err(self.failed(&Fault::timed_out(), oversize));
+                    }
+                    let _ = timeout(TICK, self.wake.notified()).await;
                 }
             }
         }

@@ -3,12 +3,13 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use rdkafka::ClientConfig;
-use weir_engine::Room;
 
 use super::{
-    native::{Client, Role},
+    msk,
+    native::{Client, FULL_QUEUE, FULL_QUEUE_BYTES, Role},
     observer::Observer,
     properties,
+    reader::FetchLimits,
 };
 use crate::{BrokerError, BrokerSettings};
 
@@ -17,12 +18,13 @@ const HEARTBEAT_INTERVAL: &str = "heartbeat.interval.ms";
 const FETCH_WAIT: &str = "fetch.wait.max.ms";
 const DEFAULT_DELIVERY_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// Kafka fetches by bytes, so a count of messages is reckoned at this size.
-const NOMINAL_RECORD_BYTES: usize = 256;
-const MIN_FETCH_BYTES: usize = 16 << 10;
-const MAX_FETCH_BYTES: usize = 1 << 20;
-/// Keeps a topic with very many partitions from being read in crumbs.
-const MIN_RESPONSE_BYTES: usize = 256 << 10;
+/// The largest batch that is sure to be read, once it is inflated.
+pub const BATCH_LIMIT: &str = "receive.message.max.bytes";
+const DEFAULT_BATCH_LIMIT: usize = 200_000_000;
+/// librdkafka triples its buffer for a Zstandard batch until that fits, and gives up once the buffer is past its limit.
+const ZSTD_GROWTH: usize = 3;
+/// The least that librdkafka takes for a message's size, which no fetch may be below.
+const LEAST_FETCH_BYTES: usize = 1000;
 
 pub struct Clients {
     servers: String,
@@ -33,10 +35,11 @@ pub struct Clients {
 impl Clients {
     pub fn new(settings: &BrokerSettings) -> Result<Self, BrokerError> {
         check_servers(&settings.servers)?;
-        properties::check(&settings.properties)?;
-        let observer = Observer::new(&settings.servers, properties::secrets(&settings.properties));
-        let clients =
-            Self { servers: settings.servers.clone(), properties: settings.properties.clone(), observer };
+        let mut properties = settings.properties.clone();
+        let iam = msk::Settings::take(&settings.servers, &mut properties)?.map(msk::Login::new);
+        properties::check(&properties)?;
+        let observer = Observer::new(&settings.servers, properties::secrets(&settings.properties), iam);
+        let clients = Self { servers: settings.servers.clone(), properties, observer };
         // Properties that contradict each other, or name a missing file, show only when a client is made.
         for (role, mut config) in
             [(Role::Consumer, clients.member_config("check")), (Role::Producer, clients.producer_config())]
@@ -54,34 +57,27 @@ impl Clients {
         self.create(Role::Consumer, &self.member_config(group))
     }
 
-    /// A client for feeds of `partitions` partitions, which together hold about `prefetch` at most.
-    ///
-    /// While a fetch waits for `linger` on idle partitions, no other is sent to that broker.
-    pub fn reader(
-        &self,
-        prefetch: Room,
-        partitions: usize,
-        linger: Duration,
-    ) -> Result<Arc<Client>, BrokerError> {
-        // A feed holds two fetches, and a parsed record takes about twice its size on the wire.
-        let budget = (prefetch.bytes / 4).min(prefetch.messages.saturating_mul(NOMINAL_RECORD_BYTES));
-        let fetch_bytes = (budget / partitions.max(1)).clamp(MIN_FETCH_BYTES, MAX_FETCH_BYTES);
-        let linger = linger.as_millis().to_string();
-        let mut config = self.groupless_config(&[("fetch.queue.backoff.ms", "2"), (FETCH_WAIT, &linger)]);
-        config
-            .set("queued.min.messages", "4")
-            .set("max.partition.fetch.bytes", fetch_bytes.to_string())
-            // One record that waits pins the whole response that it came in.
-            .set("fetch.max.bytes", fetch_bytes.max(MIN_RESPONSE_BYTES).to_string())
-            .set("message.max.bytes", MIN_RESPONSE_BYTES.to_string())
-            .set("isolation.level", "read_committed")
-            .set("auto.offset.reset", "error")
-            .set("enable.partition.eof", "true");
+    pub fn reader(&self, limits: FetchLimits) -> Result<Arc<Client>, BrokerError> {
+        let mut config = self.fetching_config(limits);
+        config.set("isolation.level", "read_committed").set("auto.offset.reset", "error");
         self.create(Role::Consumer, &config)
+    }
+
+    /// Goes back to where a log was cut, which a client that may not reset its offset only puts in words.
+    pub fn truncation_probe(&self, wait: Duration) -> Result<Arc<Client>, BrokerError> {
+        let limits =
+            FetchLimits { response_bytes: LEAST_FETCH_BYTES, partition_bytes: LEAST_FETCH_BYTES, wait };
+        let mut config = self.fetching_config(limits);
+        config.set("isolation.level", "read_uncommitted").set("auto.offset.reset", "earliest");
+        self.create(Role::Consumer, config.remove("fetch.min.bytes"))
     }
 
     pub fn producer(&self, overrides: &[(&str, &str)]) -> Result<Arc<Client>, BrokerError> {
         let mut config = self.producer_config();
+        // librdkafka's other name for this would compete with it.
+        if overrides.iter().any(|(name, _)| *name == "compression.type") {
+            config.remove("compression.codec");
+        }
         config.extend(overrides.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
         self.create(Role::Producer, &config)
     }
@@ -93,8 +89,12 @@ impl Clients {
             .is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
     }
 
-    pub fn user_sets_fetch_wait(&self) -> bool {
-        self.properties.contains_key(FETCH_WAIT)
+    pub fn fetch_wait(&self) -> Option<Duration> {
+        self.duration(FETCH_WAIT)
+    }
+
+    pub fn batch_limit(&self) -> usize {
+        self.properties.get(BATCH_LIMIT).and_then(|bytes| bytes.parse().ok()).unwrap_or(DEFAULT_BATCH_LIMIT)
     }
 
     pub fn session_timeout(&self) -> Option<Duration> {
@@ -126,6 +126,21 @@ impl Clients {
             ])
         };
         config.set("group.id", group);
+        config
+    }
+
+    fn fetching_config(&self, limits: FetchLimits) -> ClientConfig {
+        let mut config = self.groupless_config(&[("fetch.queue.backoff.ms", "1")]);
+        let most = self.batch_limit().max(limits.response_bytes).saturating_mul(ZSTD_GROWTH);
+        config
+            .set(FETCH_WAIT, limits.wait.as_millis().to_string())
+            .set("queued.min.messages", FULL_QUEUE.to_string())
+            .set("queued.max.messages.kbytes", (FULL_QUEUE_BYTES >> 10).to_string())
+            .set("max.partition.fetch.bytes", limits.partition_bytes.to_string())
+            .set("fetch.max.bytes", limits.response_bytes.to_string())
+            .set("message.max.bytes", limits.response_bytes.to_string())
+            .set(BATCH_LIMIT, most.min(i32::MAX as usize).to_string())
+            .set("enable.partition.eof", "true");
         config
     }
 
@@ -170,6 +185,8 @@ impl Clients {
             common.iter().chain(defaults).map(|&(name, value)| (name.to_owned(), value.to_owned()));
         let mut config: ClientConfig = defaults.chain(self.properties.clone()).collect();
         config
+            // Only a client that fetches sets it, along with the sizes that must fit in it.
+            .remove(BATCH_LIMIT)
             .set("bootstrap.servers", &self.servers)
             .set("allow.auto.create.topics", "false")
             .set("enable.auto.commit", "false")
@@ -178,8 +195,13 @@ impl Clients {
     }
 
     fn create(&self, role: Role, config: &ClientConfig) -> Result<Arc<Client>, BrokerError> {
-        Client::new(role, config, self.observer.sibling())
-            .map_err(|fault| BrokerError::Config(format!("broker.properties: {}", fault.detail)))
+        let client = Client::new(role, config, self.observer.sibling())
+            .map_err(|fault| BrokerError::Config(format!("broker.properties: {}", fault.detail)))?;
+        // A client that only checks the properties asks AWS for nothing.
+        if let Some(iam) = self.observer.iam().filter(|_| config.get("bootstrap.servers").is_some()) {
+            iam.serve(&client);
+        }
+        Ok(client)
     }
 }
 

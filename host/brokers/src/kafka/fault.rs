@@ -21,6 +21,22 @@ impl Fault {
         matches!(self.code, Code::UnknownTopicOrPartition | Code::UnknownTopic | Code::UnknownPartition)
     }
 
+    /// Whether a reader's position is not in the log, or not in the log of its present leader.
+    pub fn is_lost_position(&self) -> bool {
+        self.code == Code::AutoOffsetReset
+    }
+
+    /// The client says the same of a batch that is damaged.
+    pub fn is_oversize_batch(&self) -> bool {
+        self.code == Code::BadCompression
+    }
+
+    /// Whether a service may have answered this for no other reason than the rate of requests.
+    pub fn may_be_throttling(&self) -> bool {
+        use Code::*;
+        matches!(self.code, ThrottlingQuotaExceeded | PolicyViolation | RequestTimedOut | Unknown)
+    }
+
     /// Whether this is only the symptom of a connection that failed.
     pub fn is_silence(&self) -> bool {
         use Code::*;

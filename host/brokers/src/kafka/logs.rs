@@ -7,15 +7,23 @@ use weir_engine::Offset;
 use super::{
     fault::{Code, Fault},
     native::{Bound, Client, Commit, Commits, Partition, TopicState},
+    stamp::Stamp,
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Log {
     pub first: Offset,
     /// As far as a reader of committed records can go.
     pub stable_end: Offset,
     pub end: Offset,
     pub commit: Option<Commit>,
+    /// Of the leader that gave `stable_end`.
+    pub leader_epoch: Option<i32>,
+    /// Where it has parted from what was read of it, if `truncation.rs` found that it has.
+    pub cut: Option<Offset>,
+    /// What its commits are to carry, once `stamp.rs` has said, and whether the broker's does.
+    pub stamp: Stamp,
+    pub is_stamped: bool,
 }
 
 pub fn topic(admin: &Arc<Client>, name: &str) -> Result<TopicState, Fault> {
@@ -58,14 +66,17 @@ pub fn inspect(
     commits: Result<Commits, Fault>,
 ) -> Result<Vec<Result<Log, Fault>>, Fault> {
     let firsts = admin.offsets(partitions, Bound::First)?;
-    let stable_ends = admin.offsets(partitions, Bound::StableEnd)?;
+    let stable_ends = admin.positions(partitions, Bound::StableEnd)?;
     let ends = admin.offsets(partitions, Bound::End)?;
     let log = |partition| {
+        let stable_end = answer(&stable_ends, partition)?;
         Ok(Log {
             first: answer(&firsts, partition)?,
-            stable_end: answer(&stable_ends, partition)?,
+            stable_end: stable_end.offset,
+            leader_epoch: stable_end.leader_epoch,
             end: answer(&ends, partition)?,
             commit: answer(commits.as_ref().map_err(Fault::clone)?, partition)?,
+            ..Log::default()
         })
     };
     Ok(partitions.iter().map(log).collect())

@@ -3,14 +3,21 @@
 mod browser;
 mod clients;
 mod fault;
+mod groups;
 mod logs;
+mod msk;
 mod native;
 mod observer;
+mod policy;
 mod properties;
+mod reader;
 mod renewable;
 mod replay;
 mod sink;
 mod source;
+mod stamp;
+mod topics;
+mod truncation;
 
 use std::{
     sync::Arc,
@@ -20,15 +27,16 @@ use std::{
 
 use async_trait::async_trait;
 use clients::Clients;
-use fault::{Code, Fault};
+use fault::Fault;
+use groups::Outsider;
 pub use native::EmbeddedCluster;
 use native::{Client, Partition};
 use renewable::Renewable;
 use tokio::sync::{Notify, oneshot};
 
 use crate::{
-    Broker, BrokerError, BrokerSettings, Browser, NewTopic, Replayed, Replayer, Sink, Source, Start,
-    StartingPoint, Stretch, Subscription, TopicInfo,
+    Bookmarks, Broker, BrokerError, BrokerSettings, Browser, NewTopic, Replayed, Replayer, Sink, Source,
+    Start, StartingPoint, Stretch, Subscription, TopicInfo,
 };
 
 /// How long a new topic or a new leader may take to be known everywhere.
@@ -38,12 +46,17 @@ const SETTLING_TIME: Duration = Duration::from_secs(15);
 pub struct Kafka {
     clients: Arc<Clients>,
     admin: Arc<Renewable>,
+    validated: Arc<topics::Validated>,
 }
 
 impl Kafka {
     pub fn new(settings: &BrokerSettings) -> Result<Self, BrokerError> {
         let clients = Arc::new(Clients::new(settings)?);
-        Ok(Self { clients: clients.clone(), admin: Arc::new(Renewable::new(move || clients.admin())) })
+        Ok(Self {
+            clients: clients.clone(),
+            validated: Arc::default(),
+            admin: Arc::new(Renewable::new(move || clients.admin())),
+        })
     }
 
     /// Runs blocking calls on the admin client. `action` completes "cannot …".
@@ -54,6 +67,16 @@ impl Kafka {
     ) -> Result<T, BrokerError> {
         let (kafka, action) = (self.clone(), action.to_owned());
         offload(move || kafka.ask_blocking(&action, calls)).await
+    }
+
+    async fn ask_of<T: Send + 'static>(
+        &self,
+        group: &str,
+        action: &str,
+        calls: impl FnOnce(Outsider) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, BrokerError> {
+        let member = self.clients.member(group)?;
+        self.ask(action, move |admin| calls(Outsider { admin, member })).await
     }
 
     fn ask_blocking<T>(
@@ -79,51 +102,39 @@ impl Broker for Kafka {
 
     async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>, BrokerError> {
         let name = topic.to_owned();
-        self.ask(&format!("describe topic `{topic}`"), move |admin| {
-            let state = match logs::topic(admin, &name) {
-                Err(fault) if fault.is_missing_topic() => return Ok(None),
-                state => state?,
-            };
-            let settings = match admin.topic_settings(&name) {
-                Err(fault) if fault.is_silence() => return Err(fault),
-                settings => settings.unwrap_or_default(),
-            };
-            let number = |name: &str| settings.get(name)?.parse::<u64>().ok();
-            Ok(Some(TopicInfo {
-                partitions: state.led.len() as u32,
-                replication: state.replication as u32,
-                max_record_bytes: number("max.message.bytes").map(|bytes| bytes as usize),
-                retention: number("retention.ms").map(Duration::from_millis),
-                consumers: 0,
-            }))
-        })
-        .await
+        self.ask(&format!("describe topic `{topic}`"), move |admin| topics::describe(admin, &name)).await
     }
 
     async fn create(&self, topic: &NewTopic) -> Result<(), BrokerError> {
-        let NewTopic { name, partitions, replication, max_record_bytes, retention, .. } = topic.clone();
-        let settings = [
-            ("cleanup.policy", "delete".to_owned()),
-            ("max.message.bytes", max_record_bytes.min(i32::MAX as usize).to_string()),
-            ("retention.ms", retention.map_or("-1".to_owned(), |keep| keep.as_millis().to_string())),
-            ("retention.bytes", "-1".to_owned()),
-        ];
-        self.ask(&format!("create topic `{name}`"), move |admin| {
-            // Asking first spares a user who may not create topics a refusal.
-            if logs::topic(admin, &name).is_err() {
-                match admin.create_topic(
-                    &name,
-                    partitions.cast_signed(),
-                    replication.cast_signed(),
-                    &settings,
-                ) {
-                    Err(fault) if fault.code == Code::TopicAlreadyExists => {}
-                    created => created?,
-                }
-            }
-            settled(admin, &name, |partitions| logs::spans(admin, partitions)).map(drop)
-        })
-        .await
+        let (topic, validated) = (topic.clone(), self.validated.clone());
+        let action = format!("create topic `{}`", topic.name);
+        self.ask(&action, move |admin| topics::create(admin, &topic, &validated)).await
+    }
+
+    async fn rehearse(&self, topic: &NewTopic) -> Result<Option<TopicInfo>, BrokerError> {
+        let (topic, validated) = (topic.clone(), self.validated.clone());
+        let action = format!("create topic `{}`", topic.name);
+        self.ask(&action, move |admin| topics::rehearse(admin, &topic, &validated)).await
+    }
+
+    async fn check_rights(
+        &self,
+        groups: &[String],
+        reads: &[String],
+        writes: &[String],
+    ) -> Result<(), BrokerError> {
+        for group in groups {
+            let Some(topic) = reads.first().cloned() else { break };
+            let action = format!("join group `{group}`");
+            self.ask_of(group, &action, move |group| group.check_right_to_join(&topic)).await?;
+        }
+        let (reads, writes) = (reads.to_vec(), writes.to_vec());
+        let missing =
+            self.ask("ask for the rights", move |admin| topics::missing_rights(admin, &reads, &writes));
+        match missing.await?.join(", ") {
+            missing if missing.is_empty() => Ok(()),
+            missing => Err(BrokerError::Refused(format!("grant this user {missing}"))),
+        }
     }
 
     async fn add_partitions(&self, topic: &str, total: usize) -> Result<(), BrokerError> {
@@ -139,29 +150,24 @@ impl Broker for Kafka {
         start: Start,
     ) -> Result<Vec<StartingPoint>, BrokerError> {
         let action = format!("read the offsets of group `{group}` on topic `{topic}`");
-        // It subscribes to nothing, so it does not join.
-        let (member, topic) = (self.clients.member(group)?, topic.to_owned());
-        self.ask(&action, move |admin| {
-            let partitions = logs::partitions(&topic, &logs::topic(admin, &topic)?);
-            let mut first =
-                Some(native::Member::new(&member, Arc::default())?.await_coordinator(&partitions)?);
-            let logs: Vec<_> = settled(admin, &topic, |partitions| {
-                let commits = first.take().unwrap_or_else(|| member.commits(partitions, native::PATIENCE));
-                logs::inspect(admin, partitions, commits)?.into_iter().collect()
-            })?;
-            let point = |(partition, log): (i32, logs::Log)| {
-                let checkpoint = source::opening(&log, start, None).map(|opening| opening.checkpoint);
-                StartingPoint {
-                    partition,
-                    committed: log.commit.as_ref().map(|commit| commit.offset),
-                    start: checkpoint.as_ref().map(|checkpoint| checkpoint.next.max(log.first)),
-                    finished: checkpoint.unwrap_or_default().finished,
-                    end: log.stable_end,
-                }
-            };
-            Ok((0..).zip(logs).map(point).collect())
+        let topic = topic.to_owned();
+        self.ask_of(group, &action, move |group| group.starting_points(&topic, start)).await
+    }
+
+    async fn begin(
+        &self,
+        group: &str,
+        topics: &[String],
+        start: Start,
+        bookmarks: &Bookmarks,
+    ) -> Result<(), BrokerError> {
+        let (topics, bookmarks) = (topics.to_vec(), bookmarks.clone());
+        let action = format!("fix where group `{group}` starts");
+        let unknown =
+            self.ask_of(group, &action, move |group| group.begin(&topics, start, &bookmarks)).await?;
+        unknown.map_or(Ok(()), |partition| {
+            Err(Subscription { group: group.to_owned(), ..Subscription::default() }.no_commit_on(partition))
         })
-        .await
     }
 
     fn subscribe(

@@ -10,7 +10,10 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::fault::{Code, Fault};
+use super::{
+    fault::{Code, Fault},
+    msk,
+};
 use crate::BrokerError;
 
 const LOG_PERIOD: Duration = Duration::from_secs(30);
@@ -31,6 +34,7 @@ pub struct Observer {
 struct Shared {
     servers: String,
     secrets: Vec<String>,
+    iam: Option<msk::Login>,
     recent_lines: Mutex<Vec<(Instant, String)>>,
 }
 
@@ -38,17 +42,22 @@ struct Shared {
 struct Connection {
     failure: Option<(Instant, BrokerError)>,
     all_down: bool,
+    unreadable_response: bool,
 }
 
 impl Observer {
-    pub fn new(servers: &str, secrets: Vec<String>) -> Self {
-        let shared = Shared { servers: servers.to_owned(), secrets, ..Shared::default() };
+    pub fn new(servers: &str, secrets: Vec<String>, iam: Option<msk::Login>) -> Self {
+        let shared = Shared { servers: servers.to_owned(), secrets, iam, ..Shared::default() };
         Self { shared: Arc::new(shared), connection: Mutex::default() }
     }
 
     /// An observer for another client of the same cluster.
     pub fn sibling(&self) -> Self {
         Self { shared: self.shared.clone(), connection: Mutex::default() }
+    }
+
+    pub fn iam(&self) -> Option<&msk::Login> {
+        self.shared.iam.as_ref()
     }
 
     pub fn redact(&self, text: &str) -> String {
@@ -81,12 +90,18 @@ impl Observer {
         let detail = self.redact(fault.detail.split(" (after ").next().unwrap_or_default());
         let failure = match fault.code {
             Code::AllBrokersDown => return self.connection.lock().all_down = true,
+            Code::Authentication if let Some(iam) = self.iam() => iam.note_refusal(servers, &detail),
             Code::Authentication if detail.contains("Failed to acquire") => Unavailable(format!(
                 "no token to log in to Kafka at {servers} ({detail}); check the `sasl.oauthbearer.*` properties"
             )),
             Code::Authentication => Refused(format!(
                 "the login to Kafka at {servers} failed ({detail}); check `sasl.mechanism` and the credentials"
             )),
+            // As the client calls a response that is larger than it may take.
+            Code::BadMessage => {
+                self.connection.lock().unreadable_response = true;
+                return self.warn(detail);
+            }
             Code::SSL => {
                 let kind = if detail.contains("certificate") { Refused } else { Unavailable };
                 kind(format!(
@@ -109,8 +124,13 @@ impl Observer {
         *self.connection.lock() = Connection::default();
     }
 
+    pub fn take_unreadable_response(&self) -> bool {
+        std::mem::take(&mut self.connection.lock().unreadable_response)
+    }
+
     pub fn is_hopeless(&self, waited: Duration) -> bool {
         match self.recent_failure() {
+            _ if self.iam().is_some_and(msk::Login::has_failed) => true,
             Some(BrokerError::Refused(_)) => true,
             Some(_) => waited > OUTAGE_PATIENCE && self.connection.lock().all_down,
             None => false,
@@ -118,6 +138,9 @@ impl Observer {
     }
 
     fn recent_failure(&self) -> Option<BrokerError> {
+        if let Some(lack) = self.iam().and_then(msk::Login::lack) {
+            return Some(lack);
+        }
         let failure = self.connection.lock().failure.clone();
         failure.filter(|(at, _)| at.elapsed() < FAILURE_MEMORY).map(|(_, failure)| failure)
     }

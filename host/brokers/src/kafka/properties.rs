@@ -53,6 +53,7 @@ const RESERVED: &[(&[&str], &str)] = &[
 
 /// Offered when a name is unknown.
 const COMMON: &[&str] = &[
+    "aws.region",
     "client.id",
     "client.rack",
     "compression.type",
@@ -66,6 +67,7 @@ const COMMON: &[&str] = &[
     "max.poll.interval.ms",
     "message.timeout.ms",
     "partition.assignment.strategy",
+    "receive.message.max.bytes",
     "sasl.mechanism",
     "sasl.oauthbearer.client.id",
     "sasl.oauthbearer.client.secret",

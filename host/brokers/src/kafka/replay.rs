@@ -86,6 +86,7 @@ impl KafkaReplayer {
                 partitions: 1,
                 replication,
                 max_record_bytes: 1 << 20,
+                beside: Some(dead_letters.to_owned()),
                 ..NewTopic::default()
             })
             .await?;
@@ -97,6 +98,8 @@ impl KafkaReplayer {
             ("socket.timeout.ms", &timeout),
             // A batch that outgrew a topic's small limit would fail the whole transaction.
             ("batch.size", "16384"),
+            // A letter may have fitted its own topic only when compressed.
+            ("compression.type", "gzip"),
         ])?;
         let action = format!("begin transactions as `{}`", markers.topic);
         transact(&producer, action, |producer| producer.take_over_transactions(TRANSACTION_TIMEOUT)).await?;

@@ -1,14 +1,22 @@
 //! Writes records through an idempotent producer, with a bounded buffer.
 //!
 //! The broker refuses whole batches, so a record is called bad only once it was refused alone.
+//!
+//! A key's records must not overtake one that was refused. A leader sees to that by sequence numbers, but only
+//! once it has had a record from the producer, and only until the producer begins to count anew. So a key's first
+//! record goes ahead of the rest, through a producer that ends at its first refusal.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 
 use tokio::{
     sync::Semaphore,
-    time::{Instant, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 use weir_engine::Publish;
 
@@ -18,7 +26,7 @@ use super::{
     native::{Client, Receipt},
     renewable::Renewable,
 };
-use crate::{SendError, Sink};
+use crate::{BrokerError, SendError, Sink};
 
 /// A larger record has the buffer to itself.
 const BUFFER_BYTES: usize = 16 << 20;
@@ -26,11 +34,48 @@ const BOOKKEEPING_BYTES: usize = 256;
 /// librdkafka's own timeout knows the cause, so it is given this long to speak first.
 const GRACE: Duration = Duration::from_secs(5);
 
+const FAILURE_CHECK: Duration = Duration::from_millis(100);
+
 pub struct KafkaSink {
     patience: Duration,
     buffer: Arc<Semaphore>,
     batching: Renewable,
+    gapless: Renewable,
     single: Renewable,
+    compressing: Renewable,
+}
+
+/// The records of one call to the sink, and the answer for each that has one.
+struct Sending<'a> {
+    records: &'a [Publish],
+    answers: Vec<Option<Result<(), SendError>>>,
+}
+
+impl<'a> Sending<'a> {
+    fn key(&self, index: usize) -> Option<(&'a str, &'a [u8])> {
+        Some((&self.records[index].topic, self.records[index].key.as_deref()?))
+    }
+
+    /// The records without an answer: those that wait for no other, and the rest.
+    fn open(&self) -> (Vec<usize>, Vec<usize>) {
+        let mut keys = HashSet::new();
+        let open = (0..self.records.len()).filter(|&index| self.answers[index].is_none());
+        open.partition(|&index| self.key(index).is_none_or(|key| keys.insert(key)))
+    }
+
+    /// A record that failed for now will be sent again, so those behind it must not be written yet.
+    fn withhold_followers(&mut self) {
+        let mut failed = HashMap::new();
+        for index in 0..self.records.len() {
+            match (self.key(index), &self.answers[index]) {
+                (Some(key), Some(Err(error @ SendError::Unavailable(_)))) => {
+                    drop(failed.insert(key, error.clone()))
+                }
+                (Some(key), None) => self.answers[index] = failed.get(&key).cloned().map(Err),
+                _ => {}
+            }
+        }
+    }
 }
 
 impl KafkaSink {
@@ -43,32 +88,86 @@ impl KafkaSink {
             patience: clients.delivery_timeout() + GRACE,
             buffer: Arc::new(Semaphore::new(BUFFER_BYTES)),
             batching: producer(&[]),
+            gapless: producer(&[("enable.gapless.guarantee", "true")]),
             single: producer(&[("batch.num.messages", "1")]),
+            compressing: producer(&[("batch.num.messages", "1"), ("compression.type", "gzip")]),
         }
     }
 
-    async fn write(&self, producer: &Renewable, records: Vec<&Publish>) -> Vec<Result<(), SendError>> {
-        let client = match producer.get() {
-            Ok(client) => client,
-            Err(error) => return vec![Err(SendError::Unavailable(error.to_string())); records.len()],
-        };
-        let deadline = Instant::now() + self.patience;
-        let mut receipts = Vec::with_capacity(records.len());
-        for record in &records {
-            receipts.push(self.enqueue(&client, record, deadline).await);
-        }
-        let mut results = Vec::with_capacity(records.len());
-        for (record, receipt) in records.iter().zip(receipts) {
-            let answer = async {
-                timeout_at(deadline, receipt?).await.ok().and_then(Result::ok).ok_or_else(Fault::timed_out)?
-            };
-            results.push(answer.await.map_err(|fault| {
-                let refusal = refusal(&client, record, &fault);
-                if matches!(refusal, SendError::Unavailable(_)) || client.fatal_fault().is_some() {
-                    producer.retire(&client);
+    /// `alone` takes what the broker did not take in a batch.
+    async fn send_through(&self, records: &[Publish], alone: &Renewable) -> Vec<Result<(), SendError>> {
+        let mut sending = Sending { records, answers: vec![None; records.len()] };
+        let sent = async {
+            self.send_batched(&mut sending).await?;
+            while let (firsts, _) = sending.open()
+                && !firsts.is_empty()
+            {
+                let client = alone.get()?;
+                for (index, result) in self.write(alone, &client, records, firsts).await {
+                    sending.answers[index] =
+                        Some(result.map_err(|fault| refusal(&client, &records[index], &fault)));
                 }
-                refusal
-            }));
+                sending.withhold_followers();
+            }
+            Ok::<_, BrokerError>(())
+        };
+        let unsent = sent.await.err().map(|error| error.to_string()).unwrap_or_default();
+        let answers = sending.answers.into_iter();
+        answers.map(|answer| answer.unwrap_or_else(|| Err(SendError::Unavailable(unsent.clone())))).collect()
+    }
+
+    /// Leaves open what may have been refused for another record's sake.
+    async fn send_batched(&self, sending: &mut Sending<'_>) -> Result<(), BrokerError> {
+        let (firsts, followers) = sending.open();
+        if firsts.is_empty() {
+            return Ok(());
+        }
+        let producer = if followers.is_empty() { &self.batching } else { &self.gapless };
+        let client = producer.get()?;
+        for indices in [firsts, followers] {
+            let indices = indices.into_iter().filter(|&index| sending.answers[index].is_none()).collect();
+            let mut is_settled = true;
+            for (index, result) in self.write(producer, &client, sending.records, indices).await {
+                match result.map_err(|fault| (refusal(&client, &sending.records[index], &fault), fault.code))
+                {
+                    Err((SendError::BadRecord(_), _) | (_, Code::Fatal | Code::PurgeQueue)) => {
+                        is_settled = false
+                    }
+                    result => sending.answers[index] = Some(result.map_err(|(refusal, _)| refusal)),
+                }
+            }
+            if sending.answers.iter().any(|answer| matches!(answer, Some(Err(_)))) {
+                sending.withhold_followers();
+            }
+            if !is_settled {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn write(
+        &self,
+        producer: &Renewable,
+        client: &Arc<Client>,
+        records: &[Publish],
+        indices: Vec<usize>,
+    ) -> Vec<(usize, Result<(), Fault>)> {
+        let deadline = Instant::now() + self.patience;
+        let mut receipts = Vec::with_capacity(indices.len());
+        for &index in &indices {
+            receipts.push(self.enqueue(client, &records[index], deadline).await);
+        }
+        let mut results = Vec::with_capacity(indices.len());
+        for (index, receipt) in indices.into_iter().zip(receipts) {
+            let result = async { answer(client, receipt?, deadline).await }.await;
+            if let Err(fault) = &result
+                && (matches!(refusal(client, &records[index], fault), SendError::Unavailable(_))
+                    || client.fatal_fault().is_some())
+            {
+                producer.retire(client);
+            }
+            results.push((index, result));
         }
         results
     }
@@ -83,19 +182,22 @@ impl KafkaSink {
 #[async_trait]
 impl Sink for KafkaSink {
     async fn send(&self, records: &[Publish]) -> Vec<Result<(), SendError>> {
-        let is_suspect = |result: &Result<(), SendError>| matches!(result, Err(SendError::BadRecord(_)));
-        if records.is_empty() {
-            return Vec::new();
+        self.send_through(records, &self.single).await
+    }
+
+    async fn send_copies(&self, records: &[Publish]) -> Vec<Result<(), SendError>> {
+        self.send_through(records, &self.compressing).await
+    }
+}
+
+async fn answer(client: &Client, mut receipt: Receipt, deadline: Instant) -> Result<(), Fault> {
+    loop {
+        match timeout(FAILURE_CHECK, &mut receipt).await {
+            Ok(answer) => return answer.map_err(|_| Fault::timed_out())?,
+            Err(_) if Instant::now() >= deadline => return Err(Fault::timed_out()),
+            Err(_) if client.fatal_fault().is_some() => client.give_up_unsent(),
+            Err(_) => {}
         }
-        let mut results = self.write(&self.batching, records.iter().collect()).await;
-        let (suspects, verdicts): (Vec<_>, Vec<_>) =
-            records.iter().zip(&mut results).filter(|(_, result)| is_suspect(result)).unzip();
-        if !suspects.is_empty() {
-            for (verdict, alone) in verdicts.into_iter().zip(self.write(&self.single, suspects).await) {
-                *verdict = alone;
-            }
-        }
-        results
     }
 }
 

@@ -6,18 +6,15 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, future::try_join_all};
-use lapin::{
-    Channel, Connection,
-    message::Delivery,
-    options::{BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicNackOptions, BasicQosOptions},
-    types::FieldTable,
-};
 use tokio::time::{Instant, sleep, timeout};
 use weir_engine::{Offset, Publish, Record};
 
 use super::{
-    link::{Dialler, Fault, Link, SETTLING, depth, in_time, short},
+    SETTLING,
+    amqp::{Channel, Delivery, Fault, Spool, Table},
+    dial::Dialler,
+    link::Link,
+    lock::Lock,
     message::{Decoded, decode},
 };
 use crate::{BrokerError, Browser, Replayed, Replayer, Sink};
@@ -28,13 +25,12 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 const SILENCE: Duration = Duration::from_secs(1);
 const FIRST_GULP: u64 = 8;
 const LARGEST_GULP: u64 = 1000;
-const GULP_BYTES: u64 = 16 << 20;
+const GULP_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
 pub struct Reading {
-    /// Holds the lock.
-    _connection: Arc<Connection>,
-    channel: Channel,
+    /// Its connection holds the lock.
+    channel: Arc<Channel>,
     queue: String,
     ready: u64,
 }
@@ -44,7 +40,9 @@ pub struct QueueBrowser {
     total: u64,
     fetched: u64,
     at_hand: VecDeque<Delivery>,
-    largest_bytes: u64,
+    largest_bytes: usize,
+    /// The tags of those that have not been cancelled.
+    consumers: Vec<String>,
     /// A replay's offsets are its delivery tags, and what it leaves goes back when it ends.
     is_for_replay: bool,
 }
@@ -60,7 +58,7 @@ impl Reading {
         let (link, deadline) =
             (Link::new(dialler, &format!("reading {queue}")), Instant::now() + LOCK_PATIENCE);
         let connection = link.connection().await?;
-        while !link.try_lock(&connection, &format!("{queue}.reader")).await? {
+        while Lock::try_take(&link, &connection, |mark| format!("{queue}.reader{mark}")).await?.is_none() {
             if Instant::now() > deadline {
                 return Err(BrokerError::Refused(format!(
                     "another listing or replay holds the messages of `{queue}`; try again when it has ended"
@@ -68,8 +66,15 @@ impl Reading {
             }
             sleep(LOOK_INTERVAL * 5).await;
         }
-        let channel = link.channel_on(&connection).await?;
-        let mut reading = Self { _connection: connection, channel, queue: queue.to_owned(), ready: 0 };
+        Self::without_lock(&link, queue).await
+    }
+
+    /// Does not see what another reading holds.
+    pub async fn without_lock(link: &Link, queue: &str) -> Result<Self, BrokerError> {
+        let spool = Spool::new(std::env::temp_dir(), 2 * GULP_BYTES);
+        let channel = link.connection().await?.channel_with(&spool).await;
+        let channel = Arc::new(channel.map_err(|fault| fault.explain("open a channel to RabbitMQ"))?);
+        let mut reading = Self { channel, queue: queue.to_owned(), ready: 0 };
         // What a reading that was killed held may still be on its way back.
         reading.count().await.map_err(|fault| reading.explain(&fault))?;
         sleep(LOOK_INTERVAL).await;
@@ -89,6 +94,7 @@ impl Reading {
             fetched: 0,
             at_hand: VecDeque::new(),
             largest_bytes: 1,
+            consumers: Vec::new(),
             is_for_replay: false,
         }
     }
@@ -98,7 +104,7 @@ impl Reading {
     }
 
     async fn count(&self) -> Result<u64, Fault> {
-        Ok(depth(&self.channel, &self.queue).await?.message_count().into())
+        Ok(self.channel.count(&self.queue).await?.ready.into())
     }
 
     fn explain(&self, fault: &Fault) -> BrokerError {
@@ -113,25 +119,16 @@ impl QueueBrowser {
         let most = if self.fetched == 0 {
             FIRST_GULP
         } else {
-            (GULP_BYTES / self.largest_bytes).clamp(1, LARGEST_GULP)
+            ((GULP_BYTES / self.largest_bytes) as u64).clamp(1, LARGEST_GULP)
         };
         let wanted = most.min(self.total - self.fetched);
         // A quorum queue takes messages back in the order of their consumers' tags.
-        let tag = short(&format!("{:020}", self.fetched));
-        in_time(channel.basic_qos(wanted as u16, BasicQosOptions::default())).await?;
-        let consumer = channel.basic_consume(
-            short(queue),
-            tag.clone(),
-            BasicConsumeOptions::default(),
-            FieldTable::default(),
-        );
-        let (mut consumer, mut silences) = (in_time(consumer).await?, 0);
+        let tag = format!("{:020}", self.fetched);
+        let (mut consumer, mut silences) =
+            (channel.consume(queue, &tag, wanted as u16, &Table::default()).await?, 0);
         while (self.at_hand.len() as u64) < wanted {
-            match timeout(SILENCE, consumer.next()).await {
-                Ok(delivery) => {
-                    self.at_hand
-                        .push_back(delivery.ok_or_else(|| Fault::new("the broker cancelled the reading"))??);
-                }
+            match timeout(SILENCE, consumer.next(wanted as usize)).await {
+                Ok(deliveries) => self.at_hand.extend(deliveries?),
                 // They expired, or a consumer took them.
                 Err(_) if silences > 0 && self.reading.count().await? == 0 => {
                     self.total = self.fetched + self.at_hand.len() as u64;
@@ -145,8 +142,18 @@ impl QueueBrowser {
         }
         self.fetched += self.at_hand.len() as u64;
         self.largest_bytes =
-            self.at_hand.iter().map(|it| it.data.len() as u64).fold(self.largest_bytes, u64::max);
-        in_time(channel.basic_cancel(tag, BasicCancelOptions::default())).await
+            self.at_hand.iter().map(|it| it.message.bytes()).fold(self.largest_bytes, usize::max);
+        self.consumers.push(tag);
+        // A replay acknowledges, which would let more in.
+        if self.is_for_replay { self.cancel_consumers().await } else { Ok(()) }
+    }
+
+    /// As late as may be: RabbitMQ 4.2 never takes back what a cancelled consumer holds when its node crashes.
+    async fn cancel_consumers(&mut self) -> Result<(), Fault> {
+        for tag in std::mem::take(&mut self.consumers) {
+            self.reading.channel.cancel(&tag).await?;
+        }
+        Ok(())
     }
 
     async fn advance(&mut self) -> Result<Option<Delivery>, Fault> {
@@ -155,8 +162,8 @@ impl QueueBrowser {
         }
         let next = self.at_hand.pop_front();
         if next.is_none() && self.fetched > 0 && !self.is_for_replay {
-            in_time(self.reading.channel.basic_nack(0, BasicNackOptions { multiple: true, requeue: true }))
-                .await?;
+            self.cancel_consumers().await?;
+            self.reading.channel.requeue_all()?;
             self.reading.count().await?;
         }
         Ok(next)
@@ -169,8 +176,9 @@ impl Browser for QueueBrowser {
         let Some(delivery) = self.advance().await.map_err(|fault| self.reading.explain(&fault))? else {
             return Ok(None);
         };
-        let tag = delivery.delivery_tag.cast_signed();
-        let Decoded { record, written_us } = decode(delivery, None);
+        let tag = delivery.tag.cast_signed();
+        let content = delivery.message.into_content().await.map_err(|fault| self.reading.explain(&fault))?;
+        let Decoded { record, written_us } = decode(content, None);
         // Its place in the queue changes, and the moment of its writing does not.
         let offset = Offset(written_us.filter(|_| !self.is_for_replay).unwrap_or(tag));
         Ok(Some((0, Record { offset, ..record })))
@@ -200,10 +208,8 @@ impl Replayer for QueueReplayer {
         let sent: Result<(), _> = self.sink.send(&copies).await.into_iter().collect();
         sent.map_err(|error| BrokerError::Unavailable(format!("cannot replay: {error}")))?;
         let reading = &self.reading;
-        let ack = |(_, tag): &(i32, Offset)| {
-            reading.channel.basic_ack(tag.0.cast_unsigned(), BasicAckOptions::default())
-        };
-        in_time(try_join_all(letters.iter().map(ack))).await.map_err(|fault| reading.explain(&fault))?;
+        let tags = letters.iter().map(|(_, tag)| tag.0.cast_unsigned());
+        reading.channel.ack(tags).map_err(|fault| reading.explain(&fault))?;
         sleep(SETTLING).await;
         // An acknowledgement has no answer, but the broker answers this after it.
         reading.count().await.map(drop).map_err(|fault| reading.explain(&fault))

@@ -1,50 +1,50 @@
 //! An AMQP message as a record, and back, with nothing lost on the way.
 //!
 //! Properties become headers. A header that is not a string shows as text, and keeps its type in
-//! `amqp-typed`: base64 of an AMQP table of all such headers.
+//! `amqp-typed`: base64 of an AMQP table of all such headers, after its length in four bytes.
 
 use std::{
+    borrow::Cow,
+    collections::BTreeMap,
     sync::atomic::{AtomicI64, Ordering},
     time::SystemTime,
 };
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
-use lapin::{
-    BasicProperties,
-    message::Delivery,
-    types::{AMQPValue, FieldTable, ShortString, generation::gen_field_table, parsing::parse_field_table},
-};
-use serde_json::Value;
-use weir_engine::{Header, MESSAGE_ID_HEADER, Offset, Publish, Record};
+use weir_engine::{Header, MESSAGE_ID_HEADER, Offset, Publish, Record, side::is_ours};
+
+use super::amqp::{Content, Field, Properties, Property, Table, fields};
 
 /// The default exchange has no use for a routing key but the queue's name.
-const KEY: &str = "weir-key";
+const KEY: &[u8] = b"weir-key";
 /// In Unix microseconds, and never the same twice in a process.
 const WRITTEN: &str = "weir-written";
+/// On a copy whose headers outgrow a frame: how many bytes at the start of the body are their table.
+const PACKED: &str = "weir-packed";
+/// On a copy in a queue of saved messages.
+pub const SAVED: &str = "weir-saved";
 const TYPED: &str = "amqp-typed";
-/// A quorum queue's, which differs from one delivery to the next.
-const DELIVERY_COUNT: &str = "x-delivery-count";
+/// How often a quorum queue has taken a message back. From 4.3 the second leaves some of those out.
+const RETURN_COUNTS: [&str; 2] = ["x-acquired-count", "x-delivery-count"];
 /// The broker would send a copy to each queue that these name, so they travel under another name.
-const DISGUISES: [(&str, &str); 2] = [("CC", "weir-cc"), ("BCC", "weir-bcc")];
-const PERSISTENT: u8 = 2;
+const DISGUISES: [(&[u8], &[u8]); 2] = [(b"CC", b"weir-cc"), (b"BCC", b"weir-bcc")];
+const PERSISTENT: &[u8] = &[2];
 
-type Getter = fn(&BasicProperties) -> &Option<ShortString>;
-type Setter = fn(BasicProperties, ShortString) -> BasicProperties;
-
-const TEXTS: [(&str, Getter, Option<Setter>); 9] = [
-    (MESSAGE_ID_HEADER, BasicProperties::message_id, Some(BasicProperties::with_message_id)),
-    ("correlation-id", BasicProperties::correlation_id, Some(BasicProperties::with_correlation_id)),
-    ("content-type", BasicProperties::content_type, Some(BasicProperties::with_content_type)),
-    ("content-encoding", BasicProperties::content_encoding, Some(BasicProperties::with_content_encoding)),
-    ("reply-to", BasicProperties::reply_to, Some(BasicProperties::with_reply_to)),
-    ("app-id", BasicProperties::app_id, Some(BasicProperties::with_app_id)),
-    ("amqp-type", BasicProperties::kind, Some(BasicProperties::with_type)),
-    // These stay headers. The broker would delete a copy that expires, and refuse one in another user's name.
-    ("amqp-expiration", BasicProperties::expiration, None),
-    ("amqp-user-id", BasicProperties::user_id, None),
+/// Those that a copy gets back.
+const TEXTS: [(&str, Property); 7] = [
+    (MESSAGE_ID_HEADER, Property::MessageId),
+    ("correlation-id", Property::CorrelationId),
+    ("content-type", Property::ContentType),
+    ("content-encoding", Property::ContentEncoding),
+    ("reply-to", Property::ReplyTo),
+    ("app-id", Property::AppId),
+    ("amqp-type", Property::Type),
 ];
-const PRIORITY: &str = "amqp-priority";
-const TIMESTAMP: &str = "amqp-timestamp";
+/// These stay headers. The broker would delete a copy that expires, and refuse one in another user's name.
+const DROPPED_TEXTS: [(&str, Property); 2] =
+    [("amqp-expiration", Property::Expiration), ("amqp-user-id", Property::UserId)];
+const NUMBERS: [(&str, Property); 2] =
+    [("amqp-priority", Property::Priority), ("amqp-timestamp", Property::Timestamp)];
 
 pub struct Decoded {
     /// Its offset is for the caller to set.
@@ -53,148 +53,140 @@ pub struct Decoded {
     pub written_us: Option<i64>,
 }
 
-pub fn decode(delivery: Delivery, key_header: Option<&str>) -> Decoded {
-    let Delivery { exchange, routing_key, properties, data, .. } = delivery;
-    let texts = TEXTS
-        .iter()
-        .filter_map(|(name, get, _)| Some(Header::text(name, get(&properties).as_ref()?.as_str())));
-    let mut headers: Vec<_> = texts.collect();
-    let numbers = [(PRIORITY, properties.priority().map(u64::from)), (TIMESTAMP, *properties.timestamp())];
-    headers.extend(
-        numbers.into_iter().filter_map(|(name, number)| Some(Header::text(name, &number?.to_string()))),
-    );
+/// A header that is never packed.
+pub fn outer_header<'a>(content: &'a Content, name: &str) -> Option<Field<'a>> {
+    let table = content.parts().2.get(Property::Headers)?;
+    fields(table).filter(|(found, _)| *found == name.as_bytes()).last().map(|(_, value)| value)
+}
 
-    let (mut own_key, mut written_us, mut typed) = (None, None, FieldTable::default());
-    for (name, value) in properties.headers().iter().flatten() {
-        let name =
-            DISGUISES.iter().find(|(_, worn)| *worn == name.as_str()).map_or(name.as_str(), |(name, _)| name);
-        match (name, value) {
-            (KEY, _) => own_key = as_bytes(value),
-            (WRITTEN, AMQPValue::LongLongInt(us)) => written_us = Some(*us),
-            (DELIVERY_COUNT | TYPED, _) => {}
-            _ => {
-                if !matches!(value, AMQPValue::LongString(_) | AMQPValue::Void) || is_property(name) {
-                    typed.insert(ShortString::truncated(name), value.clone());
-                }
-                headers.push(Header { name: name.as_bytes().into(), value: as_bytes(value) });
+/// `None` unless a quorum queue has counted.
+pub fn return_count(content: &Content) -> Option<u64> {
+    RETURN_COUNTS.iter().filter_map(|name| outer_header(content, name)?.integer()?.try_into().ok()).max()
+}
+
+pub fn decode(mut content: Content, key_header: Option<&str>) -> Decoded {
+    let packed = outer_header(&content, PACKED).and_then(|bytes| usize::try_from(bytes.integer()?).ok());
+    let mut body = std::mem::take(&mut content.body);
+    let packed = packed.filter(|bytes| *bytes <= body.len()).map(|bytes| Vec::from_iter(body.drain(..bytes)));
+    let (exchange, routing_key, properties) = content.parts();
+    let table = packed.as_deref().or(properties.get(Property::Headers)).unwrap_or_default();
+
+    let header =
+        |name: &str, value: &[u8]| Header { name: name.as_bytes().into(), value: Some(value.into()) };
+    let text = |(name, property): &(&str, Property)| Some(header(name, properties.get(*property)?));
+    let number = |(name, property): &(&str, Property)| {
+        Some(Header::text(name, &properties.number(*property)?.to_string()))
+    };
+    let mut headers = Vec::from_iter(TEXTS.iter().chain(&DROPPED_TEXTS).filter_map(text));
+    headers.extend(NUMBERS.iter().filter_map(number));
+
+    let (mut own_key, mut written_us, mut typed) = (None, None, Table::default());
+    for (name, value) in BTreeMap::from_iter(fields(table)) {
+        let name = DISGUISES.iter().find(|(_, worn)| *worn == name).map_or(name, |(bare, _)| bare);
+        if name == KEY {
+            own_key = value.shown().map(Box::from);
+        } else if name == WRITTEN.as_bytes() {
+            written_us = value.integer();
+        } else if !is_one_of(name, &RETURN_COUNTS) && !is_one_of(name, &[TYPED, SAVED]) {
+            if (!value.is_plain() || property_named(name).is_some()) && value.is_readable() {
+                typed.put(name, value);
             }
+            headers.push(Header { name: name.into(), value: value.shown().map(Box::from) });
         }
     }
-    if !typed.inner().is_empty() {
-        let table = gen_field_table(&typed)(Vec::new().into());
-        headers.extend(table.ok().map(|table| Header::text(TYPED, &STANDARD.encode(table.write))));
+    if !typed.bytes().is_empty() {
+        let length = (typed.bytes().len() as u32).to_be_bytes();
+        headers.push(Header::text(TYPED, &STANDARD.encode([&length, typed.bytes()].concat())));
     }
     let is_routed = !exchange.is_empty();
     if is_routed {
-        headers.push(Header::text("amqp-exchange", exchange.as_str()));
-        headers.push(Header::text("amqp-routing-key", routing_key.as_str()));
+        headers.extend([header("amqp-exchange", exchange), header("amqp-routing-key", routing_key)]);
     }
 
-    let sent_ms = properties.timestamp().and_then(|seconds| i64::try_from(seconds).ok()?.checked_mul(1000));
+    let sent_ms = properties
+        .number(Property::Timestamp)
+        .and_then(|seconds| i64::try_from(seconds).ok()?.checked_mul(1000));
     let timestamp_ms = written_us.map(|us| us / 1000).or(sent_ms).unwrap_or(-1);
     let mut record =
-        Record { offset: Offset(0), timestamp_ms, key: None, payload: Some(data.into()), headers };
+        Record { offset: Offset(0), timestamp_ms, key: None, payload: Some(body.into()), headers };
     record.key = match key_header {
         Some(name) => record.header(name).map(Into::into).or(own_key),
-        None => own_key.or_else(|| {
-            (is_routed && !routing_key.is_empty()).then(|| routing_key.as_str().as_bytes().into())
-        }),
+        None => own_key.or_else(|| (is_routed && !routing_key.is_empty()).then(|| routing_key.into())),
     };
     Decoded { record, written_us }
 }
 
-/// The error says why AMQP cannot carry this record.
-pub fn encode(record: &Publish) -> Result<BasicProperties, String> {
-    let typed = record.headers.iter().rfind(|header| *header.name == *TYPED.as_bytes());
-    let typed = typed.and_then(|header| STANDARD.decode(header.value.as_ref()?).ok());
-    let typed = typed.and_then(|table| Some(parse_field_table(&table[..]).ok()?.1)).unwrap_or_default();
+/// The properties and the body. The error says why AMQP cannot carry this record.
+pub fn encode(record: &Publish, most_property_bytes: usize) -> Result<(Vec<u8>, Cow<'_, [u8]>), String> {
+    let last = |name: &str| record.headers.iter().rfind(|it| *it.name == *name.as_bytes())?.value.as_deref();
+    let typed = last(TYPED).and_then(|text| STANDARD.decode(text).ok()).unwrap_or_default();
+    let typed = BTreeMap::from_iter(fields(typed.get(4..).unwrap_or_default()));
 
-    let (mut properties, mut table) =
-        (BasicProperties::default().with_delivery_mode(PERSISTENT), FieldTable::default());
+    let (mut set, mut headers) = (Vec::new(), BTreeMap::new());
     // Of several with one name the last counts, and is the header where the one before it is the property.
     for Header { name, value } in record.headers.iter().rev() {
-        let name = str::from_utf8(name).ok().and_then(|name| ShortString::try_new(name).ok());
-        let name = name.ok_or("a header's name must be UTF-8 of at most 255 bytes")?;
-        let worn = DISGUISES
-            .iter()
-            .find(|(bare, _)| *bare == name.as_str())
-            .map_or(name.clone(), |(_, worn)| (*worn).into());
-        let is_free = !table.contains_key(worn.as_str()) && ![KEY, WRITTEN, TYPED].contains(&name.as_str());
-        let original = typed.inner().get(&name).filter(|original| is_free && as_bytes(original) == *value);
-        let text = value.as_deref().and_then(|value| str::from_utf8(value).ok());
+        if name.len() > u8::MAX.into() {
+            return Err("a header's name must have at most 255 bytes".into());
+        }
+        let (name, value) = (&**name, value.as_deref());
+        let worn = DISGUISES.iter().find(|(bare, _)| *bare == name).map_or(name, |(_, worn)| worn);
+        let is_free =
+            !headers.contains_key(worn) && name != KEY && !is_one_of(name, &[WRITTEN, TYPED, PACKED]);
+        let original =
+            typed.get(name).filter(|it| is_free && it.is_readable() && it.shown().as_deref() == value);
+        let property = property_named(name).filter(|property| set.iter().all(|(other, _)| other != property));
         if let Some(original) = original {
-            table.insert(worn, original.clone());
-        } else if let Some(with_it) = text.and_then(|text| with_property(&properties, name.as_str(), text)) {
-            properties = with_it;
+            headers.insert(worn, *original);
+        } else if let Some(filled) = property.and_then(|property| Some((property, fitted(property, value?)?)))
+        {
+            set.push(filled);
         } else if is_free {
-            table.insert(
-                worn,
-                value.as_deref().map_or(AMQPValue::Void, |value| AMQPValue::LongString(value.into())),
-            );
+            headers.insert(worn, value.map_or(Field::VOID, Field::string));
         }
     }
-    if let Some(key) = &record.key {
-        table.insert(KEY.into(), AMQPValue::LongString(key.to_vec().into()));
+    headers.extend(record.key.as_deref().map(|key| (KEY, Field::string(key))));
+    let mut table = Table::default().with_integer(WRITTEN, unique_microsecond());
+    headers.into_iter().for_each(|(name, value)| table.put(name, value));
+
+    let with = |table: &Table| {
+        let mut properties = Properties::default();
+        set.iter().for_each(|(property, bytes)| properties.set(*property, bytes));
+        properties.set(Property::DeliveryMode, PERSISTENT);
+        properties.set(Property::Headers, table.bytes());
+        properties.write()
+    };
+    let (properties, payload) = (with(&table), record.payload.as_deref().unwrap_or_default());
+    if properties.len() <= most_property_bytes {
+        return Ok((properties, payload.into()));
     }
-    table.insert(WRITTEN.into(), AMQPValue::LongLongInt(unique_microsecond()));
-    Ok(properties.with_headers(table))
-}
-
-fn is_property(name: &str) -> bool {
-    [PRIORITY, TIMESTAMP].contains(&name)
-        || TEXTS.iter().any(|(known, _, set)| *known == name && set.is_some())
-}
-
-/// `None` unless the name is a property's that is still free, and the text fits it.
-fn with_property(properties: &BasicProperties, name: &str, text: &str) -> Option<BasicProperties> {
-    match name {
-        PRIORITY if properties.priority().is_none() => {
-            Some(properties.clone().with_priority(text.parse().ok()?))
-        }
-        TIMESTAMP if properties.timestamp().is_none() => {
-            Some(properties.clone().with_timestamp(text.parse().ok()?))
-        }
-        _ => {
-            let (_, _, set) =
-                TEXTS.iter().find(|(known, get, _)| *known == name && get(properties).is_none())?;
-            Some(set.as_ref()?(properties.clone(), ShortString::try_new(text).ok()?))
-        }
+    // Only Weir can unpack it.
+    if last(SAVED).is_none() && !record.headers.iter().any(is_ours) {
+        let bytes = properties.len();
+        return Err(format!(
+            "its key and headers take {bytes} bytes, and the broker's `frame_max` allows {most_property_bytes}"
+        ));
     }
+    let mut outer = Table::default().with_integer(PACKED, table.bytes().len() as i64);
+    last(SAVED).into_iter().for_each(|stamp| outer.put(SAVED, Field::string(&stamp[..stamp.len().min(100)])));
+    Ok((with(&outer), [table.bytes(), payload].concat().into()))
 }
 
-fn as_bytes(value: &AMQPValue) -> Option<Box<[u8]>> {
-    Some(match value {
-        AMQPValue::Void => return None,
-        AMQPValue::LongString(text) => text.as_bytes().into(),
-        AMQPValue::ShortString(text) => text.as_str().as_bytes().into(),
-        AMQPValue::ByteArray(bytes) => bytes.as_slice().into(),
-        other => as_json(other).to_string().into_bytes().into(),
+fn is_one_of(name: &[u8], names: &[&str]) -> bool {
+    names.iter().any(|other| other.as_bytes() == name)
+}
+
+fn property_named(name: &[u8]) -> Option<Property> {
+    TEXTS.iter().chain(&NUMBERS).find(|(known, _)| known.as_bytes() == name).map(|(_, property)| *property)
+}
+
+/// `None` unless the value fits the property. Bytes that are not text stay a header, which any client can read.
+fn fitted(property: Property, value: &[u8]) -> Option<Vec<u8>> {
+    let text = str::from_utf8(value).ok().filter(|text| text.len() <= u8::MAX.into())?;
+    Some(match property {
+        Property::Priority => vec![text.parse().ok()?],
+        Property::Timestamp => text.parse::<u64>().ok()?.to_be_bytes().into(),
+        _ => value.into(),
     })
-}
-
-/// The parser has bounded the nesting.
-fn as_json(value: &AMQPValue) -> Value {
-    match value {
-        AMQPValue::Boolean(flag) => (*flag).into(),
-        AMQPValue::ShortShortInt(number) => (*number).into(),
-        AMQPValue::ShortShortUInt(number) => (*number).into(),
-        AMQPValue::ShortInt(number) => (*number).into(),
-        AMQPValue::ShortUInt(number) => (*number).into(),
-        AMQPValue::LongInt(number) => (*number).into(),
-        AMQPValue::LongUInt(number) => (*number).into(),
-        AMQPValue::LongLongInt(number) => (*number).into(),
-        AMQPValue::Timestamp(seconds) => (*seconds).into(),
-        AMQPValue::Float(number) => (*number).into(),
-        AMQPValue::Double(number) => (*number).into(),
-        AMQPValue::DecimalValue(decimal) => {
-            (f64::from(decimal.value) / 10f64.powi(decimal.scale.into())).into()
-        }
-        AMQPValue::FieldArray(items) => items.into_iter().map(as_json).collect(),
-        AMQPValue::FieldTable(table) => {
-            table.into_iter().map(|(name, value)| (name.as_str(), as_json(value))).collect()
-        }
-        text => as_bytes(text).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).into(),
-    }
 }
 
 fn unique_microsecond() -> i64 {
@@ -215,32 +207,67 @@ mod tests {
 
     use super::*;
 
-    fn received(exchange: &str, properties: BasicProperties) -> Record {
-        let mut delivery = Delivery::mock(1, exchange.into(), "route".into(), false, b"body".to_vec());
-        delivery.properties = properties;
-        decode(delivery, None).record
+    const FRAME: usize = 8192;
+
+    fn received(exchange: &str, properties: Properties) -> Record {
+        decode(Content::new(exchange.as_bytes(), b"route", &properties.write(), b"body".to_vec()), None)
+            .record
     }
 
-    fn copy(record: Record) -> Publish {
-        Publish { topic: "q".into(), key: record.key, payload: record.payload, headers: record.headers }
+    fn with_headers(table: &Table) -> Properties<'_> {
+        let mut properties = Properties::default();
+        properties.set(Property::Headers, table.bytes());
+        properties
+    }
+
+    fn copy(record: Record) -> Result<Content, String> {
+        let copy =
+            Publish { topic: "q".into(), key: record.key, payload: record.payload, headers: record.headers };
+        let (properties, body) = encode(&copy, FRAME)?;
+        assert!(properties.len() <= FRAME);
+        Ok(Content::new(b"", b"q", &properties, body.into_owned()))
+    }
+
+    fn copied(record: Record) -> Record {
+        decode(copy(record).unwrap(), None).record
     }
 
     #[test]
     fn a_header_and_a_property_of_one_name_both_survive() {
-        let mut table = FieldTable::default();
-        table.insert("message-id".into(), AMQPValue::LongString("header".into()));
-        let sent = BasicProperties::default().with_message_id("property".into()).with_headers(table.clone());
-        let copied = encode(&copy(received("", sent))).unwrap();
-        assert_eq!(*copied.message_id(), Some("property".into()));
-        assert_eq!(copied.headers().as_ref().unwrap().inner()["message-id"], table.inner()["message-id"]);
+        let table = Table::default().with_text("message-id", "header");
+        let mut sent = with_headers(&table);
+        sent.set(Property::MessageId, b"property");
+        let copy = copy(received("", sent)).unwrap();
+        assert_eq!(copy.parts().2.get(Property::MessageId), Some(&b"property"[..]));
+        assert_eq!(outer_header(&copy, "message-id"), Some(Field::string(b"header")));
     }
 
     #[test]
     fn only_a_named_exchange_makes_the_routing_key_a_key() {
-        assert_eq!(received("", BasicProperties::default()).key, None);
-        let routed = received("shop", BasicProperties::default());
+        assert_eq!(received("", Properties::default()).key, None);
+        let routed = received("shop", Properties::default());
         assert_eq!(routed.key.as_deref(), Some(&b"route"[..]));
-        assert_eq!(received("", encode(&copy(routed.clone())).unwrap()).key, routed.key);
+        assert_eq!(copied(routed.clone()).key, routed.key);
+    }
+
+    #[test]
+    fn a_header_that_nests_too_deeply_to_show_keeps_its_bytes() {
+        let nest = |inner: Table, _| Table::default().with_table("t", &inner);
+        let inner = (0..500).fold(Table::default(), nest);
+        let record = received("", with_headers(&nest(inner.clone(), 0)));
+        assert_eq!(record.header("t"), Some(inner.bytes()));
+        assert_eq!(copied(record).header("t"), Some(inner.bytes()));
+    }
+
+    #[test]
+    fn headers_that_outgrow_a_frame_travel_in_the_body_of_weirs_own_copies_only() {
+        let mut record =
+            received("shop", with_headers(&Table::default().with_text("long", &"x".repeat(FRAME))));
+        assert!(copy(record.clone()).is_err_and(|why| why.contains("frame_max")));
+        record.headers.push(Header::text("weir-reason", "no"));
+        let back = copied(record.clone());
+        assert_eq!((&back.key, &back.payload), (&record.key, &record.payload));
+        assert!(record.headers.iter().all(|header| back.headers.contains(header)));
     }
 
     proptest! {
@@ -248,8 +275,15 @@ mod tests {
         fn a_damaged_table_of_types_costs_only_the_types(table: Vec<u8>, value: Vec<u8>) {
             let header = Header { name: (*b"n").into(), value: Some(value.clone().into()) };
             let headers = vec![header, Header::text(TYPED, &STANDARD.encode(table))];
-            let back = received("", encode(&copy(Record { headers, ..Record::default() })).unwrap());
+            let back = copied(Record { headers, ..Record::default() });
             prop_assert_eq!(back.header("n"), Some(&value[..]));
+        }
+
+        #[test]
+        fn any_bytes_are_a_message_whose_copy_has_the_same_key_and_body(properties: Vec<u8>, key: Vec<u8>) {
+            let record = decode(Content::new(b"shop", &key, &properties, b"body".to_vec()), None).record;
+            let back = copied(record.clone());
+            prop_assert_eq!((back.key, back.payload), (record.key, record.payload));
         }
     }
 }

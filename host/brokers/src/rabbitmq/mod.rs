@@ -1,24 +1,33 @@
-//! RabbitMQ, through lapin. A topic is a queue, which is written through the default exchange.
+//! RabbitMQ. A topic is a queue, which is written through the default exchange.
 
+mod amqp;
+mod delivery_limit;
+mod dial;
 mod letters;
 mod link;
+mod lock;
 mod message;
+mod register;
 mod sink;
 mod source;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
-use lapin::{
-    options::QueueDeclareOptions,
-    types::{AMQPValue, FieldTable},
-};
+use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tracing::debug;
 use weir_engine::{Offset, Record};
 
 use self::{
+    amqp::{ACCESS_REFUSED, Table},
+    dial::Dialler,
     letters::Reading,
-    link::{Dialler, Link, in_time, short},
+    link::{Link, Sight},
 };
 use crate::{
     Broker, BrokerError, BrokerSettings, Browser, Glance, NewTopic, Replayed, Replayer, Sink, Source, Start,
@@ -36,12 +45,17 @@ const PROPERTIES: [&str; 7] = [
 ];
 /// The broker's default.
 const USUAL_CONSUMER_TIMEOUT: Duration = Duration::from_mins(30);
+/// A channel may hold acknowledgements to a quorum queue back for a moment, and forgets them if it closes.
+const SETTLING: Duration = Duration::from_millis(100);
+const LIMIT_RECHECK: Duration = Duration::from_mins(1);
 
 pub struct Rabbitmq {
     dialler: Arc<Dialler>,
     admin: Link,
     queue_type: &'static str,
     consumer_timeout: Duration,
+    /// When each dead-letter queue was found to have no delivery limit.
+    unlimited_at: Mutex<HashMap<String, Instant>>,
 }
 
 impl Rabbitmq {
@@ -63,7 +77,54 @@ impl Rabbitmq {
             dialler,
             queue_type: settings.choice("side.queue.type", &["quorum", "classic"])?,
             consumer_timeout,
+            unlimited_at: Mutex::default(),
         })
+    }
+
+    /// For a queue of Weir's own.
+    fn arguments(&self) -> Table {
+        let arguments = Table::default().with_text("x-queue-type", self.queue_type);
+        match self.queue_type {
+            // RabbitMQ 4 drops a message that was put back 20 times, as each listing does to a dead letter.
+            // Its -1 for "no limit" would make RabbitMQ 3 drop it the first time.
+            "quorum" => arguments.with_integer("x-delivery-limit", i32::MAX.into()),
+            _ => arguments,
+        }
+    }
+
+    async fn read_letters(&self, queue: &str) -> Result<Reading, BrokerError> {
+        let reading = Reading::open(&self.dialler, queue).await?;
+        let is_known = self.unlimited_at.lock().get(queue).is_some_and(|at| at.elapsed() < LIMIT_RECHECK);
+        if is_known || reading.ready() == 0 || self.queue_type != "quorum" {
+            return Ok(reading);
+        }
+        match delivery_limit::find(self, queue).await {
+            Ok(None) => drop(self.unlimited_at.lock().insert(queue.to_owned(), Instant::now())),
+            Ok(Some(limit)) => {
+                return Err(BrokerError::Refused(format!(
+                    "a policy has the broker drop a letter in `{queue}` once it has been read {limit} times; \
+                     give the queues that begin with that name a policy of higher priority without `delivery-limit`"
+                )));
+            }
+            Err(fault) => debug!(queue, "cannot try the delivery limit: {}", fault.detail),
+        }
+        Ok(reading)
+    }
+
+    /// A consumer of a stream would begin at its end each time, and so skip what was unfinished.
+    async fn refuse_stream(&self, queue: &str) -> Result<(), BrokerError> {
+        let channel = self.admin.channel().await?;
+        // Any other queue refuses this argument.
+        match channel.consume(queue, "weir", 1, &Table::default().with_text("x-stream-offset", "next")).await
+        {
+            Ok(_) => Err(BrokerError::Config(format!(
+                "`{queue}` is a stream, which keeps no track of what is finished; bind a quorum queue beside it"
+            ))),
+            Err(fault) if fault.code == Some(ACCESS_REFUSED) => {
+                Err(fault.explain(&format!("consume queue `{queue}`")))
+            }
+            Err(_) => Ok(()),
+        }
     }
 
     fn keeps_no_log<T>() -> Result<T, BrokerError> {
@@ -87,48 +148,56 @@ impl Broker for Rabbitmq {
         self.admin.connection().await.map(|_| Vec::new())
     }
 
+    async fn remembered_topics(&self, group: &str) -> Result<Vec<String>, BrokerError> {
+        register::read(self, group).await
+    }
+
+    async fn remember_topics(&self, group: &str, topics: &[String]) -> Result<(), BrokerError> {
+        register::add(self, group, topics).await
+    }
+
     async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>, BrokerError> {
-        Ok(self.admin.look_at(topic).await?.map(|queue| TopicInfo {
-            partitions: 1,
-            replication: 1,
-            max_record_bytes: None,
-            retention: None,
-            consumers: queue.consumer_count(),
-        }))
+        let consumers = match self.admin.look_at(topic).await? {
+            Sight::Missing => return Ok(None),
+            Sight::Hidden => 0,
+            Sight::Seen(counts) => counts.consumers,
+        };
+        Ok(Some(TopicInfo { partitions: 1, replication: 1, consumers, ..TopicInfo::default() }))
     }
 
     async fn create(&self, topic: &NewTopic) -> Result<(), BrokerError> {
-        if self.admin.look_at(&topic.name).await?.is_some() {
+        if let Sight::Seen(_) = self.admin.look_at(&topic.name).await? {
             return Ok(());
         }
-        let mut arguments = FieldTable::default();
-        arguments.insert("x-queue-type".into(), AMQPValue::LongString(self.queue_type.into()));
-        if self.queue_type == "quorum" {
-            // RabbitMQ 4 drops a message that was put back 20 times, as each listing does to a dead letter.
-            // Its -1 for "no limit" would make RabbitMQ 3 drop it the first time.
-            arguments.insert("x-delivery-limit".into(), AMQPValue::LongInt(i32::MAX));
-        }
+        let mut arguments = self.arguments();
         if let Some(keep) = topic.retention {
-            let ms = keep.as_millis().try_into().unwrap_or(i64::MAX);
-            arguments.insert("x-message-ttl".into(), AMQPValue::LongLongInt(ms));
+            arguments =
+                arguments.with_integer("x-message-ttl", keep.as_millis().try_into().unwrap_or(i64::MAX));
         }
-        let channel = self.admin.channel().await?;
-        let declared = channel.queue_declare(short(&topic.name), QueueDeclareOptions::durable(), arguments);
-        in_time(declared)
-            .await
-            .map(drop)
-            .map_err(|fault| fault.explain(&format!("create queue `{}`", topic.name)))
+        self.admin.declare(&topic.name, &arguments).await
     }
 
     async fn starting_points(
         &self,
-        _: &str,
+        group: &str,
         topic: &str,
         _: Start,
     ) -> Result<Vec<StartingPoint>, BrokerError> {
-        let ready = self.admin.require(topic).await?.message_count();
-        let (start, end) = (Some(Offset(0)), Offset(ready.into()));
-        Ok(vec![StartingPoint { partition: 0, committed: None, start, finished: Vec::new(), end }])
+        let ready = self.admin.require(topic).await?.unwrap_or_default().ready;
+        self.refuse_stream(topic).await?;
+        let saved = match self.admin.look_at(&source::saved_queue_name(group, topic)).await? {
+            Sight::Seen(counts) => counts.ready,
+            _ => 0,
+        };
+        let (start, end) = (Some(Offset(0)), Offset(i64::from(ready) + i64::from(saved)));
+        Ok(vec![StartingPoint {
+            partition: 0,
+            committed: None,
+            start,
+            finished: Vec::new(),
+            end,
+            incarnation: None,
+        }])
     }
 
     fn subscribe(
@@ -136,8 +205,7 @@ impl Broker for Rabbitmq {
         subscription: Subscription,
         wake: Arc<Notify>,
     ) -> Result<Box<dyn Source>, BrokerError> {
-        let link = Link::new(&self.dialler, &format!("{} on {}", subscription.group, subscription.member));
-        Ok(Box::new(source::RabbitSource::start(link, subscription, self.consumer_timeout, wake)))
+        Ok(Box::new(source::RabbitSource::start(self, subscription, wake)))
     }
 
     /// On a connection of its own: the broker blocks publishers when it is short of memory, and
@@ -147,11 +215,11 @@ impl Broker for Rabbitmq {
     }
 
     async fn browse(&self, topic: &str) -> Result<Box<dyn Browser>, BrokerError> {
-        Ok(Box::new(Reading::open(&self.dialler, topic).await?.browser(u64::MAX)))
+        Ok(Box::new(self.read_letters(topic).await?.browser(u64::MAX)))
     }
 
     async fn glance(&self, topic: &str, most: u64) -> Result<Glance, BrokerError> {
-        let reading = Reading::open(&self.dialler, topic).await?;
+        let reading = self.read_letters(topic).await?;
         Ok(Glance { is_whole: reading.ready() <= most, browser: Box::new(reading.browser(most)) })
     }
 
@@ -183,6 +251,6 @@ impl Broker for Rabbitmq {
     }
 
     async fn replayer(&self, dead_letters: &str) -> Result<Box<dyn Replayer>, BrokerError> {
-        Ok(Box::new(Reading::open(&self.dialler, dead_letters).await?.replayer(self.sink()?)))
+        Ok(Box::new(self.read_letters(dead_letters).await?.replayer(self.sink()?)))
     }
 }

@@ -3,26 +3,22 @@
 use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use weir_engine::{Offset, Record};
 
 use super::{
     cluster::Cluster,
     frame::Fault,
-    message::decode,
-    queue::{Pulled, Queue},
+    message::Stored,
+    queue::{Pulled, Queue, TOOLS_GROUP},
 };
 use crate::{BrokerError, Browser, Stretch};
-
-/// A pull must name a group, and every broker has this one for its tools.
-const GROUP: &str = "TOOLS_CONSUMER";
 
 pub struct QueueBrowser {
     cluster: Arc<Cluster>,
     /// What has yet to be pulled.
     left: VecDeque<(Queue, Range<Offset>)>,
     /// Of the first queue.
-    stored: Bytes,
+    stored: VecDeque<Stored>,
     offsets: u64,
 }
 
@@ -35,26 +31,27 @@ impl QueueBrowser {
         Self {
             cluster,
             left: stretches.into_iter().filter_map(place).collect(),
-            stored: Bytes::new(),
+            stored: VecDeque::new(),
             offsets,
         }
     }
 
     async fn advance(&mut self) -> Result<Option<(i32, Record)>, Fault> {
         while let Some((queue, offsets)) = self.left.front_mut() {
-            if !self.stored.is_empty() {
-                let record = decode(&mut self.stored, None)?;
-                if record.offset < offsets.end {
-                    return Ok(Some((queue.partition, record)));
+            if let Some(stored) = self.stored.pop_front() {
+                if stored.offset < offsets.end {
+                    return Ok(Some((queue.partition, stored.record(None))));
                 }
                 self.stored.clear();
             } else if offsets.is_empty() {
                 self.left.pop_front();
             } else {
                 (self.stored, offsets.start) =
-                    match queue.pull(&self.cluster, GROUP, &[], offsets.start, Duration::ZERO).await? {
-                        Pulled::Messages(stored, next, _) if next > offsets.start => (stored, next),
-                        Pulled::Expired(next) if next > offsets.start => (Bytes::new(), next),
+                    match queue.pull(&self.cluster, TOOLS_GROUP, &[], offsets.start, Duration::ZERO).await? {
+                        Pulled::Messages(stored, next, _) if next > offsets.start => {
+                            (Stored::all_in(stored)?.into(), next)
+                        }
+                        Pulled::Expired(next) if next > offsets.start => (VecDeque::new(), next),
                         _ => return Err(Fault::new(format!("{queue} ends before offset {}", offsets.start))),
                     };
             }

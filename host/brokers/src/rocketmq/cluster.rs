@@ -17,6 +17,7 @@ use super::{
     connection::{Connection, Dialler, PATIENCE},
     frame::{Answer, Fault, Request, code, status},
     queue::{MOST_QUEUES, Queue},
+    rights,
 };
 use crate::BrokerError;
 
@@ -33,6 +34,13 @@ const WRITABLE: u32 = 2;
 pub struct Route {
     pub readable: Vec<Queue>,
     pub writable: Vec<Queue>,
+}
+
+impl Route {
+    /// The first queue on each broker.
+    pub fn firsts(&self) -> impl Iterator<Item = &Queue> {
+        self.readable.iter().filter(|queue| queue.id == 0)
+    }
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -94,11 +102,15 @@ impl Cluster {
         self.call(broker, request, PATIENCE).await?.succeeded()
     }
 
-    /// Any answer will do.
+    /// Any answer will do, but for a refusal of the user.
     pub async fn call(&self, broker: &str, request: Request, patience: Duration) -> Result<Answer, Fault> {
         let address = self.masters.lock().get(broker).cloned();
         let address = address.ok_or_else(|| Fault::new(format!("broker `{broker}` has no master")))?;
-        self.call_at(&address, request, patience).await
+        let answer = self.call_at(&address, &request, patience).await?;
+        if answer.code != status::NO_PERMISSION {
+            return Ok(answer);
+        }
+        answer.succeeded().map_err(|fault| Fault { advice: Some(rights::advice(&request)), ..fault })
     }
 
     /// Changes whenever the broker may have restarted, or been replaced.
@@ -116,7 +128,7 @@ impl Cluster {
             self.favourite.store(index + 1, Ordering::Relaxed);
             // One that has just started knows no topic yet, so a refusal is not the last word.
             match self
-                .call_at(&self.name_servers[index], request.clone(), PATIENCE)
+                .call_at(&self.name_servers[index], &request, PATIENCE)
                 .await
                 .and_then(Answer::succeeded)
             {
@@ -131,7 +143,7 @@ impl Cluster {
         result
     }
 
-    async fn call_at(&self, address: &str, request: Request, patience: Duration) -> Result<Answer, Fault> {
+    async fn call_at(&self, address: &str, request: &Request, patience: Duration) -> Result<Answer, Fault> {
         let socket = self.sockets.lock().entry(address.to_owned()).or_default().clone();
         let connect = async {
             let mut socket = socket.lock().await;

@@ -1,6 +1,7 @@
 //! One connection to a server, on which many requests wait at once.
 
 use std::{
+    borrow::Cow,
     collections::HashMap,
     io,
     sync::{
@@ -32,8 +33,8 @@ use super::frame::{Answer, Fault, Request};
 use crate::{BrokerError, BrokerSettings};
 
 pub const PATIENCE: Duration = Duration::from_secs(8);
-/// Twice what a server takes by default.
-const MOST_FRAME_BYTES: usize = 32 << 20;
+/// Sixteen times what a server takes by default.
+const MOST_FRAME_BYTES: usize = 256 << 20;
 const MOST_UNSENT: usize = 64;
 
 type Waiting = Arc<Mutex<HashMap<i32, oneshot::Sender<Answer>>>>;
@@ -72,7 +73,12 @@ impl Dialler {
 
     pub async fn dial(&self, address: &str) -> Result<Connection, Fault> {
         let dialled = timeout(PATIENCE, self.connect(address)).await.unwrap_or_else(|late| Err(late.into()));
-        dialled.map_err(|error| Fault::new(format!("no connection to RocketMQ at {address}: {error}")))
+        dialled.map_err(|error| {
+            let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
+            let advice = matches!(cause, Some(rustls::Error::InvalidCertificate(_)))
+                .then(|| "check `ssl.ca.location`, and the names in the certificate".to_owned());
+            Fault { advice, ..Fault::new(format!("no connection to RocketMQ at {address}: {error}")) }
+        })
     }
 
     async fn connect(&self, address: &str) -> io::Result<Connection> {
@@ -84,12 +90,12 @@ impl Dialler {
         Ok(Connection::over(tls.connect(name, stream).await?, address))
     }
 
-    pub fn sign(&self, request: Request) -> Request {
-        let Some((key, mut signer)) = self.login.clone() else { return request };
-        let request = request.with("AccessKey", key);
+    pub fn sign<'a>(&self, request: &'a Request) -> Cow<'a, Request> {
+        let Some((key, mut signer)) = self.login.clone() else { return Cow::Borrowed(request) };
+        let request = request.clone().with("AccessKey", key);
         request.fields.values().for_each(|value| signer.update(value.as_bytes()));
         signer.update(&request.body);
-        request.with("Signature", STANDARD.encode(signer.finalize().into_bytes()))
+        Cow::Owned(request.with("Signature", STANDARD.encode(signer.finalize().into_bytes())))
     }
 }
 

@@ -14,6 +14,7 @@ pub mod code {
     pub const COMMIT: i16 = 15;
     pub const CREATE_TOPIC: i16 = 17;
     pub const BROKER_SETTINGS: i16 = 26;
+    pub const BROKER_FIGURES: i16 = 28;
     pub const OFFSET_AT_TIME: i16 = 29;
     pub const END_OFFSET: i16 = 30;
     pub const FIRST_OFFSET: i16 = 31;
@@ -23,13 +24,23 @@ pub mod code {
     pub const LOCK: i16 = 41;
     pub const UNLOCK: i16 = 42;
     pub const ROUTE: i16 = 105;
+    pub const CONNECTIONS: i16 = 203;
     pub const TOPICS: i16 = 206;
     pub const SEND: i16 = 310;
     pub const SEND_BATCH: i16 = 320;
+    pub const COMMITTED_TOPICS: i16 = 343;
+    pub const SUBSCRIPTION: i16 = 345;
+    pub const TOPIC_SETTINGS: i16 = 351;
+    pub const GROUP_SETTINGS: i16 = 352;
 }
 
 pub mod status {
     pub const SUCCESS: i32 = 0;
+    pub const SYSTEM_ERROR: i32 = 1;
+    pub const NOT_SUPPORTED: i32 = 3;
+    pub const FLUSH_DISK_TIMEOUT: i32 = 10;
+    pub const SLAVE_NOT_AVAILABLE: i32 = 11;
+    pub const FLUSH_SLAVE_TIMEOUT: i32 = 12;
     pub const MESSAGE_ILLEGAL: i32 = 13;
     pub const NO_PERMISSION: i32 = 16;
     pub const NO_TOPIC: i32 = 17;
@@ -39,6 +50,7 @@ pub mod status {
     pub const NOT_FOUND: i32 = 22;
     pub const NO_GROUP: i32 = 26;
     pub const INVALID_PARAMETER: i32 = 29;
+    pub const NOBODY_ONLINE: i32 = 206;
 }
 
 const BINARY_HEADER: u32 = 1 << 24;
@@ -49,7 +61,7 @@ const VERSION: i16 = 413;
 
 #[derive(Clone, Debug)]
 pub struct Request {
-    code: i16,
+    pub code: i16,
     /// Sorted, as a signature needs them.
     pub fields: BTreeMap<&'static str, String>,
     pub body: Bytes,
@@ -72,6 +84,8 @@ pub struct Fault {
     /// `None` if the server did not answer.
     pub status: Option<i32>,
     pub detail: String,
+    /// What an operator must do, if trying again will not help.
+    pub advice: Option<String>,
 }
 
 impl Request {
@@ -146,7 +160,7 @@ impl Answer {
             return Ok(self);
         }
         let remark = self.remark.lines().next().unwrap_or_default();
-        Err(Fault { status: Some(self.code), detail: format!("{remark} (code {})", self.code) })
+        Err(Fault { status: Some(self.code), ..Fault::new(format!("{remark} (code {})", self.code)) })
     }
 
     pub fn field<T: FromStr>(&self, name: &str) -> Result<T, Fault> {
@@ -164,23 +178,18 @@ impl Answer {
 
 impl Fault {
     pub fn new(detail: impl Into<String>) -> Self {
-        Self { status: None, detail: detail.into() }
+        Self { status: None, detail: detail.into(), advice: None }
     }
 
     /// `action` completes "cannot …".
     pub fn explain(&self, action: &str) -> BrokerError {
         let text = format!("cannot {action}: {}", self.detail);
-        match self.status {
-            Some(status::NO_PERMISSION) => BrokerError::Refused(format!(
-                "{text}; check `access.key`, `secret.key` and the user's rights"
-            )),
-            Some(status::NO_GROUP) => {
+        match (&self.advice, self.status) {
+            (Some(advice), _) => BrokerError::Refused(format!("{text}; {advice}")),
+            (_, Some(status::NO_GROUP)) => {
                 BrokerError::Refused(format!("{text}; create the group with `mqadmin updateSubGroup`"))
             }
-            Some(status::INVALID_PARAMETER) => BrokerError::Refused(text),
-            None if self.detail.contains("certificate") => BrokerError::Refused(format!(
-                "{text}; check `ssl.ca.location`, and the names in the certificate"
-            )),
+            (_, Some(status::INVALID_PARAMETER)) => BrokerError::Refused(text),
             _ => BrokerError::Unavailable(text),
         }
     }

@@ -2,7 +2,8 @@
 //! `<group>_ledger`, in the form of Kafka's commit metadata, under a key that names the queue.
 //!
 //! Only the newest note counts, and only if it was made for the offset that is committed. Without it
-//! messages repeat, and none is lost.
+//! messages repeat, and none is lost. So a note waits for no replica. It needs no renewal either, being
+//! younger than the messages that it speaks of.
 
 use std::ops::Range;
 
@@ -10,16 +11,15 @@ use weir_engine::{Checkpoint, Header, Offset, Publish};
 
 use super::{
     cluster::Cluster,
-    frame::{Fault, Request, code, status},
-    message::{KEYS, decode},
+    frame::{Fault, status},
+    message::KEYS,
     queue::Queue,
     sink,
+    write::Wait,
 };
 use crate::{BrokerError, BrokerKind, Start};
 
 const MOST_NOTE_BYTES: usize = 16 << 10;
-/// The broker's index is by hash, so a few of these may be another queue's.
-const NOTES_ASKED_FOR: usize = 8;
 const ROUTE_AGE: std::time::Duration = std::time::Duration::from_secs(10);
 
 pub struct Opening {
@@ -29,7 +29,7 @@ pub struct Opening {
     pub start: Option<Checkpoint>,
 }
 
-fn topic(group: &str) -> String {
+pub fn topic(group: &str) -> String {
     BrokerKind::Rocketmq.ledger_topic(group).unwrap_or_default()
 }
 
@@ -62,30 +62,31 @@ pub async fn open(
 /// A queue's notes move to another broker while theirs is down, so each is asked.
 async fn newest_note(cluster: &Cluster, group: &str, queue: &Queue) -> Result<Box<[u8]>, BrokerError> {
     let (topic, key, mut notes) = (topic(group), key(queue), Vec::new());
-    let mut places =
-        cluster.find_route(&topic, ROUTE_AGE).await?.map(|route| route.readable.clone()).unwrap_or_default();
-    places.dedup_by_key(|place| place.broker.clone());
-    for place in places {
-        let request = Request::new(code::QUERY_BY_KEY)
-            .with("topic", &topic)
-            .with("key", &key)
-            .with("maxNum", NOTES_ASKED_FOR)
-            .with("beginTimestamp", 0)
-            .with("endTimestamp", i64::MAX);
-        let mut stored = match cluster.ask(&place.broker, request).await {
-            Ok(answer) => answer.body,
+    let route = cluster.find_route(&topic, ROUTE_AGE).await?.unwrap_or_default();
+    for place in route.firsts() {
+        match place.search(cluster, &key).await {
+            Ok(found) => notes.extend(found),
             Err(fault @ Fault { status: Some(status::NO_PERMISSION), .. }) => {
                 return Err(fault.explain(&format!("read topic `{topic}`")));
             }
-            Err(_) => continue,
-        };
-        notes.extend(std::iter::from_fn(|| decode(&mut stored, None).ok()));
+            Err(_) => {}
+        }
     }
-    let ours = notes.into_iter().filter(|note| note.header(KEYS) == Some(key.as_bytes()));
-    Ok(ours
-        .max_by_key(|note| (note.timestamp_ms, note.offset))
-        .and_then(|note| note.payload)
-        .unwrap_or_default())
+    let ours = notes.iter().filter(|note| note.property(KEYS) == Some(key.as_bytes()));
+    let newest = ours.max_by_key(|note| (note.stored_ms, note.offset));
+    Ok(newest.and_then(|note| note.record(None).payload).unwrap_or_default())
+}
+
+/// The note goes first, so that a commit is never without its own.
+pub async fn commit(
+    cluster: &Cluster,
+    group: &str,
+    queue: &Queue,
+    checkpoint: &Checkpoint,
+) -> Result<(), BrokerError> {
+    write(cluster, group, &[(queue, checkpoint)]).await?;
+    let committed = queue.commit(cluster, group, checkpoint.next).await;
+    committed.map_err(|fault| fault.explain(&format!("commit the offset of group `{group}` on {queue}")))
 }
 
 pub async fn write(
@@ -100,7 +101,10 @@ pub async fn write(
         headers: vec![Header::text(KEYS, &key(queue))],
     };
     let written: Result<(), _> =
-        sink::send(cluster, &checkpoints.iter().map(note).collect::<Vec<_>>()).await.into_iter().collect();
+        sink::send(cluster, &checkpoints.iter().map(note).collect::<Vec<_>>(), Wait::ForTheMaster)
+            .await
+            .into_iter()
+            .collect();
     written.map_err(|error| {
         BrokerError::Unavailable(format!("cannot note what is finished in `{}`: {error}", topic(group)))
     })

@@ -9,19 +9,23 @@ use base64::{Engine as _, engine::general_purpose::STANDARD};
 use bytes::{Buf, Bytes};
 use weir_engine::{Header, Offset, Publish, Record};
 
-use super::frame::{Fault, counted, split};
+use super::{
+    frame::{Fault, counted, split},
+    renewal::{self, RENEWS, Renewal},
+};
 
 pub const KEYS: &str = "KEYS";
 const UNIQUE_KEY: &str = "UNIQ_KEY";
 /// A FIFO message's group.
-const SHARDING_KEY: &str = "__SHARDINGKEY";
+pub const SHARDING_KEY: &str = "__SHARDINGKEY";
 const ESCAPED: &str = "weir-escaped";
 /// Stands in `weir-escaped` for the key, where that is not text.
 const KEY: &str = "weir-key";
 /// Says why a payload is still compressed.
 const UNDECODED: &str = "weir-undecoded";
-/// What the broker notes for itself or acts on, by name and by prefix: delays, transactions, other destinations.
-const RESERVED: [&str; 16] = [
+/// What Weir or the broker notes for itself or acts on, by name and by prefix: delays, transactions, other destinations.
+const RESERVED: [&str; 17] = [
+    RENEWS,
     "WAIT",
     "DELAY",
     "RETRY_TOPIC",
@@ -44,7 +48,7 @@ const NAME_END: u8 = 1;
 const VALUE_END: u8 = 2;
 /// The broker takes 32,767, and adds some of its own.
 const MOST_PROPERTY_BYTES: usize = 32_000;
-const MOST_INFLATED_BYTES: u64 = 64 << 20;
+const MOST_INFLATED_BYTES: usize = 64 << 20;
 
 const LONG_TOPIC_MAGIC: i32 = -626_843_477;
 const COMPRESSED: i32 = 1;
@@ -55,67 +59,136 @@ const LZ4: i32 = 1 << 8;
 const ZSTD: i32 = 2 << 8;
 pub const ZLIB_COMPRESSED: i32 = COMPRESSED | 3 << 8;
 
-/// Takes the next message off what a pull brought. Its timestamp is when the broker stored it.
-pub fn decode(stored: &mut Bytes, key_header: Option<&str>) -> Result<Record, Fault> {
-    let mut rest = &stored[..];
-    let (mut record, sharding_key) =
-        fields(&mut rest).ok_or_else(|| Fault::new("the broker sent a damaged message"))?;
-    stored.advance(stored.len() - rest.len());
-    let escaped_key = record.headers.extract_if(.., |header| *header.name == *KEY.as_bytes()).last();
-    let own_key = escaped_key.and_then(|header| header.value).or(sharding_key);
-    record.key = match key_header {
-        Some(name) => record.header(name).map(Into::into).or(own_key),
-        None => own_key.or_else(|| record.header(KEYS).map(Into::into)),
-    };
-    Ok(record)
+/// A message as the broker has it. It shares the memory of the answer that brought it.
+pub struct Stored {
+    pub offset: Offset,
+    /// The time that its producer named.
+    pub born_ms: i64,
+    pub stored_ms: i64,
+    /// The flags that say how the body is compressed.
+    pub compression: i32,
+    pub body: Bytes,
+    pub topic: Bytes,
+    pub queue_id: i32,
+    properties: Bytes,
 }
 
-fn fields(stored: &mut &[u8]) -> Option<(Record, Option<Box<[u8]>>)> {
-    let length = stored.try_get_u32().ok()?.checked_sub(4)?;
-    let message = &mut split(stored, length as usize)?;
-    let magic = message.try_get_i32().ok()?;
-    let _checksum_queue_and_flag = split(message, 12)?;
-    let offset = Offset(message.try_get_i64().ok()?);
-    let _place_in_the_commit_log = split(message, 8)?;
-    let flags = message.try_get_i32().ok()?;
-    let host_bytes = |ipv6| if flags & ipv6 == 0 { 8 } else { 20 };
-    let _born_when_and_where = split(message, 8 + host_bytes(BORN_ON_IPV6))?;
-    let timestamp_ms = message.try_get_i64().ok()?;
-    let _stored_where_retries_and_transaction = split(message, host_bytes(STORED_ON_IPV6) + 12)?;
-    let body = counted::<4>(message)?;
-    let _topic = if magic == LONG_TOPIC_MAGIC { counted::<2>(message)? } else { counted::<1>(message)? };
+/// A record whose payload may still be compressed.
+pub struct Packed {
+    pub record: Record,
+    compression: i32,
+}
 
-    let (mut headers, mut sharding_key) = (Vec::new(), None);
-    for property in counted::<2>(message)?.split(|byte| *byte == VALUE_END) {
-        let Some(middle) = property.iter().position(|byte| *byte == NAME_END) else { continue };
-        match (&property[..middle], &property[middle + 1..]) {
-            (name, value) if name == SHARDING_KEY.as_bytes() => sharding_key = Some(value.into()),
-            (name, value) if name == ESCAPED.as_bytes() => {
-                headers.extend(unescape(value).unwrap_or_default())
-            }
-            (name, _) if is_reserved(name) => {}
-            (name, value) => headers.push(Header { name: name.into(), value: Some(value.into()) }),
+impl Stored {
+    pub fn all_in(answer: Bytes) -> Result<Vec<Self>, Fault> {
+        let (mut rest, mut all) = (&answer[..], Vec::new());
+        while !rest.is_empty() {
+            let next = Self::parse(&answer, &mut rest);
+            all.push(next.ok_or_else(|| Fault::new("the broker sent a damaged message"))?);
         }
+        Ok(all)
     }
-    let payload = inflate(body, flags).unwrap_or_else(|error| {
-        headers.push(Header::text(UNDECODED, &error.to_string()));
-        body.to_vec()
-    });
-    Some((Record { offset, timestamp_ms, key: None, payload: Some(payload.into()), headers }, sharding_key))
+
+    fn parse(answer: &Bytes, rest: &mut &[u8]) -> Option<Self> {
+        let length = rest.try_get_u32().ok()?.checked_sub(4)?;
+        let message = &mut split(rest, length as usize)?;
+        let magic = message.try_get_i32().ok()?;
+        let _checksum = split(message, 4)?;
+        let queue_id = message.try_get_i32().ok()?;
+        let _producers_flag = split(message, 4)?;
+        let offset = Offset(message.try_get_i64().ok()?);
+        let _place_in_the_commit_log = split(message, 8)?;
+        let flags = message.try_get_i32().ok()?;
+        let host_bytes = |ipv6| if flags & ipv6 == 0 { 8 } else { 20 };
+        let born_ms = message.try_get_i64().ok()?;
+        let _born_where = split(message, host_bytes(BORN_ON_IPV6))?;
+        let stored_ms = message.try_get_i64().ok()?;
+        let _stored_where_retries_and_transaction = split(message, host_bytes(STORED_ON_IPV6) + 12)?;
+        let body = counted::<4>(message)?;
+        let topic = if magic == LONG_TOPIC_MAGIC { counted::<2>(message)? } else { counted::<1>(message)? };
+        let [body, topic, properties] = [body, topic, counted::<2>(message)?].map(|it| answer.slice_ref(it));
+        let compression = if flags & COMPRESSED == 0 { 0 } else { flags & (COMPRESSED | METHOD) };
+        Some(Self { offset, born_ms, stored_ms, compression, body, topic, queue_id, properties })
+    }
+
+    pub fn properties(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.properties.split(|byte| *byte == VALUE_END).filter_map(|property| {
+            let middle = property.iter().position(|byte| *byte == NAME_END)?;
+            Some((&property[..middle], &property[middle + 1..]))
+        })
+    }
+
+    pub fn property(&self, name: &str) -> Option<&[u8]> {
+        self.properties().filter(|(found, _)| *found == name.as_bytes()).last().map(|(_, value)| value)
+    }
+
+    /// Its timestamp is when the broker first stored it.
+    pub fn packed(&self, key_header: Option<&str>) -> Packed {
+        let (mut headers, mut sharding_key, mut timestamp_ms) = (Vec::new(), None, self.stored_ms);
+        for (name, value) in self.properties() {
+            match name {
+                _ if name == SHARDING_KEY.as_bytes() => sharding_key = Some(value.into()),
+                _ if name == ESCAPED.as_bytes() => headers.extend(unescape(value).unwrap_or_default()),
+                _ if name == RENEWS.as_bytes() => {
+                    timestamp_ms = Renewal::of(self).map_or(timestamp_ms, |it| it.first_stored_ms)
+                }
+                _ if is_reserved(name) => {}
+                _ => {
+                    let value = if name == KEYS.as_bytes() { renewal::own_keys(self) } else { Some(value) };
+                    headers
+                        .extend(value.map(|value| Header { name: name.into(), value: Some(value.into()) }));
+                }
+            }
+        }
+        let escaped_key = headers.extract_if(.., |header| *header.name == *KEY.as_bytes()).last();
+        let own_key = escaped_key.and_then(|header| header.value).or(sharding_key);
+        let payload = Some(self.body[..].into());
+        let mut record = Record { offset: self.offset, timestamp_ms, key: None, payload, headers };
+        record.key = match key_header {
+            Some(name) => record.header(name).map(Into::into).or(own_key),
+            None => own_key.or_else(|| record.header(KEYS).map(Into::into)),
+        };
+        Packed { record, compression: self.compression }
+    }
+
+    pub fn record(&self, key_header: Option<&str>) -> Record {
+        self.packed(key_header).unpack()
+    }
 }
 
-fn inflate(body: &[u8], flags: i32) -> io::Result<Vec<u8>> {
-    let inflater: Box<dyn Read> = match flags & METHOD {
-        _ if flags & COMPRESSED == 0 => return Ok(body.to_vec()),
-        LZ4 => Box::new(lz4_flex::frame::FrameDecoder::new(body)),
-        ZSTD => Box::new(zstd::Decoder::new(body)?),
-        _ => Box::new(flate2::read::ZlibDecoder::new(body)),
-    };
-    let mut payload = Vec::new();
-    if inflater.take(MOST_INFLATED_BYTES + 1).read_to_end(&mut payload)? as u64 > MOST_INFLATED_BYTES {
-        return Err(io::Error::other("it inflates to more than 64 MiB"));
+impl Packed {
+    /// Inflates the payload now, if that makes it no larger than this.
+    pub fn unpack_within(&mut self, most_bytes: usize) {
+        let _ = self.inflate(most_bytes.min(MOST_INFLATED_BYTES));
     }
-    Ok(payload)
+
+    pub fn unpack(mut self) -> Record {
+        if let Err(error) = self.inflate(MOST_INFLATED_BYTES) {
+            self.record.headers.push(Header::text(UNDECODED, &error.to_string()));
+        }
+        self.record
+    }
+
+    fn inflate(&mut self, most_bytes: usize) -> io::Result<()> {
+        let body = self.record.payload.as_deref().unwrap_or_default();
+        let inflater: Box<dyn Read> = match self.compression & METHOD {
+            _ if self.compression == 0 => return Ok(()),
+            LZ4 => Box::new(lz4_flex::frame::FrameDecoder::new(body)),
+            ZSTD => Box::new(zstd::Decoder::new(body)?),
+            _ => Box::new(flate2::read::ZlibDecoder::new(body)),
+        };
+        let mut payload = Vec::new();
+        if inflater.take(most_bytes as u64 + 1).read_to_end(&mut payload)? > most_bytes {
+            return Err(io::Error::other(format!("it inflates to more than {} MiB", most_bytes >> 20)));
+        }
+        (self.record.payload, self.compression) = (Some(payload.into()), 0);
+        Ok(())
+    }
+}
+
+/// One property, as it travels.
+pub fn property(name: &str, value: &str) -> String {
+    format!("{name}{}{value}{}", char::from(NAME_END), char::from(VALUE_END))
 }
 
 /// The error says why the broker cannot carry this record.
@@ -144,9 +217,7 @@ pub fn properties(record: &Publish) -> Result<String, String> {
     let (list, unique) = (serde_json::json!(escaped).to_string(), format!("{:032X}", fastrand::u128(..)));
     plain.extend((!escaped.is_empty()).then_some((ESCAPED, list.as_str())));
     plain.entry(UNIQUE_KEY).or_insert(&unique);
-    let (name_end, value_end) = (char::from(NAME_END), char::from(VALUE_END));
-    let properties: String =
-        plain.iter().map(|(name, value)| format!("{name}{name_end}{value}{value_end}")).collect();
+    let properties: String = plain.iter().map(|(name, value)| property(name, value)).collect();
     match properties.len() {
         bytes if bytes > MOST_PROPERTY_BYTES => Err(format!(
             "its key and headers take {bytes} bytes, and RocketMQ has room for {MOST_PROPERTY_BYTES}"
@@ -164,19 +235,20 @@ fn unescape(list: &[u8]) -> Option<Vec<Header>> {
         .collect()
 }
 
-fn is_reserved(name: &[u8]) -> bool {
+pub fn is_reserved(name: &[u8]) -> bool {
     RESERVED.iter().any(|reserved| name == reserved.as_bytes())
         || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use bytes::BufMut;
     use proptest::prelude::*;
 
     use super::*;
 
-    fn stored(flags: i32, body: &[u8], properties: &str) -> Vec<u8> {
+    /// In queue 0 of the topic `t`.
+    pub fn stored(flags: i32, body: &[u8], properties: &str) -> Vec<u8> {
         let mut rest = vec![0; 32];
         rest.put_i32(flags);
         rest.put_bytes(0, 44);
@@ -188,9 +260,22 @@ mod tests {
         [&(rest.len() as u32 + 4).to_be_bytes()[..], &rest].concat()
     }
 
+    pub fn parsed(stored: Vec<u8>) -> Stored {
+        Stored::all_in(stored.into()).unwrap().remove(0)
+    }
+
+    #[test]
+    fn a_payload_stays_compressed_until_there_is_room_for_it() {
+        let body = zstd::encode_all(&[7; 5000][..], 0).unwrap();
+        let mut packed = parsed(stored(COMPRESSED | ZSTD, &body, "")).packed(None);
+        packed.unpack_within(4999);
+        assert_eq!(packed.record.payload.as_deref(), Some(&body[..]));
+        assert_eq!(packed.unpack().payload.as_deref(), Some(&[7; 5000][..]));
+    }
+
     #[test]
     fn a_payload_that_does_not_inflate_is_handed_on_as_it_is() {
-        let record = decode(&mut stored(ZLIB_COMPRESSED, b"not zlib", "").into(), None).unwrap();
+        let record = parsed(stored(ZLIB_COMPRESSED, b"not zlib", "")).record(None);
         assert_eq!(record.payload.as_deref(), Some(&b"not zlib"[..]));
         assert!(record.header(UNDECODED).is_some());
     }
@@ -206,7 +291,7 @@ mod tests {
             let sent = Publish { topic: "t".into(), key: key.map(Into::into), payload: None, headers: vec![header.clone()] };
             let properties = properties(&sent).unwrap();
             prop_assert!(!properties.contains("INNER_"));
-            let back = decode(&mut stored(0, b"", &properties).into(), None).unwrap();
+            let back = parsed(stored(0, b"", &properties)).record(None);
             prop_assert_eq!(back.key, sent.key);
             prop_assert!(back.headers.contains(&header));
         }
@@ -216,8 +301,9 @@ mod tests {
             let mut message = stored(flags, &body, "a\u{1}b\u{2}weir-escaped\u{1}[[\"YQ==\",null]]\u{2}");
             let at = at % message.len();
             message[at] = noise;
-            let mut rest = Bytes::from(message.clone());
-            prop_assert!(decode(&mut rest, None).is_err() || rest.len() < message.len());
+            for stored in Stored::all_in(message.into()).unwrap_or_default() {
+                prop_assert!(stored.record(None).payload.is_some());
+            }
         }
     }
 }

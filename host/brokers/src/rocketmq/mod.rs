@@ -10,12 +10,21 @@ mod connection;
 mod frame;
 mod ledger;
 mod message;
+mod others;
 mod queue;
+mod receipts;
+mod renewal;
 mod replay;
+mod rights;
+mod settings;
 mod sink;
 mod source;
+mod write;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
@@ -29,11 +38,13 @@ use self::{
     browser::QueueBrowser,
     cluster::Cluster,
     connection::Dialler,
-    frame::{Request, code},
+    frame::{Fault, Request, code},
     queue::Queue,
+    rights::Trial,
+    settings::Settings,
 };
 use crate::{
-    Broker, BrokerError, BrokerSettings, Browser, NewTopic, Replayed, Replayer, Sink, Source, Start,
+    Broker, BrokerError, BrokerSettings, Browser, Glance, NewTopic, Replayed, Replayer, Sink, Source, Start,
     StartingPoint, Stretch, Subscription, TopicInfo,
 };
 
@@ -56,15 +67,46 @@ impl Rocketmq {
         Ok(Self { cluster: Arc::new(Cluster::new(Arc::new(Dialler::new(settings)?), name_servers)) })
     }
 
-    /// `None` where this client may not read the broker's settings.
-    async fn retention(&self, queue: &Queue) -> Option<Duration> {
-        let settings = self.cluster.ask(&queue.broker, Request::new(code::BROKER_SETTINGS)).await.ok()?.body;
-        let hours = str::from_utf8(&settings)
-            .ok()?
-            .lines()
-            .find_map(|line| line.strip_prefix("fileReservedTime="))?;
-        Some(Duration::from_hours(hours.trim().parse::<u32>().ok()?.into()))
+    /// What the topic holds, without the messages that have been renewed.
+    async fn above_the_floor(&self, topic: &str) -> Result<Vec<Stretch>, BrokerError> {
+        let stretch = async |queue: &Queue| {
+            // In this order, a renewal in between shows a message twice, and hides none.
+            let floor = renewal::floor(&self.cluster, queue).await?;
+            let kept = queue.kept(&self.cluster).await?;
+            Ok::<_, Fault>(Stretch { partition: queue.partition, offsets: kept.start.max(floor)..kept.end })
+        };
+        let route = self.cluster.route(topic, Duration::ZERO).await?;
+        let stretches = try_join_all(route.readable.iter().map(stretch)).await;
+        stretches.map_err(|fault| fault.explain(&format!("read topic `{topic}`")))
     }
+
+    /// The request for each broker that is to have the topic.
+    async fn creations(&self, topic: &NewTopic) -> Result<Vec<(Arc<str>, Request)>, BrokerError> {
+        let beside = topic.beside.as_deref().unwrap_or(cluster::ON_EVERY_BROKER);
+        let beside = self.cluster.route(beside, Duration::ZERO).await?;
+        let queues = match topic.partitions {
+            NewTopic::BROKER_DEFAULT => USUAL_QUEUES,
+            partitions => partitions.div_ceil(beside.firsts().count().max(1) as u32),
+        };
+        let request = Request::new(code::CREATE_TOPIC)
+            .with("topic", &topic.name)
+            .with("defaultTopic", &topic.name)
+            .with("readQueueNums", queues)
+            .with("writeQueueNums", queues)
+            .with("perm", READ_AND_WRITE)
+            .with("topicFilterType", "SINGLE_TAG")
+            .with("order", false);
+        Ok(beside.firsts().map(|queue| (queue.broker.clone(), request.clone())).collect())
+    }
+}
+
+fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
+}
+
+/// Of a time that a broker names.
+fn age_of(unix_ms: i64) -> Duration {
+    Duration::from_millis(now_ms().saturating_sub(unix_ms).try_into().unwrap_or(0))
 }
 
 #[async_trait]
@@ -84,11 +126,11 @@ impl Broker for Rocketmq {
     async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>, BrokerError> {
         let Some(route) = self.cluster.find_route(topic, Duration::ZERO).await? else { return Ok(None) };
         let retention = match route.readable.first() {
-            Some(queue) => self.retention(queue).await,
+            Some(queue) => Settings::of(&self.cluster, &queue.broker).await.unwrap_or_default().retention(),
             None => None,
         };
         let partitions = route.readable.len() as u32;
-        Ok(Some(TopicInfo { partitions, replication: 1, max_record_bytes: None, retention, consumers: 0 }))
+        Ok(Some(TopicInfo { partitions, replication: 1, retention, ..TopicInfo::default() }))
     }
 
     async fn create(&self, topic: &NewTopic) -> Result<(), BrokerError> {
@@ -96,26 +138,9 @@ impl Broker for Rocketmq {
         if self.cluster.find_route(name, Duration::ZERO).await?.is_some() {
             return Ok(());
         }
-        let beside = self
-            .cluster
-            .route(topic.beside.as_deref().unwrap_or(cluster::ON_EVERY_BROKER), Duration::ZERO)
-            .await?;
-        let brokers: BTreeSet<_> = beside.readable.iter().map(|queue| &queue.broker).collect();
-        let queues = match topic.partitions {
-            NewTopic::BROKER_DEFAULT => USUAL_QUEUES,
-            partitions => partitions.div_ceil(brokers.len().max(1) as u32),
-        };
-        for broker in brokers {
-            let request = Request::new(code::CREATE_TOPIC)
-                .with("topic", name)
-                .with("defaultTopic", name)
-                .with("readQueueNums", queues)
-                .with("writeQueueNums", queues)
-                .with("perm", READ_AND_WRITE)
-                .with("topicFilterType", "SINGLE_TAG")
-                .with("order", false);
+        for (broker, request) in self.creations(topic).await? {
             self.cluster
-                .ask(broker, request)
+                .ask(&broker, request)
                 .await
                 .map_err(|fault| fault.explain(&format!("create topic `{name}`")))?;
         }
@@ -126,13 +151,40 @@ impl Broker for Rocketmq {
         self.cluster.route(name, SETTLING_TIME).await.map(drop)
     }
 
+    async fn rehearse(&self, topic: &NewTopic) -> Result<Option<TopicInfo>, BrokerError> {
+        for (broker, request) in self.creations(topic).await? {
+            rights::require(&self.cluster, &broker, vec![Trial::to_create(&topic.name, request)]).await?;
+        }
+        Ok(None)
+    }
+
+    async fn check_rights(
+        &self,
+        groups: &[String],
+        reads: &[String],
+        writes: &[String],
+    ) -> Result<(), BrokerError> {
+        for group in groups {
+            rights::check(&self.cluster, group, reads, writes).await?;
+        }
+        Ok(())
+    }
+
     async fn starting_points(
         &self,
         group: &str,
         topic: &str,
-        start: Start,
+        mut start: Start,
     ) -> Result<Vec<StartingPoint>, BrokerError> {
         let route = self.cluster.route(topic, Duration::ZERO).await?;
+        for Queue { broker, .. } in route.firsts() {
+            if start != Start::Earliest {
+                let topics = others::committed_topics(&self.cluster, broker, group).await;
+                let topics =
+                    topics.map_err(|fault| fault.explain(&format!("read the offsets of group `{group}`")))?;
+                start = if topics.is_empty() { start } else { Start::Earliest };
+            }
+        }
         let point = async |queue: &Queue| {
             let opening = ledger::open(&self.cluster, group, queue, start).await?;
             Ok::<_, BrokerError>(StartingPoint {
@@ -141,6 +193,7 @@ impl Broker for Rocketmq {
                 start: opening.start.as_ref().map(|start| start.next.max(opening.kept.start)),
                 finished: opening.start.unwrap_or_default().finished,
                 end: opening.kept.end,
+                incarnation: None,
             })
         };
         try_join_all(route.readable.iter().map(point)).await
@@ -156,7 +209,17 @@ impl Broker for Rocketmq {
     }
 
     fn sink(&self) -> Result<Arc<dyn Sink>, BrokerError> {
-        Ok(Arc::new(sink::RocketSink(self.cluster.apart())))
+        Ok(Arc::new(sink::RocketSink::new(Arc::new(self.cluster.apart()))))
+    }
+
+    async fn browse(&self, topic: &str) -> Result<Box<dyn Browser>, BrokerError> {
+        self.browse_stretches(topic, &self.above_the_floor(topic).await?).await
+    }
+
+    async fn glance(&self, topic: &str, most: u64) -> Result<Glance, BrokerError> {
+        let all = self.above_the_floor(topic).await?;
+        let is_whole = all.iter().map(Stretch::length).sum::<u64>() <= most;
+        Ok(Glance { browser: self.browse_stretches(topic, &Stretch::ends(all, most)).await?, is_whole })
     }
 
     async fn stretches(&self, topic: &str, since_ms: Option<i64>) -> Result<Vec<Stretch>, BrokerError> {

@@ -3,12 +3,12 @@
 //! A marker follows the copies that it names, so a crash between them repeats one batch. A replay
 //! begins with an empty marker, and stops when it finds one that it did not write.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use async_trait::async_trait;
 use weir_engine::{Offset, Publish};
 
-use super::{Rocketmq, sink};
+use super::{Rocketmq, frame::Fault, sink, write::Wait};
 use crate::{Broker, BrokerError, Browser, NewTopic, Replayed, Replayer, Stretch};
 
 pub struct RocketReplayer {
@@ -19,13 +19,13 @@ pub struct RocketReplayer {
     markers: u64,
 }
 
-fn markers_topic(dead_letters: &str) -> String {
+pub fn markers_topic(dead_letters: &str) -> String {
     format!("{dead_letters}_replayed")
 }
 
 pub async fn replayed(broker: &Rocketmq, dead_letters: &str) -> Result<Replayed, BrokerError> {
     let (topic, mut replayed) = (markers_topic(dead_letters), Replayed::default());
-    if broker.cluster.find_route(&topic, std::time::Duration::ZERO).await?.is_none() {
+    if broker.cluster.find_route(&topic, Duration::ZERO).await?.is_none() {
         return Ok(replayed);
     }
     // A marker that is older than every letter was made for a topic that has since been deleted.
@@ -48,6 +48,19 @@ pub async fn replayed(broker: &Rocketmq, dead_letters: &str) -> Result<Replayed,
     Ok(replayed)
 }
 
+/// The markers' count, and when the newest was stored. Both change while a replay runs.
+pub async fn activity(broker: &Rocketmq, dead_letters: &str) -> Result<(u64, Option<i64>), BrokerError> {
+    let (topic, cluster, mut count, mut newest_ms) = (markers_topic(dead_letters), &broker.cluster, 0, None);
+    let explain = |fault: Fault| fault.explain(&format!("read topic `{topic}`"));
+    for queue in &cluster.find_route(&topic, Duration::ZERO).await?.unwrap_or_default().readable {
+        let end = queue.end(cluster).await.map_err(explain)?;
+        count += Offset(0).until(end);
+        let newest = queue.peek(cluster, Offset((end.0 - 1).max(0))).await.map_err(explain)?;
+        newest_ms = newest_ms.max(newest.map(|marker| marker.stored_ms));
+    }
+    Ok((count, newest_ms))
+}
+
 impl RocketReplayer {
     pub async fn take_over(broker: &Rocketmq, dead_letters: &str) -> Result<Self, BrokerError> {
         let beside = Some(dead_letters.to_owned());
@@ -68,7 +81,7 @@ impl RocketReplayer {
         replayer.markers = replayer.count_markers().await?;
         replayer.mark(&[]).await?;
         // Time for a batch of the last replay to land, if one was on its way.
-        tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        tokio::time::sleep(Duration::from_millis(500)).await;
         replayer.markers = replayer.count_markers().await?;
         replayer.replayed = replayed(broker, dead_letters).await?;
         Ok(replayer)
@@ -93,7 +106,8 @@ impl RocketReplayer {
     }
 
     async fn send(&self, records: &[Publish]) -> Result<(), BrokerError> {
-        let sent: Result<(), _> = sink::send(&self.broker.cluster, records).await.into_iter().collect();
+        let sent: Result<(), _> =
+            sink::send(&self.broker.cluster, records, Wait::ForReplicas).await.into_iter().collect();
         sent.map_err(|error| BrokerError::Unavailable(format!("cannot replay: {error}")))
     }
 }

@@ -1,197 +1,170 @@
-//! Sends records. A key goes to the same queue while the route stays, and a queue's records go one batch after another.
+//! Sends records. A key goes to the same queue while the route stays.
 
-use std::{collections::BTreeMap, io::Read, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use async_trait::async_trait;
-use bytes::BufMut;
-use flate2::{Compression, read::ZlibEncoder};
 use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::time::sleep_until;
 use weir_engine::Publish;
 
 use super::{
     cluster::Cluster,
-    frame::{Fault, Request, code, status},
-    message::{ZLIB_COMPRESSED, properties},
+    message::properties,
     queue::{Queue, stable_hash},
+    receipts::{Fingerprint, Receipts, Unconfirmed},
+    write::{self, Outgoing, Stop, Wait},
 };
 use crate::{SendError, Sink};
 
 const ROUTE_AGE: Duration = Duration::from_secs(10);
-/// A larger record goes alone and compressed: it may have passed the broker's limit only so.
-const BATCH_BYTES: usize = 512 << 10;
-/// The servers' limit on a frame, with room for the header.
-const MOST_BODY_BYTES: usize = (16 << 20) - (64 << 10);
-const FRAMING_BYTES: usize = 22;
+const BETWEEN_PROBES: Duration = Duration::from_secs(1);
 
-pub struct RocketSink(pub Cluster);
-
-struct Outgoing<'a> {
-    index: usize,
-    payload: &'a [u8],
-    properties: String,
+/// For senders that try again until they succeed.
+pub struct RocketSink {
+    cluster: Arc<Cluster>,
+    receipts: Mutex<Receipts>,
+    /// When a broker may next be asked to confirm. One sender asks at a time.
+    next_probe: tokio::sync::Mutex<Instant>,
 }
 
-impl Outgoing<'_> {
-    fn size(&self) -> usize {
-        FRAMING_BYTES + self.payload.len() + self.properties.len()
-    }
+/// A sending under way: what is to go to each queue, with the records' places among the results.
+struct Plan<'a> {
+    records: &'a [Publish],
+    by_queue: BTreeMap<Queue, Vec<(usize, Outgoing<'a>)>>,
+    results: Vec<Result<(), SendError>>,
 }
 
 #[async_trait]
 impl Sink for RocketSink {
     async fn send(&self, records: &[Publish]) -> Vec<Result<(), SendError>> {
-        send(&self.0, records).await
-    }
-}
-
-pub async fn send(cluster: &Cluster, records: &[Publish]) -> Vec<Result<(), SendError>> {
-    let (mut results, mut routes) = (vec![Ok(()); records.len()], BTreeMap::new());
-    let (mut by_queue, any_queue) = (BTreeMap::<Queue, Vec<_>>::new(), fastrand::u32(..));
-    for (index, record) in records.iter().enumerate() {
-        if !routes.contains_key(&record.topic) {
-            routes.insert(&record.topic, cluster.route(&record.topic, ROUTE_AGE).await);
-        }
-        let queue = routes[&record.topic].as_ref().map_err(ToString::to_string).and_then(|route| {
-            let lot = record.key.as_deref().map_or(any_queue, stable_hash) as usize;
-            route
-                .writable
-                .get(lot % route.writable.len().max(1))
-                .ok_or_else(|| "the topic has no queue that may be written".to_owned())
-        });
-        match (queue, properties(record)) {
-            (_, Err(why)) => results[index] = Err(SendError::BadRecord(why)),
-            (Err(why), _) => results[index] = Err(SendError::Unavailable(why)),
-            (Ok(queue), Ok(properties)) => {
-                let payload = record.payload.as_deref().unwrap_or_default();
-                by_queue.entry(queue.clone()).or_default().push(Outgoing { index, payload, properties });
+        let mut plan = Plan::new(&self.cluster, records).await;
+        // All or none, or each attempt would write those for the other brokers again.
+        for queue in Vec::from_iter(plan.by_queue.keys().cloned()) {
+            if let Err(why) = self.confirm(&queue).await {
+                return plan.give_up(SendError::Unavailable(why));
             }
         }
+        if self.receipts.lock().has_any(Instant::now()) {
+            for left in plan.by_queue.values_mut() {
+                left.retain(|(index, _)| {
+                    let record = Fingerprint::of(&records[*index]);
+                    !self.receipts.lock().redeem(record)
+                });
+            }
+        }
+        plan.write(&self.cluster, Wait::ForReplicas, |batch| self.receipts.lock().add(batch)).await
     }
-    let failures =
-        join_all(by_queue.iter().map(|(queue, outgoing)| send_in_order(cluster, queue, outgoing))).await;
-    failures.into_iter().flatten().for_each(|(index, error)| results[index] = Err(error));
-    results
 }
 
-/// Returns the failures.
-async fn send_in_order(
-    cluster: &Cluster,
-    queue: &Queue,
-    mut left: &[Outgoing<'_>],
-) -> Vec<(usize, SendError)> {
-    let mut failures = Vec::new();
-    while !left.is_empty() {
-        let mut bytes = 0;
-        let fitting = left.iter().take_while(|outgoing| {
-            bytes += outgoing.size();
-            bytes <= BATCH_BYTES
-        });
-        let (batch, rest) = left.split_at(fitting.count().max(1));
-        match send_batch(cluster, queue, batch).await {
-            Ok(()) => {}
-            Err(SendError::BadRecord(_)) if batch.len() > 1 => {
-                for alone in batch.chunks(1) {
-                    failures.extend(
-                        send_batch(cluster, queue, alone).await.err().map(|error| (alone[0].index, error)),
-                    );
+impl RocketSink {
+    pub fn new(cluster: Arc<Cluster>) -> Self {
+        Self { cluster, receipts: Mutex::default(), next_probe: Instant::now().into() }
+    }
+
+    /// Succeeds if the queue's broker has confirmed all that it stored for this sink.
+    async fn confirm(&self, queue: &Queue) -> Result<(), String> {
+        let (cluster, broker) = (&*self.cluster, &*queue.broker);
+        let Some(why) = self.receipts.lock().unconfirmed(broker).last().map(|batch| batch.why.clone()) else {
+            return Ok(());
+        };
+        let Ok(mut next_probe) = self.next_probe.try_lock() else { return Err(why) };
+        sleep_until((*next_probe).into()).await;
+        *next_probe = Instant::now() + BETWEEN_PROBES;
+        let batches = self.receipts.lock().unconfirmed(broker).to_vec();
+        write::confirm(cluster, queue).await.map_err(|stop| stop.explain(queue))?;
+        let contact = cluster.contact_with(broker);
+        // A master that has restarted, or a replica in its place, may lack them.
+        let is_there = async |batch: &Unconfirmed| {
+            batch.contact == contact || {
+                let found = batch.queue.peek(cluster, batch.first.offset).await;
+                found.ok().flatten().is_some_and(|stored| stored.born_ms == batch.first.born_ms)
+            }
+        };
+        let mut are_there = Vec::new();
+        for batch in &batches {
+            are_there.push(is_there(batch).await);
+        }
+        let mut receipts = self.receipts.lock();
+        receipts.confirm(broker, &are_there, Instant::now());
+        if receipts.unconfirmed(broker).is_empty() { Ok(()) } else { Err(why) }
+    }
+}
+
+/// For senders that do not try again.
+pub async fn send(cluster: &Cluster, records: &[Publish], wait: Wait) -> Vec<Result<(), SendError>> {
+    Plan::new(cluster, records).await.write(cluster, wait, drop).await
+}
+
+impl<'a> Plan<'a> {
+    async fn new(cluster: &Cluster, records: &'a [Publish]) -> Self {
+        let (mut results, mut routes) = (vec![Ok(()); records.len()], BTreeMap::new());
+        let (mut by_queue, any_queue) = (BTreeMap::<Queue, Vec<_>>::new(), fastrand::u32(..));
+        for (index, record) in records.iter().enumerate() {
+            if !routes.contains_key(&record.topic) {
+                routes.insert(&record.topic, cluster.route(&record.topic, ROUTE_AGE).await);
+            }
+            let queue = routes[&record.topic].as_ref().map_err(ToString::to_string).and_then(|route| {
+                let lot = record.key.as_deref().map_or(any_queue, stable_hash) as usize;
+                route
+                    .writable
+                    .get(lot % route.writable.len().max(1))
+                    .ok_or_else(|| "the topic has no queue that may be written".to_owned())
+            });
+            match (queue, properties(record)) {
+                (_, Err(why)) => results[index] = Err(SendError::BadRecord(why)),
+                (Err(why), _) => results[index] = Err(SendError::Unavailable(why)),
+                (Ok(queue), Ok(properties)) => {
+                    let body = record.payload.as_deref().unwrap_or_default();
+                    let outgoing = Outgoing { body, compression: 0, properties };
+                    by_queue.entry(queue.clone()).or_default().push((index, outgoing));
                 }
             }
-            Err(bad @ SendError::BadRecord(_)) => failures.push((batch[0].index, bad)),
-            Err(error) => {
-                failures.extend(left.iter().map(|outgoing| (outgoing.index, error.clone())));
+        }
+        Self { records, by_queue, results }
+    }
+
+    fn give_up(mut self, error: SendError) -> Vec<Result<(), SendError>> {
+        self.by_queue.values().flatten().for_each(|(index, _)| self.results[*index] = Err(error.clone()));
+        self.results
+    }
+
+    async fn write(
+        self,
+        cluster: &Cluster,
+        wait: Wait,
+        on_unconfirmed: impl Fn(Unconfirmed) + Sync,
+    ) -> Vec<Result<(), SendError>> {
+        let Self { records, by_queue, mut results } = self;
+        let on_unconfirmed = &on_unconfirmed;
+        let writes = by_queue.into_iter().map(|(queue, planned)| async move {
+            let (places, outgoing): (Vec<usize>, Vec<_>) = planned.into_iter().unzip();
+            let (mut failures, mut next) = (Vec::new(), 0);
+            while let (written, Some(stop)) = write::in_order(cluster, &queue, &outgoing[next..], wait).await
+            {
+                let (left, why) = (&places[next + written..], stop.explain(&queue));
+                if let Stop::Refused(_) = stop {
+                    failures.push((left[0], SendError::BadRecord(why)));
+                    next += written + 1;
+                    continue;
+                }
+                failures.extend(left.iter().map(|index| (*index, SendError::Unavailable(why.clone()))));
+                if let Stop::Unconfirmed { count, first, .. } = stop {
+                    let records =
+                        left[..count].iter().map(|index| Fingerprint::of(&records[*index])).collect();
+                    let contact = cluster.contact_with(&queue.broker);
+                    on_unconfirmed(Unconfirmed { queue, first, contact, records, why });
+                }
                 break;
             }
-        }
-        left = rest;
-    }
-    failures
-}
-
-async fn send_batch(cluster: &Cluster, queue: &Queue, batch: &[Outgoing<'_>]) -> Result<(), SendError> {
-    let (code, flags, properties, body) = match batch {
-        [large] if large.size() > BATCH_BYTES => {
-            (code::SEND, ZLIB_COMPRESSED, &*large.properties, deflate(large.payload)?)
-        }
-        // The broker takes an empty body only in a batch.
-        [one] if !one.payload.is_empty() => (code::SEND, 0, &*one.properties, one.payload.to_vec()),
-        several => (code::SEND_BATCH, 0, "", pack(several)),
-    };
-    let now_ms = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
-    // The protocol names these fields by letter. Naming the topic as its own template stops the broker from creating it.
-    let request = Request::new(code)
-        .with("a", "weir")
-        .with("b", &queue.topic)
-        .with("c", &queue.topic)
-        .with("d", 1)
-        .with("e", queue.id)
-        .with("f", flags)
-        .with("g", now_ms)
-        .with("h", 0)
-        .with("i", properties)
-        .with("m", code == code::SEND_BATCH)
-        .with("n", &queue.broker);
-    cluster.ask(&queue.broker, request.carrying(body)).await.map(drop).map_err(without_content).map_err(
-        |fault| {
-            if fault.status == Some(status::MESSAGE_ILLEGAL) {
-                return SendError::BadRecord(format!(
-                    "topic `{}` does not take this record: {}",
-                    queue.topic, fault.detail
-                ));
-            }
-            cluster.forget_route(&queue.topic);
-            SendError::Unavailable(fault.explain(&format!("write to {queue}")).to_string())
-        },
-    )
-}
-
-/// The broker passes on what its code threw, and an exception's message may quote a property of the record.
-fn without_content(fault: Fault) -> Fault {
-    match (fault.status, fault.detail.split_once("Exception")) {
-        (Some(code), Some((before, _))) => {
-            let class = before.rsplit(|c: char| !c.is_ascii_alphanumeric()).next().unwrap_or_default();
-            Fault { detail: format!("{class}Exception; the broker's log has more (code {code})"), ..fault }
-        }
-        _ => fault,
-    }
-}
-
-fn pack(batch: &[Outgoing<'_>]) -> Vec<u8> {
-    let mut body = Vec::with_capacity(batch.iter().map(Outgoing::size).sum());
-    for outgoing in batch {
-        // Between the sizes stand a magic number, a checksum and flags, which the broker fills in.
-        [outgoing.size(), 0, 0, 0, outgoing.payload.len()]
-            .into_iter()
-            .for_each(|number| body.put_u32(number as u32));
-        body.put_slice(outgoing.payload);
-        body.put_u16(outgoing.properties.len() as u16);
-        body.put_slice(outgoing.properties.as_bytes());
-    }
-    body
-}
-
-fn deflate(payload: &[u8]) -> Result<Vec<u8>, SendError> {
-    let mut body = Vec::new();
-    let read = ZlibEncoder::new(payload, Compression::default()).read_to_end(&mut body);
-    match read {
-        Ok(bytes) if bytes <= MOST_BODY_BYTES => Ok(body),
-        _ => Err(SendError::BadRecord(format!(
-            "a record of {} bytes is too large for RocketMQ",
-            payload.len()
-        ))),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_refusal_names_an_exception_and_leaves_out_its_message() {
-        let shown = |remark: &str| without_content(Fault { status: Some(1), detail: remark.into() }).detail;
-        assert_eq!(
-            shown("java.lang.NumberFormatException: For input string: \"4111-1111\" (code 1)"),
-            "NumberFormatException; the broker's log has more (code 1)"
-        );
-        assert_eq!(shown("the disk is full (code 1)"), "the disk is full (code 1)");
+            failures
+        });
+        let failures = join_all(Vec::from_iter(writes)).await;
+        failures.into_iter().flatten().for_each(|(index, error)| results[index] = Err(error));
+        results
     }
 }

@@ -89,6 +89,51 @@ async fn a_refused_write_does_not_pass_for_written_because_the_next_one_was() {
 }
 
 #[tokio::test]
+async fn a_keys_records_keep_their_order_when_a_new_leader_refuses_one_batch() {
+    for keys in [1, 3] {
+        let cluster = EmbeddedCluster::start().unwrap();
+        cluster.create_topic("receipts", 1).unwrap();
+        let broker = connect(&cluster.servers(), &[("batch.num.messages", "2")]);
+        let keyed = |number: usize| Publish { key: bytes((number % keys).to_string()), ..receipt(number) };
+        let (sink, mut unwritten) = (broker.sink().unwrap(), Vec::from_iter((0..9).map(keyed)));
+        cluster.refuse_next_write(Duration::from_millis(100));
+        for _try in 0..2 {
+            let mut results = sink.send(&unwritten).await.into_iter();
+            unwritten.retain(|_| results.next().unwrap().is_err());
+        }
+        let stored = browse(&*broker, "receipts").await;
+        let mut stored =
+            Vec::from_iter(stored.iter().map(|(_, record)| text(record).parse::<usize>().unwrap()));
+        let mut expected = Vec::from_iter(0..9);
+        [&mut stored, &mut expected].into_iter().for_each(|all| all.sort_by_key(|number| number % keys));
+        assert_eq!(stored, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_commit_that_is_throttled_does_not_fail_and_later_ones_keep_their_distance() {
+    for refusal in [
+        RDKafkaRespErr::RD_KAFKA_RESP_ERR_THROTTLING_QUOTA_EXCEEDED,
+        RDKafkaRespErr::RD_KAFKA_RESP_ERR_POLICY_VIOLATION,
+    ] {
+        let cluster = EmbeddedCluster::start().unwrap();
+        cluster.create_topic("orders", 1).unwrap();
+        let (servers, broker) = (cluster.servers(), connect(&cluster.servers(), &[]));
+        let stage = Stage { servers, broker, topic: "orders".into(), group: "demo".into(), partitions: 1 };
+        stage.send(0..10).await;
+        let mut member = Member::subscribe(&*stage.broker, stage.subscription(Start::Earliest));
+        member.reads(10).await;
+        cluster.refuse_commits(refusal, 1);
+        let began = std::time::Instant::now();
+        for offset in 1..=3 {
+            member.commit(member.only().epoch, Checkpoint::at(Offset(offset))).await.unwrap();
+        }
+        assert!(began.elapsed() >= Duration::from_millis(1500), "two commits a second at most");
+        assert_eq!(stage.commits().await, [Some(3)]);
+    }
+}
+
+#[tokio::test]
 async fn a_replay_with_a_gap_in_its_writes_fails_and_names_the_cause() {
     let cluster = EmbeddedCluster::start().unwrap();
     for topic in ["receipts", "receipts.dlq", "receipts.dlq.replayed"] {

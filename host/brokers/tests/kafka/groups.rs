@@ -2,14 +2,15 @@
 
 use std::time::{Duration, Instant};
 
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use weir_brokers::Start;
 use weir_engine::{Checkpoint, Offset};
 use weir_services::{Kafka, kafka, process::free_ports};
-use weir_test_support::{Condition, Relay};
+use weir_test_support::{Condition, Relay, eventually};
 
 use crate::{
     member::{Member, linger, numbers, until},
-    stage::{Properties, Stage},
+    stage::{Properties, Stage, connect},
 };
 
 const CONSUMER_PROTOCOL: (&str, &str) = ("group.protocol", "consumer");
@@ -111,11 +112,11 @@ async fn a_member_that_takes_nothing_stays_in_the_group() {
 async fn latest_is_pinned_so_that_the_next_owner_misses_nothing() {
     let stage = Stage::new(1).await;
     stage.send(0..5).await;
-    let mut first = Member::subscribe(&*stage.broker, stage.subscription(Start::Latest));
+    let mut first = Member::begin(&stage, Start::Latest).await.unwrap();
     first.owns(1).await;
     first.close().await;
     stage.send(5..8).await;
-    let mut second = Member::subscribe(&*stage.broker, stage.subscription(Start::Latest));
+    let mut second = Member::begin(&stage, Start::Latest).await.unwrap();
     assert_eq!(second.reads(3).await, numbers(5..8));
 }
 
@@ -128,9 +129,39 @@ async fn committed_refuses_to_guess() {
         let point = stage.broker.starting_points(&stage.group, &stage.topic, start).await.unwrap().remove(0);
         assert_eq!((point.committed, point.start, point.end), (None, expected.map(Offset), Offset(5)));
     }
-    let mut member = Member::subscribe(&*stage.broker, stage.subscription(Start::Committed));
-    member.until("it fails", |seen| seen.failure.is_some()).await;
-    assert!(member.seen.failure.unwrap().to_string().contains("has no commit on partition 0"));
+    let refusal = Member::begin(&stage, Start::Committed).await.err().unwrap();
+    assert!(refusal.to_string().contains("has no commit on partition 0"));
+}
+
+#[tokio::test]
+async fn latest_is_committed_on_every_partition_before_any_member_joins() {
+    for properties in [&[][..], &[CONSUMER_PROTOCOL], &[("group.instance.id", "a")]] {
+        let stage = Stage::new(3).await;
+        stage.send(0..30).await;
+        let it = stage.subscription(Start::Latest);
+        let broker = connect(&stage.servers, properties);
+        broker.begin(&it.group, &it.topics, it.start, &it.bookmarks).await.unwrap();
+        assert_eq!(stage.commits().await.into_iter().sum::<Option<i64>>(), Some(30), "{properties:?}");
+    }
+}
+
+#[tokio::test]
+async fn latest_holds_in_a_group_whose_other_member_has_committed_nothing() {
+    let stage = Stage::new(1).await;
+    stage.send(0..5).await;
+    let mut config = stage.foreign_client();
+    config.set("group.id", &stage.group).set("enable.auto.commit", "false");
+    let stranger: BaseConsumer = config.create().unwrap();
+    stranger.subscribe(&[&stage.topic]).unwrap();
+    eventually("it has joined", || {
+        stranger.poll(Duration::from_millis(50));
+        stranger.assignment().unwrap().count() == 1
+    });
+    let it = stage.subscription(Start::Latest);
+    stage.broker.begin(&it.group, &it.topics, it.start, &it.bookmarks).await.unwrap();
+    drop(stranger);
+    stage.send(5..8).await;
+    assert_eq!(Member::subscribe(&*stage.broker, it).reads(3).await, numbers(5..8));
 }
 
 #[tokio::test]

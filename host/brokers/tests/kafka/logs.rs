@@ -68,7 +68,7 @@ async fn a_topic_that_is_created_again_is_read_from_its_start_whether_shorter_or
 #[tokio::test]
 async fn a_partition_that_is_added_under_latest_is_read_whole() {
     let stage = Stage::new(1).await;
-    let mut member = Member::subscribe(&*stage.broker, stage.subscription(Start::Latest));
+    let mut member = Member::begin(&stage, Start::Latest).await.unwrap();
     member.owns(1).await;
     let more = NewPartitions::new(&stage.topic, 2);
     stage.admin().create_partitions([&more], &AdminOptions::new()).await.unwrap().remove(0).unwrap();
@@ -101,8 +101,41 @@ async fn a_log_that_lost_its_tail_ends_the_epoch_and_what_follows_the_cut_is_rea
     let old = member.only().epoch;
     member.commit(old, Checkpoint::at(Offset(25))).await.unwrap();
 
+    // An election alone ends no epoch.
+    let whole = Stage::on(&kafka.servers(), 1, &[]).await;
+    whole.send(0..10).await;
+    let mut undisturbed = Member::join(&whole, &[]);
+    undisturbed.reads(10).await;
+
+    // This log is cut too, and grows back past all that was read of it, while nobody reads it.
+    let mut unseen = Stage::on(&kafka.servers(), 1, &[]).await;
+    let other_segment = kafka.data_dir().join(format!("{}-0/{:020}.log", unseen.topic, 0));
+    unseen.send(0..10).await;
+    let other_kept_bytes = fs::metadata(&other_segment).unwrap().len();
+    unseen.send(10..30).await;
+    let commits = [
+        (Checkpoint::at(Offset(25)), 10),
+        (
+            Checkpoint {
+                finished: vec![Offset(6)..Offset(8), Offset(9)..Offset(30)],
+                ..Checkpoint::at(Offset(5))
+            },
+            5,
+        ),
+        (Checkpoint::at(Offset(8)), 8),
+    ];
+    for (group, (checkpoint, _)) in commits.iter().enumerate() {
+        unseen.group = format!("stopped-{group}");
+        let mut member = Member::join(&unseen, &[]);
+        member.reads(30).await;
+        member.commit(member.only().epoch, checkpoint.clone()).await.unwrap();
+        member.close().await;
+    }
+
     kafka.stop().unwrap();
-    File::options().write(true).open(&segment).unwrap().set_len(kept_bytes).unwrap();
+    for (segment, kept_bytes) in [(segment, kept_bytes), (other_segment, other_kept_bytes)] {
+        File::options().write(true).open(&segment).unwrap().set_len(kept_bytes).unwrap();
+    }
     for mark_of_health in [".kafka_cleanshutdown", "recovery-point-offset-checkpoint"] {
         fs::remove_file(kafka.data_dir().join(mark_of_health)).unwrap();
     }
@@ -112,6 +145,18 @@ async fn a_log_that_lost_its_tail_ends_the_epoch_and_what_follows_the_cut_is_rea
     member.until("it reads to the new end", |seen| seen.read_to == Some(Offset(13))).await;
     assert!(member.seen.lost.contains(&old));
     assert!(member.reads(3).await.ends_with(&numbers(100..103)));
+
+    whole.send(10..20).await;
+    assert_eq!((undisturbed.reads(10).await, undisturbed.seen.lost), (numbers(10..20), Vec::new()));
+
+    unseen.send(100..140).await;
+    for (group, (_, resumes_at)) in commits.into_iter().enumerate() {
+        unseen.group = format!("stopped-{group}");
+        let mut member = Member::join(&unseen, &[]);
+        let expected = [numbers(resumes_at..10), numbers(100..140)].concat();
+        assert_eq!(member.reads(expected.len()).await, expected);
+        assert_eq!(member.only().start, Checkpoint::at(Offset(resumes_at.into())));
+    }
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ mod embedded;
 mod groups;
 mod logs;
 mod member;
+mod prefetch;
 mod reading;
 mod replays;
 mod security;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use tokio::time::sleep;
-use weir_brokers::{Assignment, Broker, BrokerError, Source, SourceEvent, Start, Subscription};
+use weir_brokers::{Assignment, Broker, BrokerError, Oversize, Source, SourceEvent, Start, Subscription};
 use weir_engine::{Checkpoint, Epoch, Offset, Record, Room};
 
 use crate::stage::{PATIENCE, Properties, Stage, connect, text};
@@ -31,6 +31,7 @@ pub struct Seen {
     pub expired: Vec<(i64, i64)>,
     pub committed: Option<Result<(), BrokerError>>,
     pub trouble: Option<String>,
+    pub oversize: Option<Oversize>,
     pub failure: Option<BrokerError>,
 }
 
@@ -41,6 +42,12 @@ impl Member {
 
     pub fn subscribe(broker: &dyn Broker, subscription: Subscription) -> Self {
         Self::driving(broker.subscribe(subscription, Arc::default()).unwrap())
+    }
+
+    pub async fn begin(stage: &Stage, start: Start) -> Result<Self, BrokerError> {
+        let it = stage.subscription(start);
+        stage.broker.begin(&it.group, &it.topics, start, &it.bookmarks).await?;
+        Ok(Self::subscribe(&*stage.broker, it))
     }
 
     pub fn driving(source: Box<dyn Source>) -> Self {
@@ -66,8 +73,10 @@ impl Member {
                 SourceEvent::Committed(result) => assert!(seen.committed.replace(result).is_none()),
                 SourceEvent::Ends(ends) => seen.ends = ends,
                 SourceEvent::Depths(depths) => panic!("a log has no depths: {depths:?}"),
+                SourceEvent::RetentionUsed(..) => {}
                 SourceEvent::Expired { from, to, .. } => seen.expired.push((from.0, to.0)),
                 SourceEvent::Trouble(trouble) => seen.trouble = trouble,
+                SourceEvent::Oversize(oversize) => seen.oversize = oversize,
                 SourceEvent::Failed(error) => seen.failure = Some(error),
             }
         }

@@ -57,8 +57,8 @@ async fn odd_bytes_come_back_as_they_were_written() {
     let header = |name: &[u8], value| Header { name: name.into(), value };
     let headers = vec![
         header(b"\xff\xfe", bytes(b"\0\x80")),
-        header(b"a\0b", bytes("x")),
-        header(b"a\0c", None),
+        header(b"a", bytes("x")),
+        header(b"a", None),
         header(b"", bytes("")),
         header(b"", bytes("twice")),
     ];
@@ -78,6 +78,13 @@ async fn odd_bytes_come_back_as_they_were_written() {
         );
         assert!(read.timestamp_ms > 0);
     }
+}
+
+#[tokio::test]
+async fn a_headers_name_ends_at_a_nul() {
+    let stage = Stage::new(1).await;
+    stage.send_records(&[Publish { headers: vec![Header::text("a\0b", "x\0y")], ..stage.record("") }]).await;
+    assert_eq!(browse(&*stage.broker, &stage.topic).await[0].1.headers, [Header::text("a", "x\0y")]);
 }
 
 #[tokio::test]
@@ -138,7 +145,13 @@ async fn side_topics_are_read_from_their_start_and_can_change() {
     let (stage, side) = (Stage::new(1).await, Stage::new(1).await);
     stage.send(0..3).await;
     side.send(3..5).await;
-    let mut member = Member::subscribe(&*stage.broker, stage.subscription(Start::Latest));
+    let subscription = stage.subscription(Start::Latest);
+    stage
+        .broker
+        .begin(&stage.group, &subscription.topics, Start::Latest, &subscription.bookmarks)
+        .await
+        .unwrap();
+    let mut member = Member::subscribe(&*stage.broker, subscription);
     member.owns(1).await;
     let main = member.only().epoch;
 

@@ -29,7 +29,8 @@ async fn a_second_replayer_knows_what_the_first_did_and_stops_it() {
 #[tokio::test]
 async fn a_batch_that_fails_is_neither_delivered_nor_remembered() {
     let (dead, target) = (Stage::new(1).await, Stage::new(1).await);
-    let too_large = Publish { key: None, ..target.record(vec![0; 2_000_000]) };
+    let noise = Vec::from_iter((0..2_000_000).map(|_| fastrand::u8(..)));
+    let too_large = Publish { key: None, ..target.record(noise) };
     let mut replayer = dead.broker.replayer(&dead.topic).await.unwrap();
     assert!(
         replayer

@@ -72,6 +72,33 @@ async fn a_record_that_is_too_large_fails_alone() {
 }
 
 #[tokio::test]
+async fn a_keys_records_keep_their_order_when_a_batch_is_refused_for_one_of_them() {
+    for bad in [0, 1, 7] {
+        let stage = Stage::on(kafka::SERVERS, 1, &[("max.message.bytes", "2000")]).await;
+        let keyed = |number: u32| Publish {
+            key: bytes((number % 2).to_string()),
+            ..stage.record(number.to_string())
+        };
+        let mut records = Vec::from_iter((0..40).map(keyed));
+        records[bad].payload = bytes("x".repeat(3000));
+        let sink = connect(kafka::SERVERS, &[("batch.num.messages", "5")]).sink().unwrap();
+        let mut results = sink.send(&records).await;
+        assert!(matches!(results.remove(bad), Err(SendError::BadRecord(_))));
+        results.into_iter().for_each(Result::unwrap);
+
+        records.remove(bad);
+        let mut stored = browse(&*stage.broker, &stage.topic).await;
+        stored.sort_by_key(|(_, record)| record.key.clone());
+        records.sort_by_key(|record| record.key.clone());
+        let written = records.into_iter().map(|record| record.payload);
+        assert_eq!(
+            Vec::from_iter(stored.into_iter().map(|(_, record)| record.payload)),
+            Vec::from_iter(written)
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_deleted_topic_is_named_and_takes_records_again_once_it_is_back() {
     let stage = Stage::new(1).await;
     let (sink, record) = (stage.broker.sink().unwrap(), [stage.record("x")]);

@@ -28,11 +28,12 @@ pub(super) fn no_live_consumer(evidence: Vec<String>) -> Finding {
 }
 
 impl Case<'_> {
-    pub(super) fn faults(&self) -> [Option<Finding>; 9] {
+    pub(super) fn faults(&self) -> [Option<Finding>; 10] {
         [
             self.nobody_consumes(),
             self.paused(),
             self.churn(),
+            self.oversize_batch(),
             self.stalled_host(),
             self.filling_disk(),
             self.failing_commits(),
@@ -72,6 +73,13 @@ impl Case<'_> {
         found(Cause::RebalanceChurn, evidence, what_to_do)
     }
 
+    fn oversize_batch(&self) -> Option<Finding> {
+        let evidence = self.live().filter_map(|host| host.figures.oversize_batch.clone());
+        let what_to_do = "Raise that property and restart the hosts, which need the memory for it. \
+                          Have the producer send smaller batches.";
+        found(Cause::OversizeBatch, evidence, what_to_do)
+    }
+
     fn stalled_host(&self) -> Option<Finding> {
         let owned = self.live().map(|host| host.figures.owned_partitions).fold(0, usize::saturating_add);
         let is_still = |host: &HostView| {
@@ -80,7 +88,8 @@ impl Case<'_> {
         };
         let others_work = self.live().any(|host| host.figures.owned_partitions > 0 && !is_still(host));
         // One message that holds all of a host's work is the lane's fault.
-        let has_excuse = |host: &HostView| host.paused || self.blocks_lane(host);
+        let has_excuse =
+            |host: &HostView| host.paused || self.blocks_lane(host) || host.figures.oversize_batch.is_some();
         let evidence = self.hosts.iter().filter_map(|host| {
             let (name, partitions) = (&host.name, host.figures.owned_partitions);
             match host.silent {
@@ -125,7 +134,7 @@ impl Case<'_> {
     fn slow_broker(&self) -> Option<Finding> {
         let latency = self.broker.latency_seconds.filter(|seconds| *seconds >= SLOW_BROKER_SECONDS);
         let asked = latency.map(|seconds| format!("the broker takes {:.0} ms to answer", seconds * 1e3));
-        let starved = self.behind().filter(|host| {
+        let starved = self.behind().filter(|host| host.figures.oversize_batch.is_none()).filter(|host| {
             let figures = &host.figures;
             let unread = figures.flow.lag.saturating_sub(figures.held as u64);
             let in_broker = figures.queues.map_or(unread, |queues| queues.ready);
@@ -149,7 +158,7 @@ impl Case<'_> {
             (share >= STORM_SHARE && failing_messages(host) >= STORM_MESSAGES).then(|| {
                 format!(
                     "{:.0}% of the tries on {} fail and are tried again, {retries:.1}/s",
-                    share * 100.0,
+                    share.min(1.0) * 100.0,
                     host.name
                 )
             })

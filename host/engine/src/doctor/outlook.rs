@@ -45,7 +45,8 @@ impl Outlook {
         Self {
             never_clears,
             within_sla: fits(group.sla),
-            within_retention: group.retention.is_none_or(fits),
+            within_retention: group.retention.is_none_or(fits)
+                && group.retention_bytes_used.is_none_or(|used| used < 1.0 && !never_clears),
             hold_producers_to: overloaded.then_some(sustained * HOLD_SHARE),
         }
     }

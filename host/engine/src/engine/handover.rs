@@ -9,9 +9,12 @@ use super::Engine;
 use crate::{Action, CallId, Checkpoint, Epoch, entry::State, partition::Tenure};
 
 const COMMIT_RETRY: Duration = Duration::from_millis(100);
+/// A broker may expire a commit by its age, so those of quiet partitions are written again this often.
+const COMMIT_RENEWAL: Duration = Duration::from_hours(1);
 
 pub(super) struct Commits {
     next_at: Instant,
+    renewed_at: Instant,
     /// One commit at a time, so that an older one can never land after a newer one.
     in_flight: Option<Vec<Epoch>>,
     /// The partitions that are going.
@@ -20,7 +23,7 @@ pub(super) struct Commits {
 
 impl Commits {
     pub fn new(now: Instant) -> Self {
-        Self { next_at: now, in_flight: None, leaving: Vec::new() }
+        Self { next_at: now, renewed_at: now, in_flight: None, leaving: Vec::new() }
     }
 }
 
@@ -81,6 +84,10 @@ impl Engine {
     }
 
     pub(super) fn next_commit(&mut self, now: Instant) -> Option<Vec<(Epoch, Checkpoint)>> {
+        if now >= self.commits.renewed_at + COMMIT_RENEWAL {
+            self.commits.renewed_at = now;
+            self.partitions.values_mut().for_each(|partition| partition.uncommitted = true);
+        }
         if now < self.commits.next_at || self.next_commit_at().is_none() {
             return None;
         }

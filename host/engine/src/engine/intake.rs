@@ -6,7 +6,7 @@ use super::Engine;
 use crate::{
     Epoch, Message, NewPartition, Offset, Priority, PriorityRule, Reader, Reason, Record, Room, Settings,
     entry::{Entry, Origin, Ruling, Slot, State},
-    identity::Namespace,
+    identity::{Incarnation, Namespace},
     lanes::{Lanes, Link},
     ledger::Ledger,
     monitor::QueueDepth,
@@ -51,6 +51,11 @@ impl Engine {
             monitor: Default::default(),
         };
         self.partitions.insert(new.epoch, partition);
+    }
+
+    /// Comes before the partition's first record.
+    pub fn set_incarnation(&mut self, epoch: Epoch, incarnation: Option<Incarnation>) {
+        self.partitions.entry(epoch).and_modify(|partition| partition.ids.incarnation = incarnation);
     }
 
     pub fn epochs(&self) -> impl Iterator<Item = Epoch> {
@@ -168,6 +173,7 @@ impl Engine {
                 rewritten: None,
                 queue: Queue::Handler,
                 failed_on_canary: false,
+                stays: false,
                 collapse: None,
                 attempts_spent,
                 batch_limit: usize::MAX,

@@ -94,6 +94,7 @@ impl Engine {
         match decision {
             Decision::Run | Decision::RunDegraded => self.rewrite(slot, None),
             Decision::Rewrite(payload) => self.rewrite(slot, Some(payload)),
+            Decision::Defer(payload) if self.entries[slot].stays => self.rewrite(slot, payload),
             Decision::Defer(payload) => {
                 self.rewrite(slot, payload);
                 self.return_gate.deferred(now);

@@ -82,6 +82,17 @@ impl Engine {
         self.finish(slot, now);
     }
 
+    /// The broker will not take this copy as it is. Only a dead letter has nowhere else to go.
+    pub fn copy_rejected(&mut self, ticket: Ticket, now: Instant) {
+        let Some(slot) = self.redeem(ticket) else { return };
+        if matches!(self.entries[slot].state, State::Copying(to) if to.comes_back()) {
+            self.entries[slot].stays = true;
+            self.set_state(slot, State::Ready);
+        } else {
+            self.copied(ticket, false, now);
+        }
+    }
+
     fn apply(&mut self, slot: Slot, verdict: Verdict, ending: Ending) {
         let now = ending.now;
         let failed = match verdict {
@@ -164,7 +175,8 @@ impl Engine {
             Some(SideTopic::Retry(delay)) => Some(delay),
             _ => None,
         };
-        self.settings.retry.topics.iter().copied().filter(|delay| Some(*delay) > waited).min()
+        let longer = self.settings.retry.topics.iter().copied().filter(|delay| Some(*delay) > waited);
+        longer.min().filter(|_| !self.entries[slot].stays)
     }
 
     pub(super) fn exhaust(&mut self, slot: Slot, reason: Reason) {

@@ -36,6 +36,8 @@ pub struct GroupFigures {
     /// The shortest of the topics'; `None` for ever, or unknown.
     #[serde(rename = "retention_ms", with = "millis::optional")]
     pub retention: Option<Duration>,
+    /// The greatest share of a partition's retention by size that its backlog takes; `None` without one.
+    pub retention_bytes_used: Option<f64>,
     /// The live ones.
     pub hosts: usize,
     pub partitions: usize,
@@ -175,6 +177,7 @@ pub struct HostFigures {
     pub sla: Duration,
     #[serde(rename = "retention_ms", with = "millis::optional")]
     pub retention: Option<Duration>,
+    pub retention_bytes_used: Option<f64>,
     /// Of the source topics: this host's, and the whole group's.
     pub owned_partitions: usize,
     pub all_partitions: usize,
@@ -193,6 +196,8 @@ pub struct HostFigures {
     pub recent_rebalances: usize,
     /// In a row.
     pub failed_commits: u32,
+    /// Why a partition cannot be read, if a batch is too large.
+    pub oversize_batch: Option<String>,
     pub blocker: Option<Blocker>,
     pub hot_lane: Option<HotLane>,
     /// Most lag first.

@@ -56,7 +56,7 @@ impl HostView {
         }
         let unavailable = calls.unavailable_per_second / (flow.succeeded_per_second + flow.failed_per_second);
         if unavailable >= UNAVAILABLE_SHARE && calls.newly_failing_per_second > 0.0 {
-            signs.push(format!("{:.0}% of the tries find it unavailable", unavailable * 100.0));
+            signs.push(format!("{:.0}% of the tries find it unavailable", unavailable.min(1.0) * 100.0));
         }
         if calls.limited_by == Limit::Limiter {
             signs.push(format!("the limiter holds at {} of {} calls", self.limit, self.concurrency));
@@ -111,6 +111,7 @@ impl GroupFigures {
             catch_up: catch_up.filter(|_| owned > 0),
             sla: figures().chain(known()).map(|host| host.sla).find(|sla| !sla.is_zero()).unwrap_or_default(),
             retention: figures().filter_map(|host| host.retention).min(),
+            retention_bytes_used: figures().filter_map(|host| host.retention_bytes_used).reduce(f64::max),
             hosts: live().count(),
             partitions: figures().map(|host| host.all_partitions).max().unwrap_or(0).max(owned),
             downstream_is_limit: behind()

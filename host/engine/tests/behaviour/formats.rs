@@ -57,6 +57,19 @@ fn ids_never_change() {
     assert_eq!(id("header:id", Some(3)), "b0dc0925-677c-8de4-bf1e-90e798161f86");
 }
 
+#[test]
+fn only_ids_by_position_tell_a_topic_from_an_earlier_one_of_its_name() {
+    let headers = vec![Header::text("id", "o-1")];
+    let record = Record { offset: Offset(42), timestamp_ms: 1_700_000_000_000, headers, ..key("a") };
+    let id = |source: &str, incarnation| {
+        let ids = Namespace::new("group", "orders").of_incarnation(incarnation);
+        source.parse::<IdSource>().unwrap().identify(&ids, 3, &record).0.to_string()
+    };
+    assert_eq!(id("position", Some(Incarnation(7))), "7a59d812-e165-884f-959e-a39dde68bfb7");
+    assert_ne!(id("position", Some(Incarnation(7))), id("position", None));
+    assert_eq!(id("header:id", Some(Incarnation(7))), id("header:id", None));
+}
+
 /// What the pipeline makes of a copy with this payload in its replay topic.
 fn replay(rig: &mut Rig, origin: &Provenance, payload: &str) -> Option<MessageId> {
     let record = Record { payload: Some(payload.as_bytes().into()), ..key("a") };
@@ -72,7 +85,7 @@ fn a_replay_keeps_a_real_id_whatever_a_rewrite_left_and_replaces_only_a_stand_in
         |source: &str| Rig::with(Batching::Single, |settings| settings.id_source = source.parse().unwrap());
     let origin = |source: &str| {
         let record = Record { payload: Some(br#"{"id": 1}"#[..].into()), ..key("a") };
-        Provenance::of_source("group", &source.parse().unwrap(), None, "orders", 0, &record)
+        Provenance::of_source(&Namespace::new("group", "orders"), &source.parse().unwrap(), None, 0, &record)
     };
     let (real, stand_in) = (origin("json:/id"), origin("json:/typo"));
     for rewritten in ["{}", r#"{"id": "masked"}"#] {

@@ -100,3 +100,17 @@ fn a_dead_letter_that_is_confirmed_after_the_handover_finishes_nothing_of_the_ne
         assert_eq!(rig.commit, Checkpoint::at(Offset(next)));
     }
 }
+
+#[test]
+fn the_commit_of_a_quiet_partition_is_written_again_every_hour() {
+    let mut rig = Rig::new();
+    rig.feed([key("a")]);
+    rig.serve(SECOND, |_| Verdict::Done);
+    let written = std::mem::take(&mut rig.commit);
+    for (minutes, expected) in [(59, Checkpoint::default()), (2, written)] {
+        rig.now += minutes * 60 * SECOND;
+        rig.calls();
+        assert_eq!(rig.commit, expected);
+    }
+    assert_eq!(rig.commit.next, Offset(1));
+}

@@ -117,6 +117,24 @@ fn deferred_messages_return_by_class_once_the_pressure_is_gone() {
 }
 
 #[test]
+fn a_message_that_its_deferred_topic_will_not_take_runs() {
+    let mut rig = with_policy(Rig::new(), |_, _| Decision::Defer(None));
+    rig.steer(|steering| steering.reorder = true);
+    rig.feed([classed("normal", "a")]);
+    while let Some(action) = rig.engine.poll_action(rig.now) {
+        match action {
+            Action::Review(_) => rig.engine.judged(Some(vec![Decision::Defer(None)]), rig.now),
+            Action::Copy(copies) => {
+                rig.engine.copy_rejected(copies[0].ticket, rig.now);
+                break;
+            }
+            _ => {}
+        }
+    }
+    assert_eq!((rig.serve(SECOND, |_| Verdict::Done), rig.copies.len()), (vec![0], 0));
+}
+
+#[test]
 fn a_manual_return_takes_what_was_deferred_so_far_and_a_maximum_age_drops_the_rest() {
     let mut rig = Rig::with(Batching::Single, |settings| settings.deferred_max_age = Some(60 * SECOND));
     rig.steer(|steering| (steering.priority, steering.deferred_up_to_ms) = (by_header(), i64::MIN));

@@ -72,7 +72,15 @@ fn news(pipeline: &str, notice: Notice, diagnosis: &Diagnosis) -> String {
         (Kind::Sla, _) => format!("the SLA of {sla} is at risk. {backlog}"),
         (Kind::Retention, Level::Green) => "no message is near the end of its retention.".to_owned(),
         (Kind::Retention, _) => {
-            format!("the broker deletes messages after {retention}, finished or not. {backlog}")
+            let by_time = figures.retention.map_or(0.0, |time| figures.oldest_age.div_duration_f64(time));
+            match figures.retention_bytes_used.filter(|by_size| *by_size > by_time) {
+                Some(used) => format!(
+                    "a partition's backlog takes about {:.0}% of its `retention.bytes`, \
+                     past which the broker deletes messages, finished or not. {backlog}",
+                    used * 100.0
+                ),
+                None => format!("the broker deletes messages after {retention}, finished or not. {backlog}"),
+            }
         }
         (Kind::Breaker, Level::Green) => "the breaker is closed again.".to_owned(),
         (Kind::Breaker, _) => format!("the breaker is open: calls fail, and only probes run. {backlog}"),

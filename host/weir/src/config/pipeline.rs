@@ -222,7 +222,6 @@ fn check_abilities(node: &Node, start: Start, broker: BrokerKind) -> Result<()> 
     let needs = [
         (Ability::KeyFromHeader, node.get("key_header")),
         (Ability::FilterByTag, node.get("tags")),
-        (Ability::RetentionPerTopic, node.get("side_topics").get("keep_dead_letters")),
         (Ability::AddPartitions, node.get("playbook").get("add_partitions_up_to")),
     ];
     needs.iter().try_for_each(|(ability, node)| require(broker, *ability, node, "remove this setting"))

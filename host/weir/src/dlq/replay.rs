@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 use weir_brokers::{Replayed, Replayer};
-use weir_engine::{MessageId, Offset, Publish};
+use weir_engine::{MessageId, Offset, Publish, side::is_whole};
 
 use super::{
     Filter,
@@ -52,7 +52,7 @@ pub struct TooOld {
 #[derive(Default, Serialize)]
 pub struct Tally {
     pub replayed: u64,
-    /// Met the filter, but were replayed before, are twins, or are not Weir's.
+    /// Met the filter, but were replayed before, are twins, lack a part of their record, or are not Weir's.
     pub skipped: u64,
 }
 
@@ -162,7 +162,9 @@ impl<'a> Replay<'a> {
             Mode::Rehearsal(replayed) => replayed,
             Mode::Real(replayer) => replayer.replayed(),
         };
-        let Some(provenance) = provenance.filter(|_| !replayed.contains(partition, record.offset)) else {
+        let Some(provenance) =
+            provenance.filter(|_| is_whole(&record.headers) && !replayed.contains(partition, record.offset))
+        else {
             self.tally.skipped += 1;
             return;
         };

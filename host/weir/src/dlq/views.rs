@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use weir_engine::side::is_ours;
+use weir_engine::side::{is_ours, is_whole, omitted};
 
 use super::{
     Filter,
@@ -31,7 +31,7 @@ pub async fn list(letters: &DeadLetters, filter: &Filter, json: bool) -> Result<
         let id = letter.provenance.as_ref().map_or("-".to_owned(), |provenance| provenance.id.to_string());
         let time = time(letter.record.timestamp_ms);
         let key = cut(printable(letter.record.key.as_deref().unwrap_or(b"-")), KEY_COLUMN);
-        heading + &row([&id, &time, state(replayed), &key, &printable(letter.reason().as_bytes())])
+        heading + &row([&id, &time, state(letter, replayed), &key, &printable(letter.reason().as_bytes())])
     })
     .await?;
     if count == 0 && !json {
@@ -117,7 +117,10 @@ fn page(letter: &Letter, replayed: bool) -> String {
     }
     let record = &letter.record;
     line("dead since", time(record.timestamp_ms).as_bytes());
-    line("state", state(replayed).as_bytes());
+    line("state", state(letter, replayed).as_bytes());
+    if let Some(part) = omitted(&record.headers) {
+        line("omitted", &[part, b"; `weir replay` runs the whole record from its source topic"].concat());
+    }
     line("reason", letter.reason().as_bytes());
     line("class", letter.class().as_bytes());
     line("key", record.key.as_deref().unwrap_or(b"(none)"));
@@ -137,6 +140,7 @@ pub fn summary(letter: &Letter, replayed: bool) -> Value {
         "reason": letter.reason(),
         "class": letter.class(),
         "replayed": replayed,
+        "omitted": omitted(&record.headers).map(bytes),
         "key": record.key.as_deref().map(bytes),
         "topic": from.map(|from| &from.topic),
         "partition": position.map(|(partition, _)| partition),
@@ -168,8 +172,12 @@ fn time(unix_ms: i64) -> String {
         .map_or("-".to_owned(), |time| format!("{time:.3}"))
 }
 
-fn state(replayed: bool) -> &'static str {
-    if replayed { "replayed" } else { "waiting" }
+fn state(letter: &Letter, replayed: bool) -> &'static str {
+    match (replayed, is_whole(&letter.record.headers)) {
+        (true, _) => "replayed",
+        (false, true) => "waiting",
+        (false, false) => "partial",
+    }
 }
 
 fn cut(text: String, width: usize) -> String {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
-use weir_brokers::Sink;
+use weir_brokers::{SendError, Sink};
 use weir_engine::{
-    SideCopy,
-    side::{Provenance, SideTopic},
+    Publish, SideCopy,
+    side::{Provenance, SideTopic, is_whole, smaller_copies},
 };
 
 use super::{
@@ -50,21 +50,48 @@ impl Copier {
         let records: Vec<_> = records.collect();
         // The broker may take long, and a plugin that was swapped out should not wait for it.
         drop(lineup);
-        let results = self.sink.send(&records).await;
+        let mut results = self.sink.send_copies(&records).await;
+        for ((copy, record), result) in copies.iter().zip(&records).zip(&mut results) {
+            self.shrink_until_taken(copy, record, result).await;
+        }
         sends.end(&results);
 
-        let refusal = records
-            .iter()
-            .zip(&results)
-            .find_map(|(record, result)| Some(format!("{}: {}", record.topic, result.as_ref().err()?)));
-        self.voice.condition(Subject::SideTopics, refusal);
-        let mut acknowledged = Vec::with_capacity(copies.len());
-        for (copy, result) in copies.iter().zip(&results) {
-            if copy.to == SideTopic::DeadLetters && result.is_ok() {
-                self.voice.about(&copy.message, &copy.reason, "dead letter");
+        let mut refusal = None;
+        for ((copy, record), result) in copies.iter().zip(&records).zip(&results) {
+            match result {
+                Ok(()) if copy.to == SideTopic::DeadLetters => {
+                    self.voice.about(&copy.message, &copy.reason, "dead letter")
+                }
+                Ok(()) => {}
+                Err(SendError::BadRecord(why)) if copy.to.comes_back() => self.voice.about(
+                    &copy.message,
+                    &copy.reason,
+                    &format!("runs without its side topic: {why}"),
+                ),
+                Err(error) => drop(refusal.get_or_insert_with(|| format!("{}: {error}", record.topic))),
             }
-            acknowledged.push((copy.ticket, result.is_ok()));
         }
-        self.events.send(Event::Copied(acknowledged)).ok();
+        self.voice.condition(Subject::SideTopics, refusal);
+        self.events.send(Event::Copied(copies.iter().map(|copy| copy.ticket).zip(results).collect())).ok();
+    }
+
+    async fn shrink_until_taken(
+        &self,
+        copy: &SideCopy,
+        record: &Publish,
+        result: &mut Result<(), SendError>,
+    ) {
+        let mut smaller = smaller_copies(record, copy.to);
+        while let Err(SendError::BadRecord(_)) = result
+            && let Some(smaller) = smaller.next()
+            && let Some(answer) = self.sink.send_copies(std::slice::from_ref(&smaller)).await.pop()
+        {
+            if answer.is_ok() && !is_whole(&smaller.headers) {
+                let what =
+                    "too large for the dead-letter topic, so a part of the record is left out of its letter";
+                self.voice.about(&copy.message, &copy.reason, what);
+            }
+            *result = answer;
+        }
     }
 }

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use tokio::sync::{Notify, mpsc, watch};
 
 use tracing::{info, warn};
-use weir_brokers::{Assignment, BrokerError, Source, SourceEvent};
+use weir_brokers::{Assignment, BrokerError, SendError, Source, SourceEvent};
 use weir_engine::{
     Action, CallId, Engine, Epoch, NewPartition, Notice, Reader, Record, Room, Route, side::SideTopic,
 };
@@ -185,6 +185,7 @@ impl Driver {
             SourceEvent::Depths(depths) => {
                 depths.into_iter().for_each(|(epoch, depth)| self.engine.queue_holds(epoch, depth));
             }
+            SourceEvent::RetentionUsed(epoch, share) => self.engine.set_retention_bytes_used(epoch, share),
             SourceEvent::Expired { epoch, from, to } => {
                 let (partition, count) = (self.names(&[epoch]), from.until(to));
                 warn!(pipeline = self.voice.pipeline, partition, %from, %to, count, "retention deleted records before they were consumed");
@@ -196,6 +197,10 @@ impl Driver {
                 self.engine.reached(epoch, to);
             }
             SourceEvent::Trouble(trouble) => self.voice.condition(Subject::Broker, trouble),
+            SourceEvent::Oversize(oversize) => {
+                self.voice.condition(Subject::Batch, oversize.as_ref().map(|oversize| &oversize.problem));
+                self.engine.set_oversize_batch(oversize.filter(|it| it.is_stuck).map(|it| it.problem));
+            }
             SourceEvent::Failed(error) => return Err(error),
         }
         Ok(())
@@ -203,9 +208,10 @@ impl Driver {
 
     fn assign(&mut self, assignments: Vec<Assignment>) {
         let epochs: Vec<_> = assignments.iter().map(|assignment| assignment.epoch).collect();
-        for Assignment { epoch, topic, partition, start, end } in assignments {
+        for Assignment { epoch, topic, partition, start, end, incarnation } in assignments {
             let side = self.side_topics.get(&*topic).copied();
             self.engine.assign(NewPartition { epoch, topic, number: partition, side, start, end });
+            self.engine.set_incarnation(epoch, incarnation);
         }
         info!(pipeline = self.voice.pipeline, partitions = self.names(&epochs), "assigned");
     }
@@ -222,9 +228,12 @@ impl Driver {
                 self.engine.settle(call, verdicts, now);
             }
             Event::Copied(results) => {
-                results
-                    .into_iter()
-                    .for_each(|(ticket, acknowledged)| self.engine.copied(ticket, acknowledged, now));
+                for (ticket, result) in results {
+                    match result {
+                        Err(SendError::BadRecord(_)) => self.engine.copy_rejected(ticket, now),
+                        result => self.engine.copied(ticket, result.is_ok(), now),
+                    }
+                }
             }
             Event::Judged(decisions) => self.engine.judged(decisions, now),
             Event::DropsRecorded => self.engine.drops_recorded(now),

@@ -4,6 +4,7 @@
 //! (`runner`), side copies (`copier`) and journal writes (`scribe`) are tasks on the shared runtime, which the
 //! `dispatcher` starts and which report to the driver.
 
+mod bookmarks;
 mod copier;
 mod dispatcher;
 mod driver;
@@ -12,6 +13,8 @@ mod once;
 mod report;
 mod runner;
 mod scribe;
+mod side_topics;
+mod start;
 mod steps;
 mod topics;
 mod voice;
@@ -25,7 +28,8 @@ use std::{
 
 use anyhow::Context;
 use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
-use weir_brokers::Subscription;
+use tokio_util::task::AbortOnDropHandle;
+use weir_brokers::{SideRules, Subscription};
 use weir_engine::{
     CallId, Decision, Delivery, Engine, Ordering, Pressure, Rejects, Settings, Steering, Ticket, TrialResult,
     Verdict, side::SideTopic,
@@ -33,14 +37,15 @@ use weir_engine::{
 use weir_sandbox::Database;
 
 use self::{
-    copier::Copier, dispatcher::Dispatcher, driver::Driver, once::Once, runner::Runner, scribe::Scribe,
-    voice::Voice,
+    bookmarks::BookmarkStore, copier::Copier, dispatcher::Dispatcher, driver::Driver, once::Once,
+    runner::Runner, scribe::Scribe, voice::Voice,
 };
 pub use self::{
     lineup::{Lineup, Loaded},
     once::keep,
     report::Report,
     scribe::{AUTOMATIC, journal_entry},
+    start::Starts,
     topics::Topics,
 };
 use crate::{config, host::Services, probes::Probes};
@@ -53,7 +58,7 @@ const PREFETCH_PERCENT: usize = 50;
 enum Event {
     Ran { call: CallId, work: Work },
     Settled { call: CallId, work: Option<Work>, contacts: weir_engine::Contacts, verdicts: Vec<Verdict> },
-    Copied(Vec<(Ticket, bool)>),
+    Copied(Vec<(Ticket, Result<(), weir_brokers::SendError>)>),
     Judged(Option<Vec<Decision>>),
     DropsRecorded,
     Steer { lineup: Lineup, steering: Box<Steering>, done: oneshot::Sender<()> },
@@ -168,15 +173,20 @@ pub fn start(
     let settings = engine_settings(&config, topics, services.drain_timeout);
     let mut engine = Engine::new(settings, steering, fastrand::u64(..), Instant::now(), unix_ms());
     engine.set_retention(topics.retention);
-    let source = services.broker.subscribe(subscription(&config, topics, &services.host), wake.clone())?;
+    let source = services.broker.subscribe(subscription(&config, topics, services), wake.clone())?;
     let driver = Driver::new(engine, source, dispatcher, probes, topics.comebacks.clone(), report_sender);
 
     // The calls and the last commit get two fifths of the drain's time each, and this is for leaving the group.
     let close_timeout = services.drain_timeout / 8;
     let (runtime, failed) = (tokio::runtime::Handle::current(), services.failed.clone());
+    let (store, bookmarks) = (BookmarkStore::new(services, &config.group), topics.bookmarks.clone());
+    let saving = AbortOnDropHandle::new(tokio::spawn(store.clone().keep_saving(bookmarks.clone())));
     let drive = move || {
         let unless_drained = failed.drop_guard();
         let result = runtime.block_on(driver.run(inbox, wake, close_timeout));
+        drop(saving);
+        runtime
+            .block_on(async { tokio::time::timeout(close_timeout / 2, store.save(&bookmarks)).await.ok() });
         if result.is_ok() {
             unless_drained.disarm();
         }
@@ -211,19 +221,28 @@ fn engine_settings(config: &config::Pipeline, topics: &Topics, drain_timeout: Du
     }
 }
 
-fn subscription(config: &config::Pipeline, topics: &Topics, host: &str) -> Subscription {
+fn subscription(config: &config::Pipeline, topics: &Topics, services: &Services) -> Subscription {
     Subscription {
         group: config.group.clone(),
-        member: host.to_owned(),
+        member: services.host.clone(),
         topics: config.topics.clone(),
         ordered: config.ordering != Ordering::None,
         key_header: config.key_header.clone(),
         tags: config.tags.clone(),
         side_topics: topics.comebacks.keys().cloned().collect(),
         start: config.start,
+        bookmarks: topics.bookmarks.clone(),
         prefetch: config.window.percent(PREFETCH_PERCENT),
+        spool_dir: services.data_dir.clone(),
         partitions: topics.partitions,
         side_partitions: topics.side_partitions,
+        side_rules: SideRules {
+            dead_letters: config.side_topic(SideTopic::DeadLetters),
+            keep_dead_letters: config.dead_letters_keep,
+            replay: config.side_topic(SideTopic::Replay),
+            id_source: config.idempotency.as_ref().map(|it| it.id.clone()).unwrap_or_default(),
+            priority: config.priority.clone(),
+        },
     }
 }
 

@@ -3,22 +3,15 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use humantime::format_duration;
-use tracing::info;
-use weir_brokers::{Ability, Broker, BrokerError, NewTopic, Start, StartingPoint, TopicInfo};
-use weir_engine::{
-    Priority,
-    side::{MAX_HEADER_BYTES, SideTopic},
+use tracing::{info, warn};
+use weir_brokers::{Ability, Bookmarks, Broker, BrokerError, NewTopic, Start, TopicInfo};
+use weir_engine::{Priority, side::SideTopic};
+
+use super::{bookmarks::BookmarkStore, side_topics, start::Starts};
+use crate::{
+    config::{self, ConfigError},
+    host::Services,
 };
-
-use crate::config::{self, ConfigError};
-
-/// Kafka's default, for a source whose settings this client may not read.
-const USUAL_RECORD_BYTES: usize = 1_048_588;
-/// A topic's limit holds for compressed bytes, so a record in it can be many times larger.
-const COMPRESSION_HEADROOM: usize = 16;
-const MOST_HEADROOM_BYTES: usize = 64 << 20;
-/// How long a message that is due back may wait for a pipeline that is stopped.
-const COMEBACK_RETENTION: Duration = Duration::from_secs(30 * 24 * 3600);
 
 pub struct Topics {
     pub partitions: u32,
@@ -28,7 +21,11 @@ pub struct Topics {
     /// The side topics that the pipeline reads, with those that are no longer configured.
     pub comebacks: BTreeMap<String, SideTopic>,
     pub missing: Vec<NewTopic>,
-    pub starts: Vec<(String, StartingPoint)>,
+    pub starts: Starts,
+    pub bookmarks: Bookmarks,
+    pub warnings: Vec<String>,
+    /// Those that it reads and that exist, with their numbers of partitions.
+    read: Vec<(String, u32)>,
 }
 
 impl Topics {
@@ -52,24 +49,22 @@ impl Topics {
         reorder: bool,
     ) -> anyhow::Result<Self> {
         let existing = broker.topics().await?;
-        let (mut sources, mut starts) = (Vec::new(), Vec::new());
+        let (mut sources, mut read) = (Vec::new(), Vec::new());
         for topic in &config.topics {
-            sources.push(require(broker, topic, &existing, config.key("topics")).await?);
-            starts.extend(
-                starting_points(broker, config, topic).await?.into_iter().map(|point| (topic.clone(), point)),
-            );
+            let source = require(broker, topic, &existing, config.key("topics")).await?;
+            read.push((topic.clone(), source.partitions));
+            sources.push(source);
         }
-        // A missing right on the side group must refuse the start, not strand what is retried or deferred.
-        for (group, topic) in config.broker.groups(&config.group).iter().skip(1).zip(&config.topics) {
-            broker.starting_points(group, topic, Start::Earliest).await?;
-        }
+        let retention = sources.iter().filter_map(|source| source.retention).min();
+        check_waits(broker, config, retention)?;
+        let starts = Starts::ask(broker, config).await?;
         for topic in &config.allow.publish {
             require(broker, topic, &existing, config.key("allow.publish")).await?;
         }
 
         let mut sides: BTreeMap<_, _> =
             Self::needed(config, reorder).map(|side| (config.side_topic(side), side)).collect();
-        for name in &existing {
+        for name in existing.iter().chain(&broker.remembered_topics(&config.group).await?) {
             sides.extend(config.retry_delay_of(name).map(|delay| (name.clone(), SideTopic::Retry(delay))));
         }
         for side in deferred_topics().filter(|_| !reorder) {
@@ -79,24 +74,46 @@ impl Topics {
                 sides.insert(name, side);
             }
         }
-        let (mut missing, mut side_partitions) = (Vec::new(), 0);
+        let (mut missing, mut warnings, mut side_partitions) = (Vec::new(), Vec::new(), 0);
         for (name, side) in &sides {
             let partitions = match broker.describe(name).await? {
-                Some(info) => info.partitions,
-                None => missing.push_mut(new_topic(config, name, *side, &sources)).partitions,
+                Some(info) => {
+                    side_topics::check_retention(config, name, &info)?;
+                    warnings.extend(side_topics::compaction_warning(name, &info));
+                    read.extend(side.comes_back().then(|| (name.clone(), info.partitions)));
+                    info.partitions
+                }
+                None => missing.push_mut(side_topics::wanted(config, name, *side, &sources)).partitions,
             };
             side_partitions += if side.comes_back() { partitions } else { 0 };
         }
         if let Some(name) = config.broker.ledger_topic(&config.group)
             && broker.describe(&name).await?.is_none()
         {
-            missing.push(new_topic(config, &name, SideTopic::Replay, &sources));
+            missing.push(side_topics::wanted(config, &name, SideTopic::Replay, &sources));
+        }
+        for topic in &missing {
+            let allowed =
+                broker.rehearse(topic).await.map_err(|error| not_created(config, &missing, error))?;
+            if let Some(allowed) = allowed {
+                side_topics::check_retention(config, &topic.name, &allowed)?;
+                warnings.extend(side_topics::shortfall(topic, &allowed));
+            }
         }
         sides.retain(|_, side| side.comes_back());
         let partitions = sources.iter().map(|source| source.partitions).sum();
-        let retention = sources.iter().filter_map(|source| source.retention).min();
-        check_waits(broker, config, retention)?;
-        Ok(Self { partitions, side_partitions, retention, comebacks: sides, missing, starts })
+        let bookmarks = Bookmarks::default();
+        Ok(Self {
+            partitions,
+            side_partitions,
+            retention,
+            comebacks: sides,
+            missing,
+            starts,
+            bookmarks,
+            warnings,
+            read,
+        })
     }
 
     /// Surveys, and creates the side topics that are missing.
@@ -106,19 +123,73 @@ impl Topics {
         reorder: bool,
     ) -> anyhow::Result<Self> {
         let topics = Self::survey(broker, config, reorder).await?;
-        for topic in &topics.missing {
-            match broker.create(topic).await {
-                Ok(()) => info!(pipeline = config.name, topic = topic.name, "created a side topic"),
-                Err(error @ BrokerError::Unavailable(_)) => return Err(error.into()),
-                Err(error) => {
-                    let names: Vec<_> = topics.missing.iter().map(|topic| topic.name.as_str()).collect();
-                    let problem = format!("{error}; create {} or allow Weir to", names.join(", "));
-                    return Err(ConfigError::at(config.key("side_topics"), problem).into());
+        topics.create_missing(broker, config).await?;
+        Ok(topics)
+    }
+
+    /// All that must be done before the pipeline joins its group.
+    pub async fn open(services: &Services, config: &config::Pipeline) -> anyhow::Result<Self> {
+        let broker = &*services.broker;
+        let mut topics = Self::survey(broker, config, config.allow.reorder).await?;
+        if config.broker.expires_commits() {
+            match BookmarkStore::new(services, &config.group).load(&topics.read).await {
+                Ok(bookmarks) => topics.bookmarks = bookmarks,
+                // To go on could skip all that has come since the commits expired, or run it all again.
+                Err(error) if topics.may_have_expired(config) => {
+                    let doubt =
+                        format!("only the store can tell whether group {:?} is new: {error}", config.group);
+                    return Err(BrokerError::Unavailable(doubt).into());
+                }
+                Err(error) => info!(pipeline = config.name, %error, "going by the broker's commits alone"),
+            }
+        }
+        if topics.bookmarks.is_empty() {
+            topics.starts.check(config)?;
+        }
+        topics.create_missing(broker, config).await?;
+        let retries = Vec::from_iter(
+            config.retry.topics.iter().map(|delay| config.side_topic(SideTopic::Retry(*delay))),
+        );
+        if let Err(error) = broker.remember_topics(&config.group, &retries).await {
+            warn!(pipeline = config.name, %error, "cannot note the retry queues; keep their delays until a later start has");
+        }
+        broker.begin(&config.group, &config.topics, topics.starts.start, &topics.bookmarks).await?;
+        Ok(topics)
+    }
+
+    fn may_have_expired(&self, config: &config::Pipeline) -> bool {
+        let dead_letters = config.side_topic(SideTopic::DeadLetters);
+        let may_have_run = self.missing.iter().all(|topic| topic.name != dead_letters);
+        !self.starts.has_committed && (may_have_run || self.starts.start == Start::Latest)
+    }
+
+    async fn create_missing(&self, broker: &dyn Broker, config: &config::Pipeline) -> anyhow::Result<()> {
+        self.warnings.iter().for_each(|warning| warn!(pipeline = config.name, "{warning}"));
+        for topic in &self.missing {
+            broker.create(topic).await.map_err(|error| not_created(config, &self.missing, error))?;
+            info!(pipeline = config.name, topic = topic.name, "created a side topic");
+            // What a policy forbids to set is known only now.
+            if let Some(info) = broker.describe(&topic.name).await? {
+                side_topics::check_retention(config, &topic.name, &info)?;
+                let news = side_topics::shortfall(topic, &info).filter(|it| {
+                    config.broker.can(Ability::RetentionPerTopic) && !self.warnings.contains(it)
+                });
+                for warning in news.into_iter().chain(side_topics::compaction_warning(&topic.name, &info)) {
+                    warn!(pipeline = config.name, "{warning}");
                 }
             }
         }
-        Ok(topics)
+        Ok(())
     }
+}
+
+fn not_created(config: &config::Pipeline, missing: &[NewTopic], error: BrokerError) -> anyhow::Error {
+    if matches!(error, BrokerError::Unavailable(_)) {
+        return error.into();
+    }
+    let names: Vec<_> = missing.iter().map(|topic| topic.name.as_str()).collect();
+    let problem = format!("{error}; create {} or allow Weir to", names.join(", "));
+    ConfigError::at(config.key("side_topics"), problem).into()
 }
 
 fn deferred_topics() -> impl Iterator<Item = SideTopic> {
@@ -139,22 +210,6 @@ async fn require(
         };
         ConfigError::at(key, format!("the broker has no topic {topic:?}; {mend}")).into()
     })
-}
-
-async fn starting_points(
-    broker: &dyn Broker,
-    config: &config::Pipeline,
-    topic: &str,
-) -> anyhow::Result<Vec<StartingPoint>> {
-    let points = broker.starting_points(&config.group, topic, config.start).await?;
-    if let Some(point) = points.iter().find(|point| point.start.is_none()) {
-        let problem = format!(
-            r#"group {:?} has no commit on {topic}/{}; correct `group`, or set start to "earliest" or "latest""#,
-            config.group, point.partition
-        );
-        return Err(ConfigError::at(config.key("start"), problem).into());
-    }
-    Ok(points)
 }
 
 /// Refuses a wait that the broker would cut short.
@@ -180,27 +235,4 @@ fn check_waits(
         }
     }
     Ok(())
-}
-
-fn new_topic(config: &config::Pipeline, name: &str, side: SideTopic, sources: &[TopicInfo]) -> NewTopic {
-    let largest = |measure: fn(&TopicInfo) -> u32| sources.iter().map(measure).max().unwrap_or(1);
-    let limit =
-        sources.iter().filter_map(|source| source.max_record_bytes).max().unwrap_or(USUAL_RECORD_BYTES);
-    // Without a log, a retention would delete only what has not been consumed.
-    let comeback = config.broker.can(Ability::KeepLog).then_some(COMEBACK_RETENTION);
-    let (partitions, retention) = match side {
-        SideTopic::DeadLetters => (1, config.dead_letters_keep),
-        SideTopic::Replay => (1, comeback),
-        SideTopic::Retry(delay) => (largest(|source| source.partitions), comeback.map(|keep| delay + keep)),
-        SideTopic::Deferred(_) => (largest(|source| source.partitions), comeback),
-    };
-    let uncompressed = limit.saturating_mul(COMPRESSION_HEADROOM).min(MOST_HEADROOM_BYTES).max(limit);
-    NewTopic {
-        name: name.to_owned(),
-        partitions,
-        replication: largest(|source| source.replication),
-        max_record_bytes: (uncompressed + MAX_HEADER_BYTES).min(i32::MAX as usize),
-        retention,
-        beside: config.topics.first().cloned(),
-    }
 }

@@ -21,6 +21,7 @@ const MESSAGES_PER_PERIOD: u64 = 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Subject {
     Broker,
+    Batch,
     Commits,
     SideTopics,
     Store,
@@ -34,6 +35,7 @@ impl Subject {
     fn failing(self) -> &'static str {
         match self {
             Self::Broker => "trouble with the broker; trying again",
+            Self::Batch => "a producer's batch is too large",
             Self::Commits => "a commit failed; trying again",
             Self::SideTopics => "the broker refuses a copy, so its message stays unfinished",
             Self::Store => "waiting for the store",
@@ -47,6 +49,7 @@ impl Subject {
     fn mended(self) -> &'static str {
         match self {
             Self::Broker => "the broker answers again",
+            Self::Batch => "batches are within the limit again",
             Self::Commits => "commits work again",
             Self::SideTopics => "the broker takes copies again",
             Self::Store => "the store answers again",

@@ -80,7 +80,7 @@ fn fresh_first_serves_new_messages_ahead_and_each_once_across_a_restart_and_ends
     scene.send(numbered(2300..2400, KEYS));
     scene.group.await_no_lag();
     assert_eq!(accepted(&scene), Vec::from_iter(0..2400));
-    assert!(scene.group.commits().iter().all(|commit| commit.metadata.is_empty()));
+    assert!(scene.group.finished_ranges().iter().all(String::is_empty));
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn commits_pass_the_gaps_of_a_compacted_topic() {
 
     let _host = Host::start(&scene.config(json!({})));
     scene.group.await_no_lag();
-    assert_eq!(scene.group.commits()[0].metadata, "");
+    assert_eq!(scene.group.finished_ranges(), [""]);
     let arrived: Vec<_> = scene.receiver.accepted_bodies().iter().map(|body| number_of(body)).collect();
     assert!([0, 10_000, 20_000, 30_000, 40_000, sent - 1].iter().all(|kept| arrived.contains(kept)));
 }
@@ -75,5 +75,5 @@ fn a_million_finish_behind_a_stuck_message_in_flat_memory_and_it_alone_is_the_la
     assert_eq!(host.status()["stuck"][0]["offset"], 0);
     host.stop();
     let commit = scene.group.commits().remove(0);
-    assert!(commit.offset == 0 && (1..40).contains(&commit.metadata.len()), "{commit:?}");
+    assert!(commit.offset == 0 && (1..40).contains(&scene.group.finished_ranges()[0].len()), "{commit:?}");
 }

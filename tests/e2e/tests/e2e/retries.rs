@@ -77,7 +77,7 @@ fn after_a_kill_only_the_stuck_message_runs_again() {
     host.stop();
     let commit = scene.group.commits().remove(0);
     assert_eq!(commit.offset, 102);
-    assert!((1..=4096).contains(&commit.metadata.len()), "{commit:?}");
+    assert!(commit.metadata.len() <= 4096 && commit.metadata.contains("weir1:"), "{commit:?}");
 
     let tries = scene.receiver.times_seen("102");
     host.run();
@@ -191,7 +191,11 @@ fn with_every_other_message_unfinished_the_commit_still_fits_and_a_restart_loses
     host.stop();
     let commit = scene.group.commits().remove(0);
     assert_eq!(commit.offset, 1);
-    assert!((1..=4096).contains(&commit.metadata.len()), "{} bytes", commit.metadata.len());
+    assert!(
+        commit.metadata.len() <= 4096 && commit.metadata.contains("weir1:"),
+        "{} bytes",
+        commit.metadata.len()
+    );
 
     mend.turn_on();
     host.run();

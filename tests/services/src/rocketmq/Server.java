@@ -1,11 +1,13 @@
 import java.lang.reflect.Field;
+import java.net.InetAddress;
+import java.net.InetSocketAddress;
 import org.apache.rocketmq.broker.BrokerController;
 import org.apache.rocketmq.broker.BrokerStartup;
 import org.apache.rocketmq.namesrv.NamesrvStartup;
 import org.apache.rocketmq.store.DefaultMessageStore;
 import org.apache.rocketmq.store.ha.DefaultHAService;
 
-/** A name server and a broker in one JVM. Takes the path of each one's settings. */
+/** A broker, and a name server in the same JVM if there is a second argument. Takes the path of each one's settings. */
 public final class Server {
     private Server() {}
 
@@ -14,15 +16,25 @@ public final class Server {
             error.printStackTrace();
             Runtime.getRuntime().halt(1);
         });
-        NamesrvStartup.main0(new String[] {"-c", args[0]});
-        BrokerController broker = BrokerStartup.createBrokerController(new String[] {"-c", args[1]});
-        // No setting keeps the port for replicas on loopback, so it is never opened.
-        Field replication = DefaultMessageStore.class.getDeclaredField("haService");
-        replication.setAccessible(true);
-        replication.set(broker.getMessageStore(), new DefaultHAService() {
+        if (args.length > 1) {
+            NamesrvStartup.main0(new String[] {"-c", args[1]});
+        }
+        BrokerController broker = BrokerStartup.createBrokerController(new String[] {"-c", args[0]});
+        // No setting keeps the port for replicas on loopback.
+        var loopback = new InetSocketAddress(InetAddress.getLoopbackAddress(), broker.getMessageStoreConfig().getHaListenPort());
+        field(DefaultMessageStore.class, "haService").set(broker.getMessageStore(), new DefaultHAService() {
             @Override
-            public void start() {}
+            public void start() throws Exception {
+                field(AcceptSocketService.class, "socketAddressListen").set(acceptSocketService, loopback);
+                super.start();
+            }
         });
         BrokerStartup.start(broker);
+    }
+
+    private static Field field(Class<?> owner, String name) throws NoSuchFieldException {
+        Field field = owner.getDeclaredField(name);
+        field.setAccessible(true);
+        return field;
     }
 }

@@ -1,7 +1,7 @@
 //! Questions about topics and settings. Each call blocks, for [`PATIENCE`] at most.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     ptr,
     sync::Arc,
     time::{Duration, Instant},
@@ -11,12 +11,17 @@ use sys::rd_kafka_admin_op_t as Op;
 use weir_engine::Offset;
 
 use super::{
-    Client, Complaint, Partition, c_string, check, check_borrowed, check_owned, check_with, items, millis,
-    partitions::list,
+    Client, Complaint, Partition, Position, c_string, check, check_borrowed, check_owned, check_with, items,
+    millis,
+    partitions::{leader_epoch, list},
     queue::{Event, Queue},
     sys, text,
 };
-use crate::kafka::fault::{Code, Fault};
+use crate::kafka::{
+    fault::{Code, Fault},
+    policy::Request,
+    stamp::Stamp,
+};
 
 pub const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -27,9 +32,18 @@ pub(super) type Each<K, T> = HashMap<K, Result<T, Fault>>;
 pub struct TopicState {
     /// A topic that is created again gets another. Zero on brokers before 2.8.
     pub id: u128,
+    pub stamp: Stamp,
     /// For each partition, whether it has a leader.
     pub led: Vec<bool>,
+    /// The ids of the brokers that lead them.
+    pub leaders: BTreeSet<i32>,
     pub replication: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Right {
+    Read,
+    Write,
 }
 
 #[derive(Clone, Copy)]
@@ -61,18 +75,58 @@ impl Client {
     }
 
     pub fn topic_states(self: &Arc<Self>, topics: &[String]) -> Result<Each<String, TopicState>, Fault> {
+        let answer = self.describe_topics(topics, false)?;
+        unsafe {
+            // The answer has brought it, if the cluster has one.
+            let cluster = sys::rd_kafka_clusterid(self.raw(), 0);
+            let cluster_id = text(cluster);
+            sys::rd_kafka_mem_free(self.raw(), cluster.cast());
+            let topics = array(|count| sys::rd_kafka_DescribeTopics_result_topics(answer.0, count));
+            let named =
+                |&topic| (text(sys::rd_kafka_TopicDescription_name(topic)), topic_state(topic, &cluster_id));
+            Ok(topics.iter().map(named).collect())
+        }
+    }
+
+    /// Those of `topics` on which the broker says that this client lacks the right.
+    pub fn topics_denied(self: &Arc<Self>, topics: &[String], right: Right) -> Result<Vec<String>, Fault> {
+        use sys::rd_kafka_AclOperation_t::*;
+        if topics.is_empty() {
+            return Ok(Vec::new());
+        }
+        let wanted = match right {
+            Right::Read => RD_KAFKA_ACL_OPERATION_READ,
+            Right::Write => RD_KAFKA_ACL_OPERATION_WRITE,
+        };
+        let answer = self.describe_topics(topics, true)?;
+        unsafe {
+            let is_denied = |&topic: &_| {
+                let mut count = 0;
+                let start = sys::rd_kafka_TopicDescription_authorized_operations(topic, &mut count);
+                // Whoever gets a description has a right, so an empty list tells nothing.
+                let granted = items(start, count).unwrap_or_default();
+                check_borrowed(sys::rd_kafka_TopicDescription_error(topic)).is_ok()
+                    && !granted.is_empty()
+                    && !granted.iter().any(|right| [wanted, RD_KAFKA_ACL_OPERATION_ALL].contains(right))
+            };
+            let topics = array(|count| sys::rd_kafka_DescribeTopics_result_topics(answer.0, count));
+            let denied = topics.iter().copied().filter(is_denied);
+            Ok(denied.map(|topic| text(sys::rd_kafka_TopicDescription_name(topic))).collect())
+        }
+    }
+
+    fn describe_topics(self: &Arc<Self>, topics: &[String], with_rights: bool) -> Result<Event, Fault> {
         let names = topics.iter().map(|topic| c_string(topic)).collect::<Result<Vec<_>, _>>()?;
         let mut names: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
-        let answer = self.ask(Op::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, |options, queue| unsafe {
+        self.ask(Op::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS, |options, queue| unsafe {
+            let _ = check_owned(sys::rd_kafka_AdminOptions_set_include_authorized_operations(
+                options,
+                with_rights.into(),
+            ));
             let request = sys::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len());
             sys::rd_kafka_DescribeTopics(self.raw(), request, options, queue);
             sys::rd_kafka_TopicCollection_destroy(request);
-        })?;
-        unsafe {
-            let topics = array(|count| sys::rd_kafka_DescribeTopics_result_topics(answer.0, count));
-            let named = |&topic| (text(sys::rd_kafka_TopicDescription_name(topic)), topic_state(topic));
-            Ok(topics.iter().map(named).collect())
-        }
+        })
     }
 
     pub fn offsets(
@@ -80,6 +134,16 @@ impl Client {
         partitions: &[Partition],
         bound: Bound,
     ) -> Result<Each<Partition, Offset>, Fault> {
+        let positions = self.positions(partitions, bound)?.into_iter();
+        Ok(positions.map(|(partition, position)| (partition, position.map(|at| at.offset))).collect())
+    }
+
+    /// An end comes with the epoch of the present leader.
+    pub fn positions(
+        self: &Arc<Self>,
+        partitions: &[Partition],
+        bound: Bound,
+    ) -> Result<Each<Partition, Position>, Fault> {
         use sys::rd_kafka_IsolationLevel_t::*;
         if partitions.is_empty() {
             return Ok(Each::new());
@@ -107,24 +171,33 @@ impl Client {
                 _ if matches!(bound, Bound::Since(_)) => Ok(Offset(i64::MAX)),
                 _ => Err(Fault::new(Code::OffsetNotAvailable, "its leader gave no offset")),
             };
-            Ok(entries
-                .map(|entry| (Partition::of(entry), check(entry.err).and_then(|()| known(entry.offset))))
-                .collect())
+            let position = |entry: &sys::rd_kafka_topic_partition_t| {
+                check(entry.err)?;
+                Ok(Position { offset: known(entry.offset)?, leader_epoch: leader_epoch(entry) })
+            };
+            Ok(entries.map(|entry| (Partition::of(entry), position(entry))).collect())
         }
     }
 
     pub fn topic_settings(self: &Arc<Self>, topic: &str) -> Result<HashMap<String, String>, Fault> {
-        self.settings(sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, topic)
+        self.settings(sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, topic, None)
+    }
+
+    /// The settings that the topic takes from the broker.
+    pub fn topic_defaults(self: &Arc<Self>, topic: &str) -> Result<HashMap<String, String>, Fault> {
+        let own = sys::rd_kafka_ConfigSource_t::RD_KAFKA_CONFIG_SOURCE_DYNAMIC_TOPIC_CONFIG;
+        self.settings(sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, topic, Some(own))
     }
 
     pub fn group_settings(self: &Arc<Self>, group: &str) -> Result<HashMap<String, String>, Fault> {
-        self.settings(sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_GROUP, group)
+        self.settings(sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_GROUP, group, None)
     }
 
     fn settings(
         self: &Arc<Self>,
         kind: sys::rd_kafka_ResourceType_t,
         name: &str,
+        except: Option<sys::rd_kafka_ConfigSource_t>,
     ) -> Result<HashMap<String, String>, Fault> {
         if name.is_empty() {
             return Err(Fault::new(Code::InvalidArgument, "the name is empty"));
@@ -140,6 +213,9 @@ impl Client {
             for &resource in array(|count| sys::rd_kafka_DescribeConfigs_result_resources(answer.0, count)) {
                 check(sys::rd_kafka_ConfigResource_error(resource))?;
                 for &entry in array(|count| sys::rd_kafka_ConfigResource_configs(resource, count)) {
+                    if except == Some(sys::rd_kafka_ConfigEntry_source(entry)) {
+                        continue;
+                    }
                     settings.insert(
                         text(sys::rd_kafka_ConfigEntry_name(entry)),
                         text(sys::rd_kafka_ConfigEntry_value(entry)),
@@ -153,9 +229,8 @@ impl Client {
     pub fn create_topic(
         self: &Arc<Self>,
         name: &str,
-        partitions: i32,
-        replication: i32,
-        settings: &[(&str, String)],
+        &Request { partitions, replication, ref settings }: &Request,
+        validate_only: bool,
     ) -> Result<(), Fault> {
         let name = c_string(name)?;
         let settings = settings.iter().map(|(name, value)| Ok((c_string(name)?, c_string(value)?)));
@@ -173,6 +248,8 @@ impl Client {
                 return Err(Fault::new(Code::InvalidArgument, text(complaint.as_ptr())));
             }
             let answer = self.ask(Op::RD_KAFKA_ADMIN_OP_CREATETOPICS, |options, queue| {
+                let (text, len) = (complaint.as_mut_ptr(), complaint.len());
+                sys::rd_kafka_AdminOptions_set_validate_only(options, validate_only.into(), text, len);
                 for (name, value) in &settings {
                     sys::rd_kafka_NewTopic_set_config(request, name.as_ptr(), value.as_ptr());
                 }
@@ -218,7 +295,7 @@ impl Client {
     }
 
     /// Gives up early once the client knows why no answer will come.
-    pub(super) fn check_patience(&self, asked: Instant) -> Result<(), Fault> {
+    pub fn check_patience(&self, asked: Instant) -> Result<(), Fault> {
         let waited = asked.elapsed();
         if waited > PATIENCE || self.observer.is_hopeless(waited) { Err(Fault::timed_out()) } else { Ok(()) }
     }
@@ -260,7 +337,10 @@ unsafe fn array<'a, T>(get: impl FnOnce(*mut usize) -> *mut *const T) -> &'a [*c
     unsafe { items(start, count) }.unwrap_or_default()
 }
 
-unsafe fn topic_state(topic: *const sys::rd_kafka_TopicDescription_t) -> Result<TopicState, Fault> {
+unsafe fn topic_state(
+    topic: *const sys::rd_kafka_TopicDescription_t,
+    cluster_id: &str,
+) -> Result<TopicState, Fault> {
     unsafe {
         check_borrowed(sys::rd_kafka_TopicDescription_error(topic))?;
         let id = sys::rd_kafka_TopicDescription_topic_id(topic);
@@ -268,15 +348,23 @@ unsafe fn topic_state(topic: *const sys::rd_kafka_TopicDescription_t) -> Result<
             [sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id)];
         let [high, low] = halves.map(|half| u128::from(half.cast_unsigned()));
         let partitions = array(|count| sys::rd_kafka_TopicDescription_partitions(topic, count));
-        let mut state =
-            TopicState { id: high << 64 | low, led: vec![false; partitions.len()], replication: 1 };
+        let (id, stamp) = (high << 64 | low, Stamp::new(cluster_id, high << 64 | low));
+        let mut state = TopicState {
+            id,
+            stamp,
+            led: vec![false; partitions.len()],
+            leaders: BTreeSet::new(),
+            replication: 1,
+        };
         for &partition in partitions {
             let replicas = array(|count| sys::rd_kafka_TopicPartitionInfo_replicas(partition, count));
             state.replication = state.replication.max(replicas.len());
             if let Some(led) =
                 state.led.get_mut(sys::rd_kafka_TopicPartitionInfo_partition(partition) as usize)
             {
-                *led = !sys::rd_kafka_TopicPartitionInfo_leader(partition).is_null();
+                let leader = sys::rd_kafka_TopicPartitionInfo_leader(partition);
+                *led = !leader.is_null();
+                state.leaders.extend(led.then(|| sys::rd_kafka_Node_id(leader)));
             }
         }
         Ok(state)

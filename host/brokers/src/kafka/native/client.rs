@@ -12,7 +12,7 @@ use std::{
 
 use rdkafka::{ClientConfig, error::KafkaError};
 
-use super::{Complaint, linger::Linger, producer, queue::Event, sys, text};
+use super::{Complaint, producer, queue::Event, sys, text};
 use crate::kafka::{
     fault::{Code, Fault},
     observer::Observer,
@@ -30,7 +30,6 @@ pub enum Role {
 pub struct Client {
     handle: Handle,
     pub observer: Arc<Observer>,
-    pub(super) linger: Linger,
 }
 
 #[derive(Clone, Copy)]
@@ -69,7 +68,7 @@ impl Client {
             let queues = [sys::rd_kafka_queue_get_main(handle), sys::rd_kafka_queue_get_background(handle)];
             sys::rd_kafka_queue_forward(queues[0], queues[1]);
             queues.into_iter().for_each(|queue| sys::rd_kafka_queue_destroy(queue));
-            Ok(Arc::new(Self { handle: Handle(handle), observer, linger: Linger::default() }))
+            Ok(Arc::new(Self { handle: Handle(handle), observer }))
         }
     }
 

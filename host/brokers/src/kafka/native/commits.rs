@@ -14,7 +14,7 @@ use super::{
     Client, GroupEvent, Member, Partition,
     admin::{Each, PATIENCE},
     check, items, millis,
-    partitions::{entries, list},
+    partitions::{entries, leader_epoch, list},
     sys,
 };
 use crate::kafka::fault::Fault;
@@ -24,6 +24,8 @@ pub type Commits = Each<Partition, Option<Commit>>;
 #[derive(Clone, Debug)]
 pub struct Commit {
     pub offset: Offset,
+    /// Of a leader whose log held all that the commit calls finished.
+    pub leader_epoch: Option<i32>,
     pub metadata: Vec<u8>,
 }
 
@@ -50,7 +52,8 @@ impl Client {
             let answer = |entry: &sys::rd_kafka_topic_partition_t| {
                 let metadata =
                     items(entry.metadata.cast::<u8>(), entry.metadata_size).unwrap_or_default().to_vec();
-                let commit = (entry.offset >= 0).then_some(Commit { offset: Offset(entry.offset), metadata });
+                let (offset, leader_epoch) = (Offset(entry.offset), leader_epoch(entry));
+                let commit = (entry.offset >= 0).then_some(Commit { offset, leader_epoch, metadata });
                 (Partition::of(entry), check(entry.err).map(|()| commit))
             };
             Ok(entries(list.ptr()).iter().map(answer).collect())

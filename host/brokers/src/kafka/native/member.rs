@@ -11,10 +11,9 @@ use std::{
 
 use rdkafka::TopicPartitionList;
 use tokio::sync::Notify;
-use weir_engine::Offset;
 
 use super::{
-    Client, Partition, check, check_owned,
+    Client, Partition, Position, check, check_owned,
     partitions::{entries, list},
     queue::Queue,
     sys, text,
@@ -105,15 +104,20 @@ impl Member {
     }
 
     /// Answered by one [`GroupEvent::Committed`]. No rebalance completes before that.
-    pub fn commit(&self, commits: &[(&Partition, Offset, String)]) -> Result<(), Fault> {
+    pub fn commit(&self, commits: &[(&Partition, Position, String)]) -> Result<(), Fault> {
         let mut list = TopicPartitionList::with_capacity(commits.len());
-        for (partition, offset, metadata) in commits {
+        for (index, (partition, Position { offset, leader_epoch }, metadata)) in commits.iter().enumerate() {
             let mut entry = list.add_partition(&partition.topic, partition.index);
             entry
                 .set_offset(rdkafka::Offset::Offset(offset.0))
                 .map_err(|error| Fault::new(Code::InvalidArgument, error))?;
             if !metadata.is_empty() {
                 entry.set_metadata(metadata);
+            }
+            // SAFETY: the list has just been given this entry.
+            unsafe {
+                let entry = (*list.ptr()).elems.add(index);
+                sys::rd_kafka_topic_partition_set_leader_epoch(entry, leader_epoch.unwrap_or(-1));
             }
         }
         // SAFETY: the list is copied, and the answer goes to our queue.

@@ -75,6 +75,11 @@ impl EmbeddedCluster {
         self.refuse(RDKafkaApiKey::FindCoordinator, refusal, if refuses { LASTING } else { 0 });
     }
 
+    /// As a service does that limits the rate of commits.
+    pub fn refuse_commits(&self, refusal: Answer, times: usize) {
+        self.refuse(RDKafkaApiKey::OffsetCommit, refusal, times);
+    }
+
     fn refuse(&self, request: RDKafkaApiKey, refusal: Answer, times: usize) {
         let (request, refusals) = (request as i16, vec![refusal; times]);
         // SAFETY: the refusals are copied.

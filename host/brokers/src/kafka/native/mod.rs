@@ -8,26 +8,28 @@
 mod admin;
 mod client;
 mod commits;
-mod feed;
-mod linger;
+mod fetcher;
 mod member;
+mod message;
 mod mock;
 mod partitions;
 mod producer;
 mod queue;
+mod token;
 
 use std::{
     ffi::{CStr, CString, c_char, c_int},
     time::Duration,
 };
 
-pub use admin::{Bound, PATIENCE, TopicState};
+pub use admin::{Bound, PATIENCE, Right, TopicState};
 pub use client::{Client, Role};
 pub use commits::{Commit, Commits};
-pub use feed::{Feed, Item};
+pub use fetcher::{FULL_QUEUE, FULL_QUEUE_BYTES, Fetcher};
 pub use member::{GroupEvent, Member};
+pub use message::{Item, Message};
 pub use mock::EmbeddedCluster;
-pub use partitions::Partition;
+pub use partitions::{Partition, Position};
 pub use producer::Receipt;
 use rdkafka::bindings as sys;
 

@@ -3,6 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use rdkafka::TopicPartitionList;
+use weir_engine::Offset;
 
 use super::{c_string, items, sys, text};
 use crate::kafka::fault::Fault;
@@ -11,6 +12,13 @@ use crate::kafka::fault::Fault;
 pub struct Partition {
     pub topic: Arc<str>,
     pub index: i32,
+}
+
+/// An offset in the log as one leader has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub offset: Offset,
+    pub leader_epoch: Option<i32>,
 }
 
 impl fmt::Display for Partition {
@@ -25,6 +33,12 @@ impl Partition {
     pub(super) unsafe fn of(entry: &sys::rd_kafka_topic_partition_t) -> Self {
         Self { topic: unsafe { text(entry.topic) }.into(), index: entry.partition }
     }
+}
+
+/// # Safety
+/// `entry` is part of a live list.
+pub(super) unsafe fn leader_epoch(entry: &sys::rd_kafka_topic_partition_t) -> Option<i32> {
+    Some(unsafe { sys::rd_kafka_topic_partition_get_leader_epoch(entry) }).filter(|epoch| *epoch >= 0)
 }
 
 /// A list in which every partition has `offset`, which may be one of librdkafka's logical ones.

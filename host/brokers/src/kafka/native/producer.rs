@@ -63,6 +63,14 @@ impl Client {
         Ok(receipt)
     }
 
+    /// Refuses the records that are not under way. A client that has failed would keep them until they time out.
+    pub fn give_up_unsent(&self) {
+        // SAFETY: the client is alive.
+        unsafe {
+            sys::rd_kafka_purge(self.raw(), sys::RD_KAFKA_PURGE_F_QUEUE | sys::RD_KAFKA_PURGE_F_NON_BLOCKING)
+        };
+    }
+
     /// Blocks. Fences every earlier producer with this transactional id, and ends its transaction.
     pub fn take_over_transactions(&self, wait: Duration) -> Result<(), Fault> {
         // SAFETY: the error is ours.

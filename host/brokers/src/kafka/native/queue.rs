@@ -14,13 +14,8 @@ use crate::kafka::fault::Fault;
 
 pub(super) struct Queue {
     pub raw: *mut sys::rd_kafka_queue_t,
-    bell: Option<Arc<Bell>>,
+    wake: Option<Arc<Notify>>,
     pub client: Arc<Client>,
-}
-
-struct Bell {
-    wake: Arc<Notify>,
-    client: Arc<Client>,
 }
 
 // SAFETY: a queue has a lock of its own.
@@ -29,30 +24,27 @@ unsafe impl Send for Queue {}
 impl Queue {
     pub fn new(client: &Arc<Client>) -> Self {
         // SAFETY: the client is alive.
-        Self { raw: unsafe { sys::rd_kafka_queue_new(client.raw()) }, bell: None, client: client.clone() }
+        Self { raw: unsafe { sys::rd_kafka_queue_new(client.raw()) }, wake: None, client: client.clone() }
     }
 
     /// `None` for a client without a group.
     pub fn of_group(client: &Arc<Client>) -> Option<Self> {
         // SAFETY: the client is alive.
         let raw = unsafe { sys::rd_kafka_queue_get_consumer(client.raw()) };
-        (!raw.is_null()).then(|| Self { raw, bell: None, client: client.clone() })
+        (!raw.is_null()).then(|| Self { raw, wake: None, client: client.clone() })
     }
 
     /// Notifies `wake` only when the queue stops being empty: who waits must have emptied it first.
     pub fn waking(mut self, wake: Arc<Notify>) -> Self {
-        unsafe extern "C" fn notify(_: *mut sys::rd_kafka_t, bell: *mut c_void) {
-            // SAFETY: the queue holds the `Bell` until it has removed this callback.
-            let bell = unsafe { &*bell.cast::<Bell>() };
-            bell.client.stir();
-            bell.wake.notify_one();
+        unsafe extern "C" fn notify(_: *mut sys::rd_kafka_t, wake: *mut c_void) {
+            // SAFETY: the queue holds `wake` until it has removed this callback.
+            unsafe { &*wake.cast::<Notify>() }.notify_one();
         }
-        let bell = Arc::new(Bell { wake, client: self.client.clone() });
         // SAFETY: as above.
         unsafe {
-            sys::rd_kafka_queue_cb_event_enable(self.raw, Some(notify), Arc::as_ptr(&bell).cast_mut().cast())
+            sys::rd_kafka_queue_cb_event_enable(self.raw, Some(notify), Arc::as_ptr(&wake).cast_mut().cast())
         };
-        self.bell = Some(bell);
+        self.wake = Some(wake);
         self
     }
 

@@ -13,13 +13,15 @@ use weir_engine::{Checkpoint, Epoch};
 use super::slot::Slot;
 use crate::kafka::{
     fault::{Code, Fault},
-    native::Member,
+    native::{Member, Position},
+    stamp::METADATA_BYTES,
 };
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const RETRY_DELAY: Duration = Duration::from_millis(100);
-/// Brokers take this much unless `offset.metadata.max.bytes` says otherwise.
-const METADATA_BYTES: usize = 4096;
+/// The least and the most time between commits for a service that has throttled one, and for how long.
+const THROTTLED_GAPS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(2));
+const THROTTLED_FOR: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -43,11 +45,20 @@ pub struct Commits {
     requests: VecDeque<Request>,
     awaits_answer: bool,
     metadata_bytes: usize,
+    answered_at: Instant,
+    /// The time between commits, and until when.
+    throttled: Option<(Duration, Instant)>,
 }
 
 impl Commits {
     pub fn new() -> Self {
-        Self { requests: VecDeque::new(), awaits_answer: false, metadata_bytes: METADATA_BYTES }
+        Self {
+            requests: VecDeque::new(),
+            awaits_answer: false,
+            metadata_bytes: METADATA_BYTES,
+            answered_at: Instant::now(),
+            throttled: None,
+        }
     }
 
     pub fn request(&mut self, purpose: Purpose, checkpoints: Vec<(Epoch, Checkpoint)>) {
@@ -72,18 +83,26 @@ impl Commits {
     }
 
     pub fn on_answer(&mut self, answer: Result<(), Fault>) {
-        self.awaits_answer = false;
+        (self.awaits_answer, self.answered_at) = (false, Instant::now());
+        if answer.as_ref().is_err_and(Fault::may_be_throttling) {
+            let (least, most) = THROTTLED_GAPS;
+            self.throttled = Some(((2 * self.gap()).clamp(least, most), self.answered_at + THROTTLED_FOR));
+        }
         let Some(request) = self.requests.front_mut().filter(|request| request.sent) else { return };
         request.sent = false;
         match answer {
             Err(fault) if fault.code == Code::OffsetMetadataTooLarge && self.metadata_bytes > 0 => {
                 self.metadata_bytes /= 2
             }
-            Err(fault) if passes(&fault) => {
+            Err(fault) if passes(&fault) || fault.may_be_throttling() => {
                 (request.not_before, request.last_refusal) = (Instant::now() + RETRY_DELAY, Some(fault));
             }
             answer => request.result = Some(answer),
         }
+    }
+
+    fn gap(&self) -> Duration {
+        self.throttled.filter(|(_, until)| self.answered_at < *until).map_or(Duration::ZERO, |(gap, _)| gap)
     }
 
     /// The member is gone, and its answer with it.
@@ -97,6 +116,7 @@ impl Commits {
         member: &Member,
         slots: &BTreeMap<Epoch, Slot>,
     ) -> Option<(Request, Result<(), Fault>)> {
+        let due = self.answered_at + self.gap();
         let request = self.requests.front_mut()?;
         let now = Instant::now();
         request.checkpoints.retain(|(epoch, _)| slots.contains_key(epoch));
@@ -106,14 +126,15 @@ impl Commits {
             Ok(())
         } else if now >= request.deadline {
             Err(request.last_refusal.take().unwrap_or_else(Fault::timed_out))
-        } else if self.awaits_answer || now < request.not_before {
+        } else if self.awaits_answer || now < request.not_before.max(due) {
             return None;
         } else {
             let entry = |(epoch, checkpoint): &(Epoch, Checkpoint)| {
+                let slot = slots.get(epoch)?;
                 Some((
-                    &slots.get(epoch)?.partition,
-                    checkpoint.next,
-                    checkpoint.to_metadata(self.metadata_bytes),
+                    &slot.partition,
+                    Position { offset: checkpoint.next, leader_epoch: slot.lineage.leader_epoch() },
+                    slot.stamp.metadata(checkpoint, self.metadata_bytes),
                 ))
             };
             let sent = member.commit(&request.checkpoints.iter().filter_map(entry).collect::<Vec<_>>());

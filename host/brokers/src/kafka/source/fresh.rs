@@ -10,9 +10,13 @@ use weir_engine::{Epoch, Offset, Record, Room};
 
 use super::{
     KafkaSource,
-    slot::{Stage, divergence, pull},
+    slot::{Stage, pull},
 };
-use crate::{BrokerError, kafka::native::Feed, subscription::Traffic};
+use crate::{
+    BrokerError,
+    kafka::{fault::Fault, reader::Feed},
+    subscription::Traffic,
+};
 
 /// Fewer finished offsets than this are quicker to read past than to fetch anew.
 const WORTH_A_SEEK: u64 = 10_000;
@@ -46,7 +50,7 @@ impl KafkaSource {
             _ => slot.fresh = None,
         }
         slot.fresh_fault.take_if(|_| from.is_none());
-        let Some(next) = from else { return Ok(()) };
+        let Some(next) = from.filter(|_| !slot.lineage.is_in_doubt()) else { return Ok(()) };
         let partition = slot.partition.clone();
         let feed = self.start_feed(Traffic::Fresh, &partition, next)?;
         self.slots.entry(epoch).and_modify(|slot| slot.fresh = Some(Fresh::Reading { feed, next }));
@@ -57,10 +61,15 @@ impl KafkaSource {
         let slot = self.slots.get_mut(&epoch)?;
         let Some(Fresh::Reading { feed, next }) = &mut slot.fresh else { return None };
         let before = *next;
-        let (end, fault) = pull(feed, next, room, into);
+        let (end, fault) = pull(feed, next, &mut slot.lineage, room, into);
         slot.fresh_fault.take_if(|_| end.is_some() || *next > before);
-        if let Some(offset) = fault.as_ref().and_then(|fault| divergence(fault, *next)) {
-            self.reopen(epoch, Some(offset));
+        if fault.as_ref().is_some_and(Fault::is_lost_position) {
+            let next = *next;
+            self.reopen(epoch, Some(next));
+            self.wake.notify_one();
+        } else if slot.lineage.is_in_doubt() {
+            slot.stall_if_in_doubt();
+            self.next_survey = Instant::now();
             self.wake.notify_one();
         } else if let Some(fault) = fault {
             let (group, cause) = (&self.subscription.group, fault.code);

@@ -7,9 +7,11 @@
 mod commits;
 mod fresh;
 mod group;
+mod lineage;
 mod opening;
 mod pair;
 mod reading;
+mod retention;
 mod slot;
 mod survey;
 
@@ -24,6 +26,7 @@ use commits::{Commits, Purpose};
 use group::Lease;
 pub use opening::opening;
 pub use pair::Pair;
+use retention::Gauges;
 use slot::{Slot, Stage};
 use survey::{Finding, Surveyor};
 use tokio::{sync::Notify, time::timeout};
@@ -32,10 +35,10 @@ use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room};
 use super::{
     Kafka,
     fault::Fault,
-    native::{Client, Member, TopicState},
-    offload,
+    native::{Member, TopicState},
+    offload, reader,
 };
-use crate::{BrokerError, Source, SourceEvent, Subscription};
+use crate::{BrokerError, Oversize, Source, SourceEvent, Subscription};
 
 pub struct KafkaSource {
     kafka: Kafka,
@@ -48,15 +51,16 @@ pub struct KafkaSource {
     rejoin_at: Option<Instant>,
     lease: Option<Lease>,
     commits: Commits,
-    main_reader: Option<Arc<Client>>,
-    side_reader: Option<Arc<Client>>,
-    fresh_reader: Option<Arc<Client>>,
+    main_reader: Option<reader::Reader>,
+    side_reader: Option<reader::Reader>,
+    fresh_reader: Option<reader::Reader>,
     surveyor: Surveyor,
     next_survey: Instant,
     /// Since when surveys have failed.
     outage_since: Option<Instant>,
     /// Each topic as it was when this source first saw it.
     first_seen: HashMap<String, TopicState>,
+    gauges: Gauges,
     troubles: Troubles,
     failed: bool,
 }
@@ -67,12 +71,13 @@ struct Troubles {
     group: Option<String>,
     feed: Option<String>,
     reported: Option<String>,
+    oversize: Option<Oversize>,
 }
 
 impl KafkaSource {
     pub fn new(kafka: Kafka, subscription: Subscription, wake: Arc<Notify>) -> Result<Self, BrokerError> {
         let member = group::join(&kafka, &subscription, &wake)?;
-        let surveyor = Surveyor::start(kafka.clone(), subscription.group.clone(), wake.clone())
+        let surveyor = Surveyor::start(kafka.clone(), &subscription, wake.clone())
             .map_err(|error| BrokerError::Unavailable(format!("cannot start a thread: {error}")))?;
         Ok(Self {
             lease: Lease::if_needed(&kafka.clients),
@@ -91,6 +96,7 @@ impl KafkaSource {
             next_survey: Instant::now(),
             outage_since: None,
             first_seen: HashMap::new(),
+            gauges: Gauges::default(),
             troubles: Troubles::default(),
             failed: false,
         })
@@ -109,12 +115,14 @@ impl KafkaSource {
         while let Some(finding) = self.surveyor.poll() {
             match (finding, &mut self.lease) {
                 (Finding::Logs(logs), _) => self.on_logs(logs)?,
+                (Finding::SizeLimits(limits), _) => self.gauges.learn(limits),
                 (Finding::Contact(at), Some(lease)) => lease.renew(at),
                 (Finding::SessionTimeout(timeout), Some(lease)) => lease.learn(timeout),
                 (_, None) => {}
             }
         }
         self.keep_membership()?;
+        self.readers().for_each(reader::Reader::advance);
         self.survey_if_due();
         Ok(())
     }
@@ -137,7 +145,7 @@ impl KafkaSource {
     }
 
     fn report_trouble(&mut self) {
-        let Troubles { survey, group, feed, reported } = &mut self.troubles;
+        let Troubles { survey, group, feed, reported, .. } = &mut self.troubles;
         let current = survey.as_ref().or(group.as_ref()).or(feed.as_ref());
         if current != reported.as_ref() {
             *reported = current.cloned();
@@ -177,8 +185,10 @@ impl Source for KafkaSource {
             return self.pull_fresh(reader.epoch, room, into);
         }
         let slot = self.slots.get_mut(&reader.epoch)?;
-        let was_sound = slot.fault.is_none();
+        let was_sound = slot.fault.is_none() && !slot.lineage.is_in_doubt();
+        let held = into.len();
         let end = slot.take(room, into);
+        self.gauges.weigh(reader.epoch, &into[held..]);
         // Retention does not wait, so the first fault is looked into at once.
         if was_sound && matches!(slot.stage, Stage::Stalled { .. }) {
             self.next_survey = Instant::now();
@@ -197,6 +207,11 @@ impl Source for KafkaSource {
     }
 
     fn commit(&mut self, checkpoints: Vec<(Epoch, Checkpoint)>) {
+        for (epoch, checkpoint) in &checkpoints {
+            if let Some(slot) = self.slots.get(epoch) {
+                slot.bookmark(checkpoint, &self.subscription.bookmarks);
+            }
+        }
         self.commits.request(Purpose::Progress, checkpoints);
         // A whole step, so that news of partitions that are no longer ours comes before the sending.
         self.step();

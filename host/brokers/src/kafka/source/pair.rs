@@ -80,6 +80,11 @@ impl Source for Pair {
                         return Some(SourceEvent::Trouble(trouble));
                     }
                 }
+                SourceEvent::Oversize(_) => {
+                    let both = [&self.main].into_iter().chain(&self.side);
+                    let all = both.filter_map(|source| source.troubles.oversize.clone());
+                    return Some(SourceEvent::Oversize(all.max_by_key(|oversize| oversize.is_stuck)));
+                }
                 event => return Some(event),
             }
         }

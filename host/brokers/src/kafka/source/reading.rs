@@ -1,8 +1,7 @@
 //! Follows the logs: opens partitions, and copes with logs that shrink at either end.
 
 use std::{
-    collections::HashMap,
-    sync::Arc,
+    collections::{BTreeSet, HashMap},
     time::{Duration, Instant},
 };
 
@@ -11,16 +10,18 @@ use weir_engine::{Epoch, Offset};
 use super::{
     KafkaSource,
     commits::Purpose,
+    lineage::Lineage,
     opening,
     slot::{Slot, Stage},
     survey::{Logs, Survey},
 };
 use crate::{
-    Assignment, BrokerError, SourceEvent, Start,
+    Assignment, BrokerError, Oversize, SourceEvent,
     kafka::{
-        fault::{Code, Fault},
+        fault::Fault,
         logs::Log,
-        native::{Client, Feed, Partition, TopicState},
+        native::{Partition, Position, TopicState},
+        reader::{Feed, Reader},
     },
     source::new_epoch,
     subscription::Traffic,
@@ -29,8 +30,6 @@ use crate::{
 const SURVEY_INTERVAL: Duration = Duration::from_millis(900);
 /// After this the session is as good as over, and the brokers may have moved: all clients are made anew.
 const LONG_OUTAGE: Duration = Duration::from_secs(45);
-const MAIN_FETCH_WAIT: Duration = Duration::from_millis(10);
-const SIDE_FETCH_WAIT: Duration = Duration::from_millis(200);
 
 type Topics = HashMap<String, Result<TopicState, Fault>>;
 
@@ -41,7 +40,9 @@ impl KafkaSource {
             return;
         }
         self.next_survey = now + SURVEY_INTERVAL;
-        self.let_quiet_readers_doze();
+        self.report_oversize();
+        let announced = self.slots.values_mut().filter(|slot| slot.is_announced());
+        let doubts = announced.map(|slot| (slot.partition.clone(), slot.lineage.begin_check())).collect();
         let named = |is_wanted: fn(&Slot) -> bool| {
             let wanted = self.slots.iter().filter(|(_, slot)| is_wanted(slot));
             wanted.map(|(&epoch, slot)| (epoch, slot.partition.clone())).collect()
@@ -53,21 +54,27 @@ impl KafkaSource {
             topics,
             reading: named(Slot::is_announced),
             to_inspect: named(Slot::needs_inspection),
+            doubts,
             member: self.member.client().clone(),
             probes: self.lease.is_some(),
         });
     }
 
-    fn let_quiet_readers_doze(&self) {
-        let readers = [
-            (&self.main_reader, MAIN_FETCH_WAIT),
-            (&self.side_reader, SIDE_FETCH_WAIT),
-            (&self.fresh_reader, MAIN_FETCH_WAIT),
-        ];
-        for (reader, usual) in readers {
-            if let Some(reader) = reader.as_ref().filter(|_| !self.kafka.clients.user_sets_fetch_wait()) {
-                reader.doze(usual);
-            }
+    pub(super) fn readers(&self) -> impl Iterator<Item = &Reader> {
+        [&self.main_reader, &self.side_reader, &self.fresh_reader].into_iter().flatten()
+    }
+
+    fn report_oversize(&mut self) {
+        let limit = self.kafka.clients.batch_limit();
+        let refused = self.slots.values().filter_map(|slot| {
+            let mut faults = slot.fault.iter().chain(&slot.fresh_fault);
+            faults.find_map(|fault| Oversize::of(fault, &slot.partition, limit))
+        });
+        let oversize =
+            refused.chain(self.readers().filter_map(Reader::oversize)).max_by_key(|it| it.is_stuck);
+        if oversize != self.troubles.oversize {
+            self.troubles.oversize.clone_from(&oversize);
+            self.events.push_back(SourceEvent::Oversize(oversize));
         }
     }
 
@@ -75,7 +82,7 @@ impl KafkaSource {
         let observer = self.member.client().observer.clone();
         let trouble =
             |what: String, fault: &Fault| observer.explain(&format!("read {what}"), fault).to_string();
-        let Logs { topics, mut ends, inspected, unanswered } = match logs {
+        let Logs { topics, ends, inspected, unanswered } = match logs {
             Ok(logs) => logs,
             Err(error) => {
                 self.troubles.survey = Some(error.to_string());
@@ -95,16 +102,28 @@ impl KafkaSource {
             .map(|(name, fault)| trouble(format!("topic `{name}`"), fault))
             .or(unanswered.map(|(partition, fault)| trouble(partition.to_string(), &fault)));
         self.troubles.feed = self.slots.values().find_map(|slot| {
-            let fault = slot.fault.as_ref().filter(|fault| fault.code != Code::AutoOffsetReset);
+            let is_brokers = |fault: &&Fault| !fault.is_lost_position() && !fault.is_oversize_batch();
+            let fault = slot.fault.as_ref().filter(is_brokers);
             let fresh = || {
-                Some(trouble(format!("the new messages of {}", slot.partition), slot.fresh_fault.as_ref()?))
+                let fault = slot.fresh_fault.as_ref().filter(is_brokers)?;
+                Some(trouble(format!("the new messages of {}", slot.partition), fault))
             };
             fault.map(|fault| trouble(slot.partition.to_string(), fault)).or_else(fresh)
         });
 
         self.notice_replaced_topics(&topics);
         self.on_inspected(inspected, &topics)?;
-        ends.retain(|(epoch, _)| self.slots.contains_key(epoch));
+        let mut believed = |(epoch, end): (Epoch, Position)| {
+            let slot = self.slots.get_mut(&epoch)?;
+            let was_in_doubt = slot.lineage.is_in_doubt();
+            let is_believed = slot.note_end(end);
+            if !is_believed && !was_in_doubt {
+                self.next_survey = Instant::now();
+            }
+            is_believed.then_some((epoch, end.offset))
+        };
+        let ends: Vec<_> = ends.into_iter().filter_map(&mut believed).collect();
+        self.report_retention(ends.iter().copied());
         if !ends.is_empty() {
             self.events.push_back(SourceEvent::Ends(ends));
         }
@@ -152,9 +171,9 @@ impl KafkaSource {
             let Some(Ok(topic)) = topics.get(&*slot.partition.topic) else { continue };
             match slot.stage {
                 Stage::Opening { rewound_to } => {
+                    let rewound_to = rewound_to.into_iter().chain(log.cut).min();
                     let partition = &slot.partition;
-                    let opening = opening(&log, self.start_of(partition, topic), rewound_to)
-                        .ok_or_else(|| self.subscription.no_commit_on(partition))?;
+                    let opening = opening(&log, rewound_to);
                     let (start, end) = (opening.checkpoint, log.stable_end);
                     if rewound_to.is_some() || log.commit.is_some_and(|commit| commit.offset > log.end) {
                         tracing::warn!(
@@ -169,9 +188,12 @@ impl KafkaSource {
                         partition: Some(partition.index),
                         start,
                         end,
+                        incarnation: log.stamp.incarnation(),
                     };
                     let Some(slot) = self.slots.get_mut(&epoch) else { continue };
-                    slot.topic_id = Some(topic.id);
+                    (slot.topic_id, slot.stamp) = (Some(topic.id), log.stamp);
+                    slot.lineage = Lineage::at(Position { offset: end, leader_epoch: log.leader_epoch });
+                    slot.bookmark(&assignment.start, &self.subscription.bookmarks);
                     if opening.needs_pin {
                         pins.push((epoch, assignment.start.clone()));
                         slot.stage = Stage::Pinning(assignment);
@@ -179,14 +201,7 @@ impl KafkaSource {
                         ready.push(assignment);
                     }
                 }
-                Stage::Stalled { next } if next < log.first => {
-                    self.events.push_back(SourceEvent::Expired { epoch, from: next, to: log.first });
-                    self.read_from(epoch, log.first)?;
-                }
-                Stage::Stalled { next } => match slot.divergence(next) {
-                    Some(offset) => self.reopen(epoch, Some(offset)),
-                    None => self.read_from(epoch, next)?,
-                },
+                Stage::Stalled { next } => self.resume(epoch, next, &log)?,
                 Stage::Pinning(_) | Stage::Reading { .. } => {}
             }
         }
@@ -196,16 +211,23 @@ impl KafkaSource {
         self.announce(ready)
     }
 
-    /// `start` is about a new group. A partition that appears under a running one is read whole.
-    fn start_of(&self, partition: &Partition, topic: &TopicState) -> Start {
-        let is_new = |first: &TopicState| first.id != topic.id || partition.index as usize >= first.led.len();
-        if self.subscription.is_side(&partition.topic)
-            || self.first_seen.get(&*partition.topic).is_some_and(is_new)
-        {
-            Start::Earliest
-        } else {
-            self.subscription.start
+    fn resume(&mut self, epoch: Epoch, next: Offset, log: &Log) -> Result<(), BrokerError> {
+        let Some(slot) = self.slots.get_mut(&epoch) else { return Ok(()) };
+        let is_lost = next >= log.first && slot.fault.as_ref().is_some_and(Fault::is_lost_position);
+        // Without a cut, opening it again checks its commit.
+        if let Some(rewound_to) = log.cut.or(is_lost.then_some(next)) {
+            self.reopen(epoch, Some(rewound_to));
+            return Ok(());
         }
+        slot.lineage.pass_check(log.leader_epoch);
+        if slot.lineage.is_in_doubt() {
+            self.next_survey = Instant::now();
+            return Ok(());
+        }
+        if next < log.first {
+            self.events.push_back(SourceEvent::Expired { epoch, from: next, to: log.first });
+        }
+        self.read_from(epoch, next.max(log.first))
     }
 
     pub(super) fn on_pinned(
@@ -253,18 +275,16 @@ impl KafkaSource {
         partition: &Partition,
         from: Offset,
     ) -> Result<Feed, BrokerError> {
-        let reader = self.reader(traffic)?;
-        Feed::start(&reader, partition, from, self.wake.clone())
-            .map_err(|fault| reader.observer.explain(&format!("read {partition}"), &fault))
+        Ok(self.reader(traffic)?.feed(partition, from))
     }
 
     /// Side topics have a reader of their own, so that waiting on them, idle as they mostly are, holds nothing up.
-    fn reader(&mut self, traffic: Traffic) -> Result<Arc<Client>, BrokerError> {
+    fn reader(&mut self, traffic: Traffic) -> Result<Reader, BrokerError> {
         let subscription = &self.subscription;
-        let (reader, wait) = match traffic {
-            Traffic::Main => (&mut self.main_reader, MAIN_FETCH_WAIT),
-            Traffic::Side => (&mut self.side_reader, SIDE_FETCH_WAIT),
-            Traffic::Fresh => (&mut self.fresh_reader, MAIN_FETCH_WAIT),
+        let reader = match traffic {
+            Traffic::Main => &mut self.main_reader,
+            Traffic::Side => &mut self.side_reader,
+            Traffic::Fresh => &mut self.fresh_reader,
         };
         let (topics, partitions) = match traffic {
             Traffic::Side => (&subscription.side_topics, subscription.side_partitions),
@@ -273,9 +293,11 @@ impl KafkaSource {
         if let Some(reader) = reader {
             return Ok(reader.clone());
         }
-        let seen: usize =
-            topics.iter().filter_map(|topic| self.first_seen.get(topic)).map(|topic| topic.led.len()).sum();
+        let states = || topics.iter().filter_map(|topic| self.first_seen.get(topic));
+        let partitions = states().map(|topic| topic.led.len()).sum::<usize>().max(partitions as usize);
+        let brokers = BTreeSet::from_iter(states().flat_map(|topic| &topic.leaders)).len();
         let room = subscription.prefetch_of(traffic, 1);
-        Ok(reader.insert(self.kafka.clients.reader(room, seen.max(partitions as usize), wait)?).clone())
+        let new = Reader::new(&self.kafka.clients, room, partitions, brokers, self.wake.clone())?;
+        Ok(reader.insert(new).clone())
     }
 }

@@ -1,27 +1,38 @@
 //! One partition that the group has given this member, and how far along it is.
 
-use weir_engine::{Offset, Record, Room};
+use std::time::{Duration, Instant};
 
-use super::fresh::Fresh;
+use weir_engine::{Checkpoint, Offset, Record, Room};
+
+use super::{fresh::Fresh, lineage::Lineage};
 use crate::{
-    Assignment,
+    Assignment, Bookmarks,
     kafka::{
-        fault::{Code, Fault},
-        native::{Feed, Item, Partition},
+        fault::Fault,
+        native::{Item, Partition, Position},
+        reader::Feed,
+        stamp::Stamp,
     },
 };
+
+/// Each try at a batch that is too large inflates as much as is allowed.
+const OVERSIZE_RETRY: Duration = Duration::from_secs(30);
 
 pub struct Slot {
     pub partition: Partition,
     pub stage: Stage,
     pub fresh: Option<Fresh>,
+    pub lineage: Lineage,
     /// The topic that was being read, once that is known.
     pub topic_id: Option<u128>,
+    pub stamp: Stamp,
     /// The group waits for the driver to release it.
     pub revoked: bool,
     /// Why its last feed ended, until a new one delivers.
     pub fault: Option<Fault>,
     pub fresh_fault: Option<Fault>,
+    /// A stall is not looked into before this.
+    pub rests_until: Option<Instant>,
 }
 
 pub enum Stage {
@@ -35,7 +46,7 @@ pub enum Stage {
         feed: Feed,
         next: Offset,
     },
-    /// Its feed failed, and it waits for the log's bounds to tell why.
+    /// Its feed failed or its log is in doubt, and it waits for a survey.
     Stalled {
         next: Offset,
     },
@@ -47,11 +58,19 @@ impl Slot {
             partition,
             stage: Stage::Opening { rewound_to: None },
             fresh: None,
+            lineage: Lineage::default(),
             topic_id: None,
+            stamp: Stamp::default(),
             revoked: false,
             fault: None,
             fresh_fault: None,
+            rests_until: None,
         }
+    }
+
+    pub fn bookmark(&self, checkpoint: &Checkpoint, bookmarks: &Bookmarks) {
+        let text = self.stamp.bookmark(checkpoint, self.lineage.leader_epoch());
+        bookmarks.set(&self.partition.topic, self.partition.index, text);
     }
 
     /// Whether the driver has been told of it.
@@ -60,57 +79,71 @@ impl Slot {
     }
 
     pub fn needs_inspection(&self) -> bool {
-        matches!(self.stage, Stage::Opening { .. } | Stage::Stalled { .. })
+        let rests =
+            !self.lineage.is_in_doubt() && self.rests_until.is_some_and(|until| Instant::now() < until);
+        matches!(self.stage, Stage::Opening { .. } | Stage::Stalled { .. }) && !rests
+    }
+
+    /// Whether the log's end may be believed.
+    pub fn note_end(&mut self, end: Position) -> bool {
+        let is_trusted = self.lineage.trusts(end.leader_epoch.unwrap_or(-1));
+        if is_trusted {
+            self.lineage.saw(end.offset);
+        }
+        self.stall_if_in_doubt();
+        is_trusted
+    }
+
+    /// What the feeds hold may be of the part of the log that was cut.
+    pub fn stall_if_in_doubt(&mut self) {
+        if self.lineage.is_in_doubt() {
+            self.fresh = None;
+            if let Stage::Reading { next, .. } = self.stage {
+                self.stage = Stage::Stalled { next };
+            }
+        }
     }
 
     pub fn take(&mut self, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
         let Stage::Reading { feed, next } = &mut self.stage else { return None };
         let before = *next;
-        let (end, fault) = pull(feed, next, room, into);
-        if fault.is_some() {
-            (self.stage, self.fault) = (Stage::Stalled { next: *next }, fault);
+        let (end, fault) = pull(feed, next, &mut self.lineage, room, into);
+        if let Some(fault) = fault {
+            self.rests_until = fault.is_oversize_batch().then(|| Instant::now() + OVERSIZE_RETRY);
+            (self.stage, self.fault) = (Stage::Stalled { next: *next }, Some(fault));
         } else if end.is_some() || *next > before {
             self.fault = None;
         }
+        self.stall_if_in_doubt();
         end
     }
-
-    /// If the feed ended because its position was not in the log: the last offset at which the two may agree.
-    pub fn divergence(&self, next: Offset) -> Option<Offset> {
-        divergence(self.fault.as_ref()?, next)
-    }
-}
-
-pub fn divergence(fault: &Fault, next: Offset) -> Option<Offset> {
-    // librdkafka gives the point of a truncation only in its text.
-    let stated = fault
-        .detail
-        .split_once("broker end offset is ")
-        .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
-    (fault.code == Code::AutoOffsetReset).then(|| stated.map_or(next, Offset))
 }
 
 /// Moves records from `next` on. Gives the log's end if the feed came to it, and the fault that ended the feed.
 pub fn pull(
     feed: &mut Feed,
     next: &mut Offset,
+    lineage: &mut Lineage,
     mut room: Room,
     into: &mut Vec<Record>,
 ) -> (Option<Offset>, Option<Fault>) {
-    let mut end = None;
-    while !room.is_spent() {
-        match feed.pull() {
-            Some(Item::Record(record)) if record.offset >= *next => {
-                (*next, end) = (record.offset.next(), None);
-                room.spend(record.weight());
-                into.push(record);
+    let (mut end, before) = (None, *next);
+    let fault = feed.read(|buffer| {
+        while !room.is_spent() && lineage.trusts(buffer.leader_epoch()) {
+            match buffer.pop()? {
+                Item::Record(record) => {
+                    (*next, end) = (record.offset.next(), None);
+                    room.spend(record.weight());
+                    into.push(record);
+                }
+                Item::End(offset) => (*next, end) = (offset, Some(offset)),
+                Item::Fault(fault) => return Some(fault),
             }
-            Some(Item::End(offset)) if offset >= *next => (*next, end) = (offset, Some(offset)),
-            Some(Item::Fault(fault)) => return (end, Some(fault)),
-            // The client went back over what it had delivered.
-            Some(_) => {}
-            None => break,
         }
+        None
+    });
+    if *next > before {
+        lineage.saw(*next);
     }
-    (end, None)
+    (end, fault.flatten())
 }

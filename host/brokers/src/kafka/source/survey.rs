@@ -14,25 +14,30 @@ use std::{
 };
 
 use tokio::sync::Notify;
-use weir_engine::{Epoch, Offset};
+use weir_engine::Epoch;
 
+use super::retention::SizeLimits;
 use crate::{
-    BrokerError,
+    Bookmarks, BrokerError, Subscription,
     kafka::{
         Kafka,
         fault::{Code, Fault},
         logs::{self, Log},
-        native::{Bound, Client, PATIENCE, Partition, TopicState},
+        native::{Bound, Client, PATIENCE, Partition, Position, TopicState},
+        stamp,
+        truncation::{self, Doubts},
     },
 };
 
 const PROBE_WAIT: Duration = Duration::from_secs(2);
+const SIZE_LIMITS_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Survey {
     pub topics: Vec<String>,
     /// Only the end is wanted of these.
     pub reading: Vec<(Epoch, Partition)>,
     pub to_inspect: Vec<(Epoch, Partition)>,
+    pub doubts: Doubts,
     pub member: Arc<Client>,
     /// The member's contact with its coordinator is to be tried.
     pub probes: bool,
@@ -42,13 +47,14 @@ pub enum Finding {
     /// The coordinator answered a question that was put at this time.
     Contact(Instant),
     SessionTimeout(Duration),
+    SizeLimits(SizeLimits),
     /// Ends the survey.
     Logs(Result<Logs, BrokerError>),
 }
 
 pub struct Logs {
     pub topics: HashMap<String, Result<TopicState, Fault>>,
-    pub ends: Vec<(Epoch, Offset)>,
+    pub ends: Vec<(Epoch, Position)>,
     pub inspected: Vec<(Epoch, Log)>,
     /// Of the partitions that gave no answer, one and why.
     pub unanswered: Option<(Partition, Fault)>,
@@ -62,10 +68,11 @@ pub struct Surveyor {
 
 impl Surveyor {
     /// The thread ends once the surveyor is dropped.
-    pub fn start(kafka: Kafka, group: String, wake: Arc<Notify>) -> io::Result<Self> {
+    pub fn start(kafka: Kafka, subscription: &Subscription, wake: Arc<Notify>) -> io::Result<Self> {
         let (surveys, asked) = mpsc::sync_channel(1);
-        let (found, findings) = mpsc::sync_channel(3);
-        let mut worker = Worker { kafka, group, found, knows_session_timeout: false };
+        let (found, findings) = mpsc::sync_channel(4);
+        let (group, bookmarks) = (subscription.group.clone(), subscription.bookmarks.clone());
+        let mut worker = Worker { kafka, group, bookmarks, found, knows_session_timeout: false, sized: None };
         thread::Builder::new().name("kafka-survey".into()).spawn(move || {
             for survey in asked {
                 worker.carry_out(&survey);
@@ -93,8 +100,11 @@ impl Surveyor {
 struct Worker {
     kafka: Kafka,
     group: String,
+    bookmarks: Bookmarks,
     found: SyncSender<Finding>,
     knows_session_timeout: bool,
+    /// When the size limits were last asked for, and the newest epoch then.
+    sized: Option<(Instant, Epoch)>,
 }
 
 impl Worker {
@@ -109,9 +119,24 @@ impl Worker {
             }
         }
         let action = format!("read the offsets of group `{}`", self.group);
-        let _ = self
-            .found
-            .send(Finding::Logs(self.kafka.ask_blocking(&action, |admin| self.logs(admin, survey))));
+        let logs = self.kafka.ask_blocking(&action, |admin| self.logs(admin, survey));
+        if logs.as_ref().is_ok_and(|logs| logs.unanswered.is_none()) {
+            self.learn_size_limits(&survey.reading);
+        }
+        let _ = self.found.send(Finding::Logs(logs));
+    }
+
+    fn learn_size_limits(&mut self, reading: &[(Epoch, Partition)]) {
+        let Some(newest) = reading.iter().map(|(epoch, _)| *epoch).max() else { return };
+        if self.sized.is_some_and(|(at, epoch)| at.elapsed() < SIZE_LIMITS_INTERVAL && newest <= epoch) {
+            return;
+        }
+        self.sized = Some((Instant::now(), newest));
+        let limits =
+            self.kafka.ask_blocking("read the topics' settings", |admin| SizeLimits::ask(admin, reading));
+        if let Ok(limits) = limits {
+            let _ = self.found.send(Finding::SizeLimits(limits));
+        }
     }
 
     fn learn_session_timeout(&mut self) {
@@ -132,12 +157,13 @@ impl Worker {
         let mut with_leader = |wanted: &[(Epoch, Partition)]| -> (Vec<Epoch>, Vec<Partition>) {
             let is_led = |(_, partition): &&(Epoch, Partition)| {
                 let Some(Ok(topic)) = topics.get(&*partition.topic) else { return false };
-                let led = topic.led.get(partition.index as usize) == Some(&true);
-                if !led {
+                let led = topic.led.get(partition.index as usize);
+                // A topic that was created again may lack it. It stays assigned, and is read if the topic grows.
+                if led == Some(&false) {
                     unanswered =
                         Some((partition.clone(), Fault::new(Code::LeaderNotAvailable, "it has no leader")));
                 }
-                led
+                led == Some(&true)
             };
             wanted.iter().filter(is_led).cloned().unzip()
         };
@@ -146,14 +172,20 @@ impl Worker {
         let mut inspected = Vec::new();
         // The next probe must come before the session runs out.
         let wait = if survey.probes { PROBE_WAIT } else { PATIENCE };
-        let answers = logs::inspect(admin, &to_inspect.1, survey.member.commits(&to_inspect.1, wait))?;
+        let mut answers = logs::inspect(admin, &to_inspect.1, survey.member.commits(&to_inspect.1, wait))?;
+        for (partition, answer) in to_inspect.1.iter().zip(&mut answers) {
+            if let (Ok(log), Some(Ok(topic))) = (answer, topics.get(&*partition.topic)) {
+                stamp::apply(log, topic.stamp, partition, &self.bookmarks);
+            }
+        }
+        truncation::find_cuts(&self.kafka.clients, &to_inspect.1, &mut answers, &survey.doubts);
         for ((epoch, partition), answer) in to_inspect.0.into_iter().zip(to_inspect.1).zip(answers) {
             match answer {
                 Ok(log) => inspected.push((epoch, log)),
                 Err(fault) => unanswered = Some((partition, fault)),
             }
         }
-        let ends = admin.offsets(&reading.1, Bound::StableEnd)?;
+        let ends = admin.positions(&reading.1, Bound::StableEnd)?;
         let end =
             |(epoch, partition): (Epoch, Partition)| Some((epoch, logs::answer(&ends, &partition).ok()?));
         let ends = reading.0.into_iter().zip(reading.1).filter_map(end).collect();

@@ -1,115 +1,131 @@
 //! Consumes one queue, on one channel after another.
 //!
-//! Where order matters, the queue has one owner at a time: the host that holds the exclusive queue
+//! Where order matters, the queue has one owner at a time: the host that holds the lock
 //! `<group>.owner.<queue>`. A channel is given up, with a handover as in a rebalance, when another
 //! host is due the queue, and when the broker would soon time a delivery out.
-//!
-//! The prefetch never shrinks, however large the messages are. A quorum queue puts what is given
-//! back behind what was given back before, so only a consumer that takes all of it keeps the order.
 
 use std::{
+    pin::pin,
     sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
 
-use futures_util::StreamExt;
-use lapin::{
-    Channel, Connection,
-    message::Delivery,
-    options::{BasicCancelOptions, BasicConsumeOptions, BasicQosOptions},
-    types::FieldTable,
-};
-use tokio::time::{interval, sleep};
+use futures_util::FutureExt;
+use tokio::time::{interval, sleep, timeout};
 use tracing::{info, warn};
-use weir_engine::{Checkpoint, Epoch, Record, Room};
+use weir_engine::{Checkpoint, Epoch, Room};
 
 use super::{
-    Shared,
-    inbox::{Inbox, offset_of},
+    Shared, caution::CautionFile, inbox::Inbox, intake::Intake, saved, saver::Saver, vacancy::await_vacancy,
 };
 use crate::{
     Assignment, BrokerError, SourceEvent,
     rabbitmq::{
-        link::{Fault, SETTLING, close, depth, in_time, short},
+        amqp::{CANCELLED, Connection, Counts, Fault, PATIENCE, PRECONDITION_FAILED, Spool},
+        link::Sight,
+        lock::Lock,
         longest_hold,
-        message::decode,
     },
     source::new_epoch,
 };
 
-const TAG: &str = "weir";
 const TICK: Duration = Duration::from_millis(500);
-const GULP: usize = 256;
-/// The broker logs each failed try at a lock, so while the queue has a consumer they are rare.
-const LOCK_RETRY: Duration = Duration::from_secs(30);
-/// How long the last owner's consumer may outlast its lock.
-const LINGERING: Duration = Duration::from_secs(3);
-/// The broker waits this long for a quorum queue, and then reports no messages and no consumers for it.
-const BROKERS_PATIENCE: Duration = Duration::from_millis(250);
+/// The broker logs each failed try at a lock.
+const LOCK_RETRY: Duration = Duration::from_secs(2);
+/// How much later than another a node may notice that a third has gone silent.
+const NOTICE_SPREAD: Duration = Duration::from_secs(20);
+/// A channel may hold acknowledgements to a quorum queue back for a moment, and forgets them if it
+/// closes. A cancel would send them, but could put a later message ahead of those that go back.
+const SETTLING: Duration = Duration::from_millis(400);
 const ASSUMED_WEIGHT: usize = 1024;
+/// Three times as many fit in the prefetch of a consumer of saved messages.
+pub const MOST_PREFETCH: u16 = 20_000;
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// What outlasts a channel.
+pub struct Queue {
+    pub name: String,
+    /// The name of the queue of its saved messages.
+    pub saved: String,
+    pub room: Room,
+    usual_prefetch: u16,
+    pub spool: Arc<Spool>,
+    pub caution: CautionFile,
+}
+
+impl Queue {
+    pub fn prefetch(&self) -> u16 {
+        self.usual_prefetch.min(self.caution.get().most_prefetch.unwrap_or(u16::MAX))
+    }
+
+    /// While messages are saved, the disk holds up to three prefetches.
+    fn fit_prefetch_to_disk(&self) {
+        let Some(fitted) = self.spool.fitted().filter(|_| self.prefetch() > 1) else { return };
+        let prefetch = (self.prefetch() / 2).min(u16::try_from(fitted / 4).unwrap_or(u16::MAX)).max(1);
+        warn!(
+            queue = self.name,
+            "`data_dir` cannot hold the queue's prefetch, so that is {prefetch} until the backlog is gone"
+        );
+        self.caution.update(|caution| caution.most_prefetch = Some(prefetch));
+        self.spool.forget_failure();
+    }
+}
 
 pub struct Consumer {
     shared: Arc<Shared>,
-    queue: String,
+    queue: Arc<Queue>,
     is_side: bool,
-    room: Room,
-    prefetch: u16,
     consumer_timeout: Duration,
     next_lock_try: Instant,
+    has_waited_for_lost_node: bool,
 }
 
 impl Consumer {
-    pub fn new(
-        shared: Arc<Shared>,
-        queue: &str,
-        is_side: bool,
-        room: Room,
-        consumer_timeout: Duration,
-    ) -> Self {
-        let prefetch = prefetch_for(room, Room { messages: 1, bytes: ASSUMED_WEIGHT });
-        Self {
-            shared,
-            queue: queue.to_owned(),
-            is_side,
+    pub fn new(shared: Arc<Shared>, name: &str, room: Room, consumer_timeout: Duration) -> Self {
+        let subscription = &shared.subscription;
+        let saved = saved::queue_name(&subscription.group, name);
+        let queue = Arc::new(Queue {
+            name: name.to_owned(),
+            caution: CautionFile::open(&subscription.spool_dir, &saved),
+            saved,
             room,
-            prefetch,
-            consumer_timeout,
-            next_lock_try: Instant::now(),
-        }
+            usual_prefetch: room.messages.min(room.bytes / ASSUMED_WEIGHT).clamp(1, MOST_PREFETCH.into())
+                as u16,
+            spool: Spool::new(subscription.spool_dir.clone(), room.bytes / 2),
+        });
+        let (is_side, next_lock_try) = (subscription.is_side(name), Instant::now());
+        Self { shared, queue, is_side, consumer_timeout, next_lock_try, has_waited_for_lost_node: false }
     }
 
     pub async fn run(mut self) {
         let shared = self.shared.clone();
         let mut pause = Duration::ZERO;
         while shared.closing.run_until_cancelled(sleep(pause)).await.is_some() {
-            let result = self.take_a_turn().await;
-            pause = if result.is_ok() { TICK } else { (pause * 2).clamp(TICK, LONGEST_PAUSE) };
-            shared.mailbox.trouble(&self.queue, result.err().map(|error| error.to_string()));
+            let (began, result) = (Instant::now(), self.take_a_turn().await);
+            let is_failing = result.is_err() && began.elapsed() < LONGEST_PAUSE;
+            pause = if is_failing { (pause * 2).clamp(TICK, LONGEST_PAUSE) } else { TICK };
+            shared.mailbox.trouble(&self.queue.name, result.err().map(|error| error.to_string()));
         }
     }
 
     async fn take_a_turn(&mut self) -> Result<(), BrokerError> {
-        let shared = self.shared.clone();
+        let (shared, queue) = (self.shared.clone(), self.queue.clone());
         let connection = shared.link.connection().await?;
+        let counts = shared.link.require(&queue.name).await?;
+        let has_owner = match shared.link.look_at(&queue.saved).await? {
+            Sight::Seen(saved) => saved.consumers > 0,
+            _ => shared.link.declare(&queue.saved, &shared.saved_arguments).await.map(|()| false)?,
+        };
+        queue.spool.check().await.map_err(|fault| self.explain(&fault))?;
         if !shared.subscription.ordered {
-            return self.consume(&connection).await;
+            return self.consume(&connection, counts).await;
         }
-        let is_consumed = shared.link.require(&self.queue).await?.consumer_count() > 0;
-        if (is_consumed && Instant::now() < self.next_lock_try) || !self.count_as_owned() {
+        self.has_waited_for_lost_node &= !has_owner;
+        if has_owner || Instant::now() < self.next_lock_try || !self.count_as_owned() {
             return Ok(());
         }
-        self.next_lock_try = Instant::now() + LOCK_RETRY;
-        let lock = format!("{}.owner.{}", shared.subscription.group, self.queue);
-        let result = match shared.link.try_lock(&connection, &lock).await {
-            Ok(true) => {
-                let result = self.consume(&connection).await;
-                shared.link.unlock(&connection, &lock).await;
-                self.next_lock_try = Instant::now();
-                result
-            }
-            other => other.map(drop),
-        };
+        let result = self.own(&connection, counts).await;
         shared.owned.fetch_sub(usize::from(!self.is_side), Ordering::Relaxed);
         result
     }
@@ -120,151 +136,146 @@ impl Consumer {
         self.is_side || owned.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).is_ok()
     }
 
-    async fn consume(&mut self, connection: &Arc<Connection>) -> Result<(), BrokerError> {
-        let channel = self.shared.link.channel_on(connection).await?;
-        let (epoch, inbox) =
-            (new_epoch(), Arc::new(Inbox::new(&self.queue, connection.clone(), channel.clone())));
-        let result = self.receive(epoch, &inbox).await;
-        self.shared.lose(epoch);
-        sleep(SETTLING).await;
-        // The broker answers a cancel after the acknowledgements before it, and takes the rest back at the close.
-        let _ = in_time(channel.basic_cancel(TAG.into(), BasicCancelOptions::default())).await;
-        if close(&channel).await.is_err() && channel.status().closing() {
-            self.shared.link.retire(connection).await;
+    async fn own(&mut self, connection: &Arc<Connection>, counts: Option<Counts>) -> Result<(), BrokerError> {
+        let (shared, queue) = (self.shared.clone(), self.queue.clone());
+        let name = |mark: &str| format!("{}.owner{mark}.{}", shared.subscription.group, queue.name);
+        let Some(lock) = Lock::try_take(&shared.link, connection, name).await? else {
+            self.next_lock_try = Instant::now() + LOCK_RETRY;
+            return Ok(());
+        };
+        let is_news = lock.is_spare && !self.has_waited_for_lost_node;
+        self.has_waited_for_lost_node = lock.is_spare;
+        if is_news && !shared.link.dialler.finds_a_node_stopped().await {
+            info!(
+                queue = queue.name,
+                "the last owner's node is silent; waiting {NOTICE_SPREAD:?} for its messages to come back"
+            );
+            shared.closing.run_until_cancelled(sleep(NOTICE_SPREAD)).await;
         }
-        result.map_err(|fault| {
-            if let Some(timeout) = timeout_named_in(&fault) {
-                warn!(
-                    queue = self.queue,
-                    "the broker's consumer timeout is {timeout:?}; set `consumer.timeout.ms` to that"
-                );
-                self.consumer_timeout = timeout;
-            }
-            fault.explain(&format!("consume queue `{}`", self.queue))
-        })
+        let result =
+            if shared.closing.is_cancelled() { Ok(()) } else { self.consume(connection, counts).await };
+        lock.release(&shared.link).await;
+        result
     }
 
-    async fn receive(&mut self, epoch: Epoch, inbox: &Arc<Inbox>) -> Result<(), Fault> {
-        let (shared, channel, asked_at) = (self.shared.clone(), &inbox.channel, Instant::now());
-        let (ready, others) = self.await_vacancy(channel).await?;
-        in_time(channel.basic_qos(self.prefetch, BasicQosOptions::default())).await?;
-        let consumer = channel.basic_consume(
-            short(&self.queue),
-            TAG.into(),
-            BasicConsumeOptions::default(),
-            FieldTable::default(),
-        );
-        let mut deliveries = in_time(consumer).await?.ready_chunks(GULP);
+    async fn consume(
+        &mut self,
+        connection: &Arc<Connection>,
+        counts: Option<Counts>,
+    ) -> Result<(), BrokerError> {
+        let (shared, queue) = (self.shared.clone(), self.queue.clone());
+        let channel = connection.channel_with(&queue.spool).await.map_err(|fault| self.explain(&fault))?;
+        let (epoch, inbox) = (new_epoch(), Arc::new(Inbox::new(queue.clone(), channel, counts.is_none())));
+        let result = self.receive(epoch, &inbox, counts.unwrap_or_default()).await;
+        let (waited, has_lapsed) = (inbox.channel.longest_wait(), inbox.has_lapsed());
+        shared.lose(epoch);
+        sleep(SETTLING).await;
+        if inbox.is_consuming() {
+            queue.fit_prefetch_to_disk();
+        }
+        if inbox.channel.close().await.is_err() || (has_lapsed && result.is_ok()) {
+            shared.link.retire(connection);
+        }
+        match result {
+            Ok(()) => Ok(()),
+            Err(fault) => Err(self.diagnose(fault, waited).await),
+        }
+    }
 
-        let (end, _) = inbox.surveyed(asked_at, ready, (!shared.subscription.ordered).then_some(others + 1));
-        let topic = self.queue.as_str().into();
+    async fn receive(&self, epoch: Epoch, inbox: &Arc<Inbox>, counts: Counts) -> Result<(), Fault> {
+        let (shared, queue) = (&*self.shared, &*self.queue);
+        let saved = match shared.subscription.ordered {
+            true => await_vacancy(&inbox.channel, &queue.saved).await?,
+            false => Counts::default(),
+        };
+        if saved.consumers > 0 {
+            return Err(Fault::new(format!("`{}` still has a consumer", queue.saved)));
+        }
+        let saver = Saver::open(shared, inbox, saved.ready).await?;
+        let saving = saver.saving.clone();
+        let intake = Intake::new(shared, inbox, saver);
+
+        let sharers = (!shared.subscription.ordered).then_some(counts.consumers + 1);
+        let (end, _) = inbox.surveyed(counts.ready, sharers);
+        let (topic, start) = (queue.name.as_str().into(), Checkpoint::default());
+        inbox.renew_lease(Instant::now());
         shared.mailbox.post(SourceEvent::Assigned(vec![Assignment {
             epoch,
             topic,
             partition: None,
-            start: Checkpoint::default(),
+            start,
             end,
+            incarnation: None,
         }]));
         shared.inboxes.lock().insert(epoch, inbox.clone());
-        shared.mailbox.trouble(&self.queue, None);
+        shared.mailbox.trouble(&queue.name, inbox.standing_trouble());
 
-        let (mut ticks, mut has_warned) = (interval(TICK), false);
+        let (mut intake, mut feed) = (pin!(intake.run().fuse()), pin!(inbox.feed(shared)));
+        let (mut ticks, mut traffic) = (interval(TICK), 0);
         loop {
             let why = tokio::select! {
-                () = inbox.ended.cancelled() => return Ok(()),
-                () = shared.closing.cancelled() => return Ok(()),
-                gulp = deliveries.next() => {
-                    let gulp = gulp.ok_or_else(|| Fault::new("the broker cancelled the consumer, as it does when a queue is deleted"))?;
-                    let waiting = self.hand_over(gulp, inbox)?;
-                    has_warned = has_warned || self.warn_if_too_large(waiting);
-                    None
+                () = inbox.ended.cancelled() => break,
+                () = shared.closing.cancelled() => break,
+                fault = inbox.channel.failure() => return Err(fault),
+                Err(fault) = &mut feed => return Err(fault),
+                why = &mut intake => Some(why?),
+                _ = ticks.tick() => {
+                    // The survey's answers come behind the deliveries, which may be many.
+                    if std::mem::replace(&mut traffic, inbox.channel.traffic()) < traffic && !inbox.has_lapsed() {
+                        inbox.renew_lease(Instant::now());
+                    }
+                    self.reason_to_leave(inbox)
                 }
-                _ = ticks.tick() => self.reason_to_leave(inbox),
             };
             if let Some(why) = why.filter(|_| inbox.revoke()) {
-                info!(queue = self.queue, "giving the queue's messages back: {why}");
+                info!(queue = queue.name, "giving the queue's messages back: {why}");
                 shared.mailbox.post(SourceEvent::Revoked(vec![epoch]));
             }
         }
-    }
-
-    /// How many messages are ready, and how many other consumers there are. Only once the last
-    /// owner's consumer is gone are its messages back at the head of the queue.
-    async fn await_vacancy(&self, channel: &Channel) -> Result<(u32, u32), Fault> {
-        let (ordered, since) = (self.shared.subscription.ordered, Instant::now());
-        let mut answered_at = None;
-        loop {
-            let asked_at = Instant::now();
-            let queue = depth(channel, &self.queue).await?;
-            let counts = (queue.message_count(), queue.consumer_count());
-            // A queue that recovers from a restart may still hold messages for its last owner.
-            if ordered && counts == (0, 0) && asked_at.elapsed() >= BROKERS_PATIENCE {
-                if since.elapsed() > LINGERING {
-                    return Err(Fault::new("the queue does not answer in time"));
-                }
-                continue;
-            }
-            let is_shared = ordered && queue.consumer_count() > 0;
-            if is_shared && answered_at.get_or_insert_with(Instant::now).elapsed() < LINGERING {
-                sleep(TICK / 5).await;
-                continue;
-            }
-            if is_shared {
-                warn!(
-                    queue = self.queue,
-                    "the queue has a consumer that is not of this group; unless the queue has a single active consumer, keys lose their order"
-                );
-            }
-            return Ok(counts);
+        // To stop between a copy and its acknowledgement would have the message run twice.
+        inbox.revoke();
+        tokio::select! {
+            biased;
+            _ = timeout(PATIENCE, saving.lock()) => {}
+            _ = &mut intake => {}
         }
-    }
-
-    /// Returns what then waits for the driver.
-    fn hand_over(&self, gulp: Vec<lapin::Result<Delivery>>, inbox: &Inbox) -> Result<Room, Fault> {
-        let key_header = self.shared.subscription.key_header.as_deref();
-        let record = |delivery: Delivery| Record {
-            offset: offset_of(delivery.delivery_tag),
-            ..decode(delivery, key_header).record
-        };
-        let records = gulp.into_iter().map(|delivery| delivery.map(record)).collect::<Result<_, _>>()?;
-        let waiting = inbox.put(records)?;
-        self.shared.mailbox.wake();
-        Ok(waiting)
-    }
-
-    fn warn_if_too_large(&self, waiting: Room) -> bool {
-        let is_too_large = waiting.bytes > self.room.bytes && waiting.messages > 1;
-        if is_too_large {
-            let factor = self.prefetch.div_ceil(prefetch_for(self.room, waiting));
-            warn!(
-                queue = self.queue,
-                "a prefetch of these messages outgrows `window.bytes`; make `window.messages` {factor} times smaller"
-            );
-        }
-        is_too_large
+        Ok(())
     }
 
     fn reason_to_leave(&self, inbox: &Inbox) -> Option<&'static str> {
-        if inbox.longest_wait() > longest_hold(self.consumer_timeout) {
+        if inbox.channel.longest_wait() > longest_hold(self.consumer_timeout) {
             return Some("the broker would soon time one out");
+        }
+        if self.queue.caution.get().most_prefetch.is_some() && inbox.is_drained() {
+            self.queue.caution.update(|caution| caution.most_prefetch = None);
+            return Some("the backlog is gone, so the prefetch grows again");
         }
         // The queues that came last are the ones to go.
         let Shared { subscription, inboxes, fair_share, .. } = &*self.shared;
         let inboxes = inboxes.lock();
-        let sources = inboxes.values().filter(|other| subscription.topics.contains(&other.queue));
+        let sources = inboxes.values().filter(|other| !subscription.is_side(&other.queue.name));
         let mut surplus = sources.skip(fair_share.load(Ordering::Relaxed));
         surplus.any(|other| std::ptr::eq(&**other, inbox)).then_some("another host is due it")
     }
-}
 
-/// How many messages like those of `sample` fit.
-fn prefetch_for(room: Room, sample: Room) -> u16 {
-    let mean_weight = (sample.bytes / sample.messages.max(1)).max(1);
-    room.messages.min(room.bytes / mean_weight).clamp(1, u16::MAX.into()) as u16
-}
+    /// At its consumer timeout the broker closes the channel, or from 4.3 cancels the consumer.
+    async fn diagnose(&mut self, mut fault: Fault, waited: Duration) -> BrokerError {
+        let is_cancelled = fault.code == Some(CANCELLED);
+        if is_cancelled && let Err(gone) = self.shared.link.require(&self.queue.name).await {
+            return gone;
+        }
+        if (is_cancelled || fault.code == Some(PRECONDITION_FAILED)) && waited >= SHORTEST_TIMEOUT {
+            self.consumer_timeout = self.consumer_timeout.min(waited);
+            fault.detail = format!(
+                "the broker's consumer timeout has taken back a message after {} s; set `consumer.timeout.ms` to that timeout",
+                waited.as_secs()
+            );
+            warn!(queue = self.queue.name, "{}", fault.detail);
+        }
+        self.explain(&fault)
+    }
 
-/// The broker names its limit only when it closes a channel for passing it.
-fn timeout_named_in(fault: &Fault) -> Option<Duration> {
-    let (_, rest) = fault.detail.split_once("Timeout value used: ")?;
-    Some(Duration::from_millis(rest.split(' ').next()?.parse::<u32>().ok()?.into()))
+    fn explain(&self, fault: &Fault) -> BrokerError {
+        fault.explain(&format!("consume queue `{}`", self.queue.name))
+    }
 }

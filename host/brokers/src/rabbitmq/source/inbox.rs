@@ -1,86 +1,117 @@
-//! What one channel has been handed and has not acknowledged.
+//! The deliveries of one channel that may run, on their way to the driver and back.
 
 use std::{
     collections::{BTreeMap, VecDeque},
+    convert::Infallible,
+    ops::RangeInclusive,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use lapin::{Channel, Connection};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use weir_engine::{Checkpoint, Offset, Record, Room, monitor::QueueDepth};
 
-use super::arrivals::Arrivals;
-use crate::rabbitmq::{link::Fault, message::unix_us};
+use super::{Shared, arrivals::Arrivals, consumer::Queue, saved::Arrival};
+use crate::rabbitmq::{
+    amqp::{Channel, Fault},
+    message::unix_us,
+};
 
-const LEASE_SECONDS: std::ops::RangeInclusive<u64> = 3..=15;
+const LEASE: RangeInclusive<Duration> = Duration::from_secs(3)..=Duration::from_secs(15);
+const MOST_BETWEEN_WAKES: usize = 256;
 
 pub struct Inbox {
-    pub queue: String,
-    pub connection: Arc<Connection>,
+    pub queue: Arc<Queue>,
     pub channel: Channel,
+    /// The broker does not let this user count the queue's messages.
+    pub is_hidden: bool,
     pub ended: CancellationToken,
+    /// There may be more to decode, or room for it.
+    changed: Notify,
     state: Mutex<State>,
 }
 
 struct State {
+    released: VecDeque<Arrival>,
     waiting: VecDeque<Record>,
     waiting_bytes: usize,
-    /// When each was delivered.
-    unacknowledged: BTreeMap<Offset, Instant>,
+    /// Of the records that are not yet acknowledged.
+    tags: BTreeMap<Offset, u64>,
     next: Offset,
     arrivals: Arrivals,
-    ready: u64,
-    /// When the latest question was put that the broker answered.
+    /// When the channel was last known to be the broker's.
     heard_at: Instant,
-    revoked: bool,
-}
-
-/// Delivery tags count from 1.
-pub fn offset_of(tag: u64) -> Offset {
-    Offset(tag.cast_signed().saturating_sub(1))
+    is_consuming: bool,
+    is_revoked: bool,
+    /// The broker's last answer was that nothing waits.
+    is_drained: bool,
+    /// The last tag of those that run without having been saved.
+    last_unsaved: Option<u64>,
 }
 
 impl Inbox {
-    pub fn new(queue: &str, connection: Arc<Connection>, channel: Channel) -> Self {
+    pub fn new(queue: Arc<Queue>, channel: Channel, is_hidden: bool) -> Self {
         let state = State {
+            released: VecDeque::new(),
             waiting: VecDeque::new(),
             waiting_bytes: 0,
-            unacknowledged: BTreeMap::new(),
+            tags: BTreeMap::new(),
             next: Offset(0),
             arrivals: Arrivals::default(),
-            ready: 0,
             heard_at: Instant::now(),
-            revoked: false,
+            is_consuming: false,
+            is_revoked: false,
+            is_drained: false,
+            last_unsaved: None,
         };
-        Self {
-            queue: queue.to_owned(),
-            connection,
-            channel,
-            ended: CancellationToken::new(),
-            state: Mutex::new(state),
+        let (ended, changed) = Default::default();
+        Self { queue, channel, is_hidden, ended, changed, state: Mutex::new(state) }
+    }
+
+    /// They run in the order of these calls.
+    pub fn release(&self, arrivals: impl IntoIterator<Item = Arrival>) {
+        self.state.lock().released.extend(arrivals);
+        self.changed.notify_one();
+    }
+
+    /// Decodes what was released, as far as there is room for it.
+    pub async fn feed(&self, shared: &Shared) -> Result<Infallible, Fault> {
+        loop {
+            let mut fed = 0;
+            while let Some(arrival) = self.next_to_decode() {
+                let tag = arrival.delivery.tag;
+                self.put(tag, arrival.into_record(shared.subscription.key_header.as_deref()).await?);
+                fed += 1;
+                if fed % MOST_BETWEEN_WAKES == 0 {
+                    shared.mailbox.wake();
+                }
+            }
+            if fed > 0 {
+                shared.mailbox.wake();
+            }
+            self.changed.notified().await;
         }
     }
 
-    /// Returns what then waits for the driver. Once revoked, it keeps nothing: that goes back with the channel.
-    pub fn put(&self, records: Vec<Record>) -> Result<Room, Fault> {
-        let (state, now, now_ms) = (&mut *self.state.lock(), Instant::now(), unix_us() / 1000);
-        for mut record in records.into_iter().filter(|_| !state.revoked) {
-            // An acknowledgement of all below would cover the one that is missing.
-            if record.offset != state.next {
-                return Err(Fault::new("a delivery went missing"));
-            }
-            let arrived_ms = state.arrivals.of(record.offset).unwrap_or(now_ms);
-            if !(0..arrived_ms).contains(&record.timestamp_ms) {
-                record.timestamp_ms = arrived_ms;
-            }
-            state.unacknowledged.insert(record.offset, now);
-            state.next = record.offset.next();
-            state.waiting_bytes += record.weight();
-            state.waiting.push_back(record);
+    fn next_to_decode(&self) -> Option<Arrival> {
+        let state = &mut *self.state.lock();
+        // The spool has the other half.
+        state.released.pop_front_if(|_| !state.is_revoked && state.waiting_bytes <= self.queue.room.bytes / 2)
+    }
+
+    fn put(&self, tag: u64, mut record: Record) {
+        let state = &mut *self.state.lock();
+        record.offset = state.next;
+        state.next = record.offset.next();
+        let arrived_ms = state.arrivals.of(record.offset).unwrap_or_else(|| unix_us() / 1000);
+        if !(0..arrived_ms).contains(&record.timestamp_ms) {
+            record.timestamp_ms = arrived_ms;
         }
-        Ok(Room { messages: state.waiting.len(), bytes: state.waiting_bytes })
+        state.tags.insert(record.offset, tag);
+        state.waiting_bytes += record.weight();
+        state.waiting.push_back(record);
     }
 
     pub fn take(&self, mut room: Room, into: &mut Vec<Record>) {
@@ -90,49 +121,96 @@ impl Inbox {
             state.waiting_bytes -= record.weight();
             into.push(record);
         }
+        if !state.released.is_empty() {
+            self.changed.notify_one();
+        }
     }
 
-    /// The acknowledgements that a checkpoint calls for: a tag, and whether all below it are meant too.
-    /// The broker closes a channel that names a tag twice.
-    pub fn settle(&self, checkpoint: &Checkpoint) -> Vec<(u64, bool)> {
-        let unacknowledged = &mut self.state.lock().unacknowledged;
-        let tag = |(offset, _): (Offset, Instant)| offset.next().0.cast_unsigned();
-        let below = unacknowledged.extract_if(..checkpoint.next, |_, _| true).last();
-        let mut acks = Vec::from_iter(below.map(|last| (tag(last), true)));
-        for range in &checkpoint.finished {
-            acks.extend(unacknowledged.extract_if(range.clone(), |_, _| true).map(|one| (tag(one), false)));
+    /// Acknowledges what a checkpoint covers.
+    pub fn settle(&self, checkpoint: &Checkpoint) -> Result<(), Fault> {
+        let (state, mut tags) = (&mut *self.state.lock(), Vec::new());
+        for range in [Offset(0)..checkpoint.next].iter().chain(&checkpoint.finished) {
+            tags.extend(state.tags.extract_if(range.clone(), |_, _| true).map(|(_, tag)| tag));
         }
-        acks
+        self.channel.ack(tags)?;
+        if state.last_unsaved.take_if(|tag| self.channel.has_acknowledged_up_to(*tag)).is_some() {
+            self.queue.caution.clear_returns();
+        }
+        Ok(())
+    }
+
+    /// Lets messages that were given back run, though they could not be saved.
+    pub fn release_unsaved(&self, arrivals: VecDeque<Arrival>) {
+        let last = arrivals.iter().map(|arrival| arrival.delivery.tag).max();
+        {
+            let state = &mut *self.state.lock();
+            state.last_unsaved = state.last_unsaved.max(last);
+        }
+        self.release(arrivals);
+    }
+
+    pub fn holds_unsaved(&self) -> bool {
+        self.state.lock().last_unsaved.is_some()
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.state.lock().is_drained
+    }
+
+    /// What the status says for as long as this channel is open.
+    pub fn standing_trouble(&self) -> Option<String> {
+        self.is_hidden.then(|| {
+            format!(
+                "the lag of queue `{}` is unknown, since the broker does not let this user count it; grant `configure` on it",
+                self.queue.name
+            )
+        })
+    }
+
+    /// How many were released, and are not yet acknowledged.
+    pub fn unfinished(&self) -> usize {
+        let state = self.state.lock();
+        state.released.len() + state.tags.len()
     }
 
     /// Takes the broker's answer, and says where the queue ends and what it holds.
-    pub fn surveyed(&self, asked_at: Instant, ready: u32, sharers: Option<u32>) -> (Offset, QueueDepth) {
+    pub fn surveyed(&self, ready: u32, sharers: Option<u32>) -> (Offset, QueueDepth) {
         let state = &mut *self.state.lock();
-        (state.heard_at, state.ready) = (asked_at, ready.div_ceil(sharers.unwrap_or(1).max(1)).into());
-        let end = Offset(state.next.0 + state.ready.cast_signed());
+        let (ready, unacknowledged) = (ready.div_ceil(sharers.unwrap_or(1)), self.channel.unacknowledged());
+        let end =
+            Offset(state.next.0 + i64::from(ready) + unacknowledged.saturating_sub(state.tags.len()) as i64);
+        state.is_drained = state.is_consuming && ready == 0 && unacknowledged == 0;
         state.arrivals.note(end, unix_us() / 1000);
-        (end, QueueDepth { ready: state.ready, unacknowledged: state.unacknowledged.len() as u64, sharers })
+        (end, QueueDepth { ready: ready.into(), unacknowledged: unacknowledged as u64, sharers })
     }
 
-    pub fn longest_wait(&self) -> Duration {
-        self.state.lock().unacknowledged.values().next().map_or(Duration::ZERO, Instant::elapsed)
+    pub fn renew_lease(&self, heard_at: Instant) {
+        let state = &mut *self.state.lock();
+        state.heard_at = state.heard_at.max(heard_at);
     }
 
     pub fn has_lapsed(&self) -> bool {
         // Shorter than the two heartbeats after which the broker gives the messages to another host.
-        let seconds = match u64::from(self.connection.configuration().heartbeat()) {
-            0 => *LEASE_SECONDS.end(),
-            heartbeat => (heartbeat * 3 / 2).clamp(*LEASE_SECONDS.start(), *LEASE_SECONDS.end()),
-        };
-        self.state.lock().heard_at.elapsed() > Duration::from_secs(seconds)
+        let lease =
+            self.channel.connection().heartbeat().map_or(Duration::MAX, |heartbeat| heartbeat * 3 / 2);
+        self.state.lock().heard_at.elapsed() > lease.clamp(*LEASE.start(), *LEASE.end())
+    }
+
+    /// The queue itself now has this channel's consumer, and not only its saved messages.
+    pub fn begin_consuming(&self) {
+        self.state.lock().is_consuming = true;
+    }
+
+    pub fn is_consuming(&self) -> bool {
+        self.state.lock().is_consuming
     }
 
     /// True the first time.
     pub fn revoke(&self) -> bool {
-        !std::mem::replace(&mut self.state.lock().revoked, true)
+        !std::mem::replace(&mut self.state.lock().is_revoked, true)
     }
 
     pub fn is_revoked(&self) -> bool {
-        self.state.lock().revoked
+        self.state.lock().is_revoked
     }
 }

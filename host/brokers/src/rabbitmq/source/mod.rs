@@ -1,13 +1,19 @@
 //! A pipeline's consumers, on one connection.
 //!
-//! Each queue has a task (`consumer.rs`) that consumes it on a channel of its own. A channel is an
-//! epoch, and a delivery's offset is its tag, so no tag outlives its channel. Deliveries wait in an
-//! `inbox.rs` for the driver, and `survey.rs` asks the broker how many are ready.
+//! Each queue has a task (`consumer.rs`) that consumes it on one channel after another. A channel
+//! is an epoch, so no delivery tag outlives it. Deliveries go through `intake.rs`, which has `saver.rs`
+//! save those that were given back before, and wait in an `inbox.rs` for the driver.
 
 mod arrivals;
+mod caution;
 mod consumer;
+mod hosts;
 mod inbox;
+mod intake;
+mod saved;
+mod saver;
 mod survey;
+mod vacancy;
 
 use std::{
     collections::BTreeMap,
@@ -16,15 +22,14 @@ use std::{
 };
 
 use async_trait::async_trait;
-use futures_util::future::try_join_all;
-use lapin::options::BasicAckOptions;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room};
 
+pub use self::saved::queue_name as saved_queue_name;
 use self::{consumer::Consumer, inbox::Inbox};
-use super::link::{Link, in_time};
+use super::{Rabbitmq, amqp::Table, link::Link, sink::RabbitSink};
 use crate::{BrokerError, Source, SourceEvent, Subscription, mailbox::Mailbox, subscription::Traffic};
 
 pub struct RabbitSource {
@@ -32,11 +37,14 @@ pub struct RabbitSource {
     side_queues: Vec<String>,
     consumer_timeout: Duration,
     consumers: JoinSet<()>,
-    survey: JoinSet<()>,
+    surveys: JoinSet<()>,
 }
 
 struct Shared {
     link: Link,
+    /// Writes to the queues of saved messages.
+    sink: RabbitSink,
+    saved_arguments: Table,
     subscription: Subscription,
     mailbox: Mailbox,
     /// The epochs that the driver has been told of, and that have not ended.
@@ -61,27 +69,32 @@ impl Shared {
 }
 
 impl RabbitSource {
-    pub fn start(
-        link: Link,
-        subscription: Subscription,
-        consumer_timeout: Duration,
-        wake: Arc<Notify>,
-    ) -> Self {
+    pub fn start(broker: &Rabbitmq, subscription: Subscription, wake: Arc<Notify>) -> Self {
+        let link = |job| {
+            Link::new(&broker.dialler, &format!("{} on {}{job}", subscription.group, subscription.member))
+        };
+        let (deals_queues, for_hosts) =
+            (subscription.ordered && subscription.topics.len() > 1, link(", counting hosts"));
         let shared = Arc::new(Shared {
-            link,
+            link: link(""),
+            sink: RabbitSink::new(link(", saving")),
+            saved_arguments: saved::arguments(broker.arguments()),
             mailbox: Mailbox::new(wake),
             inboxes: Mutex::default(),
             owned: AtomicUsize::new(0),
-            fair_share: AtomicUsize::new(if survey::deals_queues(&subscription) { 0 } else { usize::MAX }),
+            fair_share: AtomicUsize::new(if deals_queues { 0 } else { usize::MAX }),
             closing: CancellationToken::new(),
             subscription,
         });
-        let (consumers, survey) = Default::default();
-        let mut source =
-            Self { shared: shared.clone(), side_queues: Vec::new(), consumer_timeout, consumers, survey };
-        source.survey.spawn(survey::run(shared.clone()));
+        let (side_queues, consumers, surveys) = Default::default();
+        let consumer_timeout = broker.consumer_timeout;
+        let mut source = Self { shared: shared.clone(), side_queues, consumer_timeout, consumers, surveys };
+        source.surveys.spawn(survey::run(shared.clone()));
+        if deals_queues {
+            source.surveys.spawn(hosts::run(shared.clone(), for_hosts));
+        }
         let Subscription { topics, side_topics, .. } = &shared.subscription;
-        topics.iter().for_each(|queue| source.consume(queue, false, topics.len()));
+        topics.iter().for_each(|queue| source.consume(queue, Traffic::Main, topics.len()));
         source.add_side_queues(side_topics.clone());
         source
     }
@@ -89,17 +102,15 @@ impl RabbitSource {
     fn add_side_queues(&mut self, queues: Vec<String>) {
         for queue in &queues {
             if !self.side_queues.contains(queue) {
-                self.consume(queue, true, queues.len());
+                self.consume(queue, Traffic::Side, queues.len());
                 self.side_queues.push(queue.clone());
             }
         }
     }
 
-    fn consume(&mut self, queue: &str, is_side: bool, sharers: usize) {
-        let traffic = if is_side { Traffic::Side } else { Traffic::Main };
+    fn consume(&mut self, queue: &str, traffic: Traffic, sharers: usize) {
         let room = self.shared.subscription.prefetch_of(traffic, sharers);
-        self.consumers
-            .spawn(Consumer::new(self.shared.clone(), queue, is_side, room, self.consumer_timeout).run());
+        self.consumers.spawn(Consumer::new(self.shared.clone(), queue, room, self.consumer_timeout).run());
     }
 }
 
@@ -121,21 +132,15 @@ impl Source for RabbitSource {
     fn aim(&mut self, _: Reader, _: Option<Offset>) {}
 
     fn commit(&mut self, checkpoints: Vec<(Epoch, Checkpoint)>) {
-        let shared = self.shared.clone();
-        tokio::spawn(async move {
-            let mut result = Ok(());
-            for (epoch, checkpoint) in checkpoints {
-                let Some(inbox) = shared.inbox(epoch) else { continue };
-                let ack = |(tag, multiple)| inbox.channel.basic_ack(tag, BasicAckOptions { multiple });
-                if let Err(fault) =
-                    in_time(try_join_all(inbox.settle(&checkpoint).into_iter().map(ack))).await
-                {
-                    result = Err(fault.explain(&format!("acknowledge messages of queue `{}`", inbox.queue)));
-                    shared.lose(epoch);
-                }
+        let mut result = Ok(());
+        for (epoch, checkpoint) in checkpoints {
+            let Some(inbox) = self.shared.inbox(epoch) else { continue };
+            if let Err(fault) = inbox.settle(&checkpoint) {
+                result = Err(fault.explain(&format!("acknowledge messages of queue `{}`", inbox.queue.name)));
+                self.shared.lose(epoch);
             }
-            shared.mailbox.post(SourceEvent::Committed(result));
-        });
+        }
+        self.shared.mailbox.post(SourceEvent::Committed(result));
     }
 
     fn release(&mut self, epochs: &[Epoch]) {
@@ -150,12 +155,12 @@ impl Source for RabbitSource {
     }
 
     async fn close(self: Box<Self>, deadline: Duration) {
-        let Self { shared, consumers, survey, .. } = *self;
+        let Self { shared, consumers, surveys, .. } = *self;
         shared.closing.cancel();
         let leave = async {
+            drop(surveys);
             consumers.join_all().await;
-            drop(survey);
-            shared.link.close().await;
+            tokio::join!(shared.link.close(), shared.sink.close());
         };
         let _ = timeout(deadline, leave).await;
     }

@@ -1,96 +1,54 @@
-//! Asks the broker each second how many messages are ready, and how many hosts there are.
+//! Asks the broker each second how many messages are ready.
 
 use std::{
-    sync::{Arc, atomic::Ordering},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures_util::future::join_all;
-use lapin::{
-    Channel,
-    options::{BasicConsumeOptions, QueueDeclareOptions},
-    types::{AMQPValue, FieldTable},
-};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
+use weir_engine::{Offset, monitor::QueueDepth};
 
-use super::Shared;
-use crate::{
-    BrokerError, SourceEvent, Subscription,
-    rabbitmq::link::{Fault, depth, in_time, short},
-};
+use super::{Shared, inbox::Inbox};
+use crate::{SourceEvent, rabbitmq::amqp::Counts};
 
 const INTERVAL: Duration = Duration::from_millis(900);
-
-/// A host's place in the count: it consumes a queue that stays empty.
-struct Presence {
-    channel: Channel,
-    _consumer: lapin::Consumer,
-}
-
-/// Whether hosts divide the source queues among themselves.
-pub fn deals_queues(subscription: &Subscription) -> bool {
-    subscription.ordered && subscription.topics.len() > 1
-}
+/// A channel that is busy must not keep the others from renewing their lease.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn run(shared: Arc<Shared>) {
-    let mut presence = None;
     loop {
-        if deals_queues(&shared.subscription) {
-            let counted = count_hosts(&shared, &mut presence).await;
-            shared.mailbox.trouble("", counted.err().map(|error| error.to_string()));
+        let inboxes = shared.inboxes.lock().clone();
+        let ask = |inbox| timeout(PATIENCE, measure(inbox, shared.subscription.ordered));
+        let answers = join_all(inboxes.values().map(|inbox| ask(inbox))).await;
+        let measured = inboxes.into_keys().zip(answers).filter_map(|(epoch, answer)| {
+            let (end, depth) = answer.ok()??;
+            Some(((epoch, end), (epoch, depth)))
+        });
+        let (ends, depths): (Vec<_>, _) = measured.unzip();
+        if !ends.is_empty() {
+            shared.mailbox.post(SourceEvent::Depths(depths));
+            shared.mailbox.post(SourceEvent::Ends(ends));
         }
-        measure_queues(&shared).await;
         sleep(INTERVAL).await;
     }
 }
 
-async fn measure_queues(shared: &Shared) {
-    let (inboxes, asked_at) = (shared.inboxes.lock().clone(), Instant::now());
-    let answers = join_all(inboxes.values().map(|inbox| depth(&inbox.channel, &inbox.queue))).await;
-    let (mut ends, mut depths) = (Vec::new(), Vec::new());
-    for ((epoch, inbox), answer) in inboxes.into_iter().zip(answers) {
-        match answer {
-            Ok(queue) => {
-                let sharers = (!shared.subscription.ordered).then_some(queue.consumer_count());
-                let (end, depth) = inbox.surveyed(asked_at, queue.message_count(), sharers);
-                ends.push((epoch, end));
-                depths.push((epoch, depth));
-            }
-            // The channel is open, and silent.
-            Err(_) if inbox.channel.status().connected() => {
-                shared.lose(epoch);
-                shared.link.retire(&inbox.connection).await;
-            }
-            // Its consumer hears why it closed.
-            Err(_) => {}
-        }
+/// A channel's consumer hears why it failed.
+async fn measure(inbox: &Inbox, ordered: bool) -> Option<(Offset, QueueDepth)> {
+    let (asked_at, queue) = (Instant::now(), &inbox.queue);
+    // A quorum queue without a leader, as seen from a node that is cut off, reports nothing at all.
+    let saved = inbox.channel.count(&queue.saved).await.ok().filter(|saved| saved.consumers > 0)?;
+    inbox.renew_lease(asked_at);
+    let source =
+        if inbox.is_hidden { Counts::default() } else { inbox.channel.count(&queue.name).await.ok()? };
+    if source.consumers == 0 && inbox.is_consuming() && !inbox.is_hidden {
+        return None;
     }
-    if !ends.is_empty() {
-        shared.mailbox.post(SourceEvent::Depths(depths));
-        shared.mailbox.post(SourceEvent::Ends(ends));
-    }
-}
-
-async fn count_hosts(shared: &Shared, presence: &mut Option<Presence>) -> Result<(), BrokerError> {
-    let name = format!("{}.hosts", shared.subscription.group);
-    let explain = |fault: Fault| fault.explain(&format!("count the hosts on queue `{name}`"));
-    let present = match presence.take() {
-        Some(present) => present,
-        None => attend(shared.link.channel().await?, &name).await.map_err(explain)?,
-    };
-    let hosts = depth(&present.channel, &name).await.map_err(explain)?.consumer_count().max(1);
-    shared.fair_share.store(shared.subscription.topics.len().div_ceil(hosts as usize), Ordering::Relaxed);
-    *presence = Some(present);
-    Ok(())
-}
-
-async fn attend(channel: Channel, name: &str) -> Result<Presence, Fault> {
-    let mut arguments = FieldTable::default();
-    arguments.insert("x-queue-type".into(), AMQPValue::LongString("classic".into()));
-    arguments.insert("x-max-length".into(), AMQPValue::LongInt(0));
-    in_time(channel.queue_declare(short(name), QueueDeclareOptions::durable().auto_delete(), arguments))
-        .await?;
-    let consumer =
-        channel.basic_consume(short(name), "".into(), BasicConsumeOptions::default(), FieldTable::default());
-    Ok(Presence { _consumer: in_time(consumer).await?, channel })
+    Some(
+        inbox.surveyed(
+            source.ready.saturating_add(saved.ready),
+            (!ordered).then_some(source.consumers.max(1)),
+        ),
+    )
 }

@@ -1,191 +1,285 @@
 //! Pulls one queue ahead of its reader, up to a bound.
+//!
+//! A message that is larger than the bound borrows its room from all feeds' reserve, and is given back if
+//! its reader has no use for it. So many queues of large messages need no more memory than a few.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::sleep};
+use tokio::{
+    sync::{Notify, OnceCell, OwnedSemaphorePermit},
+    time::{sleep, timeout},
+};
 use tokio_util::task::AbortOnDropHandle;
 use weir_engine::{Offset, Record, Room};
 
-use super::{Restart, Shared, stride::Stride};
+use super::{
+    RESERVE_BYTES, Restart, Shared,
+    buffer::{Buffer, Taken},
+    continuity::Continuity,
+    stride::Stride,
+};
 use crate::rocketmq::{
     cluster::Contact,
-    frame::Fault,
-    message::decode,
+    frame::{Fault, status},
+    message::Stored,
     queue::{Pulled, Queue},
+    renewal::Renewal,
 };
 
 const LONG_POLL: Duration = Duration::from_secs(10);
 /// A pull brings only 32 messages. In a backlog, the driver is woken once this many wait.
 const WORTH_WAKING: usize = 256;
 const PAUSE: Duration = Duration::from_millis(500);
+/// A broker's answer is no larger by default, unless it is a single message.
+const USUAL_PULL_BYTES: usize = 256 << 10;
+const LONGEST_LOAN: Duration = Duration::from_secs(5);
+/// A reader that is idle or full must not commit its offsets to a topic that was made again.
+const BETWEEN_CHECKS: Duration = Duration::from_secs(2);
 
 pub struct Feed {
-    buffer: Arc<Buffer>,
-    /// The reader has had everything below this.
-    position: Offset,
+    reading: Arc<Reading>,
     _pulls: AbortOnDropHandle<()>,
 }
 
-#[derive(Clone, Copy)]
-pub enum Taken {
-    Nothing,
-    /// Nothing below this is still to come.
-    Reached(Offset),
-    Expired {
-        from: Offset,
-        to: Offset,
-    },
-}
-
-struct Buffer {
-    state: Mutex<State>,
-    bound: Room,
-    has_room: Notify,
-}
-
-#[derive(Default)]
-struct State {
-    records: VecDeque<Record>,
-    bytes: usize,
-    pulled_to: Offset,
-    /// Why pulling has ended.
-    ending: Option<Taken>,
-}
-
-impl State {
-    fn pop_if(&mut self, is_wanted: impl FnOnce(&mut Record) -> bool) -> Option<Record> {
-        self.records.pop_front_if(is_wanted).inspect(|record| self.bytes -= record.weight())
-    }
-}
-
-impl Feed {
-    pub fn start(shared: Arc<Shared>, queue: Queue, from: Offset, bound: Room) -> Self {
-        let state = Mutex::new(State { pulled_to: from, ..State::default() });
-        let buffer = Arc::new(Buffer { state, bound, has_room: Notify::new() });
-        let puller = Puller {
-            subject: format!("{queue} from {from}"),
-            shared,
-            queue,
-            buffer: buffer.clone(),
-            newest: None,
-            contact: None,
-            stride: Stride::default(),
-        };
-        Self { buffer, position: from, _pulls: AbortOnDropHandle::new(tokio::spawn(puller.run())) }
-    }
-
-    /// False if this feed cannot serve that position.
-    pub fn skip_to(&mut self, from: Offset) -> bool {
-        if from == self.position {
-            return true;
-        }
-        let mut state = self.buffer.state.lock();
-        if from < self.position || from > state.pulled_to {
-            return false;
-        }
-        while state.pop_if(|record| record.offset < from).is_some() {}
-        self.position = from;
-        self.buffer.has_room.notify_one();
-        true
-    }
-
-    pub fn take(&mut self, mut room: Room, into: &mut Vec<Record>) -> Taken {
-        let mut state = self.buffer.state.lock();
-        while let Some(record) = state.pop_if(|_| !room.is_spent()) {
-            room.spend(record.weight());
-            self.position = record.offset.next();
-            into.push(record);
-        }
-        self.buffer.has_room.notify_one();
-        if !state.records.is_empty() {
-            return Taken::Nothing;
-        }
-        self.position = self.position.max(state.pulled_to);
-        state.ending.take().unwrap_or(Taken::Reached(self.position))
-    }
+struct Reading {
+    shared: Arc<Shared>,
+    queue: Queue,
+    from: Offset,
+    buffer: Mutex<Buffer>,
+    /// The reader has come by.
+    was_read: Notify,
+    continuity: OnceCell<tokio::sync::Mutex<Continuity>>,
 }
 
 struct Puller {
-    shared: Arc<Shared>,
-    queue: Queue,
-    buffer: Arc<Buffer>,
+    reading: Arc<Reading>,
     subject: String,
-    /// The offset and the timestamp of the last message pulled.
-    newest: Option<(Offset, i64)>,
+    /// A larger message needs a loan.
+    most_bytes: usize,
+    loan: Option<OwnedSemaphorePermit>,
     contact: Option<Contact>,
     stride: Stride,
 }
 
+impl Feed {
+    pub fn start(shared: Arc<Shared>, queue: Queue, from: Offset, bound: Room) -> Self {
+        let subject = format!("{queue} from {from}");
+        let (buffer, was_read, continuity) =
+            (Mutex::new(Buffer::new(from, bound)), Notify::new(), OnceCell::new());
+        let reading = Arc::new(Reading { shared, queue, from, buffer, was_read, continuity });
+        let puller = Puller {
+            reading: reading.clone(),
+            subject,
+            most_bytes: bound.bytes.max(USUAL_PULL_BYTES),
+            loan: None,
+            contact: None,
+            stride: Stride::default(),
+        };
+        Self { reading, _pulls: AbortOnDropHandle::new(tokio::spawn(puller.run())) }
+    }
+
+    /// False if this feed cannot serve that position.
+    pub fn skip_to(&mut self, from: Offset) -> bool {
+        let serves = self.reading.buffer.lock().skip_to(from);
+        self.reading.was_read.notify_one();
+        serves
+    }
+
+    pub fn take(&mut self, room: Room, into: &mut Vec<Record>) -> Taken {
+        let taken = self.reading.buffer.lock().take(room, into);
+        self.reading.was_read.notify_one();
+        taken
+    }
+}
+
+impl Reading {
+    async fn continuity(&self) -> Result<tokio::sync::MutexGuard<'_, Continuity>, Fault> {
+        let begin = || async {
+            Continuity::begin(&self.shared.cluster, &self.queue, self.from).await.map(Into::into)
+        };
+        Ok(self.continuity.get_or_try_init(begin).await?.lock().await)
+    }
+
+    /// Returns once the log has gone back.
+    async fn watch(&self) -> Taken {
+        loop {
+            sleep(BETWEEN_CHECKS).await;
+            if let Ok(mut continuity) = self.continuity().await
+                && let Ok(Some(to)) = continuity.went_back_to(&self.shared.cluster, &self.queue).await
+            {
+                return self.restart(Restart::WentBack(to));
+            }
+        }
+    }
+
+    /// The group opens the queue again.
+    fn restart(&self, restart: Restart) -> Taken {
+        self.shared.restarts.lock().insert(self.queue.clone(), restart);
+        self.shared.lose(|_, slot| slot.queue == self.queue);
+        self.shared.stir.notify_one();
+        Taken::Nothing
+    }
+
+    async fn until<T>(&self, look: impl Fn(&Buffer) -> Option<T>) -> T {
+        loop {
+            if let Some(found) = look(&self.buffer.lock()) {
+                return found;
+            }
+            self.shared.mailbox.wake();
+            self.was_read.notified().await;
+        }
+    }
+
+    async fn room(&self) -> Room {
+        self.until(|buffer| Some(buffer.room()).filter(|room| !room.is_spent())).await
+    }
+
+    /// Buffers the messages that the subscription takes, as room comes free.
+    async fn admit(&self, stored: &[Stored], tags: &[String]) -> Result<(), Fault> {
+        let Shared { cluster, subscription, .. } = &*self.shared;
+        // In another pipeline's dead letters, this group has passed each message that the broker still has.
+        let has_copies =
+            !subscription.is_side(&self.queue.topic) && stored.iter().any(|it| Renewal::of(it).is_some());
+        let first_kept = if has_copies { Some(self.queue.kept(cluster).await?.start) } else { None };
+        let is_repeat = |stored| {
+            first_kept
+                .is_some_and(|first| Renewal::of(stored).is_some_and(|renewal| renewal.replaces >= first))
+        };
+        let mut left = stored.iter().peekable();
+        while let Some(first) = left.peek() {
+            let (mut pulled_to, mut records) = (first.offset, Vec::new());
+            let mut room = self.room().await;
+            while let Some(stored) = left.next_if(|_| !room.is_spent()) {
+                pulled_to = stored.offset.next();
+                let mut packed = stored.packed(subscription.key_header.as_deref());
+                // The broker compares only the tags' hashes.
+                if crate::has_one_of(tags, &packed.record) && !is_repeat(stored) {
+                    packed.unpack_within(room.bytes);
+                    room.spend(packed.record.weight());
+                    records.push(packed);
+                }
+            }
+            self.buffer.lock().extend(records, pulled_to);
+        }
+        Ok(())
+    }
+}
+
 impl Puller {
     async fn run(mut self) {
+        let reading = self.reading.clone();
+        let ending = tokio::select! {
+            ending = self.pull_on() => ending,
+            ending = reading.watch() => ending,
+        };
+        reading.buffer.lock().ending = Some(ending);
+        reading.shared.mailbox.wake();
+    }
+
+    async fn pull_on(&mut self) -> Taken {
         loop {
             let pulled = self.pull().await;
+            let Reading { shared, queue, .. } = &*self.reading;
             let trouble =
-                pulled.as_ref().err().map(|fault| fault.explain(&format!("read {}", self.queue)).to_string());
-            self.shared.mailbox.trouble(&self.subject, trouble);
+                pulled.as_ref().err().map(|fault| fault.explain(&format!("read {queue}")).to_string());
+            shared.mailbox.trouble(&self.subject, trouble);
             match pulled {
                 Ok(None) => {}
-                Ok(ending) => {
-                    self.buffer.state.lock().ending = ending;
-                    return self.shared.mailbox.wake();
+                Ok(Some(ending)) => return ending,
+                Err(Fault { status: Some(status::NO_TOPIC), .. }) => {
+                    shared.cluster.forget_route(&queue.topic);
+                    return self.reading.restart(Restart::WentBack(Offset(0)));
                 }
-                Err(_) => sleep(PAUSE).await,
+                Err(_) => {
+                    self.loan = None;
+                    sleep(PAUSE).await;
+                }
             }
         }
     }
 
     /// Gives the reason why there can be no more pulls, if there is one.
     async fn pull(&mut self) -> Result<Option<Taken>, Fault> {
-        let Shared { subscription, mailbox, .. } = &*self.shared.clone();
-        let tags = if subscription.is_side(&self.queue.topic) { &[] } else { &subscription.tags[..] };
-        let from = self.buffer.state.lock().pulled_to;
-        let (mut stored, next, left) = match self.pull_ahead(tags, from).await? {
-            Pulled::Reset(to) => return Ok(self.restart(Restart::Reset(to))),
-            _ if let Some(to) = self.went_back_to().await? => return Ok(self.restart(Restart::WentBack(to))),
-            Pulled::PastTheEnd => return Ok(self.restart(Restart::WentBack(Offset(0)))),
-            Pulled::Expired(to) => return Ok(Some(Taken::Expired { from, to })),
-            Pulled::Messages(stored, next, left) => (stored, next, left),
-        };
-        // A small pull can inflate to a great deal.
-        while !stored.is_empty() {
-            let mut room = self.await_room().await;
-            let mut records = Vec::with_capacity(room.messages.min(WORTH_WAKING));
-            while !stored.is_empty() && !room.is_spent() {
-                let record = decode(&mut stored, subscription.key_header.as_deref())?;
-                self.newest = Some((record.offset, record.timestamp_ms));
-                // The broker compares only the tags' hashes.
-                if crate::has_one_of(tags, &record) {
-                    room.spend(record.weight());
-                    records.push(record);
-                }
-            }
-            let mut state = self.buffer.state.lock();
-            state.pulled_to = self.newest.map_or(from, |(offset, _)| offset.next());
-            state.bytes += records.iter().map(Record::weight).sum::<usize>();
-            state.records.extend(records);
+        let reading = self.reading.clone();
+        let Reading { shared, queue, buffer, .. } = &*reading;
+        let tags =
+            if shared.subscription.is_side(&queue.topic) { &[] } else { &shared.subscription.tags[..] };
+        drop(reading.continuity().await?);
+        reading.room().await;
+        let from = buffer.lock().pulled_to;
+        let pulled = self.pull_ahead(tags, from).await?;
+        if let Pulled::Reset(to) = pulled {
+            return Ok(Some(reading.restart(Restart::Reset(to))));
         }
+        let mut continuity = reading.continuity().await?;
+        if let Some(to) = continuity.went_back_to(&shared.cluster, queue).await? {
+            return Ok(Some(reading.restart(Restart::WentBack(to))));
+        }
+        let (mut stored, next, left) = match pulled {
+            Pulled::Messages(stored, next, left) => (Stored::all_in(stored)?, next, left),
+            Pulled::Expired(to) => return Ok(Some(Taken::Expired { from, to })),
+            _ => return Ok(Some(reading.restart(Restart::WentBack(Offset(0))))),
+        };
+        if let Some(newest) = stored.last() {
+            continuity.saw(newest);
+        }
+        drop(continuity);
+
+        if let Some(large) = stored.iter().position(|it| it.body.len() > self.most_bytes) {
+            stored.truncate(large + 1);
+            self.admit_on_loan(stored, tags).await?;
+            return Ok(None);
+        }
+        self.loan = None;
+        reading.admit(&stored, tags).await?;
         if next <= from {
             // A broker that does not hold requests answers at once.
             sleep(PAUSE / 25).await;
             return Ok(None);
         }
-        let mut state = self.buffer.state.lock();
-        state.pulled_to = next;
-        if left == 0 || state.records.len() >= WORTH_WAKING {
-            mailbox.wake();
+        let mut buffer = buffer.lock();
+        buffer.pulled_to = next;
+        if left == 0 || buffer.len() >= WORTH_WAKING {
+            shared.mailbox.wake();
         }
         Ok(None)
     }
 
+    /// If the reserve is spent, drops the messages and waits until they may be pulled again.
+    async fn admit_on_loan(&mut self, stored: Vec<Stored>, tags: &[String]) -> Result<(), Fault> {
+        let (reading, bytes) = (&*self.reading, stored.iter().map(|it| it.body.len()).sum::<usize>());
+        let (reserve, bytes) = (reading.shared.reserve.clone(), bytes.min(RESERVE_BYTES) as u32);
+        let loan = self.loan.take().filter(|loan| loan.num_permits() >= bytes as usize);
+        let Some(loan) = loan.or_else(|| reserve.clone().try_acquire_many_owned(bytes).ok()) else {
+            drop(stored);
+            reading.until(|buffer| buffer.is_wanted.then_some(())).await;
+            self.loan = reserve.acquire_many_owned(bytes).await.ok();
+            return Ok(());
+        };
+        let handed_over = timeout(LONGEST_LOAN, async move {
+            reading.admit(&stored, tags).await?;
+            drop(stored);
+            reading.until(|buffer| (buffer.len() == 0).then_some(())).await;
+            Ok(())
+        });
+        let Ok(result) = handed_over.await else {
+            reading.buffer.lock().give_back();
+            drop(loan);
+            reading.until(|buffer| buffer.is_wanted.then_some(())).await;
+            return Ok(());
+        };
+        result
+    }
+
     async fn pull_ahead(&mut self, tags: &[String], from: Offset) -> Result<Pulled, Fault> {
-        let Shared { cluster, subscription, .. } = &*self.shared;
+        let Reading { shared, queue, .. } = &*self.reading;
+        let Shared { cluster, subscription, .. } = &**shared;
         let starts = self.stride.starts(from);
         let is_alone = starts.len() == 1;
         let wait = if is_alone { LONG_POLL } else { Duration::ZERO };
-        let queue = &self.queue;
         // The broker tells of a reset only once, to whichever pull comes first, so that one waits for no other.
         let pull = |start| async move {
             match queue.pull(cluster, &subscription.group, tags, start, wait).await {
@@ -197,58 +291,19 @@ impl Puller {
             Ok(answers) => answers,
             Err(reset) => return Ok(reset),
         };
+        let earlier = std::mem::replace(&mut self.contact, cluster.contact_with(&queue.broker));
         Ok(match self.stride.join(from, answers)? {
             // Some may be from before a restart, and some from after it.
-            Pulled::Messages(..) if !is_alone && cluster.contact_with(&self.queue.broker) != self.contact => {
+            Pulled::Messages(..) if !is_alone && earlier != self.contact => {
                 Pulled::Messages(Bytes::new(), from, 0)
             }
             pulled => pulled,
         })
     }
-
-    /// A broker that restarts may have lost the end of its log, and have written new messages in its place.
-    /// Those are younger than the newest that was pulled.
-    async fn went_back_to(&mut self) -> Result<Option<Offset>, Fault> {
-        let (cluster, mut to) = (&self.shared.cluster, None);
-        let contact = cluster.contact_with(&self.queue.broker);
-        if let Some((offset, timestamp_ms)) = self.newest.filter(|_| contact != self.contact) {
-            let younger =
-                self.queue.stretch(cluster, Some(timestamp_ms.saturating_add(1))).await?.offsets.start;
-            to = (younger <= offset).then_some(younger);
-        }
-        self.contact = contact;
-        Ok(to)
-    }
-
-    /// The group opens the queue again.
-    fn restart(&self, restart: Restart) -> Option<Taken> {
-        self.shared.restarts.lock().insert(self.queue.clone(), restart);
-        self.shared.lose(|_, slot| slot.queue == self.queue);
-        self.shared.stir.notify_one();
-        Some(Taken::Nothing)
-    }
-
-    async fn await_room(&self) -> Room {
-        let Buffer { state, bound, has_room } = &*self.buffer;
-        let room = || {
-            let state = state.lock();
-            Room {
-                messages: bound.messages.saturating_sub(state.records.len()),
-                bytes: bound.bytes.saturating_sub(state.bytes),
-            }
-        };
-        loop {
-            if let Some(room) = Some(room()).filter(|room| !room.is_spent()) {
-                return room;
-            }
-            self.shared.mailbox.wake();
-            has_room.notified().await;
-        }
-    }
 }
 
 impl Drop for Puller {
     fn drop(&mut self) {
-        self.shared.mailbox.trouble(&self.subject, None);
+        self.reading.shared.mailbox.trouble(&self.subject, None);
     }
 }

@@ -5,25 +5,29 @@
 //! another is drained and committed before its lock is given up.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use futures_util::future::{join_all, try_join_all};
-use serde::Deserialize;
-use serde_json::json;
+use futures_util::future::join_all;
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 use weir_engine::{Checkpoint, Epoch, Offset};
 
-use super::{Restart, Shared, Slot};
+use super::{
+    Restart, Shared, Slot, keeper,
+    member::Member,
+    start,
+    takeover::{self, Admission},
+};
 use crate::{
     Assignment, BrokerError, SourceEvent, Start,
     rocketmq::{
         cluster::Contact,
-        frame::{Fault, Request, code},
+        frame::Fault,
         ledger,
-        queue::{Queue, stable_hash, tag_expression},
+        queue::{Queue, stable_hash},
     },
     source::new_epoch,
 };
@@ -41,6 +45,7 @@ struct Standing {
     /// The broker's queues of the subscribed topics, each with its place in the deal.
     queues: Vec<(usize, Queue)>,
     locked: BTreeSet<Queue>,
+    is_member: bool,
     locked_out_since: Option<Instant>,
     /// How the broker was reached in the last round, and until when other members' leases from then may last.
     last_round: Option<(Option<Contact>, Instant)>,
@@ -61,47 +66,61 @@ impl Standing {
     }
 }
 
-struct Member {
+struct Group {
     shared: Arc<Shared>,
-    id: String,
-    /// Each source topic's queues when this host first saw it. `start` is about those alone.
-    first_seen: HashMap<String, BTreeSet<i32>>,
+    member: Member,
+    /// The group has commits, or needs none to begin.
+    has_begun: bool,
+    /// For this round.
+    admission: Admission,
 }
 
 pub async fn run(shared: Arc<Shared>) {
-    let id = format!("weir@{}", shared.subscription.member);
-    let (mut member, mut standings) =
-        (Member { shared: shared.clone(), id, first_seen: HashMap::new() }, BTreeMap::new());
+    let member = Member::new(shared.clone());
+    let mut group = Group { shared: shared.clone(), member, has_begun: false, admission: Admission::Nothing };
+    let mut standings = BTreeMap::new();
     let rounds = async {
         loop {
-            member.round(&mut standings).await;
+            group.round(&mut standings).await;
             let _ = timeout(ROUND, shared.stir.notified()).await;
         }
     };
+    // They end before the locks are given up.
+    let tasks = [tokio::spawn(takeover::run(shared.clone())), tokio::spawn(keeper::run(shared.clone()))];
+    let tasks = tasks.map(AbortOnDropHandle::new);
     shared.closing.run_until_cancelled(rounds).await;
-    join_all(standings.iter().map(|(broker, standing)| member.leave(broker, standing))).await;
+    drop(tasks);
+    join_all(standings.iter().map(|(broker, standing)| group.member.leave(broker, &standing.locked))).await;
 }
 
-impl Member {
+impl Group {
     async fn round(&mut self, standings: &mut BTreeMap<Arc<str>, Standing>) {
         let shared = self.shared.clone();
         let side_topics = shared.side_topics.lock().clone();
         let topics: Vec<_> = shared.subscription.topics.iter().chain(&side_topics).collect();
         let routes = join_all(topics.iter().map(|topic| shared.cluster.route(topic, ROUTE_AGE))).await;
         standings.values_mut().for_each(|standing| standing.queues.clear());
+        self.admission = *shared.admission.lock();
+        if !self.has_begun && self.admission != Admission::Nothing {
+            let sources = routes[..shared.subscription.topics.len()].iter().flatten();
+            let queues = Vec::from_iter(sources.flat_map(|route| route.readable.iter().cloned()));
+            let begun = start::begin(&self.member, &queues, &topics).await;
+            shared.mailbox.trouble("~start", begun.as_ref().err().map(ToString::to_string));
+            self.has_begun = begun.unwrap_or(false);
+        }
+        for queue in shared.claims.queues() {
+            standings.entry(queue.broker).or_default();
+        }
         for (topic, route) in topics.iter().zip(routes) {
             shared.mailbox.trouble(topic, route.as_ref().err().map(ToString::to_string));
             let Ok(route) = route else { continue };
-            self.first_seen
-                .entry((*topic).clone())
-                .or_insert_with(|| route.readable.iter().map(|queue| queue.partition).collect());
             // Hosts must agree on it even while their lists of topics differ.
             for (queue, place) in route.readable.iter().zip(stable_hash(topic.as_bytes()) as usize..) {
                 standings.entry(queue.broker.clone()).or_default().queues.push((place, queue.clone()));
             }
         }
-        let member = &*self;
-        let visits = standings.iter_mut().map(|(broker, standing)| member.visit(broker, standing, &topics));
+        let group = &*self;
+        let visits = standings.iter_mut().map(|(broker, standing)| group.visit(broker, standing, &topics));
         let ends: Vec<_> = join_all(visits).await.into_iter().flatten().collect();
         if !ends.is_empty() {
             shared.mailbox.post(SourceEvent::Ends(ends));
@@ -114,7 +133,9 @@ impl Member {
         let Shared { cluster, mailbox, .. } = &*self.shared;
         let settled = self.settle(broker, standing, topics).await;
         // A broker that has left every route is nobody's trouble once its locks have run out.
-        let is_gone = standing.queues.is_empty() && self.held_on(broker).is_empty();
+        let is_gone = standing.queues.is_empty()
+            && self.held_on(broker).is_empty()
+            && self.claimed_on(broker).is_empty();
         if is_gone {
             standing.locked.clear();
         }
@@ -136,6 +157,10 @@ impl Member {
             .collect()
     }
 
+    fn claimed_on(&self, broker: &str) -> BTreeSet<Queue> {
+        self.shared.claims.queues().into_iter().filter(|queue| *queue.broker == *broker).collect()
+    }
+
     async fn settle(
         &self,
         broker: &str,
@@ -145,29 +170,44 @@ impl Member {
         let Shared { subscription, slots, mailbox, .. } = &*self.shared;
         let explain =
             |fault: Fault| fault.explain(&format!("take part in group `{}` on {broker}", subscription.group));
-        let members = self.members(broker, topics).await.map_err(explain)?;
-        if members.iter().filter(|id| **id == self.id).count() > 1 {
+        let (member, is_admitted) = (&self.member, self.has_begun && self.admission != Admission::Nothing);
+        let held: BTreeSet<_> = self.held_on(broker).into_iter().map(|(_, slot)| slot.queue).collect();
+        let mut members = Vec::new();
+        if is_admitted {
+            standing.is_member = true;
+            members = member.join(broker, topics).await.map_err(explain)?;
+        } else if standing.is_member && held.is_empty() {
+            member.leave(broker, &standing.locked).await;
+            standing.is_member = false;
+        }
+        if members.iter().filter(|id| **id == member.id).count() > 1 {
             self.shared.lose(|_, slot| *slot.queue.broker == *broker);
             return Err(BrokerError::Unavailable(format!(
                 "two members of the group are called {}: give each host its own name or admin port, or if this \
                  one has just come back, wait two minutes for the broker to forget its old connection",
-                self.id
+                member.id
             )));
         }
-        let is_due = |place: usize| members.get(place % members.len().max(1)) == Some(&self.id);
+        let is_due = |place: usize| members.get(place % members.len().max(1)) == Some(&member.id);
+        let claimed = self.claimed_on(broker);
+        let may_read = |queue: &Queue| {
+            !claimed.contains(queue)
+                && (self.admission == Admission::All || subscription.is_side(&queue.topic))
+        };
         let due: BTreeSet<_> = standing
             .queues
             .iter()
-            .filter(|(place, _)| is_due(*place))
+            .filter(|(place, queue)| is_due(*place) && may_read(queue))
             .map(|(_, queue)| queue.clone())
             .collect();
-        let held: BTreeSet<_> = self.held_on(broker).into_iter().map(|(_, slot)| slot.queue).collect();
         let is_wary = standing.is_wary(self.shared.cluster.contact_with(broker), members.len());
-        let wanted = &if is_wary { &due & &standing.locked } else { due.clone() } | &held;
-        self.unlock(broker, &(&standing.locked - &wanted)).await.map_err(explain)?;
+        let needed = &due | &claimed;
+        let wanted = &if is_wary { &needed & &standing.locked } else { needed } | &held;
+        member.unlock(broker, &(&standing.locked - &wanted)).await.map_err(explain)?;
         standing.locked.clone_from(&wanted);
         let lease_ends = Instant::now() + LEASE;
-        standing.locked = self.lock(broker, &wanted).await.map_err(explain)?;
+        standing.locked = member.lock(broker, &wanted).await.map_err(explain)?;
+        self.shared.claims.settle(&claimed, &standing.locked, &held, lease_ends);
 
         self.shared.lose(|_, slot| *slot.queue.broker == *broker && !standing.locked.contains(&slot.queue));
         let mut revoked = Vec::new();
@@ -195,54 +235,42 @@ impl Member {
     }
 
     async fn open(&self, queues: &BTreeSet<Queue>, lease_ends: Instant) -> Result<(), BrokerError> {
-        let assignments = try_join_all(queues.iter().map(|queue| self.assignment(queue))).await?;
-        let mut slots = self.shared.slots.lock();
-        for (queue, assignment) in queues.iter().zip(&assignments) {
-            slots.insert(
-                assignment.epoch,
-                Slot { queue: queue.clone(), lease_ends, revoked: false, has_note: true },
-            );
+        let opened = join_all(queues.iter().map(|queue| self.assignment(queue))).await;
+        let (mut slots, mut assignments, mut result) = (self.shared.slots.lock(), Vec::new(), Ok(()));
+        for (queue, opened) in queues.iter().zip(opened) {
+            match opened {
+                Ok(assignment) => {
+                    let slot = Slot { queue: queue.clone(), lease_ends, revoked: false, has_note: true };
+                    slots.insert(assignment.epoch, slot);
+                    assignments.push(assignment);
+                }
+                Err(error) => result = Err(error),
+            }
         }
         if !assignments.is_empty() {
             self.shared.mailbox.post(SourceEvent::Assigned(assignments));
         }
-        Ok(())
+        result
     }
 
     async fn assignment(&self, queue: &Queue) -> Result<Assignment, BrokerError> {
-        let Shared { cluster, subscription, mailbox, .. } = &*self.shared;
-        let was_there =
-            self.first_seen.get(&*queue.topic).is_some_and(|first| first.contains(&queue.partition));
-        let start = if was_there && !subscription.is_side(&queue.topic) {
-            subscription.start
-        } else {
-            Start::Earliest
-        };
-        let group = &subscription.group;
-        let opening = ledger::open(cluster, group, queue, start).await?;
-        let Some(start) = opening.start else {
-            let refusal = subscription.no_commit_on(queue);
-            mailbox.post(SourceEvent::Failed(refusal.clone()));
-            return Err(refusal);
-        };
+        let (cluster, group) = (&self.shared.cluster, &self.shared.subscription.group);
+        let opening = ledger::open(cluster, group, queue, Start::Earliest).await?;
         let restart = self.shared.restarts.lock().get(queue).copied();
         let start = match restart {
             Some(Restart::Reset(to)) => Checkpoint::at(to),
             Some(Restart::WentBack(to)) => {
                 Checkpoint::at(to.min(opening.committed.unwrap_or(to)).max(opening.kept.start))
             }
-            None => start,
+            None => opening.start.unwrap_or_default(),
         };
         if restart.is_some() || opening.committed.is_some_and(|committed| committed > start.next) {
             let why = if matches!(restart, Some(Restart::Reset(_))) { "was reset" } else { "went back" };
             tracing::warn!(group, "{queue} {why}; reading it from offset {}", start.next);
         }
-        // Or the next owner would choose a start of its own.
+        // Every queue that is read has a commit, so the broker shows its lag and the group counts as begun.
         if restart.is_some() || opening.committed != Some(start.next) {
-            let explain =
-                |fault: Fault| fault.explain(&format!("commit the start of group `{group}` on {queue}"));
-            ledger::write(cluster, group, &[(queue, &start)]).await?;
-            queue.commit(cluster, group, start.next).await.map_err(explain)?;
+            ledger::commit(cluster, group, queue, &start).await?;
             self.shared.restarts.lock().remove(queue);
         }
         Ok(Assignment {
@@ -251,80 +279,7 @@ impl Member {
             partition: Some(queue.partition),
             start,
             end: opening.kept.end,
+            incarnation: None,
         })
-    }
-
-    /// Says that this host is a member, and asks who is, in the order of their names.
-    async fn members(&self, broker: &str, topics: &[&String]) -> Result<Vec<String>, Fault> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Members {
-            consumer_id_list: Vec<String>,
-        }
-        let Shared { cluster, subscription, .. } = &*self.shared;
-        let subscribed = |topic: &&String| {
-            let tags = if subscription.topics.contains(topic) { &subscription.tags[..] } else { &[] };
-            json!({ "topic": topic, "subString": tag_expression(tags), "expressionType": "TAG", "subVersion": 0 })
-        };
-        let consumer = json!({
-            "groupName": subscription.group,
-            "consumeType": "CONSUME_ACTIVELY",
-            "messageModel": "CLUSTERING",
-            "consumeFromWhere": "CONSUME_FROM_FIRST_OFFSET",
-            "subscriptionDataSet": Vec::from_iter(topics.iter().map(subscribed)),
-        });
-        let heartbeat = json!({ "clientID": self.id, "consumerDataSet": [consumer] });
-        cluster.ask(broker, Request::new(code::HEARTBEAT).carrying(heartbeat.to_string())).await?;
-        let answer = cluster
-            .ask(broker, Request::new(code::MEMBERS).with("consumerGroup", &subscription.group))
-            .await?;
-        let mut members = answer.json::<Members>()?.consumer_id_list;
-        members.sort();
-        Ok(members)
-    }
-
-    fn about_locks(&self, code: i16, queues: &BTreeSet<Queue>) -> Request {
-        let queues: Vec<_> = queues.iter().map(Queue::as_json).collect();
-        let body =
-            json!({ "consumerGroup": self.shared.subscription.group, "clientId": self.id, "mqSet": queues });
-        Request::new(code).carrying(body.to_string())
-    }
-
-    /// Takes or renews locks, and returns those that this host now has.
-    async fn lock(&self, broker: &str, queues: &BTreeSet<Queue>) -> Result<BTreeSet<Queue>, Fault> {
-        #[derive(Deserialize)]
-        struct Locks {
-            #[serde(rename = "lockOKMQSet")]
-            granted: Vec<Lock>,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Lock {
-            topic: String,
-            queue_id: i32,
-        }
-        if queues.is_empty() {
-            return Ok(BTreeSet::new());
-        }
-        let locks: Locks =
-            self.shared.cluster.ask(broker, self.about_locks(code::LOCK, queues)).await?.json()?;
-        let granted: BTreeSet<_> = locks.granted.iter().map(|lock| (&*lock.topic, lock.queue_id)).collect();
-        Ok(queues.iter().filter(|queue| granted.contains(&(&*queue.topic, queue.id))).cloned().collect())
-    }
-
-    async fn unlock(&self, broker: &str, queues: &BTreeSet<Queue>) -> Result<(), Fault> {
-        if queues.is_empty() {
-            return Ok(());
-        }
-        self.shared.cluster.ask(broker, self.about_locks(code::UNLOCK, queues)).await.map(drop)
-    }
-
-    /// Whatever fails here, the broker mends by itself in a minute.
-    async fn leave(&self, broker: &str, standing: &Standing) {
-        let _ = self.unlock(broker, &standing.locked).await;
-        let request = Request::new(code::LEAVE)
-            .with("clientID", &self.id)
-            .with("consumerGroup", &self.shared.subscription.group);
-        let _ = self.shared.cluster.ask(broker, request).await;
     }
 }

@@ -1,11 +1,19 @@
 //! A pipeline's membership in a RocketMQ group.
 //!
 //! One task (`group.rs`) decides which queues are this host's and keeps their locks. Each reader of a
-//! queue has a task that pulls ahead (`feed.rs`).
+//! queue has a task that pulls ahead (`feed.rs`). Two more look after the group's earlier consumers
+//! (`takeover.rs`) and after what waits in its side topics (`keeper.rs`).
 
+mod buffer;
+mod claims;
+mod continuity;
 mod feed;
 mod group;
+mod keeper;
+mod member;
+mod start;
 mod stride;
+mod takeover;
 
 use std::{
     collections::BTreeMap,
@@ -16,13 +24,19 @@ use std::{
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::timeout};
+use tokio::{
+    sync::{Notify, Semaphore},
+    time::timeout,
+};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room};
 
-use self::feed::{Feed, Taken};
+use self::{buffer::Taken, claims::Claims, feed::Feed, takeover::Admission};
 use super::{cluster::Cluster, ledger, queue::Queue};
 use crate::{BrokerError, Source, SourceEvent, Subscription, mailbox::Mailbox, subscription::Traffic};
+
+/// For messages that are larger than their queue's share of the prefetch.
+const RESERVE_BYTES: usize = 32 << 20;
 
 pub struct RocketSource {
     shared: Arc<Shared>,
@@ -39,6 +53,9 @@ struct Shared {
     slots: Mutex<BTreeMap<Epoch, Slot>>,
     /// Queues that must not go on from their commit.
     restarts: Mutex<BTreeMap<Queue, Restart>>,
+    admission: Mutex<Admission>,
+    claims: Claims,
+    reserve: Arc<Semaphore>,
     /// Brings the group's next round forward.
     stir: Notify,
     closing: CancellationToken,
@@ -111,6 +128,9 @@ impl RocketSource {
             mailbox: Mailbox::new(wake),
             slots: Mutex::default(),
             restarts: Mutex::default(),
+            admission: Mutex::default(),
+            claims: Claims::default(),
+            reserve: Arc::new(Semaphore::new(RESERVE_BYTES)),
             stir: Notify::new(),
             closing: CancellationToken::new(),
         });

@@ -46,6 +46,9 @@ impl Engine {
             ordering: self.settings.ordering,
             sla: self.settings.sla,
             retention: monitor.retention,
+            retention_bytes_used: (self.partitions.values())
+                .filter_map(|partition| partition.monitor.retention_bytes_used)
+                .reduce(f64::max),
             owned_partitions: sources().count(),
             all_partitions: self.settings.partitions,
             window_use: used(self.held, self.settings.window),
@@ -58,6 +61,7 @@ impl Engine {
             rate_is_automatic: self.auto_interval().is_some(),
             recent_rebalances: if settled { 0 } else { monitor.rebalances.len() },
             failed_commits: monitor.failed_commits,
+            oversize_batch: monitor.oversize_batch.clone(),
             blocker: sources()
                 .filter_map(|partition| self.blocker(partition, &calls, now))
                 .max_by_key(|blocker| blocker.behind),

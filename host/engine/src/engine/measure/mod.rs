@@ -33,6 +33,7 @@ pub(super) struct Monitor {
     epochs: Vec<Epoch>,
     rebalances: VecDeque<Instant>,
     pub failed_commits: u32,
+    oversize_batch: Option<String>,
     retention: Option<Duration>,
     figures: HostFigures,
 }
@@ -63,6 +64,7 @@ pub(crate) struct PartitionMonitor {
     usual_produced: Usual,
     /// The serial of the oldest message, and since when it has been that.
     oldest: Option<(u64, Instant)>,
+    retention_bytes_used: Option<f64>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -84,8 +86,18 @@ impl MessageTotals {
 }
 
 impl Engine {
+    /// Takes the source's words for a batch that it cannot read.
+    pub fn set_oversize_batch(&mut self, problem: Option<String>) {
+        self.monitor.oversize_batch = problem;
+    }
+
     pub fn set_retention(&mut self, retention: Option<Duration>) {
         self.monitor.retention = retention;
+    }
+
+    /// The share of the partition's retention by size that lies above its commit, if it has one.
+    pub fn set_retention_bytes_used(&mut self, epoch: Epoch, share: Option<f64>) {
+        self.partitions.entry(epoch).and_modify(|partition| partition.monitor.retention_bytes_used = share);
     }
 
     /// As of the latest reading.

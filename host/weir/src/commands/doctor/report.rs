@@ -24,6 +24,13 @@ pub fn lines(examination: &Examination) -> Vec<String> {
         lines.extend(explain(other));
     }
     lines.extend(outlook.iter().map(|outlook| labelled("outlook", prospects(outlook, figures))));
+    lines.extend(figures.retention_bytes_used.filter(|used| *used >= 0.01).map(|used| {
+        let share = used * 100.0;
+        labelled(
+            "retention",
+            format!("a partition's backlog takes about {share:.0}% of its `retention.bytes`"),
+        )
+    }));
     lines.extend(suggested.iter().map(|it| {
         let pool = if it.held_by_sql_pool { " (0.8 of the SQL pool)" } else { "" };
         let (calls, window) = (it.concurrency, it.window_messages);

@@ -12,6 +12,7 @@ use crate::{
     config::{Config, Pipeline},
     control::{Examination, Examinations},
     host,
+    pipeline::Starts,
 };
 
 /// Between the looks: two of the pipeline's commit intervals, within these.
@@ -81,10 +82,8 @@ async fn examine_group(broker: &dyn Broker, pipeline: &Pipeline, address: &Url) 
 }
 
 async fn look(broker: &dyn Broker, pipeline: &Pipeline) -> Result<Look> {
-    let mut points = Vec::new();
-    for topic in &pipeline.topics {
-        points.extend(broker.starting_points(&pipeline.group, topic, pipeline.start).await?);
-    }
+    let points =
+        Vec::from_iter(Starts::ask(broker, pipeline).await?.points.into_iter().map(|(_, point)| point));
     Ok(Look {
         at: Instant::now(),
         commits: points.iter().map(|point| point.committed).collect(),

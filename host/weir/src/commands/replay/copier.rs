@@ -1,14 +1,14 @@
 //! Writes copies to the replay topic at an even pace, holding one batch at most.
 
-use std::{mem::take, sync::Arc};
+use std::{collections::HashMap, mem::take, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use indicatif::ProgressBar;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
-use weir_brokers::{Broker, Browser, Sink, has_one_of};
+use weir_brokers::{Broker, Browser, Sink, Start, has_one_of};
 use weir_engine::{
-    IdSource, Priority, Publish, Record,
+    IdSource, Incarnation, Namespace, Priority, Publish, Record,
     side::{Provenance, SideTopic},
 };
 
@@ -36,6 +36,7 @@ pub struct Copier<'a> {
     sink: Option<Arc<dyn Sink>>,
     replay_topic: String,
     id_source: IdSource,
+    incarnations: HashMap<(String, i32), Incarnation>,
     force: bool,
     pace: Pace,
     batch: Vec<Publish>,
@@ -50,7 +51,14 @@ impl<'a> Copier<'a> {
             broker.describe(&replay_topic).await?.is_some(),
             "the broker has no topic {replay_topic:?}; `weir run` creates it when it starts the pipeline"
         );
+        let mut incarnations = HashMap::new();
+        for topic in &pipeline.topics {
+            for point in broker.starting_points(&pipeline.group, topic, Start::Earliest).await? {
+                incarnations.extend(point.incarnation.map(|it| ((topic.clone(), point.partition), it)));
+            }
+        }
         Ok(Self {
+            incarnations,
             broker,
             pipeline,
             bar: progress_bar()?,
@@ -81,7 +89,9 @@ impl<'a> Copier<'a> {
         // Anyone can put Weir's headers on a record of a source topic.
         let carried = self.is_side_topic(topic).then(|| Provenance::read(record)).flatten();
         let origin = carried.unwrap_or_else(|| {
-            Provenance::of_source(group, &self.id_source, priority.as_ref(), topic, partition, record)
+            let incarnation = self.incarnations.get(&(topic.to_owned(), partition)).copied();
+            let ids = Namespace::new(group, topic).of_incarnation(incarnation);
+            Provenance::of_source(&ids, &self.id_source, priority.as_ref(), partition, record)
         });
         let origin = Provenance {
             attempts: 0,
@@ -103,7 +113,7 @@ impl<'a> Copier<'a> {
         unless_stopped(&self.stop, self.pace.turn(batch.len())).await?;
         // A signal waits for the broker's answers, so that the tally is true.
         let answers = match &self.sink {
-            Some(sink) => sink.send(&batch).await,
+            Some(sink) => sink.send_copies(&batch).await,
             None => vec![Ok(()); batch.len()],
         };
         self.tally.replayed += answers.iter().filter(|answer| answer.is_ok()).count() as u64;

@@ -29,8 +29,8 @@ pub fn pipeline() -> Value {
         ("window", "The most that is held in memory", window()),
         (
             "commit_interval",
-            "A crash repeats about this much finished work. 10ms on RabbitMQ",
-            duration().or("200ms"),
+            "A crash repeats about this much finished work. 200ms on RocketMQ, 10ms on RabbitMQ",
+            duration().or("300ms"),
         ),
         ("retry", "What follows a failure", retry()),
         ("batch", "Bulk calls", batch()),

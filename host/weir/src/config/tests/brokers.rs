@@ -23,7 +23,6 @@ fn a_setting_that_the_broker_cannot_honour_is_refused_with_the_reason() {
         (RABBITMQ, "allow.reorder = true\nbacklog.on_at = 9", "set strategy = \"unordered\""),
         (RABBITMQ, "playbook.add_partitions_up_to = 9", "has no partitions"),
         (RABBITMQ, second_reader, "bind a queue for each"),
-        (ROCKETMQ, "side_topics.keep_dead_letters = \"9d\"", "fileReservedTime"),
         (ROCKETMQ, "group = \"eu.orders\"", "cannot name a group; on RocketMQ"),
         (ROCKETMQ, "allow.publish = \"orders_ledger\"", "only Weir may write"),
         (ROCKETMQ, "tags = \"paid, refunded\"", "cannot be a tag"),

@@ -50,7 +50,7 @@ impl Expiry {
         let possible = Topics::needed(config, true).filter(|side| side.comes_back());
         let side_topics =
             possible.map(|side| config.side_topic(side)).chain(topics.comebacks.keys().cloned());
-        let has_commits = topics.starts.iter().any(|(_, point)| point.committed.is_some());
+        let has_commits = topics.starts.has_commits();
         let keep = keep::configured(config).unwrap_or(keep::SHORTEST);
         let has_progressed = Arc::<AtomicBool>::default();
         let rounds = Rounds {
@@ -59,6 +59,7 @@ impl Expiry {
             broker: services.broker.clone(),
             horizon: services.store.horizon(&config.group),
             side_topics: side_topics.collect(),
+            read_at_start: topics.comebacks.keys().cloned().collect(),
             pause: (keep / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
             may_have_expired: has_commits,
             default_keep: None,
@@ -81,6 +82,7 @@ struct Rounds {
     horizon: Horizon,
     /// Those that the pipeline may read. Not all exist.
     side_topics: BTreeSet<String>,
+    read_at_start: BTreeSet<String>,
     pause: Duration,
     /// The group ran before this start, so a horizon that is missing may have been lost.
     may_have_expired: bool,
@@ -175,18 +177,18 @@ impl Rounds {
 
     /// The partitions whose commit is short of their end.
     async fn unfinished(&self) -> Result<HashMap<Partition, StartingPoint>, BrokerError> {
-        let config::Pipeline { group, topics, start, broker, .. } = &*self.config;
+        let config::Pipeline { group, topics, broker, .. } = &*self.config;
         let side_group = broker.groups(group).pop().unwrap_or_else(|| group.clone());
-        let mut read: Vec<_> = topics.iter().map(|topic| (group, topic.clone(), *start)).collect();
+        let mut read: Vec<_> = topics.iter().map(|topic| (group, topic.clone())).collect();
         for topic in self.existing_side_topics().await? {
             // Most are empty, and this is cheaper to ask than a commit.
             if self.broker.stretches(&topic, None).await?.iter().any(|stretch| stretch.length() > 0) {
-                read.push((&side_group, topic, Start::Earliest));
+                read.push((&side_group, topic));
             }
         }
         let mut unfinished = HashMap::new();
-        for (group, topic, start) in read {
-            let points = self.broker.starting_points(group, &topic, start).await?;
+        for (group, topic) in read {
+            let points = self.broker.starting_points(group, &topic, Start::Earliest).await?;
             let behind = points.into_iter().filter(|point| point.start < Some(point.end));
             unfinished.extend(behind.map(|point| ((topic.clone(), point.partition), point)));
         }
@@ -196,7 +198,11 @@ impl Rounds {
     async fn existing_side_topics(&self) -> Result<Vec<String>, BrokerError> {
         let mut existing = Vec::new();
         for topic in &self.side_topics {
-            existing.extend(self.broker.describe(topic).await?.map(|_| topic.clone()));
+            match self.broker.describe(topic).await {
+                // A pipeline that does not defer need have no right on those topics.
+                Err(BrokerError::Refused(_)) if !self.read_at_start.contains(topic) => {}
+                info => existing.extend(info?.map(|_| topic.clone())),
+            }
         }
         Ok(existing)
     }

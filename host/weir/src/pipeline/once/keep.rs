@@ -70,6 +70,12 @@ pub async fn by_default(
     }
     if has_dead_letter_topic {
         keep = outlasting(broker, &dead_letters, keep, LONGEST_FOR_DEAD_LETTERS).await?;
+        // A letter that Weir has renewed is older than the broker says.
+        if !config.broker.can(Ability::RetentionPerTopic)
+            && broker.stretches(&dead_letters, None).await?.iter().any(|stretch| stretch.length() > 0)
+        {
+            keep = keep.max(LONGEST_FOR_DEAD_LETTERS);
+        }
     }
     Ok(keep.min(LONGEST))
 }

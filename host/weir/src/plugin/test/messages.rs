@@ -134,7 +134,8 @@ impl Reader<'_> {
         let topic = line.topic.or_else(|| pipeline.topics.first().cloned()).unwrap_or_default();
         let partition = line.partition.unwrap_or(0);
         let source = pipeline.idempotency.as_ref().map_or(&IdSource::Position, |idempotency| &idempotency.id);
-        let (id, lacks_id) = source.identify(&pipeline.group, &topic, partition, &record);
+        let (id, lacks_id) =
+            source.identify(&weir_engine::Namespace::new(&pipeline.group, &topic), partition, &record);
         let message = Message {
             id,
             lacks_id,

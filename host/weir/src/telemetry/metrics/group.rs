@@ -28,6 +28,9 @@ fn backlog(all: &Catalogue) {
     all.group("weir_retention_seconds", "The shortest retention of the topics", |it| {
         it.diagnosis.figures.retention
     });
+    all.group("weir_retention_used_ratio", "The backlog's share of a partition's retention by size", |it| {
+        it.diagnosis.figures.retention_bytes_used
+    });
     all.group("weir_hosts", "Live hosts", |it| it.diagnosis.figures.hosts);
     all.group("weir_partitions", "Partitions of the source topics", |it| it.diagnosis.figures.partitions);
 }

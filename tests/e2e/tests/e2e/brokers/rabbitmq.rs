@@ -1,5 +1,9 @@
 //! What only RabbitMQ has: properties, acknowledgements with a timeout, consumers that it cancels, and alarms.
 
+mod deliveries;
+mod odd_messages;
+mod versions;
+
 use std::{collections::BTreeSet, time::Duration};
 
 use lapin::{
@@ -7,7 +11,9 @@ use lapin::{
     types::{AMQPValue, FieldTable},
 };
 use serde_json::{Value, json};
-use weir_test_support::{Broker, Host, Rabbitmq, Receiver, Record, Reply, Switch, eventually, throughout};
+use weir_test_support::{
+    Broker, Host, Rabbitmq, Receiver, Record, Relay, Reply, Switch, eventually, throughout,
+};
 
 use super::Stage;
 use crate::{
@@ -27,6 +33,11 @@ fn holding(is_held: fn(&str) -> bool) -> (Receiver, Switch) {
     let gate = Switch::default();
     let switch = gate.clone();
     (Receiver::start(move |it| if is_held(&it.body) { Reply::ok().once(&gate) } else { Reply::ok() }), switch)
+}
+
+/// The stage's configuration, with this relay between the host and the broker.
+fn through(relay: &Relay, stage: &Stage<Rabbitmq>, keys: Value) -> weir_test_support::Config {
+    stage.config(keys).with(json!({ "broker": { "servers": format!("amqp://127.0.0.1:{}", relay.port()) } }))
 }
 
 fn figures(host: &Host) -> Value {
@@ -192,27 +203,6 @@ fn hosts_divide_ordered_queues_and_share_unordered_ones() {
 }
 
 #[test]
-fn large_messages_bring_a_warning_and_keep_their_order_through_two_kills() {
-    const COUNT: u32 = 300;
-    for queue_type in ["classic", "quorum"] {
-        let slow = Receiver::start(|_| Reply::ok().after(Duration::from_millis(10)));
-        let stage = Stage::new(Rabbitmq::shared(queue_type), 1, slow);
-        stage
-            .send((0..COUNT).map(|number| Record::keyed("one", format!("{number:0width$}", width = 40_000))));
-        let mut host = Host::start(&stage.config(json!({ "window": { "bytes": "512KiB" } })));
-        host.await_warning(&["window.messages", "times smaller"]);
-        for accepted in [20, 40] {
-            stage.await_accepted(accepted);
-            host.kill();
-            host.run();
-        }
-        stage.await_accepted(COUNT);
-        stage.finish(&mut host);
-        assert_first_deliveries(&stage.receiver, 0..COUNT, 1);
-    }
-}
-
-#[test]
 fn messages_that_wait_longer_than_the_acknowledgement_timeout_are_neither_lost_nor_reordered() {
     let server = weir_services::Rabbitmq::start(&[("consumer_timeout", "3000")]).unwrap();
     for queue_type in ["classic", "quorum"] {
@@ -252,6 +242,34 @@ fn over_tls_a_broker_that_blocks_publishers_still_gets_acknowledgements() {
     stage.finish(&mut host);
     let dead = BTreeSet::from_iter(stage.broker.read(&stage.side_topic("dlq")).iter().map(Record::text));
     assert_eq!(dead, BTreeSet::from(["0".to_owned()]));
+}
+
+#[test]
+fn a_retry_queue_is_drained_after_its_delay_was_removed_from_the_file() {
+    let stage = stage(Receiver::start(|it| Reply::status(if it.path == "/new" { 200 } else { 500 })));
+    let keys = json!({ "allow": { "reorder": true }, "retry": { "attempts": 1, "topics": ["4s"] } });
+    stage.broker.create_queue(&stage.side_topic("retry.4s"), &[]);
+    stage.host_posting_to("/old", keys).stop();
+    let copy = |number: u32| {
+        let id = format!("{number:032x}");
+        let headers = [("weir-id", &*id), ("weir-topic", &stage.topic), ("weir-timestamp", "1")];
+        headers
+            .iter()
+            .fold(Record::new(number.to_string()), |record, (name, value)| record.with_header(*name, *value))
+    };
+    stage.broker.send(&stage.side_topic("retry.4s"), &mut (0..3).map(copy));
+
+    // Another host, with a store of its own.
+    let _host = stage.host_posting_to("/new", json!({}));
+    stage.await_accepted(3);
+}
+
+#[test]
+fn a_stream_is_refused() {
+    let broker = Rabbitmq::shared("stream");
+    let stage = Stage::new(broker, 1, Receiver::accepting());
+    let config = stage.config(json!({})).client_properties(json!({ "side.queue.type": "classic" }));
+    assert_says(&Host::install(&config).weir(&["check"]).text(), "is a stream");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What only RocketMQ has, beside its own client and tools: FIFO topics, tags, and a commit with no metadata.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use serde_json::json;
 use weir_services::rocketmq::{self, Message, PASSWORD, USER, mqadmin};
@@ -214,4 +214,53 @@ fn messages_that_took_the_place_of_a_lost_end_of_the_log_are_not_skipped() {
     stage.await_accepted(70);
     host.await_warning(&["went back"]);
     stage.assert_each_once_in_order(70, 1);
+}
+
+#[test]
+fn start_applies_only_to_a_group_that_has_never_committed() {
+    let stage = stage(2, Receiver::accepting());
+    let spread = |numbers: Range<u32>, queues| {
+        numbers.map(move |number| Record::new(number.to_string()).in_partition(number as i32 % queues))
+    };
+    stage.send(spread(1000..1010, 2));
+    let mut host = Host::start(&stage.config(json!({ "start": "latest" })));
+    eventually("the start is committed", || stage.broker.backlog(&stage.group, &stage.topic) == 0);
+    host.stop();
+
+    stage.broker.topic("orders", 4);
+    eventually("there are more queues", || stage.broker.queues(&stage.topic) == 4);
+    stage.send(spread(0..20, 4));
+    host.run();
+    stage.await_accepted(20);
+    stage.finish(&mut host);
+
+    // This takes the group's offsets on the topic with it.
+    stage.broker.delete_topic(&stage.topic);
+    stage.broker.topic("orders", 4);
+    stage.send(spread(20..40, 4));
+    host.configure(&stage.config(json!({ "start": "committed" })));
+    host.run();
+    stage.await_accepted(40);
+    stage.assert_each_once_in_order(40, 40);
+}
+
+#[test]
+fn a_topic_that_is_made_again_with_fewer_queues_and_the_same_offsets_is_read_from_its_start() {
+    let stage = stage(3, Receiver::accepting());
+    let in_first = |numbers| numbered(numbers, 1).map(|record| record.in_partition(0));
+    stage.send(in_first(0..20));
+    let mut host = Host::start(&stage.config(json!({ "idempotency": { "id": "position" } })));
+    eventually("all are committed", || stage.broker.backlog(&stage.group, &stage.topic) == 0);
+    host.freeze();
+    stage.broker.delete_topic(&stage.topic);
+    stage.broker.topic("orders", 1);
+    eventually("there are fewer queues", || stage.broker.queues(&stage.topic) == 1);
+    stage.send(in_first(20..50));
+    host.thaw();
+    stage.await_accepted(50);
+    eventually("no problem is left", || {
+        let status = host.status();
+        status["partitions"] == 1 && status["problems"] == json!([])
+    });
+    stage.assert_each_once_in_order(50, 1);
 }

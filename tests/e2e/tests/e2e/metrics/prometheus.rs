@@ -98,7 +98,7 @@ fn prometheus_scrapes_all_that_the_rules_and_the_dashboard_ask_for() {
     let (scene, chat, address) =
         (Scene::new(2, Receiver::accepting()), Receiver::accepting(), free_address());
     let expiring = scene.kafka.name("expiring");
-    scene.kafka.create_topic(&expiring, 1, &[("retention.ms", "3600000")]);
+    scene.kafka.create_topic(&expiring, 1, &[("retention.ms", "3600000"), ("retention.bytes", "1000000")]);
     let keys = json!({
         "topics": [scene.topic, expiring],
         "rate": 2,

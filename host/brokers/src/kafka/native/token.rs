@@ -1,0 +1,31 @@
+//! Gives a client the token for its OAUTHBEARER logins.
+
+use std::{ptr, time::SystemTime};
+
+use super::{Client, Complaint, c_string, check_with, sys};
+
+impl Client {
+    /// Connections that are open use it when the broker next asks them to log in.
+    pub fn set_token(&self, token: &str, expires: SystemTime) {
+        let expires_ms =
+            expires.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+        let mut complaint: Complaint = [0; _];
+        // SAFETY: the strings are copied, and the buffer is as long as it is said to be.
+        let set = c_string(token).and_then(|token| unsafe {
+            let code = sys::rd_kafka_oauthbearer_set_token(
+                self.raw(),
+                token.as_ptr(),
+                expires_ms,
+                c"weir".as_ptr(),
+                ptr::null_mut(),
+                0,
+                complaint.as_mut_ptr(),
+                complaint.len(),
+            );
+            check_with(code, complaint.as_ptr())
+        });
+        if let Err(fault) = set {
+            self.observer.note(&fault);
+        }
+    }
+}

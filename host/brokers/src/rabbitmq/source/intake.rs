@@ -1,0 +1,236 @@
+//! Decides when each of a channel's deliveries may run: first the saved messages, then those that
+//! the queue has taken back, by way of saving them, and then the others as they come.
+//!
+//! A consumer keeps one prefetch and is never cancelled. RabbitMQ 4.2 does not take back what a
+//! cancelled consumer holds when its node crashes.
+
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+use tracing::warn;
+
+use super::{
+    Shared,
+    consumer::{MOST_PREFETCH, Queue},
+    inbox::Inbox,
+    saved::{Arrival, sort_returned},
+    saver::{MOST_AT_ONCE, SILENCE, Saver},
+    vacancy::{POLL, await_vacancy, true_counts},
+};
+use crate::rabbitmq::{
+    amqp::{Channel, Counts, Deliveries, Delivery, Fault, Table},
+    message::unix_us,
+};
+
+/// From this many returns on, a message is not taken while it cannot be saved.
+const RISKY_RETURNS: u64 = 3;
+const LONGEST_CAUTION: Duration = Duration::from_secs(30);
+
+/// Why the channel should be given up.
+type Leave = &'static str;
+
+pub struct Intake<'a> {
+    shared: &'a Shared,
+    inbox: &'a Inbox,
+    queue: &'a Queue,
+    channel: &'a Channel,
+    saver: Saver<'a>,
+    /// A message has come again without a count. So the queue is classic, and any count is a producer's header.
+    is_classic: bool,
+}
+
+impl<'a> Intake<'a> {
+    pub fn new(shared: &'a Shared, inbox: &'a Inbox, saver: Saver<'a>) -> Self {
+        Self { shared, inbox, queue: &inbox.queue, channel: &inbox.channel, saver, is_classic: false }
+    }
+
+    pub async fn run(self) -> Result<Leave, Fault> {
+        if self.shared.subscription.ordered { self.in_order().await } else { self.in_any_order().await }
+    }
+
+    /// Of the queue itself.
+    async fn arrivals(&mut self, deliveries: Vec<Delivery>) -> Result<Vec<Arrival>, Fault> {
+        let mut arrivals = Arrival::all(deliveries, false).await?;
+        self.is_classic |= arrivals.iter().any(|it| it.delivery.is_redelivered && !it.is_returned());
+        if self.is_classic {
+            arrivals.iter_mut().for_each(|arrival| arrival.history.returns = 0);
+        }
+        Ok(arrivals)
+    }
+
+    async fn in_any_order(mut self) -> Result<Leave, Fault> {
+        while true_counts(self.channel, &self.queue.saved).await?.ready > 0 {
+            if let Ok(saved) = timeout(POLL, self.saver.next()).await {
+                self.saver.save_returned(Arrival::all(saved?, true).await?).await?;
+            }
+        }
+        let mut source = self.consume_source(&Table::default(), true).await?;
+        loop {
+            let mut arrivals = tokio::select! {
+                saved = self.saver.next() => Arrival::all(saved?, true).await?,
+                deliveries = source.next(MOST_AT_ONCE) => self.arrivals(deliveries?).await?,
+            };
+            // Those that come back together are saved together.
+            while arrivals.last().is_some_and(|last| last.is_returned() && last.history.stamp.is_none())
+                && arrivals.len() < self.queue.prefetch().into()
+                && let Ok(more) = timeout(POLL * 2, source.next(MOST_AT_ONCE)).await
+            {
+                arrivals.extend(self.arrivals(more?).await?);
+            }
+            self.saver.has_given_up = false;
+            self.saver.save_returned(arrivals).await?;
+        }
+    }
+
+    async fn in_order(mut self) -> Result<Leave, Fault> {
+        self.saver.take_saved().await?;
+        while self.inbox.unfinished() >= self.queue.prefetch().into() {
+            sleep(POLL).await;
+        }
+        let before = match self.inbox.is_hidden {
+            true => {
+                sleep(SILENCE).await;
+                Counts::default()
+            }
+            false => await_vacancy(self.channel, &self.queue.name).await?,
+        };
+        let mut arguments = Table::default();
+        if before.consumers > 0 {
+            warn!(
+                queue = self.queue.name,
+                "the queue counts another consumer, of a node that is down or of another program; \
+                 with `x-single-active-consumer` on the queue, neither could disturb the order"
+            );
+            // Above that of any earlier owner, which then gets nothing while this one has room.
+            arguments = arguments.with_integer("x-priority", unix_us() / 60_000_000);
+        }
+        let mut source = self.consume_source(&arguments, before.ready > 0 || self.inbox.is_hidden).await?;
+        let after = self.source_counts().await?;
+        if before == Counts::default() && (after.ready > 0 || after.consumers > 1) {
+            return Ok("the queue had no leader, so its last owner's messages may not have been back");
+        }
+        self.take_returned(&mut source, before.ready as usize, after.consumers > 1).await?;
+        loop {
+            let arrivals = self.next_of(&mut source).await?;
+            if arrivals.iter().any(Arrival::is_returned) && !self.saver.has_given_up {
+                return Ok("the queue has taken some back");
+            }
+            self.inbox.release(arrivals);
+        }
+    }
+
+    async fn consume_source(&self, arguments: &Table, may_have_returns: bool) -> Result<Deliveries, Fault> {
+        let unsaved_returns = self.queue.caution.get().unsaved_returns;
+        // A link that fails again at once would use up one more delivery, so it must first hold for a while.
+        if unsaved_returns > 0 {
+            sleep((SILENCE * (1 << unsaved_returns.min(8)) / 2).min(LONGEST_CAUTION)).await;
+        }
+        // This also makes the connection, so that saving can begin at once.
+        while may_have_returns
+            && let Err(Fault { detail, .. }) = self.shared.sink.probe().await
+            && unsaved_returns >= RISKY_RETURNS
+        {
+            self.report(Some(format!(
+                "it waits, since its messages were given back {unsaved_returns} times and cannot be saved: {detail}"
+            )));
+            sleep(SILENCE).await;
+        }
+        self.report(None);
+        let source = self.channel.consume(&self.queue.name, "weir", self.queue.prefetch(), arguments).await?;
+        self.inbox.begin_consuming();
+        Ok(source)
+    }
+
+    fn report(&self, trouble: Option<String>) {
+        let trouble = trouble.map(|trouble| format!("queue `{}`: {trouble}", self.queue.name));
+        self.shared.mailbox.trouble(&self.queue.name, trouble.or_else(|| self.inbox.standing_trouble()));
+    }
+
+    async fn source_counts(&self) -> Result<Counts, Fault> {
+        match self.inbox.is_hidden {
+            true => Ok(Counts { ready: 0, consumers: 1 }),
+            false => true_counts(self.channel, &self.queue.name).await,
+        }
+    }
+
+    /// The queue's next deliveries. Saved ones that nobody awaits may come meanwhile.
+    async fn next_of(&mut self, source: &mut Deliveries) -> Result<Vec<Arrival>, Fault> {
+        loop {
+            let saved = tokio::select! {
+                saved = self.saver.next() => saved?,
+                deliveries = source.next(MOST_AT_ONCE) => return self.arrivals(deliveries?).await,
+            };
+            self.saver.admit_strays(Arrival::all(saved, true).await?)?;
+        }
+    }
+
+    /// Returns once a message that was never given back is running.
+    ///
+    /// The consumer of a node that has crashed comes to life for a moment when the node is back, and
+    /// takes messages from the head. So while the queue counts one, all messages go by way of saving:
+    /// that keeps the queue empty if it can, and leaves nothing here for its returns to get ahead of.
+    async fn take_returned(
+        &mut self,
+        source: &mut Deliveries,
+        mut ready: usize,
+        mut is_shared: bool,
+    ) -> Result<(), Fault> {
+        loop {
+            let mut gathered = self.gather(source, ready, is_shared).await?;
+            sort_returned(&mut gathered, |it| it.history);
+            if is_shared && !self.saver.has_given_up {
+                while self.is_crowded() && self.source_counts().await?.consumers > 1 {
+                    sleep(POLL * 2).await;
+                }
+                let counts = self.source_counts().await?;
+                (ready, is_shared) = (counts.ready as usize, counts.consumers > 1);
+                self.saver.save(gathered).await?;
+                continue;
+            }
+            ready = ready.saturating_sub(gathered.len());
+            let is_past_returns = !gathered.iter().all(Arrival::is_returned);
+            // Each saving lets another prefetch in.
+            while self.queue.caution.get().most_prefetch.is_some()
+                && self.inbox.unfinished() >= self.queue.prefetch().into()
+            {
+                sleep(POLL).await;
+            }
+            self.saver.save_returned(gathered).await?;
+            if is_past_returns || self.saver.has_given_up {
+                return Ok(());
+            }
+        }
+    }
+
+    fn is_crowded(&self) -> bool {
+        let most = if self.queue.spool.uses_disk() { self.queue.prefetch() } else { MOST_PREFETCH };
+        self.inbox.unfinished() >= most.into()
+    }
+
+    /// All that the queue has taken back, or a prefetch of it, since their order shows only as a whole.
+    async fn gather(
+        &mut self,
+        source: &mut Deliveries,
+        ready: usize,
+        is_shared: bool,
+    ) -> Result<Vec<Arrival>, Fault> {
+        let mut gathered = self.next_of(source).await?;
+        loop {
+            let returns = gathered.iter().map(|it| it.history.returns).max().unwrap_or(0);
+            self.queue.caution.note_returns(returns);
+            let is_past_returns =
+                !gathered.iter().all(Arrival::is_returned) && (!is_shared || gathered.len() >= ready);
+            if is_past_returns || gathered.len() == ready || gathered.len() >= self.queue.prefetch().into() {
+                return Ok(gathered);
+            }
+            let traffic = self.channel.traffic();
+            match timeout(SILENCE, source.next(MOST_AT_ONCE)).await {
+                Ok(deliveries) => gathered.extend(self.arrivals(deliveries?).await?),
+                Err(_) if self.source_counts().await?.ready == 0 && self.channel.traffic() == traffic => {
+                    return Ok(gathered);
+                }
+                Err(_) => {}
+            }
+        }
+    }
+}

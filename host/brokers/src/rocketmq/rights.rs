@@ -1,0 +1,181 @@
+//! The rights of ACL 2.0: which one a request needs, and how to try one without changing anything.
+
+use std::collections::BTreeSet;
+
+use futures_util::future::join_all;
+use serde_json::json;
+
+use super::{
+    cluster::Cluster,
+    frame::{Fault, Request, code, status},
+    others,
+    queue::{Queue, TOOLS_GROUP},
+    replay,
+    settings::Settings,
+    write,
+};
+use crate::BrokerError;
+
+/// A request that needs one right, and does nothing.
+pub struct Trial {
+    /// As `mqadmin createAcl` names its action and its resource.
+    right: String,
+    request: Request,
+}
+
+/// For a request that was refused. A wrong login has the same code.
+pub fn advice(request: &Request) -> String {
+    let field = |names: &[&str]| names.iter().find_map(|name| request.fields.get(*name));
+    let topic = field(&["topic", "b"]).map(|topic| resource(topic));
+    let group = field(&["consumerGroup", "group"]).map(|group| format!("Group:{group}"));
+    let resources = Vec::from_iter(group.into_iter().chain(topic)).join(" and ");
+    let right = match request.code {
+        code::BROKER_SETTINGS | code::BROKER_FIGURES => {
+            return "check `access.key` and `secret.key`".to_owned();
+        }
+        code::HEARTBEAT | code::LOCK | code::UNLOCK => {
+            "Sub on the group and on each topic that it reads".to_owned()
+        }
+        code::PULL | code::COMMITTED | code::COMMIT | code::LEAVE | code::MEMBERS | code::QUERY_BY_KEY => {
+            format!("Sub on {resources}")
+        }
+        code::SEND | code::SEND_BATCH => format!("Pub on {resources}"),
+        code::CREATE_TOPIC => format!("Create on {resources}"),
+        _ => format!("Get on {resources}"),
+    };
+    format!("check `access.key` and `secret.key`, and that the user has {right}")
+}
+
+fn resource(topic: &str) -> String {
+    others::group_of(topic).map_or_else(|| format!("Topic:{topic}"), |group| format!("Group:{group}"))
+}
+
+impl Trial {
+    /// Gives up no lock, since no member has that name.
+    fn unlock(group: &str, queues: &[Queue], right: String) -> Self {
+        let queues = Vec::from_iter(queues.iter().map(Queue::as_json));
+        let body = json!({ "consumerGroup": group, "clientId": "weir-check", "mqSet": queues });
+        Self { right, request: Request::new(code::UNLOCK).carrying(body.to_string()) }
+    }
+
+    fn of_groups(group: &str, sources: &[&String], settings: &Settings) -> Vec<Self> {
+        let separator = settings.pop_separator();
+        let of_pops = sources.iter().map(|topic| Self {
+            right: format!("Get on Group:{group}{separator}{topic}"),
+            request: others::last_pop(group, separator, topic),
+        });
+        let to_get = Self { right: format!("Get on Group:{group}"), request: others::connections(group) };
+        let to_pull =
+            [group, TOOLS_GROUP].map(|group| Self::unlock(group, &[], format!("Sub on Group:{group}")));
+        to_pull.into_iter().chain([to_get]).chain(of_pops).collect()
+    }
+
+    fn to_read(group: &str, queue: Queue) -> [Self; 2] {
+        let topic = queue.topic.clone();
+        let request = Request::new(code::TOPIC_SETTINGS).with("topic", &topic);
+        [
+            Self::unlock(group, &[queue], format!("Sub on Topic:{topic}")),
+            Self { right: format!("Get on Topic:{topic}"), request },
+        ]
+    }
+
+    fn to_write(queue: &Queue) -> Self {
+        Self { right: format!("Pub on Topic:{}", queue.topic), request: write::rehearsal(queue) }
+    }
+
+    /// `creation` then fails, on an attribute that cannot be parsed.
+    pub fn to_create(topic: &str, creation: Request) -> Self {
+        Self { right: format!("Create on Topic:{topic}"), request: creation.with("attributes", "rehearsal") }
+    }
+}
+
+/// Names every right that the user lacks.
+pub async fn require(cluster: &Cluster, broker: &str, trials: Vec<Trial>) -> Result<(), BrokerError> {
+    let answers = join_all(trials.iter().map(|trial| cluster.ask(broker, trial.request.clone()))).await;
+    let is_refused =
+        |answer: &Result<_, Fault>| matches!(answer, Err(it) if it.status == Some(status::NO_PERMISSION));
+    let lacking = trials.iter().zip(&answers).filter(|(_, answer)| is_refused(answer));
+    match &Vec::from_iter(lacking.map(|(trial, _)| &*trial.right))[..] {
+        [] => Ok(()),
+        rights => Err(BrokerError::Refused(format!("on {broker}, the user lacks {}", rights.join(", ")))),
+    }
+}
+
+/// Tries all that a host will ask of the brokers that have these topics, or will have them.
+pub async fn check(
+    cluster: &Cluster,
+    group: &str,
+    reads: &[String],
+    writes: &[String],
+) -> Result<(), BrokerError> {
+    let mut places = Vec::new();
+    for topic in BTreeSet::from_iter(reads.iter().chain(writes)) {
+        let route = cluster.find_route(topic, std::time::Duration::ZERO).await?;
+        let brokers = route.map(|route| {
+            BTreeSet::from_iter(route.readable.iter().chain(&route.writable).map(|it| it.broker.clone()))
+        });
+        places.push((topic, brokers));
+    }
+    let brokers = BTreeSet::from_iter(places.iter().flat_map(|(_, brokers)| brokers.iter().flatten()));
+    for broker in brokers {
+        let is_here = |topic: &&String, if_missing| {
+            let brokers =
+                places.iter().find(|(name, _)| name == topic).and_then(|(_, brokers)| brokers.as_ref());
+            brokers.map_or(if_missing, |brokers| brokers.contains(broker))
+        };
+        let sources =
+            Vec::from_iter(reads.iter().filter(|topic| is_here(topic, false) && is_source(topic, writes)));
+        // Side topics are made beside the first source topic.
+        let gets_new_topics = reads.first().is_some_and(|first| is_here(&first, false));
+        let here = |topics: &[String]| {
+            let topics = topics.iter().filter(|topic| is_here(topic, gets_new_topics));
+            Vec::from_iter(topics.map(|topic| Queue::new(topic, broker, 0)))
+        };
+        let (reads, writes) = (here(reads), here(writes));
+        let explain = |fault: Fault| fault.explain(&format!("ask {broker} about group `{group}`"));
+        let settings = match Settings::of(cluster, broker).await {
+            Err(fault) if fault.status.is_none() => return Err(explain(fault)),
+            settings => settings.unwrap_or_default(),
+        };
+        if !reads.is_empty() {
+            // A trial of a topic needs these too.
+            require(cluster, broker, Trial::of_groups(group, &sources, &settings)).await?;
+        }
+        let to_read = reads.iter().flat_map(|queue| Trial::to_read(group, queue.clone()));
+        require(cluster, broker, to_read.chain(writes.iter().map(Trial::to_write)).collect()).await?;
+        if !reads.is_empty() && settings.get("autoCreateSubscriptionGroup") == Some("false") {
+            cluster
+                .ask(broker, Request::new(code::GROUP_SETTINGS).with("group", group))
+                .await
+                .map_err(explain)?;
+        }
+        let sources = Vec::from_iter(sources.into_iter().cloned());
+        if !sources.is_empty()
+            && let Some(other) = others::find(cluster, broker, group, &sources, settings.pop_separator())
+                .await
+                .map_err(explain)?
+        {
+            return Err(BrokerError::Refused(other.to_string()));
+        }
+    }
+    Ok(())
+}
+
+/// Side topics are written too, but for the one that remembers replays.
+fn is_source(topic: &String, writes: &[String]) -> bool {
+    !writes.contains(topic) && !writes.iter().any(|written| replay::markers_topic(written) == *topic)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_names_the_right_that_its_request_needs() {
+        let named = |code, topic| advice(&Request::new(code).with("topic", topic));
+        assert!(named(code::END_OFFSET, "orders").ends_with("has Get on Topic:orders"));
+        assert!(named(code::SUBSCRIPTION, "%RETRY%shop_orders").ends_with("has Get on Group:shop_orders"));
+        let send = write::rehearsal(&Queue::new("shop_dlq", "broker-a", 0));
+        assert!(advice(&send).ends_with("has Pub on Topic:shop_dlq"));
+    }
+}
