@@ -3,8 +3,6 @@
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
-    thread::sleep,
-    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -48,14 +46,14 @@ impl Downstream {
         Self { receiver, state, turn: Mutex::default() }
     }
 
-    /// Answers everything with `status` for that long. A 302 leads to a login page, which answers 200.
-    pub fn fail(&self, status: u16, lasts: Duration) {
+    /// Answers everything with `status` until `meanwhile` returns. A 302 leads to a login page, which answers 200.
+    pub fn fail(&self, status: u16, meanwhile: impl FnOnce()) {
         let _turn = self.turn.lock();
         await_growth(FLOWING, || self.receiver.accepted_count());
         self.state.lock().outages += 1;
         self.state.lock().outage = Some(status);
         await_growth(1, || self.receiver.refused_count());
-        sleep(lasts);
+        meanwhile();
         self.state.lock().outage = None;
     }
 

@@ -9,16 +9,20 @@ use std::{
 use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
 use weir_services::Postgres;
-use weir_test_support::{Condition, Host, Signal, eventually, output_of, plugin};
+use weir_test_support::{Condition, Host, Signal, eventually, eventually_within, output_of, plugin};
 
 use crate::{
-    plan::{Fault, Kind},
+    plan::{BROKERS, Fault, Kind, ROUNDS},
     stage::{Pipeline, Stage},
 };
 
 /// So many messages in a row show that the hosts are at work.
 pub const FLOWING: usize = 200;
 const FLOW_DEADLINE: Duration = Duration::from_secs(30);
+/// Time enough to connect and to be handed messages.
+const ROUND: Duration = Duration::from_millis(1500);
+/// Other faults may keep a host from its store for long.
+const RESUME_DEADLINE: Duration = Duration::from_secs(300);
 
 /// Returns when the last fault is healed.
 pub fn strike_all(stage: &Stage, plan: &[Fault]) -> Result<()> {
@@ -50,7 +54,7 @@ fn strike(stage: &Stage, fault: &Fault) -> Result<()> {
             sleep(fault.lasts);
             run_again(stage, fault.target, &mut host);
         }
-        Kind::FreezeHost => {
+        Kind::FreezeHost | Kind::FreezeHostForLong => {
             let mut host = host.lock();
             host.freeze();
             sleep(fault.lasts);
@@ -65,29 +69,37 @@ fn strike(stage: &Stage, fault: &Fault) -> Result<()> {
         Kind::CutConnections => disturb(stage, fault, Condition::Cut),
         Kind::StallConnections => disturb(stage, fault, Condition::Stalled),
         Kind::SlowConnections => disturb(stage, fault, Condition::Slow(Duration::from_millis(300))),
-        Kind::KillBroker => {
-            let broker = &mut stage.brokers.lock()[fault.target];
-            broker.stop(Signal::KILL)?;
+        Kind::KillBroker | Kind::StopBroker => {
+            let _turn = stage.broker_turn.lock();
+            let node = stage.brokers.node_for(fault)?;
+            stage
+                .brokers
+                .stop(node, if fault.kind == Kind::KillBroker { Signal::KILL } else { Signal::TERM })?;
             sleep(fault.lasts);
-            broker.start()?;
+            stage.brokers.start(node)?;
         }
-        Kind::FreezeBroker => {
-            let broker = &stage.brokers.lock()[fault.target];
-            broker.signal(Signal::STOP)?;
+        Kind::FreezeBroker | Kind::FreezeBrokerForLong => {
+            let _turn = stage.broker_turn.lock();
+            let node = stage.brokers.node_for(fault)?;
+            stage.brokers.signal(node, Signal::STOP)?;
             sleep(fault.lasts);
-            broker.signal(Signal::CONT)?;
+            stage.brokers.signal(node, Signal::CONT)?;
         }
         Kind::RestartBrokersInTurn => {
-            for broker in stage.brokers.lock().iter_mut() {
-                broker.stop(Signal::TERM)?;
-                broker.start()?;
+            let _turn = stage.broker_turn.lock();
+            for node in 0..BROKERS {
+                stage.brokers.stop(node, Signal::TERM)?;
+                stage.brokers.start(node)?;
             }
         }
         Kind::StopStore => crash(&mut stage.store.lock(), fault)?,
         Kind::StopShopDatabase => crash(&mut stage.shop.lock(), fault)?,
         Kind::MigrateColumn => migrate(stage)?,
-        Kind::ReceiverOutage(status) => stage.downstream.fail(status, fault.lasts),
+        Kind::ReceiverOutage(status) => stage.downstream.fail(status, || sleep(fault.lasts)),
         Kind::Swap => swap(stage, fault),
+        Kind::CrashLoop => crash_in_a_loop(stage, fault.target),
+        Kind::FlapConnections => stage.downstream.fail(503, || flap(stage)),
+        Kind::Pause => pause(stage, fault),
     }
     Ok(())
 }
@@ -100,6 +112,38 @@ fn run_again(stage: &Stage, number: usize, host: &mut Host) {
         host.assert_running();
         host.admin_status("/healthz").is_some()
     });
+}
+
+/// With the others down, each run of the host is handed what the last one held.
+fn crash_in_a_loop(stage: &Stage, target: usize) {
+    let mut hosts = Vec::from_iter(stage.hosts.iter().map(Mutex::lock));
+    hosts.iter_mut().for_each(|host| host.kill());
+    for _ in 0..ROUNDS {
+        run_again(stage, target, &mut hosts[target]);
+        sleep(ROUND);
+        hosts[target].kill();
+    }
+    hosts.iter_mut().enumerate().for_each(|(number, host)| run_again(stage, number, host));
+}
+
+fn flap(stage: &Stage) {
+    let all = Vec::from_iter(stage.relays.iter().map(Mutex::lock));
+    let set = |condition| all.iter().flat_map(|own| &own[..BROKERS]).for_each(|relay| relay.set(condition));
+    for _ in 0..ROUNDS {
+        set(Condition::Cut);
+        sleep(Duration::from_millis(50));
+        set(Condition::Sound);
+        sleep(ROUND);
+    }
+}
+
+/// The pause may be thwarted. A host that is cut off keeps it for later, so the same host lifts it.
+fn pause(stage: &Stage, fault: &Fault) {
+    let order =
+        |verb| stage.hosts[fault.target].lock().weir(&[verb, Pipeline::ALL[fault.target].name()]).code;
+    order("pause");
+    sleep(fault.lasts);
+    eventually_within(RESUME_DEADLINE, "the pipeline is resumed", || order("resume") == Some(0));
 }
 
 fn disturb(stage: &Stage, fault: &Fault, condition: Condition) {

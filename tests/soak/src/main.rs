@@ -2,6 +2,7 @@
 //!
 //! It shares no code with the host, sends traffic only to loopback, and stops by itself.
 
+mod brokers;
 mod checker;
 mod downstream;
 mod evidence;
@@ -21,6 +22,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 
 use crate::{
+    brokers::Product,
     plan::{Fault, Kind},
     stage::{Pipeline, Stage},
     traffic::Traffic,
@@ -29,51 +31,58 @@ use crate::{
 /// How long the hosts get to clear their backlog once everything is healed.
 const RECOVERY: Duration = Duration::from_secs(300);
 
-/// Runs three hosts and three Kafka brokers under faults, and compares what was produced with what arrived.
+/// Runs three hosts and three brokers under faults, and compares what was produced with what arrived.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask soak")]
 struct Options {
+    /// What the hosts consume from
+    #[arg(long, value_enum, default_value_t = Product::Kafka)]
+    broker: Product,
     /// How long faults strike
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(1..=120))]
     minutes: u64,
     /// Decides the faults and the messages
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// The hosts' `group.protocol`
-    #[arg(long, default_value = "classic", value_parser = ["classic", "consumer"])]
-    protocol: String,
+    /// The hosts' `group.protocol` on Kafka [default: classic]
+    #[arg(long, value_parser = ["classic", "consumer"])]
+    protocol: Option<String>,
 }
 
 fn main() -> Result<ExitCode> {
-    let Options { minutes, seed, protocol } = Options::parse();
-    let plan = plan::draw(seed, Duration::from_secs(60 * minutes));
+    let Options { broker, minutes, seed, protocol } = Options::parse();
+    let plan = plan::draw(broker, seed, Duration::from_secs(60 * minutes));
     let accounts = (60 * minutes + 4 * RECOVERY.as_secs()) * u64::from(traffic::PER_SECOND);
-    let stage = Stage::set(seed, &protocol, accounts)?;
+    let (brokers, relays) = brokers::start(broker, protocol)?;
+    let stage = Stage::set(seed, brokers, relays, accounts)?;
     // A wait that runs out, or a host that exits, is a panic.
     match catch_unwind(AssertUnwindSafe(|| soak(&stage, &plan, seed))) {
         Ok(Ok(())) => return Ok(ExitCode::SUCCESS),
         Ok(Err(error)) => println!("FAILED: {error:#}"),
         Err(_) => println!("FAILED"),
     }
-    println!("The hosts' logs are in {}", stage.keep_logs()?.display());
+    println!("The logs are in {}", stage.keep_logs()?.display());
     Ok(ExitCode::FAILURE)
 }
 
 fn soak(stage: &Stage, plan: &[Fault], seed: u64) -> Result<()> {
-    let traffic = Traffic::new(stage, seed)?;
-    let produced = thread::scope(|scope| {
+    let traffic = Traffic::new(seed);
+    let (produced, has_caught_up) = thread::scope(|scope| {
         let producing = scope.spawn(|| traffic.run(stage));
         let _ends = traffic.ends_on_drop();
         faults::strike_all(stage, plan)?;
         // Poison is told from an outage by the messages that succeed after it, so sound ones go on coming.
-        traffic.end_poison();
         let healed = Instant::now();
-        stage.await_commits_of_all_that_is_there(RECOVERY);
-        println!("The hosts caught up {:.0?} after the last fault was healed", healed.elapsed());
+        let has_caught_up = evidence::await_arrival(stage, traffic.end_poison(), RECOVERY)?;
+        let verdict = if has_caught_up { "caught up" } else { "had not caught up" };
+        println!("The hosts {verdict} {:.0?} after the last fault was healed", healed.elapsed());
         traffic.end();
-        producing.join().expect("the producer panicked")
+        anyhow::Ok((producing.join().expect("the producer panicked")?, has_caught_up))
     })?;
-    stage.await_commits_of_all_that_is_there(RECOVERY);
+    // Otherwise the checker is to say what is missing.
+    if has_caught_up && evidence::await_arrival(stage, produced, RECOVERY)? {
+        stage.brokers.await_all_finished(RECOVERY);
+    }
     stage.stop_hosts();
 
     println!("\nSeed {seed}, {} faults: {}", plan.len(), plan::tally(plan));
@@ -88,6 +97,7 @@ fn soak(stage: &Stage, plan: &[Fault], seed: u64) -> Result<()> {
         holds &= findings.are_allowed(pipeline.promise());
     }
     ensure!(holds, "a promise is broken");
+    ensure!(has_caught_up, "the hosts did not catch up in {RECOVERY:?}");
     // Another fault may thwart one swap, but not so many.
     let swaps = plan.iter().filter(|fault| fault.kind == Kind::Swap).count();
     ensure!(swaps < 5 || swaps_seen > 0, "none of {swaps} swaps took effect");

@@ -1,26 +1,21 @@
 //! The fleet and all around it. Each host reaches the brokers and the databases through relays of its own.
 
-use std::{array, collections::HashSet, env, fs, path::PathBuf, sync::atomic::AtomicUsize, time::Duration};
+use std::{collections::HashSet, env, fs, path::PathBuf, sync::atomic::AtomicUsize};
 
 use anyhow::Result;
 use parking_lot::Mutex;
 use serde_json::json;
-use weir_services::{
-    Postgres,
-    kafka::{Node, NodePorts, start_cluster},
-    postgres,
-};
-use weir_test_support::{Config, Host, Kafka, Relay, Site, eventually_within, free_port, plugin};
+use weir_services::{Postgres, postgres};
+use weir_test_support::{Config, Host, Relay, Site, plugin};
 
 use crate::{
+    brokers::{Brokers, Relays},
     checker::Promise,
     downstream::{Downstream, HOST_HEADER},
     evidence,
     plan::{BROKERS, HOSTS, PATIENCE},
 };
 
-const PARTITIONS: i32 = 6;
-const SESSION_TIMEOUT_MS: u32 = 6000;
 pub const RECEIPTS: &str = "receipts";
 
 /// Each reads the topic of its name.
@@ -59,8 +54,9 @@ pub struct Stage {
     pub hosts: Vec<Mutex<Host>>,
     pub relays: Vec<Mutex<Vec<Relay>>>,
     pub downstream: Downstream,
-    pub kafka: Kafka,
-    pub brokers: Mutex<Vec<Node>>,
+    pub brokers: Box<dyn Brokers>,
+    /// Held while a broker is away.
+    pub broker_turn: Mutex<()>,
     pub store: Mutex<Postgres>,
     pub shop: Mutex<Postgres>,
     /// How often the shop's column has changed its type.
@@ -69,51 +65,27 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn set(seed: u64, protocol: &str, accounts: u64) -> Result<Self> {
+    pub fn set(seed: u64, brokers: Box<dyn Brokers>, mut relays: Relays, accounts: u64) -> Result<Self> {
         let sites = [Site::reserve(), Site::reserve()];
         let [store, shop] = sites.each_ref().map(|site| Postgres::start(site.dir(), site.port()));
         let (store, shop) = (store?, shop?);
         shop.sql(&evidence::schema(accounts))?;
-
-        let listeners: [[u16; BROKERS]; HOSTS] = array::from_fn(|_| array::from_fn(|_| free_port()));
-        let relays = listeners.map(|ports| {
-            ports.into_iter().chain(sites.iter().map(Site::port)).map(Relay::to).collect::<Vec<_>>()
-        });
-        let ports = array::from_fn(|broker| NodePorts {
-            direct: free_port(),
-            controller: free_port(),
-            relayed: (0..HOSTS).map(|host| (listeners[host][broker], relays[host][broker].port())).collect(),
-        });
-        let brokers = start_cluster(&ports)?;
-        let kafka = Kafka::at(&addresses(ports.iter().map(|node| node.direct)));
-        for topic in Pipeline::ALL.map(Pipeline::name).into_iter().chain([RECEIPTS]) {
-            kafka.create_topic(topic, PARTITIONS, &[]);
-        }
+        relays.iter_mut().for_each(|own| own.extend(sites.iter().map(Site::port).map(Relay::to)));
 
         let downstream = Downstream::start(seed);
-        let start = |host| Host::start(&config(host, &relays[host], downstream.receiver.url(), protocol));
+        let start = |host| Host::start(&config(&*brokers, host, &relays[host], downstream.receiver.url()));
         let hosts = (0..HOSTS).map(start).map(Mutex::new).collect();
         Ok(Self {
             hosts,
             relays: relays.into_iter().map(Mutex::new).collect(),
             downstream,
-            kafka,
-            brokers: Mutex::new(brokers),
+            brokers,
+            broker_turn: Mutex::default(),
             store: Mutex::new(store),
             shop: Mutex::new(shop),
             migrations: AtomicUsize::new(0),
             _sites: sites,
         })
-    }
-
-    pub fn await_commits_of_all_that_is_there(&self, deadline: Duration) {
-        let topics = Pipeline::ALL.map(Pipeline::name);
-        for (topic, ends) in topics.map(|topic| (topic, self.kafka.end_offsets(topic))) {
-            let group = self.kafka.group(topic, topic);
-            eventually_within(deadline, &format!("{topic} has committed {ends:?}"), || {
-                group.offsets().iter().zip(&ends).all(|(committed, end)| committed >= end)
-            });
-        }
     }
 
     pub fn stop_hosts(&self) {
@@ -131,23 +103,14 @@ impl Stage {
         for (number, host) in self.hosts.iter().enumerate() {
             fs::write(dir.join(format!("host-{number}.log")), host.lock().log())?;
         }
+        self.brokers.keep_logs(&dir)?;
         Ok(dir)
     }
 }
 
-fn addresses(ports: impl Iterator<Item = u16>) -> String {
-    ports.map(|port| format!("127.0.0.1:{port}")).collect::<Vec<_>>().join(",")
-}
-
-fn config(host: usize, relays: &[Relay], receiver: &str, protocol: &str) -> Config {
+fn config(brokers: &dyn Brokers, host: usize, relays: &[Relay], receiver: &str) -> Config {
     let [store, shop] = [BROKERS, BROKERS + 1].map(|relay| postgres::url(relays[relay].port()));
-    let client = match protocol {
-        "classic" => json!({ "session.timeout.ms": SESSION_TIMEOUT_MS, "heartbeat.interval.ms": 500 }),
-        _ => json!({ "group.protocol": protocol }),
-    };
-    let mut config = Config::new(&addresses(relays[..BROKERS].iter().map(Relay::port)))
-        .client_properties(client)
-        .with(json!({ "store": { "url": store } }));
+    let mut config = Config::new("").with(json!({ "store": { "url": store } }));
     for pipeline in Pipeline::ALL {
         let name = pipeline.name();
         let shared = json!({
@@ -174,5 +137,5 @@ fn config(host: usize, relays: &[Relay], receiver: &str, protocol: &str) -> Conf
             config = config.pipeline(name, json!({ "idempotency": { "id": "json:/account" } }));
         }
     }
-    config
+    brokers.configure(config, host, &relays[..BROKERS])
 }

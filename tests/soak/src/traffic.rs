@@ -1,4 +1,4 @@
-//! The numbered messages, and the producer that sends each to every topic.
+//! The numbered messages, and the sending of each to every topic.
 
 use std::{
     sync::atomic::{AtomicBool, AtomicU32, Ordering},
@@ -6,12 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use fastrand::Rng;
-use rdkafka::{
-    ClientConfig, ClientContext,
-    producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer},
-};
 use serde_json::json;
 
 use crate::stage::{Pipeline, Stage};
@@ -21,7 +17,6 @@ const KEYS: u32 = 300;
 pub const PER_SECOND: u32 = 60;
 /// A `real` holds no odd number above 2^24.
 const LARGE_AMOUNT: u32 = 123_456_789;
-const DELIVERY_TIMEOUT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Nature {
@@ -58,22 +53,10 @@ impl Message {
     }
 }
 
-#[derive(Default)]
-struct Failures(AtomicU32);
-
-impl ClientContext for Failures {}
-
-impl ProducerContext for Failures {
-    type DeliveryOpaque = ();
-
-    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        self.0.fetch_add(result.is_err().into(), Ordering::Relaxed);
-    }
-}
-
 pub struct Traffic {
     seed: u64,
-    producer: ThreadedProducer<Failures>,
+    /// How many have been handed to the producer.
+    sent: AtomicU32,
     wants_poison: AtomicBool,
     /// From this number on, poison is sent as sound.
     poison_ends_at: AtomicU32,
@@ -85,42 +68,34 @@ pub struct Traffic {
 pub struct EndsOnDrop<'a>(&'a Traffic);
 
 impl Traffic {
-    pub fn new(stage: &Stage, seed: u64) -> Result<Self> {
-        let producer = ClientConfig::new()
-            .set("bootstrap.servers", stage.kafka.servers())
-            .set("enable.idempotence", "true")
-            // With more, librdkafka can take a refused batch for written because the next one was.
-            .set("max.in.flight", "1")
-            .set("linger.ms", "50")
-            .set("reconnect.backoff.max.ms", "1000")
-            .set("message.timeout.ms", DELIVERY_TIMEOUT.as_millis().to_string())
-            .create_with_context(Failures::default())?;
+    pub fn new(seed: u64) -> Self {
         let (wants_poison, poison_ends_at, has_ended) = (true.into(), u32::MAX.into(), false.into());
-        Ok(Self { seed, producer, wants_poison, poison_ends_at, large_from: u32::MAX.into(), has_ended })
+        Self { seed, sent: 0.into(), wants_poison, poison_ends_at, large_from: u32::MAX.into(), has_ended }
     }
 
     /// Sends until it is ended. Returns how many messages each topic has acknowledged, twins apart.
     pub fn run(&self, stage: &Stage) -> Result<u32> {
         let (began, mut number) = (Instant::now(), 0);
         while !self.has_ended.load(Ordering::Relaxed) {
-            if !self.wants_poison.load(Ordering::Relaxed) {
+            if !self.wants_poison.load(Ordering::SeqCst) {
                 self.poison_ends_at.fetch_min(number, Ordering::Relaxed);
             }
             if stage.migrations.load(Ordering::SeqCst) > 0 {
                 self.large_from.fetch_min(number, Ordering::Relaxed);
             }
-            Pipeline::ALL.into_iter().try_for_each(|pipeline| self.send(pipeline, number))?;
+            Pipeline::ALL.into_iter().try_for_each(|pipeline| self.send(stage, pipeline, number))?;
             number += 1;
+            self.sent.store(number, Ordering::SeqCst);
             sleep((Duration::from_secs(number.into()) / PER_SECOND).saturating_sub(began.elapsed()));
         }
-        self.producer.flush(DELIVERY_TIMEOUT)?;
-        let failures = self.producer.context().0.load(Ordering::Relaxed);
-        ensure!(failures == 0, "the cluster did not take {failures} records, so nothing can be judged");
+        stage.brokers.flush()?;
         Ok(number)
     }
 
-    pub fn end_poison(&self) {
-        self.wants_poison.store(false, Ordering::Relaxed);
+    /// Returns a number from which on none is poison.
+    pub fn end_poison(&self) -> u32 {
+        self.wants_poison.store(false, Ordering::SeqCst);
+        self.sent.load(Ordering::SeqCst) + 1
     }
 
     pub fn end(&self) {
@@ -150,14 +125,12 @@ impl Traffic {
     }
 
     /// Every payment has an account of its own, whose balance is then its amount. Poison has no amount.
-    fn send(&self, pipeline: Pipeline, number: u32) -> Result<()> {
+    fn send(&self, stage: &Stage, pipeline: Pipeline, number: u32) -> Result<()> {
         let Message { key, nature, amount, .. } = self.message(number);
         let amount = (nature != Nature::Poison).then_some(amount);
         let payload = json!({ "account": number, "amount": amount, "for": pipeline.name() }).to_string();
         for _ in 0..=usize::from(nature == Nature::Twin && pipeline != Pipeline::Orders) {
-            let key = key.to_string();
-            let record = BaseRecord::to(pipeline.name()).key(&key).payload(&payload);
-            self.producer.send(record).map_err(|(error, _)| error)?;
+            stage.brokers.send(pipeline.name(), number, &key.to_string(), &payload)?;
         }
         Ok(())
     }
