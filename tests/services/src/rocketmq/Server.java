@@ -20,8 +20,9 @@ public final class Server {
             NamesrvStartup.main0(new String[] {"-c", args[1]});
         }
         BrokerController broker = BrokerStartup.createBrokerController(new String[] {"-c", args[0]});
-        // No setting keeps the port for replicas on loopback.
-        var loopback = new InetSocketAddress(InetAddress.getLoopbackAddress(), broker.getMessageStoreConfig().getHaListenPort());
+        // No setting keeps the port for replicas on loopback, or lets it be any that is free.
+        broker.getMessageStoreConfig().setHaListenPort(0);
+        var loopback = new InetSocketAddress(InetAddress.getLoopbackAddress(), 0);
         field(DefaultMessageStore.class, "haService").set(broker.getMessageStore(), new DefaultHAService() {
             @Override
             public void start() throws Exception {
