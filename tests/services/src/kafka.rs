@@ -143,6 +143,17 @@ fn java_with(classes: &[PathBuf], class: &str, heap: &str, log_level: &str) -> R
     Ok(java)
 }
 
+/// The folder of a broker's plugin, compiled against these jars.
+fn compile(class: &str, source: &str, jars: &Path) -> Result<PathBuf> {
+    install::cached(&install::name_for(class, source), |dir| {
+        let file = format!("{class}.java");
+        fs::write(dir.join(&file), source)?;
+        let mut javac = Command::new(install::program("javac", "default-jdk-headless")?);
+        javac.current_dir(dir).args(["-proc:none", "-Xlint:all,-classfile,-path", "-Werror", "-cp"]);
+        run(javac.arg(jars.join("*")).arg(file)).map(drop)
+    })
+}
+
 fn broker(dir: &Path, heap: &str) -> Result<Command> {
     let mut command = java("kafka.Kafka", heap, "info")?;
     command.arg(dir.join("server.properties"));

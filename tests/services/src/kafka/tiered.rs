@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf, process::Command};
 use anyhow::Result;
 use tempfile::TempDir;
 
-use super::{CLUSTER_ID, has_started, log};
+use super::{CLUSTER_ID, compile, has_started, log};
 use crate::{
     install,
     process::{self, Server, run},
@@ -58,7 +58,8 @@ impl TieredKafka {
 fn java(class: &str) -> Result<Command> {
     let mut java = Command::new(install::program("java", "default-jre-headless")?);
     java.args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx384m", "-cp"]);
-    java.arg(std::env::join_paths([storage()?, jars()?.join("*")])?).arg(class);
+    java.arg(std::env::join_paths([compile("SlowStorage", STORAGE, &jars()?)?, jars()?.join("*")])?)
+        .arg(class);
     Ok(java)
 }
 
@@ -67,14 +68,5 @@ fn jars() -> Result<PathBuf> {
         eprintln!("Fetching Apache Kafka {VERSION}");
         let options = [&format!("-Dkafka.version={VERSION}"), "-DexcludeArtifactIds=slf4j-reload4j"];
         install::jars(dir, include_str!("pom.xml"), &options)
-    })
-}
-
-fn storage() -> Result<PathBuf> {
-    install::cached(&install::name_for("kafka-slow-storage", STORAGE), |dir| {
-        fs::write(dir.join("SlowStorage.java"), STORAGE)?;
-        let mut javac = Command::new(install::program("javac", "default-jdk-headless")?);
-        javac.current_dir(dir).args(["-proc:none", "-Xlint:all,-classfile,-path", "-Werror", "-cp"]);
-        run(javac.arg(jars()?.join("*")).arg("SlowStorage.java")).map(drop)
     })
 }

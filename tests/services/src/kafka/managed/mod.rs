@@ -1,16 +1,11 @@
 //! A private broker that is run as a managed service is: with a create-topic policy, quotas, no right
 //! that was not granted, and offsets that expire after a minute. It is a cluster of its own.
 
-use std::{fs, path::PathBuf, process::Command};
-
 use anyhow::Result;
 use tempfile::TempDir;
 
-use super::{PASSWORD, USER, format_storage, has_started, jars, java_with, log, tool};
-use crate::{
-    install,
-    process::{self, Server, run},
-};
+use super::{PASSWORD, USER, compile, format_storage, has_started, jars, java_with, log, tool};
+use crate::process::{self, Server};
 
 const POLICY: &str = include_str!("ServicePolicy.java");
 const CLUSTER_ID: &str = "d2Vpci1tYW5hZ2VkLW9uZQ";
@@ -42,7 +37,8 @@ impl Managed {
         );
         let listeners = format!("PLAINTEXT://{admin_servers},SASL_PLAINTEXT://{user_servers}");
         format_storage(path, &listeners, controller, &settings, &[format!("--cluster-id={CLUSTER_ID}")])?;
-        let mut broker = java_with(&[policy()?], "kafka.Kafka", "384m", "info")?;
+        let mut broker =
+            java_with(&[compile("ServicePolicy", POLICY, &jars()?)?], "kafka.Kafka", "384m", "info")?;
         let server =
             Server::start(broker.arg(path.join("server.properties")), &log(path), || has_started(path))?;
         Ok(Self { _server: server, admin_servers, user_servers, _dir: dir })
@@ -64,13 +60,4 @@ impl Managed {
         );
         tool("kafka.admin.ConfigCommand", args.split_whitespace()).map(drop)
     }
-}
-
-fn policy() -> Result<PathBuf> {
-    install::cached(&install::name_for("kafka-policy", POLICY), |dir| {
-        fs::write(dir.join("ServicePolicy.java"), POLICY)?;
-        let mut javac = Command::new(install::program("javac", "default-jdk-headless")?);
-        javac.current_dir(dir).args(["-proc:none", "-Xlint:all,-classfile,-path", "-Werror", "-cp"]);
-        run(javac.arg(jars()?.join("*")).arg("ServicePolicy.java")).map(drop)
-    })
 }

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    path::PathBuf,
     process::Command,
     time::{Duration, SystemTime},
 };
@@ -10,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use super::{PASSWORD, certificates, format_storage, has_started, jars, java_with, log};
+use super::{PASSWORD, certificates, compile, format_storage, has_started, jars, java_with, log};
 use crate::{
     install,
     process::{self, Server, run},
@@ -65,7 +64,8 @@ impl Msk {
         );
         let listeners = format!("PLAINTEXT://{plain_servers},SASL_SSL://{iam_servers}");
         format_storage(path, &listeners, controller, &settings, &[])?;
-        let mut broker = java_with(&[validator()?], "kafka.Kafka", "384m", "info")?;
+        let mut broker =
+            java_with(&[compile("IamValidator", VALIDATOR, &jars()?)?], "kafka.Kafka", "384m", "info")?;
         let server =
             Server::start(broker.arg(path.join("server.properties")), &log(path), || has_started(path))?;
         Ok(Self { _server: server, plain_servers, iam_servers, dir })
@@ -116,13 +116,4 @@ pub fn token_by_aws(key: &Key, time: &str) -> Result<String> {
         ("AWS_SESSION_TOKEN", &key.session_token),
     ]);
     Ok(run(sign.args(["-c", include_str!("sign.py"), REGION, time]))?.trim().to_owned())
-}
-
-fn validator() -> Result<PathBuf> {
-    install::cached(&install::name_for("msk-validator", VALIDATOR), |dir| {
-        fs::write(dir.join("IamValidator.java"), VALIDATOR)?;
-        let mut javac = Command::new(install::program("javac", "default-jdk-headless")?);
-        javac.current_dir(dir).args(["-proc:none", "-Xlint:all,-classfile,-path", "-Werror", "-cp"]);
-        run(javac.arg(jars()?.join("*")).arg("IamValidator.java")).map(drop)
-    })
 }
