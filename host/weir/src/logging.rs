@@ -31,7 +31,7 @@ pub fn init(log: &Log) {
     let filter = match std::env::var(EnvFilter::DEFAULT_ENV) {
         Ok(directives) if !directives.trim().is_empty() => {
             // These log users' data, so a level for everything does not apply to them.
-            let directives = format!("tokio_postgres=warn,lapin=off,aws=off,{directives}");
+            let directives = format!("tokio_postgres=warn,aws=off,{directives}");
             EnvFilter::builder().with_default_directive(log.level.into()).parse_lossy(directives)
         }
         _ => configured_filter(log.level),
@@ -57,8 +57,8 @@ fn configured_filter(level: LevelFilter) -> EnvFilter {
     let libraries = level.min(LevelFilter::INFO);
     // Its `info` is the server's notices, such as that a table exists already.
     let postgres = level.min(LevelFilter::WARN);
-    // The errors of these two are answers that Weir expects, or reports in its own words. AWS's SDK also logs keys.
-    EnvFilter::new(format!("{libraries},tokio_postgres={postgres},lapin=off,aws=off,weir={level}"))
+    // Weir reports the errors of AWS's SDK in its own words, and the SDK also logs keys.
+    EnvFilter::new(format!("{libraries},tokio_postgres={postgres},aws=off,weir={level}"))
 }
 
 impl<S: Subscriber> Layer<S> for ExportThrottle {
