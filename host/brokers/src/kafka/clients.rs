@@ -89,6 +89,10 @@ impl Clients {
             .is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
     }
 
+    pub fn is_classic_static_member(&self) -> bool {
+        self.properties.get("group.instance.id").is_some() && !self.uses_consumer_protocol()
+    }
+
     pub fn fetch_wait(&self) -> Option<Duration> {
         self.duration(FETCH_WAIT)
     }

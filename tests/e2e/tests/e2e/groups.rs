@@ -76,6 +76,25 @@ fn a_static_member_keeps_its_partitions_across_a_restart() {
     assert_eq!(paths, ["/steady", "/steady", "/restarted", "/restarted"]);
 }
 
+#[test]
+fn a_static_member_that_dies_between_the_rounds_of_a_rebalance_leaves_no_partition_without_an_owner() {
+    let gate = Switch::default();
+    let held = gate.clone();
+    let scene = Scene::new(4, Receiver::start(move |_| Reply::ok().once(&held)));
+    let properties = json!({ "group.instance.id": "static", "session.timeout.ms": 45_000 });
+    let mut first = Host::start(&scene.config_with_client(properties));
+    scene.send((0..4).map(|partition| Record::new(partition.to_string()).in_partition(partition)));
+    eventually("each partition has a call", || scene.receiver.requests().len() == 4);
+
+    // The calls keep the first host from giving its partitions up.
+    let _second = Host::start(&scene.config_with_client(quick_rebalances()));
+    eventually("the first round is over", || first.log().contains("revok"));
+    first.kill();
+    gate.turn_on();
+    first.run();
+    scene.group.await_no_lag();
+}
+
 /// Has Kafka's Java client consume and commit this many messages in the scene's group.
 fn consume_with_java(scene: &Scene, count: u64) -> BTreeSet<u32> {
     let mut java = weir_services::kafka::tool_command("org.apache.kafka.tools.VerifiableConsumer").unwrap();

@@ -53,6 +53,12 @@ impl Member {
         check(unsafe { sys::rd_kafka_subscribe(self.client().raw(), topics.ptr()) })
     }
 
+    /// Gives all partitions up and leaves the group, also as a static member.
+    pub fn unsubscribe(&self) -> Result<(), Fault> {
+        // SAFETY: the client is alive.
+        check(unsafe { sys::rd_kafka_unsubscribe(self.client().raw()) })
+    }
+
     pub fn poll(&mut self, wait: Duration) -> Option<GroupEvent> {
         loop {
             let event = self.queue.poll(wait)?;

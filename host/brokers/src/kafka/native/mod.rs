@@ -10,6 +10,7 @@ mod client;
 mod commits;
 mod fetcher;
 mod member;
+mod members;
 mod message;
 mod mock;
 mod partitions;

@@ -7,7 +7,7 @@ use std::{
 
 use tokio::sync::Notify;
 
-use super::{KafkaSource, slot::Slot};
+use super::{KafkaSource, orphans::OrphanWatch, slot::Slot};
 use crate::{
     BrokerError, SourceEvent, Subscription,
     kafka::{
@@ -107,11 +107,25 @@ impl KafkaSource {
         Ok(())
     }
 
+    pub(super) fn on_orphans(&mut self) -> Result<(), BrokerError> {
+        if !self.orphans.as_mut().is_some_and(|watch| watch.is_overdue(Instant::now())) {
+            return Ok(());
+        }
+        let Subscription { group, topics, side_topics, .. } = &self.subscription;
+        tracing::warn!(group, "some partitions have no owner; joining the group again to start a rebalance");
+        let joined =
+            self.member.unsubscribe().and_then(|()| self.member.subscribe(topics.iter().chain(side_topics)));
+        joined.map_err(|fault| self.explain_group("join", &fault))
+    }
+
     fn on_assigned(&mut self, partitions: Vec<Partition>) {
         self.lose(|slot| partitions.contains(&slot.partition));
         self.slots.extend(partitions.into_iter().map(|partition| (new_epoch(), Slot::new(partition))));
         self.next_survey = Instant::now();
         self.troubles.group = None;
+        if self.kafka.clients.is_classic_static_member() {
+            self.orphans = Some(OrphanWatch::default());
+        }
         self.member.client().observer.note_answer();
         if let Some(lease) = &mut self.lease {
             lease.renew(Instant::now());

@@ -9,6 +9,7 @@ mod fresh;
 mod group;
 mod lineage;
 mod opening;
+mod orphans;
 mod pair;
 mod reading;
 mod retention;
@@ -25,6 +26,7 @@ use async_trait::async_trait;
 use commits::{Commits, Purpose};
 use group::Lease;
 pub use opening::opening;
+use orphans::OrphanWatch;
 pub use pair::Pair;
 use retention::Gauges;
 use slot::{Slot, Stage};
@@ -50,6 +52,7 @@ pub struct KafkaSource {
     /// When to replace a member that the group would not have.
     rejoin_at: Option<Instant>,
     lease: Option<Lease>,
+    orphans: Option<OrphanWatch>,
     commits: Commits,
     main_reader: Option<reader::Reader>,
     side_reader: Option<reader::Reader>,
@@ -81,6 +84,7 @@ impl KafkaSource {
             .map_err(|error| BrokerError::Unavailable(format!("cannot start a thread: {error}")))?;
         Ok(Self {
             lease: Lease::if_needed(&kafka.clients),
+            orphans: None,
             kafka,
             subscription,
             wake,
@@ -115,6 +119,8 @@ impl KafkaSource {
         while let Some(finding) = self.surveyor.poll() {
             match (finding, &mut self.lease) {
                 (Finding::Logs(logs), _) => self.on_logs(logs)?,
+                (Finding::Whole, _) => self.orphans = None,
+                (Finding::Orphans, _) => self.on_orphans()?,
                 (Finding::SizeLimits(limits), _) => self.gauges.learn(limits),
                 (Finding::Contact(at), Some(lease)) => lease.renew(at),
                 (Finding::SessionTimeout(timeout), Some(lease)) => lease.learn(timeout),

@@ -57,6 +57,7 @@ impl KafkaSource {
             doubts,
             member: self.member.client().clone(),
             probes: self.lease.is_some(),
+            seeks_orphans: self.orphans.is_some(),
         });
     }
 

@@ -3,7 +3,7 @@
 //! It has one survey at a time.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     io,
     sync::{
         Arc,
@@ -41,6 +41,7 @@ pub struct Survey {
     pub member: Arc<Client>,
     /// The member's contact with its coordinator is to be tried.
     pub probes: bool,
+    pub seeks_orphans: bool,
 }
 
 pub enum Finding {
@@ -48,6 +49,10 @@ pub enum Finding {
     Contact(Instant),
     SessionTimeout(Duration),
     SizeLimits(SizeLimits),
+    /// Every partition has an owner.
+    Whole,
+    /// The group is stable, and some partition has none.
+    Orphans,
     /// Ends the survey.
     Logs(Result<Logs, BrokerError>),
 }
@@ -70,7 +75,7 @@ impl Surveyor {
     /// The thread ends once the surveyor is dropped.
     pub fn start(kafka: Kafka, subscription: &Subscription, wake: Arc<Notify>) -> io::Result<Self> {
         let (surveys, asked) = mpsc::sync_channel(1);
-        let (found, findings) = mpsc::sync_channel(4);
+        let (found, findings) = mpsc::sync_channel(5);
         let (group, bookmarks) = (subscription.group.clone(), subscription.bookmarks.clone());
         let mut worker = Worker { kafka, group, bookmarks, found, knows_session_timeout: false, sized: None };
         thread::Builder::new().name("kafka-survey".into()).spawn(move || {
@@ -123,7 +128,21 @@ impl Worker {
         if logs.as_ref().is_ok_and(|logs| logs.unanswered.is_none()) {
             self.learn_size_limits(&survey.reading);
         }
+        if let Some(logs) = logs.as_ref().ok().filter(|_| survey.seeks_orphans) {
+            self.seek_orphans(logs);
+        }
         let _ = self.found.send(Finding::Logs(logs));
+    }
+
+    fn seek_orphans(&self, logs: &Logs) {
+        let owned =
+            self.kafka.ask_blocking("describe the group", |admin| admin.owned_in(&self.group, PROBE_WAIT));
+        let Ok(Some(owned)) = owned else { return };
+        let owned = HashSet::<_>::from_iter(owned);
+        let topics = logs.topics.iter().filter_map(|(topic, state)| Some((topic, state.as_ref().ok()?)));
+        let is_whole =
+            topics.flat_map(|(topic, state)| logs::partitions(topic, state)).all(|it| owned.contains(&it));
+        let _ = self.found.send(if is_whole { Finding::Whole } else { Finding::Orphans });
     }
 
     fn learn_size_limits(&mut self, reading: &[(Epoch, Partition)]) {

@@ -18,6 +18,8 @@ use crate::rocketmq::{
 /// Until then a topic that was made again would have to grow past the reader, for its order to suffer.
 const GOOD_FOR: Duration = Duration::from_millis(250);
 
+const NEVER_STORED: i64 = 0;
+
 /// A message's offset, and when it was stored.
 type Seen = (Offset, i64);
 
@@ -33,7 +35,7 @@ impl Continuity {
     pub async fn begin(cluster: &Cluster, queue: &Queue, from: Offset) -> Result<Self, Fault> {
         let before = Offset(from.0 - 1);
         let stored = if from.0 > 0 { queue.peek(cluster, before).await? } else { None };
-        let seen = (before, stored.map_or(0, |stored| stored.stored_ms));
+        let seen = (before, stored.map_or(NEVER_STORED, |stored| stored.stored_ms));
         Ok(Self {
             witness: seen,
             newest: seen,
@@ -43,6 +45,10 @@ impl Continuity {
 
     pub fn saw(&mut self, stored: &Stored) {
         self.newest = (stored.offset, stored.stored_ms);
+        // Reading began at the log's start, so nothing before this one can tell of a new log.
+        if self.witness.1 == NEVER_STORED {
+            self.witness = self.newest;
+        }
     }
 
     /// Where the log begins to differ, if it does.

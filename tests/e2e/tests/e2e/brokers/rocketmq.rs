@@ -245,6 +245,20 @@ fn start_applies_only_to_a_group_that_has_never_committed() {
 }
 
 #[test]
+fn a_topic_that_is_made_again_right_after_the_first_pull_loses_nothing() {
+    let stage = stage(1, Receiver::accepting());
+    let _host = Host::start(&stage.config(json!({})));
+    stage.send(numbered(0..20, 1));
+    stage.await_accepted(1);
+    stage.broker.delete_topic(&stage.topic);
+    stage.broker.topic("orders", 1);
+    stage.send(numbered(20..50, 1));
+    eventually("the new topic's messages arrive", || {
+        (20..50).all(|number| stage.receiver.times_seen(&number.to_string()) > 0)
+    });
+}
+
+#[test]
 fn a_topic_that_is_made_again_with_fewer_queues_and_the_same_offsets_is_read_from_its_start() {
     let stage = stage(3, Receiver::accepting());
     let in_first = |numbers| numbered(numbers, 1).map(|record| record.in_partition(0));
@@ -252,6 +266,8 @@ fn a_topic_that_is_made_again_with_fewer_queues_and_the_same_offsets_is_read_fro
     let mut host = Host::start(&stage.config(json!({ "idempotency": { "id": "position" } })));
     eventually("all are committed", || stage.broker.backlog(&stage.group, &stage.topic) == 0);
     host.freeze();
+    // Order is promised only if a new topic takes a quarter of a second to grow past the reader.
+    std::thread::sleep(std::time::Duration::from_millis(300));
     stage.broker.delete_topic(&stage.topic);
     stage.broker.topic("orders", 1);
     eventually("there are fewer queues", || stage.broker.queues(&stage.topic) == 1);

@@ -1,0 +1,24 @@
+//! Finds partitions that no member owns, after a static member's restart.
+//!
+//! A cooperative rebalance has two rounds, and the member that gave partitions up asks for the second.
+//! If it dies in between and comes back as a static member, the broker hands it its old share and starts
+//! no rebalance. The same goes for a topic that it has gained meanwhile.
+
+use std::time::{Duration, Instant};
+
+/// Another member may just be between the two rounds. One that takes longer costs a needless rebalance.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Lasts from an assignment until the group has been seen whole.
+#[derive(Default)]
+pub struct OrphanWatch {
+    orphaned_since: Option<Instant>,
+}
+
+impl OrphanWatch {
+    /// Whether to force a rebalance, now that the group has orphans again.
+    pub fn is_overdue(&mut self, now: Instant) -> bool {
+        let since = *self.orphaned_since.get_or_insert(now);
+        self.orphaned_since.take_if(|_| now >= since + PATIENCE).is_some()
+    }
+}
