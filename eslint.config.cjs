@@ -3,7 +3,7 @@ const js = require("@eslint/js");
 const globals = require("globals");
 const typescript = require("typescript-eslint");
 
-const DASHBOARD = "host/weir/dashboard/**/*.js";
+const DASHBOARD = "host/runtime/dashboard/**/*.js";
 
 module.exports = [
   { ignores: ["**/target/"] },

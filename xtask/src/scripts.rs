@@ -15,7 +15,7 @@ type Tool = fn() -> Result<Command>;
 /// Each runs in the project's root. Linters see tests too, and type checkers the source alone.
 const CHECKS: &[(Tool, &[&str])] = &[
     (eslint, &["--max-warnings=0", "."]),
-    (tsc, &["--project", "host/weir/dashboard"]),
+    (tsc, &["--project", "host/runtime/dashboard"]),
     (tsc, &["--project", "guest-sdk/js"]),
     (ruff, &["check"]),
     (ruff, &["format", "--check"]),

@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::sync::Notify;
-use weir_engine::{Incarnation, Offset, Publish, Record};
+use weir_core::{Incarnation, Offset, Publish, Record};
 
 use crate::{
     Bookmarks, BrokerError, Browser, Glance, Replayed, Replayer, SendError, Source, Stretch, Subscription,

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, ops::Range};
 
 use async_trait::async_trait;
-use weir_engine::{Offset, Publish, Record};
+use weir_core::{Offset, Publish, Record};
 
 use crate::BrokerError;
 

@@ -50,7 +50,7 @@ impl Mailbox {
         };
         let current = state.troubles.values().next();
         if current != before.as_ref() {
-            state.events.push_back(SourceEvent::Trouble(current.cloned()));
+            state.events.push_back(SourceEvent::Problem(current.cloned()));
             self.wake();
         }
     }

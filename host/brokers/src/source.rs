@@ -9,7 +9,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use weir_engine::{Checkpoint, Epoch, Incarnation, Offset, Reader, Record, Room, monitor::QueueDepth};
+use weir_core::{Checkpoint, Epoch, Incarnation, Offset, QueueDepth, Reader, Record, Room};
 
 use crate::BrokerError;
 
@@ -29,7 +29,7 @@ pub trait Source: Send {
 
     /// Says where a reader must read next, before each take: it may go back, or far ahead. A
     /// partition's fresh reader exists from when it is given a position until it is given `None`.
-    fn aim(&mut self, reader: Reader, from: Option<Offset>);
+    fn seek(&mut self, reader: Reader, from: Option<Offset>);
 
     /// Answered by exactly one [`SourceEvent::Committed`], before the next is asked for.
     /// Checkpoints of epochs that have ended are never written.
@@ -67,7 +67,7 @@ pub enum SourceEvent {
         to: Offset,
     },
     /// Something that the source keeps retrying, in words for an operator; `None` once it is over.
-    Trouble(Option<String>),
+    Problem(Option<String>),
     /// A batch is larger than the client is set to take; `None` once that is over.
     Oversize(Option<Oversize>),
     /// The source cannot go on.

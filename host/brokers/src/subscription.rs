@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, path::PathBuf, time::Duration};
 
-use weir_engine::{IdSource, PriorityRule, Record, Room};
+use weir_core::{IdSource, PriorityRule, Record, Room};
 
 use crate::{Bookmarks, BrokerError, Start};
 

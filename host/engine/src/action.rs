@@ -2,10 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{
-    Checkpoint, Delivery, Epoch, FlowStep, Level, Message, Mode, Offset, Outcome, Pressure, Priority, Reason,
-    Route, Ticket, TrialResult, side::SideTopic,
+use weir_core::{
+    Checkpoint, Delivery, Epoch, Level, Message, Mode, Offset, Outcome, Pressure, Priority, Reason,
+    side::SideTopic,
 };
+
+use crate::{CanaryResult, FlowStep, Route, Ticket};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct CallId(pub(crate) i64);
@@ -18,7 +20,7 @@ pub enum Action {
     Cancel(CallId),
     /// Answer each with [`Engine::copied`](crate::Engine::copied).
     Copy(Vec<SideCopy>),
-    /// Ask the policy, and answer with [`Engine::judged`](crate::Engine::judged).
+    /// Ask the policy, and answer with [`Engine::evaluated`](crate::Engine::evaluated).
     Review(Review),
     /// Write these to the journal, and then call [`Engine::drops_recorded`](crate::Engine::drops_recorded).
     RecordDrops(Vec<Dropped>),
@@ -162,7 +164,7 @@ pub enum Notice {
         mode_changed: bool,
     },
     /// A canary that failed gets no more messages. One that passed keeps its share until it is promoted.
-    Trial(TrialResult),
+    Canary(CanaryResult),
     /// Fresh readers start on these topics and partitions, at these offsets.
     Cut(Vec<(Arc<str>, i32, Offset)>),
     /// The main readers have come to these cuts, and are the only readers again.

@@ -3,8 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
-
-use crate::{Offset, Priority, record::is_plausible};
+use weir_core::{Offset, Priority, is_plausible};
 
 /// Both give up the order of a key, so neither acts without [`Steering::reorder`](crate::Steering::reorder).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,7 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{BreakerState, CallId, Contacts, Target, Ticket, evidence::Evidence, reject_run::RejectRun};
+use weir_core::{BreakerState, Contacts, Target};
+
+use crate::{CallId, Ticket, evidence::Evidence, reject_run::RejectRun};
 
 /// Failures come back faster than successes, so a few must also last this long.
 const SUSPICIOUS_FOR: Duration = Duration::from_secs(1);

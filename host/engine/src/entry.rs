@@ -2,10 +2,9 @@
 
 use std::{sync::Arc, time::Instant};
 
-use crate::{
-    Delivery, Epoch, Message, lanes::Link, record::is_plausible, retry::Trouble, route::Queue,
-    side::SideTopic,
-};
+use weir_core::{Delivery, Epoch, Message, is_plausible, side::SideTopic};
+
+use crate::{lanes::Link, retry::Trouble, route::Queue};
 
 /// An entry's index in the window. Indices are reused; serials never are.
 pub(crate) type Slot = usize;

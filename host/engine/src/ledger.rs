@@ -6,7 +6,9 @@
 
 use std::{collections::VecDeque, iter, ops::Range};
 
-use crate::{Checkpoint, Offset, rising::Rising};
+use weir_core::{Checkpoint, Offset};
+
+use crate::rising::Rising;
 
 const NO_LIMIT: Offset = Offset(i64::MAX);
 

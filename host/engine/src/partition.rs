@@ -3,11 +3,9 @@
 use std::{sync::Arc, time::Instant};
 
 use foldhash::HashMap;
+use weir_core::{Checkpoint, Epoch, Namespace, Offset, QueueDepth, side::SideTopic};
 
-use crate::{
-    Checkpoint, Epoch, Offset, entry::Slot, identity::Namespace, lanes::Lanes, ledger::Ledger,
-    monitor::QueueDepth, side::SideTopic, window::Valve,
-};
+use crate::{entry::Slot, lanes::Lanes, ledger::Ledger, window::Valve};
 
 #[derive(Clone, Debug)]
 pub struct NewPartition {

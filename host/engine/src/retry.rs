@@ -3,8 +3,9 @@
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use weir_core::{Reason, Target};
 
-use crate::{CallId, Reason, RetrySettings, Target, evidence::Evidence, reject_run::Hold};
+use crate::{CallId, RetrySettings, evidence::Evidence, reject_run::Hold};
 
 /// A handler's own delay is kept within these: no busy loop, and no lane forgotten for days.
 const SHORTEST_DELAY: Duration = Duration::from_millis(10);

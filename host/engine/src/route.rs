@@ -1,9 +1,10 @@
 //! Which plugin a message goes to, and the queue in front of it.
 
 use sha2::{Digest, Sha256};
+use weir_core::{Message, Mode, Priority};
 
 use crate::{
-    Batching, Message, Mode, Priority,
+    Batching,
     batching::Batcher,
     entry::{Entry, Origin, Ruling},
     ready::Ready,

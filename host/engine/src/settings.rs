@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-
-use crate::{Field, IdSource, Room};
+use weir_core::{Field, IdSource, Room};
 
 #[derive(Clone, Debug)]
 pub struct Settings {

@@ -3,8 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use weir_core::{BreakerState, Level, Message, Mode, Reason, Room, millis};
 
-use crate::{BreakerState, Level, Limit, Message, Mode, PoolFigures, Reason, Rejects, Room};
+use crate::{Limit, PoolFigures, Rejects};
 
 /// Counts since the pipeline started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,8 +29,11 @@ pub struct Counters {
     pub evicted: u64,
 }
 
-#[derive(Clone, Debug, Default)]
+/// The admin API and the heartbeats carry it as it is, without the members that only this host needs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
 pub struct Status {
+    /// Of the source topics, on this host.
     pub partitions: usize,
     /// Unfinished messages, in the window or still in the broker, apart from the deferred ones.
     pub lag: u64,
@@ -36,33 +41,52 @@ pub struct Status {
     pub source_lag: u64,
     pub replays_wait: bool,
     pub deferred: u64,
+    #[serde(rename = "oldest_age_ms", with = "millis")]
+    #[schema(value_type = u64)]
     pub oldest_age: Duration,
     /// The same without lanes that one failing message holds up. The level follows this.
+    #[serde(rename = "pressing_age_ms", with = "millis")]
+    #[schema(value_type = u64)]
     pub pressing_age: Duration,
+    #[schema(value_type = String)]
     pub level: Level,
+    /// The mode in force.
+    #[schema(value_type = String)]
     pub mode: Mode,
+    #[serde(skip)]
     pub window: Room,
     /// Calls that hold a concurrency slot.
     pub running: usize,
     /// Messages that wait for a retry or a due time.
     pub waiting: usize,
+    #[schema(value_type = String)]
     pub breaker: BreakerState,
     /// The most calls at once, as the limiter has it now.
     pub limit: usize,
     /// Messages a second for the whole group, fixed or automatic.
     pub rate_limit: Option<f64>,
+    /// What keeps ready messages from running: nothing, ceiling, limiter, rate, breaker or cpu.
+    #[schema(value_type = String)]
     pub limited_by: Limit,
     /// From 0 to 1, of the cores that this host may use.
     pub cpu: f64,
+    /// From 0 to 1, by the configured query or else the SQL pool.
     pub downstream_load: Option<f64>,
+    #[schema(value_type = Option<Object>)]
     pub sql_pool: Option<PoolFigures>,
     /// Nothing is dispatched until the pipeline has been paused and resumed.
+    #[serde(skip)]
     pub too_many_rejects: Option<Rejects>,
+    #[serde(skip)]
     pub all_failing: Option<AllFailing>,
+    #[schema(value_type = BTreeMap<String, u64>)]
     pub counters: Counters,
+    #[serde(skip)]
     pub work: crate::monitor::WorkDone,
     /// The oldest messages that have failed and are not finished.
+    #[serde(skip)]
     pub stuck: Vec<Stuck>,
+    #[schema(value_type = Object)]
     pub backlog: crate::backlog::Progress,
 }
 

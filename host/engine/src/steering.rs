@@ -1,7 +1,11 @@
 //! What an operator can change while the engine runs.
 
-use crate::backlog::{Purge, Strategy};
-use crate::{Decision, FlowRules, Message, MessageId, Mode, Offset, Priority, PriorityRule};
+use weir_core::{Decision, Level, Message, MessageId, Mode, Offset, Priority, PriorityRule};
+
+use crate::{
+    FlowRules,
+    backlog::{Purge, Strategy},
+};
 
 /// A rewrite is held beside the original, so it may be only a little larger.
 const REWRITE_ALLOWANCE: usize = 4096;
@@ -86,4 +90,12 @@ pub struct Canary {
     pub share: f64,
     /// How many it must show before it is promoted.
     pub outcomes: u64,
+}
+
+/// What the group's state means for one engine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Guidance {
+    /// The advised level, as far as its cause is still there.
+    pub level: Level,
+    pub replays_wait: bool,
 }

@@ -31,7 +31,7 @@ impl Tally {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TrialResult {
+pub struct CanaryResult {
     pub id: u128,
     pub passed: bool,
     pub canary: Tally,
@@ -66,7 +66,7 @@ impl Trial {
         latest: CallId,
         runs_any_up_to: impl Fn(CallId) -> bool,
         now: Instant,
-    ) -> Option<TrialResult> {
+    ) -> Option<CanaryResult> {
         if self.passed.is_some() {
             return None;
         }
@@ -81,7 +81,7 @@ impl Trial {
             (is_ripe && !runs_any_up_to(*self.awaited.get_or_insert(latest))).then_some(true)
         };
         self.passed = passed;
-        passed.map(|passed| TrialResult { id: self.terms.id, passed, canary, old })
+        passed.map(|passed| CanaryResult { id: self.terms.id, passed, canary, old })
     }
 
     /// Of the difference between the two rates, if both plugins were alike.

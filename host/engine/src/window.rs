@@ -1,6 +1,6 @@
 //! How much each partition may hold.
 
-use crate::Room;
+use weir_core::Room;
 
 const STOP_PERCENT: usize = 80;
 const RESUME_PERCENT: usize = 40;
@@ -8,32 +8,6 @@ const RESUME_PERCENT: usize = 40;
 const SIDE_PERCENT: usize = 20;
 /// The fresh reader's part of its partition's share.
 const FRESH_PERCENT: usize = 25;
-
-impl Room {
-    pub(crate) fn add(&mut self, weight: usize) {
-        self.messages += 1;
-        self.bytes += weight;
-    }
-
-    pub fn percent(self, percent: usize) -> Self {
-        self.map(|amount| (amount as u128 * percent as u128).div_ceil(100) as usize)
-    }
-
-    pub(crate) fn less(self, other: Self) -> Self {
-        Self {
-            messages: self.messages.saturating_sub(other.messages),
-            bytes: self.bytes.saturating_sub(other.bytes),
-        }
-    }
-
-    pub(crate) fn min(self, other: Self) -> Self {
-        Self { messages: self.messages.min(other.messages), bytes: self.bytes.min(other.bytes) }
-    }
-
-    fn map(self, change: impl Fn(usize) -> usize) -> Self {
-        Self { messages: change(self.messages), bytes: change(self.bytes) }
-    }
-}
 
 pub(crate) fn pool(window: Room, is_side: bool) -> Room {
     window.percent(if is_side { SIDE_PERCENT } else { 100 - SIDE_PERCENT })

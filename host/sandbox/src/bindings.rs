@@ -12,6 +12,6 @@ pub mod policy {
         path: "wit",
         interfaces: "import weir:worker/pressure@1.0.0;",
         imports: { default: trappable },
-        with: { "weir:worker/pressure.pressure": weir_engine::Pressure },
+        with: { "weir:worker/pressure.pressure": weir_core::Pressure },
     });
 }

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use weir_engine::Reason;
+use weir_core::Reason;
 
 use crate::{MAX_PLUGIN_BYTES, capabilities::log::printable, limits::REQUESTS_PER_MESSAGE};
 

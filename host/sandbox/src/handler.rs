@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weir_engine::{Contacts, Delivery, Header, Outcome, Publish, Reason};
+use weir_core::{Contacts, Delivery, Header, Outcome, Publish, Reason};
 
 use crate::{
     Compiled, Digest, Fault, HeldResults, LoadError, PluginOptions, Sandbox, Transaction,

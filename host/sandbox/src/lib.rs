@@ -27,9 +27,11 @@ mod turns;
 mod wire;
 
 pub use budget::{Budget, HeldResults};
-pub use capabilities::http::{Http, HttpGrant};
-pub use capabilities::metrics::{Meters, PluginMetrics, Refusal};
-pub use capabilities::sql::{Database, PoolUse, SqlError, SqlGrant, Transaction};
+pub use capabilities::{
+    http::{Http, HttpGrant},
+    metrics::{Meters, PluginMetrics, Refusal},
+    sql::{Database, PoolUse, SqlError, SqlGrant, Transaction},
+};
 pub use digest::{Digest, ParseDigestError};
 pub use error::{Fault, LoadError};
 pub use handler::{Handled, Handler};

@@ -1,7 +1,7 @@
 //! A batch as the one list of bytes that `wit/packed.wit` describes.
 
 use wasmtime::component::{Component, ComponentExportIndex};
-use weir_engine::Delivery;
+use weir_core::Delivery;
 
 /// Packing holds a second copy of the bytes, on both sides, and saves nothing on large messages.
 const LARGEST_MEAN_BYTES: usize = 4096;

@@ -1,7 +1,7 @@
 //! Calls a policy. It gets no outward grant, so it keeps answering while the downstream is dead.
 
 use wasmtime::component::Resource;
-use weir_engine::{Decision, Delivery, Pressure, Reason};
+use weir_core::{Decision, Delivery, Pressure, Reason};
 
 use crate::{
     Compiled, Digest, Fault, Grants, LoadError, PluginOptions, Sandbox,

@@ -2,7 +2,7 @@
 //! The words are detail. The class is the kind of trap and its place.
 
 use wasmtime::{Trap, WasmBacktrace};
-use weir_engine::Reason;
+use weir_core::Reason;
 
 use crate::{Fault, capabilities::log::printable, error::one_line, state::State};
 

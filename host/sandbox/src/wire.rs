@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 
 use wasmtime::component::{ComponentType, Lower};
-use weir_engine::{Delivery, Priority};
+use weir_core::{Delivery, Priority};
 
 use crate::bindings::weir::worker::types as wit;
 
@@ -30,7 +30,7 @@ pub(crate) struct Message<'a> {
     priority: wit::Priority,
 }
 
-fn all_headers(batch: &[Delivery]) -> impl Iterator<Item = &weir_engine::Header> {
+fn all_headers(batch: &[Delivery]) -> impl Iterator<Item = &weir_core::Header> {
     batch.iter().flat_map(|delivery| &delivery.message.record.headers)
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use uuid::Uuid;
-use weir_engine::MessageId;
+use weir_core::MessageId;
 
 use crate::{Claim, StoreError};
 

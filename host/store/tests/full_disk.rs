@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use uuid::Uuid;
-use weir_engine::MessageId;
+use weir_core::MessageId;
 use weir_store::{Claim, Location, Store, StoreError};
 
 #[tokio::test]

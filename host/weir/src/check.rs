@@ -4,17 +4,14 @@ use std::fmt;
 
 use anyhow::Context;
 use serde::Serialize;
+use weir_api::Role;
 use weir_brokers::{Ability, Broker};
-use weir_engine::{Field, IdSource, Offset, side::SideTopic};
+use weir_core::{Field, IdSource, Offset, side::SideTopic};
+use weir_runtime::{pipeline::Topics, plugins::Loader};
 use weir_sandbox::{Digest, Sandbox};
 use weir_store::{Location, Store};
 
-use crate::{
-    config::{self, ConfigArg},
-    control::{Loader, Role},
-    host,
-    pipeline::Topics,
-};
+use crate::args::ConfigArg;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,8 +53,8 @@ struct PartitionStart {
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let config = args.config.load()?;
-    crate::telemetry::check()?;
-    let broker = host::connect(&config)?;
+    weir_runtime::telemetry::check()?;
+    let broker = weir_runtime::connect(&config)?;
     let sandbox = Sandbox::new(None)?;
     // The real store may be locked by a running host, and a check must not write to it.
     let scratch = tempfile::tempdir().context("cannot make a temporary directory")?;
@@ -87,7 +84,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 impl Report {
-    fn new(config: &config::Pipeline, handler: Digest) -> Self {
+    fn new(config: &weir_config::Pipeline, handler: Digest) -> Self {
         let mut warnings = Vec::new();
         if config
             .idempotency
@@ -144,7 +141,7 @@ impl Report {
         }
     }
 
-    async fn ask(&mut self, broker: &dyn Broker, config: &config::Pipeline) -> anyhow::Result<()> {
+    async fn ask(&mut self, broker: &dyn Broker, config: &weir_config::Pipeline) -> anyhow::Result<()> {
         let topics = Topics::survey(broker, config, config.allow.reorder).await?;
         topics.starts.check(config)?;
         broker.check_rights(&self.groups, &self.reads, &self.writes).await?;

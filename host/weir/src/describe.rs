@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
+use weir_config::schema_text;
 
-use crate::{commands::terminal::ignore_closed_pipe, config::schema_text};
+use crate::terminal::ignore_closed_pipe;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

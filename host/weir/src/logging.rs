@@ -14,11 +14,8 @@ use tracing_subscriber::{
     layer::{Context, SubscriberExt},
     util::SubscriberInitExt,
 };
-
-use crate::{
-    config::{Log, LogFormat},
-    telemetry::EXPORT_TARGET,
-};
+use weir_config::{Log, LogFormat};
+use weir_runtime::telemetry::EXPORT_TARGET;
 
 const EXPORT_QUIET: Duration = Duration::from_secs(60);
 

@@ -3,35 +3,27 @@
 // Some of the host's methods serve only the demo.
 #![cfg_attr(not(feature = "kafka"), allow(dead_code, unused_imports))]
 
-mod admin;
-mod alerts;
+mod args;
 mod backtest;
 mod check;
 mod commands;
-mod compiler;
-mod config;
-mod control;
 #[cfg(feature = "kafka")]
 mod demo;
 mod describe;
 mod dlq;
-mod durations;
-mod files;
-mod host;
 mod logging;
 mod missing_topics;
-mod pipeline;
 mod plugin;
-mod probes;
+mod progress;
 mod run;
-mod source;
-mod telemetry;
+mod terminal;
+mod time;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-
-use crate::config::ConfigError;
+use weir_config::ConfigError;
+use weir_runtime::compiler;
 
 /// Records are allocated on one thread and freed on another, which the system allocator does slowly.
 #[global_allocator]

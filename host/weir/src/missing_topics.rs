@@ -5,16 +5,15 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use tracing::info;
 use weir_brokers::{Ability, NewTopic};
-use weir_engine::side::SideTopic;
-
-use crate::{config::Config, host};
+use weir_config::Config;
+use weir_core::side::SideTopic;
 
 /// Kafka's defaults.
 const RECORD_BYTES: usize = 1_048_588;
 const RETENTION: Duration = Duration::from_hours(7 * 24);
 
 pub async fn create(config: &Config) -> Result<()> {
-    let broker = host::connect(config)?;
+    let broker = weir_runtime::connect(config)?;
     for pipeline in config.pipelines.values() {
         // One pipeline may read another's dead letters, and those have settings of their own.
         let is_dead_letters = |name: &String| {

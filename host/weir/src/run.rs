@@ -4,8 +4,9 @@ use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
+use weir_runtime::Host;
 
-use crate::{config::ConfigArg, host::Host, logging};
+use crate::{args::ConfigArg, logging};
 
 #[derive(clap::Args)]
 pub struct Args {

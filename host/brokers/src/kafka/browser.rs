@@ -7,7 +7,7 @@ use tokio::{
     sync::Notify,
     time::{Instant, timeout},
 };
-use weir_engine::{Offset, Record, Room};
+use weir_core::{Offset, Record, Room};
 
 use super::{
     Kafka,

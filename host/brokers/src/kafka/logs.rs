@@ -2,7 +2,7 @@
 
 use std::{borrow::Borrow, collections::HashMap, hash::Hash, ops::Range, sync::Arc};
 
-use weir_engine::Offset;
+use weir_core::Offset;
 
 use super::{
     fault::{Code, Fault},

@@ -8,7 +8,7 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use weir_engine::{Offset, Publish};
+use weir_core::{Offset, Publish};
 
 use super::{
     Kafka,

@@ -13,12 +13,11 @@ use std::{
 };
 
 use async_trait::async_trait;
-
 use tokio::{
     sync::Semaphore,
     time::{Instant, timeout, timeout_at},
 };
-use weir_engine::Publish;
+use weir_core::Publish;
 
 use super::{
     clients::Clients,

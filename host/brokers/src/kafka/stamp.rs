@@ -8,7 +8,7 @@
 //! A bookmark is `<offset> <leader epoch, or -> <metadata>`.
 
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
-use weir_engine::{Checkpoint, Incarnation, Offset};
+use weir_core::{Checkpoint, Incarnation, Offset};
 
 use super::{
     logs::Log,

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use weir_engine::{Checkpoint, Offset};
+use weir_core::{Checkpoint, Offset};
 
 use super::{
     clients::Clients,

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use tokio::time::timeout;
-use weir_engine::Publish;
+use weir_core::Publish;
 
 use super::{
     Rabbitmq,

@@ -7,7 +7,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep, timeout};
-use weir_engine::{Offset, Publish, Record};
+use weir_core::{Offset, Publish, Record};
 
 use super::{
     SETTLING,

@@ -11,7 +11,7 @@ use std::{
 };
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
-use weir_engine::{Header, MESSAGE_ID_HEADER, Offset, Publish, Record, side::is_ours};
+use weir_core::{Header, MESSAGE_ID_HEADER, Offset, Publish, Record, side::is_ours};
 
 use super::amqp::{Content, Field, Properties, Property, Table, fields};
 

@@ -21,7 +21,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::debug;
-use weir_engine::{Offset, Record};
+use weir_core::{Offset, Record};
 
 use self::{
     amqp::{ACCESS_REFUSED, Table},

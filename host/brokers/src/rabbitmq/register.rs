@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use weir_engine::{Offset, Publish};
+use weir_core::{Offset, Publish};
 
 use super::{
     Rabbitmq,

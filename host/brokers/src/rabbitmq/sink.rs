@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::{sync::Semaphore, time::timeout};
-use weir_engine::Publish;
+use weir_core::Publish;
 
 use super::{
     amqp::{Channel, Connection, Fault, PRECONDITION_FAILED, Properties},

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use weir_engine::{Offset, Record};
+use weir_core::{Offset, Record};
 
 use super::{
     cluster::Cluster,

@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use weir_engine::{Checkpoint, Header, Offset, Publish};
+use weir_core::{Checkpoint, Header, Offset, Publish};
 
 use super::{
     cluster::Cluster,

@@ -7,7 +7,7 @@ use std::io::{self, Read};
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use bytes::{Buf, Bytes};
-use weir_engine::{Header, Offset, Publish, Record};
+use weir_core::{Header, Offset, Publish, Record};
 
 use super::{
     frame::{Fault, counted, split},

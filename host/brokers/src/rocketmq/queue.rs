@@ -5,7 +5,7 @@ use std::{fmt, ops::Range, sync::Arc, time::Duration};
 use bytes::Bytes;
 use serde_json::{Value, json};
 use sha1::{Digest, Sha1};
-use weir_engine::Offset;
+use weir_core::Offset;
 
 use super::{
     cluster::Cluster,

@@ -11,7 +11,7 @@ use std::{
 };
 
 use sha1::{Digest, Sha1};
-use weir_engine::{Publish, side};
+use weir_core::{Publish, side};
 
 use super::{cluster::Contact, queue::Queue, write::Mark};
 
@@ -118,7 +118,7 @@ impl Receipts {
 
 #[cfg(test)]
 mod tests {
-    use weir_engine::{Header, Offset};
+    use weir_core::{Header, Offset};
 
     use super::*;
 

@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use weir_engine::Offset;
+use weir_core::Offset;
 
 use super::{
     cluster::Cluster,
@@ -142,7 +142,7 @@ mod tests {
             first.stored_ms = 77;
             let second = renewed(&first, 5);
             let third = renewed(&second, 9);
-            assert_eq!(third.record(None), weir_engine::Record { offset: Offset(9), ..first.record(None) });
+            assert_eq!(third.record(None), weir_core::Record { offset: Offset(9), ..first.record(None) });
             assert_eq!(third.property("DELAY"), None);
             assert_eq!(floor_in([&first, &second, &third]), Offset(6));
         }

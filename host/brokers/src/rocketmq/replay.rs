@@ -6,7 +6,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use async_trait::async_trait;
-use weir_engine::{Offset, Publish};
+use weir_core::{Offset, Publish};
 
 use super::{Rocketmq, frame::Fault, sink, write::Wait};
 use crate::{Broker, BrokerError, Browser, NewTopic, Replayed, Replayer, Stretch};

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::sleep_until;
-use weir_engine::Publish;
+use weir_core::Publish;
 
 use super::{
     cluster::Cluster,

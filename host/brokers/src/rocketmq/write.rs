@@ -4,7 +4,7 @@ use std::{io::Read, time::Duration};
 
 use bytes::BufMut;
 use flate2::{Compression, read::ZlibEncoder};
-use weir_engine::Offset;
+use weir_core::Offset;
 
 use super::{
     cluster::Cluster,

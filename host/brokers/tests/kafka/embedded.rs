@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rdkafka::types::RDKafkaRespErr;
 use weir_brokers::{EmbeddedCluster, Start};
-use weir_engine::{Checkpoint, Offset, Publish};
+use weir_core::{Checkpoint, Offset, Publish};
 
 use crate::{
     member::{Member, numbers},

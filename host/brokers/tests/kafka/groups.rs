@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use weir_brokers::Start;
-use weir_engine::{Checkpoint, Offset};
+use weir_core::{Checkpoint, Offset};
 use weir_services::{Kafka, kafka, process::free_ports};
 use weir_test_support::{Condition, Relay, eventually};
 

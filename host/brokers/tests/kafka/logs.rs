@@ -10,7 +10,7 @@ use rdkafka::{
     admin::{AdminOptions, NewPartitions},
 };
 use weir_brokers::{EmbeddedCluster, Start};
-use weir_engine::{Checkpoint, Offset, Reader};
+use weir_core::{Checkpoint, Offset, Reader};
 use weir_services::Kafka;
 
 use crate::{
@@ -167,7 +167,7 @@ async fn a_fresh_reader_whose_place_is_not_in_the_log_ends_its_epoch() {
     member.reads(10).await;
     let epoch = member.only().epoch;
     for _ in 0..600 {
-        member.source.aim(Reader { epoch, fresh: true }, Some(Offset(1000)));
+        member.source.seek(Reader { epoch, fresh: true }, Some(Offset(1000)));
         member.source.take(Reader { epoch, fresh: true }, member.room, &mut Vec::new());
         member.step();
         if !member.seen.lost.is_empty() {
@@ -194,7 +194,7 @@ async fn a_fresh_reader_that_fails_is_trouble_until_it_reads_again() {
         let deadline = Instant::now() + PATIENCE;
         while !is_so(member.seen.trouble.as_deref()) {
             assert!(Instant::now() < deadline, "{:?}", member.seen);
-            member.source.aim(Reader { epoch, fresh: true }, Some(Offset(0)));
+            member.source.seek(Reader { epoch, fresh: true }, Some(Offset(0)));
             member.source.take(Reader { epoch, fresh: true }, member.room, &mut Vec::new());
             member.step();
             tokio::time::sleep(Duration::from_millis(50)).await;

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::time::sleep;
 use weir_brokers::{Assignment, Broker, BrokerError, Oversize, Source, SourceEvent, Start, Subscription};
-use weir_engine::{Checkpoint, Epoch, Offset, Record, Room};
+use weir_core::{Checkpoint, Epoch, Offset, Record, Room};
 
 use crate::stage::{PATIENCE, Properties, Stage, connect, text};
 
@@ -75,7 +75,7 @@ impl Member {
                 SourceEvent::Depths(depths) => panic!("a log has no depths: {depths:?}"),
                 SourceEvent::RetentionUsed(..) => {}
                 SourceEvent::Expired { from, to, .. } => seen.expired.push((from.0, to.0)),
-                SourceEvent::Trouble(trouble) => seen.trouble = trouble,
+                SourceEvent::Problem(trouble) => seen.trouble = trouble,
                 SourceEvent::Oversize(oversize) => seen.oversize = oversize,
                 SourceEvent::Failed(error) => seen.failure = Some(error),
             }

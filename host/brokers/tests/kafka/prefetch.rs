@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rdkafka::{TopicPartitionList, admin::AdminOptions};
 use weir_brokers::Start;
-use weir_engine::{Publish, Room};
+use weir_core::{Publish, Room};
 use weir_services::kafka;
 
 use crate::{

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use tokio::{sync::Notify, time::timeout};
 use weir_brokers::Start;
-use weir_engine::{Header, Offset, Publish, Room};
+use weir_core::{Header, Offset, Publish, Room};
 
 use crate::{
     member::{Member, Seen, linger, numbers},

@@ -1,7 +1,7 @@
 //! What the broker remembers of replays.
 
 use weir_brokers::BrokerError;
-use weir_engine::{Offset, Publish};
+use weir_core::{Offset, Publish};
 
 use crate::stage::{Stage, browse, text};
 

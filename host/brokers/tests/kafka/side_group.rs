@@ -1,7 +1,7 @@
 //! Side topics are shared out, and committed, in a group of their own.
 
 use weir_brokers::{Start, Subscription, side_group};
-use weir_engine::{Checkpoint, Offset};
+use weir_core::{Checkpoint, Offset};
 
 use crate::{
     member::{Member, Seen, until},

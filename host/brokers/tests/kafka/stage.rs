@@ -9,7 +9,7 @@ use rdkafka::{
     consumer::{BaseConsumer, CommitMode, Consumer},
 };
 use weir_brokers::{Broker, BrokerSettings, Start, Subscription};
-use weir_engine::{Publish, Record, Room};
+use weir_core::{Publish, Record, Room};
 use weir_services::kafka;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);

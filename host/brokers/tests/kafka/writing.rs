@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use weir_brokers::{BrokerError, NewTopic, SendError};
-use weir_engine::Publish;
+use weir_core::Publish;
 use weir_services::kafka;
 
 use crate::{

@@ -2,13 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use weir_core::{age_of, is_plausible};
+
 use super::Engine;
-use crate::{
-    breaker::Breaker,
-    entry::Entry,
-    partition::Partition,
-    record::{age_of, is_plausible},
-};
+use crate::{breaker::Breaker, entry::Entry, partition::Partition};
 
 /// A message has waited no longer in the log than it seems by the newest of this many timestamps from its own on.
 const TIMESTAMPS_COMPARED: usize = 32;

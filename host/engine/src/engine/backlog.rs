@@ -7,9 +7,11 @@
 
 use std::time::{Duration, Instant};
 
+use weir_core::{Epoch, Offset, PriorityRule, Reader, Reason};
+
 use super::Engine;
 use crate::{
-    Action, DropCause, Epoch, Notice, Offset, PriorityRule, Reader, Reason, Steering,
+    Action, DropCause, Notice, Steering,
     backlog::{Progress, Strategy},
     entry::{Slot, State},
     partition::{Partition, Tenure},

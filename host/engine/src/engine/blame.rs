@@ -5,9 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use weir_core::{BreakerState, Contacts, Epoch, Offset, Reason, Target};
+
 use super::{Engine, settle::Ending};
 use crate::{
-    Action, AllFailing, BreakerState, Contacts, Epoch, Notice, Offset, Reason, Target, Ticket,
+    Action, AllFailing, Notice, Ticket,
     breaker::Breaker,
     entry::{Entry, Slot, State},
     reject_run::RejectRun,

@@ -5,9 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use weir_core::Contacts;
+
 use super::Engine;
 use crate::{
-    Batching, Call, CallId, Contacts, Route, Ticket,
+    Batching, Call, CallId, Route, Ticket,
     entry::{Slot, State},
     pace::Rate,
     route::Queue,

@@ -6,9 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use weir_core::{Priority, Reason};
+
 use super::Engine;
 use crate::{
-    DropCause, Dropped, KeepLatest, Priority, Reason, Ticket,
+    DropCause, Dropped, KeepLatest, Ticket,
     entry::{Origin, Slot, State},
 };
 

@@ -1,7 +1,9 @@
 //! Follows the level of the whole group, beneath which this host's own is a floor.
 
+use weir_core::{Epoch, Level, side::SideTopic};
+
 use super::Engine;
-use crate::{Epoch, Level, playbook::Guidance, side::SideTopic};
+use crate::Guidance;
 
 /// A start on fewer old messages than this is over in a moment, and holds no replay back.
 const SMALL_BACKLOG: u64 = 1000;

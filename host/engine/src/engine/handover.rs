@@ -5,8 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use weir_core::{Checkpoint, Epoch};
+
 use super::Engine;
-use crate::{Action, CallId, Checkpoint, Epoch, entry::State, partition::Tenure};
+use crate::{Action, CallId, entry::State, partition::Tenure};
 
 const COMMIT_RETRY: Duration = Duration::from_millis(100);
 /// A broker may expire a commit by its age, so those of quiet partitions are written again this often.

@@ -2,18 +2,22 @@
 
 use std::{sync::Arc, time::Instant};
 
+use weir_core::{
+    Epoch, Incarnation, Message, Namespace, Offset, Priority, PriorityRule, QueueDepth, Reader, Reason,
+    Record, Room,
+    side::{Provenance, SideTopic},
+};
+
 use super::Engine;
 use crate::{
-    Epoch, Message, NewPartition, Offset, Priority, PriorityRule, Reader, Reason, Record, Room, Settings,
+    NewPartition, Settings,
     entry::{Entry, Origin, Ruling, Slot, State},
-    identity::{Incarnation, Namespace},
     lanes::{Lanes, Link},
     ledger::Ledger,
-    monitor::QueueDepth,
     partition::{Partition, Tenure},
     route::Queue,
-    side::{Provenance, SideTopic},
-    window::{self, Valve},
+    window,
+    window::Valve,
 };
 
 const FREED_PER_INTAKE: usize = 64;

@@ -6,11 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use weir_core::{Decision, Message, Priority, Record, side::SideTopic};
+
 use super::Engine;
 use crate::{
-    Decision, DropCause, Message, Priority, Record, Review, Ticket,
+    DropCause, Review, Ticket,
     entry::{Entry, Origin, Ruling, Slot, State},
-    side::SideTopic,
 };
 
 const LARGEST_REVIEW: usize = 512;
@@ -29,7 +30,7 @@ pub(super) struct Docket {
 
 impl Engine {
     /// The policy's answers to the last review, or `None` if it failed, which means run.
-    pub fn judged(&mut self, decisions: Option<Vec<Decision>>, now: Instant) {
+    pub fn evaluated(&mut self, decisions: Option<Vec<Decision>>, now: Instant) {
         let Some((tickets, began)) = self.docket.in_review.take() else { return };
         let mut decisions = decisions.map(Vec::into_iter);
         for ticket in tickets {

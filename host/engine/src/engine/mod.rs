@@ -31,6 +31,7 @@ use std::{
 
 use fastrand::Rng;
 use slab::Slab;
+use weir_core::{Epoch, Level, Room, age_of, side::SideTopic};
 
 pub(crate) use self::measure::PartitionMonitor;
 use self::{
@@ -38,15 +39,13 @@ use self::{
     throttle::Throttle,
 };
 use crate::{
-    Action, CallId, Counters, Epoch, Level, Room, Settings, SideCopy, Steering, Ticket,
+    Action, CallId, Counters, Settings, SideCopy, Steering, Ticket,
     breaker::Breaker,
     entry::{Entry, Origin, Ruling, Slot, State},
     pace::{Rate, ReturnGate},
     partition::{Partition, Tenure},
-    record::age_of,
     rising::Rising,
     route::{Outlet, Queue, Router},
-    side::SideTopic,
     trial::Trial,
 };
 
@@ -83,7 +82,7 @@ pub struct Engine {
     level: Level,
     /// By the age of this host's oldest message.
     own_level: Level,
-    guidance: crate::playbook::Guidance,
+    guidance: crate::Guidance,
     surveys: Surveys,
     docket: Docket,
     drops: Drops,

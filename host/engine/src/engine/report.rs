@@ -2,12 +2,13 @@
 
 use std::{sync::Arc, time::Instant};
 
+use weir_core::{Delivery, Pressure, Room, side::SideTopic};
+
 use super::Engine;
 use crate::{
-    Delivery, Pressure, Room, Status, Stuck,
+    Status, Stuck,
     entry::{Entry, Origin, State},
     route::Queue,
-    side::SideTopic,
 };
 
 const MOST_STUCK_LISTED: usize = 20;

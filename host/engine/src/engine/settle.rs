@@ -2,13 +2,15 @@
 
 use std::time::{Duration, Instant};
 
+use weir_core::{Contacts, Reason, side::SideTopic};
+
 use super::{Engine, dispatch::RunningCall};
 use crate::{
-    Action, CallId, Contacts, Exhausted, Notice, Reason, SideCopy, Ticket, Verdict,
+    Action, CallId, Exhausted, Notice, SideCopy, Ticket, Verdict,
     entry::{Slot, State},
-    retry::{self, Blame, Trouble},
+    retry,
+    retry::{Blame, Trouble},
     route::Queue,
-    side::SideTopic,
 };
 
 const STORE_REST: Duration = Duration::from_millis(500);

@@ -6,9 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use weir_core::{BreakerState, Decision, Level, Mode, PriorityRule};
+
 use super::Engine;
 use crate::{
-    Action, BreakerState, CallId, Decision, Level, Mode, Notice, PriorityRule, Steering,
+    Action, CallId, Notice, Steering,
     entry::{Origin, Ruling, Slot, State},
     route::{Queue, Router},
     trial::Trial,
@@ -140,7 +142,7 @@ impl Engine {
         if let Some(result) =
             self.trial.as_mut().and_then(|trial| trial.conclude(latest, runs_any_up_to, now))
         {
-            self.actions.push_back(Action::Tell(Notice::Trial(result)));
+            self.actions.push_back(Action::Tell(Notice::Canary(result)));
         }
     }
 

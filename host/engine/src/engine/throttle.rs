@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use weir_core::BreakerState;
+
 use super::Engine;
 use crate::{
-    Action, BreakerState, FlowStep, Limit, Notice, Readings, Steering, Ticket, Verdict,
+    Action, FlowStep, Limit, Notice, Readings, Steering, Ticket, Verdict,
     flow::{Answer, AutoRate, Limiter, RejectGuard},
     route::Queue,
 };

@@ -3,76 +3,14 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use weir_core::{QueueDepth, millis};
 
-use super::millis;
 use crate::{Limit, Ordering};
 
 /// A message may wait this long, or a quarter of the SLA, before it counts as a backlog.
 const GRACE: Duration = Duration::from_secs(3);
 /// So that a heartbeat stays small, however many partitions its host has.
 const PARTITIONS_IN_HEARTBEAT: usize = 16;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct GroupFigures {
-    pub produced_per_second: f64,
-    pub fetched_per_second: f64,
-    pub succeeded_per_second: f64,
-    pub failed_per_second: f64,
-    /// With what was dead-lettered, deferred or dropped.
-    pub finished_per_second: f64,
-    /// The rate of production while there was no backlog.
-    pub usual_produced_per_second: Option<f64>,
-    pub lag: u64,
-    #[serde(rename = "oldest_age_ms", with = "millis")]
-    pub oldest_age: Duration,
-    /// How fast the lag falls; negative while it grows.
-    pub net_drain_per_second: f64,
-    /// Zero without a backlog, and `None` if it never clears at these rates.
-    #[serde(rename = "catch_up_ms", with = "millis::optional")]
-    pub catch_up: Option<Duration>,
-    #[serde(rename = "sla_ms", with = "millis")]
-    pub sla: Duration,
-    /// The shortest of the topics'; `None` for ever, or unknown.
-    #[serde(rename = "retention_ms", with = "millis::optional")]
-    pub retention: Option<Duration>,
-    /// The greatest share of a partition's retention by size that its backlog takes; `None` without one.
-    pub retention_bytes_used: Option<f64>,
-    /// The live ones.
-    pub hosts: usize,
-    pub partitions: usize,
-    /// More calls at once would not help.
-    pub downstream_is_limit: bool,
-    /// This and the next three are the worst host's.
-    pub handler: Quantiles,
-    pub downstream: Quantiles,
-    pub sql_pool_wait_ms: Option<f64>,
-    pub window_use: f64,
-    /// Only on a broker that hands out single messages.
-    pub queues: Option<QueueDepth>,
-}
-
-/// Where the unfinished messages of a queue are, or those of several.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct QueueDepth {
-    /// Still in the broker. A host counts its part of a queue that is shared.
-    pub ready: u64,
-    /// Handed to a host.
-    pub unacknowledged: u64,
-    /// How many consumers take turns at it. `None` if it has one owner at a time, as a partition has.
-    pub sharers: Option<u32>,
-}
-
-impl QueueDepth {
-    pub(crate) fn sum(all: impl Iterator<Item = Self>) -> Option<Self> {
-        all.reduce(|sum, other| Self {
-            ready: sum.ready.saturating_add(other.ready),
-            unacknowledged: sum.unacknowledged.saturating_add(other.unacknowledged),
-            sharers: sum.sharers.max(other.sharers),
-        })
-    }
-}
 
 /// The messages of one partition, or of all that a host has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -205,7 +143,7 @@ pub struct HostFigures {
 }
 
 impl Flow {
-    pub(crate) fn add(&mut self, other: &Self) {
+    pub fn add(&mut self, other: &Self) {
         self.produced_per_second += other.produced_per_second;
         self.fetched_per_second += other.fetched_per_second;
         self.succeeded_per_second += other.succeeded_per_second;
@@ -217,12 +155,12 @@ impl Flow {
     }
 
     /// More than a second's work, which has waited for longer than a call takes.
-    pub(crate) fn is_backlog(&self, sla: Duration, handler: Quantiles) -> bool {
+    pub fn is_backlog(&self, sla: Duration, handler: Quantiles) -> bool {
         let allowed = GRACE.min(sla / 4).as_secs_f64() + handler.p95_ms / 1e3;
         self.lag as f64 > self.finished_per_second && self.oldest_age.as_secs_f64() > allowed
     }
 
-    pub(crate) fn time_to_drain(&self) -> Option<Duration> {
+    pub fn time_to_drain(&self) -> Option<Duration> {
         Duration::try_from_secs_f64(self.lag as f64 / self.net_drain_per_second).ok()
     }
 }

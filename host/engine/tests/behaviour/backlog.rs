@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
+use weir_core::*;
 use weir_engine::{
     backlog::{Plan, Progress, Purge, Reports, Step, Strategy, Thresholds},
     *,

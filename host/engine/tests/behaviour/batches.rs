@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use weir_core::*;
 use weir_engine::*;
 
 use crate::rig::*;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use weir_core::*;
 use weir_engine::*;
 
 use crate::rig::*;
@@ -14,7 +15,7 @@ fn on_trial() -> Rig {
 
 fn results(rig: &Rig) -> Vec<bool> {
     let passed =
-        |notice: &Notice| if let Notice::Trial(result) = notice { Some(result.passed) } else { None };
+        |notice: &Notice| if let Notice::Canary(result) = notice { Some(result.passed) } else { None };
     rig.notices.iter().filter_map(passed).collect()
 }
 

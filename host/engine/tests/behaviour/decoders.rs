@@ -6,10 +6,11 @@
 use std::time::Duration;
 
 use proptest::{prelude::*, sample::Index};
-use weir_engine::{
+use weir_core::{
     side::{MAX_HEADER_BYTES, Provenance, SideTopic},
     *,
 };
+use weir_engine::*;
 
 use crate::rig::*;
 

@@ -1,6 +1,7 @@
 //! Retries, poison and outages.
 
-use weir_engine::{side::SideTopic, *};
+use weir_core::{side::SideTopic, *};
+use weir_engine::*;
 
 use crate::rig::*;
 

@@ -1,9 +1,10 @@
 //! What Weir leaves in the broker: commit metadata, ids and the headers of copies.
 
-use weir_engine::{
+use weir_core::{
     side::{MAX_HEADER_BYTES, Provenance, SideTopic},
     *,
 };
+use weir_engine::*;
 
 use crate::rig::*;
 

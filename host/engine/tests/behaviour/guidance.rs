@@ -1,6 +1,7 @@
 //! An engine under the level of its group.
 
-use weir_engine::{playbook::Guidance, side::SideTopic, *};
+use weir_core::{side::SideTopic, *};
+use weir_engine::Guidance;
 
 use crate::rig::*;
 

@@ -1,5 +1,6 @@
 //! Partitions that change owner.
 
+use weir_core::*;
 use weir_engine::*;
 
 use crate::rig::*;

@@ -1,5 +1,6 @@
 //! What operators change while messages wait.
 
+use weir_core::*;
 use weir_engine::*;
 
 use crate::{

@@ -1,5 +1,6 @@
 //! Records that a rule cannot read, tombstones and odd timestamps are ordinary input.
 
+use weir_core::*;
 use weir_engine::*;
 
 use crate::rig::*;

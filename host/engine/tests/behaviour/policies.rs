@@ -1,6 +1,7 @@
 //! Shedding, deferral and collapse.
 
-use weir_engine::{side::SideTopic, *};
+use weir_core::{side::SideTopic, *};
+use weir_engine::*;
 
 use crate::rig::*;
 
@@ -93,7 +94,7 @@ fn a_policy_that_hangs_is_left_out_for_a_while() {
     rig.feed((0..2000).map(|number| classed("normal", number)));
     while !matches!(rig.engine.poll_action(rig.now), Some(Action::Review(_))) {}
     rig.now += SECOND;
-    rig.engine.judged(None, rig.now);
+    rig.engine.evaluated(None, rig.now);
     assert_eq!(rig.serve(SECOND, |_| Verdict::Done).len(), 2000);
 }
 
@@ -123,7 +124,7 @@ fn a_message_that_its_deferred_topic_will_not_take_runs() {
     rig.feed([classed("normal", "a")]);
     while let Some(action) = rig.engine.poll_action(rig.now) {
         match action {
-            Action::Review(_) => rig.engine.judged(Some(vec![Decision::Defer(None)]), rig.now),
+            Action::Review(_) => rig.engine.evaluated(Some(vec![Decision::Defer(None)]), rig.now),
             Action::Copy(copies) => {
                 rig.engine.copy_rejected(copies[0].ticket, rig.now);
                 break;

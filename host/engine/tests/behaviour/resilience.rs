@@ -1,6 +1,7 @@
 //! One fault must not spread through the mechanisms that are there for another.
 
-use weir_engine::{side::SideTopic, *};
+use weir_core::{side::SideTopic, *};
+use weir_engine::*;
 
 use crate::{
     policies::{by_header, classed},
@@ -33,7 +34,7 @@ fn a_canary_that_hangs_on_some_messages_is_not_promoted_before_they_time_out() {
     assert!(rig.notices.is_empty());
     hanging.iter().for_each(|call| rig.settle(call, Verdict::Faulted { reason: Reason::plain("timeout") }));
     rig.calls();
-    assert!(matches!(rig.notices[..], [Notice::Trial(TrialResult { passed: false, .. })]));
+    assert!(matches!(rig.notices[..], [Notice::Canary(CanaryResult { passed: false, .. })]));
 }
 
 #[test]

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use weir_engine::{side::SideTopic, *};
+use weir_core::{side::SideTopic, *};
+use weir_engine::*;
 
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const FIRST: Epoch = Epoch(1);
@@ -152,7 +153,7 @@ impl Rig {
                 }
                 Action::Review(review) => {
                     let decide = |delivery: &Delivery| (self.policy)(&review.pressure, &delivery.message);
-                    self.engine.judged(Some(review.deliveries.iter().map(decide).collect()), self.now);
+                    self.engine.evaluated(Some(review.deliveries.iter().map(decide).collect()), self.now);
                 }
                 Action::RecordDrops(drops) => {
                     self.drops.extend(drops.iter().map(|dropped| (dropped.cause, dropped.offset.0)));

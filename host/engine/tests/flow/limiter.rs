@@ -2,6 +2,7 @@
 
 use std::{env, ops::Range};
 
+use weir_core::*;
 use weir_engine::*;
 
 use crate::{machine::Machine, models::*, plant::*};

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use weir_engine::{Reason, Verdict};
+use weir_core::Reason;
+use weir_engine::Verdict;
 
 use crate::{models::*, plant::*};
 

@@ -6,6 +6,7 @@ use std::{
 };
 
 use fastrand::Rng;
+use weir_core::*;
 use weir_engine::{monitor::Timing, *};
 
 use crate::machine::Machine;

@@ -1,5 +1,6 @@
 //! The limit on the share of rejects.
 
+use weir_core::*;
 use weir_engine::*;
 
 use crate::{models::*, plant::*};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use weir_engine::{Checkpoint, Epoch, Header, Offset, Priority, Record, Room, side::SideTopic};
+use weir_core::{Checkpoint, Epoch, Header, Offset, Priority, Record, Room, side::SideTopic};
 
 use crate::scenario::{LARGEST_PAYLOAD, Scenario, pick};
 

@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use weir_engine::{Checkpoint, Epoch, Offset, Ordering, Record, Room};
+use weir_core::{Checkpoint, Epoch, Offset, Record, Room};
+use weir_engine::Ordering;
 
 use crate::{
     broker::{Log, is_critical, number_of},

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use weir_engine::{Reason, Verdict};
+use weir_core::Reason;
+use weir_engine::Verdict;
 
 use crate::{
     broker::Number,

@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use weir_engine::{
-    Advice, Engine,
+use weir_engine::Engine;
+use weir_insight::{
+    Advice, HostView,
     doctor::{BrokerHealth, Cause, diagnose},
-    monitor::HostView,
 };
 
 pub fn check(engine: &mut Engine, now: Instant) {

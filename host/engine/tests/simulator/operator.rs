@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use fastrand::Rng;
+use weir_core::{Decision, Field, Level, Mode, Offset, Priority, PriorityRule, Reason};
 use weir_engine::{
-    Canary, Decision, Field, FlowRules, Level, Mode, Offset, Priority, PriorityRule, Reason, Review,
-    Steering,
+    Canary, FlowRules, Guidance, Review, Steering,
     backlog::{Purge, Strategy},
-    playbook::Guidance,
 };
 
 use crate::scenario::{Scenario, pick};

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use weir_engine::{Batching, Exhausted, IdSource, KeepLatest, Ordering, RetrySettings, Room, Settings};
+use weir_core::{IdSource, Room};
+use weir_engine::{Batching, Exhausted, KeepLatest, Ordering, RetrySettings, Settings};
 
 pub const LARGEST_PAYLOAD: usize = 3000;
 pub const LONGEST_OUTAGE_MS: u64 = 5000;

@@ -6,11 +6,13 @@ use std::{
 };
 
 use fastrand::Rng;
-use weir_engine::{
-    Action, Call, Checkpoint, DropCause, Dropped, Engine, Epoch, Message, NewPartition, Notice, Offset,
-    Reader, Reason, Record, Review, Route, SideCopy, Steering, Verdict,
-    backlog::Strategy,
+use weir_core::{
+    Checkpoint, Epoch, Message, Offset, Reader, Reason, Record,
     side::{Provenance, SideTopic},
+};
+use weir_engine::{
+    Action, Call, DropCause, Dropped, Engine, NewPartition, Notice, Review, Route, SideCopy, Steering,
+    Verdict, backlog::Strategy,
 };
 
 use crate::{
@@ -361,7 +363,7 @@ impl World {
             }
             Answer::Review(review) if alive => {
                 let decisions = operator::decide(&review, &mut self.rng);
-                self.hosts[host].engine.judged(decisions, now);
+                self.hosts[host].engine.evaluated(decisions, now);
             }
             Answer::Review(_) => {}
             Answer::Drops(drops) => {

@@ -4,7 +4,7 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use weir_engine::{Contacts, Target};
+use weir_core::{Contacts, Target};
 
 /// Of distinct failures in one call. Past it, the oldest is forgotten.
 const FAILURES_KEPT: usize = 32;

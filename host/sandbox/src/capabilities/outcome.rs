@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use weir_engine::{Outcome, Reason};
+use weir_core::{Outcome, Reason};
 
 use super::{
     answers::{Failure, Meaning, Record},

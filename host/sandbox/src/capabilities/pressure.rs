@@ -1,7 +1,7 @@
 //! The `pressure` resource: a snapshot that a policy borrows for one call.
 
 use wasmtime::{Result, component::Resource};
-use weir_engine::{BreakerState, Level, Mode, Pressure};
+use weir_core::{BreakerState, Level, Mode, Pressure};
 
 use crate::{bindings::policy::weir::worker::pressure as wit, state::State};
 

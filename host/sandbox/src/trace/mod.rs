@@ -10,7 +10,7 @@ pub mod w3c;
 use std::sync::Arc;
 
 use opentelemetry::trace::{SpanContext, SpanKind};
-use weir_engine::Message;
+use weir_core::Message;
 
 pub use self::span::{Span, Tracer};
 

@@ -5,7 +5,7 @@ use opentelemetry::{
     TraceFlags,
     trace::{SpanContext, TraceState},
 };
-use weir_engine::Message;
+use weir_core::Message;
 
 pub const PARENT: &str = "traceparent";
 pub const STATE: &str = "tracestate";

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use serde_json::json;
-use weir_engine::{Header, Record};
+use weir_core::{Header, Record};
 use weir_sandbox::Handler;
 
 use crate::support::*;

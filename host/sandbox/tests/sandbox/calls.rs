@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
 use tokio::task::JoinSet;
-use weir_engine::{BreakerState, Decision, Header, Level, Mode, Pressure, Record};
+use weir_core::{BreakerState, Decision, Header, Level, Mode, Pressure, Record};
 use weir_sandbox::{PluginOptions, Policy};
 
 use crate::support::*;

@@ -10,9 +10,7 @@ use axum::{http::StatusCode, response::IntoResponse};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{net::TcpSocket, sync::OnceCell};
-use weir_engine::{
-    BreakerState, Decision, Delivery, Header, Level, Mode, Outcome, Pressure, Publish, Record,
-};
+use weir_core::{BreakerState, Decision, Delivery, Header, Level, Mode, Outcome, Pressure, Publish, Record};
 use weir_sandbox::{Compiled, Handler, LoadError, PluginOptions, Policy};
 
 use crate::support::*;

@@ -9,7 +9,7 @@ use std::{
 };
 
 use serde_json::json;
-use weir_engine::{Header, MAX_DETAIL_BYTES, Outcome, Publish};
+use weir_core::{Header, MAX_DETAIL_BYTES, Outcome, Publish};
 use weir_sandbox::{Fault, Handler, PluginOptions};
 
 use crate::support::*;

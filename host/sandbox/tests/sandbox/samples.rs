@@ -7,19 +7,19 @@ use std::time::{Duration, SystemTime};
 use axum::http::StatusCode;
 use serde_json::json;
 use tokio::net::{TcpListener, TcpSocket};
-use weir_engine::{Outcome, Publish};
+use weir_core::{Outcome, Publish};
 use weir_sandbox::PluginOptions;
 
 use crate::support::*;
 
-fn aimed_at(url: &str) -> PluginOptions {
+fn sought(url: &str) -> PluginOptions {
     with_http(json!({ "url": url }), vec![grant(url)])
 }
 
 #[tokio::test]
 async fn webhook_maps_each_status_to_its_outcome() {
     let server = Server::start(|request| request.body.parse::<StatusCode>().unwrap()).await;
-    let webhook = load("webhook", aimed_at(&server.url)).await;
+    let webhook = load("webhook", sought(&server.url)).await;
     let table: [(&str, &[u16]); 4] = [
         ("done", &[200, 201, 204]),
         ("unavailable", &[401, 403, 429, 502, 503, 504]),
@@ -37,7 +37,7 @@ async fn webhook_maps_each_status_to_its_outcome() {
 async fn webhook_posts_the_payload_under_the_message_id() {
     let server = Server::start(|_| ()).await;
     let batch = [delivery("payload"), keyed(Some("key"), None)];
-    outcomes(&load("webhook", aimed_at(&server.url)).await, &batch).await;
+    outcomes(&load("webhook", sought(&server.url)).await, &batch).await;
     let received = server.received();
     assert_eq!(received.iter().map(|request| &request.body).collect::<Vec<_>>(), ["payload", ""]);
     assert_eq!(received[0].headers["idempotency-key"], batch[0].message.id.to_string());
@@ -49,7 +49,7 @@ async fn webhook_honours_retry_after_in_seconds_or_as_a_date() {
     let server =
         Server::start(|request| (StatusCode::TOO_MANY_REQUESTS, [("retry-after", request.body.clone())]))
             .await;
-    let webhook = load("webhook", aimed_at(&server.url)).await;
+    let webhook = load("webhook", sought(&server.url)).await;
     let delay = async |header: &str| match outcome(&webhook, header).await {
         Outcome::Unavailable { after, .. } => after.map(|after| after.as_secs()),
         other => panic!("{other:?}"),
@@ -65,13 +65,13 @@ async fn webhook_is_unavailable_without_a_connection_and_retries_a_timeout() {
     let deaf = TcpSocket::new_v4().unwrap();
     deaf.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let url = format!("http://{}/secret", deaf.local_addr().unwrap());
-    let refused = outcome(&load("webhook", aimed_at(&url)).await, "").await;
+    let refused = outcome(&load("webhook", sought(&url)).await, "").await;
     assert_eq!(kind(&refused), "unavailable");
     assert!(!reason(&refused).contains("secret"), "{refused:?}");
 
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", silent.local_addr().unwrap());
-    let webhook = load("webhook", PluginOptions { timeout: Duration::from_secs(3), ..aimed_at(&url) }).await;
+    let webhook = load("webhook", PluginOptions { timeout: Duration::from_secs(3), ..sought(&url) }).await;
     let late = outcome(&webhook, "").await;
     assert_eq!((kind(&late), reason(&late)), ("retry", "the HTTP request timed out"));
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::net::TcpListener;
 use uuid::Uuid;
-use weir_engine::{Decision, Delivery, Message, MessageId, Offset, Outcome, Priority, Reason, Record};
+use weir_core::{Decision, Delivery, Message, MessageId, Offset, Outcome, Priority, Reason, Record};
 use weir_sandbox::{Grants, Handler, Http, HttpGrant, LoadError, PluginOptions};
 
 pub use crate::common::{SANDBOX, compiled, plugin_bytes};

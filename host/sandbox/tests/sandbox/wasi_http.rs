@@ -11,7 +11,7 @@ use tokio::{
     net::TcpListener,
     sync::{Barrier, Semaphore},
 };
-use weir_engine::Pressure;
+use weir_core::Pressure;
 use weir_sandbox::{Handler, PluginOptions, Policy};
 
 use crate::support::*;

@@ -1,7 +1,7 @@
 use std::{fs, time::Duration};
 
 use serde_json::json;
-use weir_engine::Outcome;
+use weir_core::Outcome;
 use weir_sandbox::{Database, SqlError};
 
 use crate::rig::{CREDIT, Plugin, Server, begin, id};

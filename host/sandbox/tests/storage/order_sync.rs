@@ -1,7 +1,7 @@
 //! The sample `order-sync`, on the tables that the manual gives.
 
 use serde_json::json;
-use weir_engine::{Header, Message, Offset, Outcome};
+use weir_core::{Header, Message, Offset, Outcome};
 use weir_sandbox::Database;
 
 use self::Fate::{Rejected, Skipped, Written};

@@ -9,7 +9,7 @@ use std::{
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 use uuid::Uuid;
-use weir_engine::{Delivery, Message, MessageId, Outcome, Priority, Record};
+use weir_core::{Delivery, Message, MessageId, Outcome, Priority, Record};
 use weir_sandbox::{Database, Fault, Grants, Handler, PluginOptions, SqlGrant, Transaction};
 use weir_services::{Mariadb, Mysql, Pgbouncer, Postgres, process::free_ports};
 

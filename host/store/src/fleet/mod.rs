@@ -20,13 +20,15 @@ use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
-pub use self::model::{DroppedRange, Entry, Heartbeat, JournalQuery, NewEntry, Replaced, StoredLevers};
-pub use self::traffic::Traffic;
 use self::{
     journal::Write,
     replica::Replica,
     sql::{Database, Row, statement},
     sqlite::Sqlite,
+};
+pub use self::{
+    model::{DroppedRange, Entry, Heartbeat, JournalQuery, NewEntry, Replaced, StoredLevers},
+    traffic::Traffic,
 };
 use crate::{Location, Store, StoreError, kv::check_size};
 

@@ -14,7 +14,7 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
 };
 use uuid::Uuid;
-use weir_engine::MessageId;
+use weir_core::MessageId;
 
 use crate::{
     StoreError,

@@ -8,7 +8,7 @@ use tokio::{
     sync::mpsc::UnboundedReceiver,
     time::{Instant, timeout_at},
 };
-use weir_engine::MessageId;
+use weir_core::MessageId;
 
 use super::{Claim, ClaimRequest, Claims, Reply, Request, leases::Leases};
 use crate::{

@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use foldhash::HashSet;
 use tokio_postgres::{Row, types::Type};
 use uuid::Uuid;
-use weir_engine::MessageId;
+use weir_core::MessageId;
 
 use self::pool::Pool;
 use crate::{

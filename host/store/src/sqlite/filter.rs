@@ -3,7 +3,7 @@
 //! A lookup asks every generation's filter. So each probe reads one 32-byte block, and at 24 bits
 //! an id the false positives of dozens of filters together stay near one percent.
 
-use weir_engine::MessageId;
+use weir_core::MessageId;
 
 const BITS_PER_ID: usize = 24;
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use foldhash::HashSet;
 use rusqlite::{Connection, OptionalExtension, params};
 use uuid::Uuid;
-use weir_engine::MessageId;
+use weir_core::MessageId;
 
 use super::{
     filter::{Filter, Probe},

@@ -19,7 +19,7 @@ use foldhash::HashMap;
 use rusqlite::{Connection, OptionalExtension, params};
 use tokio::{sync::Mutex, task::spawn_blocking};
 use uuid::Uuid;
-use weir_engine::MessageId;
+use weir_core::MessageId;
 
 use self::ids::DoneIds;
 use crate::{

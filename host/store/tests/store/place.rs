@@ -7,7 +7,7 @@ use std::{
 
 use tempfile::TempDir;
 use uuid::Uuid;
-use weir_engine::MessageId;
+use weir_core::MessageId;
 use weir_services::{Postgres, process::free_ports};
 use weir_store::{Claim, IdempotencyLog, Location, Store};
 

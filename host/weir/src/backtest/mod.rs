@@ -7,13 +7,13 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use weir_engine::{
+use weir_insight::{
     forecast::{Forecaster, LSTM_NEEDS, MUST_SCORE, Method, StoodDown, mean_error},
     playbook::{PERIOD, Rehearsal, Rules, rehearse},
 };
 
 use self::series::Series;
-use crate::commands::{
+use crate::{
     terminal::{ignore_closed_pipe, say, say_json},
     time::span,
 };

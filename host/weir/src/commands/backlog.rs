@@ -2,14 +2,12 @@
 
 use anyhow::Result;
 use indicatif::HumanCount;
-use weir_engine::{Priority, backlog::Progress};
+use weir_api::{BacklogBody, BacklogChoice, DropRequest};
+use weir_config::durations;
+use weir_core::Priority;
+use weir_engine::backlog::Progress;
 
 use super::{change::Target, levers::class};
-use crate::{
-    admin::bodies::{BacklogBody, BacklogLever},
-    control::DropRequest,
-    durations,
-};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -41,9 +39,9 @@ pub struct DropArgs {
 impl Command {
     pub async fn run(self) -> Result<()> {
         let (target, strategy) = match self {
-            Self::FreshFirst(target) => (target, BacklogLever::FreshFirst),
-            Self::Unordered(target) => (target, BacklogLever::Unordered),
-            Self::Off(target) => (target, BacklogLever::Off),
+            Self::FreshFirst(target) => (target, BacklogChoice::FreshFirst),
+            Self::Unordered(target) => (target, BacklogChoice::Unordered),
+            Self::Off(target) => (target, BacklogChoice::Off),
             Self::Drop(DropArgs { older_than, classes, dry_run, target }) => {
                 return target
                     .pull("drop", DropRequest { older_than_ms: older_than, classes, dry_run })

@@ -5,15 +5,10 @@ use std::env;
 use anyhow::{Result, ensure};
 use reqwest::Method;
 use serde::Serialize;
+use weir_api::{Access, Caller, Change};
 
-use super::{
-    client::Connection,
-    terminal::{ignore_closed_pipe, say, say_json, table},
-};
-use crate::{
-    admin::bodies::{Access, Caller},
-    control::Change,
-};
+use super::connection::Connection;
+use crate::terminal::{ignore_closed_pipe, say, say_json, table};
 
 #[derive(clap::Args)]
 pub struct Target {

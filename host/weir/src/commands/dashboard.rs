@@ -2,12 +2,10 @@
 
 use anyhow::{Result, ensure};
 use serde_json::json;
+use weir_api::Access;
 
-use super::{
-    client::Connection,
-    terminal::{say, say_json},
-};
-use crate::admin::bodies::Access;
+use super::connection::Connection;
+use crate::terminal::{say, say_json};
 
 #[derive(clap::Args)]
 pub struct Args {

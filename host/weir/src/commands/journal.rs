@@ -4,13 +4,13 @@ use anyhow::Result;
 use indicatif::HumanCount;
 use jiff::Timestamp;
 use reqwest::Method;
+use weir_api::{Access, JournalEntry, JournalFilter, OffsetRange, client::Client};
 
-use super::{
-    client::{Client, Connection},
+use super::connection::Connection;
+use crate::{
     terminal::{say, say_json},
     time,
 };
-use crate::admin::bodies::{Access, JournalEntry, JournalFilter, OffsetRange};
 
 #[derive(clap::Args)]
 pub struct Args {

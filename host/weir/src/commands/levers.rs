@@ -2,13 +2,13 @@
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, ValueEnum};
-use weir_engine::{Field, Priority, PriorityRule};
+use weir_api::{
+    AcceptBody, ModeBody, ModeChoice, OverrideKey, Overrides, PauseBody, ResumeBody, Role, RollbackBody,
+    SetBody, SkipTarget,
+};
+use weir_core::{Field, Priority, PriorityRule};
 
 use super::{change::Target, swap::role};
-use crate::{
-    admin::bodies::{AcceptBody, ModeBody, PauseBody, ResumeBody, RollbackBody, SetBody},
-    control::{ModeLever, OverrideKey, Overrides, Role, SkipTarget},
-};
 
 #[derive(clap::Args)]
 pub struct Rollback {
@@ -57,7 +57,7 @@ pub struct Mode {
     #[command(flatten)]
     target: Target,
     #[arg(help_heading = None)]
-    mode: ModeLever,
+    mode: ModeChoice,
 }
 
 impl Mode {

@@ -4,19 +4,18 @@
 
 mod backlog;
 mod change;
-mod client;
+mod connection;
 mod dashboard;
 mod doctor;
 mod journal;
 mod levers;
-pub mod pacing;
 mod replay;
 mod status;
 mod swap;
-pub mod terminal;
-pub mod time;
 
 pub use swap::setting;
+
+use crate::terminal;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

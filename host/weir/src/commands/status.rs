@@ -9,16 +9,16 @@ use std::{
 
 use anyhow::{Result, ensure};
 use indicatif::HumanCount;
-use weir_engine::{BreakerState, Counters, Level, Limit, Mode};
+use weir_api::{
+    Access, FleetStatus, HostStatus, ModeChoice, Overrides, PipelineStatus, PluginStatus, StuckMessage,
+};
+use weir_core::{BreakerState, Level, Mode};
+use weir_engine::{Counters, Limit};
 
-use super::{
-    client::Connection,
+use super::connection::Connection;
+use crate::{
     terminal::{say, say_json, table},
     time,
-};
-use crate::{
-    admin::bodies::Access,
-    control::{FleetStatus, HostStatus, ModeLever, Overrides, PipelineStatus, PluginStatus, StuckMessage},
 };
 
 const DIGEST_CHARS: usize = 12;
@@ -98,7 +98,7 @@ impl Spread<'_> {
     }
 
     fn level(&self) -> Option<Level> {
-        self.live().map(|pipeline| pipeline.level).max()
+        self.live().map(|pipeline| pipeline.engine.level).max()
     }
 
     fn lines(&self) -> Vec<String> {
@@ -111,7 +111,7 @@ impl Spread<'_> {
             self.labelled("changed", changes),
             self.labelled("advice", advice),
             self.labelled("held to", |pipeline| {
-                let rate = pipeline.rate_limit.filter(|_| pipeline.limited_by == Limit::Rate);
+                let rate = pipeline.engine.rate_limit.filter(|_| pipeline.engine.limited_by == Limit::Rate);
                 rate.map(|rate| format!("{}/s by its rate", per_second(rate))).into_iter().collect()
             }),
             self.labelled("held to", |pipeline| {
@@ -142,19 +142,19 @@ impl Spread<'_> {
     }
 
     fn totals(&self) -> Vec<String> {
-        let Some(oldest) = self.live().max_by_key(|pipeline| pipeline.oldest_age_ms) else {
+        let Some(oldest) = self.live().max_by_key(|pipeline| pipeline.engine.oldest_age) else {
             return Vec::new();
         };
         let now = format!(
             "lag {}, oldest {} (SLA {}), finishing {}/s, {} deferred",
-            HumanCount(self.total(|pipeline| pipeline.lag)),
-            time::span(oldest.oldest_age_ms),
+            HumanCount(self.total(|pipeline| pipeline.engine.lag)),
+            time::span(weir_config::durations::millis(oldest.engine.oldest_age)),
             time::span(oldest.sla_ms),
             per_second(self.live().map(|pipeline| pipeline.finished_per_second).sum()),
-            HumanCount(self.total(|pipeline| pipeline.deferred)),
+            HumanCount(self.total(|pipeline| pipeline.engine.deferred)),
         );
         let count = |what, counter: fn(&Counters) -> u64| {
-            let count = self.total(|pipeline| counter(&pipeline.counters));
+            let count = self.total(|pipeline| counter(&pipeline.engine.counters));
             (count > 0 || what == "done").then(|| format!("{what} {}", HumanCount(count)))
         };
         let counts = [
@@ -174,17 +174,17 @@ impl Spread<'_> {
     fn host_table(&self) -> Vec<String> {
         let row = |(host, pipeline): &(&HostStatus, &PipelineStatus)| {
             let state = match host.live {
-                true => [vec![level_name(pipeline.level)], states(pipeline)].concat().join(", "),
+                true => [vec![level_name(pipeline.engine.level)], states(pipeline)].concat().join(", "),
                 false => format!("SILENT for {}", time::span(host.silent_ms)),
             };
             [
                 host.host.clone(),
-                pipeline.partitions.to_string(),
-                HumanCount(pipeline.lag).to_string(),
-                time::span(pipeline.oldest_age_ms),
+                pipeline.engine.partitions.to_string(),
+                HumanCount(pipeline.engine.lag).to_string(),
+                time::span(weir_config::durations::millis(pipeline.engine.oldest_age)),
                 per_second(pipeline.finished_per_second),
-                format!("{}/{}", pipeline.running, pipeline.limit),
-                pipeline.waiting.to_string(),
+                format!("{}/{}", pipeline.engine.running, pipeline.engine.limit),
+                pipeline.engine.waiting.to_string(),
                 state,
             ]
         };
@@ -215,7 +215,7 @@ fn advice(pipeline: &PipelineStatus) -> Vec<String> {
     let advice = &pipeline.advice;
     let reason = advice.sign.map_or("the trouble is over", |sign| sign.words());
     let scaling = advice.usual_replicas.map(|_| format!("{advice} ({reason})"));
-    scaling.into_iter().chain(pipeline.replays_wait.then(|| "replays wait".to_owned())).collect()
+    scaling.into_iter().chain(pipeline.engine.replays_wait.then(|| "replays wait".to_owned())).collect()
 }
 
 fn stuck(messages: &[StuckMessage]) -> Vec<String> {
@@ -243,8 +243,8 @@ fn level_name(level: Level) -> &'static str {
 fn states(pipeline: &PipelineStatus) -> Vec<&'static str> {
     let states = [
         (pipeline.paused, "PAUSED"),
-        (pipeline.mode == Mode::Degraded, "DEGRADED"),
-        (pipeline.breaker == BreakerState::Open, "BREAKER OPEN"),
+        (pipeline.engine.mode == Mode::Degraded, "DEGRADED"),
+        (pipeline.engine.breaker == BreakerState::Open, "BREAKER OPEN"),
     ];
     states.into_iter().filter_map(|(holds, name)| holds.then_some(name)).collect()
 }
@@ -266,9 +266,9 @@ fn changes(pipeline: &PipelineStatus) -> Vec<String> {
     let levers = [
         pipeline.paused.then(|| format!("paused, until `weir resume {}`", pipeline.name)),
         pipeline.mode_lever.and_then(|lever| match lever {
-            ModeLever::Normal => Some("mode is held at normal".to_owned()),
-            ModeLever::Degraded => Some("mode is held at degraded".to_owned()),
-            ModeLever::Auto => None,
+            ModeChoice::Normal => Some("mode is held at normal".to_owned()),
+            ModeChoice::Degraded => Some("mode is held at degraded".to_owned()),
+            ModeChoice::Auto => None,
         }),
         concurrency.map(|calls| format!("concurrency {calls}")),
         rate.map(|rate| format!("rate {rate}/s")),
@@ -277,7 +277,7 @@ fn changes(pipeline: &PipelineStatus) -> Vec<String> {
             format!("priority from {}, default {}{map}", rule.from, rule.default)
         }),
         reorder.map(|allowed| format!("reorder {allowed}")),
-        super::backlog::describe(&pipeline.backlog),
+        super::backlog::describe(&pipeline.engine.backlog),
     ];
     pipeline.plugins.iter().map(swap).chain(levers).flatten().collect()
 }
@@ -303,7 +303,11 @@ mod tests {
     }
 
     fn pipeline(name: &str, level: Level, lag: u64) -> PipelineStatus {
-        PipelineStatus { name: name.to_owned(), level, lag, ..PipelineStatus::default() }
+        PipelineStatus {
+            name: name.to_owned(),
+            engine: weir_engine::Status { level, lag, ..Default::default() },
+            ..PipelineStatus::default()
+        }
     }
 
     #[test]

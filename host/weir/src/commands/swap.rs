@@ -14,15 +14,15 @@ use reqwest::{
     header::{CONTENT_TYPE, HeaderValue},
 };
 use serde_json::Value;
+use weir_api::{Access, Caller, Role, SETTINGS_HEADER, SwapQuery};
+use weir_config::{
+    durations,
+    plugin::{Place, Source, parse_digest},
+};
+use weir_core::text::json_line;
 use weir_sandbox::Digest;
 
-use super::{change::Target, terminal::json_line};
-use crate::{
-    admin::bodies::{Access, Caller, SETTINGS_HEADER, SwapQuery},
-    control::Role,
-    durations,
-    source::{Place, Source, parse_digest},
-};
+use super::change::Target;
 
 /// At least one of these must be given.
 const CHANGES: [&str; 4] = ["handler", "degraded_handler", "policy", "set"];
@@ -108,7 +108,7 @@ pub async fn run(args: Args) -> Result<()> {
 async fn read(place: Place, sha256: Option<Digest>, ca: Option<&Path>) -> Result<Vec<u8>> {
     let read_ca = |ca: &Path| fs::read_to_string(ca).with_context(|| format!("cannot read {}", ca.display()));
     let source = Source { place, sha256, ca_pem: ca.map(read_ca).transpose()? };
-    let bytes = source.read().await?;
+    let bytes = weir_runtime::plugins::fetch::read(&source).await?;
     ensure!(!bytes.is_empty(), "{} is empty; build the plugin again", source.place);
     source.check(&bytes)?;
     Ok(bytes.to_vec())

@@ -20,6 +20,9 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
+use weir_api::{Access, Role, client};
+use weir_config::{Log, durations};
+use weir_runtime::{Host, admin::tokens};
 
 use self::{
     operator::Operator,
@@ -28,14 +31,7 @@ use self::{
     stage::{PIPELINE, Stage},
     tally::{Evidence, Tally},
 };
-use crate::{
-    admin::{bodies::Access, dashboard, tokens},
-    config::Log,
-    control::Role,
-    durations,
-    host::Host,
-    logging,
-};
+use crate::logging;
 
 const USUAL_PER_SECOND: usize = 250;
 /// About five times what the slow shop takes.
@@ -93,7 +89,8 @@ async fn perform(length: Duration, stop: &CancellationToken) -> Result<Tally> {
     let stage = Stage::build().await.context("cannot set the demo up")?;
     let host = Host::start(stage.config.clone()).await?;
     let token = tokens::find(&stage.config, Access::Change).map_err(anyhow::Error::msg)?;
-    let link = dashboard::link(format!("http://{}", host.admin_address()).parse()?, &token, Some(PIPELINE));
+    let link =
+        client::dashboard_link(format!("http://{}", host.admin_address()).parse()?, &token, Some(PIPELINE));
     progress.say(&format!("Watch it on the dashboard, which `--for 10m` keeps up for longer:\n      {link}"));
     let (operator, producer) = (Operator(host.control()), Producer::new(stage.broker.sink()?));
     let mut demo = Demo { stage: &stage, host: &host, operator, producer, progress };

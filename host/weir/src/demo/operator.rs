@@ -3,13 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
+use weir_api::{ControlError, Intent, Lever, Role, SwapRequest};
+use weir_runtime::control::Control;
 use weir_store::JournalQuery;
 
 use super::{
     orders::{Order, TOPIC},
     stage::{Log, PIPELINE, SHED},
 };
-use crate::control::{Control, ControlError, Intent, Lever, Role, SwapRequest};
 
 /// Far more than the demo writes.
 const JOURNAL_ENTRIES: usize = 10_000;

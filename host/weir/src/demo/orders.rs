@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use weir_brokers::Sink;
-use weir_engine::{Priority, Publish};
+use weir_core::{Priority, Publish};
 
 pub const TOPIC: &str = "orders";
 const CUSTOMERS: u32 = 200;

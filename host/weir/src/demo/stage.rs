@@ -5,13 +5,13 @@ use std::{collections::HashMap, fs, sync::Arc};
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 use weir_brokers::{Broker, EmbeddedCluster};
-use weir_engine::{Priority, side::SideTopic};
+use weir_config::Config;
+use weir_core::{Priority, side::SideTopic};
 
 use super::{
     orders::{Order, TOPIC},
     shop::Shop,
 };
-use crate::{config::Config, host};
 
 /// Prebuilt, so that a newcomer needs no WebAssembly toolchain. `cargo xtask plugins --refresh-demo` renews both.
 const WEBHOOK: &[u8] = include_bytes!("../../assets/webhook.wasm");
@@ -55,7 +55,7 @@ impl Stage {
             cluster.create_topic(topic, PARTITIONS)?;
         }
         cluster.create_topic(&format!("{dead_letter_topic}.replayed"), 1)?;
-        let broker = host::connect(&config)?;
+        let broker = weir_runtime::connect(&config)?;
         Ok(Self {
             config,
             shop,

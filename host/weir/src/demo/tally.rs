@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde::Serialize;
-use weir_engine::Priority;
+use weir_core::Priority;
 
 use super::{orders::Order, shop::Receipts};
 

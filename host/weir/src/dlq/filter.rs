@@ -1,12 +1,12 @@
 //! Which dead letters a command is about. A letter must meet every condition that is given.
 
 use jiff::Timestamp;
-use weir_engine::MessageId;
+use weir_core::MessageId;
+use weir_runtime::dead_letters;
 
-use super::letters::Letter;
-use crate::commands::time;
+use crate::time;
 
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 pub struct Filter {
     /// Dead-lettered at or after this: a time such as 2026-05-01T12:00:00Z, or an age such as 2h
     #[arg(long, value_name = "TIME", value_parser = time::parse)]
@@ -24,27 +24,12 @@ pub struct Filter {
     #[arg(long)]
     pub key: Option<String>,
     /// With this message id
-    #[arg(long, value_parser = id)]
+    #[arg(long, value_parser = dead_letters::parse_id)]
     pub id: Option<MessageId>,
 }
 
-impl Filter {
-    pub fn matches(&self, letter: &Letter) -> bool {
-        let at = letter.record.timestamp_ms;
-        self.since.is_none_or(|since| at >= since.as_millisecond())
-            && self.until.is_none_or(|until| at < until.as_millisecond())
-            && self
-                .reason
-                .as_ref()
-                .is_none_or(|text| letter.reason().contains(text) || letter.class().contains(text))
-            && self.class.as_ref().is_none_or(|class| letter.class() == class)
-            && self.key.as_ref().is_none_or(|key| letter.record.key.as_deref() == Some(key.as_bytes()))
-            && self
-                .id
-                .is_none_or(|id| letter.provenance.as_ref().is_some_and(|provenance| provenance.id == id))
+impl From<Filter> for dead_letters::Filter {
+    fn from(Filter { since, until, reason, class, key, id }: Filter) -> Self {
+        Self { since, until, reason, class, key, id }
     }
-}
-
-pub fn id(text: &str) -> Result<MessageId, &'static str> {
-    text.parse().map_err(|_| "give a message id as `weir dlq list` prints it")
 }

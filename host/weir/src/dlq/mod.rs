@@ -1,21 +1,18 @@
 //! `weir dlq`: looks at a pipeline's dead letters, and sends them back to it.
 //!
-//! It talks only to the broker, so it needs no running host. Letters are streamed, never collected.
+//! It talks only to the broker, so it needs no running host.
 
-pub mod filter;
-mod letters;
-pub mod newest;
-mod reasons;
-pub mod replay;
+mod filter;
+mod replay;
 mod views;
 
 use std::num::NonZeroU32;
 
-use anyhow::Context;
-use weir_engine::MessageId;
+use weir_core::MessageId;
+use weir_runtime::dead_letters::{DeadLetters, parse_id, replay::Options};
 
-pub use self::{filter::Filter, letters::DeadLetters};
-use crate::{commands::terminal::ignore_closed_pipe, config::ConfigArg};
+use self::filter::Filter;
+use crate::{args::ConfigArg, terminal::ignore_closed_pipe};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +37,7 @@ enum Command {
         #[command(flatten)]
         target: Target,
         /// The same as --id
-        #[arg(value_name = "ID", value_parser = filter::id, conflicts_with = "id")]
+        #[arg(value_name = "ID", value_parser = parse_id, conflicts_with = "id")]
         #[arg(required_unless_present_any = ["id", "key", "reason", "class", "since", "until"])]
         message: Option<MessageId>,
         #[command(flatten)]
@@ -78,18 +75,22 @@ struct Target {
 pub async fn run(args: Args) -> anyhow::Result<()> {
     let result = match args.command {
         Command::List { target, filter, group_by_reason: true } => {
-            views::reasons(&target.open().await?, &filter, target.json).await
+            views::reasons(&target.open().await?, &filter.into(), target.json).await
         }
         Command::List { target, filter, .. } => {
-            views::list(&target.open().await?, &filter, target.json).await
+            views::list(&target.open().await?, &filter.into(), target.json).await
         }
         Command::Show { target, message, filter } => {
-            views::show(&target.open().await?, &Filter { id: message.or(filter.id), ..filter }, target.json)
-                .await
+            views::show(
+                &target.open().await?,
+                &Filter { id: message.or(filter.id), ..filter }.into(),
+                target.json,
+            )
+            .await
         }
         Command::Replay { target, filter, dry_run, rate, force } => {
-            let options = replay::Options { dry_run, rate, force };
-            replay::run(&target.open().await?, &filter, options, target.json).await
+            let options = Options { dry_run, rate, force };
+            replay::run(&target.open().await?, &filter.into(), options, target.json).await
         }
     };
     ignore_closed_pipe(result)
@@ -99,15 +100,8 @@ impl Target {
     async fn open(&self) -> anyhow::Result<DeadLetters> {
         let config = self.config.load()?;
         let pipeline = config.pipeline(&self.pipeline)?;
-        let letters = DeadLetters::of(pipeline, crate::host::connect(&config)?);
-        require(&letters, &letters.topic).await?;
+        let letters = DeadLetters::of(pipeline, weir_runtime::connect(&config)?);
+        letters.require(&letters.topic).await?;
         Ok(letters)
     }
-}
-
-async fn require(letters: &DeadLetters, topic: &str) -> anyhow::Result<()> {
-    let info = letters.broker.describe(topic).await?;
-    info.map(drop).with_context(|| {
-        format!("the broker has no topic {topic:?}; `weir run` creates it when it starts the pipeline")
-    })
 }

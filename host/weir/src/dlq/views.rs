@@ -3,17 +3,15 @@
 use std::io::{Write, stdout};
 
 use anyhow::{Result, ensure};
-use base64::{Engine, engine::general_purpose::STANDARD};
-use jiff::Timestamp;
-use serde_json::{Value, json};
-use weir_engine::side::{is_ours, is_whole, omitted};
-
-use super::{
-    Filter,
-    letters::{DeadLetters, Letter},
-    reasons::{Reason, Reasons},
+use serde_json::json;
+use weir_core::{
+    side::{is_ours, is_whole, omitted},
+    text::{json_line, printable},
 };
-use crate::commands::terminal::{json_line, printable};
+use weir_runtime::dead_letters::{
+    DeadLetters, Filter, Letter, Reason, Reasons,
+    json::{summary, time, whole},
+};
 
 const KEY_COLUMN: usize = 20;
 
@@ -57,7 +55,7 @@ pub async fn reasons(letters: &DeadLetters, filter: &Filter, json: bool) -> Resu
     let replayed = letters.broker.replayed(&letters.topic).await?;
     let mut browser = letters.broker.browse(&letters.topic).await?;
     let mut reasons = Reasons::default();
-    while let Some(letter) = Letter::next_matching(&mut *browser, filter).await? {
+    while let Some(letter) = filter.next_in(&mut *browser).await? {
         reasons.add(&letter, replayed.contains(letter.partition, letter.record.offset));
     }
     let tallies = reasons.commonest_first();
@@ -92,7 +90,7 @@ async fn for_each(
     let replayed = letters.broker.replayed(&letters.topic).await?;
     let mut browser = letters.broker.browse(&letters.topic).await?;
     let mut count = 0;
-    while let Some(letter) = Letter::next_matching(&mut *browser, filter).await? {
+    while let Some(letter) = filter.next_in(&mut *browser).await? {
         writeln!(stdout(), "{}", view(&letter, replayed.contains(letter.partition, letter.record.offset)))?;
         count += 1;
     }
@@ -129,47 +127,6 @@ fn page(letter: &Letter, replayed: bool) -> String {
     }
     line("payload", record.payload.as_deref().unwrap_or(b"(none)"));
     page
-}
-
-pub fn summary(letter: &Letter, replayed: bool) -> Value {
-    let (from, record) = (letter.provenance.as_ref(), &letter.record);
-    let position = from.and_then(|from| from.position);
-    json!({
-        "id": from.map(|from| from.id.to_string()),
-        "time": time(record.timestamp_ms),
-        "reason": letter.reason(),
-        "class": letter.class(),
-        "replayed": replayed,
-        "omitted": omitted(&record.headers).map(bytes),
-        "key": record.key.as_deref().map(bytes),
-        "topic": from.map(|from| &from.topic),
-        "partition": position.map(|(partition, _)| partition),
-        "offset": position.map(|(_, offset)| offset),
-        "produced": from.map(|from| time(from.timestamp_ms)),
-        "attempts": from.map(|from| from.attempts),
-        "plugin": from.map(|from| &from.plugin),
-    })
-}
-
-pub fn whole(letter: &Letter, replayed: bool) -> Value {
-    let headers = letter.record.headers.iter().filter(|header| !is_ours(header));
-    let mut value = summary(letter, replayed);
-    value["headers"] = headers
-        .map(|header| json!({ "name": bytes(&header.name), "value": header.value.as_deref().map(bytes) }))
-        .collect();
-    value["payload"] = letter.record.payload.as_deref().map(bytes).into();
-    value
-}
-
-fn bytes(bytes: &[u8]) -> Value {
-    str::from_utf8(bytes).map_or_else(|_| json!({ "base64": STANDARD.encode(bytes) }), Value::from)
-}
-
-fn time(unix_ms: i64) -> String {
-    Timestamp::from_millisecond(unix_ms)
-        .ok()
-        .filter(|_| unix_ms >= 0)
-        .map_or("-".to_owned(), |time| format!("{time:.3}"))
 }
 
 fn state(letter: &Letter, replayed: bool) -> &'static str {

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use serde_json::json;
 
 use super::{component::Component, project};
-use crate::commands::terminal::{say, say_json};
+use crate::terminal::{say, say_json};
 
 /// The imports that answer `denied` without a grant.
 const GRANTS: [(&str, &str); 4] = [

@@ -7,7 +7,7 @@ mod new;
 mod project;
 mod test;
 
-use crate::commands::terminal::ignore_closed_pipe;
+use crate::terminal::ignore_closed_pipe;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

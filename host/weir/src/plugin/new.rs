@@ -8,10 +8,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use weir_config::schema_text;
 use weir_sandbox::World;
 
 use super::project::{COMPONENT, Language};
-use crate::{commands::terminal::say, config::schema_text};
+use crate::terminal::say;
 
 /// The files under `assets/projects`, by their path there.
 const ASSETS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/projects.rs"));

@@ -11,7 +11,7 @@ use axum::{
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-use weir_engine::{Delivery, Message, MessageId, Outcome, Priority, Record};
+use weir_core::{Delivery, Message, MessageId, Outcome, Priority, Record};
 use weir_sandbox::{Grants, Handler, Http, HttpGrant, LoadError, PluginOptions, Sandbox};
 
 const PREBUILT: &[u8] = include_bytes!("../../assets/webhook.wasm");

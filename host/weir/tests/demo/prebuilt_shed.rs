@@ -3,7 +3,7 @@
 use std::{fs, path::Path, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
-use weir_engine::{Decision, Delivery, Message, MessageId, Pressure, Priority, Record};
+use weir_core::{Decision, Delivery, Message, MessageId, Pressure, Priority, Record};
 use weir_sandbox::{Grants, PluginOptions, Policy, Sandbox};
 
 const PREBUILT: &[u8] = include_bytes!("../../assets/shed.wasm");

@@ -8,7 +8,7 @@ use std::{
 };
 
 use sys::rd_kafka_admin_op_t as Op;
-use weir_engine::Offset;
+use weir_core::Offset;
 
 use super::{
     Client, Complaint, Partition, Position, c_string, check, check_borrowed, check_owned, check_with, items,

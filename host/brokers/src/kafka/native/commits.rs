@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use weir_engine::Offset;
+use weir_core::Offset;
 
 use super::{
     Client, GroupEvent, Member, Partition,

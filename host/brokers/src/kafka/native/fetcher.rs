@@ -11,7 +11,7 @@ use std::{
 };
 
 use tokio::sync::Notify;
-use weir_engine::Offset;
+use weir_core::Offset;
 
 use super::{
     Client, Message, Partition, Position, c_string, check, check_owned, partitions::list, queue::Queue, sys,

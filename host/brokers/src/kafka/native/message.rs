@@ -5,7 +5,7 @@ use std::{
     ptr,
 };
 
-use weir_engine::{Header, Offset, Record};
+use weir_core::{Header, Offset, Record};
 
 use super::{Partition, check_with, items, sys};
 use crate::kafka::fault::Fault;

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use rdkafka::TopicPartitionList;
-use weir_engine::Offset;
+use weir_core::Offset;
 
 use super::{c_string, items, sys, text};
 use crate::kafka::fault::Fault;

@@ -4,7 +4,7 @@ use std::{ptr, time::Duration};
 
 use sys::{rd_kafka_vtype_t as Field, rd_kafka_vu_s__bindgen_ty_1 as Value};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
-use weir_engine::Publish;
+use weir_core::Publish;
 
 use super::{Client, c_string, check, check_owned, millis, queue::Event, sys};
 use crate::kafka::fault::{Code, Fault};

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Instant};
 
-use weir_engine::{Offset, Room};
+use weir_core::{Offset, Room};
 
 use crate::kafka::native::Item;
 
@@ -105,7 +105,7 @@ pub(super) fn fair_share(mut held: Vec<usize>, mut total: usize) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use weir_engine::Record;
+    use weir_core::Record;
 
     use super::*;
 

@@ -13,11 +13,10 @@ use std::{sync::Arc, time::Instant};
 
 pub use buffer::Buffer;
 use parking_lot::Mutex;
-
 use prefetch::Prefetch;
 use tokio::sync::Notify;
 pub use tuning::FetchLimits;
-use weir_engine::{Offset, Room};
+use weir_core::{Offset, Room};
 
 use super::{clients::Clients, fault::Fault, native::Partition};
 use crate::{BrokerError, Oversize};

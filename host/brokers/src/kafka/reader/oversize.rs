@@ -1,7 +1,9 @@
 //! Words for a batch that is past the limit. The broker is not at fault, so they do not name it.
 
-use crate::Oversize;
-use crate::kafka::{clients::BATCH_LIMIT, fault::Fault, native::Partition};
+use crate::{
+    Oversize,
+    kafka::{clients::BATCH_LIMIT, fault::Fault, native::Partition},
+};
 
 impl Oversize {
     /// The client inflates all codecs but Zstandard without a limit.

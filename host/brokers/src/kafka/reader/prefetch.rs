@@ -9,7 +9,7 @@ use std::{
 };
 
 use tokio::sync::Notify;
-use weir_engine::{Offset, Record, Room};
+use weir_core::{Offset, Record, Room};
 
 use super::{
     buffer::{Buffer, State, fair_share},

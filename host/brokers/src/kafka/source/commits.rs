@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use weir_engine::{Checkpoint, Epoch};
+use weir_core::{Checkpoint, Epoch};
 
 use super::slot::Slot;
 use crate::kafka::{

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use weir_engine::{Epoch, Offset, Record, Room};
+use weir_core::{Epoch, Offset, Record, Room};
 
 use super::{
     KafkaSource,
@@ -32,7 +32,7 @@ fn is_astray(next: Offset, wanted: Offset) -> bool {
 }
 
 impl KafkaSource {
-    pub(super) fn aim_main(&mut self, epoch: Epoch, from: Offset) -> Result<(), BrokerError> {
+    pub(super) fn seek_main(&mut self, epoch: Epoch, from: Offset) -> Result<(), BrokerError> {
         let Some(slot) = self.slots.get_mut(&epoch) else { return Ok(()) };
         if !matches!(slot.stage, Stage::Reading { next, .. } if is_astray(next, from)) {
             return Ok(());
@@ -42,7 +42,7 @@ impl KafkaSource {
         self.read_from(epoch, from)
     }
 
-    pub(super) fn aim_fresh(&mut self, epoch: Epoch, from: Option<Offset>) -> Result<(), BrokerError> {
+    pub(super) fn seek_fresh(&mut self, epoch: Epoch, from: Option<Offset>) -> Result<(), BrokerError> {
         let Some(slot) = self.slots.get_mut(&epoch) else { return Ok(()) };
         match (&slot.fresh, from) {
             (Some(Fresh::Reading { next, .. }), Some(from)) if !is_astray(*next, from) => return Ok(()),

@@ -3,7 +3,7 @@
 //! An unclean election can cut a log, which then grows back with other records. So nothing of a later
 //! leader is believed until the log has been checked up to the furthest offset that was seen under the last one.
 
-use weir_engine::Offset;
+use weir_core::Offset;
 
 use crate::kafka::native::Position;
 

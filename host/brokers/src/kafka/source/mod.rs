@@ -1,7 +1,7 @@
 //! A membership in a Kafka group. A pipeline has two, which `pair.rs` joins.
 //!
 //! Everything here runs on the driver's thread and waits for no broker. The member client holds
-//! the partitions and commits; reader clients fetch; the surveyor asks whatever takes a round trip.
+//! the partitions and commits; reader clients fetch; the poller asks whatever takes a round trip.
 //! `group.rs` follows the group, and `reading.rs` follows the logs.
 
 mod commits;
@@ -30,9 +30,9 @@ use orphans::OrphanWatch;
 pub use pair::Pair;
 use retention::Gauges;
 use slot::{Slot, Stage};
-use survey::{Finding, Surveyor};
+use survey::{Finding, MetadataPoller};
 use tokio::{sync::Notify, time::timeout};
-use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room};
+use weir_core::{Checkpoint, Epoch, Offset, Reader, Record, Room};
 
 use super::{
     Kafka,
@@ -57,7 +57,7 @@ pub struct KafkaSource {
     main_reader: Option<reader::Reader>,
     side_reader: Option<reader::Reader>,
     fresh_reader: Option<reader::Reader>,
-    surveyor: Surveyor,
+    poller: MetadataPoller,
     next_survey: Instant,
     /// Since when surveys have failed.
     outage_since: Option<Instant>,
@@ -80,7 +80,7 @@ struct Troubles {
 impl KafkaSource {
     pub fn new(kafka: Kafka, subscription: Subscription, wake: Arc<Notify>) -> Result<Self, BrokerError> {
         let member = group::join(&kafka, &subscription, &wake)?;
-        let surveyor = Surveyor::start(kafka.clone(), &subscription, wake.clone())
+        let poller = MetadataPoller::start(kafka.clone(), &subscription, wake.clone())
             .map_err(|error| BrokerError::Unavailable(format!("cannot start a thread: {error}")))?;
         Ok(Self {
             lease: Lease::if_needed(&kafka.clients),
@@ -96,7 +96,7 @@ impl KafkaSource {
             main_reader: None,
             side_reader: None,
             fresh_reader: None,
-            surveyor,
+            poller,
             next_survey: Instant::now(),
             outage_since: None,
             first_seen: HashMap::new(),
@@ -116,7 +116,7 @@ impl KafkaSource {
 
     fn advance(&mut self) -> Result<(), BrokerError> {
         self.follow_group()?;
-        while let Some(finding) = self.surveyor.poll() {
+        while let Some(finding) = self.poller.poll() {
             match (finding, &mut self.lease) {
                 (Finding::Logs(logs), _) => self.on_logs(logs)?,
                 (Finding::Whole, _) => self.orphans = None,
@@ -155,7 +155,7 @@ impl KafkaSource {
         let current = survey.as_ref().or(group.as_ref()).or(feed.as_ref());
         if current != reported.as_ref() {
             *reported = current.cloned();
-            self.events.push_back(SourceEvent::Trouble(reported.clone()));
+            self.events.push_back(SourceEvent::Problem(reported.clone()));
         }
     }
 
@@ -203,13 +203,13 @@ impl Source for KafkaSource {
         end
     }
 
-    fn aim(&mut self, reader: Reader, from: Option<Offset>) {
-        let aimed = match from {
-            Some(from) if !reader.fresh => self.aim_main(reader.epoch, from),
-            _ if reader.fresh => self.aim_fresh(reader.epoch, from),
+    fn seek(&mut self, reader: Reader, from: Option<Offset>) {
+        let sought = match from {
+            Some(from) if !reader.fresh => self.seek_main(reader.epoch, from),
+            _ if reader.fresh => self.seek_fresh(reader.epoch, from),
             _ => Ok(()),
         };
-        self.fail_on(aimed);
+        self.fail_on(sought);
     }
 
     fn commit(&mut self, checkpoints: Vec<(Epoch, Checkpoint)>) {

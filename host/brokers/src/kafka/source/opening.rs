@@ -1,6 +1,6 @@
 //! Where reading begins. In doubt it begins earlier, which costs repeats and never a loss.
 
-use weir_engine::{Checkpoint, Offset};
+use weir_core::{Checkpoint, Offset};
 
 use crate::kafka::logs::Log;
 

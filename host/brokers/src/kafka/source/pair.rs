@@ -7,7 +7,7 @@ use std::{mem, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::sync::Notify;
-use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room};
+use weir_core::{Checkpoint, Epoch, Offset, Reader, Record, Room};
 
 use super::KafkaSource;
 use crate::{BrokerError, Source, SourceEvent, Subscription, kafka::Kafka, side_group};
@@ -72,12 +72,12 @@ impl Source for Pair {
                         return Some(SourceEvent::Committed(self.commit_failure.take().map_or(Ok(()), Err)));
                     }
                 }
-                SourceEvent::Trouble(_) => {
+                SourceEvent::Problem(_) => {
                     let mut both = [&self.main].into_iter().chain(&self.side);
                     let trouble = both.find_map(|source| source.troubles.reported.clone());
                     if trouble != self.trouble {
                         self.trouble.clone_from(&trouble);
-                        return Some(SourceEvent::Trouble(trouble));
+                        return Some(SourceEvent::Problem(trouble));
                     }
                 }
                 SourceEvent::Oversize(_) => {
@@ -94,8 +94,8 @@ impl Source for Pair {
         self.holder(reader.epoch).take(reader, room, into)
     }
 
-    fn aim(&mut self, reader: Reader, from: Option<Offset>) {
-        self.holder(reader.epoch).aim(reader, from);
+    fn seek(&mut self, reader: Reader, from: Option<Offset>) {
+        self.holder(reader.epoch).seek(reader, from);
     }
 
     fn commit(&mut self, mut checkpoints: Vec<(Epoch, Checkpoint)>) {

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use weir_engine::{Epoch, Offset};
+use weir_core::{Epoch, Offset};
 
 use super::{
     KafkaSource,
@@ -36,7 +36,7 @@ type Topics = HashMap<String, Result<TopicState, Fault>>;
 impl KafkaSource {
     pub(super) fn survey_if_due(&mut self) {
         let now = Instant::now();
-        if self.surveyor.is_busy() || now < self.next_survey {
+        if self.poller.is_busy() || now < self.next_survey {
             return;
         }
         self.next_survey = now + SURVEY_INTERVAL;
@@ -50,7 +50,7 @@ impl KafkaSource {
         let mut topics = [&self.subscription.topics[..], &self.subscription.side_topics].concat();
         topics.sort();
         topics.dedup();
-        self.surveyor.ask(Survey {
+        self.poller.ask(Survey {
             topics,
             reading: named(Slot::is_announced),
             to_inspect: named(Slot::needs_inspection),

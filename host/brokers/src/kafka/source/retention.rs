@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use weir_engine::{Epoch, Offset, Record};
+use weir_core::{Epoch, Offset, Record};
 
 use super::KafkaSource;
 use crate::{

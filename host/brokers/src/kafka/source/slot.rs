@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use weir_engine::{Checkpoint, Offset, Record, Room};
+use weir_core::{Checkpoint, Offset, Record, Room};
 
 use super::{fresh::Fresh, lineage::Lineage};
 use crate::{

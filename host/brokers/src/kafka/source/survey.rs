@@ -14,7 +14,7 @@ use std::{
 };
 
 use tokio::sync::Notify;
-use weir_engine::Epoch;
+use weir_core::Epoch;
 
 use super::retention::SizeLimits;
 use crate::{
@@ -65,14 +65,14 @@ pub struct Logs {
     pub unanswered: Option<(Partition, Fault)>,
 }
 
-pub struct Surveyor {
+pub struct MetadataPoller {
     surveys: SyncSender<Survey>,
     findings: Receiver<Finding>,
     busy: bool,
 }
 
-impl Surveyor {
-    /// The thread ends once the surveyor is dropped.
+impl MetadataPoller {
+    /// The thread ends once the poller is dropped.
     pub fn start(kafka: Kafka, subscription: &Subscription, wake: Arc<Notify>) -> io::Result<Self> {
         let (surveys, asked) = mpsc::sync_channel(1);
         let (found, findings) = mpsc::sync_channel(5);

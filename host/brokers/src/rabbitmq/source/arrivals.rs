@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use weir_engine::Offset;
+use weir_core::Offset;
 
 const MOST_MARKS: usize = 4096;
 

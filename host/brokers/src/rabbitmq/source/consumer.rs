@@ -13,7 +13,7 @@ use std::{
 use futures_util::FutureExt;
 use tokio::time::{interval, sleep, timeout};
 use tracing::{info, warn};
-use weir_engine::{Checkpoint, Epoch, Room};
+use weir_core::{Checkpoint, Epoch, Room};
 
 use super::{
     Shared, caution::CautionFile, inbox::Inbox, intake::Intake, saved, saver::Saver, vacancy::await_vacancy,

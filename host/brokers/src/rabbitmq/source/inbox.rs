@@ -11,7 +11,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
-use weir_engine::{Checkpoint, Offset, Record, Room, monitor::QueueDepth};
+use weir_core::{Checkpoint, Offset, QueueDepth, Record, Room};
 
 use super::{Shared, arrivals::Arrivals, consumer::Queue, saved::Arrival};
 use crate::rabbitmq::{

@@ -25,7 +25,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
-use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room};
+use weir_core::{Checkpoint, Epoch, Offset, Reader, Record, Room};
 
 pub use self::saved::queue_name as saved_queue_name;
 use self::{consumer::Consumer, inbox::Inbox};
@@ -129,7 +129,7 @@ impl Source for RabbitSource {
         None
     }
 
-    fn aim(&mut self, _: Reader, _: Option<Offset>) {}
+    fn seek(&mut self, _: Reader, _: Option<Offset>) {}
 
     fn commit(&mut self, checkpoints: Vec<(Epoch, Checkpoint)>) {
         let mut result = Ok(());

@@ -7,7 +7,7 @@
 use std::{cmp::Reverse, collections::HashSet, fmt, str::FromStr};
 
 use sha1::{Digest, Sha1};
-use weir_engine::{Header, Publish, Record};
+use weir_core::{Header, Publish, Record};
 
 use crate::rabbitmq::{
     amqp::{Delivery, Fault, Field, Table},

@@ -7,7 +7,7 @@ use std::{
 
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
-use weir_engine::{Offset, monitor::QueueDepth};
+use weir_core::{Offset, QueueDepth};
 
 use super::{Shared, inbox::Inbox};
 use crate::{SourceEvent, rabbitmq::amqp::Counts};

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use weir_engine::{Offset, Record, Room};
+use weir_core::{Offset, Record, Room};
 
 use crate::rocketmq::message::Packed;
 

@@ -59,7 +59,7 @@ impl<'a> Claim<'a> {
     /// `None` if another host has the queue.
     pub async fn take(shared: &'a Shared, queue: &'a Queue) -> Option<Self> {
         shared.claims.0.lock().insert(queue.clone(), State::Asked);
-        shared.stir.notify_one();
+        shared.wake.notify_one();
         let (claim, deadline) = (Self { shared, queue }, Instant::now() + PATIENCE);
         while claim.state() == Some(State::Asked) && Instant::now() < deadline {
             sleep(Duration::from_millis(50)).await;
@@ -79,6 +79,6 @@ impl<'a> Claim<'a> {
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
         self.shared.claims.0.lock().remove(self.queue);
-        self.shared.stir.notify_one();
+        self.shared.wake.notify_one();
     }
 }

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use weir_engine::Offset;
+use weir_core::Offset;
 
 use crate::rocketmq::{
     cluster::{Cluster, Contact},

@@ -13,7 +13,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
-use weir_engine::{Offset, Record, Room};
+use weir_core::{Offset, Record, Room};
 
 use super::{
     RESERVE_BYTES, Restart, Shared,
@@ -119,7 +119,7 @@ impl Reading {
     fn restart(&self, restart: Restart) -> Taken {
         self.shared.restarts.lock().insert(self.queue.clone(), restart);
         self.shared.lose(|_, slot| slot.queue == self.queue);
-        self.shared.stir.notify_one();
+        self.shared.wake.notify_one();
         Taken::Nothing
     }
 

@@ -13,7 +13,7 @@ use std::{
 use futures_util::future::join_all;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
-use weir_engine::{Checkpoint, Epoch, Offset};
+use weir_core::{Checkpoint, Epoch, Offset};
 
 use super::{
     Restart, Shared, Slot, keeper,
@@ -82,7 +82,7 @@ pub async fn run(shared: Arc<Shared>) {
     let rounds = async {
         loop {
             group.round(&mut standings).await;
-            let _ = timeout(ROUND, shared.stir.notified()).await;
+            let _ = timeout(ROUND, shared.wake.notified()).await;
         }
     };
     // They end before the locks are given up.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use tokio::time::sleep;
-use weir_engine::{Checkpoint, Offset};
+use weir_core::{Checkpoint, Offset};
 
 use super::{Shared, claims::Claim};
 use crate::{

@@ -29,7 +29,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use weir_engine::{Checkpoint, Epoch, Offset, Reader, Record, Room};
+use weir_core::{Checkpoint, Epoch, Offset, Reader, Record, Room};
 
 use self::{buffer::Taken, claims::Claims, feed::Feed, takeover::Admission};
 use super::{cluster::Cluster, ledger, queue::Queue};
@@ -57,7 +57,7 @@ struct Shared {
     claims: Claims,
     reserve: Arc<Semaphore>,
     /// Brings the group's next round forward.
-    stir: Notify,
+    wake: Notify,
     closing: CancellationToken,
 }
 
@@ -131,7 +131,7 @@ impl RocketSource {
             admission: Mutex::default(),
             claims: Claims::default(),
             reserve: Arc::new(Semaphore::new(RESERVE_BYTES)),
-            stir: Notify::new(),
+            wake: Notify::new(),
             closing: CancellationToken::new(),
         });
         Self {
@@ -177,7 +177,7 @@ impl Source for RocketSource {
         None
     }
 
-    fn aim(&mut self, reader: Reader, from: Option<Offset>) {
+    fn seek(&mut self, reader: Reader, from: Option<Offset>) {
         let Some(from) = from else { return drop(self.feeds.remove(&reader)) };
         if self.feeds.get_mut(&reader).is_some_and(|feed| feed.skip_to(from)) {
             return;
@@ -200,13 +200,13 @@ impl Source for RocketSource {
         let mut slots = self.shared.slots.lock();
         slots.retain(|epoch, slot| !(slot.revoked && epochs.contains(epoch)));
         self.feeds.retain(|reader, _| slots.contains_key(&reader.epoch));
-        self.shared.stir.notify_one();
+        self.shared.wake.notify_one();
     }
 
     fn resubscribe(&mut self, side_topics: Vec<String>) -> Result<(), BrokerError> {
         if !side_topics.is_empty() {
             *self.shared.side_topics.lock() = side_topics;
-            self.shared.stir.notify_one();
+            self.shared.wake.notify_one();
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures_util::future::{join_all, try_join_all};
-use weir_engine::Checkpoint;
+use weir_core::Checkpoint;
 
 use super::member::Member;
 use crate::{

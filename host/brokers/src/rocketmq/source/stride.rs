@@ -1,7 +1,7 @@
 //! Lets several pulls of one queue run at once. A broker gives only 32 messages for each, so a reader that
 //! sent them one by one would mostly wait. Each starts where the one before is expected to end.
 
-use weir_engine::Offset;
+use weir_core::Offset;
 
 use crate::rocketmq::{frame::Fault, queue::Pulled};
 

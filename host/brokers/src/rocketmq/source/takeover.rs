@@ -13,7 +13,7 @@ use std::{
 
 use futures_util::future::join_all;
 use tokio::time::sleep;
-use weir_engine::{
+use weir_core::{
     Namespace, Publish, Reason,
     side::{Provenance, SideTopic, smaller_copies},
 };
@@ -85,7 +85,7 @@ impl Takeover {
 
     fn admit(&self, admission: Admission) {
         if std::mem::replace(&mut *self.shared.admission.lock(), admission) != admission {
-            self.shared.stir.notify_one();
+            self.shared.wake.notify_one();
         }
     }
 

@@ -5,13 +5,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use weir_core::{QueueDepth, Room, side::SideTopic};
+
 use super::{CallTotals, Engine, MessageTotals, Monitor};
 use crate::{
-    Limit, Room,
+    Limit,
     entry::{Entry, State},
-    monitor::{Blocker, Calls, Flow, HostFigures, HotLane, Meter, PartitionFigures, QueueDepth},
+    monitor::{Blocker, Calls, Flow, HostFigures, HotLane, Meter, PartitionFigures},
     partition::Partition,
-    side::SideTopic,
     window,
 };
 

@@ -7,9 +7,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use weir_core::Epoch;
+
 use super::Engine;
 use crate::{
-    CallId, Epoch, Limit, Verdict,
+    CallId, Limit, Verdict,
     entry::{Slot, State},
     monitor::{HostFigures, Latencies, Meter, Overload, Timing, Usual, WorkDone},
 };

@@ -21,7 +21,7 @@ use reqwest::{
 };
 use tokio::time::timeout_at;
 use url::Url;
-use weir_engine::Target;
+use weir_core::Target;
 
 pub use self::grant::HttpGrant;
 pub(crate) use self::wasi::WasiHttp;

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use weir_engine::MessageId;
+use weir_core::MessageId;
 
 use super::{SqlError, cap::Census, limits};
 use crate::bindings::weir::worker::sql::{Dialect, Value};

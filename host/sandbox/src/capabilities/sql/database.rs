@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use weir_engine::MessageId;
+use weir_core::MessageId;
 
 use super::{
     SqlError, Transaction,

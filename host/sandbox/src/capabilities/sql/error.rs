@@ -1,6 +1,6 @@
 //! Failures of either database, sorted by whose fault they are. No text holds the URL.
 
-use weir_engine::Reason;
+use weir_core::Reason;
 
 /// Its `Display` has the server's words, which can quote values. [`SqlError::class`] never does.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weir_engine::Reason;
+use weir_core::Reason;
 
 use super::{SqlError, connection::Statement};
 use crate::bindings::weir::worker::sql::Value;

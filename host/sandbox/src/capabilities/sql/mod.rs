@@ -15,7 +15,7 @@ mod pool;
 mod postgres;
 mod transaction;
 
-use weir_engine::Target;
+use weir_core::Target;
 
 use self::connection::{Answer, Statement};
 pub use self::{

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use axum::{Json, http::StatusCode, response::IntoResponse};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use weir_engine::{Delivery, Header, Message, Offset, Outcome};
+use weir_core::{Delivery, Header, Message, Offset, Outcome};
 use weir_sandbox::Handler;
 
 use crate::support::*;
@@ -43,7 +43,7 @@ impl Search {
             Json(json!({ "items": Vec::from_iter(items) })).into_response()
         })
         .await;
-        Self { handler: aimed_at(&server, settings).await, server, documents }
+        Self { handler: sought(&server, settings).await, server, documents }
     }
 
     /// One call for each.
@@ -82,7 +82,7 @@ fn apply(documents: &mut Documents, target: &Value, document: Option<Value>) -> 
     json!({ "status": status })
 }
 
-async fn aimed_at(server: &Server, mut settings: Value) -> Handler {
+async fn sought(server: &Server, mut settings: Value) -> Handler {
     (settings["url"], settings["index"]) = (json!(server.url), json!(INDEX));
     load("search-index", with_http(settings, vec![grant(&server.url)])).await
 }
@@ -158,7 +158,7 @@ async fn a_reply_that_is_not_about_the_items_finishes_and_rejects_nothing() {
         (status, [("location", "/login")], r#"{"items":[]}"#)
     })
     .await;
-    let handler = aimed_at(&server, json!({})).await;
+    let handler = sought(&server, json!({})).await;
     for status in [200, 302, 307, 400, 404, 502, 504] {
         let answer: Outcome = outcome(&handler, &json!({ "status": status }).to_string()).await;
         assert_eq!(kind(&answer), "unavailable", "{status}");

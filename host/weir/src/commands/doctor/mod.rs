@@ -5,12 +5,10 @@ mod unattended;
 
 use anyhow::Result;
 use reqwest::Method;
+use weir_api::{Access, Examinations};
 
-use super::{
-    client::Connection,
-    terminal::{say, say_json},
-};
-use crate::{admin::bodies::Access, control::Examinations};
+use super::connection::Connection;
+use crate::terminal::{say, say_json};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,17 +2,15 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use weir_engine::{
-    Advice,
+use weir_api::Examination;
+use weir_config::durations;
+use weir_engine::monitor::Quantiles;
+use weir_insight::{
+    Advice, GroupFigures,
     doctor::{Diagnosis, Finding, Outlook},
-    monitor::{GroupFigures, Quantiles},
 };
 
-use crate::{
-    commands::{terminal::table, time},
-    control::Examination,
-    durations,
-};
+use crate::{terminal::table, time};
 
 const PARTITIONS_SHOWN: usize = 10;
 

@@ -5,15 +5,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use url::Url;
+use weir_api::{Examination, Examinations};
 use weir_brokers::{Ability, Broker};
-use weir_engine::{Offset, doctor, monitor::GroupFigures};
-
-use crate::{
-    config::{Config, Pipeline},
-    control::{Examination, Examinations},
-    host,
-    pipeline::Starts,
-};
+use weir_config::{Config, Pipeline};
+use weir_core::Offset;
+use weir_insight::{GroupFigures, doctor};
+use weir_runtime::pipeline::Starts;
 
 /// Between the looks: two of the pipeline's commit intervals, within these.
 const WAITS: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(20));
@@ -30,7 +27,7 @@ pub async fn examine(config: &Config, only: Option<&str>, address: &Url) -> Resu
         Some(name) => vec![config.pipeline(name)?],
         None => config.pipelines.values().collect(),
     };
-    let broker = host::connect(config)?;
+    let broker = weir_runtime::connect(config)?;
     let examinations = pipelines.into_iter().map(|pipeline| examine_group(&*broker, pipeline, address));
     let pipelines =
         try_join_all(examinations).await.with_context(|| format!("no host answers at {address}"))?;

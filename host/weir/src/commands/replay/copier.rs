@@ -7,16 +7,15 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 use weir_brokers::{Broker, Browser, Sink, Start, has_one_of};
-use weir_engine::{
+use weir_config::Pipeline;
+use weir_core::{
     IdSource, Incarnation, Namespace, Priority, Publish, Record,
     side::{Provenance, SideTopic},
 };
+use weir_runtime::pace::Pace;
 
 use super::Args;
-use crate::{
-    commands::pacing::{Pace, progress_bar, stop_on_signal},
-    config::Pipeline,
-};
+use crate::progress::{progress_bar, stop_on_signal};
 
 #[derive(Default, Serialize)]
 pub struct Tally {

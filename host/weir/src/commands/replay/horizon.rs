@@ -4,15 +4,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
+use weir_api::{JournalEntry, KeptIds, client::Client};
+use weir_config::Pipeline;
 
 use super::{
     copier::Copier,
     period::{self, Reading},
-};
-use crate::{
-    admin::bodies::{JournalEntry, KeptIds},
-    commands::client::Client,
-    config::Pipeline,
 };
 
 /// Ids go on expiring while a long replay runs.

@@ -9,14 +9,11 @@ use std::{
 };
 
 use anyhow::Result;
+use weir_api::{JournalEntry, OffsetRange, client::Client};
 use weir_brokers::Stretch;
-use weir_engine::Offset;
+use weir_core::Offset;
 
 use super::copier::Copier;
-use crate::{
-    admin::bodies::{JournalEntry, OffsetRange},
-    commands::client::Client,
-};
 
 const RANGES_AT_ONCE: usize = 200_000;
 /// Reading this many records takes about as long as starting a new reading.

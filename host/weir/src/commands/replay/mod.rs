@@ -14,23 +14,19 @@ use anyhow::{Context, Result, bail, ensure};
 use indicatif::HumanCount;
 use jiff::Timestamp;
 use reqwest::Method;
+use weir_api::{Access, FleetStatus, JournalEntry, ReplayEnd, ReplayKey, ReplayStart, client::Client};
 use weir_brokers::Ability;
-use weir_engine::{PriorityRule, side::clip_reason};
+use weir_config::Pipeline;
+use weir_core::{PriorityRule, side::clip_reason};
 
 use self::{
     copier::{Copier, Tally},
     horizon::Horizon,
 };
-use super::{
-    change::Target,
-    client::Client,
+use super::change::Target;
+use crate::{
     terminal::{ignore_closed_pipe, say, say_json},
     time,
-};
-use crate::{
-    admin::bodies::{Access, JournalEntry, ReplayEnd, ReplayKey, ReplayStart},
-    config::Pipeline,
-    control::FleetStatus,
 };
 
 #[derive(clap::Args)]
@@ -72,7 +68,7 @@ pub async fn run(args: Args) -> Result<()> {
     let client = connection.open(if args.dry_run { Access::Read } else { Access::Change })?;
     pipeline.priority = priority_in_force(&client, &pipeline).await?;
     let selection = args.selection(&client).await?;
-    let broker = crate::host::connect(&config)?;
+    let broker = weir_runtime::connect(&config)?;
     let mut copier = Copier::new(&*broker, &pipeline, &args).await?;
     let horizon = if args.force { None } else { Horizon::of(&client, &pipeline).await? };
     match (&horizon, &selection) {

@@ -8,7 +8,7 @@ use std::{collections::HashMap, ops::Range};
 use anyhow::Result;
 use jiff::Timestamp;
 use weir_brokers::{Browser, Stretch};
-use weir_engine::{Offset, Record};
+use weir_core::{Offset, Record};
 
 use super::{copier::Copier, horizon::Horizon};
 

@@ -8,12 +8,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use bytesize::ByteSize;
+use weir_runtime::files;
 
 use super::{
     component::Component,
     project::{COMPONENT, Language},
 };
-use crate::{commands::terminal::say, files};
+use crate::terminal::say;
 
 #[derive(clap::Args)]
 pub struct Args {

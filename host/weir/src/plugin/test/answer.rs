@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use weir_engine::{Decision, Outcome, Publish, Reason};
+use weir_core::{Decision, Outcome, Publish, Reason};
 
 use super::line::Bytes;
 

@@ -10,7 +10,7 @@ use serde::{
     },
 };
 use serde_json::{Value, value::RawValue};
-use weir_engine::Publish;
+use weir_core::Publish;
 
 use super::{
     answer::{Answer, Kind},

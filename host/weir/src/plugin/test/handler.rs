@@ -3,7 +3,9 @@
 use std::{collections::HashSet, slice, sync::Arc};
 
 use anyhow::{Context, Result};
-use weir_engine::{MessageId, Ordering};
+use weir_config::Pipeline;
+use weir_core::MessageId;
+use weir_engine::Ordering;
 use weir_sandbox::{Database, Handled, Handler, SqlError};
 
 use super::{
@@ -11,7 +13,6 @@ use super::{
     messages::Sample,
     report::Report,
 };
-use crate::config::Pipeline;
 
 pub struct Trial<'a> {
     pub handler: &'a Handler,

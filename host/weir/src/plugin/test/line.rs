@@ -14,10 +14,10 @@ use serde::{
     de::{Error, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::value::RawValue;
-use weir_engine::{BreakerState, Header, Level, Mode, Priority};
+use weir_config::durations;
+use weir_core::{BreakerState, Header, Level, Mode, Priority};
 
 use super::expect::Expect;
-use crate::durations;
 
 pub type Bytes = Box<[u8]>;
 

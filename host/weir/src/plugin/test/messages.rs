@@ -11,13 +11,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
-use weir_engine::{Delivery, IdSource, Message, Offset, Pressure, PriorityRule, Record};
+use weir_config::{Pipeline, durations};
+use weir_core::{Delivery, IdSource, Message, Offset, Pressure, PriorityRule, Record, text::printable};
 
 use super::{
     expect::Expect,
     line::{Bytes, Captured, Line, Written, either},
 };
-use crate::{commands::terminal::printable, config::Pipeline, durations};
 
 const MAX_BYTES: usize = 64 << 20;
 const MAX_MESSAGES: usize = 100_000;
@@ -135,7 +135,7 @@ impl Reader<'_> {
         let partition = line.partition.unwrap_or(0);
         let source = pipeline.idempotency.as_ref().map_or(&IdSource::Position, |idempotency| &idempotency.id);
         let (id, lacks_id) =
-            source.identify(&weir_engine::Namespace::new(&pipeline.group, &topic), partition, &record);
+            source.identify(&weir_core::Namespace::new(&pipeline.group, &topic), partition, &record);
         let message = Message {
             id,
             lacks_id,

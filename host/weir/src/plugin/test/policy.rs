@@ -5,14 +5,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use weir_engine::{Decision, Priority, Steering};
+use weir_config::Pipeline;
+use weir_core::{Decision, Priority};
+use weir_engine::Steering;
 use weir_sandbox::Policy;
 
 use super::{
     answer::{Answer, Cost, Kind},
     messages::Sample,
 };
-use crate::config::Pipeline;
 
 pub async fn answer(policy: &Policy, pipeline: &Pipeline, sample: &Sample) -> Answer {
     let message = &sample.delivery.message;

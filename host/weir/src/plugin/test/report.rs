@@ -4,14 +4,14 @@ use std::{collections::BTreeMap, io, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
-use weir_engine::Publish;
+use weir_core::{Publish, text::printable};
 
 use super::{
     answer::{Answer, Kind},
     line::Bytes,
     messages::Sample,
 };
-use crate::commands::terminal::{printable, say, say_json};
+use crate::terminal::{say, say_json};
 
 const SHOWN_BYTES: usize = 200;
 

@@ -4,7 +4,7 @@ use mysql_async::{
     DriverError::{MixedParams, PacketTooLarge},
     Error, Row, ServerError,
 };
-use weir_engine::Reason;
+use weir_core::Reason;
 
 use crate::capabilities::sql::{
     SqlError::{self, Conflict, Data, Denied, Limit, MissingTable, Other, Unavailable},

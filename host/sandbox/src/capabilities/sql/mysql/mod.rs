@@ -21,7 +21,7 @@ use async_trait::async_trait;
 use mysql_async::{Conn, Opts, OptsBuilder, Params, Row, SslOpts, prelude::Queryable};
 use url::Url;
 use uuid::Uuid;
-use weir_engine::MessageId;
+use weir_core::MessageId;
 
 use self::{engines::Engines, mode::Mode};
 use super::{

@@ -1,7 +1,7 @@
 //! Whose fault each of PostgreSQL's errors is.
 
 use tokio_postgres::error::DbError;
-use weir_engine::Reason;
+use weir_core::Reason;
 use weir_store::describe_postgres_error;
 
 use crate::capabilities::sql::{

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use tokio_postgres::types::{ToSql, Type};
 use uuid::Uuid;
-use weir_engine::MessageId;
+use weir_core::MessageId;
 use weir_store::{PostgresConnection, PostgresConnector};
 
 use self::{lookups::Lookups, values::Param};

@@ -1,0 +1,29 @@
+//! What every part of Weir speaks of: records, messages, ids and outcomes.
+
+mod checkpoint;
+mod contacts;
+mod field;
+mod identity;
+mod json;
+mod message;
+pub mod millis;
+mod outcome;
+mod pressure;
+mod priority;
+mod queue_depth;
+mod reason;
+mod record;
+pub mod side;
+pub mod text;
+
+pub use checkpoint::{Checkpoint, Epoch, Offset, Reader};
+pub use contacts::{Contacts, Target};
+pub use field::Field;
+pub use identity::{IdSource, Incarnation, MESSAGE_ID_HEADER, Namespace};
+pub use message::{Delivery, Message, MessageId, Priority};
+pub use outcome::{Decision, Outcome, Publish};
+pub use pressure::{BreakerState, Level, Mode, Pressure};
+pub use priority::PriorityRule;
+pub use queue_depth::QueueDepth;
+pub use reason::{MAX_CLASS_BYTES, MAX_DETAIL_BYTES, Reason};
+pub use record::{Header, Record, Room, age_of, is_plausible};

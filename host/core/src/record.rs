@@ -1,0 +1,110 @@
+//! A record as the broker holds it.
+
+use std::time::Duration;
+
+use crate::Offset;
+
+/// What a record costs beyond its own bytes: its entry, lane, ledger and queue nodes.
+const BOOKKEEPING_BYTES: usize = 384;
+/// No log keeps a record for this long, and a time in seconds or a zero seems far older.
+const GREATEST_AGE_MS: i64 = 20 * 365 * 86_400_000;
+const CLOCK_SKEW_MS: i64 = 5_000;
+
+/// A header. Brokers allow any bytes in the name, and no value at all.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header {
+    pub name: Box<[u8]>,
+    pub value: Option<Box<[u8]>>,
+}
+
+impl Header {
+    pub fn text(name: &str, value: &str) -> Self {
+        Self { name: name.as_bytes().into(), value: Some(value.as_bytes().into()) }
+    }
+}
+
+/// A record owns its bytes, so one that is stuck never pins a whole fetch response.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Record {
+    /// Rises within one assignment. A broker without offsets numbers its deliveries.
+    pub offset: Offset,
+    /// Milliseconds since the Unix epoch; negative when the producer gave none.
+    pub timestamp_ms: i64,
+    pub key: Option<Box<[u8]>>,
+    pub payload: Option<Box<[u8]>>,
+    pub headers: Vec<Header>,
+}
+
+impl Record {
+    /// The value of the last header with this name.
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
+        let found = self.headers.iter().rfind(|header| *header.name == *name.as_bytes())?;
+        found.value.as_deref()
+    }
+
+    /// The memory that this record takes in the window.
+    pub fn weight(&self) -> usize {
+        weight(&self.key, &self.payload, &self.headers)
+    }
+}
+
+/// Whether a timestamp can be when its record was written.
+pub fn is_plausible(timestamp_ms: i64, now_ms: i64) -> bool {
+    (now_ms.saturating_sub(GREATEST_AGE_MS).max(0)..=now_ms.saturating_add(CLOCK_SKEW_MS))
+        .contains(&timestamp_ms)
+}
+
+/// A record whose timestamp is absent or absurd has no age.
+pub fn age_of(timestamp_ms: i64, now_ms: i64) -> Duration {
+    let age = if is_plausible(timestamp_ms, now_ms) { now_ms - timestamp_ms } else { 0 };
+    Duration::from_millis(age.try_into().unwrap_or(0))
+}
+
+pub(crate) fn weight(key: &Option<Box<[u8]>>, payload: &Option<Box<[u8]>>, headers: &[Header]) -> usize {
+    let len = |bytes: &Option<Box<[u8]>>| bytes.as_deref().map_or(0, <[u8]>::len);
+    let header_weight = |header: &Header| size_of::<Header>() + header.name.len() + len(&header.value);
+    BOOKKEEPING_BYTES + len(key) + len(payload) + headers.iter().map(header_weight).sum::<usize>()
+}
+
+/// An amount of window: a count of messages, and the sum of their [`Record::weight`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Room {
+    pub messages: usize,
+    pub bytes: usize,
+}
+
+impl Room {
+    pub fn add(&mut self, weight: usize) {
+        self.messages += 1;
+        self.bytes += weight;
+    }
+
+    pub fn percent(self, percent: usize) -> Self {
+        self.map(|amount| (amount as u128 * percent as u128).div_ceil(100) as usize)
+    }
+
+    pub fn less(self, other: Self) -> Self {
+        Self {
+            messages: self.messages.saturating_sub(other.messages),
+            bytes: self.bytes.saturating_sub(other.bytes),
+        }
+    }
+
+    pub fn min(self, other: Self) -> Self {
+        Self { messages: self.messages.min(other.messages), bytes: self.bytes.min(other.bytes) }
+    }
+
+    pub fn map(self, change: impl Fn(usize) -> usize) -> Self {
+        Self { messages: change(self.messages), bytes: change(self.bytes) }
+    }
+
+    pub fn is_spent(self) -> bool {
+        self.messages == 0 || self.bytes == 0
+    }
+
+    /// Takes one record's worth. The last record may be larger than what was left.
+    pub fn spend(&mut self, weight: usize) {
+        self.messages = self.messages.saturating_sub(1);
+        self.bytes = self.bytes.saturating_sub(weight);
+    }
+}

@@ -1,0 +1,50 @@
+//! The ways out of a backlog.
+
+use axum::{Json, extract::State};
+use weir_api::{BacklogBody, BacklogChoice, Caller, Change, DropRequest};
+use weir_engine::backlog::Strategy;
+
+use super::{
+    Shared,
+    error::Answer,
+    input::{JsonBody, Order},
+};
+
+/// Serve new messages first, or lift order, until the backlog is gone
+#[utoipa::path(
+    post, path = "/v1/pipelines/{pipeline}/backlog", params(("pipeline" = String, Path), Caller),
+    request_body = BacklogBody, responses((status = OK, body = Change))
+)]
+pub async fn backlog(
+    State(api): Shared,
+    Order { pipeline, intent }: Order,
+    JsonBody(body): JsonBody<BacklogBody>,
+) -> Answer<Change> {
+    let strategy = match body.strategy {
+        BacklogChoice::FreshFirst => Some(Strategy::FreshFirst),
+        BacklogChoice::Unordered => Some(Strategy::Unordered),
+        BacklogChoice::Off => None,
+    };
+    api.change(|control| async move { control.choose_strategy(&pipeline, strategy, intent).await })
+        .await
+        .map(Json)
+}
+
+/// Drop the backlog's old messages of some classes, or count them
+#[utoipa::path(
+    post, path = "/v1/pipelines/{pipeline}/drop", params(("pipeline" = String, Path), Caller),
+    request_body = DropRequest, responses((status = OK, body = Change))
+)]
+pub async fn drop_backlog(
+    State(api): Shared,
+    Order { pipeline, intent }: Order,
+    JsonBody(request): JsonBody<DropRequest>,
+) -> Answer<Change> {
+    // Counts must not take all the turns of the levers.
+    let turn = request.dry_run.then(|| api.reading()).transpose()?;
+    let dropped = api.change(|control| async move {
+        let _turn = turn;
+        control.drop_backlog(&pipeline, request, intent).await
+    });
+    dropped.await.map(Json)
+}

@@ -1,0 +1,97 @@
+//! Every lever but the swap. Each answers once the hosts have followed, or have had their time.
+
+use axum::{Json, extract::State};
+use weir_api::{
+    AcceptBody, Caller, Change, Lever, ModeBody, PauseBody, ResumeBody, RollbackBody, SetBody, SkipTarget,
+};
+
+use super::{
+    Api, Shared,
+    error::Answer,
+    input::{JsonBody, MAX_NAME_BYTES, Order, within},
+};
+
+/// Undo the latest swap
+#[utoipa::path(
+    post, path = "/v1/pipelines/{pipeline}/rollback", params(("pipeline" = String, Path), Caller),
+    request_body = RollbackBody, responses((status = OK, body = Change))
+)]
+pub async fn rollback(
+    State(api): Shared,
+    order: Order,
+    JsonBody(body): JsonBody<RollbackBody>,
+) -> Answer<Change> {
+    pull(&api, order, Lever::Rollback(body.role)).await
+}
+
+/// Start no more messages, and stay in the group
+#[utoipa::path(
+    post, path = "/v1/pipelines/{pipeline}/pause", params(("pipeline" = String, Path), Caller),
+    request_body = PauseBody, responses((status = OK, body = Change))
+)]
+pub async fn pause(State(api): Shared, order: Order, _: JsonBody<PauseBody>) -> Answer<Change> {
+    pull(&api, order, Lever::Pause).await
+}
+
+/// End a pause, or let deferred messages come back
+#[utoipa::path(
+    post, path = "/v1/pipelines/{pipeline}/resume", params(("pipeline" = String, Path), Caller),
+    request_body = ResumeBody, responses((status = OK, body = Change))
+)]
+pub async fn resume(
+    State(api): Shared,
+    order: Order,
+    JsonBody(body): JsonBody<ResumeBody>,
+) -> Answer<Change> {
+    pull(&api, order, if body.deferred { Lever::ReleaseDeferred } else { Lever::Resume }).await
+}
+
+/// Choose between the handler and the degraded handler
+#[utoipa::path(
+    post, path = "/v1/pipelines/{pipeline}/mode", params(("pipeline" = String, Path), Caller),
+    request_body = ModeBody, responses((status = OK, body = Change))
+)]
+pub async fn mode(State(api): Shared, order: Order, JsonBody(body): JsonBody<ModeBody>) -> Answer<Change> {
+    pull(&api, order, Lever::Mode(body.mode)).await
+}
+
+/// Override values of the file, or go back to them
+#[utoipa::path(
+    post, path = "/v1/pipelines/{pipeline}/set", params(("pipeline" = String, Path), Caller),
+    request_body = SetBody, responses((status = OK, body = Change))
+)]
+pub async fn set(State(api): Shared, order: Order, JsonBody(body): JsonBody<SetBody>) -> Answer<Change> {
+    pull(&api, order, Lever::Set { values: body.values, reset: body.reset }).await
+}
+
+/// Give up on one stuck message; needs a reason
+#[utoipa::path(
+    post, path = "/v1/pipelines/{pipeline}/skip", params(("pipeline" = String, Path), Caller),
+    request_body = SkipTarget, responses((status = OK, body = Change))
+)]
+pub async fn skip(
+    State(api): Shared,
+    order: Order,
+    JsonBody(target): JsonBody<SkipTarget>,
+) -> Answer<Change> {
+    match &target {
+        SkipTarget::Id(id) => within("`id`", id, MAX_NAME_BYTES)?,
+        SkipTarget::Position { topic, .. } => {
+            within("`topic`", topic.as_deref().unwrap_or_default(), MAX_NAME_BYTES)?
+        }
+    }
+    pull(&api, order, Lever::Skip(target)).await
+}
+
+/// Let messages that all fail become dead letters; needs a reason
+#[utoipa::path(
+    post, path = "/v1/pipelines/{pipeline}/accept", params(("pipeline" = String, Path), Caller),
+    request_body = AcceptBody, responses((status = OK, body = Change))
+)]
+pub async fn accept(State(api): Shared, order: Order, _: JsonBody<AcceptBody>) -> Answer<Change> {
+    pull(&api, order, Lever::Accept).await
+}
+
+async fn pull(api: &Api, Order { pipeline, intent }: Order, lever: Lever) -> Answer<Change> {
+    api.change(|control| async move { control.pull(&pipeline, lever, intent).await }).await.map(Json)
+}

@@ -1,0 +1,110 @@
+//! The swap. The body is the plugin as it is, so that `curl --data-binary` can send it.
+//!
+//! All that can be refused without the plugin is refused before it is read.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use axum::{Json, body::Body, extract::State, http::HeaderMap};
+use serde_json::Value;
+use utoipa::ToSchema;
+use weir_api::{CanaryRequest, Change, SETTINGS_HEADER, SwapQuery, SwapRequest};
+use weir_config::durations;
+use weir_sandbox::MAX_PLUGIN_BYTES;
+
+use super::{
+    Shared,
+    error::{Answer, ApiError},
+    input,
+    input::{MAX_NAME_BYTES, Order, Path, Query, within},
+};
+
+/// Each holds a plugin in memory until it ends.
+pub const SWAPS_AT_ONCE: usize = 4;
+const UPLOAD_TIMEOUT: Duration = Duration::from_mins(2);
+const MAX_SETTINGS_BYTES: usize = 16 << 10;
+const DEFAULT_CANARY_OUTCOMES: u64 = 1000;
+
+/// A WebAssembly component.
+#[derive(ToSchema)]
+#[schema(value_type = String, format = Binary)]
+struct Plugin(Arc<[u8]>);
+
+/// Replace a plugin, or its settings, on every host
+#[utoipa::path(
+    post, path = "/v1/pipelines/{pipeline}/swap",
+    params(
+        ("pipeline" = String, Path),
+        SwapQuery,
+        ("weir-settings" = Option<String>, Header, description = "A JSON object, laid over the pipeline's settings"),
+    ),
+    request_body(content = Plugin, content_type = "application/wasm"),
+    responses((status = OK, body = Change))
+)]
+pub async fn swap(
+    State(api): Shared,
+    Path(pipeline): Path<String>,
+    Query(query): Query<SwapQuery>,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer<Change> {
+    let request = request(&query, &headers)?;
+    let Order { pipeline, intent } = Order::new(pipeline, query.by, query.reason)?;
+    api.control()?;
+    let turn = api.swaps.clone().try_acquire_owned().map_err(|_| ApiError::busy(SWAPS_AT_ONCE, "swaps"))?;
+    let plugin = plugin(body, query.settings_only).await?.map(|plugin| plugin.0);
+    let swapped = api.change(|control| async move {
+        let _turn = turn;
+        control.swap(&pipeline, request, plugin, intent).await
+    });
+    swapped.await.map(Json)
+}
+
+fn request(query: &SwapQuery, headers: &HeaderMap) -> Result<SwapRequest, ApiError> {
+    within("`name`", query.name.as_deref().unwrap_or_default(), MAX_NAME_BYTES)?;
+    let canary = match (query.canary, query.canary_outcomes) {
+        (None, None) => None,
+        (None, Some(_)) => return Err(ApiError::bad("`canary_outcomes` needs `canary`; add it")),
+        (Some(percent), outcomes) => {
+            Some(CanaryRequest { percent, outcomes: outcomes.unwrap_or(DEFAULT_CANARY_OUTCOMES) })
+        }
+    };
+    let lasts = query.lasts.as_deref().map(durations::parse).transpose();
+    let lasts =
+        lasts.map_err(|error| ApiError::bad(format!("`for` is not a duration such as 30m: {error}")))?;
+    Ok(SwapRequest {
+        role: query.role,
+        name: query.name.clone(),
+        settings: settings(headers)?,
+        canary,
+        for_ms: lasts.map(durations::millis),
+        dry_run: query.dry_run,
+    })
+}
+
+fn settings(headers: &HeaderMap) -> Result<BTreeMap<String, Value>, ApiError> {
+    let Some(json) = headers.get(SETTINGS_HEADER) else { return Ok(BTreeMap::new()) };
+    if json.len() > MAX_SETTINGS_BYTES {
+        let problem = format!("the settings are over {MAX_SETTINGS_BYTES} bytes; put large ones in the file");
+        return Err(ApiError::bad(problem));
+    }
+    // The parser's own message may quote a value.
+    serde_json::from_slice(json.as_bytes()).map_err(|error| {
+        ApiError::bad(format!(
+            "the header {SETTINGS_HEADER} is not a JSON object; see column {}",
+            error.column()
+        ))
+    })
+}
+
+/// An empty file must not pass for a change of settings.
+async fn plugin(body: Body, settings_only: bool) -> Result<Option<Plugin>, ApiError> {
+    let bytes = input::body(body, "the plugin", MAX_PLUGIN_BYTES, UPLOAD_TIMEOUT).await?;
+    match (bytes.is_empty(), settings_only) {
+        (false, false) => Ok(Some(Plugin(bytes.into()))),
+        (true, true) => Ok(None),
+        (true, false) => {
+            Err(ApiError::bad("the plugin is empty; send a component, or add settings_only=true"))
+        }
+        (false, true) => Err(ApiError::bad("settings_only takes no plugin; leave out one of the two")),
+    }
+}

@@ -1,0 +1,97 @@
+//! The two tokens: from the configuration, or else generated once into `data_dir`.
+//!
+//! No error here quotes a token.
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use subtle::ConstantTimeEq;
+use uuid::Uuid;
+use weir_api::Access;
+use weir_config::{Config, ConfigError};
+
+use crate::files;
+
+const MAX_TOKEN_BYTES: usize = 1024;
+
+pub(super) struct Tokens {
+    change: String,
+    read: String,
+}
+
+impl Tokens {
+    pub fn establish(config: &Config) -> Result<Self, ConfigError> {
+        let establish = |access| {
+            let path = file(config, access);
+            if configured(config, access).is_none() && !path.exists() {
+                let token = format!("{}{}\n", Uuid::new_v4().simple(), Uuid::new_v4().simple());
+                files::replace(&path, token.as_bytes(), files::PRIVATE).map_err(|error| {
+                    let problem =
+                        format!("cannot write {}: {error}; name a writable directory", path.display());
+                    ConfigError::at("data_dir", problem)
+                })?;
+            }
+            find(config, access).map_err(|problem| ConfigError::at(key(access), problem))
+        };
+        let tokens = Self { change: establish(Access::Change)?, read: establish(Access::Read)? };
+        if tokens.change == tokens.read {
+            let problem = "is the same as admin.token, so it could change everything; give it another value";
+            return Err(ConfigError::at(key(Access::Read), problem));
+        }
+        Ok(tokens)
+    }
+
+    pub fn access(&self, given: &str) -> Option<Access> {
+        let is = |token: &str| bool::from(token.as_bytes().ct_eq(given.as_bytes()));
+        match (is(&self.change), is(&self.read)) {
+            (true, _) => Some(Access::Change),
+            (_, true) => Some(Access::Read),
+            _ => None,
+        }
+    }
+}
+
+/// The token that a host with this configuration uses. Generates nothing.
+pub fn find(config: &Config, access: Access) -> Result<String, String> {
+    configured(config, access).map_or_else(|| read(&file(config, access)), checked)
+}
+
+pub fn read(path: &Path) -> Result<String, String> {
+    let mut text = String::new();
+    File::open(path)
+        .and_then(|file| file.take(2 * MAX_TOKEN_BYTES as u64).read_to_string(&mut text))
+        .map_err(|error| format!("cannot read the token in {}: {error}", path.display()))?;
+    checked(&text).map_err(|problem| format!("{}: {problem}", path.display()))
+}
+
+fn checked(text: &str) -> Result<String, String> {
+    let token = text.trim();
+    if !(1..=MAX_TOKEN_BYTES).contains(&token.len()) || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(format!(
+            "a token is 1 to {MAX_TOKEN_BYTES} ASCII characters without spaces; replace this one"
+        ));
+    }
+    Ok(token.to_owned())
+}
+
+fn configured(config: &Config, access: Access) -> Option<&str> {
+    let secret = match access {
+        Access::Change => &config.admin.token,
+        Access::Read => &config.admin.read_token,
+    };
+    secret.as_ref().map(|secret| secret.0.as_str())
+}
+
+fn key(access: Access) -> &'static str {
+    match access {
+        Access::Change => "admin.token",
+        Access::Read => "admin.read_token",
+    }
+}
+
+fn file(config: &Config, access: Access) -> PathBuf {
+    config.data_dir.join(key(access))
+}

@@ -1,0 +1,338 @@
+//! Feeds the engine with news, and carries out what it decides.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_util::FutureExt;
+use tokio::sync::{Notify, mpsc, watch};
+use tracing::{info, warn};
+use weir_brokers::{Assignment, BrokerError, SendError, Source, SourceEvent};
+use weir_core::{Epoch, Reader, Record, Room, side::SideTopic};
+use weir_engine::{Action, CallId, Engine, NewPartition, Notice, Route};
+
+use super::{
+    Event, Report, Work,
+    dispatcher::Dispatcher,
+    log::{PipelineLog, Subject},
+    unix_ms,
+};
+use crate::probes::Probes;
+
+/// How often the source is polled and the status is published, whatever else happens.
+const TICK: Duration = Duration::from_millis(250);
+/// The most that one turn of the loop takes from a partition or the inbox, so no duty waits long.
+const MAX_BATCH: usize = 2048;
+
+pub struct Driver {
+    engine: Engine,
+    source: Box<dyn Source>,
+    dispatcher: Dispatcher,
+    probes: Probes,
+    side_topics: BTreeMap<String, SideTopic>,
+    log: Arc<PipelineLog>,
+    report: watch::Sender<Report>,
+
+    /// Readers that had no more records, and are not asked again until the source wakes the driver.
+    dry: BTreeSet<Reader>,
+    records: Vec<Record>,
+    turn: usize,
+    draining: bool,
+}
+
+impl Driver {
+    pub fn new(
+        engine: Engine,
+        source: Box<dyn Source>,
+        dispatcher: Dispatcher,
+        probes: Probes,
+        side_topics: BTreeMap<String, SideTopic>,
+        report: watch::Sender<Report>,
+    ) -> Self {
+        Self {
+            engine,
+            source,
+            log: dispatcher.log.clone(),
+            dispatcher,
+            probes,
+            side_topics,
+            report,
+            dry: BTreeSet::new(),
+            records: Vec::new(),
+            turn: 0,
+            draining: false,
+        }
+    }
+
+    pub async fn run(
+        mut self,
+        inbox: mpsc::UnboundedReceiver<Event>,
+        wake: Arc<Notify>,
+        close_timeout: Duration,
+    ) -> anyhow::Result<()> {
+        // This thread runs nothing else, so tokio's fairness budget would only hide wake-ups.
+        let result = tokio::task::unconstrained(self.drive(inbox, &wake)).await;
+        self.dispatcher.calls.clear();
+        self.tick(Instant::now());
+        let counters = self.report.borrow().status.counters;
+        info!(
+            pipeline = self.log.pipeline,
+            done = counters.done,
+            duplicates = counters.duplicates,
+            dead_letters = counters.dead_letters,
+            "stopped"
+        );
+        self.source.close(close_timeout).await;
+        Ok(result?)
+    }
+
+    async fn drive(
+        &mut self,
+        mut inbox: mpsc::UnboundedReceiver<Event>,
+        wake: &Notify,
+    ) -> Result<(), BrokerError> {
+        let mut events = Vec::new();
+        let mut next_tick = Instant::now();
+        let (mut woken, mut more_at_hand) = (false, false);
+        self.set_batching();
+        loop {
+            let now = Instant::now();
+            if now >= next_tick {
+                next_tick = now + TICK;
+                woken = true;
+                self.tick(now);
+            }
+            // The source speaks first: results for a partition that was lost must find it gone.
+            if std::mem::take(&mut woken) | wake.notified().now_or_never().is_some() {
+                self.dry.clear();
+                more_at_hand = true;
+                while let Some(event) = self.source.poll_event() {
+                    self.on_source_event(event, now)?;
+                }
+            }
+            inbox.recv_many(&mut events, MAX_BATCH).now_or_never();
+            for event in events.drain(..) {
+                self.on_event(event, now)?;
+            }
+            more_at_hand = (self.engine.wants_records() || more_at_hand) && self.take_records(now);
+            while let Some(action) = self.engine.poll_action(now) {
+                self.act(action);
+            }
+            if self.draining && self.engine.epochs().next().is_none() {
+                return Ok(());
+            }
+            if !more_at_hand {
+                let wake_at = self.engine.next_wake(now).map_or(next_tick, |at| at.min(next_tick));
+                tokio::select! {
+                    biased;
+                    _ = inbox.recv_many(&mut events, MAX_BATCH) => {}
+                    () = wake.notified() => woken = true,
+                    () = tokio::time::sleep_until(wake_at.into()) => {}
+                }
+            }
+        }
+    }
+
+    fn tick(&mut self, now: Instant) {
+        self.engine.set_wall_clock(now, unix_ms());
+        self.engine.sense(self.probes.read(now));
+        self.log.condition(Subject::Load, self.probes.problem());
+        self.measure(false, now);
+        let status = self.engine.status(now);
+        self.log.review(&status, now);
+        self.report.send_modify(|report| report.update(&self.log.pipeline, status, self.log.problems(), now));
+    }
+
+    fn measure(&mut self, ends_are_fresh: bool, now: Instant) {
+        if self.engine.measure(ends_are_fresh, now) {
+            let figures = Arc::new(self.engine.figures().clone());
+            self.report.send_modify(|report| (report.figures, report.measured_at) = (figures, Some(now)));
+        }
+    }
+
+    fn on_source_event(&mut self, event: SourceEvent, now: Instant) -> Result<(), BrokerError> {
+        if matches!(event, SourceEvent::Assigned(_) | SourceEvent::Revoked(_) | SourceEvent::Lost(_)) {
+            self.report.send_modify(|report| report.rebalances += 1);
+        }
+        match event {
+            SourceEvent::Assigned(_) if self.draining => {}
+            SourceEvent::Assigned(assignments) => self.assign(assignments),
+            SourceEvent::Revoked(epochs) => {
+                info!(pipeline = self.log.pipeline, partitions = self.names(&epochs), "revoked");
+                self.engine.revoke(&epochs, now);
+            }
+            SourceEvent::Lost(epochs) => {
+                warn!(
+                    pipeline = self.log.pipeline,
+                    partitions = self.names(&epochs),
+                    "lost; what was not committed will run again"
+                );
+                self.engine.lose(&epochs);
+            }
+            SourceEvent::Committed(result) => {
+                self.engine.committed(result.is_ok(), now);
+                self.log.condition(Subject::Commits, result.err());
+            }
+            SourceEvent::Ends(ends) => {
+                ends.into_iter().for_each(|(epoch, end)| self.engine.log_ends_at(epoch, end));
+                self.measure(true, now);
+            }
+            SourceEvent::Depths(depths) => {
+                depths.into_iter().for_each(|(epoch, depth)| self.engine.queue_holds(epoch, depth));
+            }
+            SourceEvent::RetentionUsed(epoch, share) => self.engine.set_retention_bytes_used(epoch, share),
+            SourceEvent::Expired { epoch, from, to } => {
+                let (partition, count) = (self.names(&[epoch]), from.until(to));
+                warn!(pipeline = self.log.pipeline, partition, %from, %to, count, "retention deleted records before they were consumed");
+                let detail = format!(
+                    "retention deleted {count} offsets of {partition}, {from} to {to}, before they were consumed"
+                );
+                self.dispatcher.journal.note("expired", detail, None);
+                self.report.send_modify(|report| report.expired += count);
+                self.engine.reached(epoch, to);
+            }
+            SourceEvent::Problem(trouble) => self.log.condition(Subject::Broker, trouble),
+            SourceEvent::Oversize(oversize) => {
+                self.log.condition(Subject::Batch, oversize.as_ref().map(|oversize| &oversize.problem));
+                self.engine.set_oversize_batch(oversize.filter(|it| it.is_stuck).map(|it| it.problem));
+            }
+            SourceEvent::Failed(error) => return Err(error),
+        }
+        Ok(())
+    }
+
+    fn assign(&mut self, assignments: Vec<Assignment>) {
+        let epochs: Vec<_> = assignments.iter().map(|assignment| assignment.epoch).collect();
+        for Assignment { epoch, topic, partition, start, end, incarnation } in assignments {
+            let side = self.side_topics.get(&*topic).copied();
+            self.engine.assign(NewPartition { epoch, topic, number: partition, side, start, end });
+            self.engine.set_incarnation(epoch, incarnation);
+        }
+        info!(pipeline = self.log.pipeline, partitions = self.names(&epochs), "assigned");
+    }
+
+    fn on_event(&mut self, event: Event, now: Instant) -> Result<(), BrokerError> {
+        match event {
+            Event::Ran { call, work } => self.ran(call, work),
+            Event::Settled { call, work, contacts, verdicts } => {
+                self.dispatcher.forget(call);
+                if let Some(work) = work {
+                    self.ran(call, work);
+                }
+                self.engine.contacted(call, contacts);
+                self.engine.settle(call, verdicts, now);
+            }
+            Event::Copied(results) => {
+                for (ticket, result) in results {
+                    match result {
+                        Err(SendError::BadRecord(_)) => self.engine.copy_rejected(ticket, now),
+                        result => self.engine.copied(ticket, result.is_ok(), now),
+                    }
+                }
+            }
+            Event::Evaluated(decisions) => self.engine.evaluated(decisions, now),
+            Event::DropsRecorded => self.engine.drops_recorded(now),
+            Event::Steer { plugins, steering, done } => {
+                self.dispatcher.plugins = plugins;
+                self.set_batching();
+                self.engine.steer(*steering, now);
+                self.tick(now);
+                done.send(()).ok();
+            }
+            Event::SideTopics(side_topics) => {
+                self.side_topics.extend(side_topics);
+                self.source.resubscribe(self.side_topics.keys().cloned().collect())?;
+            }
+            Event::HoldReturns => self.engine.hold_returns(now),
+            Event::Guide(guidance) => self.engine.guide(guidance),
+            Event::BeginSample => self.engine.begin_sample(),
+            Event::EndSample(answer) => {
+                drop(answer.send((self.engine.pressure(now), self.engine.end_sample())))
+            }
+            Event::Drain => {
+                self.draining = true;
+                self.engine.revoke(&self.engine.epochs().collect::<Vec<_>>(), now);
+            }
+        }
+        Ok(())
+    }
+
+    fn ran(&mut self, call: CallId, work: Work) {
+        self.engine.timed(call, work.timing);
+        self.engine.ran(call, work.messages, work.timing.computing);
+        self.set_batching();
+    }
+
+    fn set_batching(&mut self) {
+        for route in [Route::Handler, Route::Degraded, Route::Canary] {
+            self.engine.set_batching(route, self.dispatcher.batching(route));
+        }
+    }
+
+    /// True if some partition has both room and records left.
+    fn take_records(&mut self, now: Instant) -> bool {
+        let readers =
+            self.engine.epochs().flat_map(|epoch| [true, false].map(|fresh| Reader { epoch, fresh }));
+        let mut readers: Vec<_> = readers.filter(|reader| !self.dry.contains(reader)).collect();
+        // When large records fill the whole window, partitions take turns at what comes free.
+        self.turn = self.turn.wrapping_add(1);
+        let first = self.turn % readers.len().max(1);
+        readers.rotate_left(first);
+
+        let mut more_at_hand = false;
+        for reader in readers {
+            let Some(position) = self.engine.position(reader) else {
+                self.source.seek(reader, None);
+                self.dry.insert(reader);
+                continue;
+            };
+            let room = self.engine.room(reader);
+            if room.is_spent() {
+                continue;
+            }
+            self.source.seek(reader, Some(position));
+            let mut left = Room { messages: room.messages.min(MAX_BATCH), ..room };
+            let reached = self.source.take(reader, left, &mut self.records);
+            self.records.iter().for_each(|record| left.spend(record.weight()));
+            self.engine.admit(reader, self.records.drain(..), now);
+            if let Some(offset) = reached {
+                self.engine.reached(reader, offset);
+            }
+            if left.is_spent() {
+                more_at_hand |= !self.engine.room(reader).is_spent();
+            } else {
+                self.dry.insert(reader);
+            }
+        }
+        more_at_hand
+    }
+
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Call(call) => self.dispatcher.call(call),
+            Action::Cancel(call) => self.dispatcher.forget(call),
+            Action::Copy(copies) => self.dispatcher.copy(copies),
+            Action::Review(review) => self.dispatcher.review(review),
+            Action::RecordDrops(drops) => self.dispatcher.record_drops(drops),
+            Action::Commit(checkpoints) => self.source.commit(checkpoints),
+            Action::Release(epochs) => self.source.release(&epochs),
+            Action::Tell(notice) => {
+                self.log.tell(&notice);
+                self.dispatcher.journal.hear(&notice);
+                if let Notice::Canary(result) = notice {
+                    self.report.send_modify(|report| report.trial = Some(result));
+                }
+            }
+        }
+    }
+
+    fn names(&self, epochs: &[Epoch]) -> String {
+        let name = |epoch: &Epoch| match self.engine.partition_name(*epoch)? {
+            (topic, Some(number)) => Some(format!("{topic}/{number}")),
+            (topic, None) => Some(topic.to_owned()),
+        };
+        epochs.iter().filter_map(name).collect::<Vec<_>>().join(" ")
+    }
+}

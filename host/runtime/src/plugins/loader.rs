@@ -1,0 +1,255 @@
+//! Loads a pipeline's plugins. Every handler gets the grants of the file, so a swap cannot widen them.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    error::Error,
+    path::{Path, PathBuf},
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use parking_lot::Mutex;
+use tracing::info;
+use weir_api::Role;
+use weir_config::{ConfigError, MAX_CONCURRENCY, plugin::Source};
+use weir_sandbox::{
+    Budget, Compiled, Database, Grants, Handler, Http, LoadError, PluginOptions, Policy, Sandbox,
+};
+use weir_store::{Fleet, Store};
+
+use super::{fetched::Fetched, settings::overlay};
+use crate::{
+    compiler,
+    control::levers::{Choice, Files},
+    pipeline::{Loaded, PluginSet},
+};
+
+/// Messages wait for the policy, so it gets little time.
+const POLICY_TIMEOUT: Duration = Duration::from_secs(1);
+/// A transaction may be silent for a whole call, and then while what it publishes is acknowledged.
+const TRANSACTION_MARGIN: Duration = Duration::from_secs(30);
+
+/// What is loaded now, by digest and settings. A swap that was tried out is not loaded a second time.
+type Shelf<Plugin> = Mutex<HashMap<(String, String), Weak<Loaded<Plugin>>>>;
+
+pub struct Loader {
+    sandbox: Sandbox,
+    fleet: Fleet,
+    pub(super) options: PluginOptions,
+    pub budget: Arc<Budget>,
+    data_dir: PathBuf,
+    configured: Mutex<BTreeMap<Role, Configured>>,
+    handlers: Shelf<Handler>,
+    policies: Shelf<Policy>,
+}
+
+/// A plugin that the file names, as it was last read.
+struct Configured {
+    choice: Choice,
+    bytes: Arc<[u8]>,
+}
+
+impl Configured {
+    fn new(source: &Source, bytes: Arc<[u8]>) -> anyhow::Result<Self> {
+        let digest = source.check(&bytes)?.to_string();
+        Ok(Self { choice: Choice { name: source.place.name(), digest, settings: BTreeMap::new() }, bytes })
+    }
+}
+
+impl Loader {
+    pub async fn new(
+        sandbox: &Sandbox,
+        store: &Store,
+        fleet: &Fleet,
+        data_dir: &Path,
+        config: &weir_config::Pipeline,
+    ) -> anyhow::Result<Self> {
+        let mut configured = BTreeMap::new();
+        for (role, source) in sources(config) {
+            let key = config.key(role.key());
+            let refusal = |error: anyhow::Error| ConfigError::at(&key, format!("{error:#}"));
+            let bytes = match Fetched::of(source, data_dir, &config.name, role) {
+                // A server that is down is no fault of the configuration.
+                Some(fetched) => fetched.read(source).await.context(key.clone())?,
+                None => super::fetch::read(source).await.map_err(refusal)?,
+            };
+            configured.insert(role, Configured::new(source, bytes).map_err(refusal)?);
+        }
+        let options = PluginOptions {
+            pipeline: config.name.as_str().into(),
+            settings: config.settings.clone(),
+            timeout: config.timeout,
+            memory_bytes: config.memory,
+            // The engine bounds the calls, and an operator may raise that bound.
+            max_instances: 2 * MAX_CONCURRENCY,
+            grants: grants(store, config)?,
+        };
+        let budget = Budget::new(config.memory_budget);
+        Ok(Self {
+            sandbox: sandbox.within(budget.clone()),
+            fleet: fleet.clone(),
+            options,
+            budget,
+            data_dir: data_dir.to_owned(),
+            configured: Mutex::new(configured),
+            handlers: Shelf::default(),
+            policies: Shelf::default(),
+        })
+    }
+
+    pub fn files(&self) -> Files {
+        self.configured.lock().iter().map(|(role, plugin)| (*role, plugin.choice.clone())).collect()
+    }
+
+    pub fn database(&self) -> Option<Arc<Database>> {
+        self.options.grants.sql.clone()
+    }
+
+    /// The plugins of the file. They must be sound even while swaps stand in for them.
+    pub async fn configured(&self, config: &weir_config::Pipeline) -> anyhow::Result<PluginSet> {
+        let files = &self.files();
+        let refusal = |role: Role| {
+            move |error: anyhow::Error| {
+                error.context(ConfigError::at(config.key(role.key()), &files[&role].name))
+            }
+        };
+        let handler = self.handler(&files[&Role::Handler], None).await.map_err(refusal(Role::Handler))?;
+        let mut plugins = PluginSet { handler, degraded: None, canary: None, policy: None };
+        for role in [Role::DegradedHandler, Role::Policy] {
+            self.cast(&mut plugins, role, files.get(&role), None).await.map_err(refusal(role))?;
+        }
+        for (role, source) in sources(config) {
+            if let Some(fetched) = Fetched::of(source, &self.data_dir, &config.name, role) {
+                let bytes = self.configured.lock()[&role].bytes.clone();
+                fetched.keep(&bytes);
+            }
+        }
+        Ok(plugins)
+    }
+
+    /// Reads a role's plugin again. If it has changed and loads, it is the configured one from here on.
+    pub async fn reconfigure(
+        &self,
+        plugins: &mut PluginSet,
+        role: Role,
+        source: &Source,
+    ) -> anyhow::Result<Option<Choice>> {
+        let plugin = Configured::new(source, super::fetch::read(source).await?)?;
+        let choice = plugin.choice.clone();
+        if self.files().get(&role).is_some_and(|old| old.digest == choice.digest) {
+            return Ok(None);
+        }
+        info!(pipeline = &*self.options.pipeline, file = %source.place, "loading a file that has changed");
+        self.cast(plugins, role, Some(&choice), Some(plugin.bytes.clone())).await?;
+        self.configured.lock().insert(role, plugin);
+        Ok(Some(choice))
+    }
+
+    /// Gives a role to a plugin, or to none. On failure the plugins is as it was.
+    pub async fn cast(
+        &self,
+        plugins: &mut PluginSet,
+        role: Role,
+        choice: Option<&Choice>,
+        bytes: Option<Arc<[u8]>>,
+    ) -> anyhow::Result<()> {
+        match (role, choice) {
+            (Role::Handler, Some(choice)) => plugins.handler = self.handler(choice, bytes).await?,
+            (Role::DegradedHandler, Some(choice)) => {
+                plugins.degraded = Some(self.handler(choice, bytes).await?)
+            }
+            (Role::Policy, Some(choice)) => plugins.policy = Some(self.policy(choice, bytes).await?),
+            (Role::Handler, None) => anyhow::bail!("a pipeline needs a handler"),
+            (Role::DegradedHandler, None) => plugins.degraded = None,
+            (Role::Policy, None) => plugins.policy = None,
+        }
+        Ok(())
+    }
+
+    pub async fn handler(
+        &self,
+        choice: &Choice,
+        bytes: Option<Arc<[u8]>>,
+    ) -> anyhow::Result<Arc<Loaded<Handler>>> {
+        let load = |compiled: Compiled, options| async move {
+            Handler::load(&self.sandbox, &compiled, options).await
+        };
+        self.load(&self.handlers, choice, bytes, load).await
+    }
+
+    pub async fn policy(
+        &self,
+        choice: &Choice,
+        bytes: Option<Arc<[u8]>>,
+    ) -> anyhow::Result<Arc<Loaded<Policy>>> {
+        let load = |compiled: Compiled, options| async move {
+            Policy::load(&self.sandbox, &compiled, PluginOptions { timeout: POLICY_TIMEOUT, ..options }).await
+        };
+        self.load(&self.policies, choice, bytes, load).await
+    }
+
+    async fn load<Plugin: Send + Sync, Loading: Future<Output = Result<Plugin, LoadError>>>(
+        &self,
+        shelf: &Shelf<Plugin>,
+        choice: &Choice,
+        bytes: Option<Arc<[u8]>>,
+        load: impl FnOnce(Compiled, PluginOptions) -> Loading,
+    ) -> anyhow::Result<Arc<Loaded<Plugin>>> {
+        let settings = overlay(&self.options.settings, choice)?;
+        let key = (choice.digest.clone(), settings.to_string());
+        if let Some(loaded) = shelf.lock().get(&key).and_then(Weak::upgrade) {
+            return Ok(loaded);
+        }
+        let bytes = match bytes {
+            Some(bytes) => bytes,
+            None => self.bytes(&choice.digest).await?,
+        };
+        let compiled = compiler::compile(&self.sandbox, bytes).await?;
+        ensure!(compiled.digest().to_string() == choice.digest, "the stored bytes do not match their digest");
+        let loaded = Loaded::new(load(compiled, PluginOptions { settings, ..self.options.clone() }).await?);
+        let mut shelf = shelf.lock();
+        shelf.retain(|_, other| other.strong_count() > 0);
+        shelf.insert(key, Arc::downgrade(&loaded));
+        Ok(loaded)
+    }
+
+    async fn bytes(&self, digest: &str) -> anyhow::Result<Arc<[u8]>> {
+        let has_digest = |plugin: &Configured| (plugin.choice.digest == digest).then(|| plugin.bytes.clone());
+        let configured = self.configured.lock().values().find_map(has_digest);
+        match configured {
+            Some(bytes) => Ok(bytes),
+            None => self.fleet.plugin(digest).await?.context("the store does not have this plugin"),
+        }
+    }
+}
+
+/// An error of loading, fit for the log and the status. A plugin's own words may quote a secret setting,
+/// so they are only for the operator whose command failed.
+pub fn loggable(error: &anyhow::Error) -> String {
+    let without_words = |cause: &(dyn Error + 'static)| match cause.downcast_ref::<LoadError>() {
+        Some(refusal @ (LoadError::Refused(_) | LoadError::Init(_))) => {
+            format!("{}; `weir check` or `weir swap --dry-run` shows its own words", refusal.class())
+        }
+        _ => cause.to_string(),
+    };
+    error.chain().map(without_words).collect::<Vec<_>>().join(": ")
+}
+
+pub fn sources(config: &weir_config::Pipeline) -> Vec<(Role, &Source)> {
+    let sources = [Some(&config.handler), config.degraded_handler.as_ref(), config.policy.as_ref()];
+    Role::ALL.into_iter().zip(sources).filter_map(|(role, source)| Some((role, source?))).collect()
+}
+
+fn grants(store: &Store, config: &weir_config::Pipeline) -> Result<Grants, ConfigError> {
+    let allow = &config.allow;
+    let refusal = |key| move |error| ConfigError::at(config.key(key), error);
+    let http = (!allow.http.is_empty()).then(|| Http::new(allow.http.clone(), allow.max_response));
+    let sql = allow.sql.clone().map(Database::new).transpose().map_err(refusal("allow.sql"))?;
+    Ok(Grants {
+        http: http.transpose().map_err(refusal("allow.http"))?.map(Arc::new),
+        sql: sql.map(|sql| Arc::new(sql.with_idle_limit(config.timeout + TRANSACTION_MARGIN))),
+        kv: allow.kv.then(|| store.kv(&config.name)),
+        publish: allow.publish.clone(),
+    })
+}

@@ -1,0 +1,8 @@
+//! Finds, compiles and starts the plugins of a pipeline.
+
+pub mod fetch;
+mod fetched;
+mod loader;
+mod settings;
+
+pub use self::loader::{Loader, loggable, sources};

@@ -1,0 +1,32 @@
+//! What every pipeline of a host uses.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio_util::sync::CancellationToken;
+use weir_brokers::Broker;
+use weir_config::{Config, ConfigError, Secret};
+use weir_sandbox::Sandbox;
+use weir_store::{Fleet, Store};
+
+use crate::{alerts::Webhook, telemetry::traces::Traces};
+
+pub struct Services {
+    /// This host's name in the fleet.
+    pub host: String,
+    pub broker: Arc<dyn Broker>,
+    pub sandbox: Sandbox,
+    pub store: Store,
+    pub fleet: Fleet,
+    pub traces: Traces,
+    pub data_dir: std::path::PathBuf,
+    pub drain_timeout: Duration,
+    pub prometheus_url: Option<Secret>,
+    pub broker_queries: weir_config::BrokerQueries,
+    pub webhook: Option<Webhook>,
+    /// Cancelled by a pipeline that cannot go on. A host that limps on would hide that from its supervisor.
+    pub failed: CancellationToken,
+}
+
+pub fn connect(config: &Config) -> Result<Arc<dyn Broker>, ConfigError> {
+    weir_brokers::connect(&config.broker_settings()).map_err(|error| ConfigError::at("broker", error))
+}
