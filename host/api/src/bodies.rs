@@ -6,9 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 use uuid::Uuid;
+use weir_engine::control::Role;
 use weir_store::{DroppedRange, Entry};
-
-use crate::commands::{ModeChoice, OverrideKey, Overrides, Role};
 
 /// Holds a swap's settings. They may be secrets, and proxies log queries.
 pub const SETTINGS_HEADER: &str = "weir-settings";
@@ -66,45 +65,6 @@ pub struct SwapQuery {
     /// Load and check the plugin, and change nothing.
     #[serde(default)]
     pub dry_run: bool,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct PauseBody {}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct AcceptBody {}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ResumeBody {
-    /// Let the messages that were deferred so far come back, instead of ending a pause.
-    #[serde(default)]
-    pub deferred: bool,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ModeBody {
-    pub mode: ModeChoice,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SetBody {
-    #[serde(default)]
-    pub values: Overrides,
-    /// These go back to the file's values.
-    #[serde(default)]
-    pub reset: Vec<OverrideKey>,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct RollbackBody {
-    /// Without it, the latest swap of any role is undone.
-    pub role: Option<Role>,
 }
 
 #[derive(Serialize, Deserialize, IntoParams)]
@@ -197,19 +157,4 @@ pub struct ReplayKey {
 pub struct ReplayEnd {
     /// What came of it.
     pub followed: String,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum BacklogChoice {
-    FreshFirst,
-    Unordered,
-    /// Ends either, and the drops that are under way.
-    Off,
-}
-
-#[derive(Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct BacklogBody {
-    pub strategy: BacklogChoice,
 }

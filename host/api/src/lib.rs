@@ -6,6 +6,7 @@ mod bodies;
 pub mod client;
 mod commands;
 mod doctor;
+mod routes;
 mod status;
 
-pub use self::{bodies::*, commands::*, doctor::*, status::*};
+pub use self::{bodies::*, commands::*, doctor::*, routes::*, status::*};

@@ -3,9 +3,11 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use weir_engine::Status;
-
-use crate::commands::{ModeChoice, Overrides, Role};
+use uuid::Uuid;
+use weir_engine::{
+    Status,
+    control::{ModeChoice, Overrides, Role},
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct FleetStatus {
@@ -49,7 +51,8 @@ pub struct PipelineStatus {
     pub engine: Status,
     pub sla_ms: u64,
     /// `None` is auto.
-    pub mode_lever: Option<ModeChoice>,
+    #[serde(rename = "mode_lever")]
+    pub mode_choice: Option<ModeChoice>,
     pub paused: bool,
     pub concurrency: usize,
     pub finished_per_second: f64,
@@ -67,12 +70,16 @@ pub struct PipelineStatus {
     pub all_failing: usize,
     /// What is wrong now, in words.
     pub problems: Vec<String>,
-    /// The version of the stored levers that this host has acted on.
-    pub levers_version: u64,
-    /// Why what runs is not what the levers say.
-    pub levers_problem: Option<String>,
-    /// It was changed on this host alone, while the store was out of reach.
+    /// The version of the desired state that this host has acted on.
+    #[serde(rename = "levers_version")]
+    pub desired_version: u64,
+    /// Why what runs is not what was ordered.
+    #[serde(rename = "levers_problem")]
+    pub desired_problem: Option<String>,
+    /// This host has commands in force that the store has yet to take.
     pub only_here: bool,
+    /// It has never read the store, and an operator told it to run by its file.
+    pub runs_without_store: bool,
     /// For the whole group, as this host works it out.
     #[schema(value_type = Object)]
     pub advice: weir_insight::Advice,
@@ -82,12 +89,15 @@ pub struct PipelineStatus {
 }
 
 impl PipelineStatus {
-    /// With what keeps the levers from holding.
+    /// With what keeps the orders from holding.
     pub fn all_problems(&self) -> Vec<String> {
-        let alone = "changed on this host alone, while the store was out of reach";
+        let alone = "changed on this host alone, until the store takes the change for the whole fleet";
+        let blind =
+            "runs by its file on an operator's order, and knows of no pause or swap until it reads the store";
         let mut problems = self.problems.clone();
-        problems.extend(self.levers_problem.clone().filter(|problem| !self.problems.contains(problem)));
+        problems.extend(self.desired_problem.clone().filter(|problem| !self.problems.contains(problem)));
         problems.extend(self.only_here.then(|| alone.to_owned()));
+        problems.extend(self.runs_without_store.then(|| blind.to_owned()));
         problems
     }
 }
@@ -103,6 +113,9 @@ pub struct PluginStatus {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SwapStatus {
+    /// A host of 0.1.0 gives none.
+    #[schema(value_type = Option<String>)]
+    pub id: Option<Uuid>,
     pub by: String,
     pub reason: Option<String>,
     #[schema(value_type = String)]
@@ -111,7 +124,7 @@ pub struct SwapStatus {
     pub until: Option<Timestamp>,
     /// The keys of the settings that it overrides.
     pub settings: Vec<String>,
-    /// While it is on trial, the share of keys that it gets. The plugin that it may replace is listed too.
+    /// While it is a canary, the share of keys that it gets. The plugin that it may replace is listed too.
     pub canary_percent: Option<f64>,
 }
 

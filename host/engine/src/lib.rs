@@ -7,6 +7,7 @@ mod action;
 pub mod backlog;
 mod batching;
 mod breaker;
+pub mod control;
 mod engine;
 mod entry;
 mod evidence;

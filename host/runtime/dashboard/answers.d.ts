@@ -87,7 +87,7 @@ interface PluginStatus {
   role: Role;
   name: string;
   digest: string;
-  swap: { by: string; reason: string | null; at: string; until: string | null; canary_percent: number | null } | null;
+  swap: { id: string | null; by: string; reason: string | null; at: string; until: string | null; canary_percent: number | null } | null;
 }
 
 interface Sample extends Flow {

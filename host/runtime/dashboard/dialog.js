@@ -92,7 +92,7 @@ export function propose({ title, verb, content, send, offersDryRun }) {
   ]);
 }
 
-/** What the hosts made of a lever or a swap. @param {unknown} answer */
+/** What the hosts made of a command or a swap. @param {unknown} answer */
 export function report(answer) {
   const { summary, only_here, hosts, warnings, decisions } = /** @type {Change} */ (answer);
   const following = hosts.filter((host) => !host.problem).length;

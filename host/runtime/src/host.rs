@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anyhow::{Context, ensure};
 use futures_util::future::{OptionFuture, try_join_all};
 use tokio::time::Instant;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 use weir_api::Intent;
 use weir_brokers::BrokerError;
@@ -17,16 +17,20 @@ use weir_store::Store;
 use crate::{
     admin::Admin,
     alerts::Webhook,
-    control::{Control, Prepared},
+    control::{Control, Prepared, commands},
     files::data_dir,
+    health::Pulse,
     metrics::Metrics,
+    open_files,
     pipeline::Topics,
     plugins::{Loader, loggable},
     services::{Services, connect},
+    supervisor::Supervisor,
+    tasks,
     telemetry::traces::Traces,
 };
 
-const BROKER_RETRY: Duration = Duration::from_secs(2);
+const START_RETRY: Duration = Duration::from_secs(2);
 /// For the last metrics and alerts to leave, after the drain.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
@@ -36,17 +40,22 @@ pub struct Host {
     control: Arc<Control>,
     admin: Admin,
     metrics: Metrics,
-    upkeep: AbortOnDropHandle<()>,
+    tasks: AbortOnDropHandle<()>,
+    /// It goes on through a drain.
+    _saving_alerts: Option<AbortOnDropHandle<()>>,
 }
 
 impl Host {
-    /// Joins no group until every pipeline is known to be sound. Waits for a broker that is out of reach.
+    /// Joins no group until every pipeline is known to be sound. Waits for a broker, or for what
+    /// a plugin's `init` needs, while that is out of reach.
     pub async fn start(config: Config) -> anyhow::Result<Self> {
         data_dir::make_private(&config.data_dir).map_err(|error| {
             let folder = config.data_dir.display();
             ConfigError::at("data_dir", format!("cannot write {folder}: {error}; name a writable directory"))
         })?;
-        let admin = Admin::listen(&config).await?;
+        open_files::raise_limit();
+        let pulse = Arc::new(Pulse::default());
+        let admin = Admin::listen(&config, pulse.clone()).await?;
         let broker = connect(&config)?;
         let sandbox = Sandbox::new(Some(&config.data_dir.join("compiled")))
             .map_err(|error| ConfigError::at("data_dir", error))?;
@@ -65,21 +74,26 @@ impl Host {
             drain_timeout: config.drain_timeout,
             prometheus_url: config.prometheus_url.clone(),
             broker_queries: config.broker_queries.clone(),
-            failed: CancellationToken::new(),
+            supervisor: Supervisor::default(),
         });
-        let control = Control::new(services.clone());
-        let upkeep = AbortOnDropHandle::new(tokio::spawn(control.clone().keep_up()));
-        let host = Self { config, services, control, admin, metrics, upkeep };
+        let control = Control::open(services.clone()).await;
+        let tasks =
+            services.supervisor.spawn("the control plane".to_owned(), tasks::run(control.clone(), pulse));
+        let save_alerts = |webhook: &Webhook| {
+            AbortOnDropHandle::new(tokio::spawn(webhook.watches().clone().keep_in(services.store.clone())))
+        };
+        let _saving_alerts = services.webhook.as_ref().map(save_alerts);
+        let host = Self { config, services, control, admin, metrics, tasks, _saving_alerts };
 
-        let prepared = host.prepare(&host.config).await?;
+        let prepared = until_reachable(async || host.prepare(&host.config).await).await?;
         let topics = until_reachable(async || host.topics(&prepared).await).await?;
-        for (prepared, topics) in prepared.into_iter().zip(&topics) {
-            host.control.start(prepared, topics).await?;
+        for (prepared, topics) in prepared.into_iter().zip(topics) {
+            host.control.pipelines.start(prepared, topics).await?;
         }
         host.admin.attach(host.control());
         host.admin.serve_metrics(host.metrics.watch(&host.control));
         host.admin.set_ready(true);
-        info!(host = host.services.host, pipelines = topics.len(), "running");
+        info!(host = host.services.host, pipelines = host.config.pipelines.len(), "running");
         Ok(host)
     }
 
@@ -103,10 +117,13 @@ impl Host {
         for name in &removed {
             self.note_reload(name, "removed").await;
         }
-        self.control.stop(|name| starting.iter().chain(&removed).any(|other| other == name)).await?;
-        for (prepared, topics) in prepared.into_iter().zip(&topics) {
+        self.control
+            .pipelines
+            .stop(|name| starting.iter().chain(&removed).any(|other| other == name))
+            .await?;
+        for (prepared, topics) in prepared.into_iter().zip(topics) {
             let name = prepared.config.name.clone();
-            self.control.start(prepared, topics).await?;
+            self.control.pipelines.start(prepared, topics).await?;
             self.note_reload(
                 &name,
                 if self.config.pipelines.contains_key(&name) { "changed" } else { "added" },
@@ -127,20 +144,21 @@ impl Host {
     }
 
     pub fn statuses(&self) -> Vec<(String, Status)> {
-        self.control.statuses()
+        self.control.pipelines.all().iter().map(|it| (it.name().to_owned(), it.report().status)).collect()
     }
 
     /// Completes when a pipeline has failed. [`drain`](Self::drain) then says why.
     pub fn failure(&self) -> impl Future<Output = ()> + use<> {
-        self.services.failed.clone().cancelled_owned()
+        self.services.supervisor.failed.clone().cancelled_owned()
     }
 
     /// Finishes running calls, commits and leaves the groups, all within `drain_timeout`.
     pub async fn drain(self) -> anyhow::Result<()> {
         self.admin.set_ready(false);
-        drop(self.upkeep);
+        drop(self.tasks);
         self.metrics.begin_drain();
-        let drained = async { tokio::join!(self.control.stop(|_| true), self.control.leave()).0 };
+        let drained =
+            async { tokio::join!(self.control.pipelines.stop(|_| true), self.control.status.leave()).0 };
         let deadline = Instant::now() + self.services.drain_timeout;
         let result = tokio::time::timeout_at(deadline, drained).await.unwrap_or_else(|_| {
             warn!("the drain ran out of time; what was not committed will run again");
@@ -153,7 +171,7 @@ impl Host {
             self.services.traces.stop(left),
             tokio::time::timeout(left.min(LAST_WORDS), last_words)
         );
-        result
+        result.and(self.services.supervisor.result())
     }
 
     async fn plan_reload(&self) -> anyhow::Result<(Config, Vec<Prepared>, Vec<Topics>)> {
@@ -170,8 +188,12 @@ impl Host {
         let mut loading = Vec::new();
         for pipeline in config.pipelines.values() {
             let loader = Loader::new(sandbox, store, fleet, &config.data_dir, pipeline).await?;
-            if !self.control.runs(pipeline, &loader) {
-                loading.push(Prepared::load(pipeline.clone(), loader));
+            if !self.control.pipelines.runs(pipeline, &loader) {
+                loading.push(Prepared::load(
+                    pipeline.clone(),
+                    loader,
+                    open_files::most_calls(config, pipeline),
+                ));
             }
         }
         try_join_all(loading).await
@@ -187,7 +209,8 @@ impl Host {
 
     async fn note_reload(&self, pipeline: &str, what: &str) {
         let intent = Intent { by: "SIGHUP".to_owned(), reason: None };
-        if let Err(error) = self.control.note(pipeline, "reload", format!("{what} in the file"), intent).await
+        if let Err(error) =
+            commands::note(&self.control, pipeline, "reload", format!("{what} in the file"), intent).await
         {
             warn!(pipeline, %error, "the journal lacks this reload");
         }
@@ -197,11 +220,15 @@ impl Host {
 async fn until_reachable<T>(attempt: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
     loop {
         match attempt().await {
-            Err(error) if matches!(error.downcast_ref(), Some(BrokerError::Unavailable(_))) => {
-                warn!("{error:#}; trying again");
-                tokio::time::sleep(BROKER_RETRY).await;
+            Err(error) if is_temporary(&error) => {
+                warn!("{}; trying again", loggable(&error));
+                tokio::time::sleep(START_RETRY).await;
             }
             result => return result,
         }
     }
+}
+
+fn is_temporary(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(BrokerError::Unavailable(_)))
 }

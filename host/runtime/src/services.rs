@@ -2,13 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use tokio_util::sync::CancellationToken;
 use weir_brokers::Broker;
 use weir_config::{Config, ConfigError, Secret};
 use weir_sandbox::Sandbox;
 use weir_store::{Fleet, Store};
 
-use crate::{alerts::Webhook, telemetry::traces::Traces};
+use crate::{alerts::Webhook, supervisor::Supervisor, telemetry::traces::Traces};
 
 pub struct Services {
     /// This host's name in the fleet.
@@ -23,8 +22,7 @@ pub struct Services {
     pub prometheus_url: Option<Secret>,
     pub broker_queries: weir_config::BrokerQueries,
     pub webhook: Option<Webhook>,
-    /// Cancelled by a pipeline that cannot go on. A host that limps on would hide that from its supervisor.
-    pub failed: CancellationToken,
+    pub supervisor: Supervisor,
 }
 
 pub fn connect(config: &Config) -> Result<Arc<dyn Broker>, ConfigError> {

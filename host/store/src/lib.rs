@@ -19,7 +19,7 @@ use tokio::runtime::Handle;
 use self::{backend::Backend, postgres::Postgres, sqlite::Sqlite};
 pub use self::{
     error::StoreError,
-    fleet::{DroppedRange, Entry, Fleet, Heartbeat, JournalQuery, NewEntry, Replaced, StoredLevers, Traffic},
+    fleet::{DroppedRange, Entry, Fleet, Heartbeat, JournalQuery, NewEntry, OldCopy, Traffic, Versioned},
     horizon::Horizon,
     kv::Kv,
     log::{Claim, Claims, IdempotencyLog},

@@ -4,9 +4,9 @@ use std::fmt;
 
 use anyhow::Context;
 use serde::Serialize;
-use weir_api::Role;
 use weir_brokers::{Ability, Broker};
 use weir_core::{Field, IdSource, Offset, side::SideTopic};
+use weir_engine::control::Role;
 use weir_runtime::{pipeline::Topics, plugins::Loader};
 use weir_sandbox::{Digest, Sandbox};
 use weir_store::{Location, Store};

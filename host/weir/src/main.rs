@@ -11,7 +11,6 @@ mod commands;
 mod demo;
 mod describe;
 mod dlq;
-mod logging;
 mod missing_topics;
 mod plugin;
 mod progress;
@@ -19,7 +18,7 @@ mod run;
 mod terminal;
 mod time;
 
-use std::process::ExitCode;
+use std::{io::Write, process::ExitCode, time::Duration};
 
 use clap::Parser;
 use weir_config::ConfigError;
@@ -30,6 +29,7 @@ use weir_runtime::compiler;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const BAD_CONFIGURATION: u8 = 2;
+const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A consumer worker that runs WebAssembly handlers and loses nothing.
 #[derive(Parser)]
@@ -85,6 +85,15 @@ fn main() -> ExitCode {
         result
     });
     let Err(error) = result else { return ExitCode::SUCCESS };
-    eprintln!("error: {error:#}");
+    report(format!("error: {error:#}"));
     if error.is::<ConfigError>() { BAD_CONFIGURATION.into() } else { ExitCode::FAILURE }
+}
+
+/// A standard error that nobody reads must not keep a failed host from ending.
+fn report(line: String) {
+    let (written, is_written) = std::sync::mpsc::channel();
+    let write = move || written.send(writeln!(std::io::stderr(), "{line}")).ok();
+    if std::thread::Builder::new().spawn(write).is_ok() {
+        is_written.recv_timeout(REPORT_TIMEOUT).ok();
+    }
 }

@@ -4,9 +4,9 @@ use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
-use weir_runtime::Host;
+use weir_runtime::{Host, logging};
 
-use crate::{args::ConfigArg, logging};
+use crate::args::ConfigArg;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,7 +29,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     };
 
     let config = args.config.load()?;
-    logging::init(&config.log);
+    let _log = logging::init_lossy(&config.log);
     if args.create_topics {
         tokio::select! {
             created = crate::missing_topics::create(&config) => created?,
@@ -40,7 +40,9 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         host = Host::start(config) => host?,
         () = told_to_stop() => return Ok(()),
     };
-    let watching = args.watch.then(|| AbortOnDropHandle::new(tokio::spawn(host.control().watch_files())));
+    let watching = args.watch.then(|| {
+        AbortOnDropHandle::new(tokio::spawn(weir_runtime::control::watch::watch_files(host.control())))
+    });
     info!(address = %host.admin_address(), "the dashboard is up; `weir dashboard` prints a link that signs in");
     let failed = host.failure();
     let reload_on_hang_up = async {

@@ -49,7 +49,7 @@ fn keep_file(host: &Host, file: &str, statements: &str, folder: &Path) {
     fs::copy(made, folder.join(file)).unwrap();
 }
 
-/// Leaves a drop, a plugin and a lever that only this host's copy has.
+/// Leaves a drop, a plugin and a command that only this host's copy has.
 fn go_on_without_the_store(host: &mut Host, kafka: &Kafka) {
     host.run();
     host.await_ready();
@@ -62,8 +62,8 @@ fn go_on_without_the_store(host: &mut Host, kafka: &Kafka) {
     host.stop();
 }
 
-fn pull(host: &Host, lever: &str, args: &[&str]) {
-    host.weir(&[&[lever, TOPIC, "--json", "--by", "release"], args].concat()).json_lines();
+fn pull(host: &Host, command: &str, args: &[&str]) {
+    host.weir(&[&[command, TOPIC, "--json", "--by", "release"], args].concat()).json_lines();
 }
 
 /// Ages the ids by two years, so that SQLite moves them into their long-term form.
@@ -78,7 +78,7 @@ fn seal_ids(host: &mut Host, group: &Group) {
     eventually("they are sealed", || open(host).query_row("SELECT 1 FROM runs", [], |_| Ok(())).is_ok());
 }
 
-/// Leaves ids, a value, a drop, an unsent alert, levers and swaps in the store, and writes out the commit and the dead letter.
+/// Leaves ids, a value, a drop, an unsent alert, commands and swaps in the store, and writes out the commit and the dead letter.
 fn live_a_little(folder: &Path, store: Option<&str>) -> (Host, weir_services::Kafka) {
     let broker = weir_services::Kafka::start(&[]).unwrap();
     let kafka = Kafka::at(&broker.servers());

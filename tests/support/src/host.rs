@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit, setrlimit};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -197,6 +197,36 @@ impl Host {
     }
 
     pub fn run_with(&mut self, flags: &[&str]) {
+        let mut command = self.command(&["run"]);
+        command.args(flags);
+        self.spawn(command);
+    }
+
+    /// Starts `weir run` in place of a shell that has run `prelude`.
+    pub fn run_after(&mut self, prelude: &str) {
+        let (weir, mut shell) = (self.command(&["run"]), Command::new("sh"));
+        shell
+            .arg("-c")
+            .arg(format!("{prelude}; exec \"$0\" \"$@\""))
+            .arg(weir.get_program())
+            .args(weir.get_args());
+        for (name, value) in weir.get_envs() {
+            match value {
+                Some(value) => shell.env(name, value),
+                None => shell.env_remove(name),
+            };
+        }
+        shell.current_dir(self.dir());
+        self.spawn(shell);
+    }
+
+    /// `None` lifts the limit.
+    pub fn limit_file_size(&mut self, bytes: Option<u64>) {
+        let (process, limit) = (Pid::from_child(&self.process().0), Rlimit { current: bytes, maximum: None });
+        prlimit(Some(process), Resource::Fsize, limit).expect("limiting a child");
+    }
+
+    fn spawn(&mut self, mut command: Command) {
         assert!(self.process.is_none(), "the host is running already");
         let data_dir = self.dir().join("weir-data");
         if let Some(shared) = self.compile_cache.take().filter(|_| !data_dir.join("compiled").exists()) {
@@ -204,8 +234,7 @@ impl Host {
             symlink(shared, data_dir.join("compiled")).expect("linking the cache");
         }
         let log = File::options().create(true).append(true).open(self.log_path()).expect("opening the log");
-        self.process =
-            Some(Process::spawn(self.command(&["run"]).args(flags).stdout(Stdio::null()).stderr(log)));
+        self.process = Some(Process::spawn(command.stdout(Stdio::null()).stderr(log)));
     }
 
     #[track_caller]
@@ -228,9 +257,20 @@ impl Host {
 
     /// The whole answer to a GET without a token.
     pub fn admin_response(&self, path: &str) -> Option<String> {
+        self.admin_exchange(&format!("GET {path} HTTP/1.1\r\n"), "")
+    }
+
+    pub fn admin_post(&self, path: &str, token: &str, body: &str) -> Option<String> {
+        let length = body.len();
+        let head =
+            format!("POST {path} HTTP/1.1\r\nAuthorization: Bearer {token}\r\nContent-Length: {length}\r\n");
+        self.admin_exchange(&head, body)
+    }
+
+    fn admin_exchange(&self, head: &str, body: &str) -> Option<String> {
         let mut stream = TcpStream::connect(&self.admin_address).ok()?;
         stream.set_read_timeout(Some(Duration::from_secs(5))).ok()?;
-        let request = format!("GET {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n");
+        let request = format!("{head}Host: localhost\r\nConnection: close\r\n\r\n{body}");
         stream.write_all(request.as_bytes()).ok()?;
         let mut response = String::new();
         stream.read_to_string(&mut response).ok()?;
@@ -318,6 +358,12 @@ impl Drop for Host {
         }
         assert!(thread::panicking() || !panicked, "a thread of the host panicked");
     }
+}
+
+/// For a test whose receiver holds many connections.
+pub fn raise_open_files() {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).expect("raising the limit");
 }
 
 /// Runs a command to its end, within the usual deadline. Files take its output, since a pipe could fill.

@@ -24,7 +24,7 @@ pub use broker::Broker;
 pub use config::{Config, plugin, weir_binary};
 pub use crowd::Crowd;
 pub use group::{Commit, Group};
-pub use host::{Host, Output, Process, output_of};
+pub use host::{Host, Output, Process, output_of, raise_open_files};
 pub use kafka::Kafka;
 pub use rabbitmq::Rabbitmq;
 pub use receiver::{Receiver, Reply, Request, Switch};

@@ -37,7 +37,7 @@ export function deadLetters(pipeline) {
     return [
       h("div.heading", {},
         h("p", {}, h("b", {}, `${count(found.waiting)} waiting`), ` of ${counted(found.count, "dead letter")}${scope} in ${found.topic}, as of ${moment(found.at)}.`),
-        h("div.levers", {}, (found.waiting > 0 || !found.complete) && replay(reason || kind || key ? "Replay these" : "Replay all", { reason, class: kind, key, until })),
+        h("div.commands", {}, (found.waiting > 0 || !found.complete) && replay(reason || kind || key ? "Replay these" : "Replay all", { reason, class: kind, key, until })),
       ),
       table(found.reasons, (it) => it.reason, [
         ["Commonest reasons", (it) => h("a.clamp", { href: searchFor({ reason, class: it.reason, key }), title: it.example }, it.reason)],

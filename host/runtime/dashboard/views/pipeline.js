@@ -1,4 +1,4 @@
-// One pipeline: its heading and levers, and a tab each for its health, dead letters and journal.
+// One pipeline: its heading and commands, and a tab each for its health, dead letters and journal.
 
 import { here, link } from "../address.js";
 import { h } from "../dom.js";
@@ -6,7 +6,7 @@ import { badge, empty, flags } from "../parts.js";
 import { health } from "./health.js";
 import { journal } from "./journal.js";
 import { deadLetters } from "./letters.js";
-import { levers } from "./levers.js";
+import { commands } from "./commands.js";
 
 const TABS = [["", "Health"], ["dead-letters", "Dead letters"], ["journal", "Journal"]];
 
@@ -25,7 +25,7 @@ export function pipelinePage({ pipelines, detail, now_ms }, name) {
     return view === "journal" ? [journal(name)] : health(pipeline, detail, now_ms);
   };
   return [
-    h("header.heading", {}, h("h1", {}, name), badge(pipeline), flags(pipeline), levers(pipeline, detail)),
+    h("header.heading", {}, h("h1", {}, name), badge(pipeline), flags(pipeline), commands(pipeline, detail)),
     h("nav.tabs.ruled", { "aria-label": name }, TABS.map(tab)),
     h("div.content", { key: `tab ${view}` }, content()),
   ];

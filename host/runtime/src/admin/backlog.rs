@@ -1,14 +1,14 @@
 //! The ways out of a backlog.
 
 use axum::{Json, extract::State};
-use weir_api::{BacklogBody, BacklogChoice, Caller, Change, DropRequest};
-use weir_engine::backlog::Strategy;
+use weir_api::{BacklogBody, Caller, Change, DropRequest};
 
 use super::{
     Shared,
     error::Answer,
     input::{JsonBody, Order},
 };
+use crate::control::{commands, purge};
 
 /// Serve new messages first, or lift order, until the backlog is gone
 #[utoipa::path(
@@ -20,12 +20,7 @@ pub async fn backlog(
     Order { pipeline, intent }: Order,
     JsonBody(body): JsonBody<BacklogBody>,
 ) -> Answer<Change> {
-    let strategy = match body.strategy {
-        BacklogChoice::FreshFirst => Some(Strategy::FreshFirst),
-        BacklogChoice::Unordered => Some(Strategy::Unordered),
-        BacklogChoice::Off => None,
-    };
-    api.change(|control| async move { control.choose_strategy(&pipeline, strategy, intent).await })
+    api.change(|control| async move { commands::give(&control, &pipeline, body.into(), intent).await })
         .await
         .map(Json)
 }
@@ -40,11 +35,11 @@ pub async fn drop_backlog(
     Order { pipeline, intent }: Order,
     JsonBody(request): JsonBody<DropRequest>,
 ) -> Answer<Change> {
-    // Counts must not take all the turns of the levers.
+    // Counts must not take all the turns of the commands.
     let turn = request.dry_run.then(|| api.reading()).transpose()?;
     let dropped = api.change(|control| async move {
         let _turn = turn;
-        control.drop_backlog(&pipeline, request, intent).await
+        purge::drop_backlog(&control, &pipeline, request, intent).await
     });
     dropped.await.map(Json)
 }

@@ -22,7 +22,7 @@ use super::{
     input::{JsonBody, MAX_TEXT_BYTES, Order, Path, Query, within},
 };
 use crate::{
-    control::Control,
+    control::{Control, commands},
     dead_letters,
     dead_letters::{
         Filter,
@@ -96,7 +96,7 @@ pub async fn list_dead_letters(
     if key.is_some() {
         may_see_contents(access)?;
     }
-    let letters = api.control()?.dead_letters(&pipeline)?;
+    let letters = letters_of(&*api.control()?, &pipeline)?;
     let filter = Filter { reason, class, key, ..Filter::default() };
     read(&api, dead_letters::newest::list(&letters, &filter, access == Access::Change)).await.map(Json)
 }
@@ -113,7 +113,7 @@ pub async fn show_dead_letter(
     Path((pipeline, partition, offset)): Path<(String, i32, i64)>,
 ) -> Answer<Value> {
     may_see_contents(access)?;
-    let letters = api.control()?.dead_letters(&pipeline)?;
+    let letters = letters_of(&*api.control()?, &pipeline)?;
     let letter = read(&api, dead_letters::newest::one(&letters, partition, Offset(offset))).await?;
     let gone = || ApiError::new(StatusCode::NOT_FOUND, "the dead-letter topic has no record at that place");
     letter.map(Json).ok_or_else(gone)
@@ -142,16 +142,23 @@ pub async fn replay_dead_letters(
     replayed.await.map(Json)
 }
 
+fn letters_of(control: &Control, pipeline: &str) -> Result<dead_letters::DeadLetters, ControlError> {
+    Ok(dead_letters::DeadLetters::of(
+        &control.pipelines.get(pipeline)?.config,
+        control.services.broker.clone(),
+    ))
+}
+
 async fn replay(
     control: &Control,
     Order { pipeline, intent }: Order,
     filter: &Filter,
     options: Options,
 ) -> Result<ReplayedDeadLetters, ControlError> {
-    let letters = control.dead_letters(&pipeline)?;
+    let letters = letters_of(control, &pipeline)?;
     let entry = match options.dry_run {
         true => None,
-        false => Some(control.note(&pipeline, "replay", describe(filter), intent).await?),
+        false => Some(commands::note(control, &pipeline, "replay", describe(filter), intent).await?),
     };
     let stop = CancellationToken::new();
     let alarm = stop.clone();

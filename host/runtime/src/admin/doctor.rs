@@ -10,6 +10,7 @@ use super::{
     error::Answer,
     input::{MAX_NAME_BYTES, Query, within},
 };
+use crate::insight::doctor;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -23,5 +24,5 @@ pub struct Patient {
 #[utoipa::path(get, path = "/v1/doctor", params(Patient), responses((status = OK, body = Examinations)))]
 pub async fn doctor(State(api): Shared, Query(Patient { pipeline }): Query<Patient>) -> Answer<Examinations> {
     within("`pipeline`", pipeline.as_deref().unwrap_or_default(), MAX_NAME_BYTES)?;
-    Ok(Json(api.control()?.examine(pipeline.as_deref()).await?))
+    Ok(Json(doctor::examine(&*api.control()?, pipeline.as_deref()).await?))
 }

@@ -23,7 +23,7 @@ use super::{
     error::{Answer, ApiError},
     input::{Path, Query},
 };
-use crate::control::Control;
+use crate::{control::Control, insight::doctor};
 
 const STEP_MS: i64 = 2000;
 const KEPT: Duration = Duration::from_hours(1);
@@ -94,7 +94,7 @@ pub async fn keep(api: Arc<Api>) {
     loop {
         ticks.tick().await;
         if let Some(control) = api.control.get() {
-            api.history.record(control, &control.status().await);
+            api.history.record(control, &control.status.fleet().await);
         }
     }
 }
@@ -128,7 +128,7 @@ impl History {
             };
             let dead_letters = counters.iter().map(growth).fold(0, u64::saturating_add);
             track.dead_letters = counters;
-            if let Some(figures) = control.group_figures(name, status) {
+            if let Some(figures) = doctor::group_figures(name, status) {
                 if track.samples.len() == SAMPLES_KEPT {
                     track.samples.pop_front();
                 }

@@ -5,6 +5,7 @@
 
 mod auth;
 mod backlog;
+mod commands;
 mod connections;
 mod dashboard;
 mod dead_letters;
@@ -13,7 +14,6 @@ mod error;
 mod health;
 mod history;
 mod input;
-mod levers;
 mod metrics;
 mod openapi;
 mod overview;
@@ -50,7 +50,7 @@ use weir_api::ControlError;
 use weir_config::{Config, ConfigError};
 
 use self::{error::ApiError, tokens::Tokens};
-use crate::control::Control;
+use crate::{control::Control, health::Pulse};
 
 const CHANGES_AT_ONCE: usize = 64;
 /// Each has a reader of its own, with what that prefetches.
@@ -61,6 +61,7 @@ pub struct Admin {
     _historian: AbortOnDropHandle<()>,
     api: Arc<Api>,
     _server: AbortOnDropHandle<()>,
+    _renewal: Option<AbortOnDropHandle<()>>,
 }
 
 /// What every request sees.
@@ -68,6 +69,7 @@ struct Api {
     tokens: Tokens,
     quotas: quota::Quotas,
     ready: AtomicBool,
+    pulse: Arc<Pulse>,
     control: OnceLock<Arc<Control>>,
     history: history::History,
     readings: Arc<Semaphore>,
@@ -80,7 +82,7 @@ type Shared = State<Arc<Api>>;
 
 impl Admin {
     /// Binds, and serves the probes at once.
-    pub async fn listen(config: &Config) -> Result<Self, ConfigError> {
+    pub async fn listen(config: &Config, pulse: Arc<Pulse>) -> Result<Self, ConfigError> {
         let tls = config.admin.tls.as_ref().map(tls::load).transpose()?;
         let wanted = config.admin.listen;
         let unusable = |error| {
@@ -94,6 +96,7 @@ impl Admin {
             tokens: Tokens::establish(config)?,
             quotas: quota::Quotas::default(),
             ready: AtomicBool::new(false),
+            pulse,
             control: OnceLock::new(),
             history: history::History::default(),
             readings: Arc::new(Semaphore::new(READINGS_AT_ONCE)),
@@ -102,10 +105,12 @@ impl Admin {
             metrics: OnceLock::new(),
         });
 
+        let renew = |(files, served)| AbortOnDropHandle::new(tokio::spawn(tls::keep_current(files, served)));
+        let _renewal = config.admin.tls.clone().zip(tls.clone()).map(renew);
         let server =
             tokio::spawn(connections::serve(listener, tls.map(RustlsAcceptor::new), routes(api.clone())));
         let _historian = AbortOnDropHandle::new(tokio::spawn(history::keep(api.clone())));
-        Ok(Self { address, _historian, api, _server: AbortOnDropHandle::new(server) })
+        Ok(Self { address, _historian, _renewal, api, _server: AbortOnDropHandle::new(server) })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -173,9 +178,9 @@ fn routes(api: Arc<Api>) -> Router {
 }
 
 async fn readiness(State(api): Shared) -> (StatusCode, &'static str) {
-    if api.ready.load(Ordering::Relaxed) {
-        (StatusCode::OK, "ready\n")
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "starting or draining\n")
+    match api.control.get().filter(|_| api.ready.load(Ordering::Relaxed)) {
+        Some(control) if control.pipelines.have_all_joined() => (StatusCode::OK, "ready\n"),
+        Some(_) => (StatusCode::SERVICE_UNAVAILABLE, "a pipeline cannot run; `weir status` says why\n"),
+        None => (StatusCode::SERVICE_UNAVAILABLE, "starting or draining\n"),
     }
 }

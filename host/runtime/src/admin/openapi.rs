@@ -13,7 +13,9 @@ use utoipa::{
 use utoipa_axum::{router::OpenApiRouter, routes};
 use weir_api::Refusal;
 
-use super::{Api, backlog, dead_letters, doctor, history, levers, overview, reads, replays, replicas, swap};
+use super::{
+    Api, backlog, commands, dead_letters, doctor, history, overview, reads, replays, replicas, swap,
+};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -38,13 +40,13 @@ pub fn described_routes() -> Router<Arc<Api>> {
         .routes(routes!(dead_letters::show_dead_letter))
         .routes(routes!(dead_letters::replay_dead_letters))
         .routes(routes!(swap::swap))
-        .routes(routes!(levers::rollback))
-        .routes(routes!(levers::pause))
-        .routes(routes!(levers::resume))
-        .routes(routes!(levers::mode))
-        .routes(routes!(levers::set))
-        .routes(routes!(levers::skip))
-        .routes(routes!(levers::accept))
+        .routes(routes!(commands::rollback))
+        .routes(routes!(commands::pause))
+        .routes(routes!(commands::resume))
+        .routes(routes!(commands::mode))
+        .routes(routes!(commands::set))
+        .routes(routes!(commands::skip))
+        .routes(routes!(commands::accept))
         .routes(routes!(backlog::backlog))
         .routes(routes!(backlog::drop_backlog))
         .routes(routes!(replays::kept_ids))

@@ -14,6 +14,7 @@ use weir_insight::{
 };
 
 use super::{Shared, error::Answer, history::History, input::Query};
+use crate::insight::doctor;
 
 const RECENT: Duration = Duration::from_mins(5);
 const TREND_POINTS: i64 = 50;
@@ -83,8 +84,8 @@ struct Detail {
 #[utoipa::path(get, path = "/v1/overview", params(Focus), responses((status = OK, body = Overview)))]
 pub async fn overview(State(api): Shared, Query(Focus { detail }): Query<Focus>) -> Answer<Overview> {
     let control = api.control()?;
-    let examinations = control.examine(None).await?.pipelines;
-    let status = control.status().await;
+    let examinations = doctor::examine(&control, None).await?.pipelines;
+    let status = control.status.fleet().await;
     let mut pipelines: Vec<_> = examinations.iter().map(|it| glance(it, &status, &api.history)).collect();
     pipelines.sort_by_key(|it| Reverse((it.level.is_none(), it.level, it.breaker_open, it.needs_attention)));
     let doctor = examinations.into_iter().find(|it| Some(&it.pipeline) == detail.as_ref());

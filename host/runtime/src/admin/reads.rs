@@ -23,14 +23,14 @@ pub async fn access(State(api): Shared, Extension(access): Extension<Access>) ->
 /// Every host, and its pipelines
 #[utoipa::path(get, path = "/v1/status", responses((status = OK, body = FleetStatus)))]
 pub async fn status(State(api): Shared) -> Answer<FleetStatus> {
-    Ok(Json(api.control()?.status().await))
+    Ok(Json(api.control()?.status.fleet().await))
 }
 
 /// The same, with the whole reasons of this host's stuck messages; not for the read-only token
 #[utoipa::path(get, path = "/v1/status/details", responses((status = OK, body = FleetStatus)))]
 pub async fn status_details(State(api): Shared, Extension(access): Extension<Access>) -> Answer<FleetStatus> {
     may_see_contents(access)?;
-    Ok(Json(api.control()?.status_with_details().await))
+    Ok(Json(api.control()?.status.fleet_with_details().await))
 }
 
 /// The newest entries of the journal, oldest first

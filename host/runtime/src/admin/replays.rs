@@ -9,6 +9,7 @@ use super::{
     error::{Answer, ApiError},
     input::{JsonBody, MAX_TEXT_BYTES, Order, Path, within},
 };
+use crate::control::commands;
 
 /// How far back the pipeline knows which messages were done
 #[utoipa::path(
@@ -16,7 +17,17 @@ use super::{
     responses((status = OK, body = KeptIds))
 )]
 pub async fn kept_ids(State(api): Shared, Path(pipeline): Path<String>) -> Answer<KeptIds> {
-    Ok(Json(KeptIds { kept_since: api.control()?.ids_kept_since(&pipeline).await? }))
+    let control = api.control()?;
+    let config = control.pipelines.get(&pipeline)?.config.clone();
+    if config.idempotency.is_none() {
+        return Ok(Json(KeptIds { kept_since: None }));
+    }
+    let horizon = control.services.store.horizon(&config.group).get().await.map_err(|error| {
+        weir_api::ControlError::Unavailable(format!("cannot tell how far back the ids reach: {error}"))
+    })?;
+    Ok(Json(KeptIds {
+        kept_since: Some(horizon.unwrap_or_else(|| crate::pipeline::keep::assumed_horizon(&config))),
+    }))
 }
 
 /// Journal that a replay begins
@@ -30,7 +41,8 @@ pub async fn start_replay(
     JsonBody(ReplayStart { detail }): JsonBody<ReplayStart>,
 ) -> Answer<ReplayKey> {
     within("`detail`", &detail, MAX_TEXT_BYTES)?;
-    let noted = api.change(|control| async move { control.note(&pipeline, "replay", detail, intent).await });
+    let noted = api
+        .change(|control| async move { commands::note(&control, &pipeline, "replay", detail, intent).await });
     Ok(Json(ReplayKey { key: noted.await? }))
 }
 

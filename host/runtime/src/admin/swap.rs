@@ -7,8 +7,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use axum::{Json, body::Body, extract::State, http::HeaderMap};
 use serde_json::Value;
 use utoipa::ToSchema;
-use weir_api::{CanaryRequest, Change, SETTINGS_HEADER, SwapQuery, SwapRequest};
+use weir_api::{Change, SETTINGS_HEADER, SwapQuery, SwapRequest};
 use weir_config::durations;
+use weir_engine::control::CanaryTerms;
 use weir_sandbox::MAX_PLUGIN_BYTES;
 
 use super::{
@@ -17,6 +18,7 @@ use super::{
     input,
     input::{MAX_NAME_BYTES, Order, Path, Query, within},
 };
+use crate::control::swap;
 
 /// Each holds a plugin in memory until it ends.
 pub const SWAPS_AT_ONCE: usize = 4;
@@ -54,7 +56,7 @@ pub async fn swap(
     let plugin = plugin(body, query.settings_only).await?.map(|plugin| plugin.0);
     let swapped = api.change(|control| async move {
         let _turn = turn;
-        control.swap(&pipeline, request, plugin, intent).await
+        swap::swap(&control, &pipeline, request, plugin, intent).await
     });
     swapped.await.map(Json)
 }
@@ -65,7 +67,7 @@ fn request(query: &SwapQuery, headers: &HeaderMap) -> Result<SwapRequest, ApiErr
         (None, None) => None,
         (None, Some(_)) => return Err(ApiError::bad("`canary_outcomes` needs `canary`; add it")),
         (Some(percent), outcomes) => {
-            Some(CanaryRequest { percent, outcomes: outcomes.unwrap_or(DEFAULT_CANARY_OUTCOMES) })
+            Some(CanaryTerms { percent, outcomes: outcomes.unwrap_or(DEFAULT_CANARY_OUTCOMES) })
         }
     };
     let lasts = query.lasts.as_deref().map(durations::parse).transpose();
@@ -76,7 +78,7 @@ fn request(query: &SwapQuery, headers: &HeaderMap) -> Result<SwapRequest, ApiErr
         name: query.name.clone(),
         settings: settings(headers)?,
         canary,
-        for_ms: lasts.map(durations::millis),
+        lasts,
         dry_run: query.dry_run,
     })
 }

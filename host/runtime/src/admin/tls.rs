@@ -1,6 +1,6 @@
 //! The certificate of the admin address.
 
-use std::{path::Path, sync::Arc};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use axum_server::tls_rustls::RustlsConfig;
 use rustls::{
@@ -10,7 +10,34 @@ use rustls::{
         pem::{self, PemObject},
     },
 };
+use tokio::{fs, time::sleep};
+use tracing::{info, warn};
 use weir_config::{AdminTls, ConfigError};
+
+const LOOK_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Serves the files anew whenever they have changed. Runs until it is dropped.
+pub async fn keep_current(files: AdminTls, served: RustlsConfig) {
+    let (mut seen, mut is_first) = (None, true);
+    loop {
+        let contents = tokio::try_join!(fs::read(&files.certificate), fs::read(&files.key)).ok();
+        if contents != seen {
+            seen = contents;
+            // The two files do not change at the same moment, so a pair that does not match may soon do so.
+            match load(&files) {
+                Ok(renewed) => {
+                    served.reload_from_config(renewed.get_inner());
+                    if !is_first {
+                        info!("serving the renewed admin certificate");
+                    }
+                }
+                Err(error) => warn!(%error, "still serving the earlier admin certificate"),
+            }
+        }
+        is_first = false;
+        sleep(LOOK_INTERVAL).await;
+    }
+}
 
 pub fn load(tls: &AdminTls) -> Result<RustlsConfig, ConfigError> {
     let chain = CertificateDer::pem_file_iter(&tls.certificate)

@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use tracing::{info, warn};
-use utoipa::ToSchema;
 use weir_api::InstanceStatus;
 use weir_sandbox::Budget;
 
-use super::follower::{Applied, Follower};
+use super::managed::{InForce, ManagedPipeline};
 use crate::pipeline::PluginSet;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
@@ -27,58 +26,55 @@ pub fn affordable_calls(budget: &Budget, plugins: &PluginSet) -> usize {
     (room / (plugins.handler.instance_bytes() + degraded + canary / 2).max(1)).max(1)
 }
 
-impl Applied {
-    fn wanted_calls(&self, config: &weir_config::Pipeline) -> usize {
-        self.levers.overrides.concurrency.unwrap_or(config.concurrency)
-    }
+fn held_to(in_force: &InForce) -> Option<usize> {
+    Some(in_force.affordable_calls).filter(|calls| *calls < in_force.plan.steering.concurrency)
+}
 
-    fn held_to(&self, config: &weir_config::Pipeline) -> Option<usize> {
-        Some(self.affordable_calls).filter(|calls| *calls < self.wanted_calls(config))
+pub(super) fn instances(budget: &Budget, in_force: &InForce) -> InstanceStatus {
+    InstanceStatus {
+        count: budget.instances(),
+        bytes: budget.used_bytes(),
+        budget_bytes: budget.limit_bytes(),
+        held_to: held_to(in_force),
     }
 }
 
-impl Follower {
-    pub fn instances(&self, applied: &Applied) -> InstanceStatus {
-        let budget = &self.loader.budget;
-        InstanceStatus {
-            count: budget.instances(),
-            bytes: budget.used_bytes(),
-            budget_bytes: budget.limit_bytes(),
-            held_to: applied.held_to(&self.config),
+/// Completes when the instances' cost calls for another ceiling than the one in force.
+pub async fn ceiling_is_outdated(pipeline: &ManagedPipeline) {
+    loop {
+        tokio::time::sleep(LOOK_INTERVAL).await;
+        let in_force = pipeline.in_force.borrow();
+        let wanted = in_force.plan.steering.concurrency;
+        let old = in_force.affordable_calls.min(wanted);
+        let new = affordable_calls(&pipeline.loader.budget, &in_force.plugins).min(wanted);
+        if old.abs_diff(new) > old / SLACK_DIVISOR || (new == wanted && old < wanted) {
+            return;
         }
     }
+}
 
-    /// Completes when the instances' cost calls for another ceiling than the one in force.
-    pub async fn ceiling_is_outdated(&self) {
-        loop {
-            tokio::time::sleep(LOOK_INTERVAL).await;
-            let applied = self.applied.borrow();
-            let wanted = applied.wanted_calls(&self.config);
-            let old = applied.affordable_calls.min(wanted);
-            let new = affordable_calls(&self.loader.budget, &applied.plugins).min(wanted);
-            if old.abs_diff(new) > old / SLACK_DIVISOR || (new == wanted && old < wanted) {
-                return;
-            }
-        }
-    }
+/// The ceiling that the log last told of.
+#[derive(Default)]
+pub struct Ceiling(Option<usize>);
 
+impl Ceiling {
     /// Logs when the budget begins or ends holding the pipeline, and when the ceiling has halved or doubled.
-    pub fn tell_ceiling(&self, told: &mut Option<usize>) {
-        let (pipeline, applied) = (&self.config.name, self.applied.borrow());
-        let held_to = applied.held_to(&self.config);
-        match (*told, held_to) {
+    pub fn log(&mut self, managed: &ManagedPipeline) {
+        let (pipeline, in_force) = (managed.name(), managed.in_force.borrow());
+        let held_to = held_to(&in_force);
+        match (self.0, held_to) {
             (None, None) => return,
             (Some(old), Some(new)) if old.max(new) < 2 * old.min(new) => return,
             (Some(_), None) => info!(pipeline, "memory_budget affords all calls again"),
             (_, Some(calls)) => warn!(
                 pipeline,
                 calls,
-                concurrency = applied.wanted_calls(&self.config),
-                instance = %ByteSize(applied.plugins.handler.instance_bytes() as u64),
-                budget = %ByteSize(self.loader.budget.limit_bytes() as u64),
+                concurrency = in_force.plan.steering.concurrency,
+                instance = %ByteSize(in_force.plugins.handler.instance_bytes() as u64),
+                budget = %ByteSize(managed.loader.budget.limit_bytes() as u64),
                 "memory_budget affords fewer calls at once than concurrency allows"
             ),
         }
-        *told = held_to;
+        self.0 = held_to;
     }
 }

@@ -1,68 +1,52 @@
-//! The levers of a fleet: commands write them to the store, and every host follows.
+//! The I/O around [`weir_engine::control`]: commands go to the store, and every host follows what is there.
 //!
-//! `change` and `swap` write, `follower` obeys, `upkeep` polls, beats and ends what ends by itself.
+//! The `book` keeps this host's orders in step with the store, and a `reconciler` for each pipeline makes it
+//! run what they say. `commands`, `swap` and `purge` serve operators, and `automatic` gives the commands that
+//! nobody has to ask for.
 
 mod adviser;
-mod alerts;
-mod backlog;
+mod automatic;
+mod book;
 mod budget;
-mod change;
-mod doctor;
-mod follower;
-mod health;
-mod ids;
-pub mod levers;
-mod pull;
-mod readings;
-mod rejects;
+pub mod commands;
+mod copy;
+mod managed;
+mod neighbours;
+mod pipelines;
+pub mod purge;
+mod reconciler;
 mod status;
-mod swap;
-mod upkeep;
-mod watch;
+pub mod swap;
+pub mod watch;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
-use futures_util::future::join_all;
-use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio_util::task::AbortOnDropHandle;
-use weir_api::ControlError;
-use weir_engine::Status;
 use weir_store::Fleet;
 
-use self::follower::Follower;
+pub(crate) use self::{automatic::run as give_automatic_commands, neighbours::watch as watch_for_neighbours};
 pub use self::{
-    follower::Prepared,
-    levers::Choice,
-    readings::{PipelineReading, Pipelines},
+    book::OrderBook,
+    managed::ManagedPipeline,
+    pipelines::{Pipelines, Prepared},
+    status::StatusBoard,
 };
-use crate::{dead_letters::DeadLetters, pipeline::Topics, plugins::Loader, services::Services};
+use crate::services::Services;
 
 pub struct Control {
-    services: Arc<Services>,
-    pipelines: Mutex<BTreeMap<String, Running>>,
-    /// Asks for a poll of the levers, or a heartbeat, ahead of its time.
-    poll_now: Notify,
-    beat_now: Arc<Notify>,
-    pulse: health::Pulse,
-    watches: alerts::Watches,
-}
-
-struct Running {
-    follower: Arc<Follower>,
-    following: AbortOnDropHandle<()>,
+    pub(crate) services: Arc<Services>,
+    pub orders: Arc<OrderBook>,
+    pub pipelines: Arc<Pipelines>,
+    pub status: StatusBoard,
 }
 
 impl Control {
-    pub fn new(services: Arc<Services>) -> Arc<Self> {
-        Arc::new(Self {
-            services,
-            pipelines: Mutex::default(),
-            poll_now: Notify::new(),
-            beat_now: Arc::default(),
-            pulse: health::Pulse::default(),
-            watches: alerts::Watches::default(),
-        })
+    pub(crate) async fn open(services: Arc<Services>) -> Arc<Self> {
+        let orders = Arc::new(OrderBook::open(services.clone()).await);
+        let has_news = Arc::new(Notify::new());
+        let pipelines = Arc::new(Pipelines::new(services.clone(), orders.clone(), has_news.clone()));
+        let status = StatusBoard::new(services.clone(), pipelines.clone(), has_news);
+        Arc::new(Self { services, orders, pipelines, status })
     }
 
     pub fn fleet(&self) -> &Fleet {
@@ -72,65 +56,5 @@ impl Control {
     /// This host's name in the fleet.
     pub fn host(&self) -> &str {
         &self.services.host
-    }
-
-    pub fn dead_letters(&self, pipeline: &str) -> Result<DeadLetters, ControlError> {
-        Ok(DeadLetters::of(&self.follower(pipeline)?.config, self.services.broker.clone()))
-    }
-
-    pub async fn start(&self, prepared: Prepared, topics: &Topics) -> anyhow::Result<()> {
-        let name = prepared.config.name.clone();
-        let stored = self.fleet().levers().await?.remove(&name).unwrap_or_default();
-        let follower = Arc::new(Follower::start(&self.services, prepared, topics, stored).await?);
-        let (services, beat_now, following) =
-            (self.services.clone(), self.beat_now.clone(), follower.clone());
-        let following =
-            tokio::spawn(async move { following.follow(&services, || beat_now.notify_one()).await });
-        self.pipelines
-            .lock()
-            .insert(name, Running { follower, following: AbortOnDropHandle::new(following) });
-        Ok(())
-    }
-
-    /// Drains the pipelines that `goes` picks by name, side by side.
-    pub async fn stop(&self, goes: impl Fn(&str) -> bool) -> anyhow::Result<()> {
-        let going: Vec<_> =
-            self.pipelines.lock().extract_if(.., |name, _| goes(name)).map(|(_, running)| running).collect();
-        let drains = going.into_iter().map(|Running { follower, following }| async move {
-            drop(following);
-            follower.pipeline.drain().await
-        });
-        join_all(drains).await.into_iter().collect()
-    }
-
-    /// Whether a pipeline runs with just this configuration and these plugin files.
-    pub fn runs(&self, config: &weir_config::Pipeline, loader: &Loader) -> bool {
-        let digests =
-            |loader: &Loader| loader.files().into_values().map(|file| file.digest).collect::<Vec<_>>();
-        self.follower(&config.name).is_ok_and(|running| {
-            running.config.same_as(config) && digests(&running.loader) == digests(loader)
-        })
-    }
-
-    pub fn statuses(&self) -> Vec<(String, Status)> {
-        self.followers()
-            .iter()
-            .map(|follower| (follower.config.name.clone(), follower.pipeline.report().status))
-            .collect()
-    }
-
-    fn followers(&self) -> Vec<Arc<Follower>> {
-        self.pipelines.lock().values().map(|running| running.follower.clone()).collect()
-    }
-
-    fn follower(&self, name: &str) -> Result<Arc<Follower>, ControlError> {
-        let pipelines = self.pipelines.lock();
-        pipelines.get(name).map(|running| running.follower.clone()).ok_or_else(|| {
-            let names: Vec<_> = pipelines.keys().map(String::as_str).collect();
-            ControlError::NotFound(format!(
-                "this host has no pipeline {name:?}; it runs {}",
-                names.join(", ")
-            ))
-        })
     }
 }

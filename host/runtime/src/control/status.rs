@@ -1,62 +1,175 @@
-//! This host's figures, and the other hosts' as their heartbeats carry them.
+//! This host's status, and the other hosts' as their heartbeats carry it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use weir_api::{FleetStatus, HostStatus, PipelineStatus, PluginStatus, Role, StuckMessage, SwapStatus};
+use tokio::{
+    sync::{Notify, watch},
+    time::{MissedTickBehavior, interval, timeout},
+};
+use tracing::debug;
+use weir_api::{FleetStatus, HostStatus, PipelineStatus, PluginStatus, StuckMessage, SwapStatus};
 use weir_config::durations::millis;
-use weir_engine::Stuck;
+use weir_engine::{
+    Stuck,
+    control::{Choice, ModeChoice, Plan, Role, Swap},
+};
 use weir_store::Heartbeat;
 
-use super::{
-    Control,
-    follower::{Applied, Follower},
-    levers::{Choice, Swap},
-};
+use super::{budget, managed::ManagedPipeline, pipelines::Pipelines};
+use crate::services::Services;
 
+const BEAT_INTERVAL: Duration = Duration::from_secs(1);
 /// Five missed heartbeats.
 const SILENCE: Duration = Duration::from_secs(5);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
-impl Control {
-    pub async fn status(&self) -> FleetStatus {
-        let heartbeats = if self.fleet().is_shared() { self.fleet().hosts().await } else { Ok(Vec::new()) };
+pub struct StatusBoard {
+    services: Arc<Services>,
+    pipelines: Arc<Pipelines>,
+    has_news: Arc<Notify>,
+    latest: watch::Sender<Arc<FleetStatus>>,
+}
+
+/// Gets the fleet's status once a second. One that is busy holds no other up, and misses some.
+pub(crate) struct StatusWatch(watch::Receiver<Arc<FleetStatus>>);
+
+impl StatusWatch {
+    pub async fn next(&mut self) -> Option<Arc<FleetStatus>> {
+        self.0.changed().await.ok()?;
+        Some(self.0.borrow_and_update().clone())
+    }
+}
+
+impl StatusBoard {
+    pub(super) fn new(services: Arc<Services>, pipelines: Arc<Pipelines>, has_news: Arc<Notify>) -> Self {
+        Self { services, pipelines, has_news, latest: watch::Sender::default() }
+    }
+
+    pub async fn fleet(&self) -> FleetStatus {
+        let Services { fleet, host, .. } = &*self.services;
+        let heartbeats = if fleet.is_shared() { fleet.hosts().await } else { Ok(Vec::new()) };
         let (heartbeats, store_problem) = match heartbeats {
-            Ok(heartbeats) => (heartbeats, self.fleet().problem()),
+            Ok(heartbeats) => (heartbeats, fleet.problem()),
             Err(error) => (Vec::new(), Some(error)),
         };
-        let others =
-            heartbeats.into_iter().filter(|beat| beat.host != self.services.host && store_problem.is_none());
-        let mut hosts: Vec<_> = others.map(from_heartbeat).chain([self.own_status()]).collect();
+        let others = heartbeats.into_iter().filter(|beat| beat.host != *host && store_problem.is_none());
+        let mut hosts: Vec<_> = others.map(from_heartbeat).chain([self.own()]).collect();
         hosts.sort_by(|a, b| a.host.cmp(&b.host));
         FleetStatus { hosts, store_problem: store_problem.map(|error| error.to_string()) }
     }
 
     /// For a caller who may read payloads. Heartbeats carry no details, so only this host's are there.
-    pub async fn status_with_details(&self) -> FleetStatus {
-        let mut status = self.status().await;
-        let own = status.hosts.iter_mut().filter(|host| host.host == self.services.host);
-        for pipeline in own.flat_map(|host| &mut host.pipelines) {
-            let Ok(follower) = self.follower(&pipeline.name) else { continue };
-            let with_detail = |stuck: Stuck| StuckMessage {
-                detail: Some(stuck.reason.detail().to_owned()),
-                ..stuck_message(stuck)
-            };
-            pipeline.stuck = follower.pipeline.report().status.stuck.into_iter().map(with_detail).collect();
-        }
-        status
+    pub async fn fleet_with_details(&self) -> FleetStatus {
+        let with_detail = |stuck: Stuck| StuckMessage {
+            detail: Some(stuck.reason.detail().to_owned()),
+            ..stuck_message(stuck)
+        };
+        self.fleet_and_own(|status, pipeline| {
+            status.stuck = pipeline.report().status.stuck.into_iter().map(with_detail).collect();
+        })
+        .await
     }
 
-    pub(super) fn own_status(&self) -> HostStatus {
+    /// `complete` adds what no heartbeat carries to each of this host's pipelines.
+    pub(crate) async fn fleet_and_own(
+        &self,
+        complete: impl Fn(&mut PipelineStatus, &ManagedPipeline),
+    ) -> FleetStatus {
+        let mut fleet = self.fleet().await;
+        let own = fleet.hosts.iter_mut().filter(|host| host.host == self.services.host);
+        for status in own.flat_map(|host| &mut host.pipelines) {
+            if let Ok(pipeline) = self.pipelines.get(&status.name) {
+                complete(status, &pipeline);
+            }
+        }
+        fleet
+    }
+
+    pub(crate) fn of(&self, pipeline: &ManagedPipeline) -> PipelineStatus {
+        let (config, report, in_force) = (&pipeline.config, pipeline.report(), pipeline.in_force.borrow());
+        let (mut engine, mut problems, concurrency) =
+            (report.status, report.problems, in_force.plan.steering.concurrency);
+        problems.extend(pipeline.neighbours.lock().clone());
+        problems.extend((pipeline.most_calls < concurrency).then(|| {
+            format!("the limit of open files affords only {} calls at once; raise it", pipeline.most_calls)
+        }));
+        PipelineStatus {
+            name: config.name.clone(),
+            group: config.group.clone(),
+            topics: config.topics.clone(),
+            sla_ms: millis(config.sla),
+            mode_choice: in_force.desired.mode.filter(|mode| *mode != ModeChoice::Auto),
+            paused: in_force.desired.paused,
+            concurrency,
+            finished_per_second: report.finished_per_second,
+            figures: report.figures.for_heartbeat(),
+            figures_age_ms: report.measured_at.map_or(0, |at| millis(at.elapsed())),
+            rebalances: report.rebalances,
+            instances: budget::instances(&pipeline.loader.budget, &in_force),
+            plugins: plugins(&in_force.plan),
+            overrides: in_force.desired.overrides.clone(),
+            stuck: engine.stuck.drain(..).map(stuck_message).collect(),
+            all_failing: engine.all_failing.as_ref().map_or(0, |failing| failing.messages),
+            engine,
+            problems,
+            desired_version: in_force.settled_version,
+            desired_problem: in_force.plan.problem.clone(),
+            only_here: in_force.only_here,
+            runs_without_store: in_force.runs_without_store,
+            advice: pipeline.adviser.advice(),
+            alerts: self
+                .services
+                .webhook
+                .as_ref()
+                .and_then(|webhook| webhook.watches().standing(&config.name)),
+        }
+    }
+
+    pub(crate) fn watch(&self) -> StatusWatch {
+        StatusWatch(self.latest.subscribe())
+    }
+
+    /// Brings the next heartbeat forward.
+    pub(crate) fn beat_now(&self) {
+        self.has_news.notify_one();
+    }
+
+    /// Writes heartbeats and feeds the watches, until it is dropped.
+    pub(crate) async fn run(&self) {
+        let Services { fleet, host, .. } = &*self.services;
+        let beat = async {
+            while fleet.is_shared() {
+                if let Err(error) =
+                    fleet.beat(host, &serde_json::to_string(&self.own()).unwrap_or_default()).await
+                {
+                    debug!(%error, "cannot write the heartbeat");
+                }
+                timeout(BEAT_INTERVAL, self.has_news.notified()).await.ok();
+            }
+        };
+        let look = async {
+            let mut ticks = interval(BEAT_INTERVAL);
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            loop {
+                ticks.tick().await;
+                self.latest.send_replace(Arc::new(self.fleet().await));
+            }
+        };
+        tokio::join!(beat, look);
+    }
+
+    pub(crate) async fn leave(&self) {
+        timeout(LEAVE_TIMEOUT, self.services.fleet.leave(&self.services.host)).await.ok();
+    }
+
+    fn own(&self) -> HostStatus {
         HostStatus {
             host: self.services.host.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
             silent_ms: 0,
             live: true,
-            pipelines: self.followers().iter().map(|follower| self.pipeline_status(follower)).collect(),
+            pipelines: self.pipelines.all().iter().map(|pipeline| self.of(pipeline)).collect(),
         }
-    }
-
-    pub(super) fn pipeline_status(&self, follower: &Follower) -> PipelineStatus {
-        PipelineStatus { alerts: self.watches.standing(&follower.config.name), ..pipeline_status(follower) }
     }
 }
 
@@ -71,62 +184,23 @@ fn from_heartbeat(beat: Heartbeat) -> HostStatus {
     }
 }
 
-fn pipeline_status(follower: &Follower) -> PipelineStatus {
-    let (config, report) = (&follower.config, follower.pipeline.report());
-    let (applied, mut status) = (follower.applied.borrow(), report.status);
-    PipelineStatus {
-        name: config.name.clone(),
-        group: config.group.clone(),
-        topics: config.topics.clone(),
-        sla_ms: millis(config.sla),
-        mode_lever: applied.levers.mode.filter(|mode| *mode != weir_api::ModeChoice::Auto),
-        paused: applied.levers.paused,
-        concurrency: applied.levers.overrides.concurrency.unwrap_or(config.concurrency),
-        finished_per_second: report.finished_per_second,
-        figures: report.figures.for_heartbeat(),
-        figures_age_ms: report.measured_at.map_or(0, |at| millis(at.elapsed())),
-        rebalances: report.rebalances,
-        instances: follower.instances(&applied),
-        plugins: plugins(follower, &applied),
-        overrides: applied.levers.overrides.clone(),
-        stuck: std::mem::take(&mut status.stuck).into_iter().map(stuck_message).collect(),
-        all_failing: status.all_failing.as_ref().map_or(0, |failing| failing.messages),
-        problems: report.problems,
-        levers_version: applied.stored.version,
-        levers_problem: applied.problem.clone(),
-        only_here: applied.stored.local_changes > 0,
-        advice: follower.adviser.advice(),
-        alerts: None,
-        engine: status,
-    }
-}
-
-fn plugins(follower: &Follower, applied: &Applied) -> Vec<PluginStatus> {
-    let configured = |role, file: &Choice| PluginStatus {
+fn plugins(plan: &Plan) -> Vec<PluginStatus> {
+    let status = |role: Role, plugin: &Choice, swap: Option<&Swap>| PluginStatus {
         role,
-        name: file.name.clone(),
-        digest: file.digest.clone(),
-        swap: None,
-    };
-    let swapped = |swap: &Swap| PluginStatus {
-        swap: Some(SwapStatus {
+        name: plugin.name.clone(),
+        digest: plugin.digest.clone(),
+        swap: swap.map(|swap| SwapStatus {
+            id: Some(swap.id),
             by: swap.by.clone(),
             reason: swap.reason.clone(),
             at: swap.at,
             until: swap.until,
-            settings: swap.plugin.settings.keys().cloned().collect(),
+            settings: plugin.settings.keys().cloned().collect(),
             canary_percent: swap.canary.map(|canary| canary.percent),
         }),
-        ..configured(swap.role, &swap.plugin)
     };
-    let in_role = |role| {
-        applied
-            .swaps
-            .get(&role)
-            .map(swapped)
-            .or_else(|| Some(configured(role, follower.loader.files().get(&role)?)))
-    };
-    Role::ALL.into_iter().filter_map(in_role).chain(applied.canary.as_ref().map(swapped)).collect()
+    let in_roles = plan.roles.iter().map(|(role, it)| status(*role, &it.plugin, it.swap.as_ref()));
+    in_roles.chain(plan.canary.iter().map(|swap| status(swap.role, &swap.plugin, Some(swap)))).collect()
 }
 
 fn stuck_message(stuck: Stuck) -> StuckMessage {

@@ -1,174 +1,126 @@
 //! Swaps a plugin. The new one is compiled, linked and started beside the old before anything is stored.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use weir_api::{Change, ControlError, Intent, PipelineStatus, Role, SwapRequest};
+use weir_api::{Change, ControlError, Intent, PipelineStatus, SwapRequest};
 use weir_core::{Delivery, Pressure, Priority, PriorityRule};
-use weir_engine::Steering;
+use weir_engine::{
+    Steering,
+    control::{Choice, Command, NewSwap, Role},
+};
 use weir_sandbox::{Digest, Policy};
 
 use super::{
     Control,
-    follower::Follower,
-    levers::{Choice, Swap},
+    commands::{ALL_CRITICAL, await_hosts},
+    managed::ManagedPipeline,
 };
+use crate::plugins::Plugin;
 
-pub(super) const ALL_CRITICAL: &str = "every message is critical, so none can be degraded; give the pipeline a priority rule, in the file or with `weir set`";
-const LIFETIMES_MS: RangeInclusive<u64> = 1..=365 * 24 * 3_600_000;
-const MOST_SETTINGS_BYTES: usize = 16 << 10;
 /// How long a dry run watches for arrivals, beside what is in the window.
 const SAMPLE_TIME: Duration = Duration::from_secs(1);
 const DRY_RUN_BATCH: usize = 256;
 
-impl Control {
-    pub async fn swap(
-        &self,
-        pipeline: &str,
-        request: SwapRequest,
-        bytes: Option<Arc<[u8]>>,
-        intent: Intent,
-    ) -> Result<Change, ControlError> {
-        let follower = self.follower(pipeline)?;
-        check(&request).map_err(ControlError::Refused)?;
-        let (role, plugin) = (request.role, choose(&follower, &request, bytes.as_deref())?);
-
-        // Held to the end, so that this host switches to the very instance that was tried.
-        let mut candidate = follower.applied.borrow().clone();
-        let loaded = follower.loader.cast(&mut candidate.plugins, role, Some(&plugin), bytes.clone()).await;
-        loaded.map_err(|error| {
-            ControlError::Refused(format!("{} is refused, and nothing has changed: {error:#}", plugin.name))
-        })?;
-        let steering = candidate.steering(&follower.config);
-        let policy = candidate.plugins.policy.clone().filter(|_| role == Role::Policy);
-        let (pressure, sample) = match policy {
-            Some(_) => {
-                follower.pipeline.sample(if request.dry_run { SAMPLE_TIME } else { Duration::ZERO }).await
-            }
-            None => Default::default(),
-        };
-        let mut warnings = warnings(role, &steering, &sample);
-        warnings.extend(follower.loader.unknown_settings(request.settings.keys()));
-        if role != Role::Policy {
-            warnings.extend(follower.loader.ungranted_addresses(&plugin));
-        }
-        let ended_trial = candidate.canary.as_ref().filter(|_| role == Role::Handler);
-        warnings.extend(
-            ended_trial.map(|canary| format!("this ends the trial of canary {}", canary.plugin.label())),
-        );
-        let summary = describe(&request, &plugin);
-        if request.dry_run {
-            let decisions = match policy {
-                Some(policy) => Some(count_decisions(&policy, &steering, pressure, &sample).await?),
-                None => None,
-            };
-            warnings.extend(
-                (decisions.is_some() && sample.is_empty())
-                    .then(|| "no message was waiting or arrived".to_owned()),
-            );
-            return Ok(Change {
-                summary: format!("dry run: {summary}"),
-                warnings,
-                decisions,
-                ..Change::default()
-            });
-        }
-
-        if let Some(bytes) = bytes {
-            self.fleet().put_plugin(&plugin.digest, bytes).await?;
-        }
-        let entry = self.entry(pipeline, "swap", summary.clone(), intent);
-        let swap = Swap {
-            id: entry.key,
-            role,
-            overrides: follower.loader.files().get(&role).map(|file| file.digest.clone()),
-            plugin,
-            canary: request.canary,
-            at: entry.at,
-            until: request.for_ms.map(|ms| Timestamp::now() + Duration::from_millis(ms)),
-            by: entry.by.clone(),
-            reason: entry.reason.clone(),
-        };
-        let push = |levers: &mut super::levers::Levers| {
-            levers.push(swap.clone());
-            Ok(summary.clone())
-        };
-        let written = self.write(entry, push).await?;
-        if let Some(canary) = ended_trial {
-            self.fleet().follow_up(canary.id, "its trial was ended by another swap").await.ok();
-        }
-        let objection = |status: &PipelineStatus| {
-            let runs_it = status
-                .plugins
-                .iter()
-                .any(|plugin| plugin.swap.as_ref().is_some_and(|other| other.at == swap.at));
-            (!runs_it && !swap.has_expired(Timestamp::now()))
-                .then(|| format!("is configured with another {}, and keeps it", role.key()))
-        };
-        let mut change = self.await_hosts(&follower, written, objection).await;
-        change.warnings.append(&mut warnings);
-        Ok(change)
+pub async fn swap(
+    control: &Control,
+    name: &str,
+    request: SwapRequest,
+    bytes: Option<Arc<[u8]>>,
+    intent: Intent,
+) -> Result<Change, ControlError> {
+    let pipeline = control.pipelines.get(name)?;
+    let new = resolve(&pipeline, &request, bytes.as_deref())?;
+    new.check()?;
+    // Held to the end, so that this host switches to the very instance that was tried.
+    let candidate = pipeline.loader.load(new.role, &new.plugin, bytes.clone()).await.map_err(|error| {
+        ControlError::Refused(format!("{} is refused, and nothing has changed: {error:#}", new.plugin.name))
+    })?;
+    let mut preview = preview(&pipeline, &new, &candidate, request.dry_run).await?;
+    if request.dry_run {
+        return Ok(preview);
     }
-}
-
-fn check(request: &SwapRequest) -> Result<(), String> {
-    Err(match request.canary {
-        Some(_) if request.role != Role::Handler => {
-            "only a handler can be a canary; try a policy with a dry run".to_owned()
-        }
-        Some(canary) if !(canary.percent > 0.0 && canary.percent < 100.0) => {
-            "a canary's share lies between 0% and 100%".to_owned()
-        }
-        Some(canary) if canary.outcomes == 0 => "a canary needs at least one outcome".to_owned(),
-        _ if request.for_ms.is_some_and(|ms| !LIFETIMES_MS.contains(&ms)) => {
-            "a swap lasts from 1ms to 365 days".to_owned()
-        }
-        _ => return Ok(()),
-    })
+    if let Some(bytes) = bytes {
+        control.fleet().put_plugin(&new.plugin.digest, bytes).await?;
+    }
+    let (role, ends) = (new.role, new.lasts.and_then(|lasts| Timestamp::now().checked_add(lasts).ok()));
+    let ended_canary = pipeline.in_force.borrow().plan.canary.clone().filter(|_| role == Role::Handler);
+    let receipt = control.orders.submit(&pipeline, Command::Swap(new), intent).await?;
+    if let Some(canary) = ended_canary {
+        control.fleet().follow_up(canary.id, "this canary was ended by another swap").await.ok();
+    }
+    let at = receipt.at;
+    let objection = |status: &PipelineStatus| {
+        let runs_it =
+            status.plugins.iter().filter_map(|plugin| plugin.swap.as_ref()).any(|swap| swap.at == at);
+        (!runs_it && ends.is_none_or(|end| Timestamp::now() < end))
+            .then(|| format!("is configured with another {}, and keeps it", role.key()))
+    };
+    let mut change = await_hosts(control, &pipeline, receipt, objection).await;
+    change.warnings.append(&mut preview.warnings);
+    Ok(change)
 }
 
 /// New bytes start from the file's settings. Without bytes, the running plugin keeps what it was given before.
-fn choose(follower: &Follower, request: &SwapRequest, bytes: Option<&[u8]>) -> Result<Choice, ControlError> {
-    let mut choice = match bytes {
+fn resolve(
+    pipeline: &ManagedPipeline,
+    request: &SwapRequest,
+    bytes: Option<&[u8]>,
+) -> Result<NewSwap, ControlError> {
+    let (role, files) = (request.role, pipeline.loader.files());
+    let (mut plugin, based_on) = match bytes {
         Some(bytes) => {
             let name = request.name.clone().unwrap_or_else(|| "the plugin".to_owned());
-            Choice { name, digest: Digest::of(bytes).to_string(), settings: BTreeMap::new() }
+            (Choice { name, digest: Digest::of(bytes).to_string(), settings: BTreeMap::new() }, None)
         }
         None if request.settings.is_empty() => {
             return Err(ControlError::Refused("nothing to swap; give a plugin or a setting".to_owned()));
         }
         None => {
-            let swapped = follower.applied.borrow().swaps.get(&request.role).map(|swap| swap.plugin.clone());
-            let running = swapped.or_else(|| follower.loader.files().get(&request.role).cloned());
-            running.ok_or_else(|| {
-                ControlError::Refused(format!("the pipeline has no {}; give a plugin", request.role.key()))
-            })?
+            let running =
+                pipeline.in_force.borrow().desired.plugin_of(role, &files, Timestamp::now()).cloned();
+            let missing =
+                || ControlError::Refused(format!("the pipeline has no {}; give a plugin", role.key()));
+            (running.clone().ok_or_else(missing)?, running)
         }
     };
-    choice.settings.extend(request.settings.clone());
-    let sizes = choice.settings.iter().map(|(key, value)| key.len() + value.to_string().len());
-    if sizes.sum::<usize>() > MOST_SETTINGS_BYTES {
-        let refusal = format!(
-            "a swap's settings take at most {MOST_SETTINGS_BYTES} bytes, with those that it inherits"
-        );
-        return Err(ControlError::Refused(refusal));
-    }
-    Ok(choice)
+    plugin.settings.extend(request.settings.clone());
+    Ok(NewSwap {
+        role,
+        plugin,
+        replaces: files.get(&role).map(|file| file.digest.clone()),
+        based_on,
+        keys_set: request.settings.keys().cloned().collect(),
+        canary: request.canary,
+        lasts: request.lasts,
+    })
 }
 
-fn describe(request: &SwapRequest, plugin: &Choice) -> String {
-    let mut summary = format!("{} is {}", request.role.key(), plugin.label());
-    // Values stay out of the journal: they may be secrets.
-    if !request.settings.is_empty() {
-        summary += &format!(", with {} set", request.settings.keys().cloned().collect::<Vec<_>>().join(", "));
+/// The warnings, and in a dry run of a policy what it would decide.
+async fn preview(
+    pipeline: &ManagedPipeline,
+    new: &NewSwap,
+    candidate: &Plugin,
+    is_dry_run: bool,
+) -> Result<Change, ControlError> {
+    let (plan, policy) = (pipeline.in_force.borrow().plan.clone(), candidate.policy());
+    let (pressure, sample) = match pipeline.driver().filter(|_| policy.is_some()) {
+        Some(driver) => driver.sample(if is_dry_run { SAMPLE_TIME } else { Duration::ZERO }).await,
+        None => Default::default(),
+    };
+    let mut warnings = warnings(new.role, &plan.steering, &sample);
+    warnings.extend(pipeline.loader.unknown_settings(new.keys_set.iter()));
+    if new.role != Role::Policy {
+        warnings.extend(pipeline.loader.ungranted_addresses(&new.plugin));
     }
-    if let Some(canary) = request.canary {
-        summary += &format!(", on trial with {}% of the keys", canary.percent);
+    let ended_canary = plan.canary.iter().filter(|_| new.role == Role::Handler);
+    warnings.extend(ended_canary.map(|canary| format!("this ends canary {}", canary.plugin.label())));
+    let mut decisions = None;
+    if let Some(policy) = policy.filter(|_| is_dry_run) {
+        decisions = Some(count_decisions(&policy, &plan.steering, pressure, &sample).await?);
+        warnings.extend(sample.is_empty().then(|| "no message was waiting or arrived".to_owned()));
     }
-    if let Some(ms) = request.for_ms {
-        summary += &format!(", for {}", humantime::format_duration(Duration::from_millis(ms)));
-    }
-    summary
+    Ok(Change { summary: format!("dry run: {}", new.describe()), warnings, decisions, ..Change::default() })
 }
 
 fn warnings(role: Role, steering: &Steering, sample: &[Delivery]) -> Vec<String> {

@@ -17,8 +17,10 @@ use weir_api::Examination;
 use weir_engine::monitor::{Flow, PartitionFigures, Quantiles};
 use weir_sandbox::PluginMetrics;
 
-use super::snapshot::{Snapshot, Source};
-use crate::control::PipelineReading;
+use super::{
+    readings::PipelineReading,
+    snapshot::{Snapshot, Source},
+};
 
 pub const STAGES: usize = 5;
 const OF_GROUP: &str = "The whole group's: take the max over hosts.";

@@ -15,6 +15,9 @@ pub fn define(all: &Catalogue) {
 
 fn process(all: &Catalogue) {
     all.host("weir_host_info", "Always 1", |_| by("version", env!("CARGO_PKG_VERSION"), true));
+    all.host("weir_log_lines_dropped_total", "Lines of the log that nobody read in time", |_| {
+        crate::logging::dropped_lines()
+    });
     all.host("weir_host_store_up", "1 while the store answers", |it| it.store_is_up);
     all.host("weir_host_cpu_ratio", "The share in use of the cores that the process may use", |it| {
         it.pipelines.first().map(|pipeline| pipeline.status.engine.cpu)
@@ -41,7 +44,7 @@ fn state(all: &Catalogue) {
         u64::from(it.report.figures.failed_commits)
     });
     all.pipeline("weir_host_problems", "How many problems the status lists", |it| {
-        it.status.problems.len() + usize::from(it.status.levers_problem.is_some())
+        it.status.problems.len() + usize::from(it.status.desired_problem.is_some())
     });
     all.pipeline("weir_host_driver_silence_seconds", "Since the driver last turned", |it| {
         it.report.updated_at.map(|at| at.elapsed())

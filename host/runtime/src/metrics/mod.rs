@@ -9,6 +9,7 @@
 mod catalogue;
 mod group;
 mod host;
+mod readings;
 mod snapshot;
 mod totals;
 

@@ -12,9 +12,11 @@ use weir_api::Examination;
 use weir_engine::monitor::PartitionFigures;
 use weir_sandbox::{Meters, PluginMetrics};
 
+use super::readings::PipelineReading;
 use crate::{
     alerts::Deliveries,
-    control::{Control, PipelineReading, Pipelines},
+    control::{Control, ManagedPipeline},
+    insight::doctor,
 };
 
 /// Of a host that has more, those that lag most get series.
@@ -38,7 +40,8 @@ pub struct Source {
     pub plugins: Arc<Meters>,
     runtime: Handle,
     control: OnceLock<Weak<Control>>,
-    draining: OnceLock<Pipelines>,
+    /// They can be read after they have drained, too.
+    draining: OnceLock<Vec<Arc<ManagedPipeline>>>,
     latest: Mutex<Option<(Instant, Arc<Snapshot>)>>,
 }
 
@@ -59,7 +62,7 @@ impl Source {
 
     pub fn begin_drain(&self) {
         if let Some(control) = self.control() {
-            self.draining.get_or_init(|| control.pipelines());
+            self.draining.get_or_init(|| control.pipelines.all());
         }
     }
 
@@ -86,7 +89,9 @@ impl Source {
         let draining = self.draining.get();
         // A host that is leaving no longer speaks for its groups or its partitions.
         let groups = if draining.is_some() { Vec::new() } else { self.groups(control.clone()) };
-        let pipelines = control.read(&draining.cloned().unwrap_or_else(|| control.pipelines()));
+        let pipelines = draining.cloned().unwrap_or_else(|| control.pipelines.all());
+        let pipelines =
+            Vec::from_iter(pipelines.iter().map(|pipeline| PipelineReading::of(pipeline, control)));
         let mut partitions = Vec::new();
         for PipelineReading { status, report, .. } in pipelines.iter().filter(|_| draining.is_none()) {
             partitions.extend(report.figures.partitions.iter().map(|it| (status.name.clone(), it.clone())));
@@ -100,13 +105,14 @@ impl Source {
             pipelines,
             partitions,
             store_is_up: Some(control.fleet().problem().is_none()),
-            alerts: control.alert_deliveries(),
+            alerts: control.services.webhook.as_ref().map(|webhook| webhook.deliveries()),
         }
     }
 
     fn groups(&self, control: Arc<Control>) -> Vec<Examination> {
         let (answer, groups) = mpsc::sync_channel(1);
-        let asking = self.runtime.spawn(async move { answer.send(control.examine_heartbeats().await).ok() });
+        let asking =
+            self.runtime.spawn(async move { answer.send(doctor::examine_heartbeats(&control).await).ok() });
         let groups = groups.recv_timeout(STORE_TIMEOUT).unwrap_or_default();
         asking.abort();
         groups

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use tokio::sync::mpsc;
 use weir_brokers::{SendError, Sink};
 use weir_core::{
     Publish,
@@ -21,7 +20,6 @@ pub struct Copier {
     spans: Arc<PipelineSpans>,
     sink: Arc<dyn Sink>,
     log: Arc<PipelineLog>,
-    events: mpsc::UnboundedSender<Event>,
 }
 
 impl Copier {
@@ -30,12 +28,11 @@ impl Copier {
         spans: Arc<PipelineSpans>,
         sink: Arc<dyn Sink>,
         log: Arc<PipelineLog>,
-        events: mpsc::UnboundedSender<Event>,
     ) -> Self {
-        Self { config, spans, sink, log, events }
+        Self { config, spans, sink, log }
     }
 
-    pub async fn copy(self: Arc<Self>, plugins: PluginSet, copies: Vec<SideCopy>) {
+    pub async fn copy(self: Arc<Self>, plugins: PluginSet, copies: Vec<SideCopy>) -> Event {
         let mut sends = Sends::default();
         let records = copies.iter().enumerate().map(|(index, copy)| {
             let policy = plugins.policy.as_ref().filter(|_| matches!(copy.to, SideTopic::Deferred(_)));
@@ -70,7 +67,7 @@ impl Copier {
             }
         }
         self.log.condition(Subject::SideTopics, refusal);
-        self.events.send(Event::Copied(copies.iter().map(|copy| copy.ticket).zip(results).collect())).ok();
+        Event::Copied(copies.iter().map(|copy| copy.ticket).zip(results).collect())
     }
 
     async fn shrink_until_taken(

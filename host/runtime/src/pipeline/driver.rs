@@ -6,11 +6,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anyhow::bail;
 use futures_util::FutureExt;
 use tokio::sync::{Notify, mpsc, watch};
 use tracing::{info, warn};
 use weir_brokers::{Assignment, BrokerError, SendError, Source, SourceEvent};
-use weir_core::{Epoch, Reader, Record, Room, side::SideTopic};
+use weir_core::{Checkpoint, Epoch, Reader, Record, Room, side::SideTopic};
 use weir_engine::{Action, CallId, Engine, NewPartition, Notice, Route};
 
 use super::{
@@ -40,6 +41,8 @@ pub struct Driver {
     records: Vec<Record>,
     turn: usize,
     draining: bool,
+    /// It waits here while the record of a drop is only on this host's disk, which may go with the host.
+    next_commit: Option<Vec<(Epoch, Checkpoint)>>,
 }
 
 impl Driver {
@@ -63,6 +66,7 @@ impl Driver {
             records: Vec::new(),
             turn: 0,
             draining: false,
+            next_commit: None,
         }
     }
 
@@ -85,14 +89,14 @@ impl Driver {
             "stopped"
         );
         self.source.close(close_timeout).await;
-        Ok(result?)
+        result
     }
 
     async fn drive(
         &mut self,
         mut inbox: mpsc::UnboundedReceiver<Event>,
         wake: &Notify,
-    ) -> Result<(), BrokerError> {
+    ) -> anyhow::Result<()> {
         let mut events = Vec::new();
         let mut next_tick = Instant::now();
         let (mut woken, mut more_at_hand) = (false, false);
@@ -136,6 +140,7 @@ impl Driver {
     }
 
     fn tick(&mut self, now: Instant) {
+        self.commit();
         self.engine.set_wall_clock(now, unix_ms());
         self.engine.sense(self.probes.read(now));
         self.log.condition(Subject::Load, self.probes.problem());
@@ -143,6 +148,13 @@ impl Driver {
         let status = self.engine.status(now);
         self.log.review(&status, now);
         self.report.send_modify(|report| report.update(&self.log.pipeline, status, self.log.problems(), now));
+    }
+
+    fn commit(&mut self) {
+        if let Some(checkpoints) = self.next_commit.take_if(|_| self.dispatcher.journal.store_has_all_drops())
+        {
+            self.source.commit(checkpoints);
+        }
     }
 
     fn measure(&mut self, ends_are_fresh: bool, now: Instant) {
@@ -213,7 +225,7 @@ impl Driver {
         info!(pipeline = self.log.pipeline, partitions = self.names(&epochs), "assigned");
     }
 
-    fn on_event(&mut self, event: Event, now: Instant) -> Result<(), BrokerError> {
+    fn on_event(&mut self, event: Event, now: Instant) -> anyhow::Result<()> {
         match event {
             Event::Ran { call, work } => self.ran(call, work),
             Event::Settled { call, work, contacts, verdicts } => {
@@ -233,6 +245,7 @@ impl Driver {
                 }
             }
             Event::Evaluated(decisions) => self.engine.evaluated(decisions, now),
+            Event::Crashed(task) => bail!("{task} crashed"),
             Event::DropsRecorded => self.engine.drops_recorded(now),
             Event::Steer { plugins, steering, done } => {
                 self.dispatcher.plugins = plugins;
@@ -316,13 +329,16 @@ impl Driver {
             Action::Copy(copies) => self.dispatcher.copy(copies),
             Action::Review(review) => self.dispatcher.review(review),
             Action::RecordDrops(drops) => self.dispatcher.record_drops(drops),
-            Action::Commit(checkpoints) => self.source.commit(checkpoints),
+            Action::Commit(checkpoints) => {
+                self.next_commit = Some(checkpoints);
+                self.commit();
+            }
             Action::Release(epochs) => self.source.release(&epochs),
             Action::Tell(notice) => {
                 self.log.tell(&notice);
                 self.dispatcher.journal.hear(&notice);
                 if let Notice::Canary(result) = notice {
-                    self.report.send_modify(|report| report.trial = Some(result));
+                    self.report.send_modify(|report| report.canary_result = Some(result));
                 }
             }
         }

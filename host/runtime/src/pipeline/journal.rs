@@ -2,12 +2,15 @@
 
 use std::{
     collections::BTreeMap,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::Semaphore;
 use uuid::Uuid;
 use weir_core::{Offset, Priority};
 use weir_engine::{DropCause, Dropped, Notice};
@@ -34,6 +37,7 @@ pub struct JournalWriter {
     log: Arc<PipelineLog>,
     runs: Mutex<BTreeMap<(DropCause, Priority), DropRun>>,
     pending_notes: Arc<Semaphore>,
+    has_spooled_drops: AtomicBool,
 }
 
 struct DropRun {
@@ -70,6 +74,7 @@ impl JournalWriter {
             log,
             runs: Mutex::default(),
             pending_notes: Arc::new(Semaphore::new(MOST_PENDING_NOTES)),
+            has_spooled_drops: AtomicBool::new(false),
         }
     }
 
@@ -106,11 +111,7 @@ impl JournalWriter {
     }
 
     /// Tries until the record is durable: only then are these messages finished.
-    pub async fn record_drops(
-        self: Arc<Self>,
-        mut drops: Vec<Dropped>,
-        events: mpsc::UnboundedSender<Event>,
-    ) {
+    pub async fn record_drops(self: Arc<Self>, mut drops: Vec<Dropped>) -> Event {
         let kind = |dropped: &Dropped| (dropped.cause, dropped.class);
         drops.sort_unstable_by(|a, b| {
             (kind(a), &a.topic, a.partition, a.offset).cmp(&(kind(b), &b.topic, b.partition, b.offset))
@@ -123,7 +124,19 @@ impl JournalWriter {
             }
         }
         self.log.condition(Subject::Journal, None::<&str>);
-        events.send(Event::DropsRecorded).ok();
+        self.has_spooled_drops.store(self.fleet.is_shared(), Ordering::Relaxed);
+        Event::DropsRecorded
+    }
+
+    /// A store that has no problem has all that was spooled.
+    pub fn store_has_all_drops(&self) -> bool {
+        if !self.has_spooled_drops.swap(false, Ordering::Relaxed) {
+            return true;
+        }
+        let problem = self.fleet.problem();
+        self.has_spooled_drops.fetch_or(problem.is_some(), Ordering::Relaxed);
+        self.log.condition(Subject::Drops, problem.as_ref());
+        problem.is_none()
     }
 
     fn run_of(&self, first: &Dropped) -> NewEntry {

@@ -28,6 +28,7 @@ pub enum Subject {
     Store,
     Database,
     Journal,
+    Drops,
     Policy,
     Load,
 }
@@ -42,12 +43,13 @@ impl Subject {
             Self::Store => "waiting for the store",
             Self::Database => "waiting for the database",
             Self::Journal => "the journal cannot be written, so drops wait",
+            Self::Drops => "commits wait until the store has the record of what was dropped",
             Self::Policy => "the policy fails, so its messages run",
             Self::Load => "downstream_load has no answer, so the load is unknown",
         }
     }
 
-    fn mended(self) -> &'static str {
+    fn recovered(self) -> &'static str {
         match self {
             Self::Broker => "the broker answers again",
             Self::Batch => "batches are within the limit again",
@@ -56,6 +58,7 @@ impl Subject {
             Self::Store => "the store answers again",
             Self::Database => "the database answers again",
             Self::Journal => "the journal is written again",
+            Self::Drops => "the store has the record of all drops",
             Self::Policy => "the policy answers again",
             Self::Load => "downstream_load has an answer again",
         }
@@ -78,7 +81,7 @@ struct State {
 struct Condition {
     /// When the log last said that it fails.
     told_at: Option<Instant>,
-    owes_mended: bool,
+    owes_recovery: bool,
     cause: Option<String>,
 }
 
@@ -93,7 +96,7 @@ impl PipelineLog {
         Self { pipeline: pipeline.to_owned(), state: Mutex::new(state) }
     }
 
-    /// Reports how the latest try went. Says so when it first fails, now and then while it does, and when it is mended.
+    /// Reports how the latest try went. Says so when it first fails, now and then while it does, and when it works again.
     pub fn condition(&self, subject: Subject, failure: Option<impl Display>) {
         let mut state = self.state.lock();
         let condition = state.conditions.entry(subject).or_default();
@@ -101,10 +104,10 @@ impl PipelineLog {
         match &condition.cause {
             Some(cause) if condition.told_at.is_none_or(|at| at.elapsed() >= PERIOD) => {
                 warn!(pipeline = self.pipeline, cause, "{}", subject.failing());
-                (condition.told_at, condition.owes_mended) = (Some(Instant::now()), true);
+                (condition.told_at, condition.owes_recovery) = (Some(Instant::now()), true);
             }
-            None if std::mem::take(&mut condition.owes_mended) => {
-                info!(pipeline = self.pipeline, "{}", subject.mended())
+            None if std::mem::take(&mut condition.owes_recovery) => {
+                info!(pipeline = self.pipeline, "{}", subject.recovered())
             }
             _ => {}
         }

@@ -54,12 +54,26 @@ const PREFETCH_PERCENT: usize = 50;
 /// News for the driver. The queue needs no bound of its own: each call and copy reports at most
 /// twice, and the window bounds those.
 enum Event {
-    Ran { call: CallId, work: Work },
-    Settled { call: CallId, work: Option<Work>, contacts: weir_core::Contacts, verdicts: Vec<Verdict> },
+    Ran {
+        call: CallId,
+        work: Work,
+    },
+    Settled {
+        call: CallId,
+        work: Option<Work>,
+        contacts: weir_core::Contacts,
+        verdicts: Vec<Verdict>,
+    },
     Copied(Vec<(Ticket, Result<(), weir_brokers::SendError>)>),
     Evaluated(Option<Vec<Decision>>),
     DropsRecorded,
-    Steer { plugins: PluginSet, steering: Box<Steering>, done: oneshot::Sender<()> },
+    /// A task panicked, and nothing can stand in for its result.
+    Crashed(&'static str),
+    Steer {
+        plugins: PluginSet,
+        steering: Box<Steering>,
+        done: oneshot::Sender<()>,
+    },
     SideTopics(BTreeMap<String, SideTopic>),
     Guide(weir_engine::Guidance),
     BeginSample,
@@ -89,8 +103,8 @@ impl Pipeline {
         self.report.borrow().clone()
     }
 
-    pub fn trial(&self) -> Option<CanaryResult> {
-        self.report.borrow().trial
+    pub fn canary_result(&self) -> Option<CanaryResult> {
+        self.report.borrow().canary_result
     }
 
     pub fn too_many_rejects(&self) -> Option<Rejects> {
@@ -161,7 +175,7 @@ pub fn start(
             log.clone(),
             events.clone(),
         )),
-        copier: Arc::new(Copier::new(config.clone(), spans, sink, log.clone(), events.clone())),
+        copier: Arc::new(Copier::new(config.clone(), spans, sink, log.clone())),
         journal: Arc::new(JournalWriter::new(services.fleet.clone(), services.host.clone(), log.clone())),
         log,
         events: events.clone(),
@@ -176,7 +190,7 @@ pub fn start(
 
     // The calls and the last commit get two fifths of the drain's time each, and this is for leaving the group.
     let close_timeout = services.drain_timeout / 8;
-    let (runtime, failed) = (tokio::runtime::Handle::current(), services.failed.clone());
+    let (runtime, failed) = (tokio::runtime::Handle::current(), services.supervisor.failed.clone());
     let (store, bookmarks) = (BookmarkStore::new(services, &config.group), topics.bookmarks.clone());
     let saving = AbortOnDropHandle::new(tokio::spawn(store.clone().keep_saving(bookmarks.clone())));
     let drive = move || {

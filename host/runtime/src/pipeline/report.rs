@@ -20,7 +20,7 @@ pub struct Report {
     pub updated_at: Option<Instant>,
     pub finished_per_second: f64,
     /// The latest canary's, once there is one.
-    pub trial: Option<CanaryResult>,
+    pub canary_result: Option<CanaryResult>,
     pace_mark: Option<(Instant, Counters)>,
     /// The latest messages to finish were mostly dead letters.
     is_rejecting: bool,

@@ -7,8 +7,8 @@ use std::{
 };
 
 use tracing::warn;
-use weir_api::Role;
 use weir_config::plugin::{Place, Source};
+use weir_engine::control::Role;
 use weir_sandbox::Digest;
 
 use crate::{files, plugins::fetch::read_file};

@@ -11,8 +11,8 @@ use std::{
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use tracing::info;
-use weir_api::Role;
 use weir_config::{ConfigError, MAX_CONCURRENCY, plugin::Source};
+use weir_engine::control::{Choice, Plugins, Role};
 use weir_sandbox::{
     Budget, Compiled, Database, Grants, Handler, Http, LoadError, PluginOptions, Policy, Sandbox,
 };
@@ -21,7 +21,6 @@ use weir_store::{Fleet, Store};
 use super::{fetched::Fetched, settings::overlay};
 use crate::{
     compiler,
-    control::levers::{Choice, Files},
     pipeline::{Loaded, PluginSet},
 };
 
@@ -31,7 +30,7 @@ const POLICY_TIMEOUT: Duration = Duration::from_secs(1);
 const TRANSACTION_MARGIN: Duration = Duration::from_secs(30);
 
 /// What is loaded now, by digest and settings. A swap that was tried out is not loaded a second time.
-type Shelf<Plugin> = Mutex<HashMap<(String, String), Weak<Loaded<Plugin>>>>;
+type Cache<Kind> = Mutex<HashMap<(String, String), Weak<Loaded<Kind>>>>;
 
 pub struct Loader {
     sandbox: Sandbox,
@@ -40,8 +39,23 @@ pub struct Loader {
     pub budget: Arc<Budget>,
     data_dir: PathBuf,
     configured: Mutex<BTreeMap<Role, Configured>>,
-    handlers: Shelf<Handler>,
-    policies: Shelf<Policy>,
+    handlers: Cache<Handler>,
+    policies: Cache<Policy>,
+}
+
+pub enum Plugin {
+    Handler(Arc<Loaded<Handler>>),
+    Policy(Arc<Loaded<Policy>>),
+}
+
+impl Plugin {
+    pub fn handler(&self) -> Option<Arc<Loaded<Handler>>> {
+        if let Self::Handler(handler) = self { Some(handler.clone()) } else { None }
+    }
+
+    pub fn policy(&self) -> Option<Arc<Loaded<Policy>>> {
+        if let Self::Policy(policy) = self { Some(policy.clone()) } else { None }
+    }
 }
 
 /// A plugin that the file names, as it was last read.
@@ -93,12 +107,12 @@ impl Loader {
             budget,
             data_dir: data_dir.to_owned(),
             configured: Mutex::new(configured),
-            handlers: Shelf::default(),
-            policies: Shelf::default(),
+            handlers: Cache::default(),
+            policies: Cache::default(),
         })
     }
 
-    pub fn files(&self) -> Files {
+    pub fn files(&self) -> Plugins {
         self.configured.lock().iter().map(|(role, plugin)| (*role, plugin.choice.clone())).collect()
     }
 
@@ -116,8 +130,12 @@ impl Loader {
         };
         let handler = self.handler(&files[&Role::Handler], None).await.map_err(refusal(Role::Handler))?;
         let mut plugins = PluginSet { handler, degraded: None, canary: None, policy: None };
-        for role in [Role::DegradedHandler, Role::Policy] {
-            self.cast(&mut plugins, role, files.get(&role), None).await.map_err(refusal(role))?;
+        if let Some(choice) = files.get(&Role::DegradedHandler) {
+            plugins.degraded =
+                Some(self.handler(choice, None).await.map_err(refusal(Role::DegradedHandler))?);
+        }
+        if let Some(choice) = files.get(&Role::Policy) {
+            plugins.policy = Some(self.policy(choice, None).await.map_err(refusal(Role::Policy))?);
         }
         for (role, source) in sources(config) {
             if let Some(fetched) = Fetched::of(source, &self.data_dir, &config.name, role) {
@@ -129,42 +147,29 @@ impl Loader {
     }
 
     /// Reads a role's plugin again. If it has changed and loads, it is the configured one from here on.
-    pub async fn reconfigure(
-        &self,
-        plugins: &mut PluginSet,
-        role: Role,
-        source: &Source,
-    ) -> anyhow::Result<Option<Choice>> {
+    pub async fn reconfigure(&self, role: Role, source: &Source) -> anyhow::Result<Option<(Choice, Plugin)>> {
         let plugin = Configured::new(source, super::fetch::read(source).await?)?;
         let choice = plugin.choice.clone();
         if self.files().get(&role).is_some_and(|old| old.digest == choice.digest) {
             return Ok(None);
         }
         info!(pipeline = &*self.options.pipeline, file = %source.place, "loading a file that has changed");
-        self.cast(plugins, role, Some(&choice), Some(plugin.bytes.clone())).await?;
+        let loaded = self.load(role, &choice, Some(plugin.bytes.clone())).await?;
         self.configured.lock().insert(role, plugin);
-        Ok(Some(choice))
+        Ok(Some((choice, loaded)))
     }
 
-    /// Gives a role to a plugin, or to none. On failure the plugins is as it was.
-    pub async fn cast(
+    /// Without `bytes`, they come from the file or the store.
+    pub async fn load(
         &self,
-        plugins: &mut PluginSet,
         role: Role,
-        choice: Option<&Choice>,
+        choice: &Choice,
         bytes: Option<Arc<[u8]>>,
-    ) -> anyhow::Result<()> {
-        match (role, choice) {
-            (Role::Handler, Some(choice)) => plugins.handler = self.handler(choice, bytes).await?,
-            (Role::DegradedHandler, Some(choice)) => {
-                plugins.degraded = Some(self.handler(choice, bytes).await?)
-            }
-            (Role::Policy, Some(choice)) => plugins.policy = Some(self.policy(choice, bytes).await?),
-            (Role::Handler, None) => anyhow::bail!("a pipeline needs a handler"),
-            (Role::DegradedHandler, None) => plugins.degraded = None,
-            (Role::Policy, None) => plugins.policy = None,
+    ) -> anyhow::Result<Plugin> {
+        match role {
+            Role::Handler | Role::DegradedHandler => self.handler(choice, bytes).await.map(Plugin::Handler),
+            Role::Policy => self.policy(choice, bytes).await.map(Plugin::Policy),
         }
-        Ok(())
     }
 
     pub async fn handler(
@@ -175,7 +180,7 @@ impl Loader {
         let load = |compiled: Compiled, options| async move {
             Handler::load(&self.sandbox, &compiled, options).await
         };
-        self.load(&self.handlers, choice, bytes, load).await
+        self.find_or_load(&self.handlers, choice, bytes, load).await
     }
 
     pub async fn policy(
@@ -186,19 +191,19 @@ impl Loader {
         let load = |compiled: Compiled, options| async move {
             Policy::load(&self.sandbox, &compiled, PluginOptions { timeout: POLICY_TIMEOUT, ..options }).await
         };
-        self.load(&self.policies, choice, bytes, load).await
+        self.find_or_load(&self.policies, choice, bytes, load).await
     }
 
-    async fn load<Plugin: Send + Sync, Loading: Future<Output = Result<Plugin, LoadError>>>(
+    async fn find_or_load<Kind: Send + Sync, Loading: Future<Output = Result<Kind, LoadError>>>(
         &self,
-        shelf: &Shelf<Plugin>,
+        cache: &Cache<Kind>,
         choice: &Choice,
         bytes: Option<Arc<[u8]>>,
         load: impl FnOnce(Compiled, PluginOptions) -> Loading,
-    ) -> anyhow::Result<Arc<Loaded<Plugin>>> {
+    ) -> anyhow::Result<Arc<Loaded<Kind>>> {
         let settings = overlay(&self.options.settings, choice)?;
         let key = (choice.digest.clone(), settings.to_string());
-        if let Some(loaded) = shelf.lock().get(&key).and_then(Weak::upgrade) {
+        if let Some(loaded) = cache.lock().get(&key).and_then(Weak::upgrade) {
             return Ok(loaded);
         }
         let bytes = match bytes {
@@ -208,9 +213,9 @@ impl Loader {
         let compiled = compiler::compile(&self.sandbox, bytes).await?;
         ensure!(compiled.digest().to_string() == choice.digest, "the stored bytes do not match their digest");
         let loaded = Loaded::new(load(compiled, PluginOptions { settings, ..self.options.clone() }).await?);
-        let mut shelf = shelf.lock();
-        shelf.retain(|_, other| other.strong_count() > 0);
-        shelf.insert(key, Arc::downgrade(&loaded));
+        let mut cache = cache.lock();
+        cache.retain(|_, other| other.strong_count() > 0);
+        cache.insert(key, Arc::downgrade(&loaded));
         Ok(loaded)
     }
 

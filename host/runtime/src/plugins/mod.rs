@@ -5,4 +5,4 @@ mod fetched;
 mod loader;
 mod settings;
 
-pub use self::loader::{Loader, loggable, sources};
+pub use self::loader::{Loader, Plugin, loggable, sources};

@@ -3,9 +3,9 @@
 use anyhow::{Context, ensure};
 use serde_json::{Map, Value};
 use url::Url;
+use weir_engine::control::Choice;
 
 use super::Loader;
-use crate::control::Choice;
 
 const DEEPEST_SETTING: usize = 16;
 

@@ -1,10 +1,10 @@
-//! What the hosts of a fleet share: levers, plugins, heartbeats and the journal.
+//! What the hosts of a fleet share: desired states, plugins, heartbeats and the journal.
 //!
 //! Each rule is one statement that both databases run. Beside PostgreSQL a host keeps a copy in its
 //! `data_dir`, and once the store is known to be down, no call waits for it.
 
+mod desired;
 mod journal;
-mod levers;
 mod model;
 mod plugins;
 mod postgres;
@@ -27,7 +27,7 @@ use self::{
     sqlite::Sqlite,
 };
 pub use self::{
-    model::{DroppedRange, Entry, Heartbeat, JournalQuery, NewEntry, Replaced, StoredLevers},
+    model::{DroppedRange, Entry, Heartbeat, JournalQuery, NewEntry, OldCopy, Versioned},
     traffic::Traffic,
 };
 use crate::{Location, Store, StoreError, kv::check_size};
@@ -79,36 +79,47 @@ impl Fleet {
         self.replica.is_some()
     }
 
-    /// By pipeline. From the local copy while the store is down.
-    pub async fn levers(&self) -> Result<BTreeMap<String, StoredLevers>, StoreError> {
-        match &self.replica {
-            Some(replica) => Ok(replica.levers().await),
-            None => levers::all(&*self.store).await,
-        }
-    }
-
     /// Why the store is out of reach, as of the last try. It lasts until nothing is spooled.
     pub fn problem(&self) -> Option<StoreError> {
         self.store.problem()
     }
 
-    /// Compares and swaps, atomically with the journal entry.
-    ///
-    /// A change made [`Replaced::OnlyHere`] stays in force until the store's version moves on.
-    pub async fn replace_levers(
+    /// By pipeline.
+    pub async fn desired(&self) -> Result<BTreeMap<String, Versioned>, StoreError> {
+        desired::all(&*self.store).await
+    }
+
+    /// Stores `next` with its journal entry if the store has the version before it, and says whether it had.
+    /// After an error it may have been stored all the same.
+    pub async fn replace_desired(
         &self,
         pipeline: &str,
-        expected: &StoredLevers,
-        json: &str,
-        entry: &NewEntry,
-    ) -> Result<Replaced, StoreError> {
+        next: &Versioned,
+        entry: Option<&NewEntry>,
+    ) -> Result<bool, StoreError> {
         check_size("pipeline's name", pipeline.len(), Self::MAX_NAME_BYTES)?;
-        check_size("text of the levers", json.len(), Self::MAX_TEXT_BYTES)?;
-        check_entry(entry)?;
-        match &self.replica {
-            Some(replica) => replica.replace_levers(pipeline, expected, json, entry).await,
-            None => levers::replace(&*self.store, pipeline, expected.version, json, entry).await,
+        check_size("desired state", next.json.len(), Self::MAX_TEXT_BYTES)?;
+        entry.map_or(Ok(()), check_entry)?;
+        if let Some(replica) = &self.replica {
+            replica.require_up()?;
+            replica.share_plugins_named_in(&next.json).await?;
         }
+        desired::replace(&*self.store, pipeline, next, entry).await
+    }
+
+    pub async fn old_copies(&self) -> Result<Vec<OldCopy>, StoreError> {
+        let Some(replica) = &self.replica else { return Ok(Vec::new()) };
+        let read = |mut row: Row| {
+            let (pipeline, state) = desired::read(&mut row)?;
+            Ok(OldCopy { pipeline, state, is_changed: row.column::<u64>()? > 0 })
+        };
+        let select = statement!("SELECT pipeline, version, json, local_changes FROM levers");
+        replica.copy.query(select).await?.into_iter().map(read).collect()
+    }
+
+    pub async fn forget_old_copies(&self) -> Result<(), StoreError> {
+        let Some(replica) = &self.replica else { return Ok(()) };
+        replica.copy.query(statement!("DELETE FROM levers")).await.map(drop)
     }
 
     pub async fn put_plugin(&self, digest: &str, bytes: Arc<[u8]>) -> Result<(), StoreError> {

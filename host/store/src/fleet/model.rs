@@ -6,25 +6,20 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::StoreError;
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct StoredLevers {
-    /// 0 when none are stored.
+/// A pipeline's desired state. The first version is 1.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Versioned {
     pub version: u64,
-    /// Changes made on this host alone, on top of `version`.
-    pub local_changes: u64,
-    /// Empty when there are none.
     pub json: String,
 }
 
+/// What 0.1.0 kept of a pipeline's desired state in `data_dir`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Replaced {
-    Everywhere(StoredLevers),
-    /// With the reason why the store could not take the change.
-    OnlyHere(StoredLevers, StoreError),
-    /// The levers are no longer the expected ones, and nothing was written.
-    Conflict,
+pub struct OldCopy {
+    pub pipeline: String,
+    pub state: Versioned,
+    /// The state was changed on this host alone, and is no longer that of its version.
+    pub is_changed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,16 +1,14 @@
 //! A PostgreSQL store together with this host's copy of it, which stands in while the store is down.
 //!
 //! The link is up only while nothing is spooled. So a direct write never overtakes a spooled one,
-//! and levers that reach the fleet never name a plugin that is still on its way.
+//! and a state that reaches the fleet never names a plugin that is still on its way.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
 use tokio::{sync::Mutex, task::spawn_blocking};
 
 use super::{
-    NewEntry, Replaced, StoredLevers,
     journal::{self, Write},
-    levers::{self, Levers},
     plugins,
     postgres::{DEADLINE, Link, Postgres},
     spool,
@@ -25,15 +23,8 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 pub(super) struct Replica {
     pub store: Arc<Postgres>,
     pub copy: Sqlite,
-    /// Held across a call to the store, so that a slow answer cannot undo a newer one.
-    known: Mutex<Known>,
     /// Keeps a write from being spooled just as the link is declared up.
     spooling: Mutex<()>,
-}
-
-struct Known {
-    levers: Levers,
-    is_saved: bool,
 }
 
 impl Replica {
@@ -41,70 +32,13 @@ impl Replica {
         let dir = data_dir.to_owned();
         let lock = spawn_blocking(move || file::lock(&dir)).await.map_err(StoreError::unavailable)??;
         let copy = Sqlite::open(data_dir.join("fleet-copy.sqlite"), MIGRATIONS, lock).await?;
-        let select = statement!("SELECT pipeline, version, local_changes, json FROM levers");
-        let known = Known { levers: levers::read(copy.query(select).await?)?, is_saved: true };
-        Ok(Self { store: Arc::new(Postgres::new(url)?), copy, known: known.into(), spooling: Mutex::new(()) })
+        Ok(Self { store: Arc::new(Postgres::new(url)?), copy, spooling: Mutex::new(()) })
     }
 
     /// Waits briefly to learn whether the store is there.
     pub async fn first_contact(&self) {
         let mut link = self.store.link.subscribe();
         let _ = tokio::time::timeout(DEADLINE, link.wait_for(|link| !matches!(link, Link::CatchingUp))).await;
-    }
-
-    pub async fn levers(&self) -> Levers {
-        let mut known = self.known.lock().await;
-        if let Ok(mut levers) = levers::all(&*self.store).await {
-            for (pipeline, local) in known.levers.iter().filter(|(_, local)| local.local_changes > 0) {
-                if levers.get(pipeline).map_or(0, |stored| stored.version) == local.version {
-                    levers.insert(pipeline.clone(), local.clone());
-                }
-            }
-            self.adopt(&mut known, levers).await;
-        }
-        known.levers.clone()
-    }
-
-    pub async fn replace_levers(
-        &self,
-        pipeline: &str,
-        expected: &StoredLevers,
-        json: &str,
-        entry: &NewEntry,
-    ) -> Result<Replaced, StoreError> {
-        let mut known = self.known.lock().await;
-        let mut levers = known.levers.clone();
-        let here = levers.remove(pipeline).unwrap_or_default();
-        if here.version == expected.version && here.local_changes != expected.local_changes {
-            return Ok(Replaced::Conflict);
-        }
-        let everywhere = async {
-            self.require_up()?;
-            if here.local_changes > 0 {
-                self.share_plugins_named_in(json).await?;
-            }
-            levers::replace(&*self.store, pipeline, expected.version, json, entry).await
-        };
-        match everywhere.await {
-            Ok(Replaced::Everywhere(stored)) => {
-                levers.insert(pipeline.to_owned(), stored.clone());
-                self.adopt(&mut known, levers).await;
-                Ok(Replaced::Everywhere(stored))
-            }
-            Err(problem) if here.version == expected.version => {
-                let changed =
-                    StoredLevers { local_changes: here.local_changes + 1, json: json.into(), ..here };
-                levers.insert(pipeline.to_owned(), changed.clone());
-                let mut statements = save(&levers);
-                statements.push(spool::push(&Write::entry(entry, None))?);
-                // If this call is cut short, the next poll brings the disk back in line with memory.
-                known.is_saved = false;
-                self.spool(statements).await?;
-                *known = Known { levers, is_saved: true };
-                Ok(Replaced::OnlyHere(changed, problem))
-            }
-            _ => Ok(Replaced::Conflict),
-        }
     }
 
     pub async fn put_plugin(&self, digest: &str, bytes: Arc<[u8]>) -> Result<(), StoreError> {
@@ -163,7 +97,6 @@ impl Replica {
 
     async fn catch_up(&self) -> Result<(), StoreError> {
         self.store.probe().await?;
-        self.levers().await;
         loop {
             let spooling = self.spooling.lock().await;
             let (unsent, (writes, last_turn)) =
@@ -190,27 +123,12 @@ impl Replica {
         self.copy.transact(statements).await.map(drop)
     }
 
-    /// The fleet's levers take effect even if this host's disk is full.
-    async fn adopt(&self, known: &mut Known, levers: Levers) {
-        let is_new = known.levers != levers;
-        if is_new || !known.is_saved {
-            *known = Known { levers, is_saved: false };
-            match self.copy.transact(save(&known.levers)).await {
-                Ok(_) => known.is_saved = true,
-                Err(error) if is_new => {
-                    tracing::warn!(%error, "cannot keep a copy of the levers in data_dir")
-                }
-                Err(_) => {}
-            }
-        }
-    }
-
     async fn unsent_plugins(&self) -> Result<Vec<String>, StoreError> {
         plugins::digests(&self.copy, statement!("SELECT digest FROM unsent_plugins")).await
     }
 
-    /// Other hosts know nothing of a local change, so they may have pruned its plugins.
-    async fn share_plugins_named_in(&self, json: &str) -> Result<(), StoreError> {
+    /// Other hosts may have pruned the plugins of a swap that waited here for the store.
+    pub async fn share_plugins_named_in(&self, json: &str) -> Result<(), StoreError> {
         let named = statement!("SELECT digest FROM weir_plugins WHERE instr($1, digest)", json);
         for digest in plugins::digests(&self.copy, named).await? {
             self.share_plugin(&digest).await?;
@@ -228,17 +146,4 @@ impl Replica {
         }
         Ok(())
     }
-}
-
-fn save(levers: &Levers) -> Vec<Statement> {
-    let inserts = levers.iter().map(|(pipeline, StoredLevers { version, local_changes, json })| {
-        statement!(
-            "INSERT INTO levers VALUES ($1, $2, $3, $4)",
-            &**pipeline,
-            *version,
-            *local_changes,
-            &**json
-        )
-    });
-    [statement!("DELETE FROM levers")].into_iter().chain(inserts).collect()
 }

@@ -1,10 +1,10 @@
-//! Levers, plugins, heartbeats and the journal, while the store is up.
+//! Desired states, plugins, heartbeats and the journal, while the store is up.
 
 use std::{sync::Arc, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use uuid::Uuid;
-use weir_store::{DroppedRange, Entry, Fleet, JournalQuery, NewEntry, Replaced, StoreError, StoredLevers};
+use weir_store::{DroppedRange, Entry, Fleet, JournalQuery, NewEntry, StoreError, Versioned};
 
 use crate::place::{Place, eventually};
 
@@ -39,10 +39,6 @@ pub fn note(action: &str) -> NewEntry {
     }
 }
 
-pub fn levers(version: u64, local_changes: u64, json: &str) -> StoredLevers {
-    StoredLevers { version, local_changes, json: json.into() }
-}
-
 pub fn range(from: i64, to: i64) -> DroppedRange {
     DroppedRange { topic: "orders".into(), partition: 3, from, to }
 }
@@ -51,8 +47,8 @@ pub fn bytes(text: &str) -> Arc<[u8]> {
     text.as_bytes().into()
 }
 
-pub async fn pull(fleet: &Fleet, expected: &StoredLevers, json: &str) -> Replaced {
-    fleet.replace_levers("orders", expected, json, &note(json)).await.unwrap()
+pub async fn replace(fleet: &Fleet, version: u64, json: &str) -> Result<bool, StoreError> {
+    fleet.replace_desired("orders", &Versioned { version, json: json.into() }, Some(&note(json))).await
 }
 
 pub async fn journal(fleet: &Fleet) -> Vec<Entry> {
@@ -84,22 +80,21 @@ fn number(place: &Place, sql: &str) -> u64 {
 
 async fn one_of_many_racing_changes_wins_and_is_journalled(place: Place) {
     let fleet = host(&place, "a").await;
-    assert!(fleet.levers().await.unwrap().is_empty());
+    assert!(fleet.desired().await.unwrap().is_empty());
     let rival = if place.server.is_some() { host(&place, "b").await } else { fleet.clone() };
-    let mut current = StoredLevers::default();
+    let mut winner = "";
     for version in 1..=5 {
-        let (a, b) = tokio::join!(pull(&fleet, &current, "a\0"), pull(&rival, &current, "b\0"));
-        current = match (a, b) {
-            (Replaced::Everywhere(won), Replaced::Conflict)
-            | (Replaced::Conflict, Replaced::Everywhere(won)) => won,
+        winner = match tokio::join!(replace(&fleet, version, "a\0"), replace(&rival, version, "b\0")) {
+            (Ok(true), Ok(false)) => "a\0",
+            (Ok(false), Ok(true)) => "b\0",
             other => panic!("{other:?}"),
         };
-        assert_eq!(current.version, version);
         let entries = journal(&fleet).await;
-        assert_eq!((entries.len() as u64, &entries.last().unwrap().action), (version, &current.json));
+        assert_eq!((entries.len() as u64, &*entries.last().unwrap().action), (version, winner));
     }
     drop((fleet, rival));
-    assert_eq!(host(&place, "a").await.levers().await.unwrap()["orders"], current);
+    let stored = host(&place, "a").await.desired().await.unwrap();
+    assert_eq!(stored["orders"], Versioned { version: 5, json: winner.into() });
 }
 
 async fn the_journal_filters_and_keeps_text_with_nul(place: Place) {

@@ -8,10 +8,10 @@ use tokio::{
     sync::watch,
     time::timeout,
 };
-use weir_store::{Entry, Fleet, Location, Replaced, Store, StoreError, StoredLevers};
+use weir_store::{Entry, Fleet, Location, Store, StoreError};
 
 use crate::{
-    control::{actions, all_dropped, bytes, host, journal, levers, note, pull, range, reached},
+    control::{actions, all_dropped, bytes, host, journal, note, range, reached, replace},
     place::Place,
 };
 
@@ -20,37 +20,24 @@ async fn restart(place: &Place, fleet: Fleet, name: &str) -> Fleet {
     place.open().await.fleet(&place.dir().join(name)).await.unwrap()
 }
 
-async fn in_force(fleet: &Fleet) -> StoredLevers {
-    fleet.levers().await.unwrap().remove("orders").unwrap()
-}
-
-async fn pull_here(fleet: &Fleet, expected: &StoredLevers, json: &str) -> StoredLevers {
-    match pull(fleet, expected, json).await {
-        Replaced::OnlyHere(levers, StoreError::Unavailable(_)) => levers,
-        other => panic!("{other:?}"),
-    }
-}
-
 #[tokio::test]
-async fn levers_and_plugins_outlive_the_store_and_a_restart() {
+async fn plugins_outlive_the_store_and_a_restart() {
     let mut place = Place::postgres();
     let (a, b) = (host(&place, "a").await, host(&place, "b").await);
-    pull(&b, &StoredLevers::default(), "paused").await;
     for name in ["fetched", "unseen"] {
         b.put_plugin(name, bytes(name)).await.unwrap();
     }
     a.put_plugin("put", bytes("put")).await.unwrap();
     a.plugin("fetched").await.unwrap();
-    in_force(&a).await;
     let log = place.dir().join("a/fleet-copy.sqlite-wal");
     let written = fs::read(&log).unwrap();
-    in_force(&a).await;
+    a.desired().await.unwrap();
     a.beat("a", "{}").await.unwrap();
     assert!(fs::read(&log).unwrap() == written, "a poll wrote to the copy");
 
     place.server().stop().unwrap();
     let a = restart(&place, a, "a").await;
-    assert_eq!(in_force(&a).await, levers(1, 0, "paused"));
+    assert!(a.desired().await.is_err());
     for name in ["fetched", "put"] {
         assert_eq!(a.plugin(name).await, Ok(Some(bytes(name))));
     }
@@ -107,32 +94,19 @@ async fn spooled_writes_arrive_in_order_and_once_even_if_sent_twice() {
 }
 
 #[tokio::test]
-async fn a_local_change_holds_until_the_fleet_moves_on() {
+async fn a_state_that_waited_for_the_store_brings_its_plugins_along() {
     let mut place = Place::postgres();
     let (a, b) = (host(&place, "a").await, host(&place, "b").await);
-    let none = StoredLevers::default();
     place.server().stop().unwrap();
-    a.put_plugin("d1gest", bytes("mend")).await.unwrap();
-    let first = pull_here(&a, &none, "pause").await;
-    assert_eq!(pull(&a, &none, "stale").await, Replaced::Conflict);
-    let second = pull_here(&a, &first, "run d1gest").await;
-    assert_eq!(second, levers(0, 2, "run d1gest"));
-    let on_b = pull_here(&b, &none, "degrade").await;
+    a.put_plugin("d1gest", bytes("fix")).await.unwrap();
+    assert!(replace(&a, 1, "run d1gest").await.is_err());
 
-    let a = restart(&place, a, "a").await;
     place.server().restart().unwrap();
     tokio::join!(reached(&a), reached(&b));
-    assert_eq!((in_force(&a).await, in_force(&b).await), (second.clone(), on_b.clone()));
-    assert_eq!(pull(&a, &first, "stale").await, Replaced::Conflict);
-
     place.server().sql("UPDATE weir_plugins SET put_ms = 0").unwrap();
     b.prune(&[]).await.unwrap();
-    let shared = levers(1, 0, "resume d1gest");
-    assert_eq!(pull(&a, &second, &shared.json).await, Replaced::Everywhere(shared.clone()));
-    assert_eq!(pull(&b, &on_b, "stale").await, Replaced::Conflict);
-    assert_eq!(in_force(&b).await, shared);
-    assert_eq!(b.plugin("d1gest").await, Ok(Some(bytes("mend"))));
-    assert_eq!(actions(&journal(&b).await), ["pause", "run d1gest", "degrade", "resume d1gest"]);
+    assert_eq!(replace(&a, 1, "run d1gest").await, Ok(true));
+    assert_eq!(b.plugin("d1gest").await, Ok(Some(bytes("fix"))));
 }
 
 #[tokio::test]
@@ -164,11 +138,10 @@ async fn no_call_waits_for_a_server_that_is_known_to_hang() {
     hangs.send_replace(true);
     // Waiting out even the shortest deadline on each of these calls would take six minutes.
     let incident = async {
-        let mut current = StoredLevers::default();
         for n in 0..30 {
             fleet.append_drops(&run, &[range(n, n + 1)]).await.unwrap();
-            current = pull_here(&fleet, &current, "pause").await;
-            assert_eq!(in_force(&fleet).await, current);
+            assert!(replace(&fleet, 1, "pause").await.is_err() && fleet.desired().await.is_err());
+            fleet.append(&note("pause")).await.unwrap();
             assert!(fleet.beat("a", "{}").await.is_err());
         }
     };

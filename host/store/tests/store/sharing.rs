@@ -6,11 +6,11 @@ use tokio::task::JoinSet;
 use weir_services::{Pgbouncer, process::free_ports};
 use weir_store::{
     Claim::{Done, Granted},
-    Location, PostgresConnector, Replaced, Store, StoredLevers,
+    Location, PostgresConnector, Store,
 };
 
 use crate::{
-    control::{bytes, journal, note, pull, reached},
+    control::{bytes, journal, note, reached, replace},
     place::{HOUR, Place, ask, complete, eventually, random_ids},
 };
 
@@ -57,7 +57,7 @@ async fn through_a_pooler_all_works_and_no_session_keeps_a_trace() {
         fleet
     };
     let fleets: [_; 3] = tokio::join!(host("a"), host("b"), host("c")).into();
-    assert!(matches!(pull(&fleets[0], &StoredLevers::default(), "pause").await, Replaced::Everywhere(_)));
+    assert_eq!(replace(&fleets[0], 1, "pause").await, Ok(true));
     assert_eq!(journal(&fleets[1]).await.len(), 61);
     assert!(fleets.iter().all(|fleet| fleet.problem().is_none()));
     drop(fleets);

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use indicatif::HumanCount;
-use weir_api::{BacklogBody, BacklogChoice, DropRequest};
+use weir_api::DropRequest;
 use weir_config::durations;
 use weir_core::Priority;
-use weir_engine::backlog::Progress;
+use weir_engine::backlog::{Progress, Strategy};
 
-use super::{change::Target, levers::class};
+use super::{change::Target, orders::class};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -39,16 +39,16 @@ pub struct DropArgs {
 impl Command {
     pub async fn run(self) -> Result<()> {
         let (target, strategy) = match self {
-            Self::FreshFirst(target) => (target, BacklogChoice::FreshFirst),
-            Self::Unordered(target) => (target, BacklogChoice::Unordered),
-            Self::Off(target) => (target, BacklogChoice::Off),
+            Self::FreshFirst(target) => (target, Some(Strategy::FreshFirst)),
+            Self::Unordered(target) => (target, Some(Strategy::Unordered)),
+            Self::Off(target) => (target, None),
             Self::Drop(DropArgs { older_than, classes, dry_run, target }) => {
                 return target
-                    .pull("drop", DropRequest { older_than_ms: older_than, classes, dry_run })
+                    .post("drop", DropRequest { older_than_ms: older_than, classes, dry_run })
                     .await;
             }
         };
-        target.pull("backlog", BacklogBody { strategy }).await
+        target.give(weir_engine::control::Command::Backlog(strategy)).await
     }
 }
 

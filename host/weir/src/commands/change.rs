@@ -2,10 +2,11 @@
 
 use std::env;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use reqwest::Method;
 use serde::Serialize;
 use weir_api::{Access, Caller, Change};
+use weir_engine::control::Command;
 
 use super::connection::Connection;
 use crate::terminal::{ignore_closed_pipe, say, say_json, table};
@@ -34,9 +35,14 @@ impl Target {
         Caller { by, reason: self.reason.clone() }
     }
 
-    pub async fn pull(&self, lever: &str, body: impl Serialize) -> Result<()> {
+    pub async fn give(&self, command: Command) -> Result<()> {
+        let (route, body) = weir_api::route_of(command).context("only a host can give this command")?;
+        self.post(route, body).await
+    }
+
+    pub async fn post(&self, route: &str, body: impl Serialize) -> Result<()> {
         let client = self.connection.open(Access::Change)?;
-        let request = client.request(Method::POST, &["pipelines", &self.pipeline, lever]);
+        let request = client.request(Method::POST, &["pipelines", &self.pipeline, route]);
         self.report(&client.ask(request.query(&self.caller()).json(&body)).await?)
     }
 
@@ -66,7 +72,9 @@ fn lines(change: &Change) -> Vec<String> {
         });
         lines.extend(table(["CLASS", "DECISION", "MESSAGES"], rows).iter().map(|line| format!("  {line}")));
     }
-    lines.extend(change.only_here.iter().map(|why| format!("warning: only this host was changed: {why}")));
+    lines.extend(change.only_here.iter().map(|why| {
+        format!("warning: only this host was changed, and the others follow once the store is back: {why}")
+    }));
     lines.extend(change.warnings.iter().map(|warning| format!("warning: {warning}")));
     lines
 }

@@ -8,7 +8,7 @@ mod connection;
 mod dashboard;
 mod doctor;
 mod journal;
-mod levers;
+mod orders;
 mod replay;
 mod status;
 mod swap;
@@ -30,19 +30,19 @@ pub enum Command {
     /// Replace a plugin or its settings on every host, without a restart
     Swap(Box<swap::Args>),
     /// Undo the latest swap
-    Rollback(levers::Rollback),
+    Rollback(orders::Rollback),
     /// Start no more messages, and stay in the group
-    Pause(levers::Pause),
+    Pause(orders::Pause),
     /// End a pause
-    Resume(levers::Resume),
+    Resume(orders::Resume),
     /// Choose between the handler and the degraded handler
-    Mode(levers::Mode),
+    Mode(orders::Mode),
     /// Override the file's concurrency, rate, priority rule or permission to reorder
-    Set(levers::Set),
+    Set(orders::Set),
     /// Give up on one stuck message. On RabbitMQ that is final
-    Skip(levers::Skip),
+    Skip(orders::Skip),
     /// Let messages that all fail become dead letters: they are at fault, and the downstream is not
-    Accept(levers::Accept),
+    Accept(orders::Accept),
     /// Get through a backlog: new messages first, without order, or by dropping old ones
     #[command(subcommand)]
     Backlog(backlog::Command),
@@ -58,13 +58,13 @@ impl Command {
             Self::Dashboard(args) => dashboard::run(args).await,
             Self::Journal(args) => journal::run(args).await,
             Self::Swap(args) => swap::run(*args).await,
-            Self::Rollback(lever) => lever.pull().await,
-            Self::Pause(lever) => lever.pull().await,
-            Self::Resume(lever) => lever.pull().await,
-            Self::Mode(lever) => lever.pull().await,
-            Self::Set(lever) => lever.pull().await,
-            Self::Skip(lever) => lever.pull().await,
-            Self::Accept(lever) => lever.pull().await,
+            Self::Rollback(command) => command.give().await,
+            Self::Pause(command) => command.give().await,
+            Self::Resume(command) => command.give().await,
+            Self::Mode(command) => command.give().await,
+            Self::Set(command) => command.give().await,
+            Self::Skip(command) => command.give().await,
+            Self::Accept(command) => command.give().await,
             Self::Backlog(command) => command.run().await,
             Self::Replay(args) => replay::run(args).await,
         })

@@ -1,4 +1,4 @@
-//! `weir status`: the pipeline in most trouble comes first, and its first line says what is wrong.
+//! `weir status`: the pipeline in the worst state comes first, and its first line says what is wrong.
 //!
 //! A silent host's figures are old, so they count towards no total.
 
@@ -9,11 +9,12 @@ use std::{
 
 use anyhow::{Result, ensure};
 use indicatif::HumanCount;
-use weir_api::{
-    Access, FleetStatus, HostStatus, ModeChoice, Overrides, PipelineStatus, PluginStatus, StuckMessage,
-};
+use weir_api::{Access, FleetStatus, HostStatus, PipelineStatus, PluginStatus, StuckMessage};
 use weir_core::{BreakerState, Level, Mode};
-use weir_engine::{Counters, Limit};
+use weir_engine::{
+    Counters, Limit,
+    control::ModeChoice,
+};
 
 use super::connection::Connection;
 use crate::{
@@ -262,24 +263,17 @@ fn plugin(plugin: &PluginStatus) -> String {
 
 /// What differs from the file.
 fn changes(pipeline: &PipelineStatus) -> Vec<String> {
-    let Overrides { concurrency, rate, priority, reorder } = &pipeline.overrides;
-    let levers = [
+    let overrides = pipeline.overrides.describe().map(|(key, value)| Some(format!("{key} {value}")));
+    let orders = [
         pipeline.paused.then(|| format!("paused, until `weir resume {}`", pipeline.name)),
-        pipeline.mode_lever.and_then(|lever| match lever {
+        pipeline.mode_choice.and_then(|mode| match mode {
             ModeChoice::Normal => Some("mode is held at normal".to_owned()),
             ModeChoice::Degraded => Some("mode is held at degraded".to_owned()),
             ModeChoice::Auto => None,
         }),
-        concurrency.map(|calls| format!("concurrency {calls}")),
-        rate.map(|rate| format!("rate {rate}/s")),
-        priority.as_ref().map(|rule| {
-            let map: String = rule.map.iter().map(|(value, class)| format!(", {value}={class}")).collect();
-            format!("priority from {}, default {}{map}", rule.from, rule.default)
-        }),
-        reorder.map(|allowed| format!("reorder {allowed}")),
         super::backlog::describe(&pipeline.engine.backlog),
     ];
-    pipeline.plugins.iter().map(swap).chain(levers).flatten().collect()
+    pipeline.plugins.iter().map(swap).chain(orders).chain(overrides).flatten().collect()
 }
 
 fn swap(plugin: &PluginStatus) -> Option<String> {

@@ -14,12 +14,13 @@ use reqwest::{
     header::{CONTENT_TYPE, HeaderValue},
 };
 use serde_json::Value;
-use weir_api::{Access, Caller, Role, SETTINGS_HEADER, SwapQuery};
+use weir_api::{Access, Caller, SETTINGS_HEADER, SwapQuery};
 use weir_config::{
     durations,
     plugin::{Place, Source, parse_digest},
 };
 use weir_core::text::json_line;
+use weir_engine::control::Role;
 use weir_sandbox::Digest;
 
 use super::change::Target;

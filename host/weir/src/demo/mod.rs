@@ -20,9 +20,10 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
-use weir_api::{Access, Role, client};
+use weir_api::{Access, client};
 use weir_config::{Log, durations};
-use weir_runtime::{Host, admin::tokens};
+use weir_engine::control::Role;
+use weir_runtime::{Host, admin::tokens, logging};
 
 use self::{
     operator::Operator,
@@ -31,7 +32,6 @@ use self::{
     stage::{PIPELINE, Stage},
     tally::{Evidence, Tally},
 };
-use crate::logging;
 
 const USUAL_PER_SECOND: usize = 250;
 /// About five times what the slow shop takes.
@@ -132,7 +132,7 @@ impl Demo<'_> {
         let log = self.stage.read(TOPIC).await?;
         self.produce_for(length - 8 * tenth, USUAL_PER_SECOND, stop).await?;
         self.progress.say("No more orders. Finishing those under way and those deferred, then counting.");
-        self.operator.take_back_the_levers().await?;
+        self.operator.undo_visitors_commands().await?;
         self.catch_up().await;
         self.operator.dropped(&log).await
     }

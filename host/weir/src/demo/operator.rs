@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use weir_api::{ControlError, Intent, Lever, Role, SwapRequest};
-use weir_runtime::control::Control;
+use weir_api::{ControlError, Intent, SwapRequest};
+use weir_engine::control::{Command, Role};
+use weir_runtime::control::{Control, commands, swap};
 use weir_store::JournalQuery;
 
 use super::{
@@ -28,28 +29,30 @@ impl Operator {
             name: Some("shed.wasm".to_owned()),
             settings: settings.into(),
             canary: None,
-            for_ms: None,
+            lasts: None,
             dry_run: false,
         };
-        self.0.swap(PIPELINE, request, Some(SHED.into()), intent("the shop cannot keep up")).await?;
+        swap::swap(&self.0, PIPELINE, request, Some(SHED.into()), intent("the shop cannot keep up")).await?;
         Ok(())
     }
 
     /// Says whether there was a swap to undo: a visitor at the dashboard may have been first.
     pub async fn roll_back(&self, role: Option<Role>, reason: &str) -> Result<bool> {
-        match self.0.pull(PIPELINE, Lever::Rollback(role), intent(reason)).await {
+        match commands::give(&self.0, PIPELINE, Command::Rollback { role, expected: None }, intent(reason))
+            .await
+        {
             Err(ControlError::Refused(_)) => Ok(false),
             result => Ok(result.map(|_| true)?),
         }
     }
 
     /// Undoes what a visitor has done that would keep the last orders from the shop.
-    pub async fn take_back_the_levers(&self) -> Result<()> {
+    pub async fn undo_visitors_commands(&self) -> Result<()> {
         let reason = "the demo is ending";
         while self.roll_back(None, reason).await? {}
-        let hosts = self.0.status().await.hosts;
+        let hosts = self.0.status.fleet().await.hosts;
         if hosts.iter().flat_map(|host| &host.pipelines).any(|pipeline| pipeline.paused) {
-            self.0.pull(PIPELINE, Lever::Resume, intent(reason)).await?;
+            commands::give(&self.0, PIPELINE, Command::Resume, intent(reason)).await?;
         }
         Ok(())
     }

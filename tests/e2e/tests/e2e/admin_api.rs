@@ -190,7 +190,7 @@ fn idle_clients_keep_out_no_probe_and_cut_no_request_short() {
 }
 
 #[test]
-fn only_a_few_uploads_run_at_once_and_they_hold_up_no_lever() {
+fn only_a_few_uploads_run_at_once_and_they_hold_up_no_command() {
     let door = Door::new();
     let mut stalled: Vec<_> = (0..4).map(|_| send_head(&door.address, SWAP, TOKEN, 1000)).collect();
     eventually("a further upload is refused", || {
@@ -257,7 +257,7 @@ fn generated_tokens_are_private_and_outlive_a_restart() {
 }
 
 #[test]
-fn with_tls_the_commands_verify_the_host() {
+fn with_tls_the_commands_verify_the_host_whose_certificate_can_be_renewed() {
     let (ours, other) = (Site::reserve(), Site::reserve());
     for site in [&ours, &other] {
         certificates::write(site.dir()).unwrap();
@@ -275,6 +275,11 @@ fn with_tls_the_commands_verify_the_host() {
     assert_eq!(door.host.admin_status("/healthz"), None, "it answers in the clear");
     let distrust = door.host.weir(&["status", "--ca", other.dir().join(certificates::CA).to_str().unwrap()]);
     assert!(distrust.code == Some(1) && distrust.stderr.contains("cannot trust"), "{distrust:#?}");
+
+    for name in [certificates::CERTIFICATE, certificates::KEY, certificates::CA] {
+        std::fs::copy(other.dir().join(name), ours.dir().join(name)).unwrap();
+    }
+    eventually("the renewed certificate is served", || door.host.weir(&["status"]).code == Some(0));
 }
 
 #[test]
@@ -287,8 +292,8 @@ fn the_description_is_whole_and_names_only_routes_that_exist() {
         assert!(description.pointer(pointer).is_some(), "{pointer} is not described");
     }
     let requests = described_requests(&description);
-    for lever in ["swap", "rollback", "pause", "resume", "mode", "set", "skip"] {
-        assert!(requests.contains(&format!("POST /v1/pipelines/orders/{lever}")), "{requests:#?}");
+    for command in ["swap", "rollback", "pause", "resume", "mode", "set", "skip"] {
+        assert!(requests.contains(&format!("POST /v1/pipelines/orders/{command}")), "{requests:#?}");
     }
     for request in requests {
         let (status, body) = door.ask(&request, TOKEN, "");

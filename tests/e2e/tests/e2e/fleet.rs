@@ -28,7 +28,7 @@ fn has_partitions(status: &Value) -> bool {
 }
 
 #[test]
-fn three_hosts_follow_a_swap_or_a_lever_and_so_does_a_later_one() {
+fn three_hosts_follow_a_swap_or_a_command_and_so_does_a_later_one() {
     let site = Site::reserve();
     let store = Postgres::start(site.dir(), site.port()).unwrap();
     let scene = Scene::new(4, Receiver::accepting());

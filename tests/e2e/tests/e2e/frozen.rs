@@ -65,7 +65,7 @@ fn what_a_release_kept_while_postgres_was_down_reaches_the_store() {
         eventually("the host has caught up with the store", || {
             host.weir(&["status", "--json"]).json_lines()[0]["store_problem"].is_null()
         });
-        // The next lever takes this host's own changes to the fleet.
+        eventually("the store has this host's own changes", || host.status()["only_here"] == false);
         host.order("mode", &["degraded"]);
         host.stop();
 
@@ -125,7 +125,7 @@ fn goes_on_where_it_stopped(host: &Host, kafka: &Kafka, letter: &Record) {
     kafka.produce(TOPIC, [large.clone()]);
     eventually("it is echoed", || kafka.read("swapped").iter().any(|echo| echo.payload == large.payload));
 
-    // The lever, and the journal with its dropped range.
+    // The command, and the journal with its dropped range.
     assert_says(&host.weir(&["status"]).stdout, "concurrency 7");
     assert!(host.journal().iter().any(|entry| entry["reason"] == "to be kept" && entry["by"] == "release"));
     assert_eq!(host.make_good(), 1);

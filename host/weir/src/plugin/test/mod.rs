@@ -16,9 +16,9 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use weir_api::Role;
 use weir_config::{Config, Pipeline};
-use weir_runtime::{control::Choice, plugins::Loader};
+use weir_engine::control::{Choice, Role};
+use weir_runtime::{logging, plugins::Loader};
 use weir_sandbox::{Sandbox, World};
 use weir_store::{Location, Store};
 
@@ -27,7 +27,7 @@ use super::{
     component::Component,
     project::{self, COMPONENT, CONFIGURATION, Language, MESSAGES},
 };
-use crate::{commands::setting, logging};
+use crate::commands::setting;
 
 const SLOW_TO_COMPILE_BYTES: usize = 4 << 20;
 

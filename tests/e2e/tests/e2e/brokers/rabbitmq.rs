@@ -273,7 +273,7 @@ fn a_stream_is_refused() {
 }
 
 #[test]
-fn levers_that_need_a_log_are_refused_with_the_reason() {
+fn commands_that_need_a_log_are_refused_with_the_reason() {
     let stage = stage(Receiver::accepting());
     let host = Host::start(&stage.config(json!({ "allow": { "reorder": true } })));
     let refusals = [

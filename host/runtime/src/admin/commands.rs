@@ -1,15 +1,17 @@
-//! Every lever but the swap. Each answers once the hosts have followed, or have had their time.
+//! Every command but the swap. Each answers once the hosts have followed, or have had their time.
 
 use axum::{Json, extract::State};
 use weir_api::{
-    AcceptBody, Caller, Change, Lever, ModeBody, PauseBody, ResumeBody, RollbackBody, SetBody, SkipTarget,
+    AcceptBody, Caller, Change, ModeBody, PauseBody, ResumeBody, RollbackBody, SetBody, SkipTarget,
 };
+use weir_engine::control::Command;
 
 use super::{
     Api, Shared,
-    error::Answer,
+    error::{Answer, ApiError},
     input::{JsonBody, MAX_NAME_BYTES, Order, within},
 };
+use crate::control::commands;
 
 /// Undo the latest swap
 #[utoipa::path(
@@ -21,7 +23,7 @@ pub async fn rollback(
     order: Order,
     JsonBody(body): JsonBody<RollbackBody>,
 ) -> Answer<Change> {
-    pull(&api, order, Lever::Rollback(body.role)).await
+    give(&api, order, Command::Rollback { role: body.role, expected: body.swap }).await
 }
 
 /// Start no more messages, and stay in the group
@@ -30,7 +32,7 @@ pub async fn rollback(
     request_body = PauseBody, responses((status = OK, body = Change))
 )]
 pub async fn pause(State(api): Shared, order: Order, _: JsonBody<PauseBody>) -> Answer<Change> {
-    pull(&api, order, Lever::Pause).await
+    give(&api, order, Command::Pause).await
 }
 
 /// End a pause, or let deferred messages come back
@@ -43,7 +45,18 @@ pub async fn resume(
     order: Order,
     JsonBody(body): JsonBody<ResumeBody>,
 ) -> Answer<Change> {
-    pull(&api, order, if body.deferred { Lever::ReleaseDeferred } else { Lever::Resume }).await
+    match (body.deferred, body.without_store) {
+        (false, false) => give(&api, order, Command::Resume).await,
+        (true, false) => give(&api, order, Command::ReleaseDeferred).await,
+        (true, true) => Err(ApiError::bad("give either `deferred` or `without_store`")),
+        (false, true) => {
+            let Order { pipeline, intent } = order;
+            let change = api.change(|control| async move {
+                commands::run_without_store(&control, &pipeline, intent).await
+            });
+            change.await.map(Json)
+        }
+    }
 }
 
 /// Choose between the handler and the degraded handler
@@ -52,7 +65,7 @@ pub async fn resume(
     request_body = ModeBody, responses((status = OK, body = Change))
 )]
 pub async fn mode(State(api): Shared, order: Order, JsonBody(body): JsonBody<ModeBody>) -> Answer<Change> {
-    pull(&api, order, Lever::Mode(body.mode)).await
+    give(&api, order, Command::Mode(body.mode)).await
 }
 
 /// Override values of the file, or go back to them
@@ -61,7 +74,7 @@ pub async fn mode(State(api): Shared, order: Order, JsonBody(body): JsonBody<Mod
     request_body = SetBody, responses((status = OK, body = Change))
 )]
 pub async fn set(State(api): Shared, order: Order, JsonBody(body): JsonBody<SetBody>) -> Answer<Change> {
-    pull(&api, order, Lever::Set { values: body.values, reset: body.reset }).await
+    give(&api, order, Command::Set { values: body.values, reset: body.reset }).await
 }
 
 /// Give up on one stuck message; needs a reason
@@ -80,7 +93,10 @@ pub async fn skip(
             within("`topic`", topic.as_deref().unwrap_or_default(), MAX_NAME_BYTES)?
         }
     }
-    pull(&api, order, Lever::Skip(target)).await
+    let Order { pipeline, intent } = order;
+    api.change(|control| async move { commands::skip(&control, &pipeline, target, intent).await })
+        .await
+        .map(Json)
 }
 
 /// Let messages that all fail become dead letters; needs a reason
@@ -89,9 +105,11 @@ pub async fn skip(
     request_body = AcceptBody, responses((status = OK, body = Change))
 )]
 pub async fn accept(State(api): Shared, order: Order, _: JsonBody<AcceptBody>) -> Answer<Change> {
-    pull(&api, order, Lever::Accept).await
+    give(&api, order, Command::Accept).await
 }
 
-async fn pull(api: &Api, Order { pipeline, intent }: Order, lever: Lever) -> Answer<Change> {
-    api.change(|control| async move { control.pull(&pipeline, lever, intent).await }).await.map(Json)
+async fn give(api: &Api, Order { pipeline, intent }: Order, command: Command) -> Answer<Change> {
+    api.change(|control| async move { commands::give(&control, &pipeline, command, intent).await })
+        .await
+        .map(Json)
 }

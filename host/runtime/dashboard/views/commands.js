@@ -18,10 +18,10 @@ const MODES = [
 ];
 
 /** @param {Glance} pipeline @param {Detail} detail */
-export function levers({ name, paused }, detail) {
+export function commands({ name, paused }, detail) {
   const live = liveStatuses(detail);
   const swapped = runningPlugins(live).filter((plugin) => plugin.swap);
-  return mayChange() && h("div.levers", {},
+  return mayChange() && h("div.commands", {},
     paused ? button("Resume", () => proposeResume(name)) : button("Pause", () => proposePause(name)),
     button("Mode", () => proposeMode(name, live[0]?.mode_lever ?? "auto")),
     button("Roll back", () => proposeRollback(name, swapped), {
@@ -32,24 +32,24 @@ export function levers({ name, paused }, detail) {
   );
 }
 
-/** @param {string} pipeline @param {string} lever @param {string} [choice] The field that the body carries. */
-function pull(pipeline, lever, choice) {
+/** @param {string} pipeline @param {string} command @param {string} [choice] The field that the body carries. */
+function give(pipeline, command, choice) {
   return async (/** @type {Submission} */ { values, caller }) => {
     const body = JSON.stringify(choice ? { [choice]: typed(values, choice) } : {});
-    return report(await post(pipelinePath(pipeline, `${lever}?${caller}`), body));
+    return report(await post(pipelinePath(pipeline, `${command}?${caller}`), body));
   };
 }
 
 /** @param {string} pipeline */
 function proposePause(pipeline) {
   const effect = "No host will start another message until someone resumes it, so its lag will grow.";
-  propose({ title: `Pause ${pipeline}?`, verb: "Pause", content: () => [h("p", {}, effect)], send: pull(pipeline, "pause") });
+  propose({ title: `Pause ${pipeline}?`, verb: "Pause", content: () => [h("p", {}, effect)], send: give(pipeline, "pause") });
 }
 
 /** @param {string} pipeline */
 function proposeResume(pipeline) {
   const effect = "Every host will start messages again, beginning with the backlog.";
-  propose({ title: `Resume ${pipeline}?`, verb: "Resume", content: () => [h("p", {}, effect)], send: pull(pipeline, "resume") });
+  propose({ title: `Resume ${pipeline}?`, verb: "Resume", content: () => [h("p", {}, effect)], send: give(pipeline, "resume") });
 }
 
 /** @param {string} pipeline @param {string} current */
@@ -58,7 +58,7 @@ function proposeMode(pipeline, current) {
     title: `Set the mode of ${pipeline}`,
     verb: "Set mode",
     content: () => [choices("mode", MODES, current)],
-    send: pull(pipeline, "mode", "mode"),
+    send: give(pipeline, "mode", "mode"),
   });
 }
 
@@ -73,7 +73,12 @@ function proposeRollback(pipeline, swapped) {
       h("p", {}, "Every host goes back to what it ran before the swap."),
       choices("role", [...latest], oldestFirst.at(-1)?.role),
     ],
-    send: pull(pipeline, "rollback", "role"),
+    send: async ({ values, caller }) => {
+      const role = typed(values, "role");
+      // With the id of the swap that was shown, the host refuses if another has come since.
+      const swap = oldestFirst.findLast((plugin) => plugin.role === role)?.swap?.id ?? undefined;
+      return report(await post(pipelinePath(pipeline, `rollback?${caller}`), JSON.stringify({ role, swap })));
+    },
   });
 }
 

@@ -1,4 +1,4 @@
-//! The levers beside the swap, the reload of the configuration, and replay.
+//! The commands beside the swap, the reload of the configuration, and replay.
 
 use std::time::Duration;
 

@@ -1,12 +1,13 @@
-//! Every lever but the swap: its arguments, and the request that they make.
+//! Every command but the swap: its arguments, and the [`Command`] that they make.
 
 use anyhow::{Result, ensure};
-use clap::{ArgGroup, ValueEnum};
-use weir_api::{
-    AcceptBody, ModeBody, ModeChoice, OverrideKey, Overrides, PauseBody, ResumeBody, Role, RollbackBody,
-    SetBody, SkipTarget,
+use clap::{
+    ArgGroup,
+    builder::{PossibleValuesParser, TypedValueParser},
 };
+use weir_api::{ResumeBody, SkipTarget};
 use weir_core::{Field, Priority, PriorityRule};
+use weir_engine::control::{Command, ModeChoice, Overrides, Role};
 
 use super::{change::Target, swap::role};
 
@@ -20,8 +21,8 @@ pub struct Rollback {
 }
 
 impl Rollback {
-    pub async fn pull(self) -> Result<()> {
-        self.target.pull("rollback", RollbackBody { role: self.role }).await
+    pub async fn give(self) -> Result<()> {
+        self.target.give(Command::Rollback { role: self.role, expected: None }).await
     }
 }
 
@@ -32,8 +33,8 @@ pub struct Pause {
 }
 
 impl Pause {
-    pub async fn pull(self) -> Result<()> {
-        self.target.pull("pause", PauseBody {}).await
+    pub async fn give(self) -> Result<()> {
+        self.target.give(Command::Pause).await
     }
 }
 
@@ -42,13 +43,19 @@ pub struct Resume {
     /// Instead, let the messages that were deferred so far come back
     #[arg(long)]
     deferred: bool,
+    /// Instead, let this one host run by its file, although it has never read the store
+    #[arg(long, conflicts_with = "deferred")]
+    without_store: bool,
     #[command(flatten)]
     target: Target,
 }
 
 impl Resume {
-    pub async fn pull(self) -> Result<()> {
-        self.target.pull("resume", ResumeBody { deferred: self.deferred }).await
+    pub async fn give(self) -> Result<()> {
+        if self.without_store {
+            return self.target.post("resume", ResumeBody { without_store: true, deferred: false }).await;
+        }
+        self.target.give(if self.deferred { Command::ReleaseDeferred } else { Command::Resume }).await
     }
 }
 
@@ -56,13 +63,14 @@ impl Resume {
 pub struct Mode {
     #[command(flatten)]
     target: Target,
-    #[arg(help_heading = None)]
+    /// With auto, the pipeline is degraded while its pressure level is red
+    #[arg(help_heading = None, value_parser = PossibleValuesParser::new(["normal", "degraded", "auto"]).try_map(mode))]
     mode: ModeChoice,
 }
 
 impl Mode {
-    pub async fn pull(self) -> Result<()> {
-        self.target.pull("mode", ModeBody { mode: self.mode }).await
+    pub async fn give(self) -> Result<()> {
+        self.target.give(Command::Mode(self.mode)).await
     }
 }
 
@@ -89,13 +97,14 @@ pub struct Set {
     reorder: Option<bool>,
     /// Go back to the file's values: for these keys, or for all
     #[arg(long, value_name = "KEY", num_args = 0.., group = "change")]
-    reset: Option<Vec<OverrideKey>>,
+    #[arg(value_parser = PossibleValuesParser::new(Overrides::keys()))]
+    reset: Option<Vec<String>>,
     #[command(flatten)]
     target: Target,
 }
 
 impl Set {
-    pub async fn pull(self) -> Result<()> {
+    pub async fn give(self) -> Result<()> {
         let priority = self.priority.map(|from| PriorityRule {
             from,
             default: self.priority_default.unwrap_or_default(),
@@ -104,10 +113,10 @@ impl Set {
         let values =
             Overrides { concurrency: self.concurrency, rate: self.rate, priority, reorder: self.reorder };
         let reset = match self.reset {
-            Some(keys) if keys.is_empty() => OverrideKey::value_variants().to_vec(),
+            Some(keys) if keys.is_empty() => Overrides::keys().map(str::to_owned).collect(),
             keys => keys.unwrap_or_default(),
         };
-        self.target.pull("set", SetBody { values, reset }).await
+        self.target.give(Command::Set { values, reset }).await
     }
 }
 
@@ -130,13 +139,13 @@ pub struct Skip {
 }
 
 impl Skip {
-    pub async fn pull(self) -> Result<()> {
+    pub async fn give(self) -> Result<()> {
         ensure!(self.target.reason.is_some(), "a skipped message is not handled; say why with --reason");
         let message = match self.partition.zip(self.offset) {
             Some((partition, offset)) => SkipTarget::Position { topic: self.topic, partition, offset },
             None => SkipTarget::Id(self.id.unwrap_or_default()),
         };
-        self.target.pull("skip", message).await
+        self.target.post("skip", message).await
     }
 }
 
@@ -147,13 +156,17 @@ pub struct Accept {
 }
 
 impl Accept {
-    pub async fn pull(self) -> Result<()> {
+    pub async fn give(self) -> Result<()> {
         ensure!(
             self.target.reason.is_some(),
             "this can move a whole backlog to the dead letters; say why with --reason"
         );
-        self.target.pull("accept", AcceptBody {}).await
+        self.target.give(Command::Accept).await
     }
+}
+
+fn mode(name: String) -> serde_json::Result<ModeChoice> {
+    serde_json::from_value(name.into())
 }
 
 /// JSON would carry an infinite rate as no value at all.

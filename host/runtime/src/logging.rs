@@ -3,21 +3,28 @@
 use std::{
     collections::HashMap,
     io::{self, IsTerminal},
+    sync::OnceLock,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
 use tracing::{Event, Level, Subscriber, callsite};
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{
     EnvFilter, Layer,
     filter::LevelFilter,
+    fmt::MakeWriter,
     layer::{Context, SubscriberExt},
     util::SubscriberInitExt,
 };
 use weir_config::{Log, LogFormat};
-use weir_runtime::telemetry::EXPORT_TARGET;
+
+use crate::telemetry::EXPORT_TARGET;
 
 const EXPORT_QUIET: Duration = Duration::from_secs(60);
+const LINES_BUFFERED: usize = 4096;
+
+static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();
 
 /// Lets each complaint about exporting telemetry through once a minute. It knows when it last did.
 #[derive(Default)]
@@ -25,6 +32,24 @@ struct ExportThrottle(Mutex<HashMap<callsite::Identifier, Instant>>);
 
 /// `RUST_LOG` wins over the configured level. Only the first call in a process has an effect.
 pub fn init(log: &Log) {
+    init_with(log, io::stderr);
+}
+
+/// For a host, whose pipelines must not wait for a reader of standard error. Lines that find no room are
+/// dropped and counted. Dropping the guard waits a moment for the last ones.
+pub fn init_lossy(log: &Log) -> WorkerGuard {
+    let (writer, guard) =
+        NonBlockingBuilder::default().buffered_lines_limit(LINES_BUFFERED).finish(io::stderr());
+    DROPPED.get_or_init(|| writer.error_counter());
+    init_with(log, writer);
+    guard
+}
+
+pub(crate) fn dropped_lines() -> u64 {
+    DROPPED.get().map_or(0, |counter| counter.dropped_lines() as u64)
+}
+
+fn init_with(log: &Log, writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static) {
     let filter = match std::env::var(EnvFilter::DEFAULT_ENV) {
         Ok(directives) if !directives.trim().is_empty() => {
             // These log users' data, so a level for everything does not apply to them.
@@ -36,7 +61,7 @@ pub fn init(log: &Log) {
     let colour = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     let builder = tracing_subscriber::fmt()
         .with_env_filter(filter)
-        .with_writer(io::stderr)
+        .with_writer(writer)
         .with_ansi(colour)
         // The report of a closed standard error would go to standard error, and panic.
         .log_internal_errors(false);

@@ -1,0 +1,81 @@
+//! Which plugin has which role, and the swaps that change it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Handler,
+    DegradedHandler,
+    Policy,
+}
+
+impl Role {
+    pub const ALL: [Self; 3] = [Self::Handler, Self::DegradedHandler, Self::Policy];
+
+    /// Its key in the configuration.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Handler => "handler",
+            Self::DegradedHandler => "degraded_handler",
+            Self::Policy => "policy",
+        }
+    }
+}
+
+/// A plugin, and what is laid over the pipeline's settings for it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Choice {
+    pub name: String,
+    pub digest: String,
+    pub settings: BTreeMap<String, Value>,
+}
+
+impl Choice {
+    pub fn label(&self) -> String {
+        format!("{} ({})", self.name, self.digest.get(..12).unwrap_or(&self.digest))
+    }
+}
+
+/// The plugins that a host's file names.
+pub type Plugins = BTreeMap<Role, Choice>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CanaryTerms {
+    /// The share of keys: above 0, below 100.
+    pub percent: f64,
+    /// How many outcomes one host must see before it promotes the plugin.
+    pub outcomes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Swap {
+    /// The key of its journal entry.
+    pub id: Uuid,
+    pub role: Role,
+    pub plugin: Choice,
+    /// The digest of the configured plugin that it stands in for. A release with another supersedes it.
+    #[serde(rename = "overrides")]
+    pub replaces: Option<String>,
+    pub canary: Option<CanaryTerms>,
+    pub at: Timestamp,
+    pub until: Option<Timestamp>,
+    pub by: String,
+    pub reason: Option<String>,
+}
+
+impl Swap {
+    pub fn has_expired(&self, now: Timestamp) -> bool {
+        self.until.is_some_and(|until| until <= now)
+    }
+
+    pub fn applies(&self, configured: &Plugins, now: Timestamp) -> bool {
+        !self.has_expired(now) && self.replaces.as_ref() == configured.get(&self.role).map(|it| &it.digest)
+    }
+}
