@@ -1,13 +1,11 @@
 //! The `[admin]` table.
 
-use std::{
-    net::{Ipv4Addr, SocketAddr},
-    path::PathBuf,
-};
+use std::{net::SocketAddr, path::PathBuf};
 
-use super::{
-    node::{Node, Result},
-    secret::Secret,
+use crate::{
+    reader::{Reader, table},
+    secret::{Secret, secret},
+    values::{path, text},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -26,48 +24,50 @@ pub struct AdminTls {
     pub ca: Option<PathBuf>,
 }
 
-impl Admin {
-    pub(super) fn read(node: &Node) -> Result<Self> {
-        node.only(&["listen", "token", "read_token", "tls"])?;
-        let (token, read_token) = (token(&node.get("token"))?, token(&node.get("read_token"))?);
-        if token.is_some() && token == read_token {
-            return Err(node.get("read_token").error("is the same as admin.token; give it another value"));
+pub fn admin() -> Reader<Admin> {
+    table! {
+        /// The IP address and port of the admin API and the dashboard.
+        listen: address().or("127.0.0.1:9470"),
+        /// The token that may change things. Use printable ASCII without spaces.
+        token: token(),
+        /// The token that may only read. It must differ from `token`.
+        read_token: token(),
+        /// Serves [HTTPS](operating.md#tokens-and-tls) in place of HTTP.
+        tls: tls().optional().unless_set("off"),
+        => |node| {
+            if token.is_some() && token == read_token {
+                return Err(node.get("read_token").error("is the same as admin.token; give it another value"));
+            }
+            Ok(Admin { listen, token, read_token, tls })
         }
-        let tls = node.get("tls");
-        Ok(Self {
-            listen: listen(&node.get("listen"))?,
-            token,
-            read_token,
-            tls: tls.is_set().then(|| AdminTls::read(&tls)).transpose()?,
-        })
     }
 }
 
-impl AdminTls {
-    fn read(node: &Node) -> Result<Self> {
-        node.only(&["certificate", "key", "ca"])?;
-        let required = |key, example| node.get(key).path()?.ok_or_else(|| node.get(key).missing(example));
-        Ok(Self {
-            certificate: required("certificate", "\"admin.pem\"")?,
-            key: required("key", "\"admin.key\"")?,
-            ca: node.get("ca").path()?,
-        })
+fn tls() -> Reader<AdminTls> {
+    table! {
+        /// The host's certificate, as a PEM file.
+        certificate: path().required("\"admin.pem\""),
+        /// The certificate's key, as a PEM file.
+        key: path().required("\"admin.key\""),
+        /// The authority that commands trust beside the system's roots, as a PEM file.
+        ca: path().optional().unless_set("the certificate itself"),
+        => |_| Ok(AdminTls { certificate, key, ca })
     }
 }
 
-fn listen(node: &Node) -> Result<SocketAddr> {
-    let Some(text) = node.text()? else { return Ok((Ipv4Addr::LOCALHOST, 9470).into()) };
-    let address = text.replace("localhost:", "127.0.0.1:").parse();
-    address.map_err(|_| {
-        node.error(format!("{text:?} is not an IP address and port, such as \"127.0.0.1:9470\""))
+fn address() -> Reader<SocketAddr> {
+    text().then(|text, node| {
+        text.replace("localhost:", "127.0.0.1:").parse().map_err(|_| {
+            node.error(format!("{text:?} is not an IP address and port, such as \"127.0.0.1:9470\""))
+        })
     })
 }
 
-fn token(node: &Node) -> Result<Option<Secret>> {
-    match node.secret()? {
+fn token() -> Reader<Option<Secret>> {
+    secret().unless_set("generated in `data_dir`").then(|token, node| match token {
         Some(token) if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
             Err(node.error("cannot go in an Authorization header; use printable ASCII without spaces"))
         }
         token => Ok(token.map(Secret)),
-    }
+    })
 }

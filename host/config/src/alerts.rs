@@ -1,12 +1,12 @@
 //! The `[alerts]` table.
 
-use url::Url;
 use weir_insight::alerts::{Kind, Rules};
 
-use super::{
-    Secret, allow,
-    node::{Node, Result},
-    units::{DAY, MINUTE, SECOND},
+use crate::{
+    reader::{Reader, list_of, table},
+    secret::{Secret, headers, web_url},
+    units::{DAY, SECOND},
+    values::{choice, duration},
 };
 
 const KINDS: [(&str, Kind); 5] = [
@@ -24,39 +24,36 @@ pub struct Alerts {
     pub rules: Rules,
 }
 
-impl Alerts {
-    pub(super) fn read(table: &Node) -> Result<Option<Self>> {
-        table.only(&["url", "headers", "on", "interval"])?;
-        if table.entries()?.is_empty() {
-            return Ok(None);
-        }
-        let header = |(name, node): &(&str, Node)| {
-            allow::header(name, node).map(|(name, value)| (name, Secret(value)))
-        };
-        Ok(Some(Self {
-            url: url(&table.get("url"))?,
-            headers: table.get("headers").entries()?.iter().map(header).collect::<Result<_>>()?,
-            rules: Rules {
-                kinds: kinds(&table.get("on"))?,
-                interval: table.get("interval").duration(SECOND..=DAY)?.unwrap_or(5 * MINUTE),
-            },
-        }))
-    }
-}
-
-fn url(node: &Node) -> Result<Secret> {
+/// `None` if the table is missing or empty.
+pub fn alerts() -> Reader<Option<Alerts>> {
     const EXAMPLE: &str = "\"https://hooks.example.com/weir\"";
-    let text = node.secret()?.ok_or_else(|| node.missing(EXAMPLE))?;
-    let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.map(|url| Secret(url.into()))
-        .ok_or_else(|| node.error(format!("expected an http:// or https:// URL, such as {EXAMPLE}")))
+    table! {
+        /// The webhook to which [alerts](alerts.md) are posted.
+        url: web_url(format!("expected an http:// or https:// URL, such as {EXAMPLE}")).optional(),
+        /// Headers to add to each request.
+        headers: headers(),
+        /// The kinds of alert to send.
+        on: kinds().unless_set("all"),
+        /// How long Weir waits before it repeats an alert, unless the problem gets worse.
+        interval: duration(SECOND..=DAY).or("5m"),
+        => |node| match url {
+            Some(url) => Ok(Some(Alerts {
+                url: Secret(url.into()),
+                headers: headers.into_iter().map(|(name, value)| (name, Secret(value))).collect(),
+                rules: Rules { kinds: on, interval },
+            })),
+            None if node.entries()?.is_empty() => Ok(None),
+            None => Err(node.get("url").missing(EXAMPLE)),
+        }
+    }
 }
 
-fn kinds(node: &Node) -> Result<Vec<Kind>> {
-    let chosen = node.items().iter().map(|item| item.choice(&KINDS)).collect::<Result<Vec<_>>>()?;
-    if node.is_set() && chosen.is_empty() {
-        return Err(node.error("is empty, so nothing would be sent; name a kind, or remove [alerts]"));
-    }
-    let all = KINDS.into_iter().map(|(_, kind)| kind);
-    Ok(all.filter(|kind| chosen.is_empty() || chosen.contains(&Some(*kind))).collect())
+fn kinds() -> Reader<Vec<Kind>> {
+    list_of(choice(&KINDS)).then(|chosen, node| {
+        if node.is_set() && chosen.is_empty() {
+            return Err(node.error("is empty, so nothing would be sent; name a kind, or remove [alerts]"));
+        }
+        let all = KINDS.into_iter().map(|(_, kind)| kind);
+        Ok(all.filter(|kind| chosen.is_empty() || chosen.contains(kind)).collect())
+    })
 }

@@ -2,17 +2,15 @@
 
 use std::{fmt, time::Duration};
 
-use reqwest::header::{HeaderName, HeaderValue};
-use serde_json::Value;
 use url::Url;
-use weir_brokers::BrokerKind;
 use weir_sandbox::{HttpGrant, SqlGrant};
 
-use super::{
-    node::{Node, Result},
-    secret,
+use crate::{
+    reader::{Reader, list_of, table},
+    secret::{database_url, headers, pem, web_url},
     topics::topic_list,
-    units::{GIB, HOUR, KIB, MIB, SECOND},
+    units::{GIB, HOUR, KIB},
+    values::{count, duration, flag, size},
 };
 
 #[derive(Clone, PartialEq)]
@@ -27,19 +25,6 @@ pub struct Allow {
 }
 
 impl Allow {
-    pub(super) fn read(node: &Node, broker: BrokerKind) -> Result<Self> {
-        node.only(&["http", "max_response", "publish", "sql", "kv", "reorder"])?;
-        let sql = node.get("sql");
-        Ok(Self {
-            http: node.get("http").items().iter().map(http_grant).collect::<Result<_>>()?,
-            max_response: node.get("max_response").size(KIB..=GIB)?.unwrap_or(4 * MIB),
-            publish: topic_list(&node.get("publish"), broker)?,
-            sql: sql.is_set().then(|| sql_grant(&sql)).transpose()?,
-            kv: node.get("kv").flag()?,
-            reorder: node.get("reorder").flag()?,
-        })
-    }
-
     pub fn writes_sql(&self) -> bool {
         self.sql.as_ref().is_some_and(|sql| !sql.read_only)
     }
@@ -61,95 +46,97 @@ impl fmt::Debug for Allow {
     }
 }
 
-/// A grant is its URL alone, or a table with a `url` among these keys.
-fn url_of_grant<'a>(grant: &Node<'a>, keys: &[&str]) -> Result<Node<'a>> {
-    match grant.value {
-        Some(Value::Object(table)) if !secret::is_reference(table) => {
-            grant.only(keys).map(|()| grant.get("url"))
+pub fn allow() -> Reader<Allow> {
+    table! {
+        /// The addresses that the plugin may call.
+        http: list_of(http_grant()).takes("list of secret URLs or tables"),
+        /// The largest HTTP response body.
+        max_response: size(KIB..=GIB).or("4MiB"),
+        /// The topics that the plugin may write. Side topics are refused.
+        publish: topic_list(),
+        /// The database that the plugin may use.
+        sql: sql_grant().optional(),
+        /// Gives the plugin the pipeline's key-value space in the store.
+        kv: flag().or(false),
+        /// Accepts that messages of one key may overtake each other.
+        reorder: flag().or(false),
+        => |_| Ok(Allow { http, max_response, publish, sql, kv, reorder })
+    }
+}
+
+fn http_grant() -> Reader<HttpGrant> {
+    let grant = table! {
+        /// A scheme, a host, a port and the start of a path. No credentials, query or wildcards.
+        url: http_url(),
+        /// Headers that the host adds to each request. The plugin never sees them.
+        headers: headers(),
+        /// The certificates to trust for this address.
+        ca: pem("CERTIFICATE").unless_set("the system's roots"),
+        /// A client certificate. Needs `key`.
+        certificate: pem("CERTIFICATE"),
+        /// The unencrypted key of the client certificate.
+        key: pem("PRIVATE KEY"),
+        => |node| {
+            let tls = ["ca", "certificate", "key"].map(|key| node.get(key));
+            if let Some(unused) = tls.iter().find(|key| key.is_set() && url.scheme() != "https") {
+                return Err(unused.error("has no effect without TLS; use an https:// URL, or remove it"));
+            }
+            match (node.get("certificate").is_set(), node.get("key").is_set()) {
+                (true, false) => return Err(node.get("key").missing("\"client.key\"")),
+                (false, true) => return Err(node.get("certificate").missing("\"client.pem\"")),
+                _ => {}
+            }
+            let identity = certificate.zip(key).map(|(certificate, key)| format!("{certificate}\n{key}\n"));
+            let (ca_pem, identity_pem) = (ca.map(String::into_bytes), identity.map(String::into_bytes));
+            Ok(HttpGrant { url, headers, ca_pem, identity_pem })
         }
-        _ => Ok(grant.clone()),
-    }
-}
-
-fn http_grant(node: &Node) -> Result<HttpGrant> {
-    let url = http_url(&url_of_grant(node, &["url", "headers", "ca", "certificate", "key"])?)?;
-    let (ca, certificate, key) = (node.get("ca"), node.get("certificate"), node.get("key"));
-    if let Some(unused) =
-        [&ca, &certificate, &key].into_iter().find(|tls| tls.is_set() && url.scheme() != "https")
-    {
-        return Err(unused.error("has no effect without TLS; use an https:// URL, or remove it"));
-    }
-    let identity = match (certificate.pem("CERTIFICATE")?, key.pem("PRIVATE KEY")?) {
-        (Some(certificate), Some(key)) => Some(format!("{certificate}\n{key}\n")),
-        (Some(_), None) => return Err(key.missing("\"client.key\"")),
-        (None, Some(_)) => return Err(certificate.missing("\"client.pem\"")),
-        (None, None) => None,
     };
-    let headers = node.get("headers").entries()?;
-    Ok(HttpGrant {
-        url,
-        headers: headers.iter().map(|(name, value)| header(name, value)).collect::<Result<_>>()?,
-        ca_pem: ca.pem("CERTIFICATE")?.map(String::into_bytes),
-        identity_pem: identity.map(String::into_bytes),
-    })
+    grant.or_just("url")
 }
 
-fn http_url(node: &Node) -> Result<Url> {
+fn http_url() -> Reader<Url> {
     const EXAMPLE: &str = "\"https://api.example.com/v1\"";
-    let text = node.secret()?.ok_or_else(|| node.missing(EXAMPLE))?;
-    let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url =
-        url.ok_or_else(|| node.error(format!("expected an http:// or https:// URL, such as {EXAMPLE}")))?;
-    if !url.username().is_empty() || url.password().is_some() {
-        return Err(
-            node.error("holds credentials; move them to an Authorization header in the grant's `headers`")
-        );
-    }
-    if url.query().is_some() || url.fragment().is_some() {
-        return Err(node.error("a grant covers a host and a path; remove the part from `?` or `#` on"));
-    }
-    if url.as_str().contains('*') {
-        return Err(node.error("a grant has no wildcards; list each host, and end a path before the `*`"));
-    }
-    Ok(url)
-}
-
-pub(super) fn header(name: &str, node: &Node) -> Result<(String, String)> {
-    if HeaderName::try_from(name).is_err() {
-        return Err(node.error("is not a header name; use letters, digits and dashes"));
-    }
-    let value = node.secret()?.unwrap_or_default();
-    if HeaderValue::try_from(&value).is_err() {
-        return Err(node.error("the value has a line break or a control character; remove it"));
-    }
-    Ok((name.to_owned(), value))
-}
-
-fn sql_grant(node: &Node) -> Result<SqlGrant> {
-    const MAX_POOL: usize = 10_000;
-    let url = url_of_grant(node, &["url", "read_only", "pool_min", "pool_max", "warm_up"])?;
-    let pool_max = node.get("pool_max").count(1..=MAX_POOL)?;
-    let most = pool_max.unwrap_or(SqlGrant::DEFAULT_POOL_MAX);
-    let pool_min = node.get("pool_min").count(1..=MAX_POOL)?.unwrap_or(most.min(20));
-    if pool_min > most {
-        return Err(node
-            .get("pool_min")
-            .error(format!("is above pool_max ({most}); lower it, or raise that")));
-    }
-    Ok(SqlGrant {
-        url: database_url(&url, &["postgres", "postgresql", "mysql", "mariadb"])?,
-        read_only: node.get("read_only").flag()?,
-        pool_min,
-        pool_max,
-        warm_up: node.get("warm_up").duration(Duration::ZERO..=HOUR)?.unwrap_or(30 * SECOND),
+    let url = web_url(format!("expected an http:// or https:// URL, such as {EXAMPLE}"));
+    url.required(EXAMPLE).then(|url, node| {
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err(node
+                .error("holds credentials; move them to an Authorization header in the grant's `headers`"));
+        }
+        if url.query().is_some() || url.fragment().is_some() {
+            return Err(node.error("a grant covers a host and a path; remove the part from `?` or `#` on"));
+        }
+        if url.as_str().contains('*') {
+            return Err(node.error("a grant has no wildcards; list each host, and end a path before the `*`"));
+        }
+        Ok(url)
     })
 }
 
-/// Only the scheme is checked here: each driver has a URL dialect of its own.
-pub(super) fn database_url(node: &Node, schemes: &[&str]) -> Result<String> {
-    let text = node.secret()?.ok_or_else(|| node.missing("\"postgres://user@host/database\""))?;
-    match text.trim().split_once("://") {
-        Some((scheme, _)) if schemes.contains(&scheme) => Ok(text.trim().to_owned()),
-        _ => Err(node.error(format!("expected a URL that begins with {}://", schemes.join(":// or ")))),
-    }
+fn sql_grant() -> Reader<SqlGrant> {
+    const MAX_POOL: usize = 10_000;
+    let grant = table! {
+        /// A `postgres://` or `mysql://` URL.
+        url: database_url(&["postgres", "postgresql", "mysql", "mariadb"])
+            .required("\"postgres://user@host/database\""),
+        /// The plugin may only query.
+        read_only: flag().or(false),
+        /// The limit on connections at the start. If `pool_max` is lower, the default follows it.
+        pool_min: count(1..=MAX_POOL).or(20),
+        /// The most connections that this pipeline opens on each host.
+        pool_max: count(1..=MAX_POOL).optional().unless_set(format!(
+            "a [share of the server](sql.md#connections), up to {}",
+            SqlGrant::DEFAULT_POOL_MAX
+        )),
+        /// The time in which the limit rises from `pool_min` to `pool_max`.
+        warm_up: duration(Duration::ZERO..=HOUR).or("30s"),
+        => |node| {
+            let most = pool_max.unwrap_or(SqlGrant::DEFAULT_POOL_MAX);
+            if pool_min > most && node.get("pool_min").is_set() {
+                let problem = format!("is above pool_max ({most}); lower it, or raise that");
+                return Err(node.get("pool_min").error(problem));
+            }
+            Ok(SqlGrant { url, read_only, pool_min: pool_min.min(most), pool_max, warm_up })
+        }
+    };
+    grant.or_just("url")
 }

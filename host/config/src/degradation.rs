@@ -5,9 +5,10 @@ use std::time::Duration;
 use weir_core::{Field, Priority, PriorityRule};
 use weir_engine::KeepLatest;
 
-use super::{
-    node::{Node, Result},
+use crate::{
+    reader::{Reader, map_of, table},
     units::{DAY, SECOND},
+    values::{choice, duration, flag, parsed},
 };
 
 pub const MAX_PRIORITY_VALUES: usize = 1000;
@@ -19,42 +20,45 @@ pub struct Deferred {
     pub max_age: Option<Duration>,
 }
 
-pub(super) fn deferred(node: &Node) -> Result<Deferred> {
-    node.only(&["return", "max_age"])?;
-    Ok(Deferred {
-        manual: node.get("return").choice(&[("auto", false), ("manual", true)])?.unwrap_or(false),
-        max_age: node.get("max_age").duration(SECOND..=30 * DAY)?,
+pub fn deferred() -> Reader<Deferred> {
+    table! {
+        /// Whether deferred messages come back by themselves, or only when an operator says so.
+        r#return: choice(&[("auto", false), ("manual", true)]).or("auto"),
+        /// A deferred message that is older than this is dropped.
+        max_age: duration(SECOND..=30 * DAY).optional(),
+        => |_| Ok(Deferred { manual: r#return, max_age })
+    }
+}
+
+pub fn priority() -> Reader<PriorityRule> {
+    let class = || choice(&Priority::ALL.map(|class| (class.name(), class)));
+    table! {
+        /// Where a message has its priority. Names are case-sensitive.
+        from: field().required("\"header:priority\""),
+        /// The class of a message whose value is missing or unknown. A message whose payload cannot be read
+        /// is always critical.
+        default: class().or(Priority::default().name()),
+        /// Up to 1,000 values of your own with their classes, as in `{ vip = "critical", "bulk-*" =
+        /// "background" }`. A value that ends in `*` is a prefix.
+        map: map_of(class()).takes("table of classes"),
+        => |node| {
+            if map.len() > MAX_PRIORITY_VALUES {
+                let problem = format!("has over {MAX_PRIORITY_VALUES} values; use prefixes ending in *");
+                return Err(node.get("map").error(problem));
+            }
+            Ok(PriorityRule { from, default, map: map.into_iter().collect() })
+        }
+    }
+}
+
+pub fn keep_latest() -> Reader<Option<KeepLatest>> {
+    flag().map(|on| on.then_some(KeepLatest { field: None })).or_table(table! {
+        /// The newer message must also have the same value in this field.
+        field: field().optional(),
+        => |_| Ok(Some(KeepLatest { field }))
     })
 }
 
-pub(super) fn priority(node: &Node) -> Result<Option<PriorityRule>> {
-    if !node.is_set() {
-        return Ok(None);
-    }
-    node.only(&["from", "default", "map"])?;
-    let class = |node: &Node| node.choice(&Priority::ALL.map(|class| (class.name(), class)));
-    let values = node.get("map").entries()?;
-    if values.len() > MAX_PRIORITY_VALUES {
-        return Err(node
-            .get("map")
-            .error(format!("has over {MAX_PRIORITY_VALUES} values; use prefixes ending in *")));
-    }
-    let map = values.iter().map(|(value, node)| Ok(((*value).to_owned(), class(node)?.unwrap_or_default())));
-    Ok(Some(PriorityRule {
-        from: field(&node.get("from"))?.ok_or_else(|| node.get("from").missing("\"header:priority\""))?,
-        default: class(&node.get("default"))?.unwrap_or_default(),
-        map: map.collect::<Result<_>>()?,
-    }))
-}
-
-pub(super) fn keep_latest(node: &Node) -> Result<Option<KeepLatest>> {
-    if node.value.is_some_and(|value| value.is_object()) {
-        node.only(&["field"])?;
-        return Ok(Some(KeepLatest { field: field(&node.get("field"))? }));
-    }
-    Ok(node.flag()?.then_some(KeepLatest { field: None }))
-}
-
-fn field(node: &Node) -> Result<Option<Field>> {
-    node.text()?.map(|text| text.parse().map_err(|problem: String| node.error(problem))).transpose()
+fn field() -> Reader<Field> {
+    parsed().takes("`header:NAME`, `json:/POINTER`, `key`")
 }

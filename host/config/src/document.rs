@@ -3,6 +3,7 @@
 //! A parser's own report shows the faulty line, which may hold a secret; only its position is passed on.
 
 use std::{
+    cell::RefCell,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
@@ -15,27 +16,31 @@ use figment::{
 use serde_json::{Map, Value};
 use toml_edit::{ImDocument, Item};
 
-use super::{
-    ConfigError,
+use crate::{
     environment::{Environment, Override},
-    node::Node,
-    secret,
+    error::{ConfigError, Result},
+    shape::Shape,
 };
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-pub(super) struct Document {
-    path: PathBuf,
+/// The keys that lead to each secret that could not be read, and its refusal.
+pub type UnreadSecrets = Vec<(Vec<String>, ConfigError)>;
+
+pub struct Document {
+    pub path: PathBuf,
     /// Absolute, so that what is resolved against it survives a change of directory.
     pub directory: PathBuf,
     pub environment: Environment,
+    pub merged: Value,
+    /// Collects them in a lenient load. Without it, the first is a refusal.
+    pub unread_secrets: Option<RefCell<UnreadSecrets>>,
     syntax: ImDocument<String>,
     overrides: Vec<Override>,
-    merged: Value,
 }
 
 impl Document {
-    pub fn read(path: &Path, environment: Environment) -> Result<Self, ConfigError> {
+    pub fn read(path: &Path, environment: Environment, root: &Shape) -> Result<Self> {
         let unreadable = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound => {
                 ConfigError::at(path.display(), "no such file; create it, or name another with --config FILE")
@@ -54,15 +59,19 @@ impl Document {
             flatten("", std::mem::take(properties), &mut flat);
             *properties = flat;
         }
-        let overrides = environment.overrides(&file);
+        let overrides = environment.overrides(&file, root);
         let layers = overrides.iter().map(|set| Serialized::defaults(set.nested()));
         let figment = layers.fold(Figment::from(Serialized::defaults(file)), Figment::merge);
         let merged = figment.extract().map_err(invalid)?;
-        Ok(Self { path: path.to_owned(), directory, environment, syntax, overrides, merged })
-    }
-
-    pub fn root(&self) -> Node<'_> {
-        Node::root(self, &self.merged)
+        Ok(Self {
+            path: path.to_owned(),
+            directory,
+            environment,
+            merged,
+            unread_secrets: None,
+            syntax,
+            overrides,
+        })
     }
 
     /// The variable that set this key; or else the file, with the line of the key or of its nearest parent.
@@ -102,20 +111,23 @@ fn child<'a>(parent: &'a Item, key: &str) -> Option<(&'a Item, Option<usize>)> {
     Some((item, span.map(|span| span.start)))
 }
 
+/// Whether the table names the variable or file that holds a secret.
+pub fn is_reference(table: &Map<String, Value>) -> bool {
+    table.contains_key("env") || table.contains_key("file")
+}
+
 /// TOML reads an unquoted `session.timeout.ms` as three nested tables; the client wants one name.
 fn flatten(prefix: &str, table: Map<String, Value>, flat: &mut Map<String, Value>) {
     for (key, value) in table {
         match value {
-            Value::Object(inner) if !secret::is_reference(&inner) => {
-                flatten(&format!("{prefix}{key}."), inner, flat)
-            }
+            Value::Object(inner) if !is_reference(&inner) => flatten(&format!("{prefix}{key}."), inner, flat),
             value => drop(flat.insert(format!("{prefix}{key}"), value)),
         }
     }
 }
 
 /// A small text file: UTF-8, unless its byte-order mark says UTF-16, as PowerShell's does.
-pub(super) fn read_text(path: &Path) -> io::Result<String> {
+pub fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {

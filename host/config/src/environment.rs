@@ -12,11 +12,11 @@ use figment::{
 };
 use serde_json::{Value, json};
 
-use super::{SCALARS, SECTIONS};
+use crate::shape::Shape;
 
-pub(super) struct Environment(BTreeMap<String, String>);
+pub struct Environment(BTreeMap<String, String>);
 
-pub(super) struct Override {
+pub struct Override {
     pub variable: String,
     pub keys: Vec<String>,
     value: Value,
@@ -46,23 +46,23 @@ impl Environment {
         self.0.get(name).map(String::as_str)
     }
 
-    pub fn overrides(&self, file: &Value) -> Vec<Override> {
+    pub fn overrides(&self, file: &Value, root: &Shape) -> Vec<Override> {
         let candidates =
             self.0.iter().filter(|(variable, text)| !text.is_empty() && !names_secret(file, variable));
-        candidates.filter_map(|(variable, text)| as_override(variable, text, file)).collect()
+        candidates.filter_map(|(variable, text)| as_override(variable, text, file, root)).collect()
     }
 }
 
-fn as_override(variable: &str, text: &str, file: &Value) -> Option<Override> {
+fn as_override(variable: &str, text: &str, file: &Value, root: &Shape) -> Option<Override> {
     let name = variable.strip_prefix("WEIR_")?.to_lowercase();
     let parts: Vec<&str> = name.split("__").collect();
     let parts = match parts.as_slice() {
-        [key] if SCALARS.contains(key) => parts,
+        [key] if root.get(key).is_some_and(|shape| !shape.is_table()) => parts,
         ["broker", "properties", property @ ..] if !property.is_empty() => {
             let keys = vec!["broker".into(), "properties".into(), property.join(".").replace('_', ".")];
             return Some(Override { variable: variable.to_owned(), keys, value: text.into() });
         }
-        [section, _, ..] if SECTIONS.contains(section) => parts,
+        [section, _, ..] if root.get(section).is_some_and(Shape::is_table) => parts,
         _ => return None,
     };
 

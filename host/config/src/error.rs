@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-/// One message that names the place and the mend, and quotes no secret.
+pub type Result<T, E = ConfigError> = std::result::Result<T, E>;
+
+/// One message that names the place and the fix, and quotes no secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigError(pub String);
 
@@ -20,8 +22,8 @@ impl fmt::Display for ConfigError {
 
 impl std::error::Error for ConfigError {}
 
-/// The mend for a name that is not among `known`: the nearest one, or else all of them.
-pub(super) fn suggest(given: &str, known: &[&str]) -> String {
+/// The fix for a name that is not among `known`: the nearest one, or else all of them.
+pub fn suggest(given: &str, known: &[&str]) -> String {
     const ALIKE: f64 = 0.82;
     let given = given.to_lowercase();
     let scored = known.iter().map(|name| (strsim::jaro_winkler(&given, &name.to_lowercase()), name));

@@ -1,62 +1,34 @@
 //! One `[pipelines.NAME]` table, with its defaults filled in.
 
-use std::{collections::BTreeMap, ops::RangeInclusive, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use weir_brokers::{Ability, BrokerKind, Start};
-use weir_core::{Field, IdSource, MESSAGE_ID_HEADER, PriorityRule, Room, side::SideTopic};
-use weir_engine::{Exhausted, KeepLatest, Ordering, RetrySettings};
+use weir_core::{PriorityRule, Room, side::SideTopic};
+use weir_engine::{FlowRules, KeepLatest, Ordering, RetrySettings, backlog::Thresholds};
 
-use super::{
-    Allow,
-    broker::require,
-    degradation::{self, Deferred},
-    flow::{self, Flow},
-    node::{Node, Result},
+use crate::{
+    allow::{Allow, allow},
+    backlog::backlog,
+    broker::{kind_for, needing, or_by_broker, require},
+    degradation::{Deferred, deferred, keep_latest, priority},
+    error::Result,
+    flow::{Flow, Rate, rate},
+    idempotency::{Idempotency, idempotency_keys},
+    node::Node,
+    playbook::{Playbook, playbook},
+    plugin::Source,
+    prometheus::query,
+    reader::{Reader, list_of, map_of, table},
+    retry::retry,
+    shape::Shape,
     source::source,
-    topics::{SideTopics, topic_list},
+    topics::{SideTopics, side_topic_keys, topic_list},
     units::{DAY, GIB, HOUR, KIB, MIB, MILLISECOND, MINUTE, SECOND, duration_name},
+    values::{choice, count, duration, flag, number, size, text},
 };
-use crate::plugin::Source;
 
-pub(super) const KEYS: [&str; 32] = [
-    "topics",
-    "handler",
-    "group",
-    "settings",
-    "start",
-    "ordering",
-    "key_header",
-    "tags",
-    "concurrency",
-    "timeout",
-    "memory",
-    "memory_budget",
-    "window",
-    "commit_interval",
-    "retry",
-    "batch",
-    "idempotency",
-    "allow",
-    "side_topics",
-    "degraded_handler",
-    "policy",
-    "priority",
-    "sla",
-    "rate",
-    "rate_interval",
-    "adaptive",
-    "downstream_load",
-    "max_reject_share",
-    "keep_latest",
-    "deferred",
-    "playbook",
-    "backlog",
-];
 pub const MAX_CONCURRENCY: usize = 10_000;
-/// In messages a second.
-pub const RATES: RangeInclusive<f64> = 0.001..=1e9;
-const MAX_KEEP: Duration = DAY.saturating_mul(3650);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pipeline {
@@ -74,8 +46,8 @@ pub struct Pipeline {
     pub flow: Flow,
     pub keep_latest: Option<KeepLatest>,
     pub deferred: Deferred,
-    pub playbook: super::Playbook,
-    pub backlog: Option<weir_engine::backlog::Thresholds>,
+    pub playbook: Playbook,
+    pub backlog: Option<Thresholds>,
     /// Always an object.
     pub settings: Value,
     pub start: Start,
@@ -96,7 +68,7 @@ pub struct Pipeline {
     pub allow: Allow,
     /// `None` keeps them for ever.
     pub dead_letters_keep: Option<Duration>,
-    pub(super) side_topics: SideTopics,
+    pub(crate) side_topics: SideTopics,
     /// Where each key was set, by its dotted name. The empty name is the table itself.
     origins: BTreeMap<String, String>,
 }
@@ -107,15 +79,8 @@ pub struct Batch {
     pub linger: Duration,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Idempotency {
-    pub id: IdSource,
-    /// If not set, as long as the topics can hand a message back.
-    pub keep: Option<Duration>,
-}
-
 impl Pipeline {
-    /// The place of a key such as `allow.http`, for a [`ConfigError`](super::ConfigError) that is found later.
+    /// The place of a key such as `allow.http`, for a [`crate::ConfigError`] that is found later.
     pub fn key(&self, key: &str) -> String {
         let origin = self.origins.get(key).or(self.origins.get("")).map_or("", String::as_str);
         format!("{origin}: pipelines.{}.{key}", self.name)
@@ -134,100 +99,127 @@ impl Pipeline {
     pub fn retry_delay_of(&self, topic: &str) -> Option<Duration> {
         self.side_topics.retry_delay_of(topic)
     }
+}
 
-    pub(super) fn read(name: &str, node: &Node, broker: BrokerKind) -> Result<Self> {
-        const STARTS: [(&str, Start); 3] =
-            [("earliest", Start::Earliest), ("latest", Start::Latest), ("committed", Start::Committed)];
-        const ORDERINGS: [(&str, Ordering); 3] =
-            [("key", Ordering::Key), ("partition", Ordering::Partition), ("none", Ordering::None)];
-
-        // A pipeline's name goes into URLs and files, and stays when the broker changes.
-        let naming = BrokerKind::default().naming();
-        if !naming.allows(name, naming.most_prefix_chars) {
-            let (most, rule) = (naming.most_prefix_chars, naming.rule());
-            return Err(node.error(format!("cannot name a pipeline; use up to {most} {rule}")));
+pub fn pipeline() -> Reader<Pipeline> {
+    const ORDERINGS: [(&str, Ordering); 3] =
+        [("key", Ordering::Key), ("partition", Ordering::Partition), ("none", Ordering::None)];
+    table! {
+        /// The topics or queues to read. Give names, not patterns.
+        topics: topics(),
+        /// The [WebAssembly component](plugins.md#from-a-file-or-a-url) that does the work.
+        handler: source().required("\"plugins/webhook.wasm\""),
+        /// The consumer group. No two pipelines share one. On Kafka, side topics are read in a second group,
+        /// [`<group>.side`](kafka.md#groups). On RocketMQ, use up to 90 letters, digits, `_`, `-`, `%`
+        /// and `|`.
+        group: text().optional().unless_set("the pipeline's name"),
+        /// The plugin receives this table as JSON. Weir reads no secrets here, so put credentials in a grant.
+        settings: settings(),
+        /// Where a group begins if it has never committed. With `committed`, Weir then refuses to start.
+        start: start().or("earliest"),
+        /// Messages with the same `key`, or in the same `partition`, run one at a time. Messages without a
+        /// key have no key order.
+        ordering: choice(&ORDERINGS).or("key"),
+        /// The header that holds the ordering key. A message without it keeps the broker's key. Not on Kafka.
+        key_header: needing(Ability::KeyFromHeader, text()).optional(),
+        /// Reads only the messages that have one of these tags. RocketMQ only.
+        tags: needing(Ability::FilterByTag, tags()).unless_set("all"),
+        /// The most calls that run at once.
+        concurrency: count(1..=MAX_CONCURRENCY).or(256),
+        /// The longest that one call may take.
+        timeout: duration(MILLISECOND..=DAY).or("30s"),
+        /// The memory of each instance of a plugin. Each running call has an instance of its own.
+        memory: size(MIB..=4 * GIB).or("64MiB"),
+        /// The memory that [all instances together](plugin-limits.md#the-memory-budget) may really use.
+        memory_budget: size(MIB..=1024 * GIB).or("1GiB"),
+        /// The most that Weir holds in memory. The rest of a backlog stays in the broker.
+        window: window(),
+        /// How often progress is committed. After a crash, about this much finished work runs again.
+        commit_interval: or_by_broker(duration(MILLISECOND..=HOUR), |broker| {
+            duration_name(broker.usual_commit_interval()).into()
+        }),
+        /// What follows a failure.
+        retry: retry(),
+        /// Calls the handler with several messages at once, for bulk requests.
+        batch: batch().optional().unless_set("off"),
+        /// Skips a message whose id was handled before.
+        idempotency: idempotency_keys(),
+        /// All that the plugins may reach.
+        allow: allow(),
+        /// The topics that Weir keeps for this pipeline.
+        side_topics: side_topic_keys(),
+        /// The plugin that decides what to shed or defer under pressure.
+        policy: source().unlisted().takes("as `handler`").optional(),
+        /// A cheaper handler for a time of pressure. It may run `concurrency` calls of its own.
+        degraded_handler: source().unlisted().takes("as `handler`").optional(),
+        /// How old a message may get.
+        sla: duration(SECOND..=30 * DAY).or("5m"),
+        /// Gives each message a class, which says how much it matters.
+        priority: priority().optional().unless_set("all are critical"),
+        /// Drops a waiting message when a newer one with the same key arrives, unless it is critical.
+        keep_latest: keep_latest().or(false),
+        /// Messages that a policy put aside.
+        deferred: deferred(),
+        /// Starts a [backlog strategy](backlog.md) when the lag is very large. Needs `allow.reorder`.
+        backlog: backlog().optional().unless_set("off"),
+        /// The most messages a second that the handler gets, over the whole group.
+        rate: rate().optional(),
+        /// How often `rate = "auto"` is adjusted. Refused with any other `rate`.
+        rate_interval: duration(SECOND..=HOUR).or("30s"),
+        /// Runs fewer than `concurrency` calls at once when the downstream cannot take that many.
+        adaptive: flag().or(true),
+        /// A Prometheus query that gives the downstream's load, from 0 to 1. Needs `prometheus.url`.
+        downstream_load: query("add a [prometheus] table with its `url`"),
+        /// Pauses the pipeline when more than this share of the last 100 messages is rejected.
+        max_reject_share: number("a share", 0.0..=0.99).optional(),
+        /// Pressure levels and advice on scaling.
+        playbook: playbook(),
+        => |node| {
+            let (name, broker) = (checked_name(node)?, kind_for(node)?);
+            let group = checked_group(group.unwrap_or_else(|| name.clone()), &node.get("group"))?;
+            check_reorder(node, &allow, &retry)?;
+            let (is_auto, interval) = (rate == Some(Rate::Auto), node.get("rate_interval"));
+            if interval.is_set() && !is_auto {
+                return Err(interval.error("has no effect; set rate = \"auto\", or remove it"));
+            }
+            let rules = FlowRules { adaptive, auto_rate: is_auto.then_some(rate_interval), max_reject_share };
+            Ok(Pipeline {
+                rate: rate.and_then(Rate::fixed),
+                flow: Flow { rules, downstream_load },
+                idempotency: idempotency.resolve(allow.writes_sql(), &node.get("idempotency"))?,
+                dead_letters_keep: side_topics.keep_dead_letters,
+                side_topics: SideTopics::new(side_topics, &group, &node.get("side_topics"))?,
+                origins: origins(node)?,
+                name, group, broker, topics, tags, handler, degraded_handler, policy, priority, sla,
+                keep_latest, deferred, playbook, backlog, settings, start, ordering, key_header, concurrency,
+                timeout, memory, memory_budget, window, commit_interval, retry, batch, allow,
+            })
         }
-        node.only(&KEYS)?;
-        let topics = topic_list(&node.get("topics"), broker)?;
-        if topics.is_empty() {
-            return Err(node.get("topics").missing("[\"orders\"]"));
-        }
-        let group = group(&node.get("group"), name, broker)?;
-        let allow = Allow::read(&node.get("allow"), broker)?;
-        let start = node.get("start").choice(&STARTS)?.unwrap_or_default();
-        check_abilities(node, start, broker)?;
-        let side_topics = node.get("side_topics");
-        Ok(Self {
-            name: name.to_owned(),
-            group: group.to_owned(),
-            broker,
-            topics,
-            tags: tags(&node.get("tags"))?,
-            settings: settings(&node.get("settings"))?,
-            start,
-            key_header: node.get("key_header").text()?.map(str::to_owned),
-            ordering: node.get("ordering").choice(&ORDERINGS)?.unwrap_or(Ordering::Key),
-            concurrency: node.get("concurrency").count(1..=MAX_CONCURRENCY)?.unwrap_or(256),
-            timeout: node.get("timeout").duration(MILLISECOND..=DAY)?.unwrap_or(30 * SECOND),
-            memory: node.get("memory").size(MIB..=4 * GIB)?.unwrap_or(64 * MIB),
-            memory_budget: node.get("memory_budget").size(MIB..=1024 * GIB)?.unwrap_or(GIB),
-            window: window(&node.get("window"), broker)?,
-            commit_interval: node
-                .get("commit_interval")
-                .duration(MILLISECOND..=HOUR)?
-                .unwrap_or(broker.usual_commit_interval()),
-            retry: retry(&node.get("retry"), &allow)?,
-            batch: batch(&node.get("batch"))?,
-            idempotency: idempotency(&node.get("idempotency"), &allow, broker)?,
-            backlog: super::backlog::thresholds(&node.get("backlog"), &allow, broker)?,
-            allow,
-            side_topics: SideTopics::read(&side_topics, group, broker)?,
-            dead_letters_keep: side_topics.get("keep_dead_letters").duration(MINUTE..=MAX_KEEP)?,
-            priority: degradation::priority(&node.get("priority"))?,
-            sla: node.get("sla").duration(SECOND..=30 * DAY)?.unwrap_or(5 * MINUTE),
-            rate: flow::fixed_rate(&node.get("rate"))?,
-            flow: Flow::read(node)?,
-            keep_latest: degradation::keep_latest(&node.get("keep_latest"))?,
-            deferred: degradation::deferred(&node.get("deferred"))?,
-            playbook: super::playbook::playbook(&node.get("playbook"))?,
-            handler: source(&node.get("handler"))?
-                .ok_or_else(|| node.get("handler").missing("\"plugins/webhook.wasm\""))?,
-            degraded_handler: source(&node.get("degraded_handler"))?,
-            policy: source(&node.get("policy"))?,
-            origins: origins(node)?,
-        })
     }
 }
 
 fn origins(node: &Node) -> Result<BTreeMap<String, String>> {
     let mut origins = BTreeMap::from([(String::new(), node.origin())]);
     for (prefix, table) in [("", node), ("allow.", &node.get("allow"))] {
-        origins
-            .extend(table.entries()?.iter().map(|(key, value)| (format!("{prefix}{key}"), value.origin())));
+        origins.extend(table.entries()?.iter().map(|key| (format!("{prefix}{}", key.name()), key.origin())));
     }
     Ok(origins)
 }
 
-fn check_abilities(node: &Node, start: Start, broker: BrokerKind) -> Result<()> {
-    if start != Start::Earliest {
-        require(
-            broker,
-            Ability::KeepLog,
-            &node.get("start"),
-            "remove this, and purge the queue to skip its backlog",
-        )?;
+/// A pipeline's name goes into URLs and files, and stays when the broker changes.
+fn checked_name(node: &Node) -> Result<String> {
+    let naming = BrokerKind::default().naming();
+    if !naming.allows(node.name(), naming.most_prefix_chars) {
+        let (most, rule) = (naming.most_prefix_chars, naming.rule());
+        return Err(node.error(format!("cannot name a pipeline; use up to {most} {rule}")));
     }
-    let needs = [
-        (Ability::KeyFromHeader, node.get("key_header")),
-        (Ability::FilterByTag, node.get("tags")),
-        (Ability::AddPartitions, node.get("playbook").get("add_partitions_up_to")),
-    ];
-    needs.iter().try_for_each(|(ability, node)| require(broker, *ability, node, "remove this setting"))
+    Ok(node.name().to_owned())
 }
 
-fn group<'a>(node: &Node<'a>, pipeline: &'a str, broker: BrokerKind) -> Result<&'a str> {
-    let (group, naming) = (node.text()?.unwrap_or(pipeline), broker.naming());
-    if naming.binds_groups && !naming.allows(group, naming.most_prefix_chars) {
+fn checked_group(group: String, node: &Node) -> Result<String> {
+    let broker = kind_for(node)?;
+    let naming = broker.naming();
+    if naming.binds_groups && !naming.allows(&group, naming.most_prefix_chars) {
         let (most, rule) = (naming.most_prefix_chars, naming.rule());
         return Err(
             node.error(format!("{group:?} cannot name a group; on {broker}, use up to {most} {rule}"))
@@ -239,23 +231,54 @@ fn group<'a>(node: &Node<'a>, pipeline: &'a str, broker: BrokerKind) -> Result<&
     Ok(group)
 }
 
-/// A list, or text with `||` between the tags, as RocketMQ's own clients take them. `*` is all.
-fn tags(node: &Node) -> Result<Vec<String>> {
-    let mut tags = Vec::new();
-    for item in node.items() {
-        for tag in item.text()?.unwrap_or_default().split("||").map(str::trim) {
-            if tag.is_empty() || tag.contains(['|', ',']) || tag.contains(char::is_control) {
-                return Err(
-                    item.error(format!("{tag:?} cannot be a tag; list them, as in [\"paid\", \"refunded\"]"))
-                );
-            }
-            tags.push(tag.to_owned());
-        }
+fn check_reorder(node: &Node, allow: &Allow, retry: &RetrySettings) -> Result<()> {
+    let refusal = |key: Node, overtaken| {
+        let fix = "set allow.reorder = true to accept that";
+        key.error(format!("lets later messages of a key overtake {overtaken}; {fix}"))
+    };
+    if !allow.reorder && !retry.topics.is_empty() {
+        return Err(refusal(node.get("retry").get("topics"), "a failed one"));
     }
-    Ok(if tags.iter().any(|tag| tag == "*") { Vec::new() } else { tags })
+    if !allow.reorder && node.get("backlog").is_set() {
+        return Err(refusal(node.get("backlog"), "earlier ones"));
+    }
+    Ok(())
 }
 
-fn settings(node: &Node) -> Result<Value> {
+fn topics() -> Reader<Vec<String>> {
+    const EXAMPLE: &str = "[\"orders\"]";
+    let topics = topic_list().required(EXAMPLE);
+    topics.then(|topics, node| if topics.is_empty() { Err(node.missing(EXAMPLE)) } else { Ok(topics) })
+}
+
+fn start() -> Reader<Start> {
+    let starts = [("earliest", Start::Earliest), ("latest", Start::Latest), ("committed", Start::Committed)];
+    choice(&starts).then(|start, node| {
+        if start != Start::Earliest {
+            require(Ability::KeepLog, node, "remove this, and purge the queue to skip its backlog")?;
+        }
+        Ok(start)
+    })
+}
+
+/// A list, or text with `||` between the tags, as RocketMQ's own clients take them. `*` is all.
+fn tags() -> Reader<Vec<String>> {
+    let item = text().then(|text, node| {
+        let tags: Vec<_> = text.split("||").map(|tag| tag.trim().to_owned()).collect();
+        let is_wrong =
+            |tag: &&String| tag.is_empty() || tag.contains(['|', ',']) || tag.contains(char::is_control);
+        if let Some(tag) = tags.iter().find(is_wrong) {
+            return Err(
+                node.error(format!("{tag:?} cannot be a tag; list them, as in [\"paid\", \"refunded\"]"))
+            );
+        }
+        Ok(tags)
+    });
+    let tags = list_of(item).map(|items| items.concat());
+    tags.map(|tags| if tags.iter().any(|tag| tag == "*") { Vec::new() } else { tags })
+}
+
+fn settings() -> Reader<Value> {
     /// JSON has no dates, so a plugin gets TOML's as text.
     fn plain(value: &Value) -> Value {
         match value {
@@ -267,91 +290,27 @@ fn settings(node: &Node) -> Result<Value> {
             other => other.clone(),
         }
     }
-    let entries = node.entries()?.into_iter();
-    Ok(entries.filter_map(|(key, setting)| Some((key, plain(setting.value?)))).collect())
+    let setting =
+        Reader::new(Shape::new("", json!(true)), |node| Ok(node.value.map(plain).unwrap_or_default()));
+    map_of(setting).map(Value::from_iter)
 }
 
-fn window(node: &Node, broker: BrokerKind) -> Result<Room> {
-    node.only(&["messages", "bytes"])?;
-    Ok(Room {
-        messages: node.get("messages").count(1..=100_000_000)?.unwrap_or(broker.usual_window_messages()),
-        bytes: node.get("bytes").size(64 * KIB..=64 * GIB)?.unwrap_or(128 * MIB),
-    })
+fn window() -> Reader<Room> {
+    table! {
+        /// The most messages that Weir holds in memory, including those that the client has fetched ahead.
+        messages: or_by_broker(count(1..=100_000_000), |broker| broker.usual_window_messages().into()),
+        /// The same limit in bytes. A record that is larger than this is still let in, alone.
+        bytes: size(64 * KIB..=64 * GIB).or("128MiB"),
+        => |_| Ok(Room { messages, bytes })
+    }
 }
 
-fn retry(node: &Node, allow: &Allow) -> Result<RetrySettings> {
-    const ENDINGS: [(&str, Exhausted); 2] =
-        [("dead-letter", Exhausted::DeadLetter), ("hold", Exhausted::Hold)];
-    node.only(&["attempts", "backoff", "max_backoff", "patience", "exhausted", "topics"])?;
-    let backoff = node.get("backoff").duration(MILLISECOND..=DAY)?;
-    let max_backoff = node.get("max_backoff").duration(MILLISECOND..=DAY)?;
-    // A default yields to the value that the user did set.
-    let backoff = backoff.unwrap_or((200 * MILLISECOND).min(max_backoff.unwrap_or(DAY)));
-    let max_backoff = max_backoff.unwrap_or(backoff.max(30 * SECOND));
-    if max_backoff < backoff {
-        let problem = format!("is below backoff ({}); raise it, or lower that", duration_name(backoff));
-        return Err(node.get("max_backoff").error(problem));
+fn batch() -> Reader<Batch> {
+    table! {
+        /// The most messages in one call.
+        max: count(1..=10_000).required("500"),
+        /// How long a batch waits to fill.
+        linger: duration(Duration::ZERO..=MINUTE).or("50ms"),
+        => |_| Ok(Batch { max, linger })
     }
-    Ok(RetrySettings {
-        attempts: node.get("attempts").count(1..=1_000_000)?.unwrap_or(5),
-        backoff,
-        max_backoff,
-        patience: node.get("patience").duration(Duration::ZERO..=30 * DAY)?.unwrap_or(5 * MINUTE),
-        exhausted: node.get("exhausted").choice(&ENDINGS)?.unwrap_or(Exhausted::DeadLetter),
-        topics: retry_topics(&node.get("topics"), allow)?,
-    })
-}
-
-fn retry_topics(node: &Node, allow: &Allow) -> Result<Vec<Duration>> {
-    const MAX_TOPICS: usize = 16;
-    let mut delays: Vec<Duration> = Vec::new();
-    for item in node.items() {
-        let Some(delay) = item.duration(MILLISECOND..=30 * DAY)? else { continue };
-        if delay.subsec_nanos() % 1_000_000 != 0 {
-            return Err(item.error("is finer than a topic's name can say; use whole milliseconds"));
-        }
-        if delays.last().is_some_and(|&last| last >= delay) {
-            return Err(item.error("is no longer than the delay before it; list each once, shortest first"));
-        }
-        delays.push(delay);
-    }
-    if delays.len() > MAX_TOPICS {
-        return Err(node.error(format!("has {} delays; use at most {MAX_TOPICS}", delays.len())));
-    }
-    if !delays.is_empty() && !allow.reorder {
-        return Err(node.error(
-            "lets later messages of a key overtake a failed one; set allow.reorder = true to accept that",
-        ));
-    }
-    Ok(delays)
-}
-
-fn batch(node: &Node) -> Result<Option<Batch>> {
-    if !node.is_set() {
-        return Ok(None);
-    }
-    node.only(&["max", "linger"])?;
-    Ok(Some(Batch {
-        max: node.get("max").count(1..=10_000)?.ok_or_else(|| node.get("max").missing("500"))?,
-        linger: node.get("linger").duration(Duration::ZERO..=MINUTE)?.unwrap_or(50 * MILLISECOND),
-    }))
-}
-
-fn idempotency(node: &Node, allow: &Allow, broker: BrokerKind) -> Result<Option<Idempotency>> {
-    node.only(&["id", "keep"])?;
-    let source = node.get("id");
-    let id = match source.text()? {
-        Some(text) => text.parse().map_err(|problem: String| source.error(problem))?,
-        None if allow.writes_sql() => IdSource::Position,
-        None if node.is_set() => return Err(source.missing("\"header:message-id\"")),
-        None => return Ok(None),
-    };
-    // Without a position, only the producer's id tells a redelivery, so a message must have one.
-    let id = match id {
-        IdSource::Position if !broker.can(Ability::KeepLog) => {
-            IdSource::Field(Field::Header(MESSAGE_ID_HEADER.to_owned()))
-        }
-        id => id,
-    };
-    Ok(Some(Idempotency { id, keep: node.get("keep").duration(SECOND..=MAX_KEEP)? }))
 }

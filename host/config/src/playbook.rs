@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use weir_brokers::Ability;
 use weir_insight::playbook::Rules;
 
-use super::{
-    node::{Node, Result},
-    units::{DAY, HOUR, MINUTE, SECOND},
+use crate::{
+    broker::needing,
+    reader::{Reader, table},
+    units::{DAY, HOUR, MINUTE, SECOND, duration_name},
+    values::{count, duration},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -16,29 +19,37 @@ pub struct Playbook {
     pub add_partitions_up_to: Option<usize>,
 }
 
-pub(super) fn playbook(node: &Node) -> Result<Playbook> {
-    node.only(&[
-        "interval",
-        "average",
-        "cool_down",
-        "scale_down",
-        "min_lag",
-        "max_step",
-        "add_partitions_up_to",
-    ])?;
-    let (usual, cool_down) = (Rules::default(), node.get("cool_down"));
-    cool_down.only(&["yellow", "orange"])?;
-    let wait = |node: Node| node.duration(Duration::ZERO..=DAY);
-    Ok(Playbook {
-        rules: Rules {
-            interval: node.get("interval").duration(2 * SECOND..=10 * MINUTE)?.unwrap_or(usual.interval),
-            average: node.get("average").duration(SECOND..=HOUR)?.unwrap_or(usual.average),
-            yellow_cool_down: wait(cool_down.get("yellow"))?.unwrap_or(usual.yellow_cool_down),
-            orange_cool_down: wait(cool_down.get("orange"))?.unwrap_or(usual.orange_cool_down),
-            scale_down: wait(node.get("scale_down"))?.unwrap_or(usual.scale_down),
-            min_lag: node.get("min_lag").count(1..=1_000_000_000)?.unwrap_or(usual.min_lag),
-            max_step: node.get("max_step").count(1..=1000)?.unwrap_or(usual.max_step),
+pub fn playbook() -> Reader<Playbook> {
+    let usual = Rules::default();
+    let wait = |default| duration(Duration::ZERO..=DAY).or(duration_name(default));
+    table! {
+        /// How often the pressure level is checked.
+        interval: duration(2 * SECOND..=10 * MINUTE).or(duration_name(usual.interval)),
+        /// The period of the moving average.
+        average: duration(SECOND..=HOUR).or(duration_name(usual.average)),
+        /// How long a pressure level lasts after its cause has gone.
+        cool_down: table! {
+            /// How long yellow lasts after its cause has gone.
+            yellow: wait(usual.yellow_cool_down),
+            /// How long orange lasts after its cause has gone.
+            orange: wait(usual.orange_cool_down),
+            => |_| Ok((yellow, orange))
         },
-        add_partitions_up_to: node.get("add_partitions_up_to").count(1..=10_000)?,
-    })
+        /// After the return to green, the advised number of hosts is back to normal within this time.
+        scale_down: wait(usual.scale_down),
+        /// A lag below this never counts as a backlog, even while it grows.
+        min_lag: count(1..=1_000_000_000).or(usual.min_lag),
+        /// The most hosts that Weir advises beyond those that are running.
+        max_step: count(1..=1000).or(usual.max_step),
+        /// Lets Weir add the partitions that it advises, up to this many over all topics. Adding partitions
+        /// moves keys between them.
+        add_partitions_up_to: needing(Ability::AddPartitions, count(1..=10_000)).optional().unless_set("off"),
+        => |_| {
+            let (yellow_cool_down, orange_cool_down) = cool_down;
+            let rules = Rules {
+                interval, average, yellow_cool_down, orange_cool_down, scale_down, min_lag, max_step,
+            };
+            Ok(Playbook { rules, add_partitions_up_to })
+        }
+    }
 }

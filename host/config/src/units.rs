@@ -2,18 +2,19 @@
 
 use std::time::Duration;
 
-pub(super) const KIB: usize = 1 << 10;
-pub(super) const MIB: usize = 1 << 20;
-pub(super) const GIB: usize = 1 << 30;
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+pub const GIB: usize = 1 << 30;
 
-pub(super) const MILLISECOND: Duration = Duration::from_millis(1);
-pub(super) const SECOND: Duration = Duration::from_secs(1);
-pub(super) const MINUTE: Duration = Duration::from_mins(1);
-pub(super) const HOUR: Duration = Duration::from_hours(1);
-pub(super) const DAY: Duration = Duration::from_hours(24);
+pub const MILLISECOND: Duration = Duration::from_millis(1);
+pub const SECOND: Duration = Duration::from_secs(1);
+pub const MINUTE: Duration = Duration::from_mins(1);
+pub const HOUR: Duration = Duration::from_hours(1);
+pub const DAY: Duration = Duration::from_hours(24);
+pub const TEN_YEARS: Duration = DAY.saturating_mul(3650);
 
 /// Such as `1m30s`. Retry topics are found again by this name, so it must never change.
-pub(super) fn duration_name(duration: Duration) -> String {
+pub fn duration_name(duration: Duration) -> String {
     let mut left = duration.as_millis();
     let mut name = String::new();
     for (unit, symbol) in [(DAY, "d"), (HOUR, "h"), (MINUTE, "m"), (SECOND, "s"), (MILLISECOND, "ms")] {

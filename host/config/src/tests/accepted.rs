@@ -7,8 +7,8 @@ use weir_store::Location;
 
 use super::{MINIMAL, Site};
 use crate::{
-    pipeline,
-    pipeline::{Batch, Idempotency},
+    Batch, Idempotency,
+    pipeline::pipeline,
     units::{DAY, MIB, MILLISECOND, MINUTE, SECOND},
 };
 
@@ -87,6 +87,14 @@ fn degradation_keys_are_read_and_a_moved_pipeline_is_the_same() {
 }
 
 #[test]
+fn only_a_change_outside_the_pipelines_makes_another_host() {
+    let site = Site::new();
+    let is_same = |lines| site.with("").same_host_as(&site.with(lines));
+    assert!(is_same("concurrency = 1"));
+    assert!(!is_same("[log]\nlevel = \"warn\"") && !is_same("[broker.properties]\nclient.id = \"a\""));
+}
+
+#[test]
 fn flow_keys_have_defaults_and_are_refused_where_they_cannot_work() {
     let flow = |lines| Site::new().with(lines).pipelines["orders"].flow.rules;
     assert_eq!(
@@ -109,7 +117,7 @@ fn flow_keys_have_defaults_and_are_refused_where_they_cannot_work() {
 #[test]
 fn the_manual_names_every_pipeline_key() {
     let manual = include_str!("../../../../docs/configuration.md");
-    for key in pipeline::KEYS {
+    for key in pipeline().shape.names() {
         assert!(manual.contains(&format!("`{key}")), "{key}");
     }
 }

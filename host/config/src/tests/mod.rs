@@ -2,6 +2,8 @@ mod accepted;
 mod alerts;
 mod brokers;
 mod environment;
+mod generated;
+mod lenient;
 mod refused;
 mod schema;
 
@@ -9,7 +11,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use super::{Config, Environment, Result};
+use crate::{Config, environment::Environment, error::Result};
 
 /// Five lines, ending inside the pipeline's table.
 const MINIMAL: &str = "[broker]
@@ -43,7 +45,7 @@ impl Site {
     }
 
     fn open(&self, name: &str) -> Result<Config> {
-        Config::read(&self.directory.path().join(name), Environment::from_iter(self.variables.clone()))
+        Config::read(&self.directory.path().join(name), Environment::from_iter(self.variables.clone()), false)
     }
 
     fn load(&self, text: impl AsRef<[u8]>) -> Result<Config> {

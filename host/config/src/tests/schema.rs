@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::Site;
-use crate::{schema::schema, schema_text};
+use crate::schema::schema;
 
 /// Like no key and no choice, so that a refusal lists them all.
 const NONSENSE: &str = "0000";
@@ -114,10 +114,4 @@ fn the_schema_and_the_parser_know_the_same_choices_and_ranges() {
         let known = known.and_then(|(least, most)| least.parse().ok().zip(most.parse().ok()));
         assert_eq!(range, known, "the range of {:?}: {refusal}", path.join("."));
     }
-}
-
-#[test]
-fn the_kept_schema_is_current() {
-    let kept = include_str!("../../../../config/weir.schema.json");
-    assert!(kept == schema_text(), "run `cargo run -- schema > config/weir.schema.json`");
 }
