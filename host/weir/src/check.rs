@@ -6,6 +6,7 @@ use anyhow::Context;
 use serde::Serialize;
 use weir_api::Role;
 use weir_brokers::{Ability, Broker};
+use weir_config::{Config, UNREAD_HOST};
 use weir_core::{Field, IdSource, Offset, side::SideTopic};
 use weir_runtime::{pipeline::Topics, plugins::Loader};
 use weir_sandbox::{Digest, Sandbox};
@@ -17,7 +18,7 @@ use crate::args::ConfigArg;
 pub struct Args {
     #[command(flatten)]
     config: ConfigArg,
-    /// Check the file and the plugins only, without asking the broker
+    /// Check the file and the plugins only, without asking the broker. A missing secret is only a warning
     #[arg(long)]
     offline: bool,
     /// Print one JSON object for each pipeline
@@ -33,7 +34,8 @@ struct Report {
     groups: Vec<String>,
     #[serde(skip)]
     other_rights: Vec<String>,
-    handler: String,
+    /// `None` if it could not be fetched without a secret.
+    handler: Option<String>,
     starts: Vec<PartitionStart>,
     creates: Vec<String>,
     reads: Vec<String>,
@@ -52,9 +54,18 @@ struct PartitionStart {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<()> {
-    let config = args.config.load()?;
+    let config = if args.offline { args.config.load_lenient() } else { args.config.load() }?;
+    for unread in config.unread_secrets() {
+        eprintln!("warning: a secret was not checked: {unread}");
+    }
     weir_runtime::telemetry::check()?;
-    let broker = weir_runtime::connect(&config)?;
+    let broker = match config.require_secrets(&["broker"]) {
+        Ok(()) => Some(weir_runtime::connect(&config)?),
+        Err(_) => {
+            eprintln!("warning: without the broker's secrets, broker.properties was not checked");
+            None
+        }
+    };
     let sandbox = Sandbox::new(None)?;
     // The real store may be locked by a running host, and a check must not write to it.
     let scratch = tempfile::tempdir().context("cannot make a temporary directory")?;
@@ -62,15 +73,21 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let fleet = store.fleet(scratch.path()).await?;
     let mut reports = Vec::new();
     for pipeline in config.pipelines.values() {
-        let loader = Loader::new(&sandbox, &store, &fleet, scratch.path(), pipeline).await?;
-        let mut report = Report::new(pipeline, loader.configured(pipeline).await?.handler.digest());
-        report.warnings.extend(loader.ungranted_addresses(&loader.files()[&Role::Handler]));
+        let Some(reachable) = with_reachable_plugins(&config, pipeline) else {
+            reports.push(Report::new(pipeline, None));
+            continue;
+        };
+        let loader = Loader::new(&sandbox, &store, &fleet, scratch.path(), &reachable).await?;
+        let mut report = Report::new(pipeline, Some(loader.configured(&reachable).await?.handler.digest()));
+        if pipeline.allow.http.iter().all(|grant| grant.url.host_str() != Some(UNREAD_HOST)) {
+            report.warnings.extend(loader.ungranted_addresses(&loader.files()[&Role::Handler]));
+        }
         reports.push(report);
     }
     for (pipeline, mut report) in config.pipelines.values().zip(reports) {
-        if !args.offline {
+        if let Some(broker) = broker.as_deref().filter(|_| !args.offline) {
             report
-                .ask(&*broker, pipeline)
+                .ask(broker, pipeline)
                 .await
                 .context("the file and plugins pass, but not the broker's side")?;
         }
@@ -83,8 +100,23 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Leaves out each plugin that cannot be fetched without a missing secret. `None` if the handler is one.
+fn with_reachable_plugins(
+    config: &Config,
+    pipeline: &weir_config::Pipeline,
+) -> Option<weir_config::Pipeline> {
+    let is_reachable =
+        |role: Role| config.require_secrets(&["pipelines", &pipeline.name, role.key()]).is_ok();
+    is_reachable(Role::Handler).then(|| {
+        let mut pipeline = pipeline.clone();
+        pipeline.degraded_handler.take_if(|_| !is_reachable(Role::DegradedHandler));
+        pipeline.policy.take_if(|_| !is_reachable(Role::Policy));
+        pipeline
+    })
+}
+
 impl Report {
-    fn new(config: &weir_config::Pipeline, handler: Digest) -> Self {
+    fn new(config: &weir_config::Pipeline, handler: Option<Digest>) -> Self {
         let mut warnings = Vec::new();
         if config
             .idempotency
@@ -132,7 +164,7 @@ impl Report {
             group: config.group.clone(),
             groups: config.broker.groups(&config.group),
             other_rights: config.broker.other_rights(&config.group, &config.topics),
-            handler: handler.to_string(),
+            handler: handler.map(|digest| digest.to_string()),
             starts: Vec::new(),
             creates: Vec::new(),
             reads: config.topics.iter().cloned().chain(side_sources).chain(ledger.clone()).collect(),
@@ -164,8 +196,12 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "pipeline {} is sound", self.pipeline)?;
-        writeln!(f, "  handler  sha256 {}", self.handler)?;
+        match &self.handler {
+            Some(digest) => writeln!(f, "pipeline {} is sound\n  handler  sha256 {digest}", self.pipeline)?,
+            None => {
+                writeln!(f, "pipeline {} has valid keys, but its plugins were not checked", self.pipeline)?
+            }
+        }
         for PartitionStart { topic, partition, offset, committed, behind } in &self.starts {
             let source = if *committed { "the group's commit" } else { "no commit yet" };
             match partition.zip(*offset) {

@@ -42,12 +42,7 @@ impl Connection {
         if let (Some(base), Some(token)) = (&self.admin, &token) {
             return Client::new(base.clone(), token.clone(), self.ca.as_deref());
         }
-        let config = self.config.load().map_err(|error| {
-            ConfigError(format!(
-                "{error}\nTo reach a running host without this file, \
-                 give --admin URL and --token-file DATA_DIR/admin.token"
-            ))
-        })?;
+        let config = self.config.load_lenient().map_err(with_way_around)?;
         let base = self.admin.clone().map_or_else(|| configured_url(&config), Ok)?;
         let token = token.map_or_else(|| configured_token(&config, needed), Ok)?;
         let ca = config.admin.tls.as_ref().map(|tls| tls.ca.as_deref().unwrap_or(&tls.certificate));
@@ -58,7 +53,9 @@ impl Connection {
     pub fn open_read_only(&self) -> Result<Client> {
         let mut client = self.open(Access::Read)?;
         if self.token_file.is_none() {
-            client.token = tokens::find(&self.config.load()?, Access::Read).map_err(anyhow::Error::msg)?;
+            let config = self.config.load_lenient()?;
+            require_token(&config, Access::Read)?;
+            client.token = tokens::find(&config, Access::Read).map_err(anyhow::Error::msg)?;
         }
         Ok(client)
     }
@@ -90,11 +87,30 @@ fn configured_url(config: &Config) -> Result<Url> {
 }
 
 fn configured_token(config: &Config, needed: Access) -> Result<String> {
-    let token = tokens::find(config, Access::Change).or_else(|problem| match needed {
-        Access::Read => tokens::find(config, Access::Read).map_err(|_| problem),
-        Access::Change => Err(problem),
-    });
-    token.map_err(|problem| {
-        anyhow!("{problem}; if no host has run here yet, start `weir run`, or else give --token-file")
+    let find = |access| {
+        require_token(config, access)?;
+        tokens::find(config, access).map_err(|problem| {
+            anyhow!("{problem}; if no host has run here yet, start `weir run`, or else give --token-file")
+        })
+    };
+    find(Access::Change).or_else(|error| match needed {
+        Access::Read => find(Access::Read).map_err(|_| error),
+        Access::Change => Err(error),
     })
+}
+
+/// A configured token that cannot be read must not fall back on one in `data_dir`.
+fn require_token(config: &Config, access: Access) -> Result<(), ConfigError> {
+    let key = match access {
+        Access::Change => "token",
+        Access::Read => "read_token",
+    };
+    config.require_secrets(&["admin", key]).map_err(with_way_around)
+}
+
+fn with_way_around(error: ConfigError) -> ConfigError {
+    ConfigError(format!(
+        "{error}\nTo reach a running host without this file, \
+         give --admin URL and --token-file DATA_DIR/admin.token"
+    ))
 }

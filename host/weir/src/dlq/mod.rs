@@ -98,7 +98,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
 impl Target {
     async fn open(&self) -> anyhow::Result<DeadLetters> {
-        let config = self.config.load()?;
+        let config = self.config.load_for_broker()?;
         let pipeline = config.pipeline(&self.pipeline)?;
         let letters = DeadLetters::of(pipeline, weir_runtime::connect(&config)?);
         letters.require(&letters.topic).await?;

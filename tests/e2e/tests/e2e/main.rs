@@ -27,6 +27,7 @@ mod levers;
 mod logs;
 mod memory_budget;
 mod metrics;
+mod missing_secrets;
 mod msk;
 mod new_user;
 mod nothing_lost;

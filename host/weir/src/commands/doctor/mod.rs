@@ -22,8 +22,9 @@ pub async fn run(Args { pipeline, connection }: Args) -> Result<()> {
     let examinations = match ask_host(&connection, pipeline.as_deref()).await {
         Ok(examinations) => examinations,
         Err(error) => {
-            let Ok(config) = connection.config.load() else { return Err(error) };
+            let Ok(config) = connection.config.load_lenient() else { return Err(error) };
             let Some(address) = connection.deserted_address(&config).await else { return Err(error) };
+            config.require_secrets(&["broker"])?;
             unattended::examine(&config, pipeline.as_deref(), &address).await?
         }
     };

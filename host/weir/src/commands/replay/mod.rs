@@ -60,7 +60,7 @@ enum Selection {
 
 pub async fn run(args: Args) -> Result<()> {
     let connection = &args.target.connection;
-    let config = connection.config.load()?;
+    let config = connection.config.load_for_broker()?;
     let mut pipeline = config.pipeline(&args.target.pipeline)?.clone();
     if let Some(why) = pipeline.broker.lacks(Ability::KeepLog) {
         bail!("{why}, so there is nothing to replay; `weir dlq replay` sends dead letters back");
