@@ -27,6 +27,7 @@ mod large_records;
 mod logs;
 mod memory_budget;
 mod metrics;
+mod missing_secrets;
 mod msk;
 mod new_user;
 mod nothing_lost;
