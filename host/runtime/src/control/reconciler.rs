@@ -138,7 +138,12 @@ impl Reconciler {
             () = self.pipeline.news.notified() => {}
             () = budget::ceiling_is_outdated(&self.pipeline) => {}
             () = sleep(expiry.map_or(Duration::MAX, |at| at.duration_since(now).unsigned_abs())) => {}
-            Some(Ok((need, result))) = self.tries.next() => self.finish_try(need, result),
+            Some(ended) = self.tries.next() => {
+                // One that was aborted is no longer needed.
+                if let Ok((need, result)) = ended {
+                    self.finish_try(need, result);
+                }
+            }
         }
     }
 
@@ -246,7 +251,7 @@ fn log_change(pipeline: &str, before: &InForce, now: &InForce) {
         Some(problem) if now.plan.problem != before.plan.problem => {
             warn!(pipeline, version, problem, "not following the orders");
         }
-        None if is_new || before.plan.problem.is_some() => {
+        None if is_new || now.plan.is_settled && before.plan.problem.is_some() => {
             info!(pipeline, version, %handler, "following the orders")
         }
         _ => {}

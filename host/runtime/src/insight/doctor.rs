@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use utoipa::ToSchema;
 use weir_api::{
     ControlError, Examination, Examinations, ExaminedHost, FleetStatus, HostStatus, PipelineStatus,
 };
