@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use weir_core::{Field, Priority, PriorityRule};
-use weir_engine::KeepLatest;
+use weir_engine::{KeepLatest, control::MAX_PRIORITY_VALUES};
 
 use crate::{
     reader::{Reader, map_of, table},
     units::{DAY, SECOND},
     values::{choice, duration, flag, parsed},
 };
-
-pub const MAX_PRIORITY_VALUES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Deferred {

@@ -3,12 +3,9 @@
 use std::ops::RangeInclusive;
 
 use serde_json::json;
-use weir_engine::FlowRules;
+use weir_engine::{FlowRules, control::RATES};
 
 use crate::{reader::Reader, shape::Shape, values::number};
-
-/// In messages a second.
-pub const RATES: RangeInclusive<f64> = 0.001..=1e9;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Flow {

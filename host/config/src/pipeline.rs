@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 use serde_json::{Value, json};
 use weir_brokers::{Ability, BrokerKind, Start};
 use weir_core::{PriorityRule, Room, side::SideTopic};
-use weir_engine::{FlowRules, KeepLatest, Ordering, RetrySettings, backlog::Thresholds};
+use weir_engine::{
+    FlowRules, KeepLatest, Ordering, RetrySettings, backlog::Thresholds, control::MAX_CONCURRENCY,
+};
 
 use crate::{
     allow::{Allow, allow},
@@ -27,8 +29,6 @@ use crate::{
     units::{DAY, GIB, HOUR, KIB, MIB, MILLISECOND, MINUTE, SECOND, duration_name},
     values::{choice, count, duration, flag, number, size, text},
 };
-
-pub const MAX_CONCURRENCY: usize = 10_000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pipeline {

@@ -11,8 +11,8 @@ use std::{
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use tracing::info;
-use weir_config::{ConfigError, MAX_CONCURRENCY, plugin::Source};
-use weir_engine::control::{Choice, Plugins, Role};
+use weir_config::{ConfigError, plugin::Source};
+use weir_engine::control::{Choice, MAX_CONCURRENCY, Plugins, Role};
 use weir_sandbox::{
     Budget, Compiled, Database, Grants, Handler, Http, LoadError, PluginOptions, Policy, Sandbox,
 };

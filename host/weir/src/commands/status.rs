@@ -11,10 +11,7 @@ use anyhow::{Result, ensure};
 use indicatif::HumanCount;
 use weir_api::{Access, FleetStatus, HostStatus, PipelineStatus, PluginStatus, StuckMessage};
 use weir_core::{BreakerState, Level, Mode};
-use weir_engine::{
-    Counters, Limit,
-    control::ModeChoice,
-};
+use weir_engine::{Counters, Limit, control::ModeChoice};
 
 use super::connection::Connection;
 use crate::{
