@@ -18,11 +18,13 @@ const VERSION_TAG: &str = "weir1";
 pub struct Offset(pub i64);
 
 impl Offset {
+    #[inline]
     pub fn next(self) -> Self {
         Self(self.0.saturating_add(1))
     }
 
     /// How many offsets lie from here up to `end`.
+    #[inline]
     pub fn until(self, end: Self) -> u64 {
         end.0.saturating_sub(self.0).try_into().unwrap_or(0)
     }
@@ -47,6 +49,7 @@ pub struct Reader {
 }
 
 impl From<Epoch> for Reader {
+    #[inline]
     fn from(epoch: Epoch) -> Self {
         Self { epoch, fresh: false }
     }

@@ -16,10 +16,12 @@ impl Target {
         Self(2 * (1 + (grant % Self::HTTP_GRANTS) as u8) + u8::from(writes))
     }
 
+    #[inline]
     fn for_reading(self) -> Self {
         Self(self.0 & !1)
     }
 
+    #[inline]
     fn bit(self) -> u64 {
         1 << self.0
     }
@@ -34,6 +36,7 @@ pub struct Contacts {
 
 impl Contacts {
     /// For a call of which nothing more is known.
+    #[inline]
     pub fn assumed() -> Self {
         Self { answered: u64::MAX, last_failed: None, suspect: Some(Target::default()) }
     }
@@ -53,10 +56,12 @@ impl Contacts {
     }
 
     /// The downstream that may be at fault if the call failed. `None` if it turned to none.
+    #[inline]
     pub fn suspect(self) -> Option<Target> {
         self.suspect
     }
 
+    #[inline]
     pub fn got_answer_from(self, target: Target) -> bool {
         self.answered & target.bit() != 0
     }

@@ -27,6 +27,7 @@ pub enum IdSource {
 
 impl IdSource {
     /// A tombstone has no payload to hold an id, so it goes by its position.
+    #[inline]
     pub fn is_position_for(&self, record: &Record) -> bool {
         match self {
             Self::Position => true,
@@ -105,7 +106,7 @@ impl Namespace {
         }
     }
 
-    /// `None` if the record lacks its id. An empty one is none: all such records would be twins.
+    /// `None` if the record lacks its id. An empty one is none: all such records would be duplicates.
     pub fn by_source(&self, source: &IdSource, partition: i32, record: &Record) -> Option<MessageId> {
         let value = match source {
             IdSource::Field(field) if !source.is_position_for(record) => field.read(record)?,

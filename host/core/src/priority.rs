@@ -24,11 +24,13 @@ impl PriorityRule {
     }
 
     /// Without a rule, and where it cannot read the record, everything is critical: nothing is shed by accident.
+    #[inline]
     pub fn classify(rule: Option<&Self>, record: &Record) -> Priority {
         Self::read(rule, record).unwrap_or(Priority::Critical)
     }
 
     /// `None` if the rule cannot read the record.
+    #[inline]
     pub fn read(rule: Option<&Self>, record: &Record) -> Option<Priority> {
         let Some(rule) = rule else { return Some(Priority::Critical) };
         match rule.from.look_up(record) {

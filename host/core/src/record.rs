@@ -43,23 +43,27 @@ impl Record {
     }
 
     /// The memory that this record takes in the window.
+    #[inline]
     pub fn weight(&self) -> usize {
         weight(&self.key, &self.payload, &self.headers)
     }
 }
 
 /// Whether a timestamp can be when its record was written.
+#[inline]
 pub fn is_plausible(timestamp_ms: i64, now_ms: i64) -> bool {
     (now_ms.saturating_sub(GREATEST_AGE_MS).max(0)..=now_ms.saturating_add(CLOCK_SKEW_MS))
         .contains(&timestamp_ms)
 }
 
 /// A record whose timestamp is absent or absurd has no age.
+#[inline]
 pub fn age_of(timestamp_ms: i64, now_ms: i64) -> Duration {
     let age = if is_plausible(timestamp_ms, now_ms) { now_ms - timestamp_ms } else { 0 };
     Duration::from_millis(age.try_into().unwrap_or(0))
 }
 
+#[inline]
 pub(crate) fn weight(key: &Option<Box<[u8]>>, payload: &Option<Box<[u8]>>, headers: &[Header]) -> usize {
     let len = |bytes: &Option<Box<[u8]>>| bytes.as_deref().map_or(0, <[u8]>::len);
     let header_weight = |header: &Header| size_of::<Header>() + header.name.len() + len(&header.value);
@@ -74,15 +78,18 @@ pub struct Room {
 }
 
 impl Room {
+    #[inline]
     pub fn add(&mut self, weight: usize) {
         self.messages += 1;
         self.bytes += weight;
     }
 
+    #[inline]
     pub fn percent(self, percent: usize) -> Self {
         self.map(|amount| (amount as u128 * percent as u128).div_ceil(100) as usize)
     }
 
+    #[inline]
     pub fn less(self, other: Self) -> Self {
         Self {
             messages: self.messages.saturating_sub(other.messages),
@@ -90,6 +97,7 @@ impl Room {
         }
     }
 
+    #[inline]
     pub fn min(self, other: Self) -> Self {
         Self { messages: self.messages.min(other.messages), bytes: self.bytes.min(other.bytes) }
     }
@@ -98,11 +106,13 @@ impl Room {
         Self { messages: change(self.messages), bytes: change(self.bytes) }
     }
 
+    #[inline]
     pub fn is_spent(self) -> bool {
         self.messages == 0 || self.bytes == 0
     }
 
     /// Takes one record's worth. The last record may be larger than what was left.
+    #[inline]
     pub fn spend(&mut self, weight: usize) {
         self.messages = self.messages.saturating_sub(1);
         self.bytes = self.bytes.saturating_sub(weight);

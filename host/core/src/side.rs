@@ -73,7 +73,7 @@ pub struct Provenance {
     pub attempts: u32,
     /// Its class is empty where the copy does not name one.
     pub reason: Reason,
-    /// The digest of the plugin that ran or judged it last.
+    /// The digest of the plugin that ran or evaluated it last.
     pub plugin: String,
     /// As [`Message::forced`].
     pub forced: Option<Uuid>,
