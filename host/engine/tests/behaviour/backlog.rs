@@ -49,7 +49,7 @@ fn drain(rig: &mut Rig, end: i64) -> Vec<i64> {
 }
 
 #[test]
-fn a_new_message_starts_at_once_though_the_backlog_hangs_in_its_lane_and_fills_window_and_slots() {
+fn a_new_message_starts_at_once_though_the_backlog_hangs_in_its_lane_and_fills_window_and_permits() {
     let mut rig = cut_at(MILLIONS);
     rig.steer(|steering| steering.concurrency = 8);
     let hanging = rig.calls();

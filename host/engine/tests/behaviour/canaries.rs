@@ -1,4 +1,4 @@
-//! A new plugin on trial.
+//! A new plugin as a canary.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use weir_engine::*;
 
 use crate::rig::*;
 
-fn on_trial() -> Rig {
+fn with_canary() -> Rig {
     let mut rig = Rig::new();
     rig.steer(|steering| steering.canary = Some(Canary { id: 1, share: 0.1, outcomes: 300 }));
     rig
@@ -21,7 +21,7 @@ fn results(rig: &Rig) -> Vec<bool> {
 
 #[test]
 fn a_stable_share_of_keys_goes_to_the_canary_which_passes_only_after_enough_outcomes() {
-    let mut rig = on_trial();
+    let mut rig = with_canary();
     let mut rounds = Vec::new();
     for round in 0..4 {
         assert!(round > 2 || results(&rig).is_empty());
@@ -40,7 +40,7 @@ fn a_stable_share_of_keys_goes_to_the_canary_which_passes_only_after_enough_outc
 
 #[test]
 fn what_a_bad_canary_rejects_is_rerun_on_the_old_plugin_for_free() {
-    let mut rig = on_trial();
+    let mut rig = with_canary();
     rig.feed((0..5000).map(key));
     let tried = rig.serve_routes(SECOND, |route, delivery| {
         assert_eq!(delivery.attempt, 1);
@@ -56,7 +56,7 @@ fn what_a_bad_canary_rejects_is_rerun_on_the_old_plugin_for_free() {
 
 #[test]
 fn failures_that_both_plugins_share_are_not_held_against_the_canary() {
-    let mut rig = on_trial();
+    let mut rig = with_canary();
     for _ in 0..20 {
         rig.feed((0..1000).map(key));
         let is_bad = |delivery: &Delivery| delivery.message.id.0.as_bytes()[0] < 25;

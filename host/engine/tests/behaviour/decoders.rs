@@ -12,7 +12,7 @@ use weir_core::{
 };
 use weir_engine::*;
 
-use crate::rig::*;
+use crate::{arbitrary::checkpoints, rig::*};
 
 const EXTREMES: [&str; 9] = [
     "9223372036854775807",
@@ -25,22 +25,6 @@ const EXTREMES: [&str; 9] = [
     "__________9_",
     "\u{1b}[2J",
 ];
-
-fn checkpoints() -> impl Strategy<Value = Checkpoint> {
-    let length = || prop_oneof![1..4i64, 1..300i64, 1..1i64 << 50];
-    let lengths = prop::collection::vec((length(), length()), 0..60);
-    (0..1i64 << 50, lengths, any::<Option<Index>>()).prop_map(|(next, lengths, cut)| {
-        let mut top = next;
-        let finished = lengths.into_iter().map(|(gap, run)| {
-            top += gap + run;
-            Offset(top - run)..Offset(top)
-        });
-        let finished: Vec<_> = finished.collect();
-        let edges: Vec<_> = finished.iter().flat_map(|range| [range.start, range.end]).collect();
-        let cut = cut.map(|cut| if edges.is_empty() { Offset(next + 1) } else { *cut.get(&edges) });
-        Checkpoint { next: Offset(next), finished, cut }
-    })
-}
 
 /// Where, how many bytes go, and what comes in their place.
 type Damage = (Index, usize, Vec<u8>);
@@ -58,28 +42,7 @@ fn damaged(bytes: &[u8], (at, gone, filler): Damage) -> Vec<u8> {
     [&bytes[..at], &filler, bytes.get(at.saturating_add(gone)..).unwrap_or_default()].concat()
 }
 
-fn is_within(part: &Checkpoint, whole: &Checkpoint) -> bool {
-    let is_covered = |range: &std::ops::Range<Offset>| {
-        whole.finished.iter().any(|known| known.start <= range.start && range.end <= known.end)
-    };
-    part.next == whole.next && part.finished.iter().all(is_covered)
-}
-
 proptest! {
-    #[test]
-    fn metadata_reads_back_whole_if_it_has_room(checkpoint in checkpoints()) {
-        let metadata = checkpoint.to_metadata(4096);
-        prop_assert_eq!(Checkpoint::from_commit(checkpoint.next, metadata.as_bytes(), Offset(i64::MAX)), checkpoint);
-    }
-
-    #[test]
-    fn metadata_fits_any_limit_and_never_claims_more_than_is_finished(checkpoint in checkpoints(), limit in 0..400usize) {
-        let metadata = checkpoint.to_metadata(limit);
-        prop_assert!(metadata.len() <= limit && metadata.is_ascii(), "{metadata}");
-        let read = Checkpoint::from_commit(checkpoint.next, metadata.as_bytes(), Offset(i64::MAX));
-        prop_assert!(is_within(&read, &checkpoint), "{read:?}");
-    }
-
     #[test]
     fn damaged_metadata_reads_as_sound_ranges_that_an_engine_can_start_from(
         checkpoint in checkpoints(),

@@ -10,7 +10,7 @@ fn poison_at(poison: i64) -> impl Fn(&Delivery) -> Verdict {
 }
 
 #[test]
-fn a_retry_holds_up_its_own_key_only_and_takes_no_slot() {
+fn a_retry_holds_up_its_own_key_only_and_takes_no_permit() {
     let mut rig = Rig::new();
     rig.steer(|steering| steering.concurrency = 1);
     rig.feed(["a", "a", "b", "b"].map(key));

@@ -1,4 +1,4 @@
-//! What Weir leaves in the broker: commit metadata, ids and the headers of copies.
+//! What Weir leaves in the broker: ids, and the headers of copies.
 
 use weir_core::{
     side::{MAX_HEADER_BYTES, Provenance, SideTopic},
@@ -7,39 +7,6 @@ use weir_core::{
 use weir_engine::*;
 
 use crate::rig::*;
-
-fn every_other(count: i64) -> Checkpoint {
-    let finished = (0..count).map(|index| Offset(101 + 2 * index)..Offset(102 + 2 * index));
-    Checkpoint { next: Offset(100), finished: finished.collect(), cut: None }
-}
-
-#[test]
-fn metadata_that_outgrows_the_limit_is_cut_from_the_top() {
-    let checkpoint = every_other(50_000);
-    let metadata = checkpoint.to_metadata(4096);
-    assert!(metadata.len() <= 4096 && metadata.is_ascii());
-    let read = Checkpoint::from_commit(Offset(100), metadata.as_bytes(), Offset(200_000));
-    assert!(read.finished.len() > 1500 && checkpoint.finished.starts_with(&read.finished));
-}
-
-#[test]
-fn metadata_of_another_offset_or_a_longer_log_is_ignored() {
-    let metadata = every_other(2).to_metadata(4096);
-    assert_eq!(metadata, "weir1:100:AQEBAQ");
-    let read = |next, end| Checkpoint::from_commit(Offset(next), metadata.as_bytes(), Offset(end));
-    assert_eq!(read(100, 104), every_other(2));
-    assert_eq!(read(10, 104), Checkpoint::at(Offset(10)));
-    assert_eq!(read(100, 103), Checkpoint::at(Offset(100)));
-}
-
-#[test]
-fn the_metadata_of_two_readers_keeps_its_form() {
-    let finished = vec![Offset(101)..Offset(102), Offset(500)..Offset(510), Offset(710)..Offset(711)];
-    let checkpoint = Checkpoint { next: Offset(100), finished, cut: Some(Offset(500)) };
-    let metadata = "weir1:100:AQE:500:510:yAEB";
-    assert_eq!(checkpoint.to_metadata(4096), metadata);
-    assert_eq!(Checkpoint::from_commit(Offset(100), metadata.as_bytes(), Offset(800)), checkpoint);
-}
 
 /// Logs and downstreams hold these. With another hash, an upgrade would repeat effects.
 #[test]
@@ -56,19 +23,6 @@ fn ids_never_change() {
     assert_eq!(id("position", Some(3)), "e6ed0eaa-9397-8e0b-a5aa-5180ffc7a4b2");
     assert_eq!(id("position", None), "38992875-7abf-80a7-9324-fb048fdde824");
     assert_eq!(id("header:id", Some(3)), "b0dc0925-677c-8de4-bf1e-90e798161f86");
-}
-
-#[test]
-fn only_ids_by_position_tell_a_topic_from_an_earlier_one_of_its_name() {
-    let headers = vec![Header::text("id", "o-1")];
-    let record = Record { offset: Offset(42), timestamp_ms: 1_700_000_000_000, headers, ..key("a") };
-    let id = |source: &str, incarnation| {
-        let ids = Namespace::new("group", "orders").of_incarnation(incarnation);
-        source.parse::<IdSource>().unwrap().identify(&ids, 3, &record).0.to_string()
-    };
-    assert_eq!(id("position", Some(Incarnation(7))), "7a59d812-e165-884f-959e-a39dde68bfb7");
-    assert_ne!(id("position", Some(Incarnation(7))), id("position", None));
-    assert_eq!(id("header:id", Some(Incarnation(7))), id("header:id", None));
 }
 
 /// What the pipeline makes of a copy with this payload in its replay topic.

@@ -1,5 +1,7 @@
 //! The engine in situations that are set up by hand.
 
+#[path = "../../../core/tests/formats/arbitrary.rs"]
+mod arbitrary;
 mod backlog;
 mod batches;
 mod canaries;
@@ -8,8 +10,8 @@ mod failures;
 mod formats;
 mod guidance;
 mod handover;
-mod levers;
 mod outages;
+mod overrides;
 mod payloads;
 mod policies;
 mod resilience;

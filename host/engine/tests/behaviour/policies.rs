@@ -61,7 +61,7 @@ fn a_policy_that_drops_everything_drops_no_critical_message() {
 }
 
 #[test]
-fn shedding_works_while_every_slot_hangs() {
+fn shedding_works_while_every_call_hangs() {
     let drop_late = |pressure: &Pressure, message: &Message| match pressure.now_ms - message.timestamp_ms {
         ..2000 => Decision::Run,
         _ => drop_all(pressure, message),
@@ -113,7 +113,7 @@ fn deferred_messages_return_by_class_once_the_pressure_is_gone() {
     let first = rig.calls();
     assert_eq!((first.len(), first[0].deliveries[0].message.priority), (1, Priority::Important));
     rig.now += 60 * SECOND;
-    assert_eq!(rig.calls().len(), 31, "half of the slots stay free");
+    assert_eq!(rig.calls().len(), 31, "half of the permits stay free");
     assert_eq!(rig.copies.len(), 1, "none is deferred again");
 }
 
