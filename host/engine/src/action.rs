@@ -1,16 +1,13 @@
 //! What the engine asks its driver to do, and how calls can end.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use weir_core::{
     Checkpoint, Delivery, Epoch, Level, Message, Mode, Offset, Outcome, Pressure, Priority, Reason,
     side::SideTopic,
 };
 
-use crate::{CanaryResult, FlowStep, Route, Ticket};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct CallId(pub(crate) i64);
+use crate::{CallId, CanaryResult, FlowStep, Route, Ticket};
 
 #[derive(Debug)]
 pub enum Action {
@@ -29,6 +26,24 @@ pub enum Action {
     /// The engine has forgotten these partitions; the group may have them.
     Release(Vec<Epoch>),
     Tell(Notice),
+}
+
+/// Actions that arose along the way, in the order in which the driver gets them.
+#[derive(Default)]
+pub(crate) struct Outbox(VecDeque<Action>);
+
+impl Outbox {
+    pub fn push(&mut self, action: Action) {
+        self.0.push_back(action);
+    }
+
+    pub fn tell(&mut self, notice: Notice) {
+        self.push(Action::Tell(notice));
+    }
+
+    pub fn pop(&mut self) -> Option<Action> {
+        self.0.pop_front()
+    }
 }
 
 #[derive(Debug)]

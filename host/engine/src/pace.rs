@@ -44,7 +44,7 @@ impl ReturnGate {
         self.opened = calm.then(|| self.opened.unwrap_or(now));
     }
 
-    /// Ramps up, and always leaves half of the slots to new messages.
+    /// Ramps up, and always leaves half of the permits to new messages.
     pub fn calls(&self, concurrency: usize, now: Instant) -> usize {
         let Some(opened) = self.opened else { return 0 };
         let doublings = (now - opened).div_duration_f32(RETURN_DOUBLING) as u32;

@@ -55,7 +55,7 @@ pub struct Status {
     pub mode: Mode,
     #[serde(skip)]
     pub window: Room,
-    /// Calls that hold a concurrency slot.
+    /// Calls that hold a permit.
     pub running: usize,
     /// Messages that wait for a retry or a due time.
     pub waiting: usize,

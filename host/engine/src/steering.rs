@@ -1,5 +1,7 @@
 //! What an operator can change while the engine runs.
 
+use std::time::Duration;
+
 use weir_core::{Decision, Level, Message, MessageId, Mode, Offset, Priority, PriorityRule};
 
 use crate::{
@@ -12,7 +14,7 @@ const REWRITE_ALLOWANCE: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Steering {
-    /// Nothing is dispatched, judged or dropped by a rule.
+    /// Nothing is dispatched, evaluated or dropped by a rule.
     pub paused: bool,
     /// The most calls at once on the handler. The degraded handler has as many of its own, so
     /// that it works while the handler's calls hang.
@@ -31,7 +33,7 @@ pub struct Steering {
     pub canary: Option<Canary>,
     /// What was deferred after this time, in Unix milliseconds, does not come back yet.
     pub deferred_up_to_ms: i64,
-    /// Messages to drop, each with the topic and offset at which it is stuck: its twins and replays still run.
+    /// Messages to drop, each with the topic and offset at which it is stuck: its duplicates and replays still run.
     pub skips: Vec<(MessageId, String, Offset)>,
     /// Changes when an operator says that the messages which all fail are poison.
     pub accepted_at_ms: Option<i64>,
@@ -42,6 +44,19 @@ pub struct Steering {
 impl Steering {
     pub(crate) fn strategy(&self) -> Option<Strategy> {
         self.backlog.filter(|_| self.reorder)
+    }
+
+    pub(crate) fn serves_fresh_first(&self) -> bool {
+        self.strategy() == Some(Strategy::FreshFirst)
+    }
+
+    pub(crate) fn is_unordered(&self) -> bool {
+        self.strategy() == Some(Strategy::Unordered)
+    }
+
+    /// How often the automatic rate is adjusted, if it is in force.
+    pub(crate) fn auto_interval(&self) -> Option<Duration> {
+        self.flow.auto_rate.filter(|_| self.rate.is_none())
     }
 
     /// What would really happen if the policy answered so.
@@ -84,7 +99,7 @@ impl Steering {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Canary {
-    /// Tells one trial from the next.
+    /// Tells one canary from the next.
     pub id: u128,
     /// Of the keys, between 0 and 1.
     pub share: f64,

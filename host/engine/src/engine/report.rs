@@ -1,122 +1,126 @@
-//! What the engine shows of itself.
+//! What the engine shows of itself, and the measurements that go into that.
 
-use std::{sync::Arc, time::Instant};
+use std::time::{Duration, Instant};
 
-use weir_core::{Delivery, Pressure, Room, side::SideTopic};
+use weir_core::{Epoch, Offset, Pressure, Reader};
 
 use super::Engine;
 use crate::{
-    Status, Stuck,
-    entry::{Entry, Origin, State},
+    CallId, Counters, Readings, Status, ages,
+    measure::Gauges,
+    monitor::{HostFigures, Timing},
     route::Queue,
 };
 
-const MOST_STUCK_LISTED: usize = 20;
-const LARGEST_SAMPLE: Room = Room { messages: 10_000, bytes: 16 << 20 };
-
-/// Messages kept for a policy's dry run.
-pub(super) struct Sample {
-    deliveries: Vec<Delivery>,
-    room: Room,
-}
-
-impl Sample {
-    pub fn offer(&mut self, entry: &Entry, now_ms: i64) {
-        if entry.origin == Origin::Source && !self.room.is_spent() {
-            self.room.spend(entry.weight);
-            self.deliveries.push(entry.original(now_ms));
-        }
-    }
-}
-
 impl Engine {
     pub fn status(&self, now: Instant) -> Status {
+        let Self { cx, window, dispatcher, failures, gauge, monitor, .. } = self;
+        let (partitions, throttle) = (window.partitions(), dispatcher.throttle());
         let Pressure { level, mode, lag, oldest_age, breaker, .. } = self.pressure(now);
+        let Readings { cpu, downstream_load, sql_pool } = throttle.readings();
         Status {
-            partitions: self.partitions.len() - self.side_partitions,
+            partitions: partitions.source_count(),
             lag,
-            source_lag: self.source_lag(),
-            replays_wait: self.replays_wait(),
-            deferred: self.lag(true),
+            source_lag: partitions.source_lag(),
+            replays_wait: gauge.replays_wait(partitions),
+            deferred: partitions.lag(true),
             oldest_age,
             level,
             mode,
-            pressing_age: self.pressing_age(now),
-            window: self.held,
-            running: self.outlets.iter().map(|outlet| outlet.slots_in_use).sum(),
-            waiting: self.timers.len(),
+            pressing_age: ages::pressing(window, failures.suspects_outage(), cx, now),
+            window: window.held(),
+            running: dispatcher.calls().all_permits_in_use(),
+            waiting: window.timers(),
             breaker,
-            limit: self.call_limit(),
-            rate_limit: self.group_rate(),
-            limited_by: self.limited_by(now),
-            cpu: self.throttle.readings.cpu,
-            downstream_load: self.throttle.readings.downstream_load,
-            sql_pool: self.throttle.readings.sql_pool,
-            too_many_rejects: self.throttle.rejects.tripped,
-            all_failing: self.all_failing(now),
-            counters: self.counters,
-            work: self.work_done(),
-            stuck: self.stuck(),
-            backlog: self.backlog_progress(now),
+            limit: throttle.call_limit(&cx.steering),
+            rate_limit: throttle.group_rate(&cx.steering),
+            limited_by: dispatcher.limited_by(self.conditions(now)),
+            cpu,
+            downstream_load,
+            sql_pool,
+            too_many_rejects: throttle.too_many_rejects(),
+            all_failing: failures.all_failing(window, cx, now),
+            counters: Counters {
+                failures: failures.failed_tries(),
+                evicted: monitor.evicted(),
+                ..window.counters()
+            },
+            work: monitor.work_done(),
+            stuck: failures.stuck(window, &cx.steering),
+            backlog: window.backlog_progress(cx, now),
         }
     }
 
     pub fn pressure(&self, now: Instant) -> Pressure {
         Pressure {
-            level: self.level,
-            mode: self.mode(),
-            lag: self.lag(false),
-            oldest_age: self.oldest_age(now),
-            breaker: self.breakers[Queue::Handler.breaker()].state(),
-            now_ms: self.unix_ms(now),
+            level: self.gauge.level(),
+            mode: self.gauge.mode(&self.cx.steering),
+            lag: self.window.partitions().lag(false),
+            oldest_age: ages::oldest(&self.window, &self.cx, now),
+            breaker: self.failures.breaker(Queue::Handler).state(),
+            now_ms: self.cx.unix_ms(now),
         }
     }
 
-    /// Keeps what is in the window and what arrives, up to a bound, until [`end_sample`](Self::end_sample).
-    pub fn begin_sample(&mut self) {
-        let mut sample = Sample { deliveries: Vec::new(), room: LARGEST_SAMPLE };
-        self.entries.iter().for_each(|(_, entry)| sample.offer(entry, self.wall_clock.1));
-        self.sample = Some(sample);
+    pub fn epochs(&self) -> impl Iterator<Item = Epoch> {
+        self.window.partitions().iter().map(|(epoch, _)| epoch)
     }
 
-    pub fn end_sample(&mut self) -> Vec<Delivery> {
-        self.sample.take().map(|sample| sample.deliveries).unwrap_or_default()
+    /// The topic and number of an assigned partition.
+    pub fn partition_name(&self, epoch: Epoch) -> Option<(&str, Option<i32>)> {
+        self.window.partitions().get(epoch).map(|partition| (&*partition.topic, partition.number))
     }
 
-    fn lag(&self, deferred: bool) -> u64 {
-        let partitions = self.partitions.values();
-        let chosen =
-            partitions.filter(|partition| matches!(partition.side, Some(SideTopic::Deferred(_))) == deferred);
-        chosen.map(|partition| partition.ledger.lag(partition.end)).sum()
+    /// Where a reader must read next, or `None` if there is no such reader now.
+    pub fn position(&self, reader: Reader) -> Option<Offset> {
+        let position = self.window.partitions().get(reader.epoch)?.position(reader.fresh);
+        position.filter(|_| !reader.fresh || self.cx.steering.serves_fresh_first())
     }
 
-    /// What an outage held up is not failing once the outage is over, and it only waits its turn.
-    pub(super) fn is_failing(&self, entry: &Entry) -> bool {
-        let (breaker, waits_its_turn) =
-            (&self.breakers[entry.queue.breaker()], entry.state == State::Ready && !self.steering.paused);
-        entry
-            .trouble
-            .as_ref()
-            .is_some_and(|trouble| !(waits_its_turn && trouble.outlived_its_cause(breaker.evidence(None))))
+    /// Where the partition's two readers are to meet, while it has two.
+    pub fn cut(&self, epoch: Epoch) -> Option<Offset> {
+        self.window.partitions().get(epoch)?.cut()
     }
 
-    fn stuck(&self) -> Vec<Stuck> {
-        let entries = self.entries.iter().map(|(_, entry)| entry);
-        let is_leaving =
-            |entry: &Entry| entry.delays == 0 && matches!(entry.state, State::Copying(_) | State::Dropping);
-        let mut failed: Vec<_> =
-            entries.filter(|entry| self.is_failing(entry) && !is_leaving(entry)).collect();
-        failed.sort_unstable_by_key(|entry| entry.serial);
-        let describe = |entry: &Entry| {
-            let partition = self.partitions.get(&entry.epoch)?;
-            Some(Stuck {
-                message: Arc::clone(&entry.message),
-                topic: partition.topic.clone(),
-                partition: partition.number,
-                attempts: entry.attempts_spent,
-                reason: entry.trouble.as_ref()?.reason.clone(),
-            })
+    /// As of the latest reading.
+    pub fn figures(&self) -> &HostFigures {
+        self.monitor.figures()
+    }
+
+    /// Takes a reading if one is due, and says whether it did. `ends_are_fresh` right after the logs' ends came.
+    pub fn measure(&mut self, ends_are_fresh: bool, now: Instant) -> bool {
+        if !self.monitor.is_due(ends_are_fresh, now) {
+            return false;
+        }
+        let gauges = Gauges {
+            limited_by: self.dispatcher.limited_by(self.conditions(now)),
+            running: self.dispatcher.calls().all_permits_in_use(),
+            failed_commits: self.commits.failed_in_a_row(),
         };
-        failed.into_iter().take(MOST_STUCK_LISTED).filter_map(describe).collect()
+        self.monitor.read(gauges, &mut self.window, &self.failures, &self.cx, now);
+        true
+    }
+
+    /// Comes before the call is settled.
+    pub fn timed(&mut self, id: CallId, timing: Timing) {
+        let Some(call) = self.dispatcher.calls().get(id) else { return };
+        self.monitor.count_call(&call.tickets, timing, &mut self.window);
+        self.dispatcher.throttle_mut().waited_for_downstream(timing.downstream);
+    }
+
+    /// Takes the source's words for a batch that it cannot read.
+    pub fn set_oversize_batch(&mut self, problem: Option<String>) {
+        self.monitor.set_oversize_batch(problem);
+    }
+
+    pub fn set_retention(&mut self, retention: Option<Duration>) {
+        self.monitor.set_retention(retention);
+    }
+
+    /// The share of the partition's retention by size that lies above its commit, if it has one.
+    pub fn set_retention_bytes_used(&mut self, epoch: Epoch, share: Option<f64>) {
+        if let Some(meter) = self.window.partitions_mut().meter_mut(epoch) {
+            meter.retention_bytes_used = share;
+        }
     }
 }

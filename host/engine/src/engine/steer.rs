@@ -1,175 +1,93 @@
-//! Follows the operator's levers and the pressure.
+//! Has the parts follow the operator's commands and the pressure.
 
-use std::{
-    mem,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{mem, time::Instant};
 
-use weir_core::{BreakerState, Decision, Level, Mode, PriorityRule};
+use weir_core::BreakerState;
 
 use super::Engine;
-use crate::{
-    Action, CallId, Notice, Steering,
-    entry::{Origin, Ruling, Slot, State},
-    route::{Queue, Router},
-    trial::Trial,
-};
-
-const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
-/// Waiting messages go before the policy again about each second.
-const SURVEYS_PER_SWEEP: u32 = 4;
-/// How long the handler stands in for a degraded handler that is down.
-const DEGRADED_REST: Duration = Duration::from_secs(10);
-
-pub(super) struct Surveys {
-    pub next_at: Instant,
-    pub count: u32,
-}
+use crate::{Guidance, Readings, Steering, ages, route::Queue, window::Router};
 
 impl Engine {
     pub fn steer(&mut self, steering: Steering, now: Instant) {
-        let old = mem::replace(&mut self.steering, steering);
-        if old.canary != self.steering.canary {
-            self.trial = self.steering.canary.map(|terms| Trial::new(terms, now));
+        let old = mem::replace(&mut self.cx.steering, steering);
+        let Self { cx, window, policy, dispatcher, failures, outbox, .. } = self;
+        let new = &cx.steering;
+        dispatcher.steer(&old, new, outbox, now);
+        if new.accepted_at_ms.is_some_and(|at| old.accepted_at_ms != Some(at)) {
+            failures.accept_poison(window, outbox, cx, now);
         }
-        self.steer_flow(&old, now);
-        if old.rate != self.steering.rate {
-            self.rate.free_at = None;
-        }
-        if self.steering.accepted_at_ms.is_some_and(|at| old.accepted_at_ms != Some(at)) {
-            self.accept_poison(now);
-        }
-        let lost_policy = old.has_policy && !self.steering.has_policy;
-        let (reclassify, new_skips) =
-            (old.priority != self.steering.priority, old.skips != self.steering.skips);
-        let released = old.deferred_up_to_ms != self.steering.deferred_up_to_ms;
+        let lost_policy = old.has_policy && !new.has_policy;
+        let (new_rule, new_skips) = (old.priority != new.priority, old.skips != new.skips);
+        let released = old.deferred_up_to_ms != new.deferred_up_to_ms;
         if lost_policy {
-            self.acquit_unjudged(now);
-            self.docket.again.clear();
+            policy.default_to_run(window, cx, now);
         }
-        if lost_policy || reclassify || new_skips || released {
-            for slot in self.slots() {
-                if self.entries[slot].state.is_in_flight() || (new_skips && self.skip_if_asked(slot, now)) {
+        if lost_policy || new_rule || new_skips || released {
+            for index in window.indices() {
+                if window[index].state.is_in_flight() || (new_skips && window.skip_if_asked(index, cx, now)) {
                     continue;
                 }
-                let reclassified = reclassify && self.reclassify(slot);
-                let entry = &self.entries[slot];
-                if entry.state.is_waiting()
-                    && entry.ruling != Ruling::Pending
-                    && (lost_policy || reclassified)
-                {
-                    self.rule(slot, Decision::Run, now);
+                let reclassified = new_rule && window.reclassify(index, new.priority.as_ref());
+                if lost_policy || reclassified {
+                    policy.overrule(index, window, cx, now);
                 }
                 if released {
-                    self.unblock(slot, now);
+                    window.unblock(index, cx, now);
                 }
             }
         }
-        self.steer_backlog(&old, now);
+        if old.strategy() != new.strategy() {
+            window.follow_strategy(outbox, cx, now);
+        }
+        if old.purges != new.purges || new_rule {
+            for index in window.indices() {
+                if !window[index].state.is_in_flight() {
+                    window.purge_if_asked(index, cx, now);
+                }
+            }
+        }
         self.reroute();
     }
 
-    /// A window full of messages that came in as critical would keep a new rule from helping.
-    pub(super) fn reclassify(&mut self, slot: Slot) -> bool {
-        let entry = &self.entries[slot];
-        let class = PriorityRule::classify(self.steering.priority.as_ref(), &entry.message.record);
-        if entry.origin != Origin::Source
-            || !(entry.state.is_waiting() || entry.state == State::Running)
-            || class == entry.message.priority
-        {
-            return false;
-        }
-        let state = entry.state;
-        self.set_state(slot, State::Blocked);
-        Arc::make_mut(&mut self.entries[slot].message).priority = class;
-        self.set_state(slot, state);
-        true
+    /// The level follows at the next survey.
+    pub fn guide(&mut self, guidance: Guidance) {
+        self.gauge.guide(guidance);
     }
 
     /// Another host of the group is under pressure, so deferred messages stay where they are for now.
     pub fn hold_returns(&mut self, now: Instant) {
-        self.return_gate.deferred(now);
+        self.policy.hold_returns(now);
     }
 
+    /// Takes the host's measurements, a few times a second.
+    pub fn sense(&mut self, readings: Readings) {
+        self.dispatcher.throttle_mut().sense(readings, &self.cx.steering);
+    }
+
+    /// What is done a few times a second, and not for each message.
     pub(super) fn survey(&mut self, now: Instant) {
-        if now < self.surveys.next_at {
-            return;
-        }
-        self.surveys = Surveys { next_at: now + SURVEY_INTERVAL, count: self.surveys.count.wrapping_add(1) };
-        let (from, was) = (self.level, self.mode());
-        self.own_level = self.own_level.after(self.pressing_age(now), self.settings.sla);
-        self.level = self.own_level.max(self.guidance.level);
-        let (level, mode) = (self.level, self.mode());
-        if level != from {
-            self.actions.push_back(Action::Tell(Notice::Level { level, mode, mode_changed: mode != was }));
-        }
-        self.survey_flow(now);
-        self.return_gate.survey(level == Level::Green && mode == Mode::Normal, now);
-        self.breakers[Queue::Degraded.breaker()].retry_after(DEGRADED_REST, now);
-        self.probe_held_rejects(now);
-        self.conclude_trial(now);
-        self.survey_backlog(now);
-        if self.surveys.count.is_multiple_of(SURVEYS_PER_SWEEP) {
-            self.sweep(now);
+        let Self { cx, window, policy, dispatcher, failures, gauge, outbox, .. } = self;
+        gauge.survey(ages::pressing(window, failures.suspects_outage(), cx, now), outbox, cx, now);
+        dispatcher.survey(window, failures, outbox, cx, now);
+        policy.survey(gauge.is_calm(&cx.steering), now);
+        failures.survey(window, outbox, now);
+        dispatcher.conclude_canary(outbox, now);
+        window.cut_and_merge(outbox, cx, now);
+        if gauge.is_sweep() {
+            policy.sweep(window, cx, now);
         }
         self.reroute();
     }
 
-    fn sweep(&mut self, now: Instant) {
-        let review = self.steering.has_policy && self.docket.again.is_empty();
-        if !review && self.settings.deferred_max_age.is_none() {
-            return;
-        }
-        for slot in self.slots() {
-            if self.entries[slot].state.is_waiting() && !self.drop_if_stale(slot, now) {
-                let entry = &self.entries[slot];
-                if review && entry.ruling != Ruling::Pending && self.is_for_policy(entry, now) {
-                    self.docket.again.push_back(self.ticket(slot));
-                }
-            }
-        }
-    }
-
-    pub(super) fn conclude_trial(&mut self, now: Instant) {
-        let runs_any_up_to = |last| {
-            self.calls
-                .iter()
-                .take_while(|(id, _)| CallId(*id) <= last)
-                .any(|(_, call)| call.queue == Queue::Canary)
-        };
-        let latest = self.latest_call;
-        if let Some(result) =
-            self.trial.as_mut().and_then(|trial| trial.conclude(latest, runs_any_up_to, now))
-        {
-            self.actions.push_back(Action::Tell(Notice::Canary(result)));
-        }
-    }
-
-    pub(super) fn mode(&self) -> Mode {
-        self.steering.mode.unwrap_or(if self.level == Level::Red { Mode::Degraded } else { Mode::Normal })
-    }
-
-    /// Moves ready messages to their queues, if the way to choose one has changed.
     pub(super) fn reroute(&mut self) {
-        // An outage says nothing about a canary, and its probes are the old plugin's to make.
-        let [is_up, degraded_is_up] =
-            self.breakers.each_ref().map(|breaker| breaker.state() == BreakerState::Closed);
-        let trial = self.trial.as_ref().filter(|trial| is_up && trial.passed != Some(false));
-        let router = Router {
-            mode: self.mode(),
+        let [is_up, degraded_is_up] = [Queue::Handler, Queue::Degraded]
+            .map(|queue| self.failures.breaker(queue).state() == BreakerState::Closed);
+        self.window.reroute(Router {
+            mode: self.gauge.mode(&self.cx.steering),
             // Messages that wait for a dead degraded handler would keep the level red for ever.
-            has_degraded_handler: self.steering.has_degraded_handler && (degraded_is_up || !is_up),
-            canary_share: trial.map(|trial| trial.terms.share),
-        };
-        if mem::replace(&mut self.router, router) != router {
-            for slot in self.outlets.iter().flat_map(|outlet| outlet.ready.iter()).collect::<Vec<_>>() {
-                self.set_state(slot, State::Ready);
-            }
-        }
-    }
-
-    pub(super) fn slots(&self) -> Vec<Slot> {
-        self.entries.iter().map(|(slot, _)| slot).collect()
+            has_degraded_handler: self.cx.steering.has_degraded_handler && (degraded_is_up || !is_up),
+            // An outage says nothing about a canary, and its probes are the old plugin's to make.
+            canary_share: self.dispatcher.canary_share().filter(|_| is_up),
+        });
     }
 }

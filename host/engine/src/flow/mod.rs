@@ -19,7 +19,7 @@ pub(crate) use self::{auto_rate::AutoRate, limiter::Limiter, rejects::RejectGuar
 /// The default leaves everything to the ceiling and the fixed rate.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct FlowRules {
-    /// Whether the limiter looks for a level beneath the ceiling.
+    /// Whether the limiter looks for a concurrency limit beneath the ceiling.
     pub adaptive: bool,
     /// How often `rate = "auto"` is adjusted. A fixed rate goes before it.
     pub auto_rate: Option<Duration>,
@@ -60,7 +60,7 @@ pub enum Limit {
 /// A step that flow control took by itself.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FlowStep {
-    /// The limiter has come to rest at another level.
+    /// The limiter has come to rest at another limit.
     Limit { calls: usize, ceiling: usize },
     /// The automatic rate, for the whole group.
     Rate { per_second: f64, cause: RateCause },

@@ -20,7 +20,7 @@ pub(crate) struct Answer {
 
 #[derive(Clone, Copy)]
 pub(super) struct Sample {
-    /// Calls that end before this still show the level before.
+    /// Calls that end before this still show the limit before.
     from: Instant,
     pub calls: u32,
     pub failures: u32,
@@ -46,7 +46,7 @@ impl Sample {
         }
     }
 
-    /// Seconds of a concurrency slot for each message served. Goodput is the level over this.
+    /// Seconds of a permit for each message served. Goodput is the limit over this.
     pub fn cost(&self) -> f64 {
         self.seconds / self.served.max(0.5)
     }
@@ -78,7 +78,7 @@ impl Sample {
         self.calls >= MOST_CALLS || now >= self.from + LONGEST
     }
 
-    /// Whether a change of the level by this share would stand out from the noise.
+    /// Whether a change of the limit by this share would stand out from the noise.
     pub fn resolves(&self, step: f64, now: Instant) -> bool {
         self.is_full(now) || self.noise() <= step / 8.0
     }

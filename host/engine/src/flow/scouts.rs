@@ -1,13 +1,13 @@
-//! A few calls that go beyond the level before the rest do.
+//! A few calls that go beyond the limit before the rest do.
 //!
-//! Some downstreams fail every call once they are one over their limit. There a whole trial would
+//! Some downstreams fail every call once they are one over their capacity. There a whole probe would
 //! cost a round of calls, and scouts cost only themselves.
 
 use std::time::Instant;
 
 use super::sample::Answer;
 
-/// The scouts have found the limit when this share of them fails beyond the usual.
+/// The scouts have found the capacity when this share of them fails beyond the usual.
 const TELLING_SHARE: f64 = 0.05;
 
 #[derive(Clone, Copy)]

@@ -7,6 +7,7 @@ mod figures;
 mod latency;
 mod meter;
 mod overload;
+mod partition;
 mod work;
 
 pub use self::{
@@ -18,4 +19,5 @@ pub(crate) use self::{
     latency::Latencies,
     meter::{Meter, Usual},
     overload::Overload,
+    partition::PartitionMeter,
 };

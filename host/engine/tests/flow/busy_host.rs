@@ -57,7 +57,7 @@ fn throughput_follows_a_fifteenfold_jump_to_near_capacity_within_five_seconds() 
 }
 
 #[test]
-fn long_stalls_of_the_host_do_not_wear_the_level_down() {
+fn long_stalls_of_the_host_do_not_wear_the_limit_down() {
     for seed in 0..3 {
         let [adaptive, fixed] = [Plant::adaptive(1000, seed), Plant::fixed(50, seed)]
             .map(|plant| plant.on(Some(Machine::throttled())).run(60 * SECOND, Overload::Crowd.beyond(50)));

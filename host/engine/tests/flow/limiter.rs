@@ -19,7 +19,7 @@ fn follows_capacity(models: &[Overload], machine: Option<Machine>) {
         let best =
             Plant::fixed(25, seed).on(machine.clone()).run(15 * SECOND, model.beyond(25)).goodput / 25.0;
         let (mut mean_ratio, mut mean_errors) = (0.0, 0.0);
-        // Each stretch is judged whole, with the search that begins it.
+        // Each stretch is evaluated whole, with the search that begins it.
         for capacity in [50, 25, 50, 100] {
             let outcomes = plant.run(60 * SECOND, model.beyond(capacity));
             let ratio = outcomes.goodput / (best * capacity as f64);
@@ -63,7 +63,7 @@ fn a_flood_that_outlasts_the_first_cuts_is_not_taken_for_the_background() {
     {
         let mut plant = Plant::adaptive(400, seed);
         plant.run(SECOND / 2, steady);
-        // No cut shows any gain until the level is down to the capacity.
+        // No cut shows any gain until the limit is down to the capacity.
         let overloaded = |call: Arrival| match call.running > 40 && call.rng.f64() < share {
             true => (LATENCY, unavailable()),
             false => steady(call),
@@ -102,7 +102,7 @@ fn it_finds_a_limit_behind_background_failures() {
 }
 
 #[test]
-fn it_finds_a_limit_beneath_its_first_level() {
+fn it_finds_a_capacity_beneath_its_first_limit() {
     let outcomes = Plant::adaptive(256, 1).run(300 * SECOND, Overload::FailsFast.beyond(3));
     assert!(outcomes.goodput > 0.85 * 60.0 && outcomes.error_share < 0.01, "{outcomes:?}");
 }

@@ -77,7 +77,7 @@ fn a_downstream_that_became_slower_at_any_load_does_not_shrink_it() {
 }
 
 #[test]
-fn a_host_short_of_cpu_keeps_its_level() {
+fn a_host_short_of_cpu_keeps_its_concurrency_limit() {
     let mut plant = Plant::adaptive(1000, 1);
     plant.run(SECOND, steady);
     plant.readings.cpu = 0.99;

@@ -1,14 +1,14 @@
 //! Finds the most calls at once that the downstream turns into work.
 //!
 //! Latency and failures only raise a suspicion, since both also change for reasons that no limit
-//! cures. What decides is a trial: the level moves, goodput is measured again, and a move that did
-//! not help is taken back. So where there is no limit, the level stays at the ceiling.
+//! cures. What decides is a probe: the limit moves, goodput is measured again, and a move that did
+//! not help is taken back. So where the downstream takes any load, the limit stays at the ceiling.
 //!
-//! A level at which calls failed is remembered as the *edge*. Trials halve the way to it, the level
-//! rests just beneath it, and it is tried again as often as a small budget of failures allows.
+//! A concurrency at which calls failed is remembered as the *edge*. The limit settles just below it,
+//! and probes it again as often as a small budget of failures allows.
 
+mod probes;
 mod retreat;
-mod trials;
 
 use std::time::{Duration, Instant};
 
@@ -19,16 +19,16 @@ use super::{
     scouts::Scouts,
 };
 
-const FIRST_LEVEL: usize = 16;
+const FIRST_LIMIT: usize = 16;
 /// A busy host still grows this far, or one pipeline that computes would starve its neighbours.
-const LEVEL_ON_ANY_CPU: usize = 32;
+const LIMIT_ON_ANY_CPU: usize = 32;
 /// A slow start with no answer for this long doubles anyway: a few calls that hang must not stop the rest.
 const SILENCE: Duration = Duration::from_secs(1);
 /// The rise in cost that ends a slow start.
 const STEEP_RISE: f64 = 2.0;
 /// More calls are worth having while each 1% of them brings this many percent of goodput.
 const WORTHWHILE: f64 = 0.25;
-/// Goodput cannot judge a smaller one. Near the edge failures do, down to the finest.
+/// Goodput cannot show a smaller step. Near the edge failures do, down to the finest.
 const SMALLEST_STEP: f64 = 0.08;
 const FINEST_STEP: f64 = 0.02;
 /// Round trips after which a scout that has not answered is not waited for.
@@ -39,8 +39,8 @@ const DEEP_CUT: f64 = 0.6;
 /// With this share failing above the allowance, cuts follow one another without a measurement.
 const FLOOD: f64 = 0.25;
 /// Failures take long to measure on few calls, so up to here only a flood ends a slow start.
-const LEVEL_TO_MEASURE: usize = 64;
-/// In seconds. Over less time, one stall of the host would decide a trial.
+const LIMIT_TO_MEASURE: usize = 64;
+/// In seconds. Over less time, one stall of the host would decide a probe.
 const SHORTEST_SAMPLE: f64 = 0.1;
 
 #[derive(Clone, Copy)]
@@ -48,19 +48,19 @@ enum Phase {
     /// Each success allows one more call, which doubles them every round trip.
     SlowStart,
     Rest,
-    /// The level is `to` until so many calls run, and then `from` again until those have answered.
+    /// The limit is `to` until so many calls run, and then `from` again until those have answered.
     Scouting {
         from: usize,
         to: usize,
         before: Sample,
         scouts: Scouts,
     },
-    /// The level has moved from `from`, where `before` was measured.
-    Trial {
+    /// The limit has moved from `from`, where `before` was measured.
+    Probe {
         from: usize,
         before: Sample,
     },
-    /// Failures began at `origin`. `before` is the latest level that they outlasted, with its sample.
+    /// Failures began at `origin`. `before` is the latest limit that they outlasted, with its sample.
     Retreat {
         origin: usize,
         before: Option<(usize, Sample)>,
@@ -68,10 +68,10 @@ enum Phase {
 }
 
 pub(crate) struct Limiter {
-    level: usize,
+    limit: usize,
     ceiling: usize,
     phase: Phase,
-    /// When the level was set, how many calls have begun and failed since, and the most at once.
+    /// When the limit was set, how many calls have begun and failed since, and the most at once.
     since: Instant,
     begun: u32,
     failed: u32,
@@ -85,12 +85,12 @@ pub(crate) struct Limiter {
     /// The cost that needs no explaining.
     usual_cost: f64,
     has_risen: bool,
-    /// The size and direction of the next trial.
+    /// The size and direction of the next probe.
     step: f64,
     upwards: bool,
-    /// Whether a limit has shown itself since the last slow start.
+    /// Whether the downstream's capacity has shown itself since the last slow start.
     found: bool,
-    /// The lowest level that failed, until the level has passed it.
+    /// The lowest limit that failed, until the limit has passed it.
     edge: Option<usize>,
     /// Whether too many calls have ever made this downstream fail.
     is_brittle: bool,
@@ -98,7 +98,7 @@ pub(crate) struct Limiter {
     caution: Option<usize>,
     /// A slow start waits after its first failure, to see what the calls that run already will bring.
     hesitates_until: Option<Instant>,
-    /// The highest level so far. To return to it is not growth.
+    /// The highest limit so far. To return to it is not growth.
     highest: usize,
     pub cpu_is_short: bool,
     /// Whether a call has made an HTTP request or run an SQL statement.
@@ -108,7 +108,7 @@ pub(crate) struct Limiter {
 impl Limiter {
     pub fn new(ceiling: usize, now: Instant) -> Self {
         Self {
-            level: FIRST_LEVEL.min(ceiling),
+            limit: FIRST_LIMIT.min(ceiling),
             ceiling,
             phase: Phase::SlowStart,
             since: now,
@@ -129,34 +129,34 @@ impl Limiter {
             is_brittle: false,
             caution: None,
             hesitates_until: None,
-            highest: LEVEL_ON_ANY_CPU,
+            highest: LIMIT_ON_ANY_CPU,
             cpu_is_short: false,
             has_downstream: false,
         }
     }
 
-    pub fn level(&self) -> usize {
-        self.level
+    pub fn limit(&self) -> usize {
+        self.limit
     }
 
-    /// The level that stands, whatever is on trial. `None` while it is being looked for.
-    pub fn settled_level(&self) -> Option<usize> {
+    /// The limit that stands, whatever is being probed. `None` while it is being looked for.
+    pub fn settled_limit(&self) -> Option<usize> {
         match self.phase {
-            Phase::Rest => Some(self.level),
-            Phase::Scouting { from, .. } | Phase::Trial { from, .. } => Some(from),
+            Phase::Rest => Some(self.limit),
+            Phase::Scouting { from, .. } | Phase::Probe { from, .. } => Some(from),
             Phase::SlowStart | Phase::Retreat { .. } => None,
         }
     }
 
     pub fn is_held_by_cpu(&self) -> bool {
-        self.level >= self.roof() && self.level < self.ceiling
+        self.limit >= self.roof() && self.limit < self.ceiling
     }
 
     pub fn set_ceiling(&mut self, ceiling: usize, now: Instant) {
-        let was_at_ceiling = self.level >= self.ceiling;
+        let was_at_ceiling = self.limit >= self.ceiling;
         self.ceiling = ceiling;
-        if was_at_ceiling || self.level > ceiling {
-            self.slow_start(self.level, now);
+        if was_at_ceiling || self.limit > ceiling {
+            self.slow_start(self.limit, now);
         }
     }
 
@@ -170,10 +170,10 @@ impl Limiter {
         *self = Self { highest, cpu_is_short, caution, is_brittle, ..Self::new(self.ceiling, now) };
     }
 
-    /// A new partition may bring a backlog, which must not fill all the unused slots at once.
+    /// A new partition may bring a backlog, which must not fill all the unused permits at once.
     pub fn expect_more(&mut self, running: usize, now: Instant) {
-        if self.level > FIRST_LEVEL.max(2 * running) {
-            self.slow_start(FIRST_LEVEL.max(running), now);
+        if self.limit > FIRST_LIMIT.max(2 * running) {
+            self.slow_start(FIRST_LIMIT.max(running), now);
         }
     }
 
@@ -183,22 +183,22 @@ impl Limiter {
         self.peak = self.peak.max(running);
         self.last_news = now;
         if let Phase::Scouting { from, scouts, .. } = &mut self.phase
-            && self.level > *from
+            && self.limit > *from
         {
             scouts.send(now);
-            if running >= self.level {
-                self.level = *from;
+            if running >= self.limit {
+                self.limit = *from;
             }
         }
     }
 
     pub fn survey(&mut self, running: usize, now: Instant) {
         let is_silent = now - self.last_news >= SILENCE.max(4 * self.round_trip());
-        // A few messages that hang look like a flood, and would then hold the one slot that is left.
-        let may_grow = matches!(self.phase, Phase::SlowStart) || self.level < FIRST_LEVEL;
-        if may_grow && running >= self.level && is_silent {
+        // A few messages that hang look like a flood, and would then hold the one permit that is left.
+        let may_grow = matches!(self.phase, Phase::SlowStart) || self.limit < FIRST_LIMIT;
+        if may_grow && running >= self.limit && is_silent {
             self.last_news = now;
-            self.grow(self.level);
+            self.grow(self.limit);
         }
     }
 
@@ -217,11 +217,11 @@ impl Limiter {
         if let Phase::Scouting { scouts, .. } = &mut self.phase {
             scouts.hear(answer);
         }
-        let rings = self.alarm.rings(self.level);
+        let rings = self.alarm.rings(self.limit);
         let is_slow = seconds > self.latency / 2.0;
         let deepest = if is_slow { DEEP_CUT } else { CUT };
         match self.phase {
-            Phase::Retreat { origin, .. } if rings && answer.failed && self.is_flood() && self.level > 1 => {
+            Phase::Retreat { origin, .. } if rings && answer.failed && self.is_flood() && self.limit > 1 => {
                 self.cut(origin, None, deepest, now)
             }
             Phase::Retreat { origin, before } => self.retreat(origin, before, now),
@@ -232,16 +232,16 @@ impl Limiter {
             }
             Phase::Scouting { from, to, before, scouts } => {
                 if scouts.are_back() || now - self.since >= self.round_trip() * SCOUTING {
-                    self.enter(Phase::Trial { from, before }, to, now);
+                    self.enter(Phase::Probe { from, before }, to, now);
                 }
             }
-            Phase::Trial { from, .. } if rings && from < self.level => {
-                self.back_from_edge(from, self.level, now)
+            Phase::Probe { from, .. } if rings && from < self.limit => {
+                self.back_from_edge(from, self.limit, now)
             }
             Phase::SlowStart if rings && self.ends_slow_start(seconds) => {
-                self.caution = Some(self.level / 2).filter(|half| *half >= FIRST_LEVEL);
-                // The level has doubled in the time that a slow failure took to come back.
-                self.cut(self.level, None, if is_slow { 0.5 } else { CUT }, now);
+                self.caution = Some(self.limit / 2).filter(|half| *half >= FIRST_LIMIT);
+                // The limit has doubled in the time that a slow failure took to come back.
+                self.cut(self.limit, None, if is_slow { 0.5 } else { CUT }, now);
             }
             Phase::SlowStart if answer.failed => {
                 self.hesitates_until.get_or_insert(now + 2 * self.round_trip());
@@ -250,63 +250,63 @@ impl Limiter {
             _ if rings => {
                 // The share that fails is about the share of calls that are too many.
                 let factor = (1.0 - 2.0 * self.alarm.severity()).clamp(deepest, 1.0 - FINEST_STEP);
-                self.cut(self.level, None, factor, now)
+                self.cut(self.limit, None, factor, now)
             }
             _ if !self.sample.spans(self.latency.max(SHORTEST_SAMPLE), now) => {}
-            Phase::Trial { from, .. } if from < self.level && self.fails_for_its_step() => {
-                self.back_from_edge(from, self.level, now)
+            Phase::Probe { from, .. } if from < self.limit && self.fails_for_its_step() => {
+                self.back_from_edge(from, self.limit, now)
             }
-            Phase::Trial { from, .. } if from < self.level && self.may_yet_fail(now) => {}
-            Phase::Trial { from, .. } if from < self.level && self.step < SMALLEST_STEP => self.go_on(now),
+            Phase::Probe { from, .. } if from < self.limit && self.may_yet_fail(now) => {}
+            Phase::Probe { from, .. } if from < self.limit && self.step < SMALLEST_STEP => self.go_on(now),
             _ if !self.sample.resolves(self.step.max(SMALLEST_STEP), now) => {}
             Phase::Rest => self.rest(now),
-            Phase::Trial { from, before } => self.judge(from, before, now),
+            Phase::Probe { from, before } => self.evaluate(from, before, now),
         }
     }
 
     fn climb(&mut self, now: Instant) {
-        if self.level < 2 * self.peak && self.hesitates_until.is_none_or(|until| now >= until) {
+        if self.limit < 2 * self.peak && self.hesitates_until.is_none_or(|until| now >= until) {
             self.grow(1);
         }
-        self.found = self.caution.take_if(|caution| self.level >= *caution).is_some();
-        if self.found || self.level >= self.ceiling {
-            return self.enter(Phase::Rest, self.level, now);
+        self.found = self.caution.take_if(|caution| self.limit >= *caution).is_some();
+        if self.found || self.limit >= self.ceiling {
+            return self.enter(Phase::Rest, self.limit, now);
         }
         if !self.sample.spans(self.latency / 2.0, now) {
             return;
         }
         if self.sample.least_cost() > STEEP_RISE * self.usual_cost && self.heeds_latency() {
             (self.step, self.has_risen) = (1.0, true);
-            return self.enter(Phase::Rest, self.level, now);
+            return self.enter(Phase::Rest, self.limit, now);
         }
         self.usual_cost = self.usual_cost.min(self.sample.most_cost());
         self.sample = Sample::from(now);
     }
 
-    fn slow_start(&mut self, level: usize, now: Instant) {
+    fn slow_start(&mut self, limit: usize, now: Instant) {
         (self.found, self.edge, self.step) = (false, None, SMALLEST_STEP);
         self.hesitates_until = None;
-        self.enter(Phase::SlowStart, level, now);
+        self.enter(Phase::SlowStart, limit, now);
     }
 
-    fn enter(&mut self, phase: Phase, level: usize, now: Instant) {
-        let level = level.min(self.ceiling).max(1);
-        let settling = self.round_trip().mul_f64(1.5 * (level as f64 / self.level as f64).clamp(1.0, 2.0));
-        (self.phase, self.level, self.highest) = (phase, level, self.highest.max(level));
+    fn enter(&mut self, phase: Phase, limit: usize, now: Instant) {
+        let limit = limit.min(self.ceiling).max(1);
+        let settling = self.round_trip().mul_f64(1.5 * (limit as f64 / self.limit as f64).clamp(1.0, 2.0));
+        (self.phase, self.limit, self.highest) = (phase, limit, self.highest.max(limit));
         (self.since, self.begun, self.failed, self.peak) = (now, 0, 0, 0);
         self.sample = Sample::from(now + settling);
         self.alarm.reset();
     }
 
     fn grow(&mut self, calls: usize) {
-        self.level = (self.level + calls).min(self.roof());
-        self.highest = self.highest.max(self.level);
+        self.limit = (self.limit + calls).min(self.roof());
+        self.highest = self.highest.max(self.limit);
     }
 
     /// Quick failures come back before their round's successes, and so look like more than they are.
     fn ends_slow_start(&self, seconds: f64) -> bool {
         let is_late = self.latency > 0.0 && seconds >= self.latency;
-        self.level >= LEVEL_TO_MEASURE || self.is_flood() || (is_late && self.alarm.severity() >= FLOOD)
+        self.limit >= LIMIT_TO_MEASURE || self.is_flood() || (is_late && self.alarm.severity() >= FLOOD)
     }
 
     /// Otherwise latency is the host's own doing.
@@ -318,9 +318,9 @@ impl Limiter {
         if self.cpu_is_short { self.highest.min(self.ceiling) } else { self.ceiling }
     }
 
-    /// A cut must start from the calls that run, not from slots that nothing uses.
+    /// A cut must start from the calls that run, not from permits that nothing uses.
     fn in_use(&self) -> usize {
-        if self.peak == 0 { self.level } else { self.peak.min(self.level) }
+        if self.peak == 0 { self.limit } else { self.peak.min(self.limit) }
     }
 
     fn round_trip(&self) -> Duration {
@@ -329,6 +329,6 @@ impl Limiter {
 }
 
 /// Goodput, less what the calls at once are expected to bring.
-fn merit(level: usize, sample: &Sample) -> f64 {
-    (level as f64).powf(1.0 - WORTHWHILE) / sample.cost()
+fn merit(limit: usize, sample: &Sample) -> f64 {
+    (limit as f64).powf(1.0 - WORTHWHILE) / sample.cost()
 }

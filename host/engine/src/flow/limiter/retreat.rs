@@ -1,4 +1,4 @@
-//! Cuts after failures, until they stop or prove to come at any level.
+//! Cuts after failures, until they stop or prove to come at any limit.
 
 use std::time::Instant;
 
@@ -26,24 +26,24 @@ impl Limiter {
         let is_clean = sample.failure_share() <= self.alarm.allowance();
         if is_clean && is_telling {
             (self.is_brittle, self.caution) = (true, None);
-            // So deep a fall is more often a short outage than a limit.
-            let is_deep = self.level < origin / 4;
+            // So deep a fall is more often a short outage than a lack of capacity.
+            let is_deep = self.limit < origin / 4;
             return if is_deep {
-                self.slow_start(self.level, now)
+                self.slow_start(self.limit, now)
             } else {
-                self.rest_beneath_edge(self.level, now)
+                self.rest_beneath_edge(self.limit, now)
             };
         }
         if is_clean || (sample.failures < FAILURES_TO_COMPARE && !sample.is_full(now)) {
             return;
         }
-        let helped = before.is_none_or(|(level, before)| {
+        let helped = before.is_none_or(|(limit, before)| {
             // Where so much fails, a sample has too few successes to show that a cut was useless.
             before.failure_share().max(sample.failure_share()) >= FLOOD
                 || sample.failure_share() < before.failure_share() / 3.0
-                || merit(self.level, &sample) > merit(level, &before)
+                || merit(self.limit, &sample) > merit(limit, &before)
         });
-        if helped && self.level > 1 {
+        if helped && self.limit > 1 {
             return self.cut(origin, Some((self.in_use(), sample)), 0.5, now);
         }
         let share_before = before.map_or(0.0, |(_, before)| before.failure_share());

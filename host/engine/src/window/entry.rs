@@ -4,18 +4,8 @@ use std::{sync::Arc, time::Instant};
 
 use weir_core::{Delivery, Epoch, Message, is_plausible, side::SideTopic};
 
-use crate::{lanes::Link, retry::Trouble, route::Queue};
-
-/// An entry's index in the window. Indices are reused; serials never are.
-pub(crate) type Slot = usize;
-
-/// Names one message of one assignment. Once that assignment has ended the ticket matches
-/// nothing, even if the same offset is in the window again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket {
-    pub(crate) slot: Slot,
-    pub(crate) serial: u64,
-}
+use super::lanes::Link;
+use crate::{retry::RetryState, route::Queue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
@@ -75,6 +65,7 @@ pub(crate) enum Ruling {
     Degraded,
 }
 
+/// Outside the window it can only be read, apart from its `tries`.
 pub(crate) struct Entry {
     pub message: Arc<Message>,
     pub epoch: Epoch,
@@ -96,28 +87,48 @@ pub(crate) struct Entry {
     pub stays: bool,
     /// Its key in the partition's `latest`.
     pub collapse: Option<u64>,
+    pub tries: Tries,
+}
+
+/// How a message has fared in its calls. No queue or count of the window depends on it.
+pub(crate) struct Tries {
     pub attempts_spent: u32,
     /// The largest call that it may be part of. Shrinks when a batch fails as a whole.
     pub batch_limit: usize,
-    /// How often it has waited for a twin or for the broker, which sets the next wait.
+    /// How often it has waited for a duplicate or for the broker, which sets the next wait.
     pub delays: u32,
-    pub trouble: Option<Box<Trouble>>,
+    /// `None` until it fails.
+    pub retry: Option<Box<RetryState>>,
+}
+
+impl Tries {
+    pub fn spend_attempt(&mut self) {
+        self.attempts_spent = self.attempts_spent.saturating_add(1);
+    }
+
+    pub fn failures(&self) -> u32 {
+        self.retry.as_ref().map_or(0, |retry| retry.failures)
+    }
 }
 
 impl Entry {
+    pub fn has_failed(&self) -> bool {
+        self.tries.retry.is_some()
+    }
+
     /// As the policy sees it, which must not take an absurd timestamp for lateness.
     pub fn original(&self, now_ms: i64) -> Delivery {
         let mut message = self.message.clone();
         if !is_plausible(message.timestamp_ms, now_ms) {
             Arc::make_mut(&mut message).timestamp_ms = now_ms;
         }
-        Delivery { message, attempt: self.attempts_spent.saturating_add(1) }
+        Delivery { message, attempt: self.tries.attempts_spent.saturating_add(1) }
     }
 
     /// As a handler sees it.
     pub fn delivery(&self) -> Delivery {
         let message = self.rewritten.as_ref().unwrap_or(&self.message).clone();
-        Delivery { message, attempt: self.attempts_spent.saturating_add(1) }
+        Delivery { message, attempt: self.tries.attempts_spent.saturating_add(1) }
     }
 }
 

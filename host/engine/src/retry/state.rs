@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use weir_core::{Reason, Target};
 
-use crate::{CallId, RetrySettings, evidence::Evidence, reject_run::Hold};
+use super::{evidence::Evidence, reject_run::Hold};
+use crate::{CallId, RetrySettings};
 
 /// A handler's own delay is kept within these: no busy loop, and no lane forgotten for days.
 const SHORTEST_DELAY: Duration = Duration::from_millis(10);
@@ -28,7 +29,7 @@ pub(crate) enum Cost {
 }
 
 /// The history of a message that has failed.
-pub(crate) struct Trouble {
+pub(crate) struct RetryState {
     pub reason: Reason,
     pub blame: Blame,
     pub hold: Option<(Target, Hold)>,
@@ -43,7 +44,7 @@ pub(crate) struct Trouble {
     successes_at_last_failure: u64,
 }
 
-impl Trouble {
+impl RetryState {
     /// `successes` is the pipeline's count from before the call that failed.
     pub fn new(first_call: CallId, successes: u64, now: Instant) -> Self {
         Self {
@@ -95,13 +96,18 @@ impl Trouble {
         self.successes_at_last_failure == self.successes_at_first_failure
             && evidence.has_success_since(self.successes_at_last_failure)
     }
+}
 
-    /// A delay of zero, as in `Retry-After: 0` or a date that has passed, is no advice.
-    pub fn delay(&self, asked: Option<Duration>, settings: &RetrySettings, rng: &mut Rng) -> Duration {
-        match asked.filter(|delay| !delay.is_zero()) {
-            Some(delay) => delay.clamp(SHORTEST_DELAY, LONGEST_DELAY),
-            None => backoff(settings.backoff, settings.max_backoff, self.failures, rng),
-        }
+/// A delay of zero, as in `Retry-After: 0` or a date that has passed, is no advice.
+pub(crate) fn delay(
+    asked: Option<Duration>,
+    failures: u32,
+    settings: &RetrySettings,
+    rng: &mut Rng,
+) -> Duration {
+    match asked.filter(|delay| !delay.is_zero()) {
+        Some(delay) => delay.clamp(SHORTEST_DELAY, LONGEST_DELAY),
+        None => backoff(settings.backoff, settings.max_backoff, failures, rng),
     }
 }
 

@@ -8,7 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{CallId, Ticket, run::Run};
+use super::run::Run;
+use crate::{CallId, Ticket};
 
 const LONGEST_RUN: usize = 100;
 const PROBE_GAP: Duration = Duration::from_secs(1);

@@ -1,9 +1,7 @@
-//! The heads of lanes that wait for a concurrency slot: fresh ones first, then by class, then oldest first.
+//! The heads of lanes that wait for a permit: fresh ones first, then by class, then oldest first.
 
-use crate::{
-    entry::{Entry, Slot},
-    rising::Rising,
-};
+use super::entry::Entry;
+use crate::{ids::EntryIndex, rising::Rising};
 
 /// Turns in a round, by class. Every class has some, so none starves.
 const TURNS: [u32; 4] = [64, 16, 4, 1];
@@ -20,8 +18,8 @@ pub(crate) struct Ready {
 }
 
 impl Ready {
-    pub fn insert(&mut self, entry: &Entry, slot: Slot) {
-        self.side(entry.fresh).classes[entry.message.priority as usize].insert(entry.serial as i64, slot);
+    pub fn insert(&mut self, entry: &Entry, index: EntryIndex) {
+        self.side(entry.fresh).classes[entry.message.priority as usize].insert(entry.serial as i64, index);
         self.side(entry.fresh).len += 1;
     }
 
@@ -39,16 +37,16 @@ impl Ready {
         self.fresh.len > 0
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = Slot> {
+    pub fn iter(&self) -> impl Iterator<Item = EntryIndex> {
         self.main
             .classes
             .iter()
             .chain(&self.fresh.classes)
-            .flat_map(|class| class.iter().map(|(_, slot)| *slot))
+            .flat_map(|class| class.iter().map(|(_, index)| *index))
     }
 
     /// The entry whose turn it is. It stays until it is removed.
-    pub fn peek(&mut self) -> Option<Slot> {
+    pub fn peek(&mut self) -> Option<EntryIndex> {
         let fresh = self.has_fresh() && (self.streak < FRESH_STREAK || self.main.len == 0);
         self.side(fresh).peek()
     }
@@ -66,16 +64,16 @@ impl Ready {
 
 #[derive(Default)]
 struct Classes {
-    classes: [Rising<Slot>; 4],
+    classes: [Rising<EntryIndex>; 4],
     len: usize,
     turns_left: [u32; 4],
 }
 
 impl Classes {
-    fn peek(&mut self) -> Option<Slot> {
+    fn peek(&mut self) -> Option<EntryIndex> {
         let first_with_turns = |ready: &Self| {
             let mut classes = ready.classes.iter().zip(ready.turns_left);
-            classes.find_map(|(class, turns)| class.first().filter(|_| turns > 0).map(|(_, slot)| *slot))
+            classes.find_map(|(class, turns)| class.first().filter(|_| turns > 0).map(|(_, index)| *index))
         };
         first_with_turns(self).or_else(|| {
             self.turns_left = TURNS;

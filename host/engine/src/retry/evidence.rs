@@ -4,7 +4,8 @@
 
 use std::ops::Range;
 
-use crate::{CallId, run::Run};
+use super::run::Run;
+use crate::CallId;
 
 /// This many messages failing anew, with no success between them, look like an outage.
 const SUSPICIOUS_FAILURES: usize = 5;

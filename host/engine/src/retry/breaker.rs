@@ -7,7 +7,8 @@ use std::{
 
 use weir_core::{BreakerState, Contacts, Target};
 
-use crate::{CallId, Ticket, evidence::Evidence, reject_run::RejectRun};
+use super::{evidence::Evidence, reject_run::RejectRun};
+use crate::{CallId, Ticket};
 
 /// Failures come back faster than successes, so a few must also last this long.
 const SUSPICIOUS_FOR: Duration = Duration::from_secs(1);

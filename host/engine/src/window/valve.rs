@@ -40,7 +40,7 @@ impl Valve {
         }
     }
 
-    /// The gap between the watermarks makes intake come in large gulps.
+    /// The gap between the watermarks makes intake come in large batches.
     pub fn room(&mut self, share: Room) -> Room {
         let below_stop = share.percent(STOP_PERCENT).less(self.active);
         if below_stop.is_spent() {

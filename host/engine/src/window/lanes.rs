@@ -8,14 +8,14 @@ use std::hash::BuildHasher;
 use foldhash::{HashMap, quality::FixedState};
 use slab::Slab;
 
-use crate::{Ordering, entry::Slot};
+use crate::{Ordering, ids::EntryIndex};
 
 /// An entry's place in its lane.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Link {
     lane: Option<u64>,
-    ahead: Option<Slot>,
-    behind: Option<Slot>,
+    ahead: Option<EntryIndex>,
+    behind: Option<EntryIndex>,
     /// It was running, and not at the head, when its lane was laid.
     out_of_turn: bool,
 }
@@ -34,7 +34,7 @@ pub(crate) struct Lanes {
     ordering: Ordering,
     /// Two keys with one hash share a lane, which is slower and never wrong.
     hasher: FixedState,
-    tails: HashMap<u64, Slot>,
+    tails: HashMap<u64, EntryIndex>,
     /// Order is lifted, so nothing that comes joins a lane.
     pub lifted: bool,
     /// How many messages of a lane run out of turn.
@@ -87,22 +87,22 @@ impl Lanes {
         (*running == 0).then(|| self.out_of_turn.remove(&lane)).map(|_| lane)
     }
 
-    pub fn head(&self, entries: &mut Slab<impl AsMut<Link>>, lane: u64) -> Option<Slot> {
-        std::iter::successors(self.tails.get(&lane).copied(), |slot| entries[*slot].as_mut().ahead).last()
+    pub fn head(&self, entries: &mut Slab<impl AsMut<Link>>, lane: u64) -> Option<EntryIndex> {
+        std::iter::successors(self.tails.get(&lane).copied(), |index| entries[*index].as_mut().ahead).last()
     }
 
     /// Puts an entry at the end of its lane.
-    pub fn join(&mut self, entries: &mut Slab<impl AsMut<Link>>, slot: Slot, lane: Option<u64>) {
-        let ahead = lane.and_then(|lane| self.tails.insert(lane, slot));
-        *entries[slot].as_mut() = Link { lane, ahead, ..Link::default() };
+    pub fn join(&mut self, entries: &mut Slab<impl AsMut<Link>>, index: EntryIndex, lane: Option<u64>) {
+        let ahead = lane.and_then(|lane| self.tails.insert(lane, index));
+        *entries[index].as_mut() = Link { lane, ahead, ..Link::default() };
         if let Some(ahead) = ahead {
-            entries[ahead].as_mut().behind = Some(slot);
+            entries[ahead].as_mut().behind = Some(index);
         }
     }
 
     /// Takes an entry out of its lane, and returns the one that this makes the head.
-    pub fn leave(&mut self, entries: &mut Slab<impl AsMut<Link>>, slot: Slot) -> Option<Slot> {
-        let Link { lane, ahead, behind, .. } = std::mem::take(entries[slot].as_mut());
+    pub fn leave(&mut self, entries: &mut Slab<impl AsMut<Link>>, index: EntryIndex) -> Option<EntryIndex> {
+        let Link { lane, ahead, behind, .. } = std::mem::take(entries[index].as_mut());
         let lane = lane?;
         if let Some(ahead) = ahead {
             entries[ahead].as_mut().behind = behind;
@@ -145,39 +145,39 @@ mod tests {
     }
 
     proptest! {
-        /// Against a plain list of (slot, lane, runs out of turn), in the order of joining.
+        /// Against a plain list of (index, lane, runs out of turn), in the order of joining.
         #[test]
         fn only_a_head_with_no_member_running_behind_it_may_start(steps: Vec<(u8, Index)>) {
             let (mut lanes, mut entries) = (Lanes::new(Ordering::Key, 1, false), Slab::new());
-            let mut list: Vec<(Slot, u64, bool)> = Vec::new();
-            let head = |list: &[(Slot, u64, bool)], lane| list.iter().find(|it| it.1 == lane).map(|it| it.0);
-            let is_closed = |list: &[(Slot, u64, bool)], lane| list.iter().any(|it| it.1 == lane && it.2);
+            let mut list: Vec<(EntryIndex, u64, bool)> = Vec::new();
+            let head = |list: &[(EntryIndex, u64, bool)], lane| list.iter().find(|it| it.1 == lane).map(|it| it.0);
+            let is_closed = |list: &[(EntryIndex, u64, bool)], lane| list.iter().any(|it| it.1 == lane && it.2);
             for (step, choice) in steps {
                 if step % 32 == 0 {
                     lanes.clear();
                     list.clear();
                 } else if step % 8 < 5 || list.is_empty() {
-                    let (slot, lane) = (entries.insert(Member(Link::default())), choice.index(3) as u64);
-                    lanes.join(&mut entries, slot, Some(lane));
+                    let (index, lane) = (entries.insert(Member(Link::default())), choice.index(3) as u64);
+                    lanes.join(&mut entries, index, Some(lane));
                     let runs = step % 8 > 2;
                     if runs {
-                        lanes.runs_already(&mut entries[slot].0);
+                        lanes.runs_already(&mut entries[index].0);
                     }
-                    list.push((slot, lane, runs && head(&list, lane).is_some()));
+                    list.push((index, lane, runs && head(&list, lane).is_some()));
                 } else {
                     let head_before = |lane| head(&list, lane);
                     let (heads, at) = ([0, 1, 2].map(head_before), choice.index(list.len()));
-                    let (slot, lane, ran) = list.remove(at);
+                    let (index, lane, ran) = list.remove(at);
                     let opened = (ran && !is_closed(&list, lane)).then_some(lane);
-                    prop_assert_eq!(lanes.returned(&mut entries[slot].0), opened);
-                    let heir = head(&list, lane).filter(|_| heads[lane as usize] == Some(slot));
-                    prop_assert_eq!(lanes.leave(&mut entries, slot), heir);
+                    prop_assert_eq!(lanes.returned(&mut entries[index].0), opened);
+                    let heir = head(&list, lane).filter(|_| heads[lane as usize] == Some(index));
+                    prop_assert_eq!(lanes.leave(&mut entries, index), heir);
                 }
-                for &(slot, lane, _) in &list {
-                    prop_assert_eq!(entries[slot].0.lane(), Some(lane));
+                for &(index, lane, _) in &list {
+                    prop_assert_eq!(entries[index].0.lane(), Some(lane));
                     prop_assert_eq!(lanes.head(&mut entries, lane), head(&list, lane));
-                    let may_start = head(&list, lane) == Some(slot) && !is_closed(&list, lane);
-                    prop_assert_eq!(lanes.may_start(&entries[slot].0), may_start);
+                    let may_start = head(&list, lane) == Some(index) && !is_closed(&list, lane);
+                    prop_assert_eq!(lanes.may_start(&entries[index].0), may_start);
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::{CallId, Canary};
+use crate::{CallId, Canary, route::Queue};
 
 /// The question is asked after every outcome, so the bar for "clearly" is high.
 const CLEAR_DEVIATIONS: f64 = 4.0;
@@ -10,7 +10,7 @@ const FEWEST_FAILURES: u64 = 5;
 /// A failure rate within this of the old plugin's is no worse.
 const TOLERANCE: f64 = 0.01;
 /// On a fast pipeline, enough outcomes come in milliseconds.
-const SHORTEST_TRIAL: Duration = Duration::from_secs(10);
+const SHORTEST_RUN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -20,7 +20,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn count(&mut self, failed: bool) {
+    fn count(&mut self, failed: bool) {
         self.outcomes += 1;
         self.failures += u64::from(failed);
     }
@@ -38,17 +38,17 @@ pub struct CanaryResult {
     pub old: Tally,
 }
 
-pub(crate) struct Trial {
-    pub terms: Canary,
+pub(crate) struct CanaryRun {
+    terms: Canary,
     began: Instant,
-    pub canary: Tally,
-    pub old: Tally,
-    pub passed: Option<bool>,
+    canary: Tally,
+    old: Tally,
+    passed: Option<bool>,
     /// The calls that had begun when the evidence first looked good. One of them may yet time out.
     awaited: Option<CallId>,
 }
 
-impl Trial {
+impl CanaryRun {
     pub fn new(terms: Canary, now: Instant) -> Self {
         Self {
             terms,
@@ -57,6 +57,19 @@ impl Trial {
             old: Tally::default(),
             passed: None,
             awaited: None,
+        }
+    }
+
+    /// Of the keys. One that has failed gets none.
+    pub fn share(&self) -> Option<f64> {
+        (self.passed != Some(false)).then_some(self.terms.share)
+    }
+
+    pub fn count(&mut self, queue: Queue, failed: bool) {
+        match queue {
+            Queue::Canary => self.canary.count(failed),
+            Queue::Handler => self.old.count(failed),
+            Queue::Degraded | Queue::Returning => {}
         }
     }
 
@@ -77,7 +90,7 @@ impl Trial {
             (canary.failures >= FEWEST_FAILURES && excess > CLEAR_DEVIATIONS * self.standard_error())
                 .then_some(false)
         } else {
-            let is_ripe = canary.outcomes >= self.terms.outcomes && now - self.began >= SHORTEST_TRIAL;
+            let is_ripe = canary.outcomes >= self.terms.outcomes && now - self.began >= SHORTEST_RUN;
             (is_ripe && !runs_any_up_to(*self.awaited.get_or_insert(latest))).then_some(true)
         };
         self.passed = passed;

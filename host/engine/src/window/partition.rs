@@ -1,0 +1,267 @@
+//! Everything that belongs to one assignment of one partition, and is forgotten with it.
+
+use std::{collections::BTreeMap, mem, sync::Arc, time::Instant};
+
+use foldhash::HashMap;
+use weir_core::{
+    Checkpoint, Epoch, Incarnation, Namespace, Offset, QueueDepth, Reader, Room, side::SideTopic,
+};
+
+use super::{
+    entry::{Entry, State},
+    lanes::Lanes,
+    ledger::Ledger,
+    valve::Valve,
+};
+use crate::{ids::EntryIndex, monitor::PartitionMeter};
+
+#[derive(Clone, Debug)]
+pub struct NewPartition {
+    pub epoch: Epoch,
+    pub topic: Arc<str>,
+    pub number: Option<i32>,
+    /// Which of the group's own side topics this is, if any.
+    pub side: Option<SideTopic>,
+    pub start: Checkpoint,
+    pub end: Offset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ownership {
+    Owned,
+    /// Nothing new starts; what is in flight has until this time.
+    Draining(Instant),
+    /// Only the last commit is left, and it has until this time.
+    Committing(Instant),
+}
+
+/// Outside the window it can only be read.
+pub(crate) struct Partition {
+    pub topic: Arc<str>,
+    pub number: Option<i32>,
+    pub side: Option<SideTopic>,
+    pub end: Offset,
+    pub depth: Option<QueueDepth>,
+    pub ownership: Ownership,
+    /// The ledger has changed since the last checkpoint that may yet be written.
+    pub uncommitted: bool,
+    pub meter: PartitionMeter,
+    pub(super) ids: Namespace,
+    pub(super) ledger: Ledger<EntryIndex>,
+    pub(super) lanes: Lanes,
+    /// For `keep_latest`: the newest message of each key and field.
+    pub(super) latest: HashMap<u64, EntryIndex>,
+    valve: Valve,
+    fresh_valve: Valve,
+    in_flight: usize,
+}
+
+impl Partition {
+    pub(super) fn new(new: NewPartition, group: &str, lanes: Lanes) -> Self {
+        Self {
+            ids: Namespace::new(group, &new.topic),
+            topic: new.topic,
+            number: new.number,
+            side: new.side,
+            end: new.end,
+            depth: None,
+            ownership: Ownership::Owned,
+            uncommitted: false,
+            meter: PartitionMeter::default(),
+            ledger: Ledger::new(new.start),
+            lanes,
+            latest: HashMap::default(),
+            valve: Valve::default(),
+            fresh_valve: Valve::default(),
+            in_flight: 0,
+        }
+    }
+
+    pub fn is_source(&self) -> bool {
+        self.side.is_none()
+    }
+
+    pub fn is_deferred(&self) -> bool {
+        matches!(self.side, Some(SideTopic::Deferred(_)))
+    }
+
+    pub fn lag(&self) -> u64 {
+        self.ledger.lag(self.end)
+    }
+
+    pub fn cut(&self) -> Option<Offset> {
+        self.ledger.cut()
+    }
+
+    pub fn position(&self, fresh: bool) -> Option<Offset> {
+        self.ledger.position(fresh)
+    }
+
+    /// What the main reader has in the window.
+    pub fn held(&self) -> Room {
+        self.valve.held
+    }
+
+    pub(super) fn valve_of(&mut self, fresh: bool) -> &mut Valve {
+        if fresh { &mut self.fresh_valve } else { &mut self.valve }
+    }
+
+    pub(super) fn merge_valves(&mut self) {
+        self.valve.absorb(&mut self.fresh_valve);
+    }
+
+    pub(super) fn cut_at_end(&mut self) -> Offset {
+        self.uncommitted = true;
+        self.ledger.cut_at(self.end)
+    }
+
+    /// The entry's state was `old`, and has just been set.
+    #[inline]
+    pub(super) fn follow(&mut self, entry: &Entry, old: State) {
+        let new = entry.state;
+        match (old.is_active(), new.is_active()) {
+            (false, true) => self.valve_of(entry.fresh).active.add(entry.weight),
+            (true, false) => self.valve_of(entry.fresh).active.spend(entry.weight),
+            _ => {}
+        }
+        self.in_flight = self.in_flight + usize::from(new.is_in_flight()) - usize::from(old.is_in_flight());
+    }
+}
+
+/// The partitions that are assigned, by epoch.
+#[derive(Default)]
+pub(crate) struct Partitions {
+    by_epoch: BTreeMap<Epoch, Partition>,
+    /// How many belong to side topics.
+    sides: usize,
+}
+
+impl Partitions {
+    pub fn get(&self, epoch: Epoch) -> Option<&Partition> {
+        self.by_epoch.get(&epoch)
+    }
+
+    pub fn side_of(&self, epoch: Epoch) -> Option<SideTopic> {
+        self.get(epoch)?.side
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Epoch, &Partition)> + Clone {
+        self.by_epoch.iter().map(|(epoch, partition)| (*epoch, partition))
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Partition> {
+        self.by_epoch.values()
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &Partition> {
+        self.values().filter(|partition| partition.is_source())
+    }
+
+    pub fn source_count(&self) -> usize {
+        self.by_epoch.len() - self.sides
+    }
+
+    pub fn source_lag(&self) -> u64 {
+        self.sources().map(Partition::lag).sum()
+    }
+
+    /// Of the deferred topics, or of all the others.
+    pub fn lag(&self, deferred: bool) -> u64 {
+        self.values().filter(|partition| partition.is_deferred() == deferred).map(Partition::lag).sum()
+    }
+
+    pub fn has_cut(&self) -> bool {
+        self.values().any(|partition| partition.cut().is_some())
+    }
+
+    /// This host's part of a group with so many partitions, or of the queues that hosts share.
+    pub fn share_of_group(&self, group_partitions: usize) -> f64 {
+        let sources = self.source_count();
+        let sharers =
+            self.sources().next().and_then(|partition| partition.depth?.sharers).unwrap_or(1).max(1);
+        sources.max(1) as f64 / group_partitions.max(sources).max(1) as f64 / f64::from(sharers)
+    }
+
+    pub fn set_incarnation(&mut self, epoch: Epoch, incarnation: Option<Incarnation>) {
+        self.update(epoch, |partition| partition.ids.incarnation = incarnation);
+    }
+
+    pub fn set_end(&mut self, epoch: Epoch, end: Offset) {
+        self.update(epoch, |partition| partition.end = end);
+    }
+
+    pub fn set_depth(&mut self, epoch: Epoch, depth: QueueDepth) {
+        self.update(epoch, |partition| partition.depth = Some(depth));
+    }
+
+    pub fn reached(&mut self, Reader { epoch, fresh }: Reader, offset: Offset) {
+        self.update(epoch, |partition| partition.uncommitted |= partition.ledger.advance(fresh, offset));
+    }
+
+    pub fn commit_again(&mut self, epoch: Epoch) {
+        self.update(epoch, |partition| partition.uncommitted = true);
+    }
+
+    pub fn commit_all_again(&mut self) {
+        self.values_mut().for_each(|partition| partition.uncommitted = true);
+    }
+
+    /// Of the partitions that have changed since their last.
+    pub fn take_checkpoints(&mut self) -> Vec<(Epoch, Checkpoint)> {
+        let changed = self.by_epoch.iter_mut().filter_map(|(epoch, partition)| {
+            mem::take(&mut partition.uncommitted).then(|| (*epoch, partition.ledger.checkpoint()))
+        });
+        changed.collect()
+    }
+
+    /// If a draining partition is done or out of time, gives it until `deadline` to commit, and says so.
+    pub fn end_draining(&mut self, epoch: Epoch, deadline: Instant, now: Instant) -> bool {
+        let Some(partition) = self.get_mut(epoch) else { return false };
+        let ends = matches!(partition.ownership, Ownership::Draining(until) if partition.in_flight == 0 || now >= until);
+        if ends {
+            partition.ownership = Ownership::Committing(deadline);
+        }
+        ends
+    }
+
+    pub fn meter_mut(&mut self, epoch: Epoch) -> Option<&mut PartitionMeter> {
+        self.get_mut(epoch).map(|partition| &mut partition.meter)
+    }
+
+    pub fn meters_mut(&mut self) -> impl Iterator<Item = &mut PartitionMeter> {
+        self.values_mut().map(|partition| &mut partition.meter)
+    }
+
+    pub(super) fn insert(&mut self, epoch: Epoch, partition: Partition) {
+        self.sides += usize::from(!partition.is_source());
+        self.by_epoch.insert(epoch, partition);
+    }
+
+    pub(super) fn remove(&mut self, epoch: Epoch) {
+        self.sides -=
+            usize::from(self.by_epoch.remove(&epoch).is_some_and(|partition| !partition.is_source()));
+    }
+
+    pub(super) fn get_mut(&mut self, epoch: Epoch) -> Option<&mut Partition> {
+        self.by_epoch.get_mut(&epoch)
+    }
+
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut Partition> {
+        self.by_epoch.values_mut()
+    }
+
+    pub(super) fn side_count(&self) -> usize {
+        self.sides
+    }
+
+    pub(super) fn owned_sources(&self) -> Vec<Epoch> {
+        let owned = self.iter().filter(|(_, it)| it.is_source() && it.ownership == Ownership::Owned);
+        owned.map(|(epoch, _)| epoch).collect()
+    }
+
+    fn update(&mut self, epoch: Epoch, change: impl FnOnce(&mut Partition)) {
+        if let Some(partition) = self.get_mut(epoch) {
+            change(partition);
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! What runs next: the queue that each ready message is in, and the timers of those that wait.
+
+use std::{collections::BTreeSet, mem, time::Instant};
+
+use sha2::{Digest, Sha256};
+use weir_core::{Message, Mode, Priority};
+
+use super::{
+    entry::{Entry, Origin, Ruling, State},
+    ready::Ready,
+};
+use crate::{ids::EntryIndex, route::Queue};
+
+#[derive(Default)]
+pub(super) struct Schedule {
+    router: Router,
+    /// By [`Queue`].
+    ready: [Ready; 4],
+    timers: BTreeSet<(Instant, EntryIndex)>,
+}
+
+impl Schedule {
+    /// The entry's state was `old`, and has just been set.
+    #[inline]
+    pub fn follow(&mut self, entry: &mut Entry, index: EntryIndex, old: State) {
+        if old == State::Ready {
+            self.ready[entry.queue as usize].remove(entry);
+        }
+        if entry.state == State::Ready {
+            entry.queue = self.router.queue(entry);
+            self.ready[entry.queue as usize].insert(entry, index);
+        }
+        if let Some(at) = old.timer() {
+            self.timers.remove(&(at, index));
+        }
+        if let Some(at) = entry.state.timer() {
+            self.timers.insert((at, index));
+        }
+    }
+
+    pub fn ready(&self, queue: Queue) -> &Ready {
+        &self.ready[queue as usize]
+    }
+
+    pub fn all_ready(&self) -> Vec<EntryIndex> {
+        self.ready.iter().flat_map(Ready::iter).collect()
+    }
+
+    pub fn peek(&mut self, queue: Queue) -> Option<EntryIndex> {
+        self.ready[queue as usize].peek()
+    }
+
+    pub fn spend_turn(&mut self, queue: Queue, entry: &Entry) {
+        self.ready[queue as usize].spend_turn(entry);
+    }
+
+    pub fn first_timer(&self) -> Option<(Instant, EntryIndex)> {
+        self.timers.first().copied()
+    }
+
+    pub fn timers(&self) -> usize {
+        self.timers.len()
+    }
+
+    /// True if that is a change.
+    pub fn set_router(&mut self, router: Router) -> bool {
+        mem::replace(&mut self.router, router) != router
+    }
+
+    pub fn is_in_wrong_queue(&self, entry: &Entry) -> bool {
+        entry.state == State::Ready && self.router.queue(entry) != entry.queue
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Router {
+    pub mode: Mode,
+    pub has_degraded_handler: bool,
+    pub canary_share: Option<f64>,
+}
+
+impl Router {
+    fn queue(self, entry: &Entry) -> Queue {
+        let may_degrade = self.has_degraded_handler && entry.message.priority != Priority::Critical;
+        if entry.origin == Origin::Deferred {
+            Queue::Returning
+        } else if may_degrade && (self.mode == Mode::Degraded || entry.ruling == Ruling::Degraded) {
+            Queue::Degraded
+        } else if self
+            .canary_share
+            .is_some_and(|share| !entry.failed_on_canary && lot(&entry.message) < share)
+        {
+            Queue::Canary
+        } else {
+            Queue::Handler
+        }
+    }
+}
+
+/// Between 0 and 1, and the same for a key on every host.
+fn lot(message: &Message) -> f64 {
+    let hash = Sha256::digest(message.record.key.as_deref().unwrap_or(message.id.0.as_bytes()));
+    f64::from(u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]])) / 2f64.powi(32)
+}
