@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use weir_core::{BreakerState, QueueDepth, millis};
 use weir_engine::{
-    Limit, PoolFigures,
+    Limit, Status,
     monitor::{Flow, HostFigures, Quantiles},
 };
 
@@ -65,17 +65,12 @@ pub struct HostView {
     /// For how long, if it has missed its heartbeats.
     pub silent: Option<Duration>,
     pub figures: HostFigures,
+    pub status: Status,
     pub paused: bool,
-    pub breaker: BreakerState,
-    /// The ceiling, and the limiter's level beneath it.
+    /// The ceiling. The status has the concurrency limit beneath it.
     pub concurrency: usize,
-    pub limit: usize,
     /// A lower ceiling, where the memory budget sets one.
     pub affordable_calls: Option<usize>,
-    pub rate_limit: Option<f64>,
-    pub cpu: f64,
-    pub downstream_load: Option<f64>,
-    pub sql_pool: Option<PoolFigures>,
 }
 
 impl HostView {
@@ -83,7 +78,7 @@ impl HostView {
     pub fn downstream_strain(&self) -> Vec<String> {
         let (calls, flow) = (&self.figures.calls, &self.figures.flow);
         let mut signs = Vec::new();
-        if self.breaker == BreakerState::Open {
+        if self.status.breaker == BreakerState::Open {
             signs.push("every call fails, so the breaker is open and only probes run".to_owned());
         }
         let mean = calls.mean_downstream_ms;
@@ -103,13 +98,13 @@ impl HostView {
             signs.push(format!("{:.0}% of the tries find it unavailable", unavailable.min(1.0) * 100.0));
         }
         if calls.limited_by == Limit::Limiter {
-            signs.push(format!("the limiter holds at {} of {} calls", self.limit, self.concurrency));
+            signs.push(format!("the limiter holds at {} of {} calls", self.status.limit, self.concurrency));
         }
-        if let Some(pool) = self.sql_pool.as_ref().filter(|pool| pool.wait_ms >= LONG_POOL_WAIT_MS) {
+        if let Some(pool) = self.status.sql_pool.as_ref().filter(|pool| pool.wait_ms >= LONG_POOL_WAIT_MS) {
             signs
                 .push(format!("a call waits {:.0} ms for one of {} SQL connections", pool.wait_ms, pool.max));
         }
-        if let Some(load) = self.downstream_load.filter(|load| *load > HIGH_LOAD) {
+        if let Some(load) = self.status.downstream_load.filter(|load| *load > HIGH_LOAD) {
             signs.push(format!("its load is {:.0}%", load * 100.0));
         }
         signs
@@ -163,7 +158,7 @@ impl GroupFigures {
             handler: worst(|host| host.calls.handler),
             downstream: worst(|host| host.calls.downstream),
             sql_pool_wait_ms: live()
-                .filter_map(|host| Some(host.sql_pool.as_ref()?.wait_ms))
+                .filter_map(|host| Some(host.status.sql_pool.as_ref()?.wait_ms))
                 .reduce(f64::max),
             window_use: figures().map(|host| host.window_use).fold(0.0, f64::max),
             queues: QueueDepth::sum(figures().filter_map(|host| host.queues)),

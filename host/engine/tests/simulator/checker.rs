@@ -45,13 +45,13 @@ pub struct Checker {
     running: HashMap<Lane, Vec<Offset>>,
     pub repeats: usize,
     /// By host: how many more sound messages it may give up on.
-    misjudgements_left: Vec<usize>,
+    wrong_letters_left: Vec<usize>,
 }
 
 impl Checker {
     pub fn new(scenario: Scenario) -> Self {
         Self {
-            misjudgements_left: vec![0; scenario.hosts],
+            wrong_letters_left: vec![0; scenario.hosts],
             scenario,
             finished: HashSet::new(),
             shed: HashSet::new(),
@@ -101,13 +101,13 @@ impl Checker {
             Outage::Fails => 7,
             Outage::Rejects => 100,
         };
-        // The degraded handler is judged on its own.
-        self.misjudgements_left[host] += bound * (1 + usize::from(self.scenario.steered));
+        // The degraded handler has a breaker of its own.
+        self.wrong_letters_left[host] += bound * (1 + usize::from(self.scenario.steered));
     }
 
     /// Promise 5: an outage makes few dead letters, and none if the downstream says that it is down.
     pub fn gave_up_on_sound_message(&mut self, host: usize, number: usize) {
-        let left = &mut self.misjudgements_left[host];
+        let left = &mut self.wrong_letters_left[host];
         *left = left.checked_sub(1).unwrap_or_else(|| panic!("sound message {number} was given up on"));
     }
 
@@ -146,7 +146,7 @@ impl Checker {
     pub fn holding(&self, held: Room, calls: usize) {
         let settings = &self.scenario.settings;
         assert!(held.messages <= settings.window.messages, "{held:?} is over the window");
-        // A rewrite is held beside its original, and the degraded handler has slots of its own.
+        // A rewrite is held beside its original, and the degraded handler has permits of its own.
         let factor = 1 + usize::from(self.scenario.steered);
         assert!(
             held.bytes <= factor * (settings.window.bytes + 2 * LARGEST_PAYLOAD),

@@ -48,7 +48,7 @@ fn nothing_is_lost_keys_keep_their_order_and_the_window_holds() {
     ];
     let runs = ways.map(|way| tallies.iter().filter(|tally| way(tally) > 0).count());
     println!("runs that came to each way out of a backlog, and each way of stopping: {runs:?}");
-    assert!(runs.iter().all(|runs| *runs >= tallies.len() / 100), "some lever was hardly tried");
+    assert!(runs.iter().all(|runs| *runs >= tallies.len() / 100), "some way was hardly tried");
     println!("{} seeds, {} faults", tallies.len(), faults.iter().sum::<usize>());
 }
 

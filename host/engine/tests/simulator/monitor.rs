@@ -18,7 +18,7 @@ pub fn check(engine: &mut Engine, now: Instant) {
     assert!(figures.flow.succeeded_per_second <= figures.flow.finished_per_second);
 
     let is_behind = figures.is_behind();
-    let host = HostView { figures, breaker: status.breaker, ..HostView::default() };
+    let host = HostView { figures, status, ..HostView::default() };
     let diagnosis = diagnose("orders", &[host], &Advice::default(), BrokerHealth::default());
     assert!(!is_behind || diagnosis.finding.cause != Cause::Healthy, "a backlog was called healthy");
     assert!(diagnosis.figures.net_drain_per_second.is_finite());

@@ -1,4 +1,4 @@
-//! An operator who pulls any lever, and a policy that answers anything.
+//! An operator who gives any command, and a policy that answers anything.
 
 use std::time::Duration;
 

@@ -15,7 +15,7 @@ pub struct Scenario {
     pub settings: Settings,
     pub batching: Batching,
     pub concurrency: usize,
-    /// An operator pulls levers, and a policy sheds.
+    /// An operator gives commands, and a policy sheds.
     pub steered: bool,
     /// The operator also orders fresh-first, unordered and purges, and hosts learn late where logs end.
     pub clears_backlog: bool,

@@ -152,18 +152,19 @@ impl Case<'_> {
     }
 
     fn retry_storm(&self) -> Option<Finding> {
-        let evidence = self.live().filter(|host| host.breaker == BreakerState::Closed).filter_map(|host| {
-            let (figures, retries) = (&host.figures, host.figures.calls.retries_per_second);
-            let share = retries / (figures.flow.succeeded_per_second + figures.flow.failed_per_second);
-            (share >= STORM_SHARE && failing_messages(host) >= STORM_MESSAGES).then(|| {
-                format!(
-                    "{:.0}% of the tries on {} fail and are tried again, {retries:.1}/s",
-                    share.min(1.0) * 100.0,
-                    host.name
-                )
-            })
-        });
-        let what_to_do = "See the reasons in `weir status`, and mend the handler or what it calls. Meanwhile raise \
+        let evidence =
+            self.live().filter(|host| host.status.breaker == BreakerState::Closed).filter_map(|host| {
+                let (figures, retries) = (&host.figures, host.figures.calls.retries_per_second);
+                let share = retries / (figures.flow.succeeded_per_second + figures.flow.failed_per_second);
+                (share >= STORM_SHARE && failing_messages(host) >= STORM_MESSAGES).then(|| {
+                    format!(
+                        "{:.0}% of the tries on {} fail and are tried again, {retries:.1}/s",
+                        share.min(1.0) * 100.0,
+                        host.name
+                    )
+                })
+            });
+        let what_to_do = "See the reasons in `weir status`, and fix the handler or what it calls. Meanwhile raise \
                           `retry.backoff`, or move the waits to `retry.topics`. Add no hosts.";
         found(Cause::RetryStorm, evidence, what_to_do)
     }
@@ -173,7 +174,7 @@ impl Case<'_> {
         let (figures, calls) = (&host.figures, &host.figures.calls);
         let all_hang = calls.per_second == 0.0 && calls.running > 1;
         figures.blocker.as_ref().is_some_and(|blocker| blocker.behind > 0 && !is_bad_luck(blocker, host))
-            && host.breaker == BreakerState::Closed
+            && host.status.breaker == BreakerState::Closed
             && !all_hang
     }
 
@@ -200,7 +201,7 @@ impl Case<'_> {
     }
 }
 
-/// Where tries fail at random, some message always has a long run of failures, and skipping it mends nothing.
+/// Where tries fail at random, some message always has a long run of failures, and skipping it fixes nothing.
 fn is_bad_luck(blocker: &Blocker, host: &HostView) -> bool {
     let (flow, calls) = (&host.figures.flow, &host.figures.calls);
     let tries_per_second = flow.succeeded_per_second + flow.failed_per_second;

@@ -43,7 +43,7 @@ impl Case<'_> {
             format!("the group has lately grown to {} hosts, and the lag still grows", self.group.hosts);
         let what_to_do = match self.group.downstream_is_limit {
             true => "Add no more hosts: they share one downstream. Relieve it, or hold the producers.",
-            false => "Hosts were not what it lacked, or not alone. Mend the next finding before adding more.",
+            false => "More hosts did not clear the lag. Fix the next finding before you add any more.",
         };
         let evidence =
             (lags_again && self.advice.scaled_out_recently).then(|| [gained, flow_in_words(self.group)]);
@@ -51,14 +51,14 @@ impl Case<'_> {
     }
 
     fn slow_downstream(&self) -> Option<Finding> {
-        let is_down = |host: &HostView| host.breaker == BreakerState::Open;
+        let is_down = |host: &HostView| host.status.breaker == BreakerState::Open;
         let lags =
             |host: &HostView| self.outlook.is_some() && host.figures.is_behind() && !host.is_cpu_bound();
         let evidence = self.live().filter(|host| is_down(host) || lags(host)).flat_map(|host| {
             host.downstream_strain().into_iter().map(|sign| format!("on {}, {sign}", host.name))
         });
-        let what_to_do = "Mend or enlarge the downstream; more hosts would only add to its load. Meanwhile, \
-                          `weir mode` can take work off it, if the pipeline has a degraded handler.";
+        let what_to_do = "Fix the downstream or give it more capacity. More hosts would only add to its load. \
+                          Meanwhile, `weir mode` can take work off it, if the pipeline has a degraded handler.";
         found(Cause::SlowDownstream, evidence, what_to_do)
     }
 
@@ -149,9 +149,9 @@ impl Case<'_> {
             true => ("an automatic rate", "See in `weir journal` why it stands there. "),
             false => ("a rate limit", ""),
         };
-        let evidence = self
-            .held_by_rate()
-            .filter_map(|host| Some(format!("{} is held by {kind} of {:.1}/s", host.name, host.rate_limit?)));
+        let evidence = self.held_by_rate().filter_map(|host| {
+            Some(format!("{} is held by {kind} of {:.1}/s", host.name, host.status.rate_limit?))
+        });
         let what_to_do =
             format!("{first}If the downstream can take it: `weir set {} --rate N`.", self.pipeline);
         found(Cause::RateLimit, evidence, what_to_do)
@@ -163,7 +163,7 @@ impl Case<'_> {
             format!(
                 "{} uses {:.0}% of its cores; a call computes for {:.1} ms and waits {:.1} ms for the downstream",
                 host.name,
-                host.cpu * 100.0,
+                host.status.cpu * 100.0,
                 calls.mean_computing_ms,
                 calls.mean_downstream_ms
             )

@@ -63,9 +63,9 @@ impl Suggestion {
             let rate = flow.produced_per_second + flow.lag as f64 / time_left.as_secs_f64().max(1.0);
             let mut wanted = (rate / calls.mean_messages * calls.handler.p95_ms / 1e3).ceil();
             if group.downstream_is_limit {
-                wanted = wanted.min(host.limit as f64);
+                wanted = wanted.min(host.status.limit as f64);
             }
-            let pool = host.sql_pool.as_ref().map(|pool| (pool.max as f64 * SQL_POOL_SHARE).floor());
+            let pool = host.status.sql_pool.as_ref().map(|pool| (pool.max as f64 * SQL_POOL_SHARE).floor());
             let concurrency = wanted.min(pool.unwrap_or(MOST_CONCURRENCY)).clamp(1.0, MOST_CONCURRENCY);
             // What runs at once, or a tenth of a second's work if that is more.
             let window = (concurrency * calls.mean_messages).max(rate / 10.0) * WINDOW_FACTOR;

@@ -14,7 +14,7 @@ use super::{
 };
 
 const LOOKS_PER_CHECK: u32 = 2;
-/// Lag grows by this share of what is finished: half as much again comes in as goes out.
+/// Lag grows by this share of what is finished: producers write 1.5 times as fast as the group finishes.
 const STEEP: f64 = 0.5;
 
 struct Look {

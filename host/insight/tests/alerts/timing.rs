@@ -43,7 +43,7 @@ fn no_flapping_makes_more_than_four_notices_an_interval() {
 }
 
 #[test]
-fn age_is_judged_against_the_sla_and_the_retention() {
+fn age_is_compared_with_the_sla_and_the_retention() {
     let mut fleet = Fleet::of(&["a"]);
     let steps = [
         (SLA / 2, Kind::Sla, Orange),

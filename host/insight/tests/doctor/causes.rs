@@ -272,7 +272,7 @@ fn a_backlog_is_planned_only_if_it_clears_within_the_sla_and_the_retention() {
 }
 
 #[test]
-fn an_operators_own_lever_is_named() {
+fn an_operators_own_override_is_named() {
     let mut ward = calm(1);
     ward.steer(|steering| steering.rate = Some(20.0));
     ward.run(20).expect(Cause::RateLimit);

@@ -205,20 +205,14 @@ impl Ward {
     }
 
     pub fn diagnose(&self) -> Diagnosis {
-        let view = |(index, host): (usize, &Host)| {
-            let status = host.engine.status(self.now);
-            HostView {
-                name: format!("host-{index}"),
-                silent: host.silent.then_some(6 * SECOND),
-                figures: host.engine.figures().for_heartbeat(),
-                paused: self.steering.paused,
-                breaker: status.breaker,
-                concurrency: self.steering.concurrency,
-                limit: status.limit,
-                rate_limit: status.rate_limit,
-                sql_pool: self.sql_pool,
-                ..HostView::default()
-            }
+        let view = |(index, host): (usize, &Host)| HostView {
+            name: format!("host-{index}"),
+            silent: host.silent.then_some(6 * SECOND),
+            figures: host.engine.figures().for_heartbeat(),
+            paused: self.steering.paused,
+            status: Status { sql_pool: self.sql_pool, ..host.engine.status(self.now) },
+            concurrency: self.steering.concurrency,
+            ..HostView::default()
         };
         let views: Vec<_> = self.hosts.iter().enumerate().map(view).collect();
         doctor::diagnose("orders", &views, &self.advice, self.broker)

@@ -91,14 +91,9 @@ fn views(name: &str, status: &FleetStatus) -> Vec<HostView> {
             silent: (!host.live || is_stuck).then_some(silence),
             figures: pipeline.figures.clone(),
             paused: pipeline.paused,
-            breaker: pipeline.engine.breaker,
+            status: pipeline.engine.clone(),
             concurrency: pipeline.concurrency,
-            limit: pipeline.engine.limit,
             affordable_calls: pipeline.instances.held_to,
-            rate_limit: pipeline.engine.rate_limit,
-            cpu: pipeline.engine.cpu,
-            downstream_load: pipeline.engine.downstream_load,
-            sql_pool: pipeline.engine.sql_pool,
         }
     };
     status.members(name).map(view).collect()
