@@ -120,7 +120,7 @@ pub enum Verdict {
     /// The memory budget stopped its call to make room for others.
     Evicted,
     /// A message with its id is running, here or on another host.
-    TwinRuns,
+    DuplicateRuns,
     /// The store is out of reach, so nothing can run.
     StoreDown,
 }

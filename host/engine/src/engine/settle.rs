@@ -131,7 +131,7 @@ impl Engine {
                 self.fail(index, Failure { blame: Blame::Message, reason, after: None }, ending)
             }
             Verdict::RolledBack | Verdict::Evicted => self.rerun(index, batch_len.div_ceil(2)),
-            Verdict::TwinRuns => window.wait_for_duplicate(index, now),
+            Verdict::DuplicateRuns => window.wait_for_duplicate(index, now),
             Verdict::StoreDown => {
                 dispatcher.rest_for_store(now);
                 window.make_ready(index);

@@ -98,12 +98,9 @@ fn after_off_new_messages_wait_their_turn_and_a_stuck_old_one_does_not_stop_the_
     let mut ran = Vec::new();
     for _ in 0..20 {
         read(&mut rig, FIRST.into(), 1100);
-        ran.extend(
-            rig.serve(
-                SECOND,
-                |delivery| if offset(delivery) == 0 { Verdict::TwinRuns } else { Verdict::Done },
-            ),
-        );
+        ran.extend(rig.serve(SECOND, |delivery| {
+            if offset(delivery) == 0 { Verdict::DuplicateRuns } else { Verdict::Done }
+        }));
     }
     assert!(ran.contains(&1099) && !ran.contains(&1050), "1050 has the key of 0");
     assert_eq!((rig.commit.next, rig.commit.cut), (Offset(0), Some(Offset(1000))));

@@ -91,7 +91,7 @@ impl Downstream {
     fn verdict(&mut self, number: Number, rng: &mut Rng) -> Verdict {
         let retry = Verdict::Retry { reason: Reason::plain("failed"), after: None };
         match &mut self.natures[number] {
-            _ if rng.u8(..200) < self.flaky_percent => pick(rng, [Verdict::TwinRuns, Verdict::Evicted]),
+            _ if rng.u8(..200) < self.flaky_percent => pick(rng, [Verdict::DuplicateRuns, Verdict::Evicted]),
             Nature::Healthy(0) => Verdict::Done,
             Nature::Healthy(failures) => {
                 *failures -= 1;

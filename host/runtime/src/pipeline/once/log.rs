@@ -23,7 +23,7 @@ pub async fn guard(
     let known = claims.answers().iter().map(|claim| match claim {
         Claim::Granted => None,
         Claim::Done => Some(Verdict::Duplicate),
-        Claim::Busy => Some(Verdict::TwinRuns),
+        Claim::Busy => Some(Verdict::DuplicateRuns),
     });
     let known: Vec<_> = known.collect();
     let new = unknown(deliveries, &known);

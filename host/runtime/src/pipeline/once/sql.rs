@@ -21,7 +21,7 @@ pub async fn guard(
     let mut seen = HashSet::new();
     let twins = deliveries
         .iter()
-        .map(|delivery| (!seen.insert(delivery.message.log_id())).then_some(Verdict::TwinRuns));
+        .map(|delivery| (!seen.insert(delivery.message.log_id())).then_some(Verdict::DuplicateRuns));
     let twins: Vec<_> = twins.collect();
     let distinct = unknown(deliveries, &twins);
 
@@ -31,7 +31,7 @@ pub async fn guard(
         Ok(begun) => begun,
         // Mostly a twin's long transaction, so no message has failed. The status still names the lock.
         Err(SqlError::Conflict(_)) => {
-            return merge(twins, Verdict::after_rollback(vec![Verdict::TwinRuns; distinct.len()]));
+            return merge(twins, Verdict::after_rollback(vec![Verdict::DuplicateRuns; distinct.len()]));
         }
         Err(error) => {
             return vec![Verdict::Unavailable { reason: error.reason(), after: None }; deliveries.len()];

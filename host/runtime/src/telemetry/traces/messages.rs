@@ -226,7 +226,7 @@ fn is_named(header: &Header, name: &str) -> bool {
 }
 
 fn has_failed(verdict: &Verdict) -> bool {
-    !matches!(verdict, Verdict::Done | Verdict::Duplicate | Verdict::TwinRuns)
+    !matches!(verdict, Verdict::Done | Verdict::Duplicate | Verdict::DuplicateRuns)
 }
 
 fn outcome(verdict: &Verdict) -> &'static str {
@@ -239,7 +239,7 @@ fn outcome(verdict: &Verdict) -> &'static str {
         Verdict::Faulted { .. } => "fault",
         Verdict::RolledBack => "rolled_back",
         Verdict::Evicted => "evicted",
-        Verdict::TwinRuns => "twin_runs",
+        Verdict::DuplicateRuns => "twin_runs",
         Verdict::StoreDown => "store_down",
     }
 }
