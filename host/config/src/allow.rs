@@ -6,7 +6,8 @@ use reqwest::header::{HeaderName, HeaderValue};
 use serde_json::Value;
 use url::Url;
 use weir_brokers::BrokerKind;
-use weir_sandbox::{HttpGrant, SqlGrant};
+use weir_sandbox::HttpGrant;
+use weir_sql::SqlGrant;
 
 use super::{
     node::{Node, Result},

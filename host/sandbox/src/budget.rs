@@ -40,11 +40,11 @@ pub struct Budget {
     waiting_calls: AtomicUsize,
     /// A call has ended, or an instance has become idle, shrunk or gone.
     eased: Notify,
-    pools: Mutex<Vec<Weak<dyn Spares>>>,
+    pools: Mutex<Vec<Weak<dyn Reclaimable>>>,
 }
 
 /// A pool's idle instances.
-pub(crate) trait Spares: Send + Sync {
+pub(crate) trait Reclaimable: Send + Sync {
     /// Ends one, unless it is its plugin's last.
     fn give_up_one(&self) -> bool;
 
@@ -108,7 +108,7 @@ impl Budget {
         self.tally.lock().instances()
     }
 
-    pub(crate) fn enrol(&self, pool: Weak<dyn Spares>) {
+    pub(crate) fn register(&self, pool: Weak<dyn Reclaimable>) {
         let mut pools = self.pools.lock();
         pools.retain(|other| other.strong_count() > 0);
         pools.push(pool);
@@ -169,7 +169,7 @@ impl Budget {
         }
     }
 
-    fn pools(&self) -> Vec<Arc<dyn Spares>> {
+    fn pools(&self) -> Vec<Arc<dyn Reclaimable>> {
         self.pools.lock().iter().filter_map(Weak::upgrade).collect()
     }
 

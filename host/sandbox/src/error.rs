@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use weir_core::Reason;
 
-use crate::{MAX_PLUGIN_BYTES, capabilities::log::printable, limits::REQUESTS_PER_MESSAGE};
+use crate::{MAX_PLUGIN_BYTES, limits::REQUESTS_PER_MESSAGE, printable::printable};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
@@ -33,21 +33,39 @@ pub enum LoadError {
     )]
     Import { world: &'static str, cause: String },
     #[error("the plugin refused its settings: {0}")]
-    Refused(String),
+    Refused(InitError<String>),
     #[error("the plugin failed in init: {0}")]
-    Init(Fault),
+    Init(InitError<Fault>),
     #[error("the HTTP grant for {origin} cannot be used: {cause}")]
     HttpGrant { origin: String, cause: String },
-    #[error("allow.sql cannot be used: {0}")]
-    SqlGrant(String),
+}
+
+/// How `init` failed: the guest's words, or its fault.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct InitError<Cause> {
+    pub cause: Cause,
+    /// Whether a downstream or the store had been out of reach, unavailable or silent.
+    pub met_downtime: bool,
 }
 
 impl LoadError {
+    /// Whether the same plugin and settings may load later, since something that `init` needs was down.
+    pub fn is_temporary(&self) -> bool {
+        match self {
+            Self::Refused(refusal) => refusal.met_downtime,
+            Self::Init(InitError { cause: Fault::Trap(_) | Fault::Timeout(_), met_downtime }) => {
+                *met_downtime
+            }
+            _ => false,
+        }
+    }
+
     /// Without the guest's words, which may quote a setting.
     pub fn class(&self) -> String {
         match self {
             Self::Refused(_) => "the plugin refused its settings".to_owned(),
-            Self::Init(fault) => format!("the plugin failed in init: {}", fault.reason().class()),
+            Self::Init(error) => format!("the plugin failed in init: {}", error.cause.reason().class()),
             _ => self.to_string(),
         }
     }
@@ -71,6 +89,18 @@ pub enum Fault {
     /// Through no fault of its messages, which should run again.
     #[error("the call was stopped to keep the pipeline within its memory_budget")]
     Evicted,
+}
+
+impl Fault {
+    pub fn reason(&self) -> Reason {
+        let detail = self.to_string();
+        match self {
+            Self::Trap(reason) => Reason::new(reason.class(), detail),
+            Self::Start(_) => Reason::new("a new instance of the plugin did not start", detail),
+            Self::WrongCount { .. } => Reason::new("the plugin gave the wrong number of outcomes", detail),
+            _ => Reason::plain(detail),
+        }
+    }
 }
 
 /// An error and its causes on one line.

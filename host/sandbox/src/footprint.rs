@@ -5,20 +5,13 @@
 //! the threads that ran the guest have had enough page faults to matter.
 
 use std::{
-    cell::Cell,
     fs::{self, File},
-    mem::MaybeUninit,
     ops::Range,
     os::unix::fs::FileExt,
-    ptr,
     sync::LazyLock,
 };
 
 use rustix::param::page_size;
-use wasmtime::component::{
-    __internal::{CanonicalAbiInfo, InstanceType, InterfaceType, LowerContext},
-    ComponentType, Lower,
-};
 
 use crate::limits::WASM_STACK_BYTES;
 
@@ -53,7 +46,7 @@ pub(crate) struct Footprint {
     size_bytes: usize,
     place: Option<Place>,
     written_bytes: usize,
-    /// Since the last count. Some may have been the host's.
+    /// Since the last count. Some may have been the host's, or another guest's.
     faults: usize,
     /// Whether its pages cannot be counted, so that its whole size counts.
     is_opaque: bool,
@@ -64,9 +57,9 @@ pub(crate) struct Footprint {
 /// reserved, and a store keeps its stack from call to call.
 #[derive(Clone, Copy)]
 pub(crate) struct Place {
-    memory: usize,
+    pub memory: usize,
     /// Near the top, from where it grows down.
-    stack: usize,
+    pub stack: usize,
 }
 
 impl Footprint {
@@ -98,12 +91,18 @@ impl Footprint {
         self.place = Some(place);
     }
 
-    /// Takes this thread's faults since it last asked, for any instance, to be this one's.
-    pub fn note_faults(&mut self) {
-        self.faults += new_faults();
-        if self.faults * *FAULT_BYTES > (self.size_bytes / DRIFT_DIVISOR).min(MAX_DRIFT_BYTES) {
+    /// Takes the faults of a thread that ran the guest to be its own. `None` if their number is unknown.
+    pub fn note_faults(&mut self, faults: Option<usize>) {
+        self.faults += faults.unwrap_or(0);
+        let drift_bytes = self.faults * *FAULT_BYTES;
+        if faults.is_none() || drift_bytes > (self.size_bytes / DRIFT_DIVISOR).min(MAX_DRIFT_BYTES) {
             self.measure();
         }
+    }
+
+    pub fn end_init(&mut self) {
+        self.is_opaque |= self.place.is_none();
+        self.measure();
     }
 
     pub fn end_call(&mut self) {
@@ -113,7 +112,7 @@ impl Footprint {
         }
     }
 
-    pub fn measure(&mut self) {
+    fn measure(&mut self) {
         let Some(Place { memory, stack }) = self.place.filter(|_| !self.is_opaque) else { return };
         let ranges = [memory..memory + self.size_bytes, stack.saturating_sub(STACK_BYTES)..stack];
         match ranges.into_iter().map(written_bytes).sum() {
@@ -121,19 +120,6 @@ impl Footprint {
             None => self.is_opaque = true,
         }
     }
-}
-
-/// The page faults that this thread has had since it last asked.
-pub(crate) fn new_faults() -> usize {
-    thread_local!(static SEEN: Cell<usize> = const { Cell::new(0) });
-    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
-    #[expect(unsafe_code, reason = "the call writes only to `usage`, for which all zeros are valid too")]
-    let usage = unsafe {
-        libc::getrusage(libc::RUSAGE_THREAD, usage.as_mut_ptr());
-        usage.assume_init()
-    };
-    let faults = usize::try_from(usage.ru_minflt + usage.ru_majflt).unwrap_or_default();
-    faults.saturating_sub(SEEN.replace(faults))
 }
 
 /// `None` where the kernel does not tell.
@@ -149,47 +135,4 @@ fn written_bytes(addresses: Range<usize>) -> Option<usize> {
         written += entries.iter().filter(|entry| is_own(u64::from_ne_bytes(**entry))).count();
     }
     Some(written * page_bytes)
-}
-
-/// A string that reports the place of the instance that it is copied into, which wasmtime shows in no
-/// other way for a component.
-pub(crate) struct Sounding<'a> {
-    pub text: &'a str,
-    pub report: &'a (dyn Fn(Place) + Sync),
-}
-
-#[expect(unsafe_code, reason = "the trait is unsafe; every item is that of `str`")]
-unsafe impl ComponentType for Sounding<'_> {
-    type Lower = <str as ComponentType>::Lower;
-
-    const ABI: CanonicalAbiInfo = <str as ComponentType>::ABI;
-
-    fn typecheck(ty: &InterfaceType, types: &InstanceType<'_>) -> wasmtime::Result<()> {
-        <str as ComponentType>::typecheck(ty, types)
-    }
-}
-
-#[expect(unsafe_code, reason = "the trait is unsafe; all that is written is written by `str`")]
-unsafe impl Lower for Sounding<'_> {
-    fn linear_lower_to_flat<T>(
-        &self,
-        context: &mut LowerContext<'_, T>,
-        ty: InterfaceType,
-        destination: &mut MaybeUninit<Self::Lower>,
-    ) -> wasmtime::Result<()> {
-        self.text.linear_lower_to_flat(context, ty, destination)?;
-        let memory = context.as_slice_mut().as_ptr().addr();
-        // Copying calls the guest's allocator, so this runs on the guest's stack.
-        (self.report)(Place { memory, stack: ptr::from_ref(&memory).addr() });
-        Ok(())
-    }
-
-    fn linear_lower_to_memory<T>(
-        &self,
-        context: &mut LowerContext<'_, T>,
-        ty: InterfaceType,
-        offset: usize,
-    ) -> wasmtime::Result<()> {
-        self.text.linear_lower_to_memory(context, ty, offset)
-    }
 }

@@ -3,13 +3,18 @@
 //! A guest writes only while it is polled, so it is weighed after each poll. One instruction can fill all of
 //! its memory, so for the length of a poll it reserves what it has not yet written. Guests for which there
 //! is no such room take turns, and so only one at a time can pass the limit.
+//!
+//! Reading a thread's page faults takes as long as a short poll, so short polls share a reading. Each of their
+//! guests is then charged for all the faults, until its pages are counted.
 
 use std::{
+    cell::RefCell,
     future::poll_fn,
     mem::take,
     pin::pin,
     sync::{Arc, Weak, atomic::Ordering::SeqCst},
     task::{Poll, ready},
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -19,14 +24,56 @@ use crate::{
     Fault,
     budget::{Charge, GRAIN_BYTES},
     footprint::{Footprint, Place},
+    page_faults::PageFaults,
     tally::Tally,
     turns::{Meter, Usage},
 };
 
 /// What an instance takes beside its memory, stack and tables: its store, and page tables.
-const UPKEEP_BYTES: usize = 40 << 10;
+const OVERHEAD_BYTES: usize = 40 << 10;
 /// A guest with less than this unwritten, such as most in Rust, runs without a reservation.
 const UNRESERVED_BYTES: usize = 2 << 20;
+
+/// A thread reads its page faults after this many polls, or after the first poll to end this much later.
+const POLLS_PER_READING: usize = 16;
+const READING_INTERVAL: Duration = Duration::from_micros(500);
+
+thread_local!(static POLLED: RefCell<Polled> = RefCell::default());
+
+/// The guests that this thread has polled since it last read its page faults.
+#[derive(Default)]
+struct Polled {
+    instances: Vec<Weak<Shared>>,
+    faults: PageFaults,
+    read_at: Option<Instant>,
+}
+
+impl Polled {
+    fn is_due(&self) -> bool {
+        self.instances.len() >= POLLS_PER_READING
+            || self.read_at.is_none_or(|at| at.elapsed() >= READING_INTERVAL)
+    }
+
+    fn charge(&mut self) {
+        let faults = self.faults.read_new();
+        if faults != Some(0) {
+            self.instances.sort_unstable_by_key(Weak::as_ptr);
+            self.instances.dedup_by(|a, b| a.ptr_eq(b));
+            for instance in self.instances.iter().filter_map(Weak::upgrade) {
+                let cost = &mut *instance.cost.lock();
+                cost.footprint.note_faults(faults);
+                instance.update(cost);
+            }
+        }
+        self.instances.clear();
+        self.read_at = Some(Instant::now());
+    }
+}
+
+/// Charges this thread's page faults so far to the guests that it has polled, and so to no later one.
+pub(crate) fn charge_page_faults() {
+    POLLED.with_borrow_mut(Polled::charge);
+}
 
 #[derive(Clone)]
 pub(crate) struct Gauge(Arc<Shared>);
@@ -46,6 +93,8 @@ struct Cost {
     least_bytes: usize,
     charged_bytes: usize,
     has_reserved: bool,
+    /// In the running poll.
+    has_grown: bool,
     overdraft: Option<OwnedSemaphorePermit>,
 }
 
@@ -109,7 +158,11 @@ impl Gauge {
 
     /// Completes when the memory may grow.
     pub async fn grow_memory(&self, bytes: usize) {
-        self.0.cost.lock().footprint.grow(bytes);
+        {
+            let cost = &mut *self.0.cost.lock();
+            cost.footprint.grow(bytes);
+            cost.has_grown = true;
+        }
         if !self.reserve(bytes) {
             // This ends the poll. What the guest has written is weighed, and it waits for its turn.
             self.0.meter.queue(tokio::task::yield_now()).await;
@@ -122,7 +175,7 @@ impl Gauge {
 
     pub fn end_init(&self) {
         let cost = &mut *self.0.cost.lock();
-        cost.footprint.measure();
+        cost.footprint.end_init();
         cost.charged_bytes = cost.bytes();
         self.0.charge.change(|tally, id| {
             tally.set(id, cost.charged_bytes);
@@ -178,13 +231,21 @@ impl Gauge {
 
     /// On the thread that has just polled the guest. Answers with its turn, if it had to take one.
     fn weigh(&self) -> Option<OwnedSemaphorePermit> {
-        let cost = &mut *self.0.cost.lock();
-        cost.footprint.note_faults();
-        self.0.update(cost);
-        if take(&mut cost.has_reserved) {
+        let (has_reserved, has_grown, overdraft) = {
+            let cost = &mut *self.0.cost.lock();
+            self.0.update(cost);
+            (take(&mut cost.has_reserved), take(&mut cost.has_grown), cost.overdraft.take())
+        };
+        POLLED.with_borrow_mut(|polled| {
+            polled.instances.push(Arc::downgrade(&self.0));
+            if has_grown || overdraft.is_some() || polled.is_due() {
+                polled.charge();
+            }
+        });
+        if has_reserved {
             self.0.charge.change(Tally::release);
         }
-        cost.overdraft.take()
+        overdraft
     }
 }
 
@@ -200,7 +261,7 @@ impl Shared {
 
 impl Cost {
     fn bytes(&self) -> usize {
-        (UPKEEP_BYTES + self.footprint.bytes() + self.host_bytes).max(self.least_bytes)
+        (OVERHEAD_BYTES + self.footprint.bytes() + self.host_bytes).max(self.least_bytes)
     }
 }
 

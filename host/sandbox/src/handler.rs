@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use weir_core::{Contacts, Delivery, Header, Outcome, Publish, Reason};
+use weir_sql::Transaction;
 
 use crate::{
-    Compiled, Digest, Fault, HeldResults, LoadError, PluginOptions, Sandbox, Transaction,
+    Compiled, Digest, Fault, HeldResults, LoadError, PluginOptions, Sandbox,
     bindings::weir::worker::types as wit,
     capabilities::{
         origin::Origin,
         outcome::{Call, Kind},
     },
     limits::{MAX_PUBLISH_BYTES, MAX_PUBLISH_RECORDS},
-    linker::{self, World},
+    linker,
+    linker::World,
     packed,
     pool::Pool,
     wire,
@@ -106,7 +108,7 @@ impl Handler {
                 Err(fault) => {
                     // Had the lone message raised an exception, the call would have ended with it.
                     if batch.len() == 1 && matches!(fault, Fault::Timeout(_)) {
-                        state.voice.release([]);
+                        state.instance_log.release([]);
                     }
                     let outcomes = vec![call.excuse(&fault).ok_or(fault)?];
                     return Ok(Handled {
@@ -118,7 +120,7 @@ impl Handler {
                     });
                 }
             };
-        state.voice.release(answers.iter().filter_map(possible_exception));
+        state.instance_log.release(answers.iter().filter_map(possible_exception));
         lease.finish(batch.len(), answers.len())?;
 
         call.failed = answers.iter().filter(|answer| !matches!(answer, wit::Outcome::Done(_))).count();

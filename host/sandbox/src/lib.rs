@@ -9,15 +9,20 @@ mod error;
 mod footprint;
 mod gauge;
 mod handler;
+mod idle;
+mod imports;
+mod limiter;
 mod limits;
 mod linker;
+mod locator;
 mod options;
 mod packed;
+mod page_faults;
 mod policy;
 mod pool;
+mod printable;
 mod sandbox;
 mod state;
-mod stock;
 mod tally;
 mod throttle;
 mod ticker;
@@ -30,14 +35,12 @@ pub use budget::{Budget, HeldResults};
 pub use capabilities::{
     http::{Http, HttpGrant},
     metrics::{Meters, PluginMetrics, Refusal},
-    sql::{Database, PoolUse, SqlError, SqlGrant, Transaction},
 };
 pub use digest::{Digest, ParseDigestError};
-pub use error::{Fault, LoadError};
+pub use error::{Fault, InitError, LoadError};
 pub use handler::{Handled, Handler};
 pub use limits::MAX_PLUGIN_BYTES;
 pub use linker::World;
 pub use options::{Grants, PluginOptions};
 pub use policy::Policy;
 pub use sandbox::{Compiled, Sandbox};
-pub use weir_store::Kv;

@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use crate::{Database, Http, Kv};
+use weir_sql::Database;
+use weir_store::Kv;
+
+use crate::Http;
 
 #[derive(Clone)]
 pub struct PluginOptions {

@@ -53,7 +53,7 @@ impl Policy {
         let ((answers,), busy) = lease.call(lease.instance.entries.plain, params).await?;
         self.pool.metrics.note_policy_call(busy);
         lease.instance.store.data_mut().table.delete(owned).map_err(no_handle)?;
-        lease.instance.store.data().voice.release([]);
+        lease.instance.store.data().instance_log.release([]);
         lease.finish(batch.len(), answers.len())?;
         Ok(answers.into_iter().map(decision).collect())
     }

@@ -17,18 +17,20 @@ use wasmtime::{
 };
 
 use crate::{
-    Compiled, Fault, Grants, HeldResults, LoadError, PluginOptions, Sandbox,
+    Compiled, Fault, Grants, HeldResults, InitError, LoadError, PluginOptions, Sandbox,
     budget::{Charge, Running},
-    capabilities::log::{Log, printable},
+    capabilities::{answers::Answers, log::Log},
     error::one_line,
-    footprint::{self, Sounding},
+    gauge,
     gauge::Gauge,
-    limits::{self, Limiter},
+    idle::{IdleInstances, Vacancy},
+    limiter::Limiter,
+    limits,
     linker::World,
-    packed,
+    locator, packed,
+    printable::printable,
     sandbox::engine_error,
     state::State,
-    stock::{Stock, Vacancy},
     trap::explain,
     turns::{Meter, Turns, Usage},
 };
@@ -36,14 +38,15 @@ use crate::{
 pub(crate) struct Pool<Params, Results> {
     world: World,
     linked: InstancePre<State>,
+    has_locator: bool,
     options: PluginOptions,
     settings: String,
     grants: Arc<Grants>,
     log: Arc<Log>,
     pub metrics: Arc<crate::PluginMetrics>,
     turns: Arc<Turns>,
-    slots: Semaphore,
-    stock: Arc<Stock<Instance<Params, Results>>>,
+    permits: Semaphore,
+    idle: Arc<IdleInstances<Instance<Params, Results>>>,
 }
 
 pub(crate) struct Instance<Params, Results> {
@@ -66,7 +69,7 @@ pub(crate) struct Lease<'a, Params, Results> {
     pub queued: Duration,
     pool: &'a Pool<Params, Results>,
     _running: Running<'a>,
-    _slot: SemaphorePermit<'a>,
+    _permit: SemaphorePermit<'a>,
 }
 
 impl<Params, Results> Pool<Params, Results>
@@ -92,25 +95,30 @@ where
             };
             return Err(LoadError::WrongWorld { wanted: world.name(), cause });
         }
-        let linker = world.linker(component.engine()).map_err(engine_error)?;
+        let mut linker = world.linker(component.engine()).map_err(engine_error)?;
+        // Otherwise the plugin could import it, and name a false address.
+        if compiled.has_locator {
+            locator::add_to_linker(&mut linker).map_err(engine_error)?;
+        }
         let linked = linker
             .instantiate_pre(component)
             .map_err(|error| LoadError::Import { world: world.name(), cause: one_line(&error) })?;
         let pool = Self {
             world,
             linked,
+            has_locator: compiled.has_locator,
             settings: if options.settings.is_null() { "{}".into() } else { options.settings.to_string() },
             grants: Arc::new(options.grants.clone()),
             log: Arc::new(Log::new(options.pipeline.clone())),
             metrics: sandbox.meters.of(&options.pipeline),
             turns: Arc::new(Turns::new(sandbox.ticker.clone())),
-            slots: Semaphore::new(options.max_instances.clamp(1, Semaphore::MAX_PERMITS)),
-            stock: Stock::new(sandbox.budget.clone()),
+            permits: Semaphore::new(options.max_instances.clamp(1, Semaphore::MAX_PERMITS)),
+            idle: IdleInstances::new(sandbox.budget.clone()),
             options,
         };
-        let warm = pool.start(pool.stock.account.charge()).await?;
+        let warm = pool.start(pool.idle.account.charge()).await?;
         warm.gauge.rest();
-        pool.stock.put(warm, Instant::now());
+        pool.idle.put(warm, Instant::now());
         Ok(pool)
     }
 
@@ -123,27 +131,27 @@ where
     }
 
     pub fn instance_bytes(&self) -> usize {
-        self.stock.account.expected_bytes()
+        self.idle.account.expected_bytes()
     }
 
     pub fn hold_results(&self, bytes: usize) -> HeldResults {
-        self.stock.account.budget.hold_results(bytes)
+        self.idle.account.budget.hold_results(bytes)
     }
 
     pub async fn lease(&self) -> Result<Lease<'_, Params, Results>, Fault> {
-        let slot = self.slots.acquire().await.map_err(|closed| Fault::Start(closed.to_string()))?;
-        let (running, instance, queued) = match self.stock.at_hand() {
+        let permit = self.permits.acquire().await.map_err(|closed| Fault::Start(closed.to_string()))?;
+        let (running, instance, queued) = match self.idle.try_take() {
             Some((running, instance)) => (running, instance, Duration::ZERO),
             // Boxed, so that the rare path does not enlarge every call's future.
             None => Box::pin(self.await_instance()).await?,
         };
-        Ok(Lease { instance, queued, pool: self, _running: running, _slot: slot })
+        Ok(Lease { instance, queued, pool: self, _running: running, _permit: permit })
     }
 
     /// The call's timeout has not begun.
     async fn await_instance(&self) -> Result<(Running<'_>, Instance<Params, Results>, Duration), Fault> {
         let began = Instant::now();
-        let (running, vacancy) = self.stock.vacancy().await;
+        let (running, vacancy) = self.idle.vacancy().await;
         let queued = began.elapsed();
         let instance = match vacancy {
             Vacancy::Idle(instance) => Ok(instance),
@@ -155,7 +163,7 @@ where
         };
         match instance {
             Ok(instance) => Ok((running, instance, queued)),
-            Err(LoadError::Init(Fault::Evicted)) => Err(Fault::Evicted),
+            Err(LoadError::Init(InitError { cause: Fault::Evicted, .. })) => Err(Fault::Evicted),
             Err(error) => Err(Fault::Start(error.to_string())),
         }
     }
@@ -169,7 +177,7 @@ where
     ) -> Result<(T, Usage), Fault> {
         let answer = tokio::time::timeout_at(deadline.into(), gauge.run(guest)).await;
         let answer = answer.map_err(|_| Fault::Timeout(self.options.timeout))?;
-        answer.inspect_err(|_evicted| self.stock.account.throttle.note_eviction())
+        answer.inspect_err(|_evicted| self.idle.account.throttle.note_eviction())
     }
 
     async fn start(&self, charge: Charge) -> Result<Instance<Params, Results>, LoadError> {
@@ -188,14 +196,16 @@ where
         store.epoch_deadline_callback(move |_| Ok(ticked.on_tick()));
         store.set_epoch_deadline(1);
 
+        let answers = store.data().answers.clone();
         let entries = {
             let mut init = pin!(self.init(&mut store));
             let init = poll_fn(|context| {
-                // Its pages cannot be counted yet, so it must not be charged for the host's faults.
-                footprint::new_faults();
+                // Its pages may not be countable yet, so it must not be charged for earlier faults.
+                gauge::charge_page_faults();
                 init.as_mut().poll(context)
             });
-            self.run(&gauge, deadline, init).await.map_err(LoadError::Init)?.0?
+            let ended = self.run(&gauge, deadline, init).await;
+            ended.map_err(|fault| LoadError::Init(init_error(fault, &answers)))?.0?
         };
         store.data_mut().wasi_http.end_call();
         Ok(Instance { store, entries, meter, gauge, last_used: Instant::now() })
@@ -203,31 +213,38 @@ where
 
     async fn init(&self, store: &mut Store<State>) -> Result<Entries<Params, Results>, LoadError> {
         let mistyped = |error| LoadError::WrongWorld { wanted: self.world.name(), cause: one_line(&error) };
+        let failed =
+            |error, state: &State| LoadError::Init(init_error(explain(&error, state), &state.answers));
         let instance = self.linked.instantiate_async(&mut *store).await;
-        let instance = instance.map_err(|error| LoadError::Init(explain(&error, store.data())))?;
+        let instance = instance.map_err(|error| failed(error, store.data()))?;
+        if self.has_locator {
+            locator::locate(&instance, store).await.map_err(|error| failed(error, store.data()))?;
+        }
         let plain = instance.get_typed_func(&mut *store, self.world.entry()).map_err(mistyped)?;
         let packed = packed::export(self.linked.component()).filter(|_| self.world == World::Handler);
         let packed = packed
             .map(|export| instance.get_typed_func(&mut *store, export))
             .transpose()
             .map_err(mistyped)?;
-        let gauge = store.data().limiter.gauge();
-        let settings = Sounding { text: &self.settings, report: &|place| gauge.locate(place) };
-        let init: TypedFunc<(Sounding<'_>,), (Result<(), String>,)> =
+        let init: TypedFunc<(&str,), (Result<(), String>,)> =
             instance.get_typed_func(&mut *store, "init").map_err(mistyped)?;
-        match init.call_async(&mut *store, (settings,)).await {
+        match init.call_async(&mut *store, (self.settings.as_str(),)).await {
             Ok((Ok(()),)) => {
                 store.data_mut().limiter.mark_warm();
-                store.data().voice.release([]);
+                store.data().instance_log.release([]);
                 Ok(Entries { plain, packed })
             }
             Ok((Err(refusal),)) => {
-                store.data().voice.release([refusal.as_str()]);
-                Err(LoadError::Refused(printable(&refusal)))
+                store.data().instance_log.release([refusal.as_str()]);
+                Err(LoadError::Refused(init_error(printable(&refusal), &store.data().answers)))
             }
-            Err(error) => Err(LoadError::Init(explain(&error, store.data()))),
+            Err(error) => Err(failed(error, store.data())),
         }
     }
+}
+
+fn init_error<Cause>(cause: Cause, answers: &Answers) -> InitError<Cause> {
+    InitError { cause, met_downtime: answers.take().met_downtime() }
 }
 
 impl<Params, Results> Lease<'_, Params, Results>
@@ -246,7 +263,7 @@ where
         *last_used = Instant::now();
         let deadline = *last_used + self.pool.options.timeout;
         store.data_mut().deadline = deadline;
-        store.data().voice.forget_last_words();
+        store.data().instance_log.forget_last_words();
         store.set_epoch_deadline(1);
 
         let (results, usage) = self.pool.run(gauge, deadline, entry.call_async(&mut *store, params)).await?;
@@ -262,18 +279,18 @@ where
         let state = self.instance.store.data_mut();
         state.transaction = None;
         self.instance.gauge.end_call();
-        let account = &self.pool.stock.account;
+        let account = &self.pool.idle.account;
         account.throttle.note_answer();
         // Its answer stands, but other calls count on its memory.
-        let is_worn = self.instance.gauge.is_evicted()
+        let must_retire = self.instance.gauge.is_evicted()
             || state.limiter.has_outgrown()
-            || state.wasi_http.hoards_bodies()
+            || state.wasi_http.holds_unread_bodies()
             || state.table.iter_mut().count() > limits::HANDLES_KEPT;
-        if is_worn || account.must_shrink() {
+        if must_retire || account.must_shrink() {
             drop(self.instance);
         } else {
             let last_used = self.instance.last_used;
-            self.pool.stock.put(self.instance, last_used);
+            self.pool.idle.put(self.instance, last_used);
         }
         account.budget.enforce();
         Ok(())

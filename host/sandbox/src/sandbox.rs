@@ -5,7 +5,7 @@ use std::{env, fmt::Display, fs::Permissions, os::unix::fs::PermissionsExt, path
 use tempfile::TempDir;
 use wasmtime::{Cache, CacheConfig, Config, Engine, component::Component};
 
-use crate::{Budget, Digest, LoadError, MAX_PLUGIN_BYTES, error::one_line, limits, ticker::Ticker};
+use crate::{Budget, Digest, LoadError, MAX_PLUGIN_BYTES, error::one_line, limits, locator, ticker::Ticker};
 
 /// From this size on, instances share a component's initial memory rather than copy it. Sharing
 /// suits an interpreter's heap, but takes more of the 65,530 mappings that Linux allows a process.
@@ -27,6 +27,7 @@ pub struct Sandbox {
 #[derive(Clone)]
 pub struct Compiled {
     pub(crate) component: Component,
+    pub(crate) has_locator: bool,
     digest: Digest,
 }
 
@@ -99,9 +100,11 @@ impl Sandbox {
     pub async fn compile(&self, bytes: Arc<[u8]>) -> Result<Compiled, LoadError> {
         Self::check_header(&bytes)?;
         let engine = if bytes.len() < SHARED_IMAGE_BYTES { &self.copying } else { &self.sharing }.clone();
-        let compile = move || match Component::from_binary(&engine, &bytes) {
-            Ok(component) => Ok(Compiled { component, digest: Digest::of(&bytes) }),
-            Err(error) => Err(LoadError::Invalid(one_line(&error))),
+        let compile = move || {
+            let extended = locator::append_to(&bytes);
+            let component = Component::from_binary(&engine, extended.as_deref().unwrap_or(&bytes))
+                .map_err(|error| LoadError::Invalid(one_line(&error)))?;
+            Ok(Compiled { component, has_locator: extended.is_some(), digest: Digest::of(&bytes) })
         };
         tokio::task::spawn_blocking(compile).await.map_err(|error| LoadError::Invalid(error.to_string()))?
     }

@@ -7,16 +7,18 @@ use std::{
 
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use weir_sql::Transaction;
 
 use crate::{
-    Grants, PluginMetrics, PluginOptions, Transaction,
+    Grants, PluginMetrics, PluginOptions,
     capabilities::{
         allowance::Allowance,
         answers::Answers,
         http::WasiHttp,
-        log::{Log, Voice},
+        log::{InstanceLog, Log},
     },
-    limits::{self, Limiter},
+    limiter::Limiter,
+    limits,
 };
 
 pub(crate) struct State {
@@ -29,7 +31,7 @@ pub(crate) struct State {
     pub downstream: Duration,
     pub allowance: Allowance,
     pub answers: Answers,
-    pub voice: Voice,
+    pub instance_log: InstanceLog,
     pub metrics: Arc<PluginMetrics>,
     pub limiter: Limiter,
     pub table: ResourceTable,
@@ -46,10 +48,10 @@ impl State {
         limiter: Limiter,
         deadline: Instant,
     ) -> Self {
-        let voice = Voice::new(log);
+        let instance_log = InstanceLog::new(log);
         let wasi = WasiCtx::builder()
-            .stdout(voice.stdout())
-            .stderr(voice.stderr())
+            .stdout(instance_log.stdout())
+            .stderr(instance_log.stderr())
             .allow_tcp(false)
             .allow_udp(false)
             .allow_ip_name_lookup(false)
@@ -60,11 +62,11 @@ impl State {
         let allowance = Allowance::for_init();
         let answers = Answers::default();
         let wasi_http = WasiHttp::new(
-            &grants,
+            grants.http.clone(),
             answers.clone(),
             limiter.gauge(),
             allowance.clone(),
-            voice.clone(),
+            instance_log.clone(),
             options.memory_bytes,
         );
         Self {
@@ -74,7 +76,7 @@ impl State {
             downstream: Duration::ZERO,
             allowance,
             answers,
-            voice,
+            instance_log,
             metrics,
             limiter,
             table,

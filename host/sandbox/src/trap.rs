@@ -4,7 +4,7 @@
 use wasmtime::{Trap, WasmBacktrace};
 use weir_core::Reason;
 
-use crate::{Fault, capabilities::log::printable, error::one_line, state::State};
+use crate::{Fault, error::one_line, printable::printable, state::State};
 
 const FRAMES_SHOWN: usize = 12;
 const NAME_CHARS: usize = 120;
@@ -20,18 +20,6 @@ const PANIC_MACHINERY: [&str; 8] = [
     "abort",
 ];
 
-impl Fault {
-    pub fn reason(&self) -> Reason {
-        let detail = self.to_string();
-        match self {
-            Self::Trap(reason) => Reason::new(reason.class(), detail),
-            Self::Start(_) => Reason::new("a new instance of the plugin did not start", detail),
-            Self::WrongCount { .. } => Reason::new("the plugin gave the wrong number of outcomes", detail),
-            _ => Reason::plain(detail),
-        }
-    }
-}
-
 pub(crate) fn explain(error: &wasmtime::Error, state: &State) -> Fault {
     if let Some(fault) = error.downcast_ref::<Fault>() {
         return fault.clone();
@@ -42,21 +30,21 @@ pub(crate) fn explain(error: &wasmtime::Error, state: &State) -> Fault {
         None => one_line(error),
     };
     let cause = cause.trim_start_matches("wasm trap: ");
-    let what = match (state.voice.last_words(), error.downcast_ref()) {
+    let what = match (state.instance_log.last_words(), error.downcast_ref()) {
         // How a panic or an uncaught exception ends, which says nothing beside its message.
         (Some(words), Some(Trap::UnreachableCodeReached)) => words,
         (Some(words), _) => format!("{cause}, after: {words}"),
         (None, _) => cause.to_owned(),
     };
     let names = backtrace.map(stack).unwrap_or_default();
-    let class = state.voice.class_of_last_words().unwrap_or_else(|| kind(error, names.first()));
+    let class = state.instance_log.class_of_last_words().unwrap_or_else(|| kind(error, names.first()));
     let class = format!("the plugin trapped: {class}");
     if names.is_empty() {
         return Fault::Trap(Reason::new(class, what));
     }
     let stack = printable(&names.join(" < "));
     // A long message leaves the reason no room for it.
-    state.voice.report(&format!("trapped in {stack}"));
+    state.instance_log.report(&format!("trapped in {stack}"));
     Fault::Trap(Reason::new(class, format!("{what}; in {stack}")))
 }
 

@@ -32,7 +32,7 @@ use tokio_util::task::AbortOnDropHandle;
 use weir_brokers::{SideRules, Subscription};
 use weir_core::{Decision, Delivery, Pressure, side::SideTopic};
 use weir_engine::{CallId, CanaryResult, Engine, Ordering, Rejects, Settings, Steering, Ticket, Verdict};
-use weir_sandbox::Database;
+use weir_sql::Database;
 
 use self::{
     bookmarks::BookmarkStore, copier::Copier, dispatcher::Dispatcher, driver::Driver, journal::JournalWriter,

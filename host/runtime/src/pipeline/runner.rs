@@ -7,7 +7,8 @@ use tokio::sync::{Semaphore, mpsc};
 use weir_brokers::{SendError, Sink};
 use weir_core::{Contacts, Delivery, Outcome, Reason};
 use weir_engine::{Batching, Call, CallId, Verdict, monitor::Timing};
-use weir_sandbox::{Fault, Handler, HeldResults, Transaction};
+use weir_sandbox::{Fault, Handler, HeldResults};
+use weir_sql::Transaction;
 
 use super::{Event, Loaded, Work, log::PipelineLog, once::Once};
 use crate::telemetry::traces::{CallSpans, PipelineSpans};

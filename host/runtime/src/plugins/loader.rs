@@ -13,9 +13,8 @@ use parking_lot::Mutex;
 use tracing::info;
 use weir_api::Role;
 use weir_config::{ConfigError, MAX_CONCURRENCY, plugin::Source};
-use weir_sandbox::{
-    Budget, Compiled, Database, Grants, Handler, Http, LoadError, PluginOptions, Policy, Sandbox,
-};
+use weir_sandbox::{Budget, Compiled, Grants, Handler, Http, LoadError, PluginOptions, Policy, Sandbox};
+use weir_sql::Database;
 use weir_store::{Fleet, Store};
 
 use super::{fetched::Fetched, settings::overlay};
@@ -243,11 +242,14 @@ pub fn sources(config: &weir_config::Pipeline) -> Vec<(Role, &Source)> {
 
 fn grants(store: &Store, config: &weir_config::Pipeline) -> Result<Grants, ConfigError> {
     let allow = &config.allow;
-    let refusal = |key| move |error| ConfigError::at(config.key(key), error);
     let http = (!allow.http.is_empty()).then(|| Http::new(allow.http.clone(), allow.max_response));
-    let sql = allow.sql.clone().map(Database::new).transpose().map_err(refusal("allow.sql"))?;
+    let sql = allow.sql.clone().map(Database::new).transpose();
+    let sql = sql.map_err(|error| ConfigError::at(config.key("allow.sql"), error))?;
     Ok(Grants {
-        http: http.transpose().map_err(refusal("allow.http"))?.map(Arc::new),
+        http: http
+            .transpose()
+            .map_err(|error| ConfigError::at(config.key("allow.http"), error))?
+            .map(Arc::new),
         sql: sql.map(|sql| Arc::new(sql.with_idle_limit(config.timeout + TRANSACTION_MARGIN))),
         kv: allow.kv.then(|| store.kv(&config.name)),
         publish: allow.publish.clone(),

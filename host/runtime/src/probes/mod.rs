@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use weir_config::Secret;
 use weir_engine::Readings;
-use weir_sandbox::Database;
+use weir_sql::Database;
 
 use self::{cpu::CpuProbe, pool::PoolProbe};
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use weir_engine::PoolFigures;
-use weir_sandbox::{Database, PoolUse};
+use weir_sql::{Database, PoolUse};
 
 const WINDOW: Duration = Duration::from_secs(2);
 

@@ -26,6 +26,8 @@ pub(crate) enum Meaning {
 pub(crate) struct Failure {
     pub class: String,
     pub meaning: Meaning,
+    /// The downstream was out of reach, unavailable or silent. A missing grant or right is an outage that is not.
+    pub is_temporary: bool,
     /// What a reason holds if it passes this failure on.
     pub quote: String,
     /// What the detail should say, and may lack because the plugin was not told or did not look.
@@ -38,7 +40,18 @@ impl Failure {
     pub fn new(class: impl Into<String>, text: &str, is_outage: bool) -> Self {
         let text = clipped(text);
         let meaning = if is_outage { Meaning::Outage } else { Meaning::Other };
-        Self { class: class.into(), meaning, quote: text.clone(), cause: text, retry_after: None }
+        Self {
+            class: class.into(),
+            meaning,
+            is_temporary: false,
+            quote: text.clone(),
+            cause: text,
+            retry_after: None,
+        }
+    }
+
+    pub fn temporary_if(self, is_temporary: bool) -> Self {
+        Self { is_temporary, ..self }
     }
 
     pub fn caused_by(self, cause: &str) -> Self {
@@ -62,23 +75,40 @@ pub(crate) struct Record {
     /// With repeats.
     failure_count: usize,
     ends_in_failure: bool,
+    has_temporary_failure: bool,
+    /// Requests, statements and `kv` operations that have begun and not ended.
+    unanswered: usize,
 }
 
 impl Answers {
     /// A request or statement is leaving the host.
     pub fn reach(&self, target: Target) {
-        self.0.lock().contacts.reach(target);
+        let mut record = self.0.lock();
+        record.contacts.reach(target);
+        record.unanswered += 1;
+    }
+
+    /// Waits for the store, which is no downstream of the pipeline's and so has no target.
+    pub async fn await_store<T>(&self, operation: impl Future<Output = T>) -> T {
+        self.0.lock().unanswered += 1;
+        let answer = operation.await;
+        self.0.lock().note_answer();
+        answer
     }
 
     /// How a request or statement ended. It has no target if it never left the host.
     pub fn note(&self, target: Option<Target>, failure: Option<Failure>) {
         let mut record = self.0.lock();
+        if target.is_some() {
+            record.note_answer();
+        }
         let Some(failure) = failure else {
             target.into_iter().for_each(|target| record.contacts.succeed(target));
             record.ends_in_failure = false;
             return;
         };
         target.into_iter().for_each(|target| record.contacts.fail(target));
+        record.has_temporary_failure |= failure.is_temporary;
         record.failures.retain(|earlier| *earlier != failure);
         if record.failures.len() == FAILURES_KEPT {
             record.failures.pop_front();
@@ -95,6 +125,16 @@ impl Answers {
 }
 
 impl Record {
+    /// Whether anything that the guest turned to was out of reach or unavailable, or has yet to answer.
+    pub fn met_downtime(&self) -> bool {
+        self.has_temporary_failure || self.unanswered > 0
+    }
+
+    fn note_answer(&mut self) {
+        // A `wasi:http` request can end just after its call.
+        self.unanswered = self.unanswered.saturating_sub(1);
+    }
+
     /// The failure that this reason passes on. A body that it quotes in turn may name another, so the
     /// first in the text counts.
     pub fn quoted_in(&self, reason: &str) -> Option<&Failure> {

@@ -1,4 +1,4 @@
-//! The `clock` import. Tokio's timers count whole milliseconds, which makes a wait of five last
+//! Tokio's timers count whole milliseconds, which makes a wait of five last
 //! six, so guests' waits are timed by a thread of their own.
 
 use std::{
@@ -11,8 +11,6 @@ use std::{
 };
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-
-use crate::{bindings::weir::worker::clock, state::State};
 
 /// Waits that end close together end in one round, so that the thread does not wake for each. The
 /// more guests wait, the longer a round may be, up to this.
@@ -96,10 +94,7 @@ impl Drop for Alarm {
     }
 }
 
-impl clock::Host for State {
-    async fn sleep(&mut self, nanoseconds: u64) {
-        let at = Instant::now() + Duration::from_nanos(nanoseconds).min(LONGEST_WAIT);
-        let mut alarm = Alarm { at, serial: None };
-        poll_fn(|context| alarm.poll(context.waker())).await;
-    }
+pub(crate) async fn sleep(wait: Duration) {
+    let mut alarm = Alarm { at: Instant::now() + wait.min(LONGEST_WAIT), serial: None };
+    poll_fn(|context| alarm.poll(context.waker())).await;
 }

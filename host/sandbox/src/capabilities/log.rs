@@ -1,4 +1,4 @@
-//! The `log` import, and the guest's stdout and stderr. A guest can neither flood the host's log,
+//! A guest's log lines, stdout and stderr. A guest can neither flood the host's log,
 //! nor forge a line in it, nor send a terminal control codes.
 //!
 //! A runtime reports a panic or an exception as error lines, which may quote the message. So error lines wait
@@ -20,13 +20,11 @@ use wasmtime_wasi::{
 
 use super::origin::{self, Origin};
 use crate::{
-    bindings::weir::worker::log::{self as wit, Level},
-    state::State,
+    bindings::weir::worker::log::Level,
+    printable::{LINE_BYTES, printable},
 };
 
 const LINES_PER_SECOND: u32 = 100;
-/// Leaves room for the host's words when a line becomes part of a dead letter's reason.
-const LINE_BYTES: usize = 900;
 /// Error lines of one call. Further ones are dropped and counted.
 const LINES_HELD: usize = 32;
 /// An error line reports a reason if their first characters are the same, up to this many.
@@ -34,22 +32,6 @@ const COMPARED_CHARS: usize = 40;
 const WRITE_BYTES: usize = 4096;
 const SEPARATOR: &str = " | ";
 const TARGET: &str = "weir::plugin";
-
-/// The text on one line of bounded length, with control codes spelt out.
-pub(crate) fn printable(text: &str) -> String {
-    let mut line = String::new();
-    for character in text.chars() {
-        if line.len() >= LINE_BYTES {
-            line.push('…');
-            break;
-        }
-        match character {
-            '"' | '\'' | '\\' => line.push(character),
-            _ => line.extend(character.escape_debug()),
-        }
-    }
-    line
-}
 
 /// Shared by all instances of one plugin.
 pub(crate) struct Log {
@@ -111,7 +93,7 @@ impl Drop for Log {
 
 /// One instance's way to the log.
 #[derive(Clone)]
-pub(crate) struct Voice {
+pub(crate) struct InstanceLog {
     log: Arc<Log>,
     errors: Arc<Mutex<Errors>>,
 }
@@ -128,13 +110,13 @@ struct Errors {
     class: Option<String>,
 }
 
-impl Voice {
+impl InstanceLog {
     pub fn new(log: Arc<Log>) -> Self {
         Self { log, errors: Arc::default() }
     }
 
     pub fn stdout(&self) -> Stream {
-        Stream { voice: self.clone(), level: Level::Info, line: Arc::default() }
+        Stream { instance_log: self.clone(), level: Level::Info, line: Arc::default() }
     }
 
     pub fn stderr(&self) -> Stream {
@@ -181,7 +163,7 @@ impl Voice {
         self.log.write(Level::Error, text);
     }
 
-    pub fn say(&self, level: Level, text: &str) {
+    pub fn write(&self, level: Level, text: &str) {
         if level != Level::Error {
             return self.log.write(level, text);
         }
@@ -212,16 +194,10 @@ fn opening(text: &str) -> Vec<char> {
     text.chars().filter(|character| !character.is_whitespace()).take(COMPARED_CHARS).collect()
 }
 
-impl wit::Host for State {
-    async fn write(&mut self, level: Level, text: String) {
-        self.voice.say(level, &text);
-    }
-}
-
 /// Gathers what the guest writes into lines. Clones are handles to the same stream.
 #[derive(Clone)]
 pub(crate) struct Stream {
-    voice: Voice,
+    instance_log: InstanceLog,
     level: Level,
     line: Arc<Mutex<Vec<u8>>>,
 }
@@ -234,7 +210,7 @@ impl OutputStream for Stream {
         let mut line = self.line.lock();
         for &byte in &bytes {
             if byte == b'\n' && !line.is_empty() {
-                self.voice.say(self.level, &String::from_utf8_lossy(&line));
+                self.instance_log.write(self.level, &String::from_utf8_lossy(&line));
                 line.clear();
             } else if byte != b'\n' && line.len() <= LINE_BYTES {
                 line.push(byte);

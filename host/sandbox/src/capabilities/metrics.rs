@@ -1,4 +1,4 @@
-//! The `metrics` import. A guest chooses names and labels, so each pipeline gets only so many, under a
+//! Plugins' own metrics. A guest chooses names and labels, so each pipeline gets only so many, under a
 //! prefix that none of the host's metrics has. A sample that is refused never fails the call.
 
 use std::{
@@ -16,11 +16,7 @@ use opentelemetry::{
 };
 use parking_lot::{Mutex, RwLock};
 
-use super::log::printable;
-use crate::{
-    bindings::weir::worker::metrics::{self as wit, Label},
-    state::State,
-};
+use crate::{bindings::weir::worker::metrics::Label, printable::printable};
 
 const NAMES: usize = 50;
 const SERIES: usize = 500;
@@ -66,7 +62,7 @@ pub enum Refusal {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+pub(crate) enum Kind {
     Counter,
     Histogram,
 }
@@ -161,7 +157,7 @@ impl PluginMetrics {
         self.policy_nanos.fetch_add(busy.as_nanos() as u64, Ordering::Relaxed);
     }
 
-    fn take(&self, kind: Kind, name: &str, value: f64, labels: Vec<Label>) {
+    pub(crate) fn take(&self, kind: Kind, name: &str, value: f64, labels: Vec<Label>) {
         let Err(why) = self.record(kind, name, value, labels) else { return };
         if self.refused[why as usize].fetch_add(1, Ordering::Relaxed) == 0 {
             let (pipeline, metric) = (&*self.pipeline, printable(name));
@@ -268,14 +264,4 @@ fn clean(labels: Vec<Label>) -> Result<Labels, Refusal> {
     // To Prometheus an empty label is none, and the series the same.
     labels.retain(|(_, value)| !value.is_empty());
     Ok(labels)
-}
-
-impl wit::Host for State {
-    async fn add(&mut self, name: String, amount: f64, labels: Vec<Label>) {
-        self.metrics.take(Kind::Counter, &name, amount, labels);
-    }
-
-    async fn observe(&mut self, name: String, value: f64, labels: Vec<Label>) {
-        self.metrics.take(Kind::Histogram, &name, value, labels);
-    }
 }

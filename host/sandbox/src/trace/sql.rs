@@ -1,7 +1,8 @@
 //! The span of one SQL statement. It holds no parameter, and no value that was written into the text.
 
+use weir_sql::{Dialect, SqlError};
+
 use super::{Scope, Span};
-use crate::{SqlError, bindings::weir::worker::sql::Dialect};
 
 const MAX_TEXT_BYTES: usize = 1024;
 

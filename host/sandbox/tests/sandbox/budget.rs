@@ -122,6 +122,21 @@ async fn a_deep_stack_counts() {
 }
 
 #[tokio::test]
+async fn pages_that_a_short_call_writes_count_soon_after() {
+    let budget = Budget::new(usize::MAX);
+    let handler = heavy(&budget, 0, 0).await;
+    // Pages are counted anyway after the 32nd and the 64th call.
+    let mut before = 0;
+    for call in 1..=60 {
+        if call == 40 {
+            before = budget.used_bytes();
+        }
+        outcome(&handler, if call == 40 { "descend" } else { "" }).await;
+    }
+    assert!(budget.used_bytes() > before + (200 << 10), "{before}, then {}", budget.used_bytes());
+}
+
+#[tokio::test]
 async fn no_call_starts_while_unpublished_records_fill_the_budget() {
     let budget = Budget::new(8 * MIB);
     let handler = heavy(&budget, 0, 0).await;

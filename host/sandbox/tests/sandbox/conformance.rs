@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{net::TcpSocket, sync::OnceCell};
 use weir_core::{BreakerState, Decision, Delivery, Header, Level, Mode, Outcome, Pressure, Publish, Record};
-use weir_sandbox::{Compiled, Handler, LoadError, PluginOptions, Policy};
+use weir_sandbox::{Compiled, Handler, InitError, LoadError, PluginOptions, Policy};
 
 use crate::support::*;
 
@@ -189,7 +189,7 @@ async fn bad_settings_are_refused_by_key_and_never_quoted(language: Language) {
     for settings in [json!({}), json!({ "answers": 31337, "reason": 31337 })] {
         let of_handler = language.load("conformance", options(settings.clone())).await.err();
         for (refusal, key) in [(of_handler, "answers"), (language.policy(settings).await.err(), "reason")] {
-            let Some(LoadError::Refused(cause)) = refusal else { panic!("{refusal:?}") };
+            let Some(LoadError::Refused(InitError { cause, .. })) = refusal else { panic!("{refusal:?}") };
             assert!(cause.contains(key) && !cause.contains("31337"), "{cause}");
         }
     }

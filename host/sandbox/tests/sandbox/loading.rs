@@ -2,8 +2,12 @@
 
 use std::time::Duration;
 
+use axum::http::StatusCode;
 use serde_json::json;
-use weir_sandbox::{Digest, Fault, Handler, LoadError, MAX_PLUGIN_BYTES, PluginOptions, Policy, Sandbox};
+use tokio::net::TcpSocket;
+use weir_sandbox::{
+    Digest, Fault, Handler, InitError, LoadError, MAX_PLUGIN_BYTES, PluginOptions, Policy, Sandbox,
+};
 
 use crate::support::*;
 
@@ -65,12 +69,50 @@ async fn init_that_hangs_or_traps_fails_the_load() {
     for hang in ["loop", "sleep"] {
         let options =
             PluginOptions { timeout: Duration::from_millis(200), ..options(json!({ "init": hang })) };
-        assert!(matches!(try_load("misbehave", options).await, Err(LoadError::Init(Fault::Timeout(_)))));
+        assert!(matches!(
+            try_load("misbehave", options).await,
+            Err(LoadError::Init(InitError { cause: Fault::Timeout(_), .. }))
+        ));
     }
     let panicked = try_load("misbehave", options(json!({ "init": "panic" }))).await;
     assert_says(panicked.err().unwrap(), "asked to panic");
     let cramped = try_load("misbehave", PluginOptions { memory_bytes: 1024, ..options(json!({})) }).await;
-    assert!(matches!(cramped, Err(LoadError::Init(Fault::Memory { .. }))));
+    assert!(matches!(cramped, Err(LoadError::Init(InitError { cause: Fault::Memory { .. }, .. }))));
+}
+
+async fn init_error_needing(url: &str, granted: &str) -> LoadError {
+    let options = with_http(json!({ "needs": url }), vec![grant(granted)]);
+    try_load("fetch", PluginOptions { timeout: Duration::from_secs(2), ..options }).await.err().unwrap()
+}
+
+#[tokio::test]
+async fn init_fails_for_the_time_being_while_its_service_is_out_of_reach_or_silent() {
+    let socket = TcpSocket::new_v4().unwrap();
+    socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let url = format!("http://{}", socket.local_addr().unwrap());
+    assert!(init_error_needing(&url, &url).await.is_temporary());
+    let _silent = socket.listen(1).unwrap();
+    assert!(init_error_needing(&url, &url).await.is_temporary());
+}
+
+#[tokio::test]
+async fn init_fails_for_good_on_wrong_settings_grants_and_rights() {
+    let server = Server::start(|request| request.uri.path()[1..].parse::<StatusCode>().unwrap()).await;
+    let url = |status| format!("{}/{status}", server.url);
+    for (status, is_temporary) in [(503, true), (429, true), (401, false), (404, false), (204, false)] {
+        assert_eq!(
+            init_error_needing(&url(status), &server.url).await.is_temporary(),
+            is_temporary,
+            "{status}"
+        );
+    }
+    assert!(!init_error_needing(&url(503), &url(200)).await.is_temporary());
+    assert!(!try_load("webhook", options(json!({}))).await.err().unwrap().is_temporary());
+    for wrong in ["panic", "sleep"] {
+        let options =
+            PluginOptions { timeout: Duration::from_millis(200), ..options(json!({ "init": wrong })) };
+        assert!(!try_load("misbehave", options).await.err().unwrap().is_temporary());
+    }
 }
 
 #[tokio::test]

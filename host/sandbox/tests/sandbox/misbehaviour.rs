@@ -14,7 +14,7 @@ use weir_sandbox::{Fault, Handler, PluginOptions};
 
 use crate::support::*;
 
-/// One instance, so a fault that kept its slot would hang the next call.
+/// One instance, so a fault that kept its permit would hang the next call.
 async fn misbehave(timeout: Duration) -> Handler {
     let mut options =
         PluginOptions { timeout, max_instances: 1, memory_bytes: 64 << 20, ..options(json!({})) };

@@ -1,7 +1,7 @@
 //! Whose fault an error is, and what may be shown of it.
 
 use serde_json::json;
-use weir_sandbox::Database;
+use weir_sql::Database;
 
 use crate::rig::{CREDIT, Server, begin, id};
 

@@ -2,7 +2,7 @@ use std::{fs, time::Duration};
 
 use serde_json::json;
 use weir_core::Outcome;
-use weir_sandbox::{Database, SqlError};
+use weir_sql::{Database, SqlError};
 
 use crate::rig::{CREDIT, Plugin, Server, begin, id};
 

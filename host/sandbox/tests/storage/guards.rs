@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use weir_sandbox::{Database, SqlError, SqlGrant};
+use weir_sql::{Database, SqlError, SqlGrant};
 
 use crate::rig::{CREDIT, Plugin, Server, begin, id};
 

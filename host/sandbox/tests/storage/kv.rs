@@ -1,7 +1,8 @@
 use std::{iter::repeat_n, sync::Arc, time::Duration};
 
 use serde_json::{Value as Json, json};
-use weir_sandbox::{Database, Fault, Grants};
+use weir_sandbox::{Fault, Grants};
+use weir_sql::Database;
 use weir_store::{Location, Store};
 
 use crate::rig::{CREDIT, Plugin, Server, begin};

@@ -20,6 +20,7 @@ mod common;
 mod errors;
 mod exactly_once;
 mod guards;
+mod init;
 mod kv;
 mod mysql;
 mod order_sync;

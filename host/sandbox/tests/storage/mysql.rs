@@ -1,7 +1,7 @@
 //! Where MySQL and MariaDB would store another value, or keep half a transaction.
 
 use serde_json::json;
-use weir_sandbox::SqlError;
+use weir_sql::SqlError;
 
 use crate::rig::{CREDIT, Server, begin};
 

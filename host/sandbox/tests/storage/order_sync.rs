@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use weir_core::{Header, Message, Offset, Outcome};
-use weir_sandbox::Database;
+use weir_sql::Database;
 
 use self::Fate::{Rejected, Skipped, Written};
 use crate::rig::{Plugin, Server, begin, message};

@@ -9,7 +9,8 @@ use std::{
 use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::sleep;
-use weir_sandbox::{Database, Grants, SqlGrant};
+use weir_sandbox::Grants;
+use weir_sql::{Database, SqlGrant};
 
 use crate::rig::{Plugin, Server, begin, id};
 

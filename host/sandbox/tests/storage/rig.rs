@@ -10,8 +10,9 @@ use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 use uuid::Uuid;
 use weir_core::{Delivery, Message, MessageId, Outcome, Priority, Record};
-use weir_sandbox::{Database, Fault, Grants, Handler, PluginOptions, SqlGrant, Transaction};
+use weir_sandbox::{Fault, Grants, Handler, LoadError, PluginOptions};
 use weir_services::{Mariadb, Mysql, Pgbouncer, Postgres, process::free_ports};
+use weir_sql::{Database, SqlGrant, Transaction};
 
 use crate::common::{SANDBOX, compiled};
 
@@ -121,6 +122,15 @@ impl Plugin {
     }
 
     pub async fn load_with_timeout(name: &str, settings: Json, grants: Grants, timeout: Duration) -> Self {
+        Self::try_load(name, settings, grants, timeout).await.unwrap()
+    }
+
+    pub async fn try_load(
+        name: &str,
+        settings: Json,
+        grants: Grants,
+        timeout: Duration,
+    ) -> Result<Self, LoadError> {
         let options = PluginOptions {
             pipeline: "test".into(),
             settings,
@@ -129,7 +139,7 @@ impl Plugin {
             max_instances: 8,
             grants: Grants { publish: vec!["answers".into()], ..grants },
         };
-        Self(Handler::load(&SANDBOX, &compiled(name).await, options).await.unwrap())
+        Handler::load(&SANDBOX, &compiled(name).await, options).await.map(Self)
     }
 
     pub async fn handle(&self, payload: &str, transaction: Option<&Transaction>) -> Outcome {

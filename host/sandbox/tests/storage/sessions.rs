@@ -1,7 +1,7 @@
 //! What one message does to its session does not reach the next.
 
 use serde_json::json;
-use weir_sandbox::{Database, SqlGrant};
+use weir_sql::{Database, SqlGrant};
 
 use crate::rig::{Plugin, Server, begin};
 

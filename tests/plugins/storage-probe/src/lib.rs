@@ -86,7 +86,19 @@ fn from_kv(error: kv::Error) -> Json {
     json!({ "error": case, "text": text })
 }
 
-fn probe(message: &Message) -> Outcome {
+#[derive(Deserialize)]
+struct Settings {
+    /// Calls that must succeed, or the instance does not start.
+    #[serde(default, rename = "init", deserialize_with = "call_in_init")]
+    _init: (),
+}
+
+fn call_in_init<'de, D: serde::Deserializer<'de>>(setting: D) -> Result<(), D::Error> {
+    let mut calls = Vec::<Call>::deserialize(setting)?.into_iter();
+    calls.try_for_each(|call| answer(call).map(drop)).map_err(serde::de::Error::custom)
+}
+
+fn probe(_: &Settings, message: &Message) -> Outcome {
     match message.json::<Vec<Call>>() {
         Ok(calls) => {
             let answers: Json =
@@ -97,4 +109,4 @@ fn probe(message: &Message) -> Outcome {
     }
 }
 
-weir_sdk::handler!(probe);
+weir_sdk::handler!(probe, settings = Settings);

@@ -20,7 +20,7 @@ use tracing::warn;
 use weir_brokers::{Ability, Broker, BrokerError, Start, StartingPoint};
 use weir_core::Offset;
 use weir_engine::Verdict;
-use weir_sandbox::{Database, SqlError};
+use weir_sql::{Database, SqlError};
 use weir_store::{Horizon, IdempotencyLog};
 
 use super::keep;

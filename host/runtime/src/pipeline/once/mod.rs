@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 
 use weir_core::{Delivery, MessageId};
 use weir_engine::Verdict;
-use weir_sandbox::Database;
+use weir_sql::Database;
 use weir_store::IdempotencyLog;
 
 use self::expiry::{Expiry, Ids};

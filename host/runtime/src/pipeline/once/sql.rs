@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use weir_core::{Delivery, Outcome};
 use weir_engine::Verdict;
-use weir_sandbox::{Database, SqlError, Transaction};
+use weir_sql::{Database, SqlError, Transaction};
 
 use super::{ids, merge, unknown};
 use crate::pipeline::{

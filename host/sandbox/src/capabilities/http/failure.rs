@@ -4,11 +4,11 @@ use std::{error::Error as _, iter, time::Duration};
 
 use url::Url;
 
-use super::{Error, grant::origin, wit};
+use super::{Error, wit};
 use crate::capabilities::answers::{Failure, Meaning};
 
 /// A request that got no response.
-pub(super) struct Failed {
+pub(crate) struct Failed {
     /// For the guest.
     pub error: Error,
     pub failure: Box<Failure>,
@@ -24,6 +24,7 @@ impl Failed {
                 Failure::new(class, "the HTTP response is past the pipeline's size limit", false)
             }
         };
+        let failure = failure.temporary_if(matches!(error, Error::Connect(_) | Error::Timeout));
         Self { error, failure: Box::new(failure) }
     }
 
@@ -31,6 +32,7 @@ impl Failed {
     pub fn lost_connection(error: Error) -> Self {
         let mut failed = Self::new(CONNECTION_FAILED, error);
         failed.failure.meaning = Meaning::Outage;
+        failed.failure.is_temporary = true;
         failed
     }
 }
@@ -73,7 +75,8 @@ pub(super) fn of_response(response: &wit::Response, target: Option<&Url>) -> Opt
     };
     let class = format!("HTTP {}", response.status);
     let retry_after = response.retry_after_ms.map(|ms| Duration::from_millis(ms.into()));
-    let failure = Failure { meaning, retry_after, ..Failure::new(&class, &class, false) };
+    let is_temporary = matches!(response.status, 429 | 502..=504);
+    let failure = Failure { meaning, is_temporary, retry_after, ..Failure::new(&class, &class, false) };
     Some(match target {
         Some(target) => failure.caused_by(&format!("{class}: redirected to {}", target.path())),
         None => failure,
@@ -86,4 +89,9 @@ pub(super) fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let cause = iter::successors(error.source(), |&cause| cause.source()).last().unwrap_or(&error);
     format!("{place}{cause}")
+}
+
+/// All of an address that an error may show: paths and queries often hold tokens.
+pub(super) fn origin(url: &Url) -> String {
+    format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPort])
 }

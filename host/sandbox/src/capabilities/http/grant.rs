@@ -9,7 +9,10 @@ use reqwest::{
 };
 use url::Url;
 
-use super::{connections::Connections, failure::describe};
+use super::{
+    connections::Connections,
+    failure::{describe, origin},
+};
 use crate::LoadError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -60,11 +63,6 @@ pub(super) fn same_origin(one: &Url, other: &Url) -> bool {
     one.scheme() == other.scheme()
         && one.host() == other.host()
         && one.port_or_known_default() == other.port_or_known_default()
-}
-
-/// All of an address that an error may show: paths and queries often hold tokens.
-pub(super) fn origin(url: &Url) -> String {
-    format!("{}://{}", url.scheme(), &url[url::Position::BeforeHost..url::Position::AfterPort])
 }
 
 pub(super) fn has_credentials(url: &Url) -> bool {

@@ -1,4 +1,4 @@
-//! The `http` import. Every hop of a request must be covered by a grant, and carries only that grant's
+//! Plugins' HTTP requests. Every hop of a request must be covered by a grant, and carries only that grant's
 //! credentials. No error shows a credential or a query, and none a path but that of a redirect.
 
 mod connections;
@@ -26,8 +26,8 @@ use weir_core::Target;
 pub use self::grant::HttpGrant;
 pub(crate) use self::wasi::WasiHttp;
 use self::{
-    failure::Failed,
-    grant::{Route, has_credentials, origin},
+    failure::{Failed, origin},
+    grant::{Route, has_credentials},
     redirect::Unfollowed,
 };
 use super::answers::Answers;
@@ -38,7 +38,6 @@ use crate::{
         types::Header,
     },
     gauge::Gauge,
-    state::State,
 };
 
 const NO_GRANT: &str = "the pipeline has no allow.http";
@@ -77,7 +76,7 @@ struct Hop {
 
 /// What the requests of one instance share, through `http` and `wasi:http`.
 #[derive(Clone)]
-struct Caller {
+pub(crate) struct Caller {
     http: Option<Arc<Http>>,
     answers: Answers,
     gauge: Gauge,
@@ -94,7 +93,7 @@ struct Reply {
 
 impl Caller {
     /// Every request of a guest. `deadline` is its call's.
-    async fn request(&self, request: wit::Request, deadline: Instant) -> Result<wit::Response, Failed> {
+    pub async fn request(&self, request: wit::Request, deadline: Instant) -> Result<wit::Response, Failed> {
         let mut reached = None;
         let result = self.exchange(request, deadline, &mut reached).await;
         let failure = match &result {
@@ -122,7 +121,9 @@ impl Caller {
         }
         for _ in 0..=MAX_REDIRECTS {
             let (grant, route) = http.route(&hop.url)?;
-            self.answers.reach(*reached.get_or_insert(Target::http(grant, !hop.only_reads())));
+            if reached.is_none() {
+                self.answers.reach(*reached.insert(Target::http(grant, !hop.only_reads())));
+            }
             let reply = http.send(route, &hop, deadline, &self.gauge).await?;
             let Some(target) = reply.target.clone() else { return Ok(reply) };
             if !hop.follows(reply.status) {
@@ -263,22 +264,6 @@ impl Hop {
         }
         let is_manual = headers.remove(REDIRECT_HEADER).is_some_and(|mode| mode == "manual");
         Ok(Self { method, url, headers, body: request.body.into(), is_manual })
-    }
-}
-
-impl wit::Host for State {
-    async fn send(&mut self, request: wit::Request) -> Result<wit::Response, Error> {
-        // Without a grant the answer is `denied`, however often it is asked.
-        if self.grants.http.is_some() {
-            self.allowance.spend().map_err(Error::Other)?;
-        }
-        let (began, caller) = (Instant::now(), self.wasi_http.caller());
-        let _charge = caller.gauge.hold(request.body.len());
-        let answer = caller.request(request, self.deadline).await;
-        if self.grants.http.is_some() {
-            self.downstream += began.elapsed();
-        }
-        answer.map_err(|failed| failed.error)
     }
 }
 

@@ -12,17 +12,14 @@ use http::{Request, Response, header::CONTENT_LENGTH};
 use http_body_util::{BodyExt, Full};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
-use wasmtime_wasi_http::{
-    Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks, WasiHttpView,
-};
+use wasmtime::component::ResourceTable;
+use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpCtx, WasiHttpCtxView, WasiHttpHooks};
 
-use super::{Caller, Failed, MAX_HEAD_BYTES, wit};
+use super::{Caller, Failed, Http, MAX_HEAD_BYTES, wit};
 use crate::{
-    Grants,
     bindings::weir::worker::{log::Level, types::Header},
-    capabilities::{allowance::Allowance, answers::Answers, log::Voice},
+    capabilities::{allowance::Allowance, answers::Answers, log::InstanceLog},
     gauge::{self, Gauge},
-    state::State,
     trace::Scope,
 };
 
@@ -43,7 +40,7 @@ pub(crate) struct WasiHttp {
 struct Sender {
     caller: Caller,
     allowance: Allowance,
-    voice: Voice,
+    instance_log: InstanceLog,
     deadline: Instant,
     /// Bytes of the bodies that the host holds for this instance.
     room: Arc<Semaphore>,
@@ -76,14 +73,14 @@ struct Held {
 
 impl WasiHttp {
     pub fn new(
-        grants: &Grants,
+        http: Option<Arc<Http>>,
         answers: Answers,
         gauge: Gauge,
         allowance: Allowance,
-        voice: Voice,
+        instance_log: InstanceLog,
         memory_bytes: usize,
     ) -> Self {
-        let caller = Caller { http: grants.http.clone(), answers, gauge, unfollowed: Arc::default() };
+        let caller = Caller { http, answers, gauge, unfollowed: Arc::default() };
         let mut context = WasiHttpCtx::new();
         context.set_field_size_limit(MAX_HEAD_BYTES);
         let room_bytes = memory_bytes.min(Semaphore::MAX_PERMITS);
@@ -91,16 +88,22 @@ impl WasiHttp {
         Self {
             context,
             room_bytes,
-            sender: Sender { caller, allowance, voice, deadline: Instant::now(), room, call: None },
+            sender: Sender { caller, allowance, instance_log, deadline: Instant::now(), room, call: None },
         }
     }
 
-    pub(super) fn caller(&self) -> &Caller {
+    /// `deadline` is that of the running call.
+    pub fn view<'a>(&'a mut self, table: &'a mut ResourceTable, deadline: Instant) -> WasiHttpCtxView<'a> {
+        self.sender.deadline = deadline;
+        WasiHttpCtxView { ctx: &mut self.context, table, hooks: &mut self.sender }
+    }
+
+    pub fn caller(&self) -> &Caller {
         &self.sender.caller
     }
 
     /// Bodies that the guest never read are in no budget, so between calls it may keep only a few.
-    pub fn hoards_bodies(&self) -> bool {
+    pub fn holds_unread_bodies(&self) -> bool {
         self.room_bytes - self.sender.room.available_permits() > KEPT_BODY_BYTES
     }
 
@@ -111,14 +114,6 @@ impl WasiHttp {
             let clock = flights.clock.lock();
             clock.total + clock.since.map(|since| since.elapsed()).unwrap_or_default()
         })
-    }
-}
-
-impl WasiHttpView for State {
-    fn http(&mut self) -> WasiHttpCtxView<'_> {
-        let WasiHttp { context, sender, .. } = &mut self.wasi_http;
-        sender.deadline = self.deadline;
-        WasiHttpCtxView { ctx: context, table: &mut self.table, hooks: sender }
     }
 }
 
@@ -142,20 +137,20 @@ impl WasiHttpHooks for Sender {
             (Arc::new(flights), watch::Sender::new(()))
         });
         let (flights, mut call_ended) = (flights.clone(), running.subscribe());
-        let (caller, voice, room, deadline) =
-            (self.caller.clone(), self.voice.clone(), self.room.clone(), self.deadline);
+        let (caller, instance_log, room, deadline) =
+            (self.caller.clone(), self.instance_log.clone(), self.room.clone(), self.deadline);
         let timeout = options.and_then(|options| options.first_byte_timeout);
         // Without a grant the answer is `denied`, however often it is asked.
         let allowed = if caller.http.is_some() { self.allowance.spend() } else { Ok(()) };
         let exchange = async move {
-            allowed.map_err(|cause| error_code(wit::Error::Other(cause).into(), &voice))?;
+            allowed.map_err(|cause| error_code(wit::Error::Other(cause).into(), &instance_log))?;
             let mut charge = caller.gauge.hold(0);
             let (request, request_room) = gather(request, timeout, &room, &mut charge).await?;
             let _turn = flights.turns.acquire().await;
             let flight = caller.http.is_some().then(|| Flight::begin(&flights.clock));
             let answer = caller.request(request, deadline).await;
             drop((flight, request_room, charge));
-            response(answer.map_err(|failed| error_code(failed, &voice))?, &room, &caller.gauge)
+            response(answer.map_err(|failed| error_code(failed, &instance_log))?, &room, &caller.gauge)
         };
         let exchange = Scope::current().around(exchange);
         Box::new(async move {
@@ -245,8 +240,8 @@ fn response(
 
 /// Most of these codes have no room for a cause, and `fetch` shows none. So the log gets its class, and the
 /// reason of a message that then fails gets the rest.
-fn error_code(Failed { error, failure }: Failed, voice: &Voice) -> Error {
-    voice.say(Level::Warn, &format!("an HTTP request got no response: {}", failure.class));
+fn error_code(Failed { error, failure }: Failed, instance_log: &InstanceLog) -> Error {
+    instance_log.write(Level::Warn, &format!("an HTTP request got no response: {}", failure.class));
     match error {
         wit::Error::Denied(_) => Error::HttpRequestDenied,
         wit::Error::Connect(_) => Error::ConnectionRefused,

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use weir_config::Pipeline;
 use weir_core::MessageId;
 use weir_engine::Ordering;
-use weir_sandbox::{Database, Handled, Handler, SqlError};
+use weir_sandbox::{Handled, Handler};
+use weir_sql::{Database, SqlError};
 
 use super::{
     answer::{Answer, Cost, Kind},

@@ -6,10 +6,11 @@ use mysql_async::{
 };
 use weir_core::Reason;
 
-use crate::capabilities::sql::{
-    SqlError::{self, Conflict, Data, Denied, Limit, MissingTable, Other, Unavailable},
-    connection::too_large,
+use crate::{
+    SqlError,
+    SqlError::{Conflict, Data, Denied, Limit, MissingTable, Other, Unavailable},
     error::Kind,
+    statement::too_large,
 };
 
 impl From<Error> for SqlError {

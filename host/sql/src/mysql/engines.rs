@@ -16,7 +16,7 @@ use super::{
     targets::{Action, Target, tables_of_view, targets},
     tokens::tokens,
 };
-use crate::{SqlError, capabilities::sql::limits};
+use crate::{SqlError, limits};
 
 const KEEP: Duration = Duration::from_secs(5);
 /// For one statement. The cache holds up to twice as many.

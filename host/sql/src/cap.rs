@@ -7,7 +7,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::SqlGrant;
+use crate::SqlGrant;
 
 const CENSUS_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a pool stays at its size after the server refused it one more connection.
@@ -17,7 +17,7 @@ const BLIND_SHARE: usize = 10;
 
 /// A server's connections at one moment.
 #[derive(Clone, Copy)]
-pub(super) struct Census {
+pub(crate) struct Census {
     pub limit: usize,
     pub all: usize,
     /// Those of `allow.sql` pools, on any host.
@@ -25,7 +25,7 @@ pub(super) struct Census {
     pub pools: usize,
 }
 
-pub(super) struct Cap {
+pub(crate) struct Cap {
     min: usize,
     max: usize,
     warm_up: Duration,

@@ -18,13 +18,13 @@ use weir_core::MessageId;
 use weir_store::{PostgresConnection, PostgresConnector};
 
 use self::{lookups::Lookups, values::Param};
-use super::{
-    SqlError,
+use crate::{
+    Answer, Dialect, GrantError, SqlError, Statement,
     cap::Census,
-    connection::{Access, Answer, Connection, Connector, Failure, Statement, too_large},
+    connection::{Access, Connection, Connector, Failure},
     limits,
+    statement::too_large,
 };
-use crate::{LoadError, bindings::weir::worker::sql::Dialect};
 
 /// The lock is needed because IF NOT EXISTS does not see a table that another host is creating.
 const CREATE_LOG: &str = r#"
@@ -60,7 +60,7 @@ const CHECK_CLIENT: &str = "SELECT set_config('client_connection_check_interval'
 pub(super) struct Postgres(PostgresConnector);
 
 impl Postgres {
-    pub fn new(url: &str) -> Result<Self, LoadError> {
+    pub fn new(url: &str) -> Result<Self, GrantError> {
         // First, so that a name in the URL wins. A `?` in the password starts no query.
         let login_end = url.find('@').unwrap_or(0);
         let (address, query) = url[login_end..].split_once('?').unwrap_or((&url[login_end..], ""));
@@ -68,7 +68,7 @@ impl Postgres {
         let url = format!("{login}{address}?application_name=weir-sql-{pool:08x}&{query}");
         PostgresConnector::new(&url, limits::WIRE_BYTES)
             .map(Self)
-            .map_err(|error| LoadError::SqlGrant(error.to_string()))
+            .map_err(|error| GrantError(error.to_string()))
     }
 }
 

@@ -4,25 +4,28 @@ use std::time::Duration;
 
 use weir_store::{Kv, StoreError};
 
-use super::answers::Failure;
 use crate::{
     bindings::weir::worker::kv::{Error, Host},
+    capabilities::answers::Failure,
     state::State,
 };
 
 impl Host for State {
     async fn get(&mut self, key: String) -> Result<Option<Vec<u8>>, Error> {
-        let result = granted(self)?.get(&key).await;
+        let result = self.answers.await_store(granted(self)?.get(&key)).await;
         result.map_err(|error| noted(self, for_guest(error)))
     }
 
     async fn set(&mut self, key: String, value: Vec<u8>, ttl_ms: Option<u64>) -> Result<(), Error> {
-        let result = granted(self)?.set(&key, &value, ttl_ms.map(Duration::from_millis)).await;
+        let result = self
+            .answers
+            .await_store(granted(self)?.set(&key, &value, ttl_ms.map(Duration::from_millis)))
+            .await;
         result.map_err(|error| noted(self, for_guest(error)))
     }
 
     async fn delete(&mut self, key: String) -> Result<(), Error> {
-        let result = granted(self)?.delete(&key).await;
+        let result = self.answers.await_store(granted(self)?.delete(&key)).await;
         result.map_err(|error| noted(self, for_guest(error)))
     }
 }
@@ -38,7 +41,7 @@ fn granted(state: &State) -> Result<&Kv, Error> {
 fn noted(state: &State, error: Error) -> Error {
     let failure = match &error {
         Error::Denied(text) => Failure::new("kv denied", text, true),
-        Error::Unavailable(text) => Failure::new("kv unavailable", text, true),
+        Error::Unavailable(text) => Failure::new("kv unavailable", text, true).temporary_if(true),
         Error::Limit(text) => Failure::new("kv limit", text, false),
     };
     state.answers.note(None, Some(failure));

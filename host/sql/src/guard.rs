@@ -1,16 +1,15 @@
 //! Lets through only the kinds of statement that cannot end a transaction.
 //!
-//! Only the first word is judged, so comments before it must be read exactly as the server reads
+//! Only the first word is checked, so comments before it must be read exactly as the server reads
 //! them. The servers do the rest: a prepared statement is always a single one, and neither lets a
 //! procedure commit inside the host's transaction.
 
-use super::SqlError;
-use crate::bindings::weir::worker::sql::Dialect;
+use crate::{Dialect, SqlError};
 
 const READS: [&str; 4] = ["SELECT", "WITH", "VALUES", "TABLE"];
-pub(super) const WRITES: [&str; 6] = ["INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "CALL"];
+pub(crate) const WRITES: [&str; 6] = ["INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE", "CALL"];
 
-pub(super) fn check(text: &str, dialect: Dialect, may_write: bool) -> Result<(), SqlError> {
+pub(crate) fn check(text: &str, dialect: Dialect, may_write: bool) -> Result<(), SqlError> {
     let deny = |why: &str| Err(SqlError::plain(SqlError::Denied, why));
     if text.contains('\0') {
         return deny("it holds a NUL; pass data as parameters");
@@ -40,12 +39,12 @@ pub(super) fn check(text: &str, dialect: Dialect, may_write: bool) -> Result<(),
 }
 
 /// The keyword that a statement begins with, if [`check`] let it through.
-pub(super) fn operation(text: &str, dialect: Dialect) -> &'static str {
+pub(crate) fn operation(text: &str, dialect: Dialect) -> &'static str {
     let word = first_word(text, dialect);
     READS.into_iter().chain(WRITES).find(|keyword| keyword.eq_ignore_ascii_case(word)).unwrap_or_default()
 }
 
-pub(super) fn is_among(word: &str, keywords: &[&str]) -> bool {
+pub(crate) fn is_among(word: &str, keywords: &[&str]) -> bool {
     keywords.iter().any(|keyword| keyword.eq_ignore_ascii_case(word))
 }
 

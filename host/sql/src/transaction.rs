@@ -7,12 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{
-    SqlError,
-    connection::{Answer, Failure, Statement},
-    limits,
-    pool::Lease,
-};
+use crate::{Answer, SqlError, Statement, connection::Failure, limits, pool::Lease};
 
 /// Dropping the last handle closes the connection, which rolls back.
 #[derive(Clone)]
@@ -25,7 +20,7 @@ struct Stage {
 }
 
 impl Transaction {
-    pub(super) fn new(lease: Lease) -> Self {
+    pub(crate) fn new(lease: Lease) -> Self {
         Self(Arc::new(Mutex::new(Stage { lease: Some(lease), broken: None })))
     }
 
@@ -57,13 +52,13 @@ impl Transaction {
     }
 
     /// For a statement that never reached the server. The others must not commit without it.
-    pub(super) fn spoil(&self, refusal: &SqlError) {
+    pub fn abort(&self, refusal: &SqlError) {
         self.0.lock().broken.get_or_insert_with(|| refusal.clone());
     }
 
-    pub(super) async fn run(&self, statement: &Statement<'_>) -> Result<Answer, SqlError> {
+    pub(crate) async fn run(&self, statement: &Statement<'_>) -> Result<Answer, SqlError> {
         let mut lease = self.take(SqlError::plain(SqlError::Other, "a statement was cut short"))?;
-        let answer = limits::answered(async { Ok(lease.connection.run(statement).await) }).await;
+        let answer = limits::answered(async { Ok(lease.connection().run(statement).await) }).await;
         let answer = answer.unwrap_or_else(|silence| Err(Failure::fatal(silence)));
 
         let broken =

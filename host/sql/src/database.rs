@@ -7,15 +7,14 @@ use std::{
 
 use weir_core::MessageId;
 
-use super::{
-    SqlError, Transaction,
-    connection::{Access, Answer, Connector, Statement},
-    limits,
+use crate::{
+    Answer, Dialect, GrantError, SqlError, SqlGrant, Statement, Transaction,
+    connection::{Access, Connector},
+    guard, limits,
     mysql::MysqlConnector,
     pool::{Pool, PoolUse},
     postgres::Postgres,
 };
-use crate::{LoadError, bindings::weir::worker::sql::Dialect};
 
 const MAX_POOL: usize = 10_000;
 const MAX_GROUP_BYTES: usize = 255;
@@ -24,23 +23,6 @@ const EXPIRY_ROUND_IDS: u64 = 500;
 const EXPIRY_ROUNDS: usize = 20_000;
 /// A longer `keep` would reach back past the dates that the servers can hold.
 const LONGEST_KEEP: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
-
-/// Not `Debug`: the URL holds a password.
-#[derive(Clone, PartialEq)]
-pub struct SqlGrant {
-    pub url: String,
-    pub read_only: bool,
-    pub pool_min: usize,
-    /// If not set, the pool takes only its share of the server.
-    pub pool_max: Option<usize>,
-    /// The pool's cap grows from `pool_min` to `pool_max` over this time.
-    pub warm_up: Duration,
-}
-
-impl SqlGrant {
-    /// The most that a pool's share can be.
-    pub const DEFAULT_POOL_MAX: usize = 100;
-}
 
 pub struct Database {
     pool: Pool,
@@ -52,15 +34,15 @@ pub struct Database {
 
 impl Database {
     /// Connects on first use.
-    pub fn new(grant: SqlGrant) -> Result<Self, LoadError> {
+    pub fn new(grant: SqlGrant) -> Result<Self, GrantError> {
         let pool_max = grant.pool_max.unwrap_or(SqlGrant::DEFAULT_POOL_MAX);
         if grant.pool_min == 0 || grant.pool_min > pool_max || pool_max > MAX_POOL {
-            return Err(LoadError::SqlGrant(format!("the pool needs 1 <= min <= max <= {MAX_POOL}")));
+            return Err(GrantError(format!("the pool needs 1 <= min <= max <= {MAX_POOL}")));
         }
         let connector: Arc<dyn Connector> = match grant.url.split_once("://") {
             Some(("postgres" | "postgresql", _)) => Arc::new(Postgres::new(&grant.url)?),
             Some(("mysql" | "mariadb", rest)) => Arc::new(MysqlConnector::new(&format!("mysql://{rest}"))?),
-            _ => return Err(LoadError::SqlGrant("the URL must begin with postgres:// or mysql://".into())),
+            _ => return Err(GrantError("the URL must begin with postgres:// or mysql://".into())),
         };
         let for_init =
             Pool::new(connector.clone(), &SqlGrant { pool_min: 1, pool_max: Some(1), ..grant.clone() });
@@ -82,12 +64,28 @@ impl Database {
         self.read_only
     }
 
-    pub(super) fn dialect(&self) -> Dialect {
-        self.pool.connector.dialect()
+    pub fn dialect(&self) -> Dialect {
+        self.pool.dialect()
+    }
+
+    /// Checks a guest's statement, which is the only way to run one. A refusal aborts the transaction.
+    pub fn admit<'a>(
+        &'a self,
+        statement: &'a Statement<'a>,
+        transaction: Option<&'a Transaction>,
+    ) -> Result<Admitted<'a>, SqlError> {
+        let checked = (statement.check_size())
+            .and_then(|()| guard::check(statement.text, self.dialect(), transaction.is_some()));
+        if let (Err(refusal), Some(transaction)) = (&checked, transaction) {
+            transaction.abort(refusal);
+        }
+        checked?;
+        let operation = guard::operation(statement.text, self.dialect());
+        Ok(Admitted { database: self, statement, transaction, operation })
     }
 
     /// Opens a transaction that holds the distinct `ids`, and says of each whether it is new.
-    /// A twin's open transaction is waited for, for a bounded time.
+    /// A duplicate's open transaction is waited for, for a bounded time.
     pub async fn begin(&self, group: &str, ids: &[MessageId]) -> Result<(Transaction, Vec<bool>), SqlError> {
         if self.read_only {
             return Err(SqlError::plain(SqlError::Denied, "the grant is read-only"));
@@ -118,7 +116,7 @@ impl Database {
         }
         let mut ascending = ids.to_vec();
         ascending.sort_unstable();
-        let mut new = match limits::answered(lease.connection.insert_ids(group, &ascending)).await {
+        let mut new = match limits::answered(lease.connection().insert_ids(group, &ascending)).await {
             Ok(new) => new,
             Err(error) => {
                 // After a failover they all lead to a server that can only read.
@@ -134,8 +132,8 @@ impl Database {
 
     async fn create_log(&self) -> Result<(), SqlError> {
         let mut lease = self.pool.begin(Access::Write).await?;
-        limits::answered(lease.connection.rollback()).await?;
-        limits::answered(lease.connection.create_log()).await?;
+        limits::answered(lease.connection().rollback()).await?;
+        limits::answered(lease.connection().create_log()).await?;
         lease.give_back().await;
         Ok(())
     }
@@ -148,7 +146,7 @@ impl Database {
         let mut total = 0;
         for _ in 0..EXPIRY_ROUNDS {
             let mut lease = self.pool.begin(Access::Write).await?;
-            let round = lease.connection.delete_ids(group, keep.min(LONGEST_KEEP), EXPIRY_ROUND_IDS);
+            let round = lease.connection().delete_ids(group, keep.min(LONGEST_KEEP), EXPIRY_ROUND_IDS);
             let deleted = match limits::answered(round).await {
                 Err(SqlError::MissingTable(_)) => break,
                 deleted => deleted.map_err(SqlError::in_the_log)?,
@@ -163,11 +161,7 @@ impl Database {
     }
 
     /// Runs a statement alone, in a transaction that the server keeps from writing.
-    pub(super) async fn read(
-        &self,
-        statement: &Statement<'_>,
-        deadline: Instant,
-    ) -> Result<Answer, SqlError> {
+    async fn read(&self, statement: &Statement<'_>, deadline: Instant) -> Result<Answer, SqlError> {
         // The call must not time out in line for the pool, since that would cost its message an attempt.
         let wait = deadline.saturating_duration_since(Instant::now()) / 2;
         let late = |_| SqlError::plain(SqlError::Unavailable, "no connection within the call's timeout");
@@ -177,5 +171,32 @@ impl Database {
         let answer = transaction.run(statement).await;
         transaction.rollback().await;
         answer
+    }
+}
+
+/// A statement that has passed the guards and the limits.
+pub struct Admitted<'a> {
+    database: &'a Database,
+    statement: &'a Statement<'a>,
+    transaction: Option<&'a Transaction>,
+    operation: &'static str,
+}
+
+impl Admitted<'_> {
+    /// The keyword that it begins with.
+    pub fn operation(&self) -> &'static str {
+        self.operation
+    }
+
+    pub fn writes(&self) -> bool {
+        guard::is_among(self.operation, &guard::WRITES)
+    }
+
+    /// `deadline` is that of the guest's call.
+    pub async fn run(self, deadline: Instant) -> Result<Answer, SqlError> {
+        match self.transaction {
+            Some(transaction) => transaction.run(self.statement).await,
+            None => self.database.read(self.statement, deadline).await,
+        }
     }
 }

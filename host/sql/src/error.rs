@@ -2,6 +2,10 @@
 
 use weir_core::Reason;
 
+#[derive(Debug, thiserror::Error)]
+#[error("allow.sql cannot be used: {0}")]
+pub struct GrantError(pub(crate) String);
+
 /// Its `Display` has the server's words, which can quote values. [`SqlError::class`] never does.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{}: {}", self.summary(), self.cause().detail())]
@@ -16,7 +20,7 @@ pub enum SqlError {
 }
 
 /// One of the variants of [`SqlError`].
-pub(super) type Kind = fn(Reason) -> SqlError;
+pub(crate) type Kind = fn(Reason) -> SqlError;
 
 impl SqlError {
     /// What went wrong, in words that are safe to show to anyone.
@@ -39,12 +43,12 @@ impl SqlError {
     }
 
     /// For the host's own words, which quote no value.
-    pub(super) fn plain(kind: Kind, text: impl AsRef<str>) -> Self {
+    pub(crate) fn plain(kind: Kind, text: impl AsRef<str>) -> Self {
         kind(Reason::plain(text))
     }
 
     /// For the host's own statements, whose failure is never a message's fault.
-    pub(super) fn in_the_log(self) -> Self {
+    pub(crate) fn in_the_log(self) -> Self {
         if matches!(self, Self::Unavailable(_) | Self::Conflict(_)) {
             return self;
         }

@@ -9,7 +9,7 @@ use super::{
     mode::Mode,
     tokens::{Token, tokens},
 };
-use crate::{SqlError, bindings::weir::worker::sql::Value, capabilities::sql::connection::Statement};
+use crate::{SqlError, Statement, Value};
 
 const MAX_DIGITS: i64 = 65;
 const MAX_SCALE: i64 = 30;

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use tokio_postgres::types::{Format, FromSql, IsNull, Kind, ToSql, Type, to_sql_checked};
 use uuid::Uuid;
 
-use crate::bindings::weir::worker::sql::{OtherValue, Value};
+use crate::{OtherValue, Value};
 
 type Cause = Box<dyn Error + Send + Sync>;
 

@@ -24,13 +24,12 @@ use uuid::Uuid;
 use weir_core::MessageId;
 
 use self::{engines::Engines, mode::Mode};
-use super::{
-    SqlError,
+use crate::{
+    Answer, Dialect, GrantError, SqlError, Statement,
     cap::Census,
-    connection::{Access, Answer, Connection, Connector, Failure, Statement},
+    connection::{Access, Connection, Connector, Failure},
     guard, limits,
 };
-use crate::{LoadError, bindings::weir::worker::sql::Dialect};
 
 /// `writer` tells a transaction's own rows from older ones, since MySQL has no RETURNING.
 const CREATE_LOG: &str = "
@@ -57,13 +56,11 @@ pub(super) struct MysqlConnector {
 }
 
 impl MysqlConnector {
-    pub fn new(url: &str) -> Result<Self, LoadError> {
+    pub fn new(url: &str) -> Result<Self, GrantError> {
         // The library's reasons quote parts of the URL, and in a malformed one any may be the password.
         let malformed = || {
             let form = "mysql://USER:PASSWORD@HOST:PORT/DATABASE";
-            LoadError::SqlGrant(format!(
-                "the URL must be {form}, percent-encoded and with known parameters only"
-            ))
+            GrantError(format!("the URL must be {form}, percent-encoded and with known parameters only"))
         };
         let mut url = Url::parse(url).map_err(|_| malformed())?;
         let (roots, others): (Vec<_>, Vec<_>) =

@@ -4,8 +4,9 @@ use tokio_postgres::error::DbError;
 use weir_core::Reason;
 use weir_store::describe_postgres_error;
 
-use crate::capabilities::sql::{
-    SqlError::{self, Conflict, Data, Denied, Limit, MissingTable, Other, Unavailable},
+use crate::{
+    SqlError,
+    SqlError::{Conflict, Data, Denied, Limit, MissingTable, Other, Unavailable},
     error::Kind,
 };
 

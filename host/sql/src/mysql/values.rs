@@ -3,10 +3,7 @@
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
 use mysql_async::{Column, Value as Wire, consts::ColumnType};
 
-use crate::{
-    SqlError,
-    bindings::weir::worker::sql::{OtherValue, Value},
-};
+use crate::{OtherValue, SqlError, Value};
 
 const BINARY_CHARSET: u16 = 63;
 

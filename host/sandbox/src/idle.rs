@@ -11,12 +11,12 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::budget::{Account, Budget, Charge, Running, Spares, Waiting};
+use crate::budget::{Account, Budget, Charge, Reclaimable, Running, Waiting};
 
 /// Instances that a burst left behind go after this long.
 const MAX_IDLE: Duration = Duration::from_secs(60);
 
-pub(crate) struct Stock<Instance> {
+pub(crate) struct IdleInstances<Instance> {
     pub account: Arc<Account>,
     /// With the time of their last use. The most recent is at the back.
     idle: Mutex<VecDeque<(Instance, Instant)>>,
@@ -30,23 +30,23 @@ pub(crate) enum Vacancy<'a, Instance> {
     RoomForNew(Charge, tokio::sync::MutexGuard<'a, ()>),
 }
 
-impl<Instance> Stock<Instance> {
+impl<Instance> IdleInstances<Instance> {
     pub fn new(budget: Arc<Budget>) -> Arc<Self>
     where
         Instance: Send + 'static,
     {
-        let stock = Arc::new(Self {
+        let idle = Arc::new(Self {
             account: Account::new(budget),
             idle: Mutex::default(),
             line: tokio::sync::Mutex::default(),
             in_line: AtomicUsize::new(0),
         });
-        stock.account.budget.enrol(Arc::<Self>::downgrade(&stock));
-        stock
+        idle.account.budget.register(Arc::<Self>::downgrade(&idle));
+        idle
     }
 
     /// An idle instance that no other call is waiting for.
-    pub fn at_hand(&self) -> Option<(Running<'_>, Instance)> {
+    pub fn try_take(&self) -> Option<(Running<'_>, Instance)> {
         if self.is_awaited() { None } else { Some((self.account.enter()?, self.pop()?)) }
     }
 
@@ -95,7 +95,7 @@ impl<Instance> Stock<Instance> {
     }
 }
 
-impl<Instance: Send> Spares for Stock<Instance> {
+impl<Instance: Send> Reclaimable for IdleInstances<Instance> {
     fn give_up_one(&self) -> bool {
         let has_spares = self.account.has_several();
         let oldest = self.idle.lock().pop_front_if(|_| has_spares);

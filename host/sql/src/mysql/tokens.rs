@@ -18,7 +18,7 @@ pub(super) enum Token<'a> {
 
 impl Token<'_> {
     pub fn is(&self, keywords: &[&str]) -> bool {
-        matches!(self, Self::Word(word) if crate::capabilities::sql::guard::is_among(word, keywords))
+        matches!(self, Self::Word(word) if crate::guard::is_among(word, keywords))
     }
 
     pub fn name(&self) -> Option<&str> {

@@ -6,53 +6,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use weir_core::MessageId;
 
-use super::{SqlError, cap::Census, limits};
-use crate::bindings::weir::worker::sql::{Dialect, Value};
-
-pub(super) struct Statement<'a> {
-    pub text: &'a str,
-    pub params: &'a [Value],
-    pub wants_rows: bool,
-}
-
-impl Statement<'_> {
-    pub fn check_param_count(&self, wanted: usize) -> Result<(), SqlError> {
-        match self.params.len() {
-            given if given == wanted => Ok(()),
-            given => Err(SqlError::plain(
-                SqlError::Other,
-                format!("it takes {wanted} parameters and was given {given}"),
-            )),
-        }
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Answer {
-    pub changed: u64,
-    pub columns: Vec<String>,
-    pub rows: Vec<Vec<Value>>,
-    bytes: usize,
-}
-
-impl Answer {
-    pub fn add_row(&mut self, row: Vec<Value>) -> Result<(), SqlError> {
-        self.bytes += limits::weight(&row);
-        if self.rows.len() >= limits::ROWS || self.bytes > limits::VALUE_BYTES {
-            return Err(too_large());
-        }
-        self.rows.push(row);
-        Ok(())
-    }
-}
-
-pub(super) fn too_large() -> SqlError {
-    let (rows, bytes) = (limits::ROWS, limits::VALUE_BYTES);
-    SqlError::plain(SqlError::Limit, format!("a result may have {rows} rows and {bytes} bytes; ask for less"))
-}
+use crate::{Answer, Dialect, SqlError, Statement, cap::Census};
 
 /// A guest's statement that failed.
-pub(super) struct Failure {
+pub(crate) struct Failure {
     pub error: SqlError,
     /// Nothing more may run in this transaction.
     pub is_fatal: bool,
@@ -65,20 +22,20 @@ impl Failure {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Access {
+pub(crate) enum Access {
     Read,
     Write,
 }
 
 #[async_trait]
-pub(super) trait Connector: Send + Sync {
+pub(crate) trait Connector: Send + Sync {
     fn dialect(&self) -> Dialect;
 
     async fn connect(&self) -> Result<Box<dyn Connection>, SqlError>;
 }
 
 #[async_trait]
-pub(super) trait Connection: Send {
+pub(crate) trait Connection: Send {
     /// The server ends the transaction if it hears nothing for `idle`.
     async fn begin(&mut self, access: Access, idle: Duration) -> Result<(), SqlError>;
 

@@ -1,0 +1,115 @@
+//! The `sql` import. `weir_sql` checks and runs the statements.
+
+use std::time::Instant;
+
+use weir_core::{Reason, Target};
+use weir_sql::{Answer, Dialect, OtherValue, SqlError, Statement, Value};
+
+use crate::{
+    bindings::weir::worker::sql::{self as wit, OtherValue as WitOtherValue},
+    capabilities::answers::Failure,
+    state::State,
+    trace,
+};
+
+impl wit::Host for State {
+    async fn granted_dialect(&mut self) -> Option<wit::Dialect> {
+        self.grants.sql.as_ref().map(|database| match database.dialect() {
+            Dialect::Postgres => wit::Dialect::Postgres,
+            Dialect::Mysql => wit::Dialect::Mysql,
+        })
+    }
+
+    async fn execute(&mut self, text: String, params: Vec<wit::Value>) -> Result<u64, wit::Error> {
+        Ok(run(self, Statement { text: &text, params: &convert(params), wants_rows: false }).await?.changed)
+    }
+
+    async fn query(&mut self, text: String, params: Vec<wit::Value>) -> Result<wit::Rows, wit::Error> {
+        let Answer { columns, rows, .. } =
+            run(self, Statement { text: &text, params: &convert(params), wants_rows: true }).await?;
+        Ok(wit::Rows { columns, rows: rows.into_iter().map(convert).collect() })
+    }
+}
+
+async fn run(state: &mut State, statement: Statement<'_>) -> Result<Answer, SqlError> {
+    let _held = state.limiter.gauge().hold(statement.bytes());
+    let mut reached = None;
+    let answer = admit_and_run(state, &statement, &mut reached).await;
+    let failure = |error: &SqlError| {
+        Failure::new(error.class(), &error.to_string(), error.is_blameless())
+            .temporary_if(error.is_unavailable())
+    };
+    state.answers.note(reached, answer.as_ref().err().map(failure));
+    answer
+}
+
+async fn admit_and_run(
+    state: &mut State,
+    statement: &Statement<'_>,
+    reached: &mut Option<Target>,
+) -> Result<Answer, SqlError> {
+    let Some(database) = &state.grants.sql else {
+        return Err(SqlError::Denied(Reason::plain("the pipeline does not set allow.sql")));
+    };
+    let transaction = state.transaction.as_ref();
+    if let Err(spent) = state.allowance.spend() {
+        let refusal = SqlError::Limit(Reason::plain(spent));
+        if let Some(transaction) = transaction {
+            transaction.abort(&refusal);
+        }
+        return Err(refusal);
+    }
+    let admitted = database.admit(statement, transaction)?;
+    let span = trace::sql::Statement::begin(admitted.operation(), statement.text, database.dialect());
+    state.answers.reach(*reached.insert(Target::sql(admitted.writes())));
+    let began = Instant::now();
+    let answer = admitted.run(state.deadline).await;
+    state.downstream += began.elapsed();
+    span.end(answer.as_ref().err());
+    answer
+}
+
+impl From<SqlError> for wit::Error {
+    fn from(error: SqlError) -> Self {
+        let text = error.to_string();
+        match error {
+            SqlError::Denied(_) => Self::Denied(text),
+            SqlError::Unavailable(_) | SqlError::MissingTable(_) => Self::Unavailable(text),
+            SqlError::Conflict(_) => Self::Conflict(text),
+            SqlError::Data(_) => Self::Data(text),
+            SqlError::Limit(_) => Self::Limit(text),
+            SqlError::Other(_) => Self::Other(text),
+        }
+    }
+}
+
+fn convert<Old, New: From<Old>>(values: Vec<Old>) -> Vec<New> {
+    values.into_iter().map(New::from).collect()
+}
+
+/// The two types have the same cases.
+macro_rules! convert_value {
+    ($from:ty => $to:ty, $other:ident) => {
+        impl From<$from> for $to {
+            fn from(value: $from) -> Self {
+                type Old = $from;
+                match value {
+                    Old::Null => Self::Null,
+                    Old::Boolean(value) => Self::Boolean(value),
+                    Old::Integer(value) => Self::Integer(value),
+                    Old::Float(value) => Self::Float(value),
+                    Old::Decimal(value) => Self::Decimal(value),
+                    Old::Text(value) => Self::Text(value),
+                    Old::Bytes(value) => Self::Bytes(value),
+                    Old::Timestamp(value) => Self::Timestamp(value),
+                    Old::Uuid(value) => Self::Uuid(value),
+                    Old::Json(value) => Self::Json(value),
+                    Old::Other(other) => Self::Other($other { type_name: other.type_name, data: other.data }),
+                }
+            }
+        }
+    };
+}
+
+convert_value!(wit::Value => Value, OtherValue);
+convert_value!(Value => wit::Value, WitOtherValue);
