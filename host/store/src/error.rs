@@ -1,6 +1,6 @@
 //! What can go wrong with the store. No text here ever holds a URL, a password, a key or a value.
 
-use std::path::PathBuf;
+use std::{error::Error as _, path::PathBuf};
 
 /// The classes of SQLSTATE whose messages are about the connection, rights, the schema or the server.
 /// The others may quote data, as may whatever a trigger raises.
@@ -48,8 +48,17 @@ impl From<tokio_postgres::Error> for StoreError {
         });
         let text = match may_quote_data {
             Some(server) => format!("SQLSTATE {}; the server's log has the message", server.code().code()),
-            None => crate::describe_postgres_error(&error),
+            None => describe_postgres_error(&error),
         };
         Self::Unavailable(format!("PostgreSQL: {text}"))
+    }
+}
+
+/// The library's own text gives the kind of an error and leaves out its cause. This may quote a value.
+pub fn describe_postgres_error(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), error.source()) {
+        (Some(server), _) => format!("{} (SQLSTATE {})", server.message(), server.code().code()),
+        (None, Some(cause)) => format!("{error}: {cause}"),
+        (None, None) => error.to_string(),
     }
 }

@@ -4,26 +4,26 @@
 //! its disk or server does.
 
 mod backend;
+mod database;
 mod error;
 mod fleet;
 mod horizon;
 mod kv;
 mod log;
-mod postgres;
-mod sqlite;
 
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::runtime::Handle;
 
-use self::{backend::Backend, postgres::Postgres, sqlite::Sqlite};
+use self::backend::{Backend, postgres::PostgresBackend, sqlite::SqliteBackend};
 pub use self::{
-    error::StoreError,
+    backend::Claim,
+    database::postgres::connect::{PostgresConnection, PostgresConnector},
+    error::{StoreError, describe_postgres_error},
     fleet::{DroppedRange, Entry, Fleet, Heartbeat, JournalQuery, NewEntry, Replaced, StoredLevers, Traffic},
     horizon::Horizon,
     kv::Kv,
-    log::{Claim, Claims, IdempotencyLog},
-    postgres::connect::{PostgresConnection, PostgresConnector, describe_postgres_error},
+    log::{Claims, IdempotencyLog},
 };
 
 #[derive(Clone, PartialEq, Eq)]
@@ -54,8 +54,8 @@ impl Store {
     /// A PostgreSQL server that cannot be reached is no error: the first use connects and migrates.
     pub async fn open(location: &Location) -> Result<Self, StoreError> {
         let backend: Arc<dyn Backend> = match location {
-            Location::Sqlite(data_dir) => Arc::new(Sqlite::open(data_dir.clone()).await?),
-            Location::Postgres(url) => Arc::new(Postgres::open(url).await?),
+            Location::Sqlite(data_dir) => Arc::new(SqliteBackend::open(data_dir.clone()).await?),
+            Location::Postgres(url) => Arc::new(PostgresBackend::open(url).await?),
         };
         Ok(Self { backend, location: location.clone(), runtime: Handle::current() })
     }

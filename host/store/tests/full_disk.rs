@@ -25,7 +25,7 @@ async fn a_full_disk_refuses_writes_loses_nothing_and_works_again_with_room() {
     setrlimit(Resource::Fsize, room).unwrap();
     assert!(matches!(refused, Err(StoreError::Unavailable(_))), "{refused:?}");
 
-    // Their effects have happened, so the write is made good before a twin could be granted.
+    // Their effects have happened, so the write is made good before a duplicate could be granted.
     let again = log.claim(late, hour).await.unwrap();
     assert!(again.answers().iter().all(|answer| *answer == Claim::Done));
     again.finish(late).await.unwrap();

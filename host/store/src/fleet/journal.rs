@@ -4,11 +4,13 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::{
-    Entry, JournalQuery, NewEntry,
-    ranges::{self, PACKS_PER_PAGE, Pack, Page},
-    sql::{Database, Row, Statement, statement},
+    Entry, JournalQuery, NewEntry, ranges,
+    ranges::{PACKS_PER_PAGE, Pack, Page},
 };
-use crate::StoreError;
+use crate::{
+    StoreError,
+    database::sql::{Database, Row, Statement, statement},
+};
 
 const KEEP_MS: u64 = 90 * 24 * 3600 * 1000;
 const SELECT_ENTRIES: &str =

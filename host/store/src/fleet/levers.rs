@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{
-    NewEntry, Replaced, StoredLevers, journal,
-    sql::{Database, Row, statement},
+use super::{NewEntry, Replaced, StoredLevers, journal};
+use crate::{
+    StoreError,
+    database::sql::{Database, Row, statement},
 };
-use crate::StoreError;
 
 pub(super) type Levers = BTreeMap<String, StoredLevers>;
 

@@ -7,12 +7,9 @@ mod journal;
 mod levers;
 mod model;
 mod plugins;
-mod postgres;
 mod ranges;
 mod replica;
 mod spool;
-mod sql;
-mod sqlite;
 mod traffic;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
@@ -20,17 +17,19 @@ use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
-use self::{
-    journal::Write,
-    replica::Replica,
-    sql::{Database, Row, statement},
-    sqlite::Sqlite,
-};
+use self::{journal::Write, replica::Replica};
 pub use self::{
     model::{DroppedRange, Entry, Heartbeat, JournalQuery, NewEntry, Replaced, StoredLevers},
     traffic::Traffic,
 };
-use crate::{Location, Store, StoreError, kv::check_size};
+use crate::{
+    Location, Store, StoreError,
+    database::{
+        sql::{Database, Row, statement},
+        sqlite::Sqlite,
+    },
+    kv::check_size,
+};
 
 const SQLITE_MIGRATIONS: &[&str] = &[
     include_str!("../../migrations/sqlite/fleet/1_fleet.sql"),

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use super::sql::{Database, Statement, first, statement};
-use crate::StoreError;
+use crate::{
+    StoreError,
+    database::sql::{Database, Statement, first, statement},
+};
 
-/// Time enough for whoever put a plugin to name it in the levers.
+/// Time enough for whoever put a plugin to swap it in.
 const GRACE_MS: u64 = 3600 * 1000;
 
 pub(super) fn put(digest: &str, bytes: Arc<[u8]>) -> Statement {

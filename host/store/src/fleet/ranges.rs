@@ -7,11 +7,11 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::{
-    DroppedRange,
-    sql::{Row, damaged},
+use super::DroppedRange;
+use crate::{
+    StoreError,
+    database::sql::{Row, damaged},
 };
-use crate::StoreError;
 
 const RANGES_PER_PACK: usize = 4096;
 pub(super) const PACKS_PER_PAGE: u64 = 16;

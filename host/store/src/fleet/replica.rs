@@ -8,16 +8,17 @@ use std::{path::Path, sync::Arc, time::Duration};
 use tokio::{sync::Mutex, task::spawn_blocking};
 
 use super::{
-    NewEntry, Replaced, StoredLevers,
-    journal::{self, Write},
-    levers::{self, Levers},
-    plugins,
-    postgres::{DEADLINE, Link, Postgres},
-    spool,
-    sql::{Database, Statement, statement},
-    sqlite::Sqlite,
+    NewEntry, Replaced, StoredLevers, journal, journal::Write, levers, levers::Levers, plugins, spool,
 };
-use crate::{StoreError, sqlite::file};
+use crate::{
+    StoreError,
+    database::{
+        file,
+        postgres::{DEADLINE, Link, Postgres},
+        sql::{Database, Statement, statement},
+        sqlite::Sqlite,
+    },
+};
 
 const MIGRATIONS: &[&str] = &[include_str!("../../migrations/sqlite/copy/1_copy.sql")];
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);

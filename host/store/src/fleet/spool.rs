@@ -5,10 +5,13 @@
 use super::{
     Entry, JournalQuery, NewEntry,
     journal::Write,
-    ranges::{self, PACKS_PER_PAGE, Pack, Page},
-    sql::{Database, Row, Statement, damaged, first, statement},
+    ranges,
+    ranges::{PACKS_PER_PAGE, Pack, Page},
 };
-use crate::StoreError;
+use crate::{
+    StoreError,
+    database::sql::{Database, Row, Statement, damaged, first, statement},
+};
 
 const MAX_COPY_BYTES: u64 = 2 << 30;
 const WRITES_PER_BATCH: u64 = 64;

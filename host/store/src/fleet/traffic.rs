@@ -1,10 +1,11 @@
 //! Each pipeline's traffic of the last two weeks. What is offered while the store is down is lost.
 
-use super::{
-    Fleet,
-    sql::{Database, Row, statement},
+use super::Fleet;
+use crate::{
+    StoreError,
+    database::sql::{Database, Row, statement},
+    kv::check_size,
 };
-use crate::{StoreError, kv::check_size};
 
 const PERIOD_MS: u64 = 5 * 60 * 1000;
 const PERIODS_KEPT: u64 = 14 * 288;

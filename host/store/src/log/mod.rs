@@ -17,20 +17,12 @@ use uuid::Uuid;
 use weir_core::MessageId;
 
 use crate::{
-    StoreError,
+    Claim, StoreError,
     backend::{Backend, Hold, LONGEST_SPAN, LogName},
 };
 
 const MAX_WAITING_CALLS: usize = 4096;
 const CALL_DEADLINE: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Claim {
-    Granted,
-    Done,
-    /// A twin runs now: here, on another host, or earlier in the same slice.
-    Busy,
-}
 
 #[derive(Clone)]
 pub struct IdempotencyLog {

@@ -10,9 +10,9 @@ use tokio::{
 };
 use weir_core::MessageId;
 
-use super::{Claim, ClaimRequest, Claims, Reply, Request, leases::Leases};
+use super::{ClaimRequest, Claims, Reply, Request, leases::Leases};
 use crate::{
-    StoreError,
+    Claim, StoreError,
     backend::{Backend, Hold, LogName},
 };
 
@@ -60,7 +60,7 @@ struct Writer<'a> {
     /// Claims that a failed call may have left behind. The next round releases them.
     unreleased: Vec<Hold>,
     /// Ids whose effects happened and whose write failed. They go with the release of their claims, or a
-    /// twin would run. No claim is granted until they are written, which bounds them.
+    /// duplicate would run. No claim is granted until they are written, which bounds them.
     unwritten: Vec<MessageId>,
 }
 
@@ -107,7 +107,7 @@ impl Writer<'_> {
             .inspect_err(|_| (self.unwritten, self.unreleased) = (done, released))
     }
 
-    /// Comes before any claim, so that after an outage no twin of this host takes a running call's id.
+    /// Comes before any claim, so that after an outage no duplicate of this host takes a running call's id.
     async fn renew(&mut self, settled: Result<(), StoreError>) -> Result<(), StoreError> {
         let now = Instant::now();
         if !self.leases.needs_renewal(now) {

@@ -92,5 +92,9 @@ async fn a_dead_server_gives_errors_and_works_again_once_it_is_back() {
 
     place.server().restart().unwrap();
     eventually("the store answers", async || log.claim(&[], HOUR).await.is_ok()).await;
-    assert_eq!(ask(&log, &ids).await, [Done, Done], "the interrupted write is made good before a twin runs");
+    assert_eq!(
+        ask(&log, &ids).await,
+        [Done, Done],
+        "the interrupted write is made good before a duplicate runs"
+    );
 }

@@ -30,7 +30,7 @@ async fn a_twin_is_busy_until_the_first_has_a_result(place: Place) {
     let first = log.claim(&[id, id], HOUR).await.unwrap();
     assert_eq!(first.answers(), [Granted, Busy]);
     assert_eq!(ask(&log, &[id]).await, [Busy]);
-    assert_eq!(ask(&log, &[id]).await, [Busy], "the twin's release freed the first claim");
+    assert_eq!(ask(&log, &[id]).await, [Busy], "the duplicate's release freed the first claim");
     first.finish(&[id]).await.unwrap();
     assert_eq!(ask(&log, &[id, id]).await, [Done, Done]);
 }

@@ -1,4 +1,7 @@
-//! What each database must provide. Every call has a deadline and is atomic.
+//! The idempotency log and `kv`, which each database lays out in its own way. Every call is atomic.
+
+pub(crate) mod postgres;
+pub(crate) mod sqlite;
 
 use std::time::Duration;
 
@@ -7,13 +10,21 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 use weir_core::MessageId;
 
-use crate::{Claim, StoreError};
+use crate::StoreError;
 
 /// Longer spans count as this one, so that no clock arithmetic overflows.
 pub(crate) const LONGEST_SPAN: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Ids expire a generation at a time, and a generation takes ids for this part of `keep`.
 pub(crate) const GENERATIONS_PER_KEEP: u32 = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    Granted,
+    Done,
+    /// A duplicate runs now: here, on another host, or earlier in the same slice.
+    Busy,
+}
 
 /// One id as claimed by one call. Only its holder can release it.
 #[derive(Clone, Copy)]

@@ -1,4 +1,4 @@
-//! Opens the database file: one host at a time, and never one that a newer Weir wrote.
+//! Opens a SQLite file: one host at a time, and never one that a newer Weir wrote.
 
 use std::{
     fs::{File, TryLockError},
@@ -9,8 +9,6 @@ use std::{
 use rusqlite::Connection;
 
 use crate::StoreError;
-
-const MIGRATIONS: &[&str] = &[include_str!("../../migrations/sqlite/1_log_and_kv.sql")];
 
 /// A host that was just stopped may need a moment to let go.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
@@ -33,11 +31,7 @@ pub(crate) fn lock(data_dir: &Path) -> Result<File, StoreError> {
     }
 }
 
-pub(super) fn open(data_dir: &Path) -> Result<Connection, StoreError> {
-    open_at(&data_dir.join("store.sqlite"), MIGRATIONS)
-}
-
-pub(crate) fn open_at(path: &Path, migrations: &[&str]) -> Result<Connection, StoreError> {
+pub(super) fn open(path: &Path, migrations: &[&str]) -> Result<Connection, StoreError> {
     let failed = |error| StoreError::Unavailable(format!("cannot open {}: {error}", path.display()));
     let mut connection = Connection::open(path).map_err(failed)?;
     let found: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0)).map_err(failed)?;
@@ -57,7 +51,7 @@ fn migrate(connection: &mut Connection, found: u32, migrations: &[&str]) -> rusq
         "PRAGMA journal_mode = WAL;
          PRAGMA synchronous = FULL;
          PRAGMA journal_size_limit = 16777216;
-         PRAGMA cache_size = -16384;",
+         PRAGMA foreign_keys = ON;",
     )?;
     for (version, migration) in (1_u32..).zip(migrations).skip(found as usize) {
         let transaction = connection.transaction()?;
@@ -69,7 +63,7 @@ fn migrate(connection: &mut Connection, found: u32, migrations: &[&str]) -> rusq
 }
 
 /// Gives a few megabytes of free pages back to the file system. False once none are left.
-pub(super) fn shrink(connection: &Connection) -> Result<bool, StoreError> {
+pub(crate) fn shrink(connection: &Connection) -> Result<bool, StoreError> {
     let free_pages: i64 = connection.pragma_query_value(None, "freelist_count", |row| row.get(0))?;
     if free_pages == 0 {
         return Ok(false);

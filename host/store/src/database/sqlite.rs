@@ -1,4 +1,4 @@
-//! Runs statements on a file of its own, so that none queues behind the idempotency log.
+//! A SQLite file with one connection. Callers queue for it without holding a thread.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -9,12 +9,16 @@ use rusqlite::{
 };
 use tokio::{sync::Mutex, task::spawn_blocking};
 
-use super::sql::{Database, Row, Statement, Value, damaged};
-use crate::{StoreError, sqlite::file};
+use super::{
+    file,
+    sql::{Database, Row, Statement, Value, damaged},
+    within,
+};
+use crate::StoreError;
 
 const DEADLINE: Duration = Duration::from_secs(20);
 
-pub(super) struct Sqlite {
+pub(crate) struct Sqlite {
     file: Arc<Mutex<OpenFile>>,
     problem: parking_lot::Mutex<Option<StoreError>>,
 }
@@ -33,8 +37,7 @@ impl Sqlite {
         lock: impl Send + 'static,
     ) -> Result<Self, StoreError> {
         let open = move || {
-            let connection = file::open_at(&path, migrations)?;
-            connection.pragma_update(None, "foreign_keys", true)?;
+            let connection = file::open(&path, migrations)?;
             // In KiB. Each swapped plugin passes through the cache, and is seldom read again.
             connection.pragma_update(None, "cache_size", -2048)?;
             connection.set_prepared_statement_cache_capacity(32);
@@ -43,19 +46,24 @@ impl Sqlite {
         };
         spawn_blocking(open).await.map_err(StoreError::unavailable)?
     }
+
+    /// Runs `work` off the async threads. It runs to its end even if the deadline passes meanwhile.
+    pub async fn with_connection<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Connection) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let turn = async {
+            let mut file = self.file.clone().lock_owned().await;
+            spawn_blocking(move || work(&mut file.connection)).await.map_err(StoreError::unavailable)?
+        };
+        within(DEADLINE, "the disk", turn).await
+    }
 }
 
 #[async_trait]
 impl Database for Sqlite {
     async fn transact(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>, StoreError> {
-        let turn = async {
-            let mut file = self.file.clone().lock_owned().await;
-            let work = move || transact(&mut file.connection, &statements);
-            spawn_blocking(work).await.map_err(StoreError::unavailable)?
-        };
-        let answer = tokio::time::timeout(DEADLINE, turn).await.unwrap_or_else(|_| {
-            Err(StoreError::Unavailable(format!("the disk did not answer within {DEADLINE:?}")))
-        });
+        let answer = self.with_connection(move |connection| transact(connection, &statements)).await;
         *self.problem.lock() = answer.as_ref().err().cloned();
         answer
     }

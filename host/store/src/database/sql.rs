@@ -12,7 +12,7 @@ use uuid::Uuid;
 use crate::StoreError;
 
 #[async_trait]
-pub(super) trait Database: Send + Sync {
+pub(crate) trait Database: Send + Sync {
     /// Runs the statements atomically and within a deadline. Returns the rows of each.
     async fn transact(&self, statements: Vec<Statement>) -> Result<Vec<Vec<Row>>, StoreError>;
 
@@ -23,7 +23,7 @@ pub(super) trait Database: Send + Sync {
     }
 }
 
-pub(super) struct Statement {
+pub(crate) struct Statement {
     pub sql: String,
     pub values: Vec<Value>,
     needs_previous: bool,
@@ -34,10 +34,10 @@ pub(super) struct Statement {
 /// `statement!(sql, first, second)` binds anything that converts to a [`Value`].
 macro_rules! statement {
     ($sql:expr $(, $value:expr)* $(,)?) => {
-        $crate::fleet::sql::Statement::new($sql, vec![$($value.into()),*])
+        $crate::database::sql::Statement::new($sql, vec![$($value.into()),*])
     };
 }
-pub(super) use statement;
+pub(crate) use statement;
 
 impl Statement {
     pub fn new(sql: impl Into<String>, values: Vec<Value>) -> Self {
@@ -57,7 +57,7 @@ impl Statement {
     }
 }
 
-pub(super) enum Value {
+pub(crate) enum Value {
     Integer(i64),
     Bytes(Arc<[u8]>),
     Null,
@@ -100,7 +100,7 @@ impl<T: Into<Value>> From<Option<T>> for Value {
 }
 
 /// Its columns are read once, from left to right.
-pub(super) struct Row(std::vec::IntoIter<Value>);
+pub(crate) struct Row(std::vec::IntoIter<Value>);
 
 impl Row {
     pub fn new(values: Vec<Value>) -> Self {
@@ -112,16 +112,16 @@ impl Row {
     }
 }
 
-pub(super) fn damaged() -> StoreError {
+pub(crate) fn damaged() -> StoreError {
     StoreError::unavailable("it holds a row that Weir did not write; restore it from a backup")
 }
 
 /// The first column of the first row.
-pub(super) fn first<T: FromValue>(rows: Vec<Row>) -> Result<Option<T>, StoreError> {
+pub(crate) fn first<T: FromValue>(rows: Vec<Row>) -> Result<Option<T>, StoreError> {
     rows.into_iter().next().map(|mut row| row.column()).transpose()
 }
 
-pub(super) trait FromValue: Sized {
+pub(crate) trait FromValue: Sized {
     fn from_value(value: Value) -> Option<Self>;
 }
 

@@ -20,7 +20,7 @@ use crate::{
     backend::{GENERATIONS_PER_KEEP, millis},
 };
 
-/// With one more round of ids, this still fits a hash table of 2^19 slots.
+/// With one more round of ids, this still fits a hash table of 2^19 buckets.
 const GENERATION_IDS: usize = 400_000;
 /// As many as fit one 4,096-byte page.
 const RUN_IDS: usize = 250;

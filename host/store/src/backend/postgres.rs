@@ -2,40 +2,45 @@
 //!
 //! Most logic is in the functions under `migrations/postgres`; this module carries their arguments.
 
-pub(crate) mod connect;
-mod metered;
-pub(crate) mod pool;
-mod tls;
-
 use std::time::Duration;
 
 use async_trait::async_trait;
 use foldhash::HashSet;
-use tokio_postgres::{Row, types::Type};
+use tokio_postgres::{
+    Row,
+    types::{ToSql, Type},
+};
 use uuid::Uuid;
 use weir_core::MessageId;
 
-use self::pool::Pool;
 use crate::{
     Claim, StoreError,
     backend::{Backend, GENERATIONS_PER_KEEP, Hold, KvEntry, LogName, millis},
+    database::postgres::pool::Pool,
 };
 
+const MAX_CONNECTIONS: usize = 8;
+const MAX_REPLY_BYTES: usize = 256 << 20;
+const DEADLINE: Duration = Duration::from_secs(12);
 /// How long `open` waits to learn whether the store is too new.
 const FIRST_CONTACT: Duration = Duration::from_secs(3);
 
-pub(crate) struct Postgres(Pool);
+pub(crate) struct PostgresBackend(Pool);
 
-impl Postgres {
+impl PostgresBackend {
     pub async fn open(url: &str) -> Result<Self, StoreError> {
-        let pool = Pool::new(url)?;
-        match tokio::time::timeout(FIRST_CONTACT, pool.query("SELECT", &[])).await {
+        let backend = Self(Pool::new(url, MAX_CONNECTIONS, MAX_REPLY_BYTES)?);
+        match tokio::time::timeout(FIRST_CONTACT, backend.query("SELECT", &[])).await {
             Ok(Ok(_)) => {}
             Ok(Err(error @ StoreError::TooNew { .. })) => return Err(error),
             Ok(Err(error)) => tracing::warn!(%error, "pipelines that need the store will wait for it"),
             Err(_) => tracing::warn!("the store has not answered; pipelines that need it will wait for it"),
         }
-        Ok(Self(pool))
+        Ok(backend)
+    }
+
+    async fn query(&self, sql: &str, params: &[(&(dyn ToSql + Sync), Type)]) -> Result<Vec<Row>, StoreError> {
+        self.0.query(sql, params, DEADLINE).await
     }
 
     async fn kv_write(
@@ -46,7 +51,6 @@ impl Postgres {
         budget: usize,
     ) -> Result<bool, StoreError> {
         let rows = self
-            .0
             .query(
                 "SELECT weir_kv_write($1, $2, $3, $4, $5, $6)",
                 &[
@@ -64,12 +68,11 @@ impl Postgres {
 }
 
 #[async_trait]
-impl Backend for Postgres {
+impl Backend for PostgresBackend {
     async fn claim(&self, log: &LogName, wanted: Vec<(Hold, Duration)>) -> Result<Vec<Claim>, StoreError> {
         let (ids, holders) = columns(wanted.iter().map(|(hold, _)| hold));
         let leases_ms: Vec<i64> = wanted.iter().map(|(_, lease)| millis(*lease)).collect();
         let rows = self
-            .0
             .query(
                 "SELECT granted, done FROM weir_claim($1, $2, $3, $4)",
                 &[
@@ -101,17 +104,16 @@ impl Backend for Postgres {
             FROM unnest($2, $3, $4) AS held (id, holder, lease_ms) ORDER BY id
             ON CONFLICT (consumer_group, id) DO UPDATE SET holder = excluded.holder, expires = excluded.expires
             WHERE claim.holder = excluded.holder OR claim.expires <= clock_timestamp()";
-        self.0
-            .query(
-                sql,
-                &[
-                    (&log.group, Type::TEXT),
-                    (&ids, Type::UUID_ARRAY),
-                    (&holders, Type::UUID_ARRAY),
-                    (&leases_ms, Type::INT8_ARRAY),
-                ],
-            )
-            .await?;
+        self.query(
+            sql,
+            &[
+                (&log.group, Type::TEXT),
+                (&ids, Type::UUID_ARRAY),
+                (&holders, Type::UUID_ARRAY),
+                (&leases_ms, Type::INT8_ARRAY),
+            ],
+        )
+        .await?;
         Ok(())
     }
 
@@ -125,18 +127,17 @@ impl Backend for Postgres {
         let (ids, holders) = columns(released.iter());
         // A tiny `keep` must not mean a new table for every commit.
         let span_ms = millis(*log.keep.lock() / GENERATIONS_PER_KEEP).max(250);
-        self.0
-            .query(
-                "SELECT FROM weir_settle($1, $2, $3, $4, $5)",
-                &[
-                    (&log.group, Type::TEXT),
-                    (&span_ms, Type::INT8),
-                    (&done, Type::UUID_ARRAY),
-                    (&ids, Type::UUID_ARRAY),
-                    (&holders, Type::UUID_ARRAY),
-                ],
-            )
-            .await?;
+        self.query(
+            "SELECT FROM weir_settle($1, $2, $3, $4, $5)",
+            &[
+                (&log.group, Type::TEXT),
+                (&span_ms, Type::INT8),
+                (&done, Type::UUID_ARRAY),
+                (&ids, Type::UUID_ARRAY),
+                (&holders, Type::UUID_ARRAY),
+            ],
+        )
+        .await?;
         Ok(())
     }
 
@@ -145,20 +146,20 @@ impl Backend for Postgres {
         let due = "
             SELECT id FROM weir_generations
             WHERE consumer_group = $1 AND closes < clock_timestamp() - $2 * interval '1 ms' ORDER BY id";
-        for row in self.0.query(due, &[(&log.group, Type::TEXT), (&millis(keep), Type::INT8)]).await? {
-            self.0.query(&drop_unless_in_use(row.try_get(0)?), &[]).await?;
+        for row in self.query(due, &[(&log.group, Type::TEXT), (&millis(keep), Type::INT8)]).await? {
+            self.query(&drop_unless_in_use(row.try_get(0)?), &[]).await?;
         }
         let lapsed = "
             DELETE FROM weir_claims WHERE ctid = ANY (ARRAY(
                 SELECT ctid FROM weir_claims WHERE consumer_group = $1 AND expires < now() FOR UPDATE SKIP LOCKED
             ))";
-        self.0.query(lapsed, &[(&log.group, Type::TEXT)]).await?;
+        self.query(lapsed, &[(&log.group, Type::TEXT)]).await?;
         Ok(())
     }
 
     async fn kv_get(&self, pipeline: &str, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
         let sql = "SELECT value FROM weir_kv WHERE pipeline = $1 AND key = $2 AND (expires IS NULL OR expires > now())";
-        let rows = self.0.query(sql, &[(&pipeline, Type::TEXT), (&key.as_bytes(), Type::BYTEA)]).await?;
+        let rows = self.query(sql, &[(&pipeline, Type::TEXT), (&key.as_bytes(), Type::BYTEA)]).await?;
         Ok(rows.first().map(|row| row.try_get(0)).transpose()?)
     }
 

@@ -1,14 +1,10 @@
 //! The embedded store. One host owns the file, so claims live in memory and die with it.
-//!
-//! There is one connection. Callers queue for it without holding a thread.
 
-pub(crate) mod file;
 mod filter;
 mod ids;
 
 use std::{
     collections::hash_map::Entry,
-    fs::File,
     path::PathBuf,
     sync::Arc,
     time::{Duration, Instant},
@@ -16,8 +12,9 @@ use std::{
 
 use async_trait::async_trait;
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
-use tokio::{sync::Mutex, task::spawn_blocking};
+use tokio::task::spawn_blocking;
 use uuid::Uuid;
 use weir_core::MessageId;
 
@@ -25,17 +22,16 @@ use self::ids::DoneIds;
 use crate::{
     Claim, StoreError,
     backend::{Backend, Hold, KvEntry, LogName, millis},
+    database::{file, sqlite::Sqlite},
 };
 
-const DEADLINE: Duration = Duration::from_secs(20);
+const MIGRATIONS: &[&str] = &[include_str!("../../../migrations/sqlite/1_log_and_kv.sql")];
+const CACHE_KIB: i32 = 16 << 10;
 
-pub(crate) struct Sqlite(Arc<Mutex<State>>);
-
-struct State {
-    connection: Connection,
-    logs: HashMap<String, Log>,
-    /// Last, so that the connection closes first.
-    _lock: File,
+pub(crate) struct SqliteBackend {
+    file: Sqlite,
+    /// By group. Locked only by whoever has the connection.
+    logs: Arc<Mutex<HashMap<String, Log>>>,
 }
 
 struct Log {
@@ -48,26 +44,14 @@ struct Lease {
     until: Instant,
 }
 
-impl Sqlite {
+impl SqliteBackend {
     pub async fn open(data_dir: PathBuf) -> Result<Self, StoreError> {
-        let open = move || {
-            let _lock = file::lock(&data_dir)?;
-            let state = State { connection: file::open(&data_dir)?, logs: HashMap::default(), _lock };
-            Ok(Self(Arc::new(Mutex::new(state))))
-        };
-        spawn_blocking(open).await.map_err(StoreError::unavailable)?
-    }
-
-    async fn with_state<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut State) -> Result<T, StoreError> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        let turn = async {
-            let mut state = self.0.clone().lock_owned().await;
-            spawn_blocking(move || work(&mut state)).await.map_err(StoreError::unavailable)?
-        };
-        let late = |_| StoreError::Unavailable(format!("the disk did not answer within {DEADLINE:?}"));
-        tokio::time::timeout(DEADLINE, turn).await.map_err(late)?
+        let path = data_dir.join("store.sqlite");
+        let lock = spawn_blocking(move || file::lock(&data_dir)).await.map_err(StoreError::unavailable)??;
+        let file = Sqlite::open(path, MIGRATIONS, lock).await?;
+        file.with_connection(|connection| Ok(connection.pragma_update(None, "cache_size", -CACHE_KIB)?))
+            .await?;
+        Ok(Self { file, logs: Arc::default() })
     }
 
     async fn with_log<T: Send + 'static>(
@@ -75,23 +59,25 @@ impl Sqlite {
         name: &LogName,
         work: impl FnOnce(&mut Connection, &mut Log) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let group = name.group.clone();
-        self.with_state(move |State { connection, logs, .. }| {
-            let log = match logs.entry(group) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => {
-                    let done = DoneIds::load(connection, new.key())?;
-                    new.insert(Log { done, leases: HashMap::default() })
-                }
-            };
-            work(connection, log)
-        })
-        .await
+        let (group, logs) = (name.group.clone(), self.logs.clone());
+        self.file
+            .with_connection(move |connection| {
+                let mut logs = logs.lock();
+                let log = match logs.entry(group) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => {
+                        let done = DoneIds::load(connection, new.key())?;
+                        new.insert(Log { done, leases: HashMap::default() })
+                    }
+                };
+                work(connection, log)
+            })
+            .await
     }
 }
 
 #[async_trait]
-impl Backend for Sqlite {
+impl Backend for SqliteBackend {
     async fn claim(&self, name: &LogName, wanted: Vec<(Hold, Duration)>) -> Result<Vec<Claim>, StoreError> {
         self.with_log(name, move |connection, log| {
             let ids: Vec<MessageId> = wanted.iter().map(|(hold, _)| hold.id).collect();
@@ -147,14 +133,14 @@ impl Backend for Sqlite {
     /// Works in short turns, so that claims go on meanwhile.
     async fn expire(&self, name: &LogName, keep: Duration) -> Result<(), StoreError> {
         while self.with_log(name, move |connection, log| log.done.expire_one(connection, keep)).await? {}
-        while self.with_state(|state| file::shrink(&state.connection)).await? {}
+        while self.file.with_connection(|connection| file::shrink(connection)).await? {}
         Ok(())
     }
 
     async fn kv_get(&self, pipeline: &str, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
         let (pipeline, key) = (pipeline.to_owned(), key.to_owned());
-        self.with_state(move |state| {
-            let mut select = state.connection.prepare_cached(
+        self.file.with_connection(move |connection| {
+            let mut select = connection.prepare_cached(
                 "SELECT value FROM kv WHERE pipeline = ? AND key = ? AND (expires_ms IS NULL OR expires_ms > ?)",
             )?;
             Ok(select.query_row(params![pipeline, key, now_ms()], |row| row.get(0)).optional()?)
@@ -164,38 +150,40 @@ impl Backend for Sqlite {
 
     async fn kv_set(&self, pipeline: &str, entry: KvEntry, budget: usize) -> Result<bool, StoreError> {
         let pipeline = pipeline.to_owned();
-        self.with_state(move |state| {
-            let now_ms = now_ms();
-            let expires_ms = entry.ttl.map(|ttl| now_ms + millis(ttl));
-            let transaction = state.connection.transaction()?;
-            transaction.prepare_cached("DELETE FROM kv WHERE expires_ms <= ?")?.execute([now_ms])?;
-            transaction.prepare_cached(DELETE_KEY)?.execute([&pipeline, &entry.key])?;
-            transaction.prepare_cached("INSERT INTO kv VALUES (?, ?, ?, ?, ?)")?.execute(params![
-                pipeline,
-                entry.key,
-                entry.size,
-                expires_ms,
-                entry.value
-            ])?;
-            let used: usize = transaction
-                .prepare_cached("SELECT size FROM kv_usage WHERE pipeline = ?")?
-                .query_row([&pipeline], |row| row.get(0))?;
-            if used > budget {
-                return Ok(false);
-            }
-            transaction.commit()?;
-            Ok(true)
-        })
-        .await
+        self.file
+            .with_connection(move |connection| {
+                let now_ms = now_ms();
+                let expires_ms = entry.ttl.map(|ttl| now_ms + millis(ttl));
+                let transaction = connection.transaction()?;
+                transaction.prepare_cached("DELETE FROM kv WHERE expires_ms <= ?")?.execute([now_ms])?;
+                transaction.prepare_cached(DELETE_KEY)?.execute([&pipeline, &entry.key])?;
+                transaction.prepare_cached("INSERT INTO kv VALUES (?, ?, ?, ?, ?)")?.execute(params![
+                    pipeline,
+                    entry.key,
+                    entry.size,
+                    expires_ms,
+                    entry.value
+                ])?;
+                let used: usize = transaction
+                    .prepare_cached("SELECT size FROM kv_usage WHERE pipeline = ?")?
+                    .query_row([&pipeline], |row| row.get(0))?;
+                if used > budget {
+                    return Ok(false);
+                }
+                transaction.commit()?;
+                Ok(true)
+            })
+            .await
     }
 
     async fn kv_delete(&self, pipeline: &str, key: &str) -> Result<(), StoreError> {
         let (pipeline, key) = (pipeline.to_owned(), key.to_owned());
-        self.with_state(move |state| {
-            state.connection.prepare_cached(DELETE_KEY)?.execute([pipeline, key])?;
-            Ok(())
-        })
-        .await
+        self.file
+            .with_connection(move |connection| {
+                connection.prepare_cached(DELETE_KEY)?.execute([pipeline, key])?;
+                Ok(())
+            })
+            .await
     }
 }
 

@@ -3,7 +3,6 @@
 //! An error never quotes the URL: in a malformed one, any part may be the password.
 
 use std::{
-    error::Error as _,
     ops::Deref,
     sync::{
         Arc,
@@ -24,7 +23,7 @@ use super::{
     metered::Metered,
     tls::{self, Check},
 };
-use crate::StoreError;
+use crate::{StoreError, describe_postgres_error};
 
 const DEFAULT_PORT: u16 = 5432;
 /// For each host of the URL, so that a silent one leaves time for the next.
@@ -155,14 +154,5 @@ impl Deref for PostgresConnection {
 impl Drop for PostgresConnection {
     fn drop(&mut self) {
         self.socket.abort();
-    }
-}
-
-/// The library's own text gives the kind of an error and leaves out its cause. This may quote a value.
-pub fn describe_postgres_error(error: &tokio_postgres::Error) -> String {
-    match (error.as_db_error(), error.source()) {
-        (Some(server), _) => format!("{} (SQLSTATE {})", server.message(), server.code().code()),
-        (None, Some(cause)) => format!("{error}: {cause}"),
-        (None, None) => error.to_string(),
     }
 }
