@@ -3,7 +3,8 @@
 use std::{fmt, time::Duration};
 
 use url::Url;
-use weir_sandbox::{HttpGrant, SqlGrant};
+use weir_sandbox::HttpGrant;
+use weir_sql::SqlGrant;
 
 use crate::{
     reader::{Reader, list_of, table},

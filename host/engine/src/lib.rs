@@ -6,10 +6,10 @@
 mod action;
 mod ages;
 pub mod backlog;
-pub mod control;
 mod canary;
 mod commits;
 mod context;
+pub mod control;
 mod dispatch;
 mod engine;
 mod failures;

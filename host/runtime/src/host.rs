@@ -11,7 +11,7 @@ use weir_api::Intent;
 use weir_brokers::BrokerError;
 use weir_config::{Config, ConfigError};
 use weir_engine::Status;
-use weir_sandbox::Sandbox;
+use weir_sandbox::{LoadError, Sandbox};
 use weir_store::Store;
 
 use crate::{
@@ -231,4 +231,5 @@ async fn until_reachable<T>(attempt: impl AsyncFn() -> anyhow::Result<T>) -> any
 
 fn is_temporary(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(BrokerError::Unavailable(_)))
+        || error.downcast_ref().is_some_and(LoadError::is_temporary)
 }

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use super::{
     journal,
     model::{NewEntry, Versioned},
-    sql::{Database, Row, statement},
 };
-use crate::StoreError;
+use crate::{
+    StoreError,
+    database::sql::{Database, Row, statement},
+};
 
 pub(super) async fn all(store: &dyn Database) -> Result<BTreeMap<String, Versioned>, StoreError> {
     let rows = store.query(statement!("SELECT pipeline, version, json FROM weir_levers")).await?;

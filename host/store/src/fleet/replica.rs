@@ -7,15 +7,16 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use tokio::{sync::Mutex, task::spawn_blocking};
 
-use super::{
-    journal::{self, Write},
-    plugins,
-    postgres::{DEADLINE, Link, Postgres},
-    spool,
-    sql::{Database, Statement, statement},
-    sqlite::Sqlite,
+use super::{journal, journal::Write, plugins, spool};
+use crate::{
+    StoreError,
+    database::{
+        file,
+        postgres::{DEADLINE, Link, Postgres},
+        sql::{Database, Statement, statement},
+        sqlite::Sqlite,
+    },
 };
-use crate::{StoreError, sqlite::file};
 
 const MIGRATIONS: &[&str] = &[include_str!("../../migrations/sqlite/copy/1_copy.sql")];
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
