@@ -1,6 +1,7 @@
 //! The developer's one door: `cargo xtask TASK`.
 
 mod dist;
+mod imports;
 mod native;
 mod packages;
 mod plugins;
@@ -42,8 +43,10 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         args: Vec<String>,
     },
-    /// Check the formatting, and run clippy, cargo-deny and the scripts' linters with warnings denied
+    /// Check the formatting and the imports, and run clippy, cargo-deny and the scripts' linters
     Lint,
+    /// Check that the host's crates depend only on those below them, and that modules form no cycle
+    Imports,
     /// Build the sample and test plugins into target/plugins
     Plugins {
         /// Also replace the prebuilt components that `weir demo` carries
@@ -94,6 +97,7 @@ fn run(task: Task) -> Result<()> {
         Task::Test { args } => test(&args),
         Task::Compat { rabbitmq_3, args } => compat(rabbitmq_3, &args),
         Task::Lint => lint(),
+        Task::Imports => imports::check(),
         Task::Plugins { refresh_demo, test } => {
             plugins::build()?;
             if test {
@@ -117,6 +121,7 @@ fn test(args: &[String]) -> Result<()> {
     native::install_missing()?;
     plugins::build()?;
     if args.is_empty() {
+        execute(cargo("test")?.args(["-p", "xtask"]))?;
         plugins::test()?;
     }
     let _services = services::start(&[Service::Kafka, Service::Rabbitmq, Service::Rocketmq])?;
@@ -179,6 +184,7 @@ fn lint() -> Result<()> {
     const STRICT: [&str; 4] = ["--all-targets", "--", "-D", "warnings"];
     native::install_missing()?;
     execute(cargo("fmt")?.args(["--all", "--check"]))?;
+    imports::check()?;
     // `--all-targets` leaves out a test that does not run by default.
     execute(cargo("clippy")?.args(WORKSPACE).args(["--test", "compat"]).args(STRICT))?;
     execute(cargo("clippy")?.args(["-p", "xtask"]).args(STRICT))?;

@@ -37,9 +37,9 @@ pub(super) fn tokens<'a>(text: &'a str, mode: &Mode) -> Vec<Token<'a>> {
     while let Some(rest) = text.get(at..).filter(|rest| !rest.is_empty()) {
         let through = |end: &str| rest.find(end).map_or(rest.len(), |found| found + end.len());
         let (length, token) = match *rest.as_bytes() {
-            [b'#', ..] | [b'-', b'-'] | [b'-', b'-', ..=b' ', ..] => (through("\n"), None),
+            [b'#', ..] | [b'-', b'-'] | [b'-', b'-', 0..=b' ', ..] => (through("\n"), None),
             [b'/', b'*', ..] => (rest[2..].find("*/").map_or(rest.len(), |found| found + 4), None),
-            [..=b' ', ..] => (1, None),
+            [0..=b' ', ..] => (1, None),
             [b'?', ..] => (1, Some(Token::Placeholder(at))),
             [quote @ (b'\'' | b'"' | b'`'), ..] => {
                 let inside = quoted(rest, quote, mode.escapes_within(quote));
