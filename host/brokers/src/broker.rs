@@ -7,7 +7,8 @@ use tokio::sync::Notify;
 use weir_core::{Incarnation, Offset, Publish, Record};
 
 use crate::{
-    Bookmarks, BrokerError, Browser, Glance, Replayed, Replayer, SendError, Source, Stretch, Subscription,
+    Bookmarks, BrokerError, Browser, Glance, Replayed, Replayer, SendError, Source, Start, Stretch,
+    Subscription,
 };
 
 /// Every wait in here has a deadline.
@@ -177,17 +178,6 @@ pub struct NewTopic {
 impl NewTopic {
     /// For `partitions` and `replication`. It reaches Kafka as -1.
     pub const BROKER_DEFAULT: u32 = u32::MAX;
-}
-
-/// Where a group that has never committed begins.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Start {
-    #[default]
-    Earliest,
-    Latest,
-    /// Refuses to guess.
-    Committed,
 }
 
 #[derive(Clone, Debug)]

@@ -22,11 +22,13 @@ mod rocketmq;
 mod settings;
 mod source;
 mod subscription;
+#[cfg(any(feature = "rabbitmq", feature = "rocketmq"))]
+mod tls;
 
 use std::sync::Arc;
 
 pub use bookmarks::{Bookmark, Bookmarks};
-pub use broker::{Broker, NewTopic, Sink, Start, StartingPoint, TopicInfo};
+pub use broker::{Broker, NewTopic, Sink, StartingPoint, TopicInfo};
 pub use browse::{Browser, Glance, Replayed, Replayer, Stretch};
 pub use error::{BrokerError, SendError};
 #[cfg(feature = "kafka")]
@@ -34,7 +36,7 @@ pub use kafka::EmbeddedCluster;
 pub use kind::{Ability, BrokerKind, Naming};
 pub use settings::BrokerSettings;
 pub use source::{Assignment, Oversize, Source, SourceEvent};
-pub use subscription::{SideRules, Subscription, has_one_of, side_group};
+pub use subscription::{SideRules, Start, Subscription, has_one_of, side_group};
 
 /// Checks the settings and prepares a connection. The broker need not be up.
 pub fn connect(settings: &BrokerSettings) -> Result<Arc<dyn Broker>, BrokerError> {

@@ -4,7 +4,7 @@ use std::{fmt::Display, path::PathBuf, time::Duration};
 
 use weir_core::{IdSource, PriorityRule, Record, Room};
 
-use crate::{Bookmarks, BrokerError, Start};
+use crate::{Bookmarks, BrokerError};
 
 /// Side topics share one in this many parts of the prefetch. Fresh readers get as much on top.
 const PREFETCH_PARTS: usize = 5;
@@ -34,6 +34,17 @@ pub struct Subscription {
     pub partitions: u32,
     pub side_partitions: u32,
     pub side_rules: SideRules,
+}
+
+/// Where a group that has never committed begins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Start {
+    #[default]
+    Earliest,
+    Latest,
+    /// Refuses to guess.
+    Committed,
 }
 
 /// For a source that writes to side topics itself, to keep them from expiring or to take in another consumer's retries.

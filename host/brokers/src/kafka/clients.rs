@@ -9,7 +9,6 @@ use super::{
     native::{Client, FULL_QUEUE, FULL_QUEUE_BYTES, Role},
     observer::Observer,
     properties,
-    reader::FetchLimits,
 };
 use crate::{BrokerError, BrokerSettings};
 
@@ -25,6 +24,14 @@ const DEFAULT_BATCH_LIMIT: usize = 200_000_000;
 const ZSTD_GROWTH: usize = 3;
 /// The least that librdkafka takes for a message's size, which no fetch may be below.
 const LEAST_FETCH_BYTES: usize = 1000;
+
+/// What a reader's client is made with, and cannot change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FetchLimits {
+    pub response_bytes: usize,
+    pub partition_bytes: usize,
+    pub wait: Duration,
+}
 
 pub struct Clients {
     servers: String,
@@ -203,7 +210,7 @@ impl Clients {
             .map_err(|fault| BrokerError::Config(format!("broker.properties: {}", fault.detail)))?;
         // A client that only checks the properties asks AWS for nothing.
         if let Some(iam) = self.observer.iam().filter(|_| config.get("bootstrap.servers").is_some()) {
-            iam.serve(&client);
+            iam.serve(client.clone());
         }
         Ok(client)
     }

@@ -148,7 +148,7 @@ impl Outsider<'_> {
             for (partition, log) in partitions.iter().zip(&mut logs) {
                 let log = log.as_mut().map_err(|fault| fault.clone())?;
                 committed.push(log.commit.as_ref().map(|commit| commit.offset));
-                stamp::apply(log, state.stamp, partition, bookmarks);
+                log.apply_stamp(&state, partition, bookmarks);
             }
             let standings = partitions.iter().cloned().zip(committed).zip(logs);
             standings

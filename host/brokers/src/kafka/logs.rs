@@ -7,8 +7,9 @@ use weir_core::Offset;
 use super::{
     fault::{Code, Fault},
     native::{Bound, Client, Commit, Commits, Partition, TopicState},
-    stamp::Stamp,
+    stamp::{self, Resolved, Stamp},
 };
+use crate::Bookmarks;
 
 #[derive(Clone, Debug, Default)]
 pub struct Log {
@@ -21,9 +22,18 @@ pub struct Log {
     pub leader_epoch: Option<i32>,
     /// Where it has parted from what was read of it, if `truncation.rs` found that it has.
     pub cut: Option<Offset>,
-    /// What its commits are to carry, once `stamp.rs` has said, and whether the broker's does.
+    /// What its commits are to carry, once [`Log::apply_stamp`] has said, and whether the broker's does.
     pub stamp: Stamp,
     pub is_stamped: bool,
+}
+
+impl Log {
+    /// Leaves in `commit` only what holds for this log of `topic`.
+    pub fn apply_stamp(&mut self, topic: &TopicState, partition: &Partition, bookmarks: &Bookmarks) {
+        let here = Stamp::new(&topic.cluster_id, topic.id);
+        Resolved { commit: self.commit, stamp: self.stamp, is_stamped: self.is_stamped } =
+            stamp::resolve(self.commit.take(), here, partition, bookmarks);
+    }
 }
 
 pub fn topic(admin: &Arc<Client>, name: &str) -> Result<TopicState, Fault> {

@@ -33,6 +33,7 @@ pub use native::EmbeddedCluster;
 use native::{Client, Partition};
 use renewable::Renewable;
 use tokio::sync::{Notify, oneshot};
+use weir_core::Header;
 
 use crate::{
     Bookmarks, Broker, BrokerError, BrokerSettings, Browser, NewTopic, Replayed, Replayer, Sink, Source,
@@ -216,6 +217,13 @@ impl Broker for Kafka {
     async fn replayer(&self, dead_letters: &str) -> Result<Box<dyn Replayer>, BrokerError> {
         Ok(Box::new(replay::KafkaReplayer::take_over(self, dead_letters).await?))
     }
+}
+
+/// A record's own bytes, without the framing that Kafka adds.
+fn content_bytes(key: Option<&[u8]>, payload: Option<&[u8]>, headers: &[Header]) -> usize {
+    let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+    let headers: usize = headers.iter().map(|header| header.name.len() + len(header.value.as_deref())).sum();
+    len(key) + len(payload) + headers
 }
 
 /// Runs blocking calls on a thread of their own: tokio's pool would hold up the process's exit for them.

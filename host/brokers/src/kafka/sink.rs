@@ -21,6 +21,7 @@ use weir_core::Publish;
 
 use super::{
     clients::Clients,
+    content_bytes,
     fault::{Code, Fault},
     native::{Client, Receipt},
     renewable::Renewable,
@@ -217,7 +218,5 @@ fn refusal(client: &Client, record: &Publish, fault: &Fault) -> SendError {
 }
 
 fn size(record: &Publish) -> usize {
-    let len = |bytes: &Option<Box<[u8]>>| bytes.as_deref().map_or(0, <[u8]>::len);
-    let headers: usize = record.headers.iter().map(|header| header.name.len() + len(&header.value)).sum();
-    len(&record.key) + len(&record.payload) + headers
+    content_bytes(record.key.as_deref(), record.payload.as_deref(), &record.headers)
 }

@@ -10,10 +10,7 @@
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
 use weir_core::{Checkpoint, Incarnation, Offset};
 
-use super::{
-    logs::Log,
-    native::{Commit, Partition},
-};
+use super::native::{Commit, Partition};
 use crate::Bookmarks;
 
 const VERSION_TAG: &str = "weir2:";
@@ -101,19 +98,31 @@ pub fn bookmarked(text: &str) -> Option<Commit> {
     Some(Commit { offset, leader_epoch: leader_epoch.parse().ok(), metadata: metadata.into() })
 }
 
-/// Stamps a log that is `here`, and leaves in its `commit` what holds for it, of the broker's or of the bookmark.
-pub fn apply(log: &mut Log, here: Stamp, partition: &Partition, bookmarks: &Bookmarks) {
+pub struct Resolved {
+    /// What holds for the log, of the broker's commit or of the bookmark.
+    pub commit: Option<Commit>,
+    /// What the log's commits are to carry, and whether the broker's does.
+    pub stamp: Stamp,
+    pub is_stamped: bool,
+}
+
+/// Compares the broker's commit and the bookmark with the log that is `here`.
+pub fn resolve(
+    mut commit: Option<Commit>,
+    here: Stamp,
+    partition: &Partition,
+    bookmarks: &Bookmarks,
+) -> Resolved {
     let Partition { topic, index } = partition;
     let mut saved = bookmarks.get(topic, *index).and_then(|text| bookmarked(&text));
     let saved_stamp = saved.as_mut().and_then(Stamp::take_from);
     // Without an id, the topic may have been created again since.
     let saved = saved.filter(|_| here.topic != 0 && saved_stamp.is_some_and(|it| it.topic == here.topic));
-    let committed_stamp = log.commit.as_mut().and_then(Stamp::take_from);
+    let committed_stamp = commit.as_mut().and_then(Stamp::take_from);
     let of_sibling = || Stamp::of_bookmark(&bookmarks.first_of(topic)?);
 
-    log.stamp = here.after(committed_stamp.or(saved_stamp).or_else(of_sibling));
-    log.is_stamped = committed_stamp == Some(log.stamp);
-    log.commit = match (log.commit.take(), committed_stamp) {
+    let stamp = here.after(committed_stamp.or(saved_stamp).or_else(of_sibling));
+    let commit = match (commit, committed_stamp) {
         (Some(commit), stamp) if stamp.is_none_or(|stamp| stamp.shares_log_with(here)) => Some(commit),
         // A mirror has translated the offset, and nothing else.
         (Some(Commit { offset, .. }), Some(stamp)) if !stamp.shares_cluster_with(here) => {
@@ -121,6 +130,7 @@ pub fn apply(log: &mut Log, here: Stamp, partition: &Partition, bookmarks: &Book
         }
         _ => saved,
     };
+    Resolved { commit, stamp, is_stamped: committed_stamp == Some(stamp) }
 }
 
 #[cfg(test)]
@@ -137,8 +147,8 @@ mod tests {
         bookmark.into_iter().for_each(|(partition, text)| bookmarks.set("orders", partition, text.into()));
         let commit =
             metadata.map(|text| Commit { offset: Offset(1), leader_epoch: None, metadata: text.into() });
-        let mut log = Log { commit, ..Log::default() };
-        apply(&mut log, Stamp::new("a", 1), &Partition { topic: "orders".into(), index: 0 }, &bookmarks);
+        let log =
+            resolve(commit, Stamp::new("a", 1), &Partition { topic: "orders".into(), index: 0 }, &bookmarks);
         let start =
             log.commit.map(|commit| Checkpoint::from_commit(commit.offset, &commit.metadata, Offset(9)));
         (start, log.stamp.incarnation().map(|it| it.0))

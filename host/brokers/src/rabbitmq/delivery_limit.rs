@@ -25,7 +25,7 @@ pub async fn find(broker: &Rabbitmq, dead_letters: &str) -> Result<Option<u32>, 
     let link = |job| Link::new(&broker.dialler, job);
     let connection = link("trying the delivery limit").connection().await;
     let connection = connection.map_err(|error| Fault::new(error.to_string()))?;
-    let channel = connection.channel_with(&Spool::new(std::env::temp_dir(), usize::MAX)).await?;
+    let channel = Channel::open(&connection, Some(Spool::new(std::env::temp_dir(), usize::MAX))).await?;
     let queue = format!("{dead_letters}.probe");
     // The policy's own dead-letter exchange must not get the message.
     let arguments = broker.arguments().with_integer("x-expires", EXPIRY_MS);

@@ -10,15 +10,12 @@ use std::{
 
 use amq_protocol_uri::{AMQPScheme, AMQPUri};
 use futures_util::future::join_all;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
-};
+use rustls::pki_types::{PrivateKeyDer, ServerName, pem::PemObject};
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
 
 use super::amqp::{Connection, Fault, PATIENCE};
-use crate::{BrokerError, BrokerSettings};
+use crate::{BrokerError, BrokerSettings, tls};
 
 pub struct Dialler {
     servers: Vec<AMQPUri>,
@@ -141,19 +138,16 @@ fn explain(error: io::Error, action: &str) -> BrokerError {
     BrokerError::Refused(format!("cannot {action}: {error}; {advice}"))
 }
 
+/// Trusts `ca` as well as the system's authorities.
 fn connector(ca: Option<String>, identity: Option<(String, String)>) -> Result<TlsConnector, BrokerError> {
-    let certificates = |pem: &str| Vec::from_iter(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    roots.add_parsable_certificates(certificates(&ca.unwrap_or_default()));
-    #[expect(deprecated, reason = "it picks ring, the only provider that Weir builds")]
-    let builder = ClientConfig::builder().with_root_certificates(roots);
+    let builder =
+        tls::trusting([tls::system_certificates(), tls::certificates_in(&ca.unwrap_or_default())].concat());
     let client = match identity {
         None => builder.with_no_client_auth(),
         Some((certificate, key)) => {
             let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
                 .map_err(|_| config("the file that `ssl.key.location` names holds no unencrypted key"))?;
-            builder.with_client_auth_cert(certificates(&certificate), key).map_err(|error| {
+            builder.with_client_auth_cert(tls::certificates_in(&certificate), key).map_err(|error| {
                 config(&format!("cannot use `ssl.certificate.location` with its key: {error}"))
             })?
         }

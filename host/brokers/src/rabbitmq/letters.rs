@@ -72,7 +72,7 @@ impl Reading {
     /// Does not see what another reading holds.
     pub async fn without_lock(link: &Link, queue: &str) -> Result<Self, BrokerError> {
         let spool = Spool::new(std::env::temp_dir(), 2 * GULP_BYTES);
-        let channel = link.connection().await?.channel_with(&spool).await;
+        let channel = Channel::open(&link.connection().await?, Some(spool)).await;
         let channel = Arc::new(channel.map_err(|fault| fault.explain("open a channel to RabbitMQ"))?);
         let mut reading = Self { channel, queue: queue.to_owned(), ready: 0 };
         // What a reading that was killed held may still be on its way back.

@@ -52,7 +52,7 @@ impl Link {
 
     pub async fn channel(&self) -> Result<Channel, BrokerError> {
         let connection = self.connection().await?;
-        connection.channel().await.map_err(|fault| {
+        Channel::open(&connection, None).await.map_err(|fault| {
             self.retire(&connection);
             fault.explain("open a channel to RabbitMQ")
         })

@@ -34,7 +34,7 @@ impl Lock {
         for index in 0..NAMES {
             let name = name(&if index == 0 { String::new() } else { index.to_string() });
             let explain = |fault: Fault| fault.explain(&format!("declare the exclusive queue `{name}`"));
-            let channel = connection.channel().await.map_err(explain)?;
+            let channel = Channel::open(connection, None).await.map_err(explain)?;
             match channel.declare(&name, Declare::Exclusive, &Table::default()).await {
                 Ok(_) => return Ok(Some(Self { channel, name, is_spare: index > 0 })),
                 Err(Fault { code: Some(RESOURCE_LOCKED), .. }) if is_abandoned(link, &name).await? => {}
@@ -65,5 +65,5 @@ async fn is_abandoned(link: &Link, name: &str) -> Result<bool, BrokerError> {
         return Ok(false);
     }
     // The silence must be the queue's, and not that of the node that was asked.
-    Ok(timeout(SILENCE, channel.connection().channel()).await.is_ok_and(|other| other.is_ok()))
+    Ok(timeout(SILENCE, Channel::open(channel.connection(), None)).await.is_ok_and(|other| other.is_ok()))
 }

@@ -77,7 +77,7 @@ impl RabbitSink {
                 return Ok(channel);
             }
         }
-        let channel = connection.channel().await?;
+        let channel = Channel::open(connection, None).await?;
         channel.select_confirms().await?;
         Ok(channel)
     }

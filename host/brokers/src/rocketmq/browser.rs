@@ -9,7 +9,8 @@ use super::{
     cluster::Cluster,
     frame::Fault,
     message::Stored,
-    queue::{Pulled, Queue, TOOLS_GROUP},
+    queue::{Pulled, TOOLS_GROUP},
+    route::Queue,
 };
 use crate::{BrokerError, Browser, Stretch};
 

@@ -16,8 +16,8 @@ use tokio::time::timeout;
 use super::{
     connection::{Connection, Dialler, PATIENCE},
     frame::{Answer, Fault, Request, code, status},
-    queue::{MOST_QUEUES, Queue},
-    rights,
+    refusal,
+    route::{MOST_QUEUES, Queue, Route},
 };
 use crate::BrokerError;
 
@@ -28,20 +28,6 @@ const REFRESH_PATIENCE: Duration = Duration::from_secs(2);
 const MASTER: &str = "0";
 const READABLE: u32 = 4;
 const WRITABLE: u32 = 2;
-
-/// A topic's queues on the brokers that have a master now, in the order of their partition numbers.
-#[derive(Default)]
-pub struct Route {
-    pub readable: Vec<Queue>,
-    pub writable: Vec<Queue>,
-}
-
-impl Route {
-    /// The first queue on each broker.
-    pub fn firsts(&self) -> impl Iterator<Item = &Queue> {
-        self.readable.iter().filter(|queue| queue.id == 0)
-    }
-}
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Contact {
@@ -110,7 +96,7 @@ impl Cluster {
         if answer.code != status::NO_PERMISSION {
             return Ok(answer);
         }
-        answer.succeeded().map_err(|fault| Fault { advice: Some(rights::advice(&request)), ..fault })
+        answer.succeeded().map_err(|fault| Fault { advice: Some(refusal::advice(&request)), ..fault })
     }
 
     /// Changes whenever the broker may have restarted, or been replaced.

@@ -16,10 +16,7 @@ use bytes::Bytes;
 use futures_util::{SinkExt, StreamExt};
 use hmac::{Hmac, Mac};
 use parking_lot::Mutex;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, ServerName, pem::PemObject},
-};
+use rustls::pki_types::ServerName;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -30,7 +27,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::{codec::LengthDelimitedCodec, task::AbortOnDropHandle};
 
 use super::frame::{Answer, Fault, Request};
-use crate::{BrokerError, BrokerSettings};
+use crate::{BrokerError, BrokerSettings, tls};
 
 pub const PATIENCE: Duration = Duration::from_secs(8);
 /// Sixteen times what a server takes by default.
@@ -99,15 +96,10 @@ impl Dialler {
     }
 }
 
+/// Trusts `ca` in place of the system's authorities.
 fn connector(ca: Option<String>) -> TlsConnector {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match ca {
-        Some(pem) => CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect(),
-        None => rustls_native_certs::load_native_certs().certs,
-    });
-    #[expect(deprecated, reason = "it picks ring, the only provider that Weir builds")]
-    let builder = ClientConfig::builder();
-    Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into()
+    let authorities = ca.map_or_else(tls::system_certificates, |pem| tls::certificates_in(&pem));
+    Arc::new(tls::trusting(authorities).with_no_client_auth()).into()
 }
 
 impl Connection {

@@ -13,7 +13,7 @@ use super::{
     cluster::Cluster,
     frame::{Fault, status},
     message::KEYS,
-    queue::Queue,
+    route::Queue,
     sink,
     write::Wait,
 };

@@ -9,15 +9,14 @@ use base64::{Engine as _, engine::general_purpose::STANDARD};
 use bytes::{Buf, Bytes};
 use weir_core::{Header, Offset, Publish, Record};
 
-use super::{
-    frame::{Fault, counted, split},
-    renewal::{self, RENEWS, Renewal},
-};
+use super::frame::{Fault, counted, split};
 
 pub const KEYS: &str = "KEYS";
 const UNIQUE_KEY: &str = "UNIQ_KEY";
 /// A FIFO message's group.
 pub const SHARDING_KEY: &str = "__SHARDINGKEY";
+/// Marks a copy that keeps a message past the retention. `renewal.rs` describes it.
+pub const RENEWS: &str = "weir-renews";
 const ESCAPED: &str = "weir-escaped";
 /// Stands in `weir-escaped` for the key, where that is not text.
 const KEY: &str = "weir-key";
@@ -79,6 +78,13 @@ pub struct Packed {
     compression: i32,
 }
 
+/// What a copy says of the message that it replaces.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Renewal {
+    pub replaces: Offset,
+    pub first_stored_ms: i64,
+}
+
 impl Stored {
     pub fn all_in(answer: Bytes) -> Result<Vec<Self>, Fault> {
         let (mut rest, mut all) = (&answer[..], Vec::new());
@@ -134,7 +140,7 @@ impl Stored {
                 }
                 _ if is_reserved(name) => {}
                 _ => {
-                    let value = if name == KEYS.as_bytes() { renewal::own_keys(self) } else { Some(value) };
+                    let value = if name == KEYS.as_bytes() { own_keys(self) } else { Some(value) };
                     headers
                         .extend(value.map(|value| Header { name: name.into(), value: Some(value.into()) }));
                 }
@@ -154,6 +160,35 @@ impl Stored {
     pub fn record(&self, key_header: Option<&str>) -> Record {
         self.packed(key_header).unpack()
     }
+}
+
+impl Renewal {
+    /// `None` also for a copy that some other program has carried to another queue.
+    pub fn of(stored: &Stored) -> Option<Self> {
+        let mut words = str::from_utf8(stored.property(RENEWS)?).ok()?.split(' ');
+        words.next().filter(|named| *named == place(stored))?;
+        let replaces = Offset(words.next()?.parse().ok()?);
+        Some(Self { replaces, first_stored_ms: words.next()?.parse().ok()? })
+    }
+}
+
+/// `KEYS` as the first message had it.
+pub fn own_keys(stored: &Stored) -> Option<&[u8]> {
+    let keys = stored.property(KEYS)?;
+    match stored.property(RENEWS).and_then(|_| keys.strip_suffix(index_key(stored.queue_id).as_bytes())) {
+        Some(before) => before.strip_suffix(b" "),
+        None => Some(keys),
+    }
+}
+
+/// The topic and queue, as [`RENEWS`] names them.
+pub fn place(stored: &Stored) -> String {
+    format!("{}/{}", String::from_utf8_lossy(&stored.topic), stored.queue_id)
+}
+
+/// The key under which the broker finds the copies in a queue.
+pub fn index_key(queue_id: i32) -> String {
+    format!("{RENEWS}-{queue_id}")
 }
 
 impl Packed {

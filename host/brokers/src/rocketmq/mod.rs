@@ -13,9 +13,11 @@ mod message;
 mod others;
 mod queue;
 mod receipts;
+mod refusal;
 mod renewal;
 mod replay;
 mod rights;
+mod route;
 mod settings;
 mod sink;
 mod source;
@@ -39,8 +41,8 @@ use self::{
     cluster::Cluster,
     connection::Dialler,
     frame::{Fault, Request, code},
-    queue::Queue,
     rights::Trial,
+    route::Queue,
     settings::Settings,
 };
 use crate::{

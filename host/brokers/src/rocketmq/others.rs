@@ -8,11 +8,11 @@ use super::{
     age_of,
     cluster::Cluster,
     frame::{Fault, Request, code, status},
+    route::RETRY_PREFIX,
 };
 
 /// Begins the name of each of Weir's members.
 pub const MEMBER_PREFIX: &str = "weir@";
-const RETRY_PREFIX: &str = "%RETRY%";
 /// A popped message is usually invisible for a minute, and the broker needs some seconds to bring it back.
 const POP_QUIET: Duration = Duration::from_secs(75);
 
@@ -116,11 +116,6 @@ pub fn retry_topics<'a>(
         .filter(|(name, _)| committed.contains(name))
         .chain([(format!("{RETRY_PREFIX}{group}"), None)])
         .collect()
-}
-
-/// Rights on a retry topic are rights on the group of its name.
-pub fn group_of(topic: &str) -> Option<&str> {
-    topic.strip_prefix(RETRY_PREFIX)
 }
 
 async fn ask<T: Default + DeserializeOwned>(

@@ -1,10 +1,8 @@
-//! One queue of a topic on one broker, which Weir calls a partition.
+//! What Weir asks a broker about one queue: offsets, commits and messages.
 
-use std::{fmt, ops::Range, sync::Arc, time::Duration};
+use std::{ops::Range, time::Duration};
 
 use bytes::Bytes;
-use serde_json::{Value, json};
-use sha1::{Digest, Sha1};
 use weir_core::Offset;
 
 use super::{
@@ -12,27 +10,17 @@ use super::{
     connection::PATIENCE,
     frame::{Answer, Fault, Request, code, status},
     message::Stored,
+    route::Queue,
 };
 use crate::Stretch;
 
-pub const MOST_QUEUES: i32 = 1000;
 /// A pull must name a group, and every broker has this one for its tools.
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
-const FIRST_HASHED_BROKER: u32 = 2000;
-const HASHED_BROKERS: u32 = 2_000_000;
 /// The broker gives 32 unless its `maxTransferCountOnMessageInMemory` is raised.
 const MOST_PER_PULL: usize = 1000;
 const MOST_PER_SEARCH: usize = 8;
 const MAY_WAIT: u32 = 2;
 const NAMES_ITS_TAGS: u32 = 4;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Queue {
-    pub topic: Arc<str>,
-    pub partition: i32,
-    pub broker: Arc<str>,
-    pub id: i32,
-}
 
 #[derive(Debug, PartialEq)]
 pub enum Pulled {
@@ -46,32 +34,7 @@ pub enum Pulled {
     PastTheEnd,
 }
 
-/// The same on every host and in every release.
-pub fn stable_hash(bytes: &[u8]) -> u32 {
-    let hash = Sha1::digest(bytes);
-    u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]])
-}
-
-/// Message ids are made of partition numbers, so these must not shift when a broker comes or goes:
-/// they follow from its name alone, and are small for the customary names.
-fn broker_number(name: &str) -> u32 {
-    match name.strip_prefix("broker-").map(|ending| (ending.as_bytes(), ending.parse::<u32>())) {
-        Some(([letter @ b'a'..=b'z'], _)) => (letter - b'a').into(),
-        Some((_, Ok(number @ ..1000))) => 100 + number,
-        _ => FIRST_HASHED_BROKER + stable_hash(name.as_bytes()) % HASHED_BROKERS,
-    }
-}
-
 impl Queue {
-    pub fn new(topic: &str, broker: &str, id: i32) -> Self {
-        let partition = broker_number(broker).cast_signed() * MOST_QUEUES + id;
-        Self { topic: topic.into(), partition, broker: broker.into(), id }
-    }
-
-    pub fn as_json(&self) -> Value {
-        json!({ "topic": self.topic, "brokerName": self.broker, "queueId": self.id })
-    }
-
     fn request(&self, code: i16) -> Request {
         Request::new(code).with("topic", &self.topic).with("queueId", self.id).with("bname", &self.broker)
     }
@@ -212,12 +175,6 @@ pub fn tag_expression(tags: &[String]) -> String {
     if tags.is_empty() { "*".to_owned() } else { tags.join("||") }
 }
 
-impl fmt::Display for Queue {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "queue {} of `{}` on {}", self.id, self.topic, self.broker)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -236,12 +193,5 @@ mod tests {
         for (from, next) in [(15, 10), (15, 20), (20, 20), (5, 12), (25, 12)] {
             assert_eq!(moved(from, next), Pulled::Reset(Offset(next)));
         }
-    }
-
-    #[test]
-    fn a_partition_number_follows_from_the_brokers_name_alone() {
-        let numbers =
-            ["broker-a", "broker-c", "broker-7", "east"].map(|broker| Queue::new("t", broker, 3).partition);
-        assert_eq!(numbers, [3, 2003, 107_003, 991_853_003]);
     }
 }

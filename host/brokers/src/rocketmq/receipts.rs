@@ -13,7 +13,7 @@ use std::{
 use sha1::{Digest, Sha1};
 use weir_core::{Publish, side};
 
-use super::{cluster::Contact, queue::Queue, write::Mark};
+use super::{cluster::Contact, route::Queue, write::Mark};
 
 /// Longer than a sender waits between attempts.
 const GOOD_FOR: Duration = Duration::from_mins(15);

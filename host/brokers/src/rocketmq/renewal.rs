@@ -12,35 +12,20 @@ use weir_core::Offset;
 use super::{
     cluster::Cluster,
     frame::Fault,
-    message::{KEYS, SHARDING_KEY, Stored, is_reserved, property},
-    queue::Queue,
+    message::{
+        KEYS, RENEWS, Renewal, SHARDING_KEY, Stored, index_key, is_reserved, own_keys, place, property,
+    },
+    route::Queue,
     write::Outgoing,
 };
 
-pub const RENEWS: &str = "weir-renews";
 /// A broker with a retention of zero deletes at its next cleaning, so it gets copies as often as is bearable.
 const SHORTEST_RETENTION: Duration = Duration::from_secs(24);
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Renewal {
-    pub replaces: Offset,
-    pub first_stored_ms: i64,
-}
 
 /// Leaves two thirds of the retention for a time when no host runs.
 #[derive(Clone, Copy)]
 pub struct Schedule {
     retention: Duration,
-}
-
-impl Renewal {
-    /// `None` also for a copy that some other program has carried to another queue.
-    pub fn of(stored: &Stored) -> Option<Self> {
-        let mut words = str::from_utf8(stored.property(RENEWS)?).ok()?.split(' ');
-        words.next().filter(|named| *named == place(stored))?;
-        let replaces = Offset(words.next()?.parse().ok()?);
-        Some(Self { replaces, first_stored_ms: words.next()?.parse().ok()? })
-    }
 }
 
 pub fn first_stored_ms(stored: &Stored) -> i64 {
@@ -61,15 +46,6 @@ pub fn copy(stored: &Stored) -> Outgoing<'_> {
     Outgoing { body: &stored.body, compression: stored.compression, properties }
 }
 
-/// `KEYS` as the first message had it.
-pub fn own_keys(stored: &Stored) -> Option<&[u8]> {
-    let keys = stored.property(KEYS)?;
-    match stored.property(RENEWS).and_then(|_| keys.strip_suffix(index_key(stored.queue_id).as_bytes())) {
-        Some(before) => before.strip_suffix(b" "),
-        None => Some(keys),
-    }
-}
-
 /// The floor that these messages of a queue show.
 pub fn floor_in<'a>(stored: impl IntoIterator<Item = &'a Stored>) -> Offset {
     let replaced = |stored: &Stored| Some(Renewal::of(stored)?.replaces).filter(|it| *it < stored.offset);
@@ -87,14 +63,6 @@ pub async fn floor(cluster: &Cluster, queue: &Queue) -> Result<Offset, Fault> {
     let is_there =
         queue.peek(cluster, newest.offset).await?.is_some_and(|it| it.stored_ms == newest.stored_ms);
     Ok(floor_in(is_there.then_some(newest)))
-}
-
-fn place(stored: &Stored) -> String {
-    format!("{}/{}", String::from_utf8_lossy(&stored.topic), stored.queue_id)
-}
-
-fn index_key(queue_id: i32) -> String {
-    format!("{RENEWS}-{queue_id}")
 }
 
 impl Schedule {

@@ -1,4 +1,4 @@
-//! The rights of ACL 2.0: which one a request needs, and how to try one without changing anything.
+//! Tries the rights of ACL 2.0 that a host will need, without changing anything.
 
 use std::collections::BTreeSet;
 
@@ -9,8 +9,9 @@ use super::{
     cluster::Cluster,
     frame::{Fault, Request, code, status},
     others,
-    queue::{Queue, TOOLS_GROUP},
+    queue::TOOLS_GROUP,
     replay,
+    route::Queue,
     settings::Settings,
     write,
 };
@@ -21,33 +22,6 @@ pub struct Trial {
     /// As `mqadmin createAcl` names its action and its resource.
     right: String,
     request: Request,
-}
-
-/// For a request that was refused. A wrong login has the same code.
-pub fn advice(request: &Request) -> String {
-    let field = |names: &[&str]| names.iter().find_map(|name| request.fields.get(*name));
-    let topic = field(&["topic", "b"]).map(|topic| resource(topic));
-    let group = field(&["consumerGroup", "group"]).map(|group| format!("Group:{group}"));
-    let resources = Vec::from_iter(group.into_iter().chain(topic)).join(" and ");
-    let right = match request.code {
-        code::BROKER_SETTINGS | code::BROKER_FIGURES => {
-            return "check `access.key` and `secret.key`".to_owned();
-        }
-        code::HEARTBEAT | code::LOCK | code::UNLOCK => {
-            "Sub on the group and on each topic that it reads".to_owned()
-        }
-        code::PULL | code::COMMITTED | code::COMMIT | code::LEAVE | code::MEMBERS | code::QUERY_BY_KEY => {
-            format!("Sub on {resources}")
-        }
-        code::SEND | code::SEND_BATCH => format!("Pub on {resources}"),
-        code::CREATE_TOPIC => format!("Create on {resources}"),
-        _ => format!("Get on {resources}"),
-    };
-    format!("check `access.key` and `secret.key`, and that the user has {right}")
-}
-
-fn resource(topic: &str) -> String {
-    others::group_of(topic).map_or_else(|| format!("Topic:{topic}"), |group| format!("Group:{group}"))
 }
 
 impl Trial {
@@ -164,18 +138,4 @@ pub async fn check(
 /// Side topics are written too, but for the one that remembers replays.
 fn is_source(topic: &String, writes: &[String]) -> bool {
     !writes.contains(topic) && !writes.iter().any(|written| replay::markers_topic(written) == *topic)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_refusal_names_the_right_that_its_request_needs() {
-        let named = |code, topic| advice(&Request::new(code).with("topic", topic));
-        assert!(named(code::END_OFFSET, "orders").ends_with("has Get on Topic:orders"));
-        assert!(named(code::SUBSCRIPTION, "%RETRY%shop_orders").ends_with("has Get on Group:shop_orders"));
-        let send = write::rehearsal(&Queue::new("shop_dlq", "broker-a", 0));
-        assert!(advice(&send).ends_with("has Pub on Topic:shop_dlq"));
-    }
 }

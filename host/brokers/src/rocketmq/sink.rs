@@ -15,9 +15,10 @@ use weir_core::Publish;
 use super::{
     cluster::Cluster,
     message::properties,
-    queue::{Queue, stable_hash},
     receipts::{Fingerprint, Receipts, Unconfirmed},
-    write::{self, Outgoing, Stop, Wait},
+    route::{Queue, stable_hash},
+    write,
+    write::{Outgoing, Stop, Wait},
 };
 use crate::{SendError, Sink};
 

@@ -11,7 +11,7 @@ use super::{
     frame::{Answer, Fault, Request, code, status},
     message::{ZLIB_COMPRESSED, property},
     now_ms,
-    queue::Queue,
+    route::Queue,
 };
 
 /// A larger message goes alone and compressed: it may have passed the broker's limit only so.

@@ -23,11 +23,16 @@ use renewal::Renewal;
 pub use settings::Settings;
 use token::Token;
 
-use super::native::Client;
 use crate::BrokerError;
 
 /// Refused logins have the credentials loaded early, but not more often than this.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(5);
+
+/// A Kafka client that logs in with tokens.
+pub trait TokenSink: Send + Sync {
+    /// Connections that are open use it when the broker next asks them to log in.
+    fn set_token(&self, token: &str, expires: SystemTime);
+}
 
 /// Its thread starts with the first client, and ends when this is dropped.
 pub struct Login {
@@ -38,7 +43,7 @@ pub struct Login {
 
 #[derive(Default)]
 struct State {
-    clients: Vec<Weak<Client>>,
+    clients: Vec<Weak<dyn TokenSink>>,
     token: Option<Token>,
     /// Why the last renewal failed.
     failure: Option<BrokerError>,
@@ -51,10 +56,10 @@ impl Login {
     }
 
     /// Keeps the client in tokens for as long as it lives. It makes no connection before the first.
-    pub fn serve(&self, client: &Arc<Client>) {
+    pub fn serve(&self, client: Arc<dyn TokenSink>) {
         let mut state = self.state.lock();
         state.clients.retain(|client| client.strong_count() > 0);
-        state.clients.push(Arc::downgrade(client));
+        state.clients.push(Arc::downgrade(&client));
         if let Some(token) = &state.token {
             client.set_token(&token.text, token.expires);
         }

@@ -11,16 +11,16 @@ use sys::rd_kafka_admin_op_t as Op;
 use weir_core::Offset;
 
 use super::{
-    Client, Complaint, Partition, Position, c_string, check, check_borrowed, check_owned, check_with, items,
-    millis,
+    Client, Complaint, Partition, Position, c_string, check, check_borrowed, check_owned, check_with,
+    event::Event,
+    items, millis,
     partitions::{leader_epoch, list},
-    queue::{Event, Queue},
+    queue::Queue,
     sys, text,
 };
 use crate::kafka::{
     fault::{Code, Fault},
     policy::Request,
-    stamp::Stamp,
 };
 
 pub const PATIENCE: Duration = Duration::from_secs(15);
@@ -32,7 +32,8 @@ pub(super) type Each<K, T> = HashMap<K, Result<T, Fault>>;
 pub struct TopicState {
     /// A topic that is created again gets another. Zero on brokers before 2.8.
     pub id: u128,
-    pub stamp: Stamp,
+    /// Empty if the cluster has none.
+    pub cluster_id: String,
     /// For each partition, whether it has a leader.
     pub led: Vec<bool>,
     /// The ids of the brokers that lead them.
@@ -348,10 +349,9 @@ unsafe fn topic_state(
             [sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id)];
         let [high, low] = halves.map(|half| u128::from(half.cast_unsigned()));
         let partitions = array(|count| sys::rd_kafka_TopicDescription_partitions(topic, count));
-        let (id, stamp) = (high << 64 | low, Stamp::new(cluster_id, high << 64 | low));
         let mut state = TopicState {
-            id,
-            stamp,
+            id: high << 64 | low,
+            cluster_id: cluster_id.to_owned(),
             led: vec![false; partitions.len()],
             leaders: BTreeSet::new(),
             replication: 1,

@@ -12,7 +12,7 @@ use std::{
 
 use rdkafka::{ClientConfig, error::KafkaError};
 
-use super::{Complaint, producer, queue::Event, sys, text};
+use super::{Complaint, event::Event, receipt, sys, text};
 use crate::kafka::{
     fault::{Code, Fault},
     observer::Observer,
@@ -142,7 +142,7 @@ unsafe extern "C" fn on_event(
     // SAFETY: the event is ours to destroy, and the opaque is the observer that `Client::new` set.
     unsafe {
         if event.kind() == sys::RD_KAFKA_EVENT_DR {
-            producer::hand_out_receipts(&event);
+            receipt::hand_out_receipts(&event);
         } else if let Err(fault) = event.result() {
             (*observer.cast::<Observer>()).note(&fault);
         }

@@ -8,6 +8,7 @@
 mod admin;
 mod client;
 mod commits;
+mod event;
 mod fetcher;
 mod member;
 mod members;
@@ -16,6 +17,7 @@ mod mock;
 mod partitions;
 mod producer;
 mod queue;
+mod receipt;
 mod token;
 
 use std::{
@@ -31,8 +33,8 @@ pub use member::{GroupEvent, Member};
 pub use message::{Item, Message};
 pub use mock::EmbeddedCluster;
 pub use partitions::{Partition, Position};
-pub use producer::Receipt;
 use rdkafka::bindings as sys;
+pub use receipt::Receipt;
 
 use super::fault::{Code, Fault};
 

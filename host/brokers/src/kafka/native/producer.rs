@@ -6,16 +6,12 @@ use sys::{rd_kafka_vtype_t as Field, rd_kafka_vu_s__bindgen_ty_1 as Value};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use weir_core::Publish;
 
-use super::{Client, c_string, check, check_owned, millis, queue::Event, sys};
+use super::{
+    Client, c_string, check_owned, millis,
+    receipt::{Receipt, Ticket},
+    sys,
+};
 use crate::kafka::fault::{Code, Fault};
-
-pub type Receipt = oneshot::Receiver<Result<(), Fault>>;
-
-/// Travels with a record through librdkafka.
-struct Ticket {
-    answer: oneshot::Sender<Result<(), Fault>>,
-    _room: Option<OwnedSemaphorePermit>,
-}
 
 impl Client {
     /// Queues a copy of `record`, which holds `room` until the broker has answered.
@@ -99,25 +95,5 @@ impl Client {
                 verdict => verdict,
             }
         })
-    }
-}
-
-/// # Safety
-/// `event` is a delivery report for records from [`Client::produce`].
-pub(super) unsafe fn hand_out_receipts(event: &Event) {
-    while let Some(message) = unsafe { sys::rd_kafka_event_message_next(event.0).as_ref() } {
-        let ticket = unsafe { Box::from_raw(message._private.cast::<Ticket>()) };
-        let _ = ticket.answer.send(check(message.err).and_then(|()| check_placed(message.offset)));
-    }
-}
-
-/// librdkafka takes a failed batch for written, with no offset, once a later one is. But a leader takes
-/// any first batch from a producer that is new to it, so the failed one may be missing.
-fn check_placed(offset: i64) -> Result<(), Fault> {
-    match offset {
-        0.. => Ok(()),
-        _ => {
-            Err(Fault::new(Code::OffsetNotAvailable, "the broker confirmed a later record, but not this one"))
-        }
     }
 }

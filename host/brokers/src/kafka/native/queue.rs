@@ -1,16 +1,10 @@
-//! librdkafka's queues and the events on them.
+//! librdkafka's queues.
 
-use std::{
-    ffi::{c_int, c_void},
-    ptr,
-    sync::Arc,
-    time::Duration,
-};
+use std::{ffi::c_void, ptr, sync::Arc, time::Duration};
 
 use tokio::sync::Notify;
 
-use super::{Client, check_with, millis, sys};
-use crate::kafka::fault::Fault;
+use super::{Client, event::Event, millis, sys};
 
 pub(super) struct Queue {
     pub raw: *mut sys::rd_kafka_queue_t,
@@ -63,27 +57,5 @@ impl Drop for Queue {
             sys::rd_kafka_queue_cb_event_enable(self.raw, None, ptr::null_mut());
             sys::rd_kafka_queue_destroy(self.raw);
         }
-    }
-}
-
-/// Owns an event that is not null.
-pub(super) struct Event(pub *mut sys::rd_kafka_event_t);
-
-impl Event {
-    pub fn kind(&self) -> c_int {
-        // SAFETY: the event is alive.
-        unsafe { sys::rd_kafka_event_type(self.0) }
-    }
-
-    pub fn result(&self) -> Result<(), Fault> {
-        // SAFETY: the event is alive.
-        unsafe { check_with(sys::rd_kafka_event_error(self.0), sys::rd_kafka_event_error_string(self.0)) }
-    }
-}
-
-impl Drop for Event {
-    fn drop(&mut self) {
-        // SAFETY: this is the only owner.
-        unsafe { sys::rd_kafka_event_destroy(self.0) }
     }
 }

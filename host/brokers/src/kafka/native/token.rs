@@ -3,10 +3,10 @@
 use std::{ptr, time::SystemTime};
 
 use super::{Client, Complaint, c_string, check_with, sys};
+use crate::kafka::msk::TokenSink;
 
-impl Client {
-    /// Connections that are open use it when the broker next asks them to log in.
-    pub fn set_token(&self, token: &str, expires: SystemTime) {
+impl TokenSink for Client {
+    fn set_token(&self, token: &str, expires: SystemTime) {
         let expires_ms =
             expires.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
         let mut complaint: Complaint = [0; _];

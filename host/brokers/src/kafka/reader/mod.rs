@@ -15,7 +15,6 @@ pub use buffer::Buffer;
 use parking_lot::Mutex;
 use prefetch::Prefetch;
 use tokio::sync::Notify;
-pub use tuning::FetchLimits;
 use weir_core::{Offset, Room};
 
 use super::{clients::Clients, fault::Fault, native::Partition};

@@ -13,12 +13,12 @@ use weir_core::{Offset, Record, Room};
 
 use super::{
     buffer::{Buffer, State, fair_share},
-    tuning::{FetchLimits, Fetched, Tuning},
+    tuning::{Fetched, Tuning},
 };
 use crate::{
     BrokerError, Oversize,
     kafka::{
-        clients::Clients,
+        clients::{Clients, FetchLimits},
         fault::Fault,
         native::{FULL_QUEUE, FULL_QUEUE_BYTES, Fetcher, Item, Message, Partition},
     },

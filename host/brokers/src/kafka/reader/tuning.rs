@@ -9,6 +9,8 @@
 
 use std::time::{Duration, Instant};
 
+use crate::kafka::clients::FetchLimits;
+
 const NARROWEST: usize = 8 << 10;
 /// For all brokers together, since a response from each may turn out to inflate much.
 const WIDEST: usize = 512 << 10;
@@ -26,14 +28,6 @@ const QUIET_AFTER: Duration = Duration::from_secs(10);
 /// After this long without starving, a shorter wait is tried.
 const STAYS_PATIENT: Duration = Duration::from_secs(60);
 const STEP: u32 = 4;
-
-/// What a client is made with, and cannot change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct FetchLimits {
-    pub response_bytes: usize,
-    pub partition_bytes: usize,
-    pub wait: Duration,
-}
 
 /// What came between two moments at which the client held nothing. Bytes are as the window counts them.
 #[derive(Clone, Copy, Default)]

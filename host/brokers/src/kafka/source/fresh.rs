@@ -10,22 +10,13 @@ use weir_core::{Epoch, Offset, Record, Room};
 
 use super::{
     KafkaSource,
-    slot::{Stage, pull},
+    slot::{Fresh, Stage, pull},
 };
-use crate::{
-    BrokerError,
-    kafka::{fault::Fault, reader::Feed},
-    subscription::Traffic,
-};
+use crate::{BrokerError, kafka::fault::Fault, subscription::Traffic};
 
 /// Fewer finished offsets than this are quicker to read past than to fetch anew.
 const WORTH_A_SEEK: u64 = 10_000;
 const RESTART_DELAY: Duration = Duration::from_secs(1);
-
-pub enum Fresh {
-    Reading { feed: Feed, next: Offset },
-    Failed { until: Instant },
-}
 
 fn is_astray(next: Offset, wanted: Offset) -> bool {
     next > wanted || next.until(wanted) >= WORTH_A_SEEK

@@ -15,6 +15,7 @@ use super::KafkaSource;
 use crate::{
     SourceEvent,
     kafka::{
+        content_bytes,
         fault::Fault,
         logs,
         native::{Bound, Client, Partition},
@@ -104,11 +105,8 @@ impl Gauges {
 
 impl Gauge {
     fn weigh(&mut self, records: &[Record]) {
-        let len = |bytes: &Option<Box<[u8]>>| bytes.as_deref().map_or(0, <[u8]>::len);
-        let size = |record: &Record| {
-            let headers: usize =
-                record.headers.iter().map(|header| header.name.len() + len(&header.value)).sum();
-            FRAMING_BYTES + len(&record.key) + len(&record.payload) + headers
+        let size = |it: &Record| {
+            FRAMING_BYTES + content_bytes(it.key.as_deref(), it.payload.as_deref(), &it.headers)
         };
         let kept = (RECORDS_AVERAGED / self.records.max(1.0)).min(1.0);
         self.records = self.records * kept + records.len() as f64;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use weir_core::{Checkpoint, Offset, Record, Room};
 
-use super::{fresh::Fresh, lineage::Lineage};
+use super::lineage::Lineage;
 use crate::{
     Assignment, Bookmarks,
     kafka::{
@@ -50,6 +50,12 @@ pub enum Stage {
     Stalled {
         next: Offset,
     },
+}
+
+/// The second feed of fresh-first.
+pub enum Fresh {
+    Reading { feed: Feed, next: Offset },
+    Failed { until: Instant },
 }
 
 impl Slot {

@@ -24,7 +24,6 @@ use crate::{
         fault::{Code, Fault},
         logs::{self, Log},
         native::{Bound, Client, PATIENCE, Partition, Position, TopicState},
-        stamp,
         truncation::{self, Doubts},
     },
 };
@@ -194,7 +193,7 @@ impl Worker {
         let mut answers = logs::inspect(admin, &to_inspect.1, survey.member.commits(&to_inspect.1, wait))?;
         for (partition, answer) in to_inspect.1.iter().zip(&mut answers) {
             if let (Ok(log), Some(Ok(topic))) = (answer, topics.get(&*partition.topic)) {
-                stamp::apply(log, topic.stamp, partition, &self.bookmarks);
+                log.apply_stamp(topic, partition, &self.bookmarks);
             }
         }
         truncation::find_cuts(&self.kafka.clients, &to_inspect.1, &mut answers, &survey.doubts);

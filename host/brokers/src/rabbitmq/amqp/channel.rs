@@ -13,9 +13,8 @@ use tokio::{
 };
 
 use super::{
-    CANCELLED, Connection, Fault, PATIENCE, Table,
-    line::Line,
-    spool::Spooled,
+    CANCELLED, Connection, Fault, PATIENCE, Spool, Table,
+    line::{Delivery, Line},
     wire::{self, Cursor, Method},
 };
 
@@ -43,20 +42,15 @@ pub struct Counts {
     pub consumers: u32,
 }
 
-pub struct Delivery {
-    pub tag: u64,
-    pub is_redelivered: bool,
-    pub message: Spooled,
-}
-
 pub struct Deliveries {
     line: Arc<Line>,
     receiver: mpsc::UnboundedReceiver<Delivery>,
 }
 
 impl Channel {
-    pub(super) async fn open(connection: Arc<Connection>, line: Arc<Line>) -> Result<Self, Fault> {
-        let channel = Self { connection, line };
+    /// It needs a spool to consume.
+    pub async fn open(connection: &Arc<Connection>, spool: Option<Arc<Spool>>) -> Result<Self, Fault> {
+        let channel = Self { connection: connection.clone(), line: connection.add_line(spool)? };
         channel.ask(Method::new(wire::CHANNEL_OPEN).short("")).await?;
         Ok(channel)
     }
@@ -112,7 +106,7 @@ impl Channel {
         let flags =
             [how == Declare::Passive, is_durable, how == Declare::Exclusive, how == Declare::AutoDelete];
         let answer = self
-            .ask(Method::new(wire::QUEUE_DECLARE).u16(0).short(queue).flags(&flags).table(arguments))
+            .ask(Method::new(wire::QUEUE_DECLARE).u16(0).short(queue).flags(&flags).long(arguments.bytes()))
             .await?;
         let mut answer = Cursor(&answer);
         let counts = answer.short().and(answer.u32().zip(answer.u32()));
@@ -142,8 +136,15 @@ impl Channel {
         self.set_prefetch(prefetch).await?;
         let (sender, receiver) = mpsc::unbounded_channel();
         self.line.state.lock().consumers.insert(tag.as_bytes().into(), sender);
-        self.ask(Method::new(wire::BASIC_CONSUME).u16(0).short(queue).short(tag).flags(&[]).table(arguments))
-            .await?;
+        self.ask(
+            Method::new(wire::BASIC_CONSUME)
+                .u16(0)
+                .short(queue)
+                .short(tag)
+                .flags(&[])
+                .long(arguments.bytes()),
+        )
+        .await?;
         Ok(Deliveries { line: self.line.clone(), receiver })
     }
 

@@ -17,7 +17,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Channel, Fault, PATIENCE, Spool,
+    Fault, PATIENCE, Spool,
     handshake::{Tuning, shake},
     line::Line,
     wire::{self, Cursor, Method},
@@ -61,16 +61,7 @@ impl Connection {
         Ok(Arc::new(Self { shared, tuning }))
     }
 
-    pub async fn channel(self: &Arc<Self>) -> Result<Channel, Fault> {
-        Channel::open(self.clone(), self.add_line(None)?).await
-    }
-
-    /// A channel that can consume.
-    pub async fn channel_with(self: &Arc<Self>, spool: &Arc<Spool>) -> Result<Channel, Fault> {
-        Channel::open(self.clone(), self.add_line(Some(spool.clone()))?).await
-    }
-
-    fn add_line(&self, spool: Option<Arc<Spool>>) -> Result<Arc<Line>, Fault> {
+    pub(super) fn add_line(&self, spool: Option<Arc<Spool>>) -> Result<Arc<Line>, Fault> {
         let lines = &mut *self.shared.lines.lock();
         if let Some(fault) = self.shared.fault.get() {
             return Err(fault.clone());

@@ -73,7 +73,7 @@ fn login(uri: &AMQPUri, name: &str) -> Result<Method, Fault> {
         .with_text("connection_name", name)
         .with_table("capabilities", &capabilities);
     Ok(Method::new(wire::CONNECTION_START_OK)
-        .table(&client)
+        .long(client.bytes())
         .short(mechanism.name())
         .long(&response)
         .short("en_US"))

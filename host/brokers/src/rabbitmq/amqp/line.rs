@@ -11,7 +11,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Content, Delivery, Fault, Spool,
+    Content, Fault, Spool,
+    spool::Spooled,
     wire::{self, Cursor, Method},
 };
 
@@ -41,6 +42,12 @@ pub struct State {
     /// The routing keys of publishes that reached no queue.
     pub unrouted: BTreeSet<Box<[u8]>>,
     incoming: Option<Incoming>,
+}
+
+pub struct Delivery {
+    pub tag: u64,
+    pub is_redelivered: bool,
+    pub message: Spooled,
 }
 
 /// A delivery whose content is still arriving.

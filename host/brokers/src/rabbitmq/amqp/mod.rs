@@ -15,8 +15,9 @@ mod wire;
 use std::{io, time::Duration};
 
 pub use self::{
-    channel::{Channel, Counts, Declare, Deliveries, Delivery},
+    channel::{Channel, Counts, Declare, Deliveries},
     connection::Connection,
+    line::Delivery,
     properties::{Properties, Property},
     spool::{Content, Spool},
     table::{Field, Table, fields},

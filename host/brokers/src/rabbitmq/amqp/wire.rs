@@ -2,7 +2,7 @@
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::{Fault, Table};
+use super::Fault;
 
 pub const METHOD: u8 = 1;
 pub const HEADER: u8 = 2;
@@ -120,13 +120,10 @@ impl Method {
         self
     }
 
+    /// A long string, or the bytes of a field table.
     pub fn long(mut self, bytes: &[u8]) -> Self {
         put_long(&mut self.0, bytes);
         self
-    }
-
-    pub fn table(self, table: &Table) -> Self {
-        self.long(table.bytes())
     }
 
     pub fn frame(&self, channel: u16) -> Vec<u8> {

@@ -15,13 +15,11 @@ use tokio::time::{interval, sleep, timeout};
 use tracing::{info, warn};
 use weir_core::{Checkpoint, Epoch, Room};
 
-use super::{
-    Shared, caution::CautionFile, inbox::Inbox, intake::Intake, saved, saver::Saver, vacancy::await_vacancy,
-};
+use super::{Shared, inbox::Inbox, intake::Intake, queue::Queue, saver::Saver, vacancy::await_vacancy};
 use crate::{
     Assignment, BrokerError, SourceEvent,
     rabbitmq::{
-        amqp::{CANCELLED, Connection, Counts, Fault, PATIENCE, PRECONDITION_FAILED, Spool},
+        amqp::{CANCELLED, Channel, Connection, Counts, Fault, PATIENCE, PRECONDITION_FAILED},
         link::Sight,
         lock::Lock,
         longest_hold,
@@ -37,40 +35,8 @@ const NOTICE_SPREAD: Duration = Duration::from_secs(20);
 /// A channel may hold acknowledgements to a quorum queue back for a moment, and forgets them if it
 /// closes. A cancel would send them, but could put a later message ahead of those that go back.
 const SETTLING: Duration = Duration::from_millis(400);
-const ASSUMED_WEIGHT: usize = 1024;
-/// Three times as many fit in the prefetch of a consumer of saved messages.
-pub const MOST_PREFETCH: u16 = 20_000;
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
-
-/// What outlasts a channel.
-pub struct Queue {
-    pub name: String,
-    /// The name of the queue of its saved messages.
-    pub saved: String,
-    pub room: Room,
-    usual_prefetch: u16,
-    pub spool: Arc<Spool>,
-    pub caution: CautionFile,
-}
-
-impl Queue {
-    pub fn prefetch(&self) -> u16 {
-        self.usual_prefetch.min(self.caution.get().most_prefetch.unwrap_or(u16::MAX))
-    }
-
-    /// While messages are saved, the disk holds up to three prefetches.
-    fn fit_prefetch_to_disk(&self) {
-        let Some(fitted) = self.spool.fitted().filter(|_| self.prefetch() > 1) else { return };
-        let prefetch = (self.prefetch() / 2).min(u16::try_from(fitted / 4).unwrap_or(u16::MAX)).max(1);
-        warn!(
-            queue = self.name,
-            "`data_dir` cannot hold the queue's prefetch, so that is {prefetch} until the backlog is gone"
-        );
-        self.caution.update(|caution| caution.most_prefetch = Some(prefetch));
-        self.spool.forget_failure();
-    }
-}
 
 pub struct Consumer {
     shared: Arc<Shared>,
@@ -84,16 +50,7 @@ pub struct Consumer {
 impl Consumer {
     pub fn new(shared: Arc<Shared>, name: &str, room: Room, consumer_timeout: Duration) -> Self {
         let subscription = &shared.subscription;
-        let saved = saved::queue_name(&subscription.group, name);
-        let queue = Arc::new(Queue {
-            name: name.to_owned(),
-            caution: CautionFile::open(&subscription.spool_dir, &saved),
-            saved,
-            room,
-            usual_prefetch: room.messages.min(room.bytes / ASSUMED_WEIGHT).clamp(1, MOST_PREFETCH.into())
-                as u16,
-            spool: Spool::new(subscription.spool_dir.clone(), room.bytes / 2),
-        });
+        let queue = Arc::new(Queue::new(subscription, name, room));
         let (is_side, next_lock_try) = (subscription.is_side(name), Instant::now());
         Self { shared, queue, is_side, consumer_timeout, next_lock_try, has_waited_for_lost_node: false }
     }
@@ -164,7 +121,9 @@ impl Consumer {
         counts: Option<Counts>,
     ) -> Result<(), BrokerError> {
         let (shared, queue) = (self.shared.clone(), self.queue.clone());
-        let channel = connection.channel_with(&queue.spool).await.map_err(|fault| self.explain(&fault))?;
+        let channel = Channel::open(connection, Some(queue.spool.clone()))
+            .await
+            .map_err(|fault| self.explain(&fault))?;
         let (epoch, inbox) = (new_epoch(), Arc::new(Inbox::new(queue.clone(), channel, counts.is_none())));
         let result = self.receive(epoch, &inbox, counts.unwrap_or_default()).await;
         let (waited, has_lapsed) = (inbox.channel.longest_wait(), inbox.has_lapsed());

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use weir_core::{Checkpoint, Offset, QueueDepth, Record, Room};
 
-use super::{Shared, arrivals::Arrivals, consumer::Queue, saved::Arrival};
+use super::{Shared, arrivals::Arrivals, queue::Queue, saved::Arrival};
 use crate::rabbitmq::{
     amqp::{Channel, Fault},
     message::unix_us,

@@ -11,8 +11,8 @@ use tracing::warn;
 
 use super::{
     Shared,
-    consumer::{MOST_PREFETCH, Queue},
     inbox::Inbox,
+    queue::{MOST_PREFETCH, Queue},
     saved::{Arrival, sort_returned},
     saver::{MOST_AT_ONCE, SILENCE, Saver},
     vacancy::{POLL, await_vacancy, true_counts},

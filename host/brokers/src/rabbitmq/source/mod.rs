@@ -10,6 +10,7 @@ mod consumer;
 mod hosts;
 mod inbox;
 mod intake;
+mod queue;
 mod saved;
 mod saver;
 mod survey;

@@ -11,8 +11,8 @@ use tracing::{info, warn};
 
 use super::{
     Shared,
-    consumer::Queue,
     inbox::Inbox,
+    queue::Queue,
     saved::{Arrival, Stamp, sort_saved},
     vacancy::{POLL, true_counts},
 };

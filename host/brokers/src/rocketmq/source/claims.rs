@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::Shared;
-use crate::rocketmq::queue::Queue;
+use crate::rocketmq::route::Queue;
 
 /// For the engine to finish its calls and commit.
 const PATIENCE: Duration = Duration::from_secs(90);

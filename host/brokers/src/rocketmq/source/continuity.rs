@@ -12,7 +12,7 @@ use crate::rocketmq::{
     cluster::{Cluster, Contact},
     frame::Fault,
     message::Stored,
-    queue::Queue,
+    route::Queue,
 };
 
 /// Until then a topic that was made again would have to grow past the reader, for its order to suffer.

@@ -24,9 +24,9 @@ use super::{
 use crate::rocketmq::{
     cluster::Contact,
     frame::{Fault, status},
-    message::Stored,
-    queue::{Pulled, Queue},
-    renewal::Renewal,
+    message::{Renewal, Stored},
+    queue::Pulled,
+    route::Queue,
 };
 
 const LONG_POLL: Duration = Duration::from_secs(10);

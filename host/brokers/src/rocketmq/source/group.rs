@@ -27,7 +27,7 @@ use crate::{
         cluster::Contact,
         frame::Fault,
         ledger,
-        queue::{Queue, stable_hash},
+        route::{Queue, stable_hash},
     },
     source::new_epoch,
 };

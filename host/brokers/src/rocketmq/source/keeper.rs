@@ -18,10 +18,12 @@ use crate::{
         frame::Fault,
         ledger,
         message::Stored,
-        queue::Queue,
-        renewal::{self, Schedule},
-        replay, settings,
-        write::{self, Stop, Wait},
+        renewal,
+        renewal::Schedule,
+        replay,
+        route::Queue,
+        settings, write,
+        write::{Stop, Wait},
     },
 };
 

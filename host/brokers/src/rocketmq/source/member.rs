@@ -9,7 +9,8 @@ use super::Shared;
 use crate::rocketmq::{
     frame::{Fault, Request, code},
     others::MEMBER_PREFIX,
-    queue::{Queue, tag_expression},
+    queue::tag_expression,
+    route::Queue,
 };
 
 pub struct Member {

@@ -32,7 +32,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use weir_core::{Checkpoint, Epoch, Offset, Reader, Record, Room};
 
 use self::{buffer::Taken, claims::Claims, feed::Feed, takeover::Admission};
-use super::{cluster::Cluster, ledger, queue::Queue};
+use super::{cluster::Cluster, ledger, route::Queue};
 use crate::{BrokerError, Source, SourceEvent, Subscription, mailbox::Mailbox, subscription::Traffic};
 
 /// For messages that are larger than their queue's share of the prefetch.

@@ -8,7 +8,7 @@ use weir_core::Checkpoint;
 use super::member::Member;
 use crate::{
     BrokerError, SourceEvent, Start,
-    rocketmq::{frame::Fault, ledger, others, queue::Queue},
+    rocketmq::{frame::Fault, ledger, others, route::Queue},
 };
 
 /// Gives all the source topics' queues their first commit, if the group is new. False while another host does that.
