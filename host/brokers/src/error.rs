@@ -1,6 +1,6 @@
 //! What can go wrong with a broker, by what the caller should do about it.
 
-/// The text is for an operator: it names the place and the mend, and holds no secret.
+/// The text is for an operator: it names the place and the fix, and holds no secret.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum BrokerError {
     /// The settings are wrong, and trying again will not help.

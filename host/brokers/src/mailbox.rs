@@ -19,7 +19,7 @@ pub struct Mailbox {
 struct State {
     /// Tasks post a few a second, and the driver empties it whenever it is woken.
     events: VecDeque<SourceEvent>,
-    troubles: BTreeMap<String, String>,
+    problems: BTreeMap<String, String>,
 }
 
 impl Mailbox {
@@ -40,15 +40,15 @@ impl Mailbox {
         self.state.lock().events.pop_front()
     }
 
-    /// Says what is wrong with `subject`, or that nothing is. The driver hears of one trouble at a time.
-    pub fn trouble(&self, subject: &str, trouble: Option<String>) {
+    /// Says what is wrong with `subject`, or that nothing is. The driver hears of one problem at a time.
+    pub fn set_problem(&self, subject: &str, problem: Option<String>) {
         let state = &mut *self.state.lock();
-        let before = state.troubles.values().next().cloned();
-        match trouble {
-            Some(trouble) => state.troubles.insert(subject.to_owned(), trouble),
-            None => state.troubles.remove(subject),
+        let before = state.problems.values().next().cloned();
+        match problem {
+            Some(problem) => state.problems.insert(subject.to_owned(), problem),
+            None => state.problems.remove(subject),
         };
-        let current = state.troubles.values().next();
+        let current = state.problems.values().next();
         if current != before.as_ref() {
             state.events.push_back(SourceEvent::Problem(current.cloned()));
             self.wake();

@@ -23,7 +23,7 @@ const DEFAULT_BATCH_LIMIT: usize = 200_000_000;
 /// librdkafka triples its buffer for a Zstandard batch until that fits, and gives up once the buffer is past its limit.
 const ZSTD_GROWTH: usize = 3;
 /// The least that librdkafka takes for a message's size, which no fetch may be below.
-const LEAST_FETCH_BYTES: usize = 1000;
+const MIN_FETCH_BYTES: usize = 1000;
 
 /// What a reader's client is made with, and cannot change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,8 +72,7 @@ impl Clients {
 
     /// Goes back to where a log was cut, which a client that may not reset its offset only puts in words.
     pub fn truncation_probe(&self, wait: Duration) -> Result<Arc<Client>, BrokerError> {
-        let limits =
-            FetchLimits { response_bytes: LEAST_FETCH_BYTES, partition_bytes: LEAST_FETCH_BYTES, wait };
+        let limits = FetchLimits { response_bytes: MIN_FETCH_BYTES, partition_bytes: MIN_FETCH_BYTES, wait };
         let mut config = self.fetching_config(limits);
         config.set("isolation.level", "read_uncommitted").set("auto.offset.reset", "earliest");
         self.create(Role::Consumer, config.remove("fetch.min.bytes"))

@@ -52,7 +52,7 @@ impl Fault {
     }
 
     /// What an operator must do, if trying again cannot help.
-    pub fn mend(&self) -> Option<&'static str> {
+    pub fn fix(&self) -> Option<&'static str> {
         Some(match self.code {
             Code::TopicAuthorizationFailed => "grant this user that right on the topic",
             Code::GroupAuthorizationFailed => "grant this user Read on the group",

@@ -18,7 +18,7 @@ use super::{
 use crate::{Bookmarks, Start, StartingPoint};
 
 /// A client of the group that subscribes to nothing.
-pub struct Outsider<'a> {
+pub struct GroupAdmin<'a> {
     pub admin: &'a Arc<Client>,
     pub member: Arc<Client>,
 }
@@ -41,7 +41,7 @@ impl Standing {
     }
 }
 
-impl Outsider<'_> {
+impl GroupAdmin<'_> {
     pub fn starting_points(&self, topic: &str, start: Start) -> Result<Vec<StartingPoint>, Fault> {
         let standings = self.standings(topic, &Bookmarks::default())?;
         let start = if standings.iter().any(|it| it.committed.is_some()) { Start::Earliest } else { start };

@@ -28,7 +28,7 @@ use std::{
 use async_trait::async_trait;
 use clients::Clients;
 use fault::Fault;
-use groups::Outsider;
+use groups::GroupAdmin;
 pub use native::EmbeddedCluster;
 use native::{Client, Partition};
 use renewable::Renewable;
@@ -74,10 +74,10 @@ impl Kafka {
         &self,
         group: &str,
         action: &str,
-        calls: impl FnOnce(Outsider) -> Result<T, Fault> + Send + 'static,
+        calls: impl FnOnce(GroupAdmin) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, BrokerError> {
         let member = self.clients.member(group)?;
-        self.ask(action, move |admin| calls(Outsider { admin, member })).await
+        self.ask(action, move |admin| calls(GroupAdmin { admin, member })).await
     }
 
     fn ask_blocking<T>(
@@ -247,7 +247,7 @@ fn settled<T>(
     loop {
         // librdkafka remembers that a topic or a leader was missing, until the topic is described again.
         match logs::topic(admin, topic).and_then(|state| attempt(&logs::partitions(topic, &state))) {
-            Err(fault) if fault.mend().is_none() && !fault.is_silence() && Instant::now() < deadline => {
+            Err(fault) if fault.fix().is_none() && !fault.is_silence() && Instant::now() < deadline => {
                 thread::sleep(Duration::from_millis(50));
             }
             result => return result,

@@ -155,8 +155,8 @@ impl Observer {
         let detail = self.redact(&fault.detail);
         let what =
             format!("cannot {action}: {}", detail.trim_start_matches("Broker: ").trim_end_matches('.'));
-        match fault.mend() {
-            Some(mend) => BrokerError::Refused(format!("{what}; {mend}")),
+        match fault.fix() {
+            Some(fix) => BrokerError::Refused(format!("{what}; {fix}")),
             None if fault.code == Code::InvalidArgument => BrokerError::Config(what),
             None if fault.is_missing_topic() => BrokerError::Unavailable(format!("{what}; create the topic")),
             None => BrokerError::Unavailable(format!("{what} (Kafka at {})", self.shared.servers)),

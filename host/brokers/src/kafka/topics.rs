@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{NewTopic, TopicInfo};
 
-const MOST_VALIDATED: usize = 64;
+const MAX_VALIDATED: usize = 64;
 
 /// Requests that have passed. A quota counts each, and may make an attempt time out; the next goes on from there.
 #[derive(Default)]
@@ -99,7 +99,7 @@ fn request_for(
         if !validated.0.lock().contains(&entry) {
             admin.create_topic(&topic.name, request, true)?;
             let mut validated = validated.0.lock();
-            validated.truncate(MOST_VALIDATED - 1);
+            validated.truncate(MAX_VALIDATED - 1);
             validated.push_front(entry);
         }
         Ok(())

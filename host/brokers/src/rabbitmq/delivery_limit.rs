@@ -16,11 +16,11 @@ use super::{
 };
 use crate::Sink;
 
-const MOST_RETURNS: u32 = 64;
+const MAX_RETURNS: u32 = 64;
 const SILENCE: Duration = Duration::from_secs(3);
 const EXPIRY_MS: i64 = 60_000;
 
-/// `None` if there is none up to `MOST_RETURNS`. Fails if the broker does not allow the trial.
+/// `None` if there is none up to `MAX_RETURNS`. Fails if the broker does not allow the probe.
 pub async fn find(broker: &Rabbitmq, dead_letters: &str) -> Result<Option<u32>, Fault> {
     let link = |job| Link::new(&broker.dialler, job);
     let connection = link("trying the delivery limit").connection().await;
@@ -44,7 +44,7 @@ pub async fn find(broker: &Rabbitmq, dead_letters: &str) -> Result<Option<u32>, 
 async fn count_returns(channel: &Channel, queue: &str) -> Result<Option<u32>, Fault> {
     let mut deliveries = channel.consume(queue, "weir", 1, &Table::default()).await?;
     timeout(SILENCE, deliveries.next(1)).await.map_err(|_| Fault::new("the queue hands out nothing"))??;
-    for returns in 0..=MOST_RETURNS {
+    for returns in 0..=MAX_RETURNS {
         channel.requeue_all()?;
         match timeout(SILENCE, deliveries.next(1)).await {
             Ok(delivery) => drop(delivery?),

@@ -23,9 +23,9 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(20);
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// With no delivery for this long, the broker is asked whether anything is left.
 const SILENCE: Duration = Duration::from_secs(1);
-const FIRST_GULP: u64 = 8;
-const LARGEST_GULP: u64 = 1000;
-const GULP_BYTES: usize = 16 << 20;
+const FIRST_BATCH: u64 = 8;
+const MAX_BATCH: u64 = 1000;
+const MAX_BATCH_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
 pub struct Reading {
@@ -71,7 +71,7 @@ impl Reading {
 
     /// Does not see what another reading holds.
     pub async fn without_lock(link: &Link, queue: &str) -> Result<Self, BrokerError> {
-        let spool = Spool::new(std::env::temp_dir(), 2 * GULP_BYTES);
+        let spool = Spool::new(std::env::temp_dir(), 2 * MAX_BATCH_BYTES);
         let channel = Channel::open(&link.connection().await?, Some(spool)).await;
         let channel = Arc::new(channel.map_err(|fault| fault.explain("open a channel to RabbitMQ"))?);
         let mut reading = Self { channel, queue: queue.to_owned(), ready: 0 };
@@ -113,13 +113,13 @@ impl Reading {
 }
 
 impl QueueBrowser {
-    /// A consumer that acknowledges nothing gets its prefetch and no more, so each gulp has a new one.
-    async fn gulp(&mut self) -> Result<(), Fault> {
+    /// A consumer that acknowledges nothing gets its prefetch and no more, so each batch has a new one.
+    async fn read_batch(&mut self) -> Result<(), Fault> {
         let Reading { channel, queue, .. } = &self.reading;
         let most = if self.fetched == 0 {
-            FIRST_GULP
+            FIRST_BATCH
         } else {
-            ((GULP_BYTES / self.largest_bytes) as u64).clamp(1, LARGEST_GULP)
+            ((MAX_BATCH_BYTES / self.largest_bytes) as u64).clamp(1, MAX_BATCH)
         };
         let wanted = most.min(self.total - self.fetched);
         // A quorum queue takes messages back in the order of their consumers' tags.
@@ -158,7 +158,7 @@ impl QueueBrowser {
 
     async fn advance(&mut self) -> Result<Option<Delivery>, Fault> {
         if self.at_hand.is_empty() && self.fetched < self.total {
-            self.gulp().await?;
+            self.read_batch().await?;
         }
         let next = self.at_hand.pop_front();
         if next.is_none() && self.fetched > 0 && !self.is_for_replay {

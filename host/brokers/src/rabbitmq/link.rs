@@ -20,7 +20,7 @@ use crate::BrokerError;
 const HIDDEN_FOR: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy)]
-pub enum Sight {
+pub enum QueueLookup {
     Missing,
     /// From 4.2.6, the rights to read a queue or to publish to it may not be enough to look at it.
     Hidden,
@@ -72,9 +72,9 @@ impl Link {
         }
     }
 
-    pub async fn look_at(&self, queue: &str) -> Result<Sight, BrokerError> {
+    pub async fn look_at(&self, queue: &str) -> Result<QueueLookup, BrokerError> {
         if self.hidden_at.lock().get(queue).is_some_and(|at| at.elapsed() < HIDDEN_FOR) {
-            return Ok(Sight::Hidden);
+            return Ok(QueueLookup::Hidden);
         }
         let idle = self.idle.lock().pop().filter(Channel::is_open);
         let channel = match idle {
@@ -84,14 +84,16 @@ impl Link {
         match channel.count(queue).await {
             Ok(counts) => {
                 self.idle.lock().push(channel);
-                Ok(Sight::Seen(counts))
+                Ok(QueueLookup::Seen(counts))
             }
             Err(Fault { code: Some(ACCESS_REFUSED), .. }) => {
                 self.hidden_at.lock().insert(queue.to_owned(), Instant::now());
-                Ok(Sight::Hidden)
+                Ok(QueueLookup::Hidden)
             }
             // A queue whose node is down gives the same code.
-            Err(Fault { code: Some(NOT_FOUND), detail }) if detail.contains("no queue") => Ok(Sight::Missing),
+            Err(Fault { code: Some(NOT_FOUND), detail }) if detail.contains("no queue") => {
+                Ok(QueueLookup::Missing)
+            }
             Err(fault) => Err(fault.explain(&format!("look at queue `{queue}`"))),
         }
     }
@@ -99,11 +101,11 @@ impl Link {
     /// `None` for a queue that is hidden.
     pub async fn require(&self, queue: &str) -> Result<Option<Counts>, BrokerError> {
         match self.look_at(queue).await? {
-            Sight::Missing => {
+            QueueLookup::Missing => {
                 Err(BrokerError::Unavailable(format!("the broker has no queue `{queue}`; create it")))
             }
-            Sight::Hidden => Ok(None),
-            Sight::Seen(counts) => Ok(Some(counts)),
+            QueueLookup::Hidden => Ok(None),
+            QueueLookup::Seen(counts) => Ok(Some(counts)),
         }
     }
 
@@ -112,7 +114,7 @@ impl Link {
         match self.channel().await?.declare(queue, Declare::Durable, arguments).await {
             Ok(_) => Ok(()),
             Err(Fault { code: Some(PRECONDITION_FAILED), .. })
-                if matches!(self.look_at(queue).await?, Sight::Seen(_)) =>
+                if matches!(self.look_at(queue).await?, QueueLookup::Seen(_)) =>
             {
                 Ok(())
             }

@@ -27,7 +27,7 @@ use self::{
     amqp::{ACCESS_REFUSED, Table},
     dial::Dialler,
     letters::Reading,
-    link::{Link, Sight},
+    link::{Link, QueueLookup},
 };
 use crate::{
     Broker, BrokerError, BrokerSettings, Browser, Glance, NewTopic, Replayed, Replayer, Sink, Source, Start,
@@ -158,15 +158,15 @@ impl Broker for Rabbitmq {
 
     async fn describe(&self, topic: &str) -> Result<Option<TopicInfo>, BrokerError> {
         let consumers = match self.admin.look_at(topic).await? {
-            Sight::Missing => return Ok(None),
-            Sight::Hidden => 0,
-            Sight::Seen(counts) => counts.consumers,
+            QueueLookup::Missing => return Ok(None),
+            QueueLookup::Hidden => 0,
+            QueueLookup::Seen(counts) => counts.consumers,
         };
         Ok(Some(TopicInfo { partitions: 1, replication: 1, consumers, ..TopicInfo::default() }))
     }
 
     async fn create(&self, topic: &NewTopic) -> Result<(), BrokerError> {
-        if let Sight::Seen(_) = self.admin.look_at(&topic.name).await? {
+        if let QueueLookup::Seen(_) = self.admin.look_at(&topic.name).await? {
             return Ok(());
         }
         let mut arguments = self.arguments();
@@ -186,7 +186,7 @@ impl Broker for Rabbitmq {
         let ready = self.admin.require(topic).await?.unwrap_or_default().ready;
         self.refuse_stream(topic).await?;
         let saved = match self.admin.look_at(&source::saved_queue_name(group, topic)).await? {
-            Sight::Seen(counts) => counts.ready,
+            QueueLookup::Seen(counts) => counts.ready,
             _ => 0,
         };
         let (start, end) = (Some(Offset(0)), Offset(i64::from(ready) + i64::from(saved)));

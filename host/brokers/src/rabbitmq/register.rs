@@ -10,7 +10,7 @@ use weir_core::{Offset, Publish};
 use super::{
     Rabbitmq,
     letters::Reading,
-    link::{Link, Sight},
+    link::{Link, QueueLookup},
 };
 use crate::{Broker, BrokerError, Browser, Replayer};
 
@@ -20,7 +20,7 @@ fn queue(group: &str) -> String {
 
 /// Those that still exist.
 pub async fn read(broker: &Rabbitmq, group: &str) -> Result<Vec<String>, BrokerError> {
-    let Sight::Seen(_) = broker.admin.look_at(&queue(group)).await? else { return Ok(Vec::new()) };
+    let QueueLookup::Seen(_) = broker.admin.look_at(&queue(group)).await? else { return Ok(Vec::new()) };
     let mut browser = open(broker, group).await?.browser(u64::MAX);
     Ok(existing(broker, &mut browser).await?.0.into_iter().collect())
 }

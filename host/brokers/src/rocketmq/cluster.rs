@@ -17,7 +17,7 @@ use super::{
     connection::{Connection, Dialler, PATIENCE},
     frame::{Answer, Fault, Request, code, status},
     refusal,
-    route::{MOST_QUEUES, Queue, Route},
+    route::{MAX_QUEUES, Queue, Route},
 };
 use crate::BrokerError;
 
@@ -212,9 +212,9 @@ impl Cluster {
             };
         }
         for data in data.queue_datas.iter().filter(|data| masters.contains_key(&data.broker_name)) {
-            if data.read_queue_nums.max(data.write_queue_nums) > MOST_QUEUES {
+            if data.read_queue_nums.max(data.write_queue_nums) > MAX_QUEUES {
                 return Err(BrokerError::Config(format!(
-                    "topic `{topic}` has over {MOST_QUEUES} queues on one broker, which is Weir's limit"
+                    "topic `{topic}` has over {MAX_QUEUES} queues on one broker, which is Weir's limit"
                 )));
             }
             let queues = |right, count| {

@@ -31,8 +31,8 @@ use crate::{BrokerError, BrokerSettings, tls};
 
 pub const PATIENCE: Duration = Duration::from_secs(8);
 /// Sixteen times what a server takes by default.
-const MOST_FRAME_BYTES: usize = 256 << 20;
-const MOST_UNSENT: usize = 64;
+const MAX_FRAME_BYTES: usize = 256 << 20;
+const MAX_UNSENT: usize = 64;
 
 type Waiting = Arc<Mutex<HashMap<i32, oneshot::Sender<Answer>>>>;
 
@@ -105,8 +105,8 @@ fn connector(ca: Option<String>) -> TlsConnector {
 impl Connection {
     fn over(stream: impl AsyncRead + AsyncWrite + Send + 'static, address: &str) -> Self {
         let (mut writer, mut reader) =
-            LengthDelimitedCodec::builder().max_frame_length(MOST_FRAME_BYTES).new_framed(stream).split();
-        let ((unsent, mut requests), waiting) = (mpsc::channel::<Bytes>(MOST_UNSENT), Waiting::default());
+            LengthDelimitedCodec::builder().max_frame_length(MAX_FRAME_BYTES).new_framed(stream).split();
+        let ((unsent, mut requests), waiting) = (mpsc::channel::<Bytes>(MAX_UNSENT), Waiting::default());
         let callers = waiting.clone();
         let traffic = tokio::spawn(async move {
             let write = async {

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{BrokerError, BrokerKind, Start};
 
-const MOST_NOTE_BYTES: usize = 16 << 10;
+const MAX_NOTE_BYTES: usize = 16 << 10;
 const ROUTE_AGE: std::time::Duration = std::time::Duration::from_secs(10);
 
 pub struct Opening {
@@ -97,7 +97,7 @@ pub async fn write(
     let note = |(queue, checkpoint): &(&Queue, &Checkpoint)| Publish {
         topic: topic(group),
         key: Some(key(queue).into_bytes().into()),
-        payload: Some(checkpoint.to_metadata(MOST_NOTE_BYTES).into_bytes().into()),
+        payload: Some(checkpoint.to_metadata(MAX_NOTE_BYTES).into_bytes().into()),
         headers: vec![Header::text(KEYS, &key(queue))],
     };
     let written: Result<(), _> =

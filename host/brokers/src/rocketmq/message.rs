@@ -46,8 +46,8 @@ const RESERVED_PREFIXES: [&str; 7] = ["__", "TIMER_", "REAL_", "TRAN_", "TRANSAC
 const NAME_END: u8 = 1;
 const VALUE_END: u8 = 2;
 /// The broker takes 32,767, and adds some of its own.
-const MOST_PROPERTY_BYTES: usize = 32_000;
-const MOST_INFLATED_BYTES: usize = 64 << 20;
+const MAX_PROPERTY_BYTES: usize = 32_000;
+const MAX_INFLATED_BYTES: usize = 64 << 20;
 
 const LONG_TOPIC_MAGIC: i32 = -626_843_477;
 const COMPRESSED: i32 = 1;
@@ -194,11 +194,11 @@ pub fn index_key(queue_id: i32) -> String {
 impl Packed {
     /// Inflates the payload now, if that makes it no larger than this.
     pub fn unpack_within(&mut self, most_bytes: usize) {
-        let _ = self.inflate(most_bytes.min(MOST_INFLATED_BYTES));
+        let _ = self.inflate(most_bytes.min(MAX_INFLATED_BYTES));
     }
 
     pub fn unpack(mut self) -> Record {
-        if let Err(error) = self.inflate(MOST_INFLATED_BYTES) {
+        if let Err(error) = self.inflate(MAX_INFLATED_BYTES) {
             self.record.headers.push(Header::text(UNDECODED, &error.to_string()));
         }
         self.record
@@ -254,8 +254,8 @@ pub fn properties(record: &Publish) -> Result<String, String> {
     plain.entry(UNIQUE_KEY).or_insert(&unique);
     let properties: String = plain.iter().map(|(name, value)| property(name, value)).collect();
     match properties.len() {
-        bytes if bytes > MOST_PROPERTY_BYTES => Err(format!(
-            "its key and headers take {bytes} bytes, and RocketMQ has room for {MOST_PROPERTY_BYTES}"
+        bytes if bytes > MAX_PROPERTY_BYTES => Err(format!(
+            "its key and headers take {bytes} bytes, and RocketMQ has room for {MAX_PROPERTY_BYTES}"
         )),
         _ => Ok(properties),
     }

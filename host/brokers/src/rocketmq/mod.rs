@@ -41,7 +41,7 @@ use self::{
     cluster::Cluster,
     connection::Dialler,
     frame::{Fault, Request, code},
-    rights::Trial,
+    rights::Probe,
     route::Queue,
     settings::Settings,
 };
@@ -155,7 +155,7 @@ impl Broker for Rocketmq {
 
     async fn rehearse(&self, topic: &NewTopic) -> Result<Option<TopicInfo>, BrokerError> {
         for (broker, request) in self.creations(topic).await? {
-            rights::require(&self.cluster, &broker, vec![Trial::to_create(&topic.name, request)]).await?;
+            rights::require(&self.cluster, &broker, vec![Probe::to_create(&topic.name, request)]).await?;
         }
         Ok(None)
     }

@@ -17,8 +17,8 @@ use crate::Stretch;
 /// A pull must name a group, and every broker has this one for its tools.
 pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 /// The broker gives 32 unless its `maxTransferCountOnMessageInMemory` is raised.
-const MOST_PER_PULL: usize = 1000;
-const MOST_PER_SEARCH: usize = 8;
+const MAX_PER_PULL: usize = 1000;
+const MAX_PER_SEARCH: usize = 8;
 const MAY_WAIT: u32 = 2;
 const NAMES_ITS_TAGS: u32 = 4;
 
@@ -96,7 +96,7 @@ impl Queue {
         self.request(code::PULL)
             .with("consumerGroup", group)
             .with("queueOffset", from)
-            .with("maxMsgNums", MOST_PER_PULL)
+            .with("maxMsgNums", MAX_PER_PULL)
             .with("sysFlag", NAMES_ITS_TAGS | if wait.is_zero() { 0 } else { MAY_WAIT })
             .with("commitOffset", 0)
             .with("suspendTimeoutMillis", wait.as_millis())
@@ -132,7 +132,7 @@ impl Queue {
         let request = Request::new(code::QUERY_BY_KEY)
             .with("topic", &self.topic)
             .with("key", key)
-            .with("maxNum", MOST_PER_SEARCH)
+            .with("maxNum", MAX_PER_SEARCH)
             .with("beginTimestamp", 0)
             .with("endTimestamp", i64::MAX);
         match cluster.ask(&self.broker, request).await {

@@ -18,7 +18,7 @@ use super::{cluster::Contact, route::Queue, write::Mark};
 /// Longer than a sender waits between attempts.
 const GOOD_FOR: Duration = Duration::from_mins(15);
 /// Beyond this, a record is written a second time.
-const MOST_RECEIPTS: usize = 100_000;
+const MAX_RECEIPTS: usize = 100_000;
 /// These differ between two attempts at one record.
 const PASSING_HEADERS: [&str; 5] =
     ["traceparent", "tracestate", "weir-span", "weir-reason", "weir-reason-class"];
@@ -89,7 +89,7 @@ impl Receipts {
             lane.retain(|(_, until)| now < *until);
             !lane.is_empty()
         });
-        let room = MOST_RECEIPTS.saturating_sub(self.confirmed.values().map(Vec::len).sum());
+        let room = MAX_RECEIPTS.saturating_sub(self.confirmed.values().map(Vec::len).sum());
         for record in there.flat_map(|(batch, _)| batch.records).take(room) {
             self.confirmed.entry(record.lane).or_default().push((record.whole, now + GOOD_FOR));
         }

@@ -18,13 +18,13 @@ use super::{
 use crate::BrokerError;
 
 /// A request that needs one right, and does nothing.
-pub struct Trial {
+pub struct Probe {
     /// As `mqadmin createAcl` names its action and its resource.
     right: String,
     request: Request,
 }
 
-impl Trial {
+impl Probe {
     /// Gives up no lock, since no member has that name.
     fn unlock(group: &str, queues: &[Queue], right: String) -> Self {
         let queues = Vec::from_iter(queues.iter().map(Queue::as_json));
@@ -64,12 +64,12 @@ impl Trial {
 }
 
 /// Names every right that the user lacks.
-pub async fn require(cluster: &Cluster, broker: &str, trials: Vec<Trial>) -> Result<(), BrokerError> {
-    let answers = join_all(trials.iter().map(|trial| cluster.ask(broker, trial.request.clone()))).await;
+pub async fn require(cluster: &Cluster, broker: &str, probes: Vec<Probe>) -> Result<(), BrokerError> {
+    let answers = join_all(probes.iter().map(|probe| cluster.ask(broker, probe.request.clone()))).await;
     let is_refused =
         |answer: &Result<_, Fault>| matches!(answer, Err(it) if it.status == Some(status::NO_PERMISSION));
-    let lacking = trials.iter().zip(&answers).filter(|(_, answer)| is_refused(answer));
-    match &Vec::from_iter(lacking.map(|(trial, _)| &*trial.right))[..] {
+    let lacking = probes.iter().zip(&answers).filter(|(_, answer)| is_refused(answer));
+    match &Vec::from_iter(lacking.map(|(probe, _)| &*probe.right))[..] {
         [] => Ok(()),
         rights => Err(BrokerError::Refused(format!("on {broker}, the user lacks {}", rights.join(", ")))),
     }
@@ -112,11 +112,11 @@ pub async fn check(
             settings => settings.unwrap_or_default(),
         };
         if !reads.is_empty() {
-            // A trial of a topic needs these too.
-            require(cluster, broker, Trial::of_groups(group, &sources, &settings)).await?;
+            // A probe of a topic needs these too.
+            require(cluster, broker, Probe::of_groups(group, &sources, &settings)).await?;
         }
-        let to_read = reads.iter().flat_map(|queue| Trial::to_read(group, queue.clone()));
-        require(cluster, broker, to_read.chain(writes.iter().map(Trial::to_write)).collect()).await?;
+        let to_read = reads.iter().flat_map(|queue| Probe::to_read(group, queue.clone()));
+        require(cluster, broker, to_read.chain(writes.iter().map(Probe::to_write)).collect()).await?;
         if !reads.is_empty() && settings.get("autoCreateSubscriptionGroup") == Some("false") {
             cluster
                 .ask(broker, Request::new(code::GROUP_SETTINGS).with("group", group))

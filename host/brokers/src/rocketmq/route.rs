@@ -7,7 +7,7 @@ use sha1::{Digest, Sha1};
 
 /// Begins the name of a topic that the broker makes for a group's retries.
 pub const RETRY_PREFIX: &str = "%RETRY%";
-pub const MOST_QUEUES: i32 = 1000;
+pub const MAX_QUEUES: i32 = 1000;
 const FIRST_HASHED_BROKER: u32 = 2000;
 const HASHED_BROKERS: u32 = 2_000_000;
 
@@ -36,7 +36,7 @@ pub struct Queue {
 
 impl Queue {
     pub fn new(topic: &str, broker: &str, id: i32) -> Self {
-        let partition = broker_number(broker).cast_signed() * MOST_QUEUES + id;
+        let partition = broker_number(broker).cast_signed() * MAX_QUEUES + id;
         Self { topic: topic.into(), partition, broker: broker.into(), id }
     }
 

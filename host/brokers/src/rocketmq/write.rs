@@ -17,7 +17,7 @@ use super::{
 /// A larger message goes alone and compressed: it may have passed the broker's limit only so.
 const BATCH_BYTES: usize = 512 << 10;
 /// The servers' limit on a frame, with room for the header.
-const MOST_BODY_BYTES: usize = (16 << 20) - (64 << 10);
+const MAX_BODY_BYTES: usize = (16 << 20) - (64 << 10);
 const FRAMING_BYTES: usize = 22;
 /// Well over the time that a broker waits for its disk and its replicas, after which it still answers.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -126,7 +126,7 @@ pub fn rehearsal(queue: &Queue) -> Request {
 
 async fn write_one(cluster: &Cluster, queue: &Queue, one: &Outgoing<'_>, wait: Wait) -> Result<(), Stop> {
     let send = async |(compression, body): (i32, Vec<u8>)| {
-        if body.len() > MOST_BODY_BYTES {
+        if body.len() > MAX_BODY_BYTES {
             return Err(Stop::Refused(format!("its {} bytes are too many for RocketMQ", one.body.len())));
         }
         let request = request(code::SEND, queue, &one.properties, wait).with("f", compression);

@@ -241,12 +241,12 @@ async fn a_member_that_is_cut_off_reports_the_loss_and_rejoins(servers: &str, re
     until([&mut classic, &mut modern], "both know", |both| both.iter().all(|seen| seen.lost.len() == 1))
         .await;
     assert!(cut_at.elapsed() < Duration::from_secs(40), "the broker's session timeout was not learnt");
-    until([&mut classic, &mut modern], "both say why", |both| both.iter().all(|seen| seen.trouble.is_some()))
+    until([&mut classic, &mut modern], "both say why", |both| both.iter().all(|seen| seen.problem.is_some()))
         .await;
     assert!(modern.seen.committed.is_some());
 
     relay.set(Condition::Sound);
-    let is_back = |seen: &&crate::member::Seen| seen.owned.len() == 1 && seen.trouble.is_none();
+    let is_back = |seen: &&crate::member::Seen| seen.owned.len() == 1 && seen.problem.is_none();
     until([&mut classic, &mut modern], "both are back", |both| both.iter().all(is_back)).await;
     stages[1].send(0..3).await;
     assert_eq!(modern.reads(3).await, numbers(0..3));

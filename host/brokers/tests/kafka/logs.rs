@@ -82,10 +82,10 @@ async fn a_missing_topic_is_named_until_it_appears() {
     stage.delete_topic().await;
     let mut member = Member::join(&stage, &[]);
     member
-        .until("it is named", |seen| seen.trouble.as_ref().is_some_and(|text| text.contains(&stage.topic)))
+        .until("it is named", |seen| seen.problem.as_ref().is_some_and(|text| text.contains(&stage.topic)))
         .await;
     stage.create_topic(&[]).await;
-    member.until("all is well", |seen| seen.owned.len() == 1 && seen.trouble.is_none()).await;
+    member.until("all is well", |seen| seen.owned.len() == 1 && seen.problem.is_none()).await;
 }
 
 #[tokio::test]
@@ -181,7 +181,7 @@ async fn a_fresh_reader_whose_place_is_not_in_the_log_ends_its_epoch() {
 
 /// On the embedded cluster, which can be told to refuse fetches.
 #[tokio::test]
-async fn a_fresh_reader_that_fails_is_trouble_until_it_reads_again() {
+async fn a_fresh_reader_that_fails_is_a_problem_until_it_reads_again() {
     let cluster = EmbeddedCluster::start().unwrap();
     cluster.create_topic("orders", 1).unwrap();
     let (servers, broker) = (cluster.servers(), connect(&cluster.servers(), &[]));
@@ -192,7 +192,7 @@ async fn a_fresh_reader_that_fails_is_trouble_until_it_reads_again() {
     let (epoch, _) = member.seen.owned.pop_first().unwrap();
     let mut read_until = async |is_so: fn(Option<&str>) -> bool| {
         let deadline = Instant::now() + PATIENCE;
-        while !is_so(member.seen.trouble.as_deref()) {
+        while !is_so(member.seen.problem.as_deref()) {
             assert!(Instant::now() < deadline, "{:?}", member.seen);
             member.source.seek(Reader { epoch, fresh: true }, Some(Offset(0)));
             member.source.take(Reader { epoch, fresh: true }, member.room, &mut Vec::new());
@@ -201,9 +201,9 @@ async fn a_fresh_reader_that_fails_is_trouble_until_it_reads_again() {
         }
     };
     cluster.refuse_fetches(true);
-    read_until(|trouble| trouble.is_some_and(|text| text.contains("the new messages of"))).await;
+    read_until(|problem| problem.is_some_and(|text| text.contains("the new messages of"))).await;
     cluster.refuse_fetches(false);
     stage.send(0..3).await;
-    read_until(|trouble| trouble.is_none()).await;
+    read_until(|problem| problem.is_none()).await;
     member.close().await;
 }

@@ -30,7 +30,7 @@ pub struct Seen {
     pub lost: Vec<Epoch>,
     pub expired: Vec<(i64, i64)>,
     pub committed: Option<Result<(), BrokerError>>,
-    pub trouble: Option<String>,
+    pub problem: Option<String>,
     pub oversize: Option<Oversize>,
     pub failure: Option<BrokerError>,
 }
@@ -75,7 +75,7 @@ impl Member {
                 SourceEvent::Depths(depths) => panic!("a log has no depths: {depths:?}"),
                 SourceEvent::RetentionUsed(..) => {}
                 SourceEvent::Expired { from, to, .. } => seen.expired.push((from.0, to.0)),
-                SourceEvent::Problem(trouble) => seen.trouble = trouble,
+                SourceEvent::Problem(problem) => seen.problem = problem,
                 SourceEvent::Oversize(oversize) => seen.oversize = oversize,
                 SourceEvent::Failed(error) => seen.failure = Some(error),
             }
@@ -129,7 +129,7 @@ pub async fn until<const N: usize>(
     while !is_so(members.each_ref().map(|member| &member.seen)) {
         let states = members
             .each_ref()
-            .map(|Member { seen, .. }| (seen.owned.len(), seen.records.len(), &seen.trouble, &seen.failure));
+            .map(|Member { seen, .. }| (seen.owned.len(), seen.records.len(), &seen.problem, &seen.failure));
         assert!(Instant::now() < deadline, "never so: {what}; {states:?}");
         sleep(Duration::from_millis(5)).await;
         members.iter_mut().for_each(|member| member.step());

@@ -88,7 +88,7 @@ async fn a_batch_past_the_limit_is_named_with_the_setting_and_runs_if_the_client
         member.until("it is told", |seen| seen.oversize.is_some()).await;
         let oversize = member.seen.oversize.clone().unwrap();
         assert!(oversize.problem.contains(LIMIT) && oversize.is_stuck == is_stuck, "{oversize:?}");
-        assert_eq!((member.seen.records.len(), &member.seen.trouble), (usize::from(!is_stuck), &None));
+        assert_eq!((member.seen.records.len(), &member.seen.problem), (usize::from(!is_stuck), &None));
 
         let mut browser = connect(kafka::SERVERS, &[(LIMIT, "100000")]).browse(&stage.topic).await.unwrap();
         let refusal = browser.next().await.err();

@@ -104,7 +104,7 @@ async fn an_unreachable_broker_is_said_plainly_by_every_call() {
     assert!(matches!(&error, SendError::Unavailable(why) if why.starts_with(&expected)), "{error}");
     let mut member = Member::join(&stage, &[]);
     member
-        .until("it says so", |seen| seen.trouble.as_ref().is_some_and(|why| why.starts_with(&expected)))
+        .until("it says so", |seen| seen.problem.as_ref().is_some_and(|why| why.starts_with(&expected)))
         .await;
 }
 

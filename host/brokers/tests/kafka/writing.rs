@@ -104,7 +104,7 @@ async fn a_deleted_topic_is_named_and_takes_records_again_once_it_is_back() {
     let (sink, record) = (stage.broker.sink().unwrap(), [stage.record("x")]);
     sink.send(&record).await.remove(0).unwrap();
     stage.delete_topic().await;
-    let mended = async {
+    let fixed = async {
         let refusal = loop {
             if let Err(refusal) = sink.send(&record).await.remove(0) {
                 break refusal;
@@ -116,6 +116,6 @@ async fn a_deleted_topic_is_named_and_takes_records_again_once_it_is_back() {
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
     };
-    tokio::time::timeout(PATIENCE, mended).await.unwrap();
+    tokio::time::timeout(PATIENCE, fixed).await.unwrap();
     assert_eq!(browse(&*stage.broker, &stage.topic).await.len(), 1);
 }

@@ -11,7 +11,7 @@ use sys::rd_kafka_admin_op_t as Op;
 use weir_core::Offset;
 
 use super::{
-    Client, Complaint, Partition, Position, c_string, check, check_borrowed, check_owned, check_with,
+    Client, ErrorBuffer, Partition, Position, c_string, check, check_borrowed, check_owned, check_with,
     event::Event,
     items, millis,
     partitions::{leader_epoch, list},
@@ -236,20 +236,20 @@ impl Client {
         let name = c_string(name)?;
         let settings = settings.iter().map(|(name, value)| Ok((c_string(name)?, c_string(value)?)));
         let settings = settings.collect::<Result<Vec<_>, Fault>>()?;
-        let mut complaint: Complaint = [0; _];
+        let mut error_text: ErrorBuffer = [0; _];
         unsafe {
             let mut request = sys::rd_kafka_NewTopic_new(
                 name.as_ptr(),
                 partitions,
                 replication,
-                complaint.as_mut_ptr(),
-                complaint.len(),
+                error_text.as_mut_ptr(),
+                error_text.len(),
             );
             if request.is_null() {
-                return Err(Fault::new(Code::InvalidArgument, text(complaint.as_ptr())));
+                return Err(Fault::new(Code::InvalidArgument, text(error_text.as_ptr())));
             }
             let answer = self.ask(Op::RD_KAFKA_ADMIN_OP_CREATETOPICS, |options, queue| {
-                let (text, len) = (complaint.as_mut_ptr(), complaint.len());
+                let (text, len) = (error_text.as_mut_ptr(), error_text.len());
                 sys::rd_kafka_AdminOptions_set_validate_only(options, validate_only.into(), text, len);
                 for (name, value) in &settings {
                     sys::rd_kafka_NewTopic_set_config(request, name.as_ptr(), value.as_ptr());
@@ -270,16 +270,16 @@ impl Client {
 
     pub fn grow_topic(self: &Arc<Self>, name: &str, partitions: usize) -> Result<(), Fault> {
         let name = c_string(name)?;
-        let mut complaint: Complaint = [0; _];
+        let mut error_text: ErrorBuffer = [0; _];
         unsafe {
             let mut request = sys::rd_kafka_NewPartitions_new(
                 name.as_ptr(),
                 partitions,
-                complaint.as_mut_ptr(),
-                complaint.len(),
+                error_text.as_mut_ptr(),
+                error_text.len(),
             );
             if request.is_null() {
-                return Err(Fault::new(Code::InvalidArgument, text(complaint.as_ptr())));
+                return Err(Fault::new(Code::InvalidArgument, text(error_text.as_ptr())));
             }
             let answer = self.ask(Op::RD_KAFKA_ADMIN_OP_CREATEPARTITIONS, |options, queue| {
                 sys::rd_kafka_CreatePartitions(self.raw(), &mut request, 1, options, queue);
@@ -307,14 +307,14 @@ impl Client {
         send: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
     ) -> Result<Event, Fault> {
         let (queue, asked) = (Queue::new(self), Instant::now());
-        let mut complaint: Complaint = [0; _];
+        let mut error_text: ErrorBuffer = [0; _];
         unsafe {
             let options = sys::rd_kafka_AdminOptions_new(self.raw(), op);
             sys::rd_kafka_AdminOptions_set_request_timeout(
                 options,
                 millis(PATIENCE),
-                complaint.as_mut_ptr(),
-                complaint.len(),
+                error_text.as_mut_ptr(),
+                error_text.len(),
             );
             send(options, queue.raw);
             sys::rd_kafka_AdminOptions_destroy(options);

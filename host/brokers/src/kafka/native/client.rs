@@ -12,7 +12,7 @@ use std::{
 
 use rdkafka::{ClientConfig, error::KafkaError};
 
-use super::{Complaint, event::Event, receipt, sys, text};
+use super::{ErrorBuffer, event::Event, receipt, sys, text};
 use crate::kafka::{
     fault::{Code, Fault},
     observer::Observer,
@@ -53,16 +53,16 @@ impl Client {
             Role::Consumer => (sys::rd_kafka_type_t::RD_KAFKA_CONSUMER, sys::RD_KAFKA_EVENT_REBALANCE),
             Role::Producer => (sys::rd_kafka_type_t::RD_KAFKA_PRODUCER, sys::RD_KAFKA_EVENT_DR),
         };
-        let mut complaint: Complaint = [0; _];
+        let mut error_text: ErrorBuffer = [0; _];
         // SAFETY: the observer outlives the handle (see `drop`). A new client owns its configuration.
         unsafe {
             sys::rd_kafka_conf_set_opaque(config.ptr(), Arc::as_ptr(&observer).cast_mut().cast());
             sys::rd_kafka_conf_set_events(config.ptr(), events | sys::RD_KAFKA_EVENT_ERROR);
             sys::rd_kafka_conf_set_log_cb(config.ptr(), Some(on_log));
             sys::rd_kafka_conf_set_background_event_cb(config.ptr(), Some(on_event));
-            let handle = sys::rd_kafka_new(kind, config.ptr(), complaint.as_mut_ptr(), complaint.len());
+            let handle = sys::rd_kafka_new(kind, config.ptr(), error_text.as_mut_ptr(), error_text.len());
             if handle.is_null() {
-                return Err(refused(&text(complaint.as_ptr())));
+                return Err(refused(&text(error_text.as_ptr())));
             }
             let _owned_by_client = ManuallyDrop::new(config);
             let queues = [sys::rd_kafka_queue_get_main(handle), sys::rd_kafka_queue_get_background(handle)];
@@ -78,11 +78,11 @@ impl Client {
 
     /// What has put this client out of use for good, if anything has.
     pub fn fatal_fault(&self) -> Option<Fault> {
-        let mut complaint: Complaint = [0; _];
+        let mut error_text: ErrorBuffer = [0; _];
         // SAFETY: the buffer is as long as it is said to be.
         unsafe {
-            let code = sys::rd_kafka_fatal_error(self.raw(), complaint.as_mut_ptr(), complaint.len());
-            super::check_with(code, complaint.as_ptr()).err()
+            let code = sys::rd_kafka_fatal_error(self.raw(), error_text.as_mut_ptr(), error_text.len());
+            super::check_with(code, error_text.as_ptr()).err()
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::kafka::fault::{Code, Fault};
 /// With this many messages or bytes of payload in the queue, nothing more is fetched.
 pub const FULL_QUEUE: usize = 4;
 pub const FULL_QUEUE_BYTES: usize = 1 << 20;
-const MOST_AT_ONCE: usize = 1024;
+const MAX_AT_ONCE: usize = 1024;
 
 pub struct Fetcher {
     taken: VecDeque<*mut sys::rd_kafka_message_t>,
@@ -141,7 +141,7 @@ impl Fetcher {
             && messages.is_empty()
         {
             // The last few go singly, so that the next fetch waits until this one has been given out.
-            let wanted = queued.saturating_sub(FULL_QUEUE).clamp(1, MOST_AT_ONCE);
+            let wanted = queued.saturating_sub(FULL_QUEUE).clamp(1, MAX_AT_ONCE);
             messages.reserve(wanted);
             // SAFETY: librdkafka writes at most `wanted` pointers, and says how many.
             unsafe {

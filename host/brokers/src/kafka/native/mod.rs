@@ -39,7 +39,7 @@ pub use receipt::Receipt;
 use super::fault::{Code, Fault};
 
 /// librdkafka calls this its `errstr`.
-type Complaint = [c_char; 512];
+type ErrorBuffer = [c_char; 512];
 
 /// # Safety
 /// `pointer` is null or a C string.

@@ -26,7 +26,7 @@ use crate::{
 
 /// Kafka fetches by bytes, so a count of messages is reckoned at this size.
 const NOMINAL_RECORD_BYTES: usize = 256;
-const LEAST_TARGET_BYTES: usize = 2 << 20;
+const MIN_TARGET_BYTES: usize = 2 << 20;
 /// How long partitions that fill the budget may hold up the others.
 const LONGEST_JAM: Duration = Duration::from_millis(500);
 const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
@@ -70,7 +70,7 @@ impl Prefetch {
         let now = Instant::now();
         let budget = Room { bytes: budget.bytes.max(1), ..budget };
         let on_the_wire = (budget.bytes / 4).min(budget.messages.saturating_mul(NOMINAL_RECORD_BYTES));
-        let target = (budget.bytes / 4).max(LEAST_TARGET_BYTES);
+        let target = (budget.bytes / 4).max(MIN_TARGET_BYTES);
         let tuning = Tuning::new(target, on_the_wire / partitions.max(1), brokers, clients.fetch_wait(), now);
         let limits = tuning.limits();
         Ok(Self {

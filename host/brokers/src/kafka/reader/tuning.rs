@@ -14,8 +14,8 @@ use crate::kafka::clients::FetchLimits;
 const NARROWEST: usize = 8 << 10;
 /// For all brokers together, since a response from each may turn out to inflate much.
 const WIDEST: usize = 512 << 10;
-const MOST_SHARERS: usize = 4;
-const LEAST_PARTITION_BYTES: usize = 16 << 10;
+const MAX_SHARERS: usize = 4;
+const MIN_PARTITION_BYTES: usize = 16 << 10;
 /// Each change costs a new client, so a wider fetch needs this many full ones as evidence.
 const FULL_FETCHES: u32 = 4;
 const STAYS_NARROW: Duration = Duration::from_secs(10);
@@ -66,9 +66,9 @@ impl Tuning {
     ) -> Self {
         Self {
             target,
-            partition_bytes: partition_bytes.max(LEAST_PARTITION_BYTES),
+            partition_bytes: partition_bytes.max(MIN_PARTITION_BYTES),
             set_wait,
-            widest: WIDEST / brokers.clamp(1, MOST_SHARERS),
+            widest: WIDEST / brokers.clamp(1, MAX_SHARERS),
             width: NARROWEST,
             full_fetches: 0,
             heaviest: 0,

@@ -10,7 +10,7 @@ use std::{
 
 use weir_core::{Checkpoint, Epoch};
 
-use super::slot::Slot;
+use super::partition::OwnedPartition;
 use crate::kafka::{
     fault::{Code, Fault},
     native::{Member, Position},
@@ -114,12 +114,12 @@ impl Commits {
     pub fn advance(
         &mut self,
         member: &Member,
-        slots: &BTreeMap<Epoch, Slot>,
+        partitions: &BTreeMap<Epoch, OwnedPartition>,
     ) -> Option<(Request, Result<(), Fault>)> {
         let due = self.answered_at + self.gap();
         let request = self.requests.front_mut()?;
         let now = Instant::now();
-        request.checkpoints.retain(|(epoch, _)| slots.contains_key(epoch));
+        request.checkpoints.retain(|(epoch, _)| partitions.contains_key(epoch));
         let result = if let Some(result) = request.result.take() {
             result
         } else if request.checkpoints.is_empty() {
@@ -130,11 +130,11 @@ impl Commits {
             return None;
         } else {
             let entry = |(epoch, checkpoint): &(Epoch, Checkpoint)| {
-                let slot = slots.get(epoch)?;
+                let owned = partitions.get(epoch)?;
                 Some((
-                    &slot.partition,
-                    Position { offset: checkpoint.next, leader_epoch: slot.lineage.leader_epoch() },
-                    slot.stamp.metadata(checkpoint, self.metadata_bytes),
+                    &owned.partition,
+                    Position { offset: checkpoint.next, leader_epoch: owned.lineage.leader_epoch() },
+                    owned.stamp.metadata(checkpoint, self.metadata_bytes),
                 ))
             };
             let sent = member.commit(&request.checkpoints.iter().filter_map(entry).collect::<Vec<_>>());

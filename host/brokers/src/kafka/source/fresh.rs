@@ -10,7 +10,7 @@ use weir_core::{Epoch, Offset, Record, Room};
 
 use super::{
     KafkaSource,
-    slot::{Fresh, Stage, pull},
+    partition::{Fresh, Stage, pull},
 };
 use crate::{BrokerError, kafka::fault::Fault, subscription::Traffic};
 
@@ -24,49 +24,49 @@ fn is_astray(next: Offset, wanted: Offset) -> bool {
 
 impl KafkaSource {
     pub(super) fn seek_main(&mut self, epoch: Epoch, from: Offset) -> Result<(), BrokerError> {
-        let Some(slot) = self.slots.get_mut(&epoch) else { return Ok(()) };
-        if !matches!(slot.stage, Stage::Reading { next, .. } if is_astray(next, from)) {
+        let Some(owned) = self.partitions.get_mut(&epoch) else { return Ok(()) };
+        if !matches!(owned.stage, Stage::Reading { next, .. } if is_astray(next, from)) {
             return Ok(());
         }
         // The old feed must be gone before the new one starts.
-        slot.stage = Stage::Stalled { next: from };
+        owned.stage = Stage::Stalled { next: from };
         self.read_from(epoch, from)
     }
 
     pub(super) fn seek_fresh(&mut self, epoch: Epoch, from: Option<Offset>) -> Result<(), BrokerError> {
-        let Some(slot) = self.slots.get_mut(&epoch) else { return Ok(()) };
-        match (&slot.fresh, from) {
+        let Some(owned) = self.partitions.get_mut(&epoch) else { return Ok(()) };
+        match (&owned.fresh, from) {
             (Some(Fresh::Reading { next, .. }), Some(from)) if !is_astray(*next, from) => return Ok(()),
             (Some(Fresh::Failed { until }), Some(_)) if Instant::now() < *until => return Ok(()),
-            _ => slot.fresh = None,
+            _ => owned.fresh = None,
         }
-        slot.fresh_fault.take_if(|_| from.is_none());
-        let Some(next) = from.filter(|_| !slot.lineage.is_in_doubt()) else { return Ok(()) };
-        let partition = slot.partition.clone();
+        owned.fresh_fault.take_if(|_| from.is_none());
+        let Some(next) = from.filter(|_| !owned.lineage.is_in_doubt()) else { return Ok(()) };
+        let partition = owned.partition.clone();
         let feed = self.start_feed(Traffic::Fresh, &partition, next)?;
-        self.slots.entry(epoch).and_modify(|slot| slot.fresh = Some(Fresh::Reading { feed, next }));
+        self.partitions.entry(epoch).and_modify(|owned| owned.fresh = Some(Fresh::Reading { feed, next }));
         Ok(())
     }
 
     pub(super) fn pull_fresh(&mut self, epoch: Epoch, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
-        let slot = self.slots.get_mut(&epoch)?;
-        let Some(Fresh::Reading { feed, next }) = &mut slot.fresh else { return None };
+        let owned = self.partitions.get_mut(&epoch)?;
+        let Some(Fresh::Reading { feed, next }) = &mut owned.fresh else { return None };
         let before = *next;
-        let (end, fault) = pull(feed, next, &mut slot.lineage, room, into);
-        slot.fresh_fault.take_if(|_| end.is_some() || *next > before);
+        let (end, fault) = pull(feed, next, &mut owned.lineage, room, into);
+        owned.fresh_fault.take_if(|_| end.is_some() || *next > before);
         if fault.as_ref().is_some_and(Fault::is_lost_position) {
             let next = *next;
             self.reopen(epoch, Some(next));
             self.wake.notify_one();
-        } else if slot.lineage.is_in_doubt() {
-            slot.stall_if_in_doubt();
-            self.next_survey = Instant::now();
+        } else if owned.lineage.is_in_doubt() {
+            owned.stall_if_in_doubt();
+            self.next_poll = Instant::now();
             self.wake.notify_one();
         } else if let Some(fault) = fault {
             let (group, cause) = (&self.subscription.group, fault.code);
-            tracing::debug!(group, ?cause, "the fresh reader of {} starts again", slot.partition);
-            slot.fresh = Some(Fresh::Failed { until: Instant::now() + RESTART_DELAY });
-            slot.fresh_fault = Some(fault);
+            tracing::debug!(group, ?cause, "the fresh reader of {} starts again", owned.partition);
+            owned.fresh = Some(Fresh::Failed { until: Instant::now() + RESTART_DELAY });
+            owned.fresh_fault = Some(fault);
         }
         end
     }

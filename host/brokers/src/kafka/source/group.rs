@@ -7,7 +7,7 @@ use std::{
 
 use tokio::sync::Notify;
 
-use super::{KafkaSource, orphans::OrphanWatch, slot::Slot};
+use super::{KafkaSource, orphans::OrphanWatch, partition::OwnedPartition};
 use crate::{
     BrokerError, SourceEvent, Subscription,
     kafka::{
@@ -78,15 +78,15 @@ impl KafkaSource {
     pub(super) fn keep_membership(&mut self) -> Result<(), BrokerError> {
         if self.member.owes_confirmation() {
             if self.member.has_lost_assignment() {
-                self.lose(|slot| slot.revoked);
+                self.lose(|owned| owned.revoked);
             }
-            if !self.slots.values().any(|slot| slot.revoked)
+            if !self.partitions.values().any(|owned| owned.revoked)
                 && let Err(fault) = self.member.confirm_revocation()
             {
                 self.rejoin_after(&fault);
             }
         }
-        let is_cut_off = !self.slots.is_empty() && self.lease.as_ref().is_some_and(Lease::has_run_out);
+        let is_cut_off = !self.partitions.is_empty() && self.lease.as_ref().is_some_and(Lease::has_run_out);
         if is_cut_off {
             self.rejoin_after(&Fault::new(
                 Code::OperationTimedOut,
@@ -119,10 +119,11 @@ impl KafkaSource {
     }
 
     fn on_assigned(&mut self, partitions: Vec<Partition>) {
-        self.lose(|slot| partitions.contains(&slot.partition));
-        self.slots.extend(partitions.into_iter().map(|partition| (new_epoch(), Slot::new(partition))));
-        self.next_survey = Instant::now();
-        self.troubles.group = None;
+        self.lose(|owned| partitions.contains(&owned.partition));
+        self.partitions
+            .extend(partitions.into_iter().map(|partition| (new_epoch(), OwnedPartition::new(partition))));
+        self.next_poll = Instant::now();
+        self.problems.group = None;
         if self.kafka.clients.is_classic_static_member() {
             self.orphans = Some(OrphanWatch::default());
         }
@@ -134,10 +135,12 @@ impl KafkaSource {
 
     fn on_revoked(&mut self, partitions: &[Partition]) {
         let is_lost = self.member.has_lost_assignment();
-        self.lose(|slot| partitions.contains(&slot.partition) && (is_lost || !slot.is_announced()));
+        self.lose(|owned| partitions.contains(&owned.partition) && (is_lost || !owned.is_announced()));
         let mut epochs = Vec::new();
-        for (&epoch, slot) in self.slots.iter_mut().filter(|(_, slot)| partitions.contains(&slot.partition)) {
-            slot.revoked = true;
+        for (&epoch, owned) in
+            self.partitions.iter_mut().filter(|(_, owned)| partitions.contains(&owned.partition))
+        {
+            owned.revoked = true;
             epochs.push(epoch);
         }
         if !epochs.is_empty() {
@@ -152,16 +155,16 @@ impl KafkaSource {
             Some(fatal) => {
                 return Err(BrokerError::Refused(self.explain_group("stay in", &fatal).to_string()));
             }
-            // The surveys tell of topics, and also know when that is over.
+            // The metadata polls tell of topics, and also know when that is over.
             None if fault.is_missing_topic() || fault.code == Code::TopicAuthorizationFailed => {}
-            None => self.troubles.group = Some(self.explain_group("join", fault).to_string()),
+            None => self.problems.group = Some(self.explain_group("join", fault).to_string()),
         }
         Ok(())
     }
 
     fn rejoin_after(&mut self, fault: &Fault) {
         self.lose(|_| true);
-        self.troubles.group = Some(self.explain_group("stay in", fault).to_string());
+        self.problems.group = Some(self.explain_group("stay in", fault).to_string());
         self.rejoin_at = Some(Instant::now() + REJOIN_DELAY);
     }
 }

@@ -53,7 +53,7 @@ impl Lineage {
         Some(Position { offset: self.furthest, leader_epoch: self.leader_epoch })
     }
 
-    /// A survey has found no cut. One that began before the doubt did not look for any.
+    /// A metadata poll has found no cut. One that began before the doubt did not look for any.
     pub fn pass_check(&mut self, leader_epoch: Option<i32>) {
         if let Some(doubt) = self.doubt.take_if(|doubt| doubt.is_being_checked) {
             self.leader_epoch = leader_epoch.max(Some(doubt.leader_epoch));

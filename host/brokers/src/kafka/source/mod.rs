@@ -11,10 +11,10 @@ mod lineage;
 mod opening;
 mod orphans;
 mod pair;
+mod partition;
+mod poller;
 mod reading;
 mod retention;
-mod slot;
-mod survey;
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
@@ -28,9 +28,9 @@ use group::Lease;
 pub use opening::opening;
 use orphans::OrphanWatch;
 pub use pair::Pair;
+use partition::{OwnedPartition, Stage};
+use poller::{Finding, MetadataPoller};
 use retention::Gauges;
-use slot::{Slot, Stage};
-use survey::{Finding, MetadataPoller};
 use tokio::{sync::Notify, time::timeout};
 use weir_core::{Checkpoint, Epoch, Offset, Reader, Record, Room};
 
@@ -47,7 +47,7 @@ pub struct KafkaSource {
     subscription: Subscription,
     wake: Arc<Notify>,
     events: VecDeque<SourceEvent>,
-    slots: BTreeMap<Epoch, Slot>,
+    partitions: BTreeMap<Epoch, OwnedPartition>,
     member: Member,
     /// When to replace a member that the group would not have.
     rejoin_at: Option<Instant>,
@@ -58,19 +58,19 @@ pub struct KafkaSource {
     side_reader: Option<reader::Reader>,
     fresh_reader: Option<reader::Reader>,
     poller: MetadataPoller,
-    next_survey: Instant,
-    /// Since when surveys have failed.
+    next_poll: Instant,
+    /// Since when metadata polls have failed.
     outage_since: Option<Instant>,
     /// Each topic as it was when this source first saw it.
     first_seen: HashMap<String, TopicState>,
     gauges: Gauges,
-    troubles: Troubles,
+    problems: Problems,
     failed: bool,
 }
 
 #[derive(Default)]
-struct Troubles {
-    survey: Option<String>,
+struct Problems {
+    metadata: Option<String>,
     group: Option<String>,
     feed: Option<String>,
     reported: Option<String>,
@@ -89,7 +89,7 @@ impl KafkaSource {
             subscription,
             wake,
             events: VecDeque::new(),
-            slots: BTreeMap::new(),
+            partitions: BTreeMap::new(),
             member,
             rejoin_at: None,
             commits: Commits::new(),
@@ -97,11 +97,11 @@ impl KafkaSource {
             side_reader: None,
             fresh_reader: None,
             poller,
-            next_survey: Instant::now(),
+            next_poll: Instant::now(),
             outage_since: None,
             first_seen: HashMap::new(),
             gauges: Gauges::default(),
-            troubles: Troubles::default(),
+            problems: Problems::default(),
             failed: false,
         })
     }
@@ -111,7 +111,7 @@ impl KafkaSource {
         self.fail_on(advanced);
         let committed = self.advance_commits();
         self.fail_on(committed);
-        self.report_trouble();
+        self.report_problem();
     }
 
     fn advance(&mut self) -> Result<(), BrokerError> {
@@ -129,12 +129,12 @@ impl KafkaSource {
         }
         self.keep_membership()?;
         self.readers().for_each(reader::Reader::advance);
-        self.survey_if_due();
+        self.poll_metadata_if_due();
         Ok(())
     }
 
     fn advance_commits(&mut self) -> Result<(), BrokerError> {
-        while let Some((request, result)) = self.commits.advance(&self.member, &self.slots) {
+        while let Some((request, result)) = self.commits.advance(&self.member, &self.partitions) {
             let result = result.map_err(|fault| self.explain_group("commit offsets for", &fault));
             match request.purpose {
                 Purpose::Progress => self.events.push_back(SourceEvent::Committed(result)),
@@ -150,19 +150,19 @@ impl KafkaSource {
         self.member.client().observer.explain(&format!("{verb} group `{}`", self.subscription.group), fault)
     }
 
-    fn report_trouble(&mut self) {
-        let Troubles { survey, group, feed, reported, .. } = &mut self.troubles;
-        let current = survey.as_ref().or(group.as_ref()).or(feed.as_ref());
+    fn report_problem(&mut self) {
+        let Problems { metadata, group, feed, reported, .. } = &mut self.problems;
+        let current = metadata.as_ref().or(group.as_ref()).or(feed.as_ref());
         if current != reported.as_ref() {
             *reported = current.cloned();
             self.events.push_back(SourceEvent::Problem(reported.clone()));
         }
     }
 
-    /// Ends the epochs of these slots, and tells the driver of those that it knows.
-    fn lose(&mut self, is_lost: impl Fn(&Slot) -> bool) {
-        let lost = self.slots.extract_if(.., |_, slot| is_lost(slot));
-        let epochs: Vec<_> = lost.filter(|(_, slot)| slot.is_announced()).map(|(epoch, _)| epoch).collect();
+    /// Ends the epochs of these partitions, and tells the driver of those that it knows.
+    fn lose(&mut self, is_lost: impl Fn(&OwnedPartition) -> bool) {
+        let lost = self.partitions.extract_if(.., |_, owned| is_lost(owned));
+        let epochs: Vec<_> = lost.filter(|(_, owned)| owned.is_announced()).map(|(epoch, _)| epoch).collect();
         if !epochs.is_empty() {
             self.events.push_back(SourceEvent::Lost(epochs));
         }
@@ -190,14 +190,14 @@ impl Source for KafkaSource {
         if reader.fresh {
             return self.pull_fresh(reader.epoch, room, into);
         }
-        let slot = self.slots.get_mut(&reader.epoch)?;
-        let was_sound = slot.fault.is_none() && !slot.lineage.is_in_doubt();
+        let owned = self.partitions.get_mut(&reader.epoch)?;
+        let was_sound = owned.fault.is_none() && !owned.lineage.is_in_doubt();
         let held = into.len();
-        let end = slot.take(room, into);
+        let end = owned.take(room, into);
         self.gauges.weigh(reader.epoch, &into[held..]);
         // Retention does not wait, so the first fault is looked into at once.
-        if was_sound && matches!(slot.stage, Stage::Stalled { .. }) {
-            self.next_survey = Instant::now();
+        if was_sound && matches!(owned.stage, Stage::Stalled { .. }) {
+            self.next_poll = Instant::now();
             self.wake.notify_one();
         }
         end
@@ -214,8 +214,8 @@ impl Source for KafkaSource {
 
     fn commit(&mut self, checkpoints: Vec<(Epoch, Checkpoint)>) {
         for (epoch, checkpoint) in &checkpoints {
-            if let Some(slot) = self.slots.get(epoch) {
-                slot.bookmark(checkpoint, &self.subscription.bookmarks);
+            if let Some(owned) = self.partitions.get(epoch) {
+                owned.bookmark(checkpoint, &self.subscription.bookmarks);
             }
         }
         self.commits.request(Purpose::Progress, checkpoints);
@@ -227,7 +227,7 @@ impl Source for KafkaSource {
     }
 
     fn release(&mut self, epochs: &[Epoch]) {
-        self.slots.retain(|epoch, slot| !(slot.revoked && epochs.contains(epoch)));
+        self.partitions.retain(|epoch, owned| !(owned.revoked && epochs.contains(epoch)));
         self.wake.notify_one();
     }
 
@@ -247,7 +247,7 @@ impl Source for KafkaSource {
         let give_up_at = Instant::now() + deadline;
         let leaving = offload(move || {
             let mut source = *self;
-            source.slots.clear();
+            source.partitions.clear();
             source.member.leave(give_up_at);
             Ok(())
         });

@@ -21,7 +21,7 @@ pub struct Pair {
     commit_failure: Option<BrokerError>,
     /// These go out with the source's ends, by whose arrival the driver times its readings.
     side_ends: Vec<(Epoch, Offset)>,
-    trouble: Option<String>,
+    problem: Option<String>,
 }
 
 impl Pair {
@@ -33,7 +33,7 @@ impl Pair {
             commits_awaited: 0,
             commit_failure: None,
             side_ends: Vec::new(),
-            trouble: None,
+            problem: None,
         };
         pair.resubscribe(side_topics)?;
         Ok(pair)
@@ -41,19 +41,21 @@ impl Pair {
 
     /// An epoch that has ended goes to the main one, which ignores it.
     fn holder(&mut self, epoch: Epoch) -> &mut KafkaSource {
-        self.side.as_mut().filter(|side| side.slots.contains_key(&epoch)).unwrap_or(&mut self.main)
+        self.side.as_mut().filter(|side| side.partitions.contains_key(&epoch)).unwrap_or(&mut self.main)
     }
 
     fn next_of_either(&mut self) -> Option<SourceEvent> {
         loop {
             if let Some(mut event) = self.main.poll_event() {
                 if let (SourceEvent::Ends(ends), Some(side)) = (&mut event, &self.side) {
-                    ends.extend(self.side_ends.drain(..).filter(|(epoch, _)| side.slots.contains_key(epoch)));
+                    ends.extend(
+                        self.side_ends.drain(..).filter(|(epoch, _)| side.partitions.contains_key(epoch)),
+                    );
                 }
                 return Some(event);
             }
             match self.side.as_mut()?.poll_event()? {
-                SourceEvent::Ends(ends) if !self.main.slots.is_empty() => self.side_ends = ends,
+                SourceEvent::Ends(ends) if !self.main.partitions.is_empty() => self.side_ends = ends,
                 event => return Some(event),
             }
         }
@@ -74,15 +76,15 @@ impl Source for Pair {
                 }
                 SourceEvent::Problem(_) => {
                     let mut both = [&self.main].into_iter().chain(&self.side);
-                    let trouble = both.find_map(|source| source.troubles.reported.clone());
-                    if trouble != self.trouble {
-                        self.trouble.clone_from(&trouble);
-                        return Some(SourceEvent::Problem(trouble));
+                    let problem = both.find_map(|source| source.problems.reported.clone());
+                    if problem != self.problem {
+                        self.problem.clone_from(&problem);
+                        return Some(SourceEvent::Problem(problem));
                     }
                 }
                 SourceEvent::Oversize(_) => {
                     let both = [&self.main].into_iter().chain(&self.side);
-                    let all = both.filter_map(|source| source.troubles.oversize.clone());
+                    let all = both.filter_map(|source| source.problems.oversize.clone());
                     return Some(SourceEvent::Oversize(all.max_by_key(|oversize| oversize.is_stuck)));
                 }
                 event => return Some(event),
@@ -102,7 +104,7 @@ impl Source for Pair {
         self.commits_awaited += 1;
         if let Some(side) = &mut self.side {
             let own: Vec<_> =
-                checkpoints.extract_if(.., |(epoch, _)| side.slots.contains_key(epoch)).collect();
+                checkpoints.extract_if(.., |(epoch, _)| side.partitions.contains_key(epoch)).collect();
             if !own.is_empty() {
                 self.commits_awaited += 1;
                 side.commit(own);

@@ -12,8 +12,8 @@ use super::{
     commits::Purpose,
     lineage::Lineage,
     opening,
-    slot::{Slot, Stage},
-    survey::{Logs, Survey},
+    partition::{OwnedPartition, Stage},
+    poller::{Logs, MetadataRequest},
 };
 use crate::{
     Assignment, BrokerError, Oversize, SourceEvent,
@@ -27,33 +27,33 @@ use crate::{
     subscription::Traffic,
 };
 
-const SURVEY_INTERVAL: Duration = Duration::from_millis(900);
+const METADATA_POLL_INTERVAL: Duration = Duration::from_millis(900);
 /// After this the session is as good as over, and the brokers may have moved: all clients are made anew.
 const LONG_OUTAGE: Duration = Duration::from_secs(45);
 
 type Topics = HashMap<String, Result<TopicState, Fault>>;
 
 impl KafkaSource {
-    pub(super) fn survey_if_due(&mut self) {
+    pub(super) fn poll_metadata_if_due(&mut self) {
         let now = Instant::now();
-        if self.poller.is_busy() || now < self.next_survey {
+        if self.poller.is_busy() || now < self.next_poll {
             return;
         }
-        self.next_survey = now + SURVEY_INTERVAL;
+        self.next_poll = now + METADATA_POLL_INTERVAL;
         self.report_oversize();
-        let announced = self.slots.values_mut().filter(|slot| slot.is_announced());
-        let doubts = announced.map(|slot| (slot.partition.clone(), slot.lineage.begin_check())).collect();
-        let named = |is_wanted: fn(&Slot) -> bool| {
-            let wanted = self.slots.iter().filter(|(_, slot)| is_wanted(slot));
-            wanted.map(|(&epoch, slot)| (epoch, slot.partition.clone())).collect()
+        let announced = self.partitions.values_mut().filter(|owned| owned.is_announced());
+        let doubts = announced.map(|owned| (owned.partition.clone(), owned.lineage.begin_check())).collect();
+        let named = |is_wanted: fn(&OwnedPartition) -> bool| {
+            let wanted = self.partitions.iter().filter(|(_, owned)| is_wanted(owned));
+            wanted.map(|(&epoch, owned)| (epoch, owned.partition.clone())).collect()
         };
         let mut topics = [&self.subscription.topics[..], &self.subscription.side_topics].concat();
         topics.sort();
         topics.dedup();
-        self.poller.ask(Survey {
+        self.poller.ask(MetadataRequest {
             topics,
-            reading: named(Slot::is_announced),
-            to_inspect: named(Slot::needs_inspection),
+            reading: named(OwnedPartition::is_announced),
+            to_inspect: named(OwnedPartition::needs_inspection),
             doubts,
             member: self.member.client().clone(),
             probes: self.lease.is_some(),
@@ -67,26 +67,26 @@ impl KafkaSource {
 
     fn report_oversize(&mut self) {
         let limit = self.kafka.clients.batch_limit();
-        let refused = self.slots.values().filter_map(|slot| {
-            let mut faults = slot.fault.iter().chain(&slot.fresh_fault);
-            faults.find_map(|fault| Oversize::of(fault, &slot.partition, limit))
+        let refused = self.partitions.values().filter_map(|owned| {
+            let mut faults = owned.fault.iter().chain(&owned.fresh_fault);
+            faults.find_map(|fault| Oversize::of(fault, &owned.partition, limit))
         });
         let oversize =
             refused.chain(self.readers().filter_map(Reader::oversize)).max_by_key(|it| it.is_stuck);
-        if oversize != self.troubles.oversize {
-            self.troubles.oversize.clone_from(&oversize);
+        if oversize != self.problems.oversize {
+            self.problems.oversize.clone_from(&oversize);
             self.events.push_back(SourceEvent::Oversize(oversize));
         }
     }
 
     pub(super) fn on_logs(&mut self, logs: Result<Logs, BrokerError>) -> Result<(), BrokerError> {
         let observer = self.member.client().observer.clone();
-        let trouble =
+        let problem =
             |what: String, fault: &Fault| observer.explain(&format!("read {what}"), fault).to_string();
         let Logs { topics, ends, inspected, unanswered } = match logs {
             Ok(logs) => logs,
             Err(error) => {
-                self.troubles.survey = Some(error.to_string());
+                self.problems.metadata = Some(error.to_string());
                 self.outage_since.get_or_insert_with(Instant::now);
                 return Ok(());
             }
@@ -99,27 +99,27 @@ impl KafkaSource {
             .iter()
             .filter_map(|(name, state)| Some((name, state.as_ref().err()?)))
             .min_by_key(|(name, _)| *name);
-        self.troubles.survey = bad_topic
-            .map(|(name, fault)| trouble(format!("topic `{name}`"), fault))
-            .or(unanswered.map(|(partition, fault)| trouble(partition.to_string(), &fault)));
-        self.troubles.feed = self.slots.values().find_map(|slot| {
+        self.problems.metadata = bad_topic
+            .map(|(name, fault)| problem(format!("topic `{name}`"), fault))
+            .or(unanswered.map(|(partition, fault)| problem(partition.to_string(), &fault)));
+        self.problems.feed = self.partitions.values().find_map(|owned| {
             let is_brokers = |fault: &&Fault| !fault.is_lost_position() && !fault.is_oversize_batch();
-            let fault = slot.fault.as_ref().filter(is_brokers);
+            let fault = owned.fault.as_ref().filter(is_brokers);
             let fresh = || {
-                let fault = slot.fresh_fault.as_ref().filter(is_brokers)?;
-                Some(trouble(format!("the new messages of {}", slot.partition), fault))
+                let fault = owned.fresh_fault.as_ref().filter(is_brokers)?;
+                Some(problem(format!("the new messages of {}", owned.partition), fault))
             };
-            fault.map(|fault| trouble(slot.partition.to_string(), fault)).or_else(fresh)
+            fault.map(|fault| problem(owned.partition.to_string(), fault)).or_else(fresh)
         });
 
         self.notice_replaced_topics(&topics);
         self.on_inspected(inspected, &topics)?;
         let mut believed = |(epoch, end): (Epoch, Position)| {
-            let slot = self.slots.get_mut(&epoch)?;
-            let was_in_doubt = slot.lineage.is_in_doubt();
-            let is_believed = slot.note_end(end);
+            let owned = self.partitions.get_mut(&epoch)?;
+            let was_in_doubt = owned.lineage.is_in_doubt();
+            let is_believed = owned.note_end(end);
             if !is_believed && !was_in_doubt {
-                self.next_survey = Instant::now();
+                self.next_poll = Instant::now();
             }
             is_believed.then_some((epoch, end.offset))
         };
@@ -138,42 +138,46 @@ impl KafkaSource {
                 self.first_seen.entry(name.clone()).or_insert_with(|| state.clone());
             }
         }
-        let change = |(&epoch, slot): (&Epoch, &Slot)| match topics.get(&*slot.partition.topic)? {
-            Ok(state) if slot.topic_id.is_some_and(|id| id != state.id) => Some((epoch, Some(Offset(0)))),
+        let change = |(&epoch, owned): (&Epoch, &OwnedPartition)| match topics.get(&*owned.partition.topic)? {
+            Ok(state) if owned.topic_id.is_some_and(|id| id != state.id) => Some((epoch, Some(Offset(0)))),
             // A broker that has just started may not know the topic yet, so its commits stand for now.
-            Err(fault) if fault.is_missing_topic() && slot.is_announced() => Some((epoch, None)),
+            Err(fault) if fault.is_missing_topic() && owned.is_announced() => Some((epoch, None)),
             _ => None,
         };
-        for (epoch, rewound_to) in self.slots.iter().filter_map(change).collect::<Vec<_>>() {
+        for (epoch, rewound_to) in self.partitions.iter().filter_map(change).collect::<Vec<_>>() {
             self.reopen(epoch, rewound_to);
         }
     }
 
     /// Ends the epoch, and opens the partition under a new one unless the group wants it back.
     pub(super) fn reopen(&mut self, epoch: Epoch, rewound_to: Option<Offset>) {
-        let Some(old) = self.slots.remove(&epoch) else { return };
+        let Some(old) = self.partitions.remove(&epoch) else { return };
         if old.is_announced() {
             self.events.push_back(SourceEvent::Lost(vec![epoch]));
         }
         if !old.revoked {
             let topic_id = old.topic_id.filter(|_| rewound_to.is_none());
-            self.slots.insert(
+            self.partitions.insert(
                 new_epoch(),
-                Slot { stage: Stage::Opening { rewound_to }, topic_id, ..Slot::new(old.partition) },
+                OwnedPartition {
+                    stage: Stage::Opening { rewound_to },
+                    topic_id,
+                    ..OwnedPartition::new(old.partition)
+                },
             );
-            self.next_survey = Instant::now();
+            self.next_poll = Instant::now();
         }
     }
 
     fn on_inspected(&mut self, inspected: Vec<(Epoch, Log)>, topics: &Topics) -> Result<(), BrokerError> {
         let (mut ready, mut pins) = (Vec::new(), Vec::new());
         for (epoch, log) in inspected {
-            let Some(slot) = self.slots.get(&epoch) else { continue };
-            let Some(Ok(topic)) = topics.get(&*slot.partition.topic) else { continue };
-            match slot.stage {
+            let Some(owned) = self.partitions.get(&epoch) else { continue };
+            let Some(Ok(topic)) = topics.get(&*owned.partition.topic) else { continue };
+            match owned.stage {
                 Stage::Opening { rewound_to } => {
                     let rewound_to = rewound_to.into_iter().chain(log.cut).min();
-                    let partition = &slot.partition;
+                    let partition = &owned.partition;
                     let opening = opening(&log, rewound_to);
                     let (start, end) = (opening.checkpoint, log.stable_end);
                     if rewound_to.is_some() || log.commit.is_some_and(|commit| commit.offset > log.end) {
@@ -191,13 +195,13 @@ impl KafkaSource {
                         end,
                         incarnation: log.stamp.incarnation(),
                     };
-                    let Some(slot) = self.slots.get_mut(&epoch) else { continue };
-                    (slot.topic_id, slot.stamp) = (Some(topic.id), log.stamp);
-                    slot.lineage = Lineage::at(Position { offset: end, leader_epoch: log.leader_epoch });
-                    slot.bookmark(&assignment.start, &self.subscription.bookmarks);
+                    let Some(owned) = self.partitions.get_mut(&epoch) else { continue };
+                    (owned.topic_id, owned.stamp) = (Some(topic.id), log.stamp);
+                    owned.lineage = Lineage::at(Position { offset: end, leader_epoch: log.leader_epoch });
+                    owned.bookmark(&assignment.start, &self.subscription.bookmarks);
                     if opening.needs_pin {
                         pins.push((epoch, assignment.start.clone()));
-                        slot.stage = Stage::Pinning(assignment);
+                        owned.stage = Stage::Pinning(assignment);
                     } else {
                         ready.push(assignment);
                     }
@@ -213,16 +217,16 @@ impl KafkaSource {
     }
 
     fn resume(&mut self, epoch: Epoch, next: Offset, log: &Log) -> Result<(), BrokerError> {
-        let Some(slot) = self.slots.get_mut(&epoch) else { return Ok(()) };
-        let is_lost = next >= log.first && slot.fault.as_ref().is_some_and(Fault::is_lost_position);
+        let Some(owned) = self.partitions.get_mut(&epoch) else { return Ok(()) };
+        let is_lost = next >= log.first && owned.fault.as_ref().is_some_and(Fault::is_lost_position);
         // Without a cut, opening it again checks its commit.
         if let Some(rewound_to) = log.cut.or(is_lost.then_some(next)) {
             self.reopen(epoch, Some(rewound_to));
             return Ok(());
         }
-        slot.lineage.pass_check(log.leader_epoch);
-        if slot.lineage.is_in_doubt() {
-            self.next_survey = Instant::now();
+        owned.lineage.pass_check(log.leader_epoch);
+        if owned.lineage.is_in_doubt() {
+            self.next_poll = Instant::now();
             return Ok(());
         }
         if next < log.first {
@@ -236,12 +240,12 @@ impl KafkaSource {
         epochs: impl Iterator<Item = Epoch>,
         result: Result<(), BrokerError>,
     ) -> Result<(), BrokerError> {
-        let pinning = |epoch| match &self.slots.get(&epoch)?.stage {
+        let pinning = |epoch| match &self.partitions.get(&epoch)?.stage {
             Stage::Pinning(assignment) => Some(assignment.clone()),
             _ => None,
         };
         let assignments: Vec<_> = epochs.filter_map(pinning).collect();
-        self.troubles.group = result.as_ref().err().map(ToString::to_string);
+        self.problems.group = result.as_ref().err().map(ToString::to_string);
         if result.is_ok() {
             return self.announce(assignments);
         }
@@ -261,12 +265,12 @@ impl KafkaSource {
     }
 
     pub(super) fn read_from(&mut self, epoch: Epoch, next: Offset) -> Result<(), BrokerError> {
-        let Some(partition) = self.slots.get(&epoch).map(|slot| slot.partition.clone()) else {
+        let Some(partition) = self.partitions.get(&epoch).map(|owned| owned.partition.clone()) else {
             return Ok(());
         };
         let traffic = if self.subscription.is_side(&partition.topic) { Traffic::Side } else { Traffic::Main };
         let feed = self.start_feed(traffic, &partition, next)?;
-        self.slots.entry(epoch).and_modify(|slot| slot.stage = Stage::Reading { feed, next });
+        self.partitions.entry(epoch).and_modify(|owned| owned.stage = Stage::Reading { feed, next });
         Ok(())
     }
 

@@ -133,9 +133,10 @@ impl Gauge {
 impl KafkaSource {
     pub(super) fn report_retention(&mut self, ends: impl Iterator<Item = (Epoch, Offset)>) {
         let Gauges { limits, gauges } = &mut self.gauges;
-        gauges.retain(|epoch, _| self.slots.contains_key(epoch));
+        gauges.retain(|epoch, _| self.partitions.contains_key(epoch));
         for (epoch, end) in ends {
-            let Some(Partition { topic, index }) = self.slots.get(&epoch).map(|slot| &slot.partition) else {
+            let Some(Partition { topic, index }) = self.partitions.get(&epoch).map(|owned| &owned.partition)
+            else {
                 continue;
             };
             let gauge = gauges.entry(epoch).or_default();

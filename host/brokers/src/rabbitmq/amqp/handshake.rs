@@ -12,7 +12,7 @@ use super::{
 
 /// The broker gives a silent host's messages to another after two or three of these.
 const HEARTBEAT_SECONDS: u16 = 10;
-const LEAST_FRAME_BYTES: u32 = 4096;
+const MIN_FRAME_BYTES: u32 = 4096;
 const CAPABILITIES: [&str; 5] = [
     "authentication_failure_close",
     "basic.nack",
@@ -39,7 +39,7 @@ pub async fn shake(
     let ((channel_max, frame_max), heartbeat) =
         tune.u16().zip(tune.u32()).zip(tune.u16()).ok_or_else(Fault::garbled)?;
     let channel_max = lower(channel_max, uri.query.channel_max).unwrap_or(u16::MAX);
-    let frame_max = lower(frame_max, uri.query.frame_max).unwrap_or(128 << 10).max(LEAST_FRAME_BYTES);
+    let frame_max = lower(frame_max, uri.query.frame_max).unwrap_or(128 << 10).max(MIN_FRAME_BYTES);
     let heartbeat = lower(heartbeat, uri.query.heartbeat.or(Some(HEARTBEAT_SECONDS)));
     let tuned =
         Method::new(wire::CONNECTION_TUNE_OK).u16(channel_max).u32(frame_max).u16(heartbeat.unwrap_or(0));

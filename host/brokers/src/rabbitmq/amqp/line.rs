@@ -157,7 +157,7 @@ impl State {
         let Some(Incoming { content, body_bytes, .. }) = &mut self.incoming else { return Some(()) };
         if kind == wire::HEADER {
             let (_class_and_weight, bytes) = (payload.u32()?, usize::try_from(payload.u64()?).ok()?);
-            content.body.reserve_exact(*body_bytes.insert((bytes <= wire::MOST_BYTES).then_some(bytes)?));
+            content.body.reserve_exact(*body_bytes.insert((bytes <= wire::MAX_BYTES).then_some(bytes)?));
             content.head.extend(payload.0);
         } else {
             content.body.extend(payload.0);

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::wire::{Cursor, put_long, put_short};
 
-const MOST_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field<'a> {
@@ -90,7 +90,7 @@ impl<'a> Field<'a> {
     fn json(self, depth: usize) -> Option<Value> {
         let mut rest = Cursor(self.bytes);
         Some(match self.kind {
-            b'A' | b'F' if depth >= MOST_DEPTH => return None,
+            b'A' | b'F' if depth >= MAX_DEPTH => return None,
             b'A' => {
                 let item = || (!rest.0.is_empty()).then(|| Field::read(&mut rest)?.json(depth + 1));
                 iter::from_fn(item).collect::<Option<Value>>()?

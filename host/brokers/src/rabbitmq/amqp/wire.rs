@@ -12,7 +12,7 @@ const END: u8 = 0xce;
 /// What a frame takes beside its payload.
 pub const FRAMING_BYTES: usize = 8;
 /// Twice the largest message that a broker can be set to take.
-pub const MOST_BYTES: usize = 1 << 30;
+pub const MAX_BYTES: usize = 1 << 30;
 
 /// A class, and a method of it.
 pub type MethodId = (u16, u16);
@@ -52,7 +52,7 @@ pub async fn read_frame(
     stream.read_exact(&mut head).await?;
     let [kind, c0, c1, size @ ..] = head;
     let size = u32::from_be_bytes(size) as usize;
-    if ![METHOD, HEADER, BODY, HEARTBEAT].contains(&kind) || size > MOST_BYTES {
+    if ![METHOD, HEADER, BODY, HEARTBEAT].contains(&kind) || size > MAX_BYTES {
         return Err(Fault::garbled());
     }
     payload.resize(size + 1, 0);

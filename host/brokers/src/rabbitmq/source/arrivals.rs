@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 use weir_core::Offset;
 
-const MOST_MARKS: usize = 4096;
+const MAX_MARKS: usize = 4096;
 
 /// Ends of the queue, rising, each with the Unix millisecond at which it was seen.
 #[derive(Default)]
@@ -18,7 +18,7 @@ impl Arrivals {
         while let Some((_, seen_ms)) = self.0.pop_back_if(|(known, _)| *known >= end) {
             since_ms = seen_ms;
         }
-        if self.0.len() >= MOST_MARKS {
+        if self.0.len() >= MAX_MARKS {
             self.0 = self.0.iter().copied().skip(1).step_by(2).collect();
         }
         self.0.push_back((end, since_ms));

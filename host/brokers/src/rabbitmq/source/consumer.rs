@@ -20,7 +20,7 @@ use crate::{
     Assignment, BrokerError, SourceEvent,
     rabbitmq::{
         amqp::{CANCELLED, Channel, Connection, Counts, Fault, PATIENCE, PRECONDITION_FAILED},
-        link::Sight,
+        link::QueueLookup,
         lock::Lock,
         longest_hold,
     },
@@ -62,7 +62,7 @@ impl Consumer {
             let (began, result) = (Instant::now(), self.take_a_turn().await);
             let is_failing = result.is_err() && began.elapsed() < LONGEST_PAUSE;
             pause = if is_failing { (pause * 2).clamp(TICK, LONGEST_PAUSE) } else { TICK };
-            shared.mailbox.trouble(&self.queue.name, result.err().map(|error| error.to_string()));
+            shared.mailbox.set_problem(&self.queue.name, result.err().map(|error| error.to_string()));
         }
     }
 
@@ -71,7 +71,7 @@ impl Consumer {
         let connection = shared.link.connection().await?;
         let counts = shared.link.require(&queue.name).await?;
         let has_owner = match shared.link.look_at(&queue.saved).await? {
-            Sight::Seen(saved) => saved.consumers > 0,
+            QueueLookup::Seen(saved) => saved.consumers > 0,
             _ => shared.link.declare(&queue.saved, &shared.saved_arguments).await.map(|()| false)?,
         };
         queue.spool.check().await.map_err(|fault| self.explain(&fault))?;
@@ -155,7 +155,7 @@ impl Consumer {
         let intake = Intake::new(shared, inbox, saver);
 
         let sharers = (!shared.subscription.ordered).then_some(counts.consumers + 1);
-        let (end, _) = inbox.surveyed(counts.ready, sharers);
+        let (end, _) = inbox.note_depth(counts.ready, sharers);
         let (topic, start) = (queue.name.as_str().into(), Checkpoint::default());
         inbox.renew_lease(Instant::now());
         shared.mailbox.post(SourceEvent::Assigned(vec![Assignment {
@@ -167,7 +167,7 @@ impl Consumer {
             incarnation: None,
         }]));
         shared.inboxes.lock().insert(epoch, inbox.clone());
-        shared.mailbox.trouble(&queue.name, inbox.standing_trouble());
+        shared.mailbox.set_problem(&queue.name, inbox.standing_problem());
 
         let (mut intake, mut feed) = (pin!(intake.run().fuse()), pin!(inbox.feed(shared)));
         let (mut ticks, mut traffic) = (interval(TICK), 0);
@@ -179,7 +179,7 @@ impl Consumer {
                 Err(fault) = &mut feed => return Err(fault),
                 why = &mut intake => Some(why?),
                 _ = ticks.tick() => {
-                    // The survey's answers come behind the deliveries, which may be many.
+                    // The answers for `depths.rs` come behind the deliveries, which may be many.
                     if std::mem::replace(&mut traffic, inbox.channel.traffic()) < traffic && !inbox.has_lapsed() {
                         inbox.renew_lease(Instant::now());
                     }

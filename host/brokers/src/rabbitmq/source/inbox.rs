@@ -20,7 +20,7 @@ use crate::rabbitmq::{
 };
 
 const LEASE: RangeInclusive<Duration> = Duration::from_secs(3)..=Duration::from_secs(15);
-const MOST_BETWEEN_WAKES: usize = 256;
+const MAX_BETWEEN_WAKES: usize = 256;
 
 pub struct Inbox {
     pub queue: Arc<Queue>,
@@ -84,7 +84,7 @@ impl Inbox {
                 let tag = arrival.delivery.tag;
                 self.put(tag, arrival.into_record(shared.subscription.key_header.as_deref()).await?);
                 fed += 1;
-                if fed % MOST_BETWEEN_WAKES == 0 {
+                if fed % MAX_BETWEEN_WAKES == 0 {
                     shared.mailbox.wake();
                 }
             }
@@ -158,7 +158,7 @@ impl Inbox {
     }
 
     /// What the status says for as long as this channel is open.
-    pub fn standing_trouble(&self) -> Option<String> {
+    pub fn standing_problem(&self) -> Option<String> {
         self.is_hidden.then(|| {
             format!(
                 "the lag of queue `{}` is unknown, since the broker does not let this user count it; grant `configure` on it",
@@ -174,7 +174,7 @@ impl Inbox {
     }
 
     /// Takes the broker's answer, and says where the queue ends and what it holds.
-    pub fn surveyed(&self, ready: u32, sharers: Option<u32>) -> (Offset, QueueDepth) {
+    pub fn note_depth(&self, ready: u32, sharers: Option<u32>) -> (Offset, QueueDepth) {
         let state = &mut *self.state.lock();
         let (ready, unacknowledged) = (ready.div_ceil(sharers.unwrap_or(1)), self.channel.unacknowledged());
         let end =

@@ -12,9 +12,9 @@ use tracing::warn;
 use super::{
     Shared,
     inbox::Inbox,
-    queue::{MOST_PREFETCH, Queue},
+    queue::{MAX_PREFETCH, Queue},
     saved::{Arrival, sort_returned},
-    saver::{MOST_AT_ONCE, SILENCE, Saver},
+    saver::{MAX_AT_ONCE, SILENCE, Saver},
     vacancy::{POLL, await_vacancy, true_counts},
 };
 use crate::rabbitmq::{
@@ -68,12 +68,12 @@ impl<'a> Intake<'a> {
         loop {
             let mut arrivals = tokio::select! {
                 saved = self.saver.next() => Arrival::all(saved?, true).await?,
-                deliveries = source.next(MOST_AT_ONCE) => self.arrivals(deliveries?).await?,
+                deliveries = source.next(MAX_AT_ONCE) => self.arrivals(deliveries?).await?,
             };
             // Those that come back together are saved together.
             while arrivals.last().is_some_and(|last| last.is_returned() && last.history.stamp.is_none())
                 && arrivals.len() < self.queue.prefetch().into()
-                && let Ok(more) = timeout(POLL * 2, source.next(MOST_AT_ONCE)).await
+                && let Ok(more) = timeout(POLL * 2, source.next(MAX_AT_ONCE)).await
             {
                 arrivals.extend(self.arrivals(more?).await?);
             }
@@ -141,9 +141,9 @@ impl<'a> Intake<'a> {
         Ok(source)
     }
 
-    fn report(&self, trouble: Option<String>) {
-        let trouble = trouble.map(|trouble| format!("queue `{}`: {trouble}", self.queue.name));
-        self.shared.mailbox.trouble(&self.queue.name, trouble.or_else(|| self.inbox.standing_trouble()));
+    fn report(&self, problem: Option<String>) {
+        let problem = problem.map(|problem| format!("queue `{}`: {problem}", self.queue.name));
+        self.shared.mailbox.set_problem(&self.queue.name, problem.or_else(|| self.inbox.standing_problem()));
     }
 
     async fn source_counts(&self) -> Result<Counts, Fault> {
@@ -158,7 +158,7 @@ impl<'a> Intake<'a> {
         loop {
             let saved = tokio::select! {
                 saved = self.saver.next() => saved?,
-                deliveries = source.next(MOST_AT_ONCE) => return self.arrivals(deliveries?).await,
+                deliveries = source.next(MAX_AT_ONCE) => return self.arrivals(deliveries?).await,
             };
             self.saver.admit_strays(Arrival::all(saved, true).await?)?;
         }
@@ -203,7 +203,7 @@ impl<'a> Intake<'a> {
     }
 
     fn is_crowded(&self) -> bool {
-        let most = if self.queue.spool.uses_disk() { self.queue.prefetch() } else { MOST_PREFETCH };
+        let most = if self.queue.spool.uses_disk() { self.queue.prefetch() } else { MAX_PREFETCH };
         self.inbox.unfinished() >= most.into()
     }
 
@@ -224,7 +224,7 @@ impl<'a> Intake<'a> {
                 return Ok(gathered);
             }
             let traffic = self.channel.traffic();
-            match timeout(SILENCE, source.next(MOST_AT_ONCE)).await {
+            match timeout(SILENCE, source.next(MAX_AT_ONCE)).await {
                 Ok(deliveries) => gathered.extend(self.arrivals(deliveries?).await?),
                 Err(_) if self.source_counts().await?.ready == 0 && self.channel.traffic() == traffic => {
                     return Ok(gathered);

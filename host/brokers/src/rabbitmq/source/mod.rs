@@ -7,13 +7,13 @@
 mod arrivals;
 mod caution;
 mod consumer;
+mod depths;
 mod hosts;
 mod inbox;
 mod intake;
 mod queue;
 mod saved;
 mod saver;
-mod survey;
 mod vacancy;
 
 use std::{
@@ -38,7 +38,7 @@ pub struct RabbitSource {
     side_queues: Vec<String>,
     consumer_timeout: Duration,
     consumers: JoinSet<()>,
-    surveys: JoinSet<()>,
+    pollers: JoinSet<()>,
 }
 
 struct Shared {
@@ -87,12 +87,12 @@ impl RabbitSource {
             closing: CancellationToken::new(),
             subscription,
         });
-        let (side_queues, consumers, surveys) = Default::default();
+        let (side_queues, consumers, pollers) = Default::default();
         let consumer_timeout = broker.consumer_timeout;
-        let mut source = Self { shared: shared.clone(), side_queues, consumer_timeout, consumers, surveys };
-        source.surveys.spawn(survey::run(shared.clone()));
+        let mut source = Self { shared: shared.clone(), side_queues, consumer_timeout, consumers, pollers };
+        source.pollers.spawn(depths::run(shared.clone()));
         if deals_queues {
-            source.surveys.spawn(hosts::run(shared.clone(), for_hosts));
+            source.pollers.spawn(hosts::run(shared.clone(), for_hosts));
         }
         let Subscription { topics, side_topics, .. } = &shared.subscription;
         topics.iter().for_each(|queue| source.consume(queue, Traffic::Main, topics.len()));
@@ -156,10 +156,10 @@ impl Source for RabbitSource {
     }
 
     async fn close(self: Box<Self>, deadline: Duration) {
-        let Self { shared, consumers, surveys, .. } = *self;
+        let Self { shared, consumers, pollers, .. } = *self;
         shared.closing.cancel();
         let leave = async {
-            drop(surveys);
+            drop(pollers);
             consumers.join_all().await;
             tokio::join!(shared.link.close(), shared.sink.close());
         };

@@ -10,7 +10,7 @@ use crate::{Subscription, rabbitmq::amqp::Spool};
 
 const ASSUMED_WEIGHT: usize = 1024;
 /// Three times as many fit in the prefetch of a consumer of saved messages.
-pub const MOST_PREFETCH: u16 = 20_000;
+pub const MAX_PREFETCH: u16 = 20_000;
 
 pub struct Queue {
     pub name: String,
@@ -30,7 +30,7 @@ impl Queue {
             caution: CautionFile::open(&subscription.spool_dir, &saved),
             saved,
             room,
-            usual_prefetch: room.messages.min(room.bytes / ASSUMED_WEIGHT).clamp(1, MOST_PREFETCH.into())
+            usual_prefetch: room.messages.min(room.bytes / ASSUMED_WEIGHT).clamp(1, MAX_PREFETCH.into())
                 as u16,
             spool: Spool::new(subscription.spool_dir.clone(), room.bytes / 2),
         }

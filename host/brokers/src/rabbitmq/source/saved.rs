@@ -15,9 +15,9 @@ use crate::rabbitmq::{
 };
 
 pub fn queue_name(group: &str, queue: &str) -> String {
-    const MOST_BYTES: usize = 255;
+    const MAX_BYTES: usize = 255;
     let name = format!("{group}.saved.{queue}");
-    if name.len() <= MOST_BYTES {
+    if name.len() <= MAX_BYTES {
         return name;
     }
     format!("{group}.saved.{}", digest(queue))

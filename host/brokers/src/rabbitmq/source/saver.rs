@@ -24,7 +24,7 @@ use crate::{
     },
 };
 
-pub const MOST_AT_ONCE: usize = 1024;
+pub const MAX_AT_ONCE: usize = 1024;
 /// With no delivery for this long, the broker is asked whether more is to come.
 pub const SILENCE: Duration = Duration::from_secs(1);
 /// A host that is stopped before it has saved them all has still made progress.
@@ -78,7 +78,7 @@ impl<'a> Saver<'a> {
 
     /// Safe to cancel.
     pub async fn next(&mut self) -> Result<Vec<Delivery>, Fault> {
-        self.saved.next(MOST_AT_ONCE).await
+        self.saved.next(MAX_AT_ONCE).await
     }
 
     /// Saves them anew if they have been given back, since a policy may limit this queue's deliveries too.

@@ -19,7 +19,7 @@ use super::{
     RESERVE_BYTES, Restart, Shared,
     buffer::{Buffer, Taken},
     continuity::Continuity,
-    stride::Stride,
+    pull_ahead::PullAhead,
 };
 use crate::rocketmq::{
     cluster::Contact,
@@ -61,7 +61,7 @@ struct Puller {
     most_bytes: usize,
     loan: Option<OwnedSemaphorePermit>,
     contact: Option<Contact>,
-    stride: Stride,
+    pull_ahead: PullAhead,
 }
 
 impl Feed {
@@ -76,7 +76,7 @@ impl Feed {
             most_bytes: bound.bytes.max(USUAL_PULL_BYTES),
             loan: None,
             contact: None,
-            stride: Stride::default(),
+            pull_ahead: PullAhead::default(),
         };
         Self { reading, _pulls: AbortOnDropHandle::new(tokio::spawn(puller.run())) }
     }
@@ -118,7 +118,7 @@ impl Reading {
     /// The group opens the queue again.
     fn restart(&self, restart: Restart) -> Taken {
         self.shared.restarts.lock().insert(self.queue.clone(), restart);
-        self.shared.lose(|_, slot| slot.queue == self.queue);
+        self.shared.lose(|_, owned| owned.queue == self.queue);
         self.shared.wake.notify_one();
         Taken::Nothing
     }
@@ -183,9 +183,9 @@ impl Puller {
         loop {
             let pulled = self.pull().await;
             let Reading { shared, queue, .. } = &*self.reading;
-            let trouble =
+            let problem =
                 pulled.as_ref().err().map(|fault| fault.explain(&format!("read {queue}")).to_string());
-            shared.mailbox.trouble(&self.subject, trouble);
+            shared.mailbox.set_problem(&self.subject, problem);
             match pulled {
                 Ok(None) => {}
                 Ok(Some(ending)) => return ending,
@@ -277,7 +277,7 @@ impl Puller {
     async fn pull_ahead(&mut self, tags: &[String], from: Offset) -> Result<Pulled, Fault> {
         let Reading { shared, queue, .. } = &*self.reading;
         let Shared { cluster, subscription, .. } = &**shared;
-        let starts = self.stride.starts(from);
+        let starts = self.pull_ahead.starts(from);
         let is_alone = starts.len() == 1;
         let wait = if is_alone { LONG_POLL } else { Duration::ZERO };
         // The broker tells of a reset only once, to whichever pull comes first, so that one waits for no other.
@@ -292,7 +292,7 @@ impl Puller {
             Err(reset) => return Ok(reset),
         };
         let earlier = std::mem::replace(&mut self.contact, cluster.contact_with(&queue.broker));
-        Ok(match self.stride.join(from, answers)? {
+        Ok(match self.pull_ahead.join(from, answers)? {
             // Some may be from before a restart, and some from after it.
             Pulled::Messages(..) if !is_alone && earlier != self.contact => {
                 Pulled::Messages(Bytes::new(), from, 0)
@@ -304,6 +304,6 @@ impl Puller {
 
 impl Drop for Puller {
     fn drop(&mut self) {
-        self.reading.shared.mailbox.trouble(&self.subject, None);
+        self.reading.shared.mailbox.set_problem(&self.subject, None);
     }
 }

@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 use weir_core::{Checkpoint, Epoch, Offset};
 
 use super::{
-    Restart, Shared, Slot, keeper,
+    OwnedQueue, Restart, Shared, keeper,
     member::Member,
     start,
     takeover::{self, Admission},
@@ -105,14 +105,14 @@ impl Group {
             let sources = routes[..shared.subscription.topics.len()].iter().flatten();
             let queues = Vec::from_iter(sources.flat_map(|route| route.readable.iter().cloned()));
             let begun = start::begin(&self.member, &queues, &topics).await;
-            shared.mailbox.trouble("~start", begun.as_ref().err().map(ToString::to_string));
+            shared.mailbox.set_problem("~start", begun.as_ref().err().map(ToString::to_string));
             self.has_begun = begun.unwrap_or(false);
         }
         for queue in shared.claims.queues() {
             standings.entry(queue.broker).or_default();
         }
         for (topic, route) in topics.iter().zip(routes) {
-            shared.mailbox.trouble(topic, route.as_ref().err().map(ToString::to_string));
+            shared.mailbox.set_problem(topic, route.as_ref().err().map(ToString::to_string));
             let Ok(route) = route else { continue };
             // Hosts must agree on it even while their lists of topics differ.
             for (queue, place) in route.readable.iter().zip(stable_hash(topic.as_bytes()) as usize..) {
@@ -132,28 +132,28 @@ impl Group {
     async fn visit(&self, broker: &str, standing: &mut Standing, topics: &[&String]) -> Vec<(Epoch, Offset)> {
         let Shared { cluster, mailbox, .. } = &*self.shared;
         let settled = self.settle(broker, standing, topics).await;
-        // A broker that has left every route is nobody's trouble once its locks have run out.
+        // A broker that has left every route is nobody's problem once its locks have run out.
         let is_gone = standing.queues.is_empty()
             && self.held_on(broker).is_empty()
             && self.claimed_on(broker).is_empty();
         if is_gone {
             standing.locked.clear();
         }
-        mailbox.trouble(
+        mailbox.set_problem(
             &format!("broker {broker}"),
             settled.as_ref().err().filter(|_| !is_gone).map(ToString::to_string),
         );
         let held = if settled.is_ok() { self.held_on(broker) } else { Vec::new() };
-        let ends = join_all(held.iter().map(|(_, slot)| slot.queue.end(cluster))).await;
+        let ends = join_all(held.iter().map(|(_, owned)| owned.queue.end(cluster))).await;
         held.iter().zip(ends).filter_map(|((epoch, _), end)| Some((*epoch, end.ok()?))).collect()
     }
 
-    fn held_on(&self, broker: &str) -> Vec<(Epoch, Slot)> {
-        let slots = self.shared.slots.lock();
-        slots
+    fn held_on(&self, broker: &str) -> Vec<(Epoch, OwnedQueue)> {
+        let owned_queues = self.shared.owned_queues.lock();
+        owned_queues
             .iter()
-            .filter(|(_, slot)| *slot.queue.broker == *broker)
-            .map(|(epoch, slot)| (*epoch, slot.clone()))
+            .filter(|(_, owned)| *owned.queue.broker == *broker)
+            .map(|(epoch, owned)| (*epoch, owned.clone()))
             .collect()
     }
 
@@ -167,11 +167,11 @@ impl Group {
         standing: &mut Standing,
         topics: &[&String],
     ) -> Result<(), BrokerError> {
-        let Shared { subscription, slots, mailbox, .. } = &*self.shared;
+        let Shared { subscription, owned_queues, mailbox, .. } = &*self.shared;
         let explain =
             |fault: Fault| fault.explain(&format!("take part in group `{}` on {broker}", subscription.group));
         let (member, is_admitted) = (&self.member, self.has_begun && self.admission != Admission::Nothing);
-        let held: BTreeSet<_> = self.held_on(broker).into_iter().map(|(_, slot)| slot.queue).collect();
+        let held: BTreeSet<_> = self.held_on(broker).into_iter().map(|(_, owned)| owned.queue).collect();
         let mut members = Vec::new();
         if is_admitted {
             standing.is_member = true;
@@ -181,7 +181,7 @@ impl Group {
             standing.is_member = false;
         }
         if members.iter().filter(|id| **id == member.id).count() > 1 {
-            self.shared.lose(|_, slot| *slot.queue.broker == *broker);
+            self.shared.lose(|_, owned| *owned.queue.broker == *broker);
             return Err(BrokerError::Unavailable(format!(
                 "two members of the group are called {}: give each host its own name or admin port, or if this \
                  one has just come back, wait two minutes for the broker to forget its old connection",
@@ -209,11 +209,14 @@ impl Group {
         standing.locked = member.lock(broker, &wanted).await.map_err(explain)?;
         self.shared.claims.settle(&claimed, &standing.locked, &held, lease_ends);
 
-        self.shared.lose(|_, slot| *slot.queue.broker == *broker && !standing.locked.contains(&slot.queue));
+        self.shared
+            .lose(|_, owned| *owned.queue.broker == *broker && !standing.locked.contains(&owned.queue));
         let mut revoked = Vec::new();
-        for (epoch, slot) in slots.lock().iter_mut().filter(|(_, slot)| *slot.queue.broker == *broker) {
-            slot.lease_ends = lease_ends;
-            if !due.contains(&slot.queue) && !std::mem::replace(&mut slot.revoked, true) {
+        for (epoch, owned) in
+            owned_queues.lock().iter_mut().filter(|(_, owned)| *owned.queue.broker == *broker)
+        {
+            owned.lease_ends = lease_ends;
+            if !due.contains(&owned.queue) && !std::mem::replace(&mut owned.revoked, true) {
                 revoked.push(*epoch);
             }
         }
@@ -227,21 +230,23 @@ impl Group {
             locked_out.map(|_| standing.locked_out_since.unwrap_or_else(Instant::now));
         let overdue = locked_out
             .filter(|_| standing.locked_out_since.is_some_and(|since| since.elapsed() > LOCK_PATIENCE));
-        let trouble = overdue.map(|queue| {
+        let problem = overdue.map(|queue| {
             format!("{queue} is locked by another consumer; the lock of one that died lasts a minute")
         });
-        mailbox.trouble(&format!("locks on {broker}"), trouble);
+        mailbox.set_problem(&format!("locks on {broker}"), problem);
         Ok(())
     }
 
     async fn open(&self, queues: &BTreeSet<Queue>, lease_ends: Instant) -> Result<(), BrokerError> {
         let opened = join_all(queues.iter().map(|queue| self.assignment(queue))).await;
-        let (mut slots, mut assignments, mut result) = (self.shared.slots.lock(), Vec::new(), Ok(()));
+        let (mut owned_queues, mut assignments, mut result) =
+            (self.shared.owned_queues.lock(), Vec::new(), Ok(()));
         for (queue, opened) in queues.iter().zip(opened) {
             match opened {
                 Ok(assignment) => {
-                    let slot = Slot { queue: queue.clone(), lease_ends, revoked: false, has_note: true };
-                    slots.insert(assignment.epoch, slot);
+                    let owned =
+                        OwnedQueue { queue: queue.clone(), lease_ends, revoked: false, has_note: true };
+                    owned_queues.insert(assignment.epoch, owned);
                     assignments.push(assignment);
                 }
                 Err(error) => result = Err(error),

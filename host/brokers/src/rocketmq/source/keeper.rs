@@ -55,14 +55,14 @@ impl Keeper {
     async fn round(&mut self) -> Duration {
         let (shared, cluster) = (self.shared.clone(), self.broker.cluster.clone());
         let dead_letters = &shared.subscription.side_rules.dead_letters;
-        let mut queues = Vec::from_iter(shared.slots.lock().values().map(|slot| slot.queue.clone()));
+        let mut queues = Vec::from_iter(shared.owned_queues.lock().values().map(|owned| owned.queue.clone()));
         queues.retain(|queue| shared.subscription.is_side(&queue.topic));
         // A topic or a broker that is away is reported by those who need it now.
         if let Ok(route) = cluster.route(dead_letters, ROUTE_AGE).await {
             queues.extend(route.readable.iter().cloned());
         }
         self.looked_at.retain(|queue, _| queues.contains(queue));
-        let (mut schedules, mut trouble) = (HashMap::new(), None);
+        let (mut schedules, mut problem) = (HashMap::new(), None);
         for queue in &queues {
             let schedule = match schedules.get(&queue.broker) {
                 Some(schedule) => *schedule,
@@ -82,11 +82,11 @@ impl Keeper {
                 Ok(false) => {}
                 Err(Failure::Looking(BrokerError::Unavailable(_))) => {}
                 Err(Failure::Looking(error) | Failure::Renewing(error)) => {
-                    trouble = Some(format!("the broker will delete what waits in {queue}: {error}"));
+                    problem = Some(format!("the broker will delete what waits in {queue}: {error}"));
                 }
             }
         }
-        shared.mailbox.trouble("~renewal", trouble);
+        shared.mailbox.set_problem("~renewal", problem);
         let soonest = schedules.values().map(|schedule| schedule.between_looks()).min();
         soonest.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP)
     }

@@ -88,7 +88,7 @@ impl Member {
         self.shared.cluster.ask(broker, self.about_locks(code::UNLOCK, queues)).await.map(drop)
     }
 
-    /// Whatever fails here, the broker mends by itself in a minute.
+    /// Whatever fails here, the broker fixes by itself in a minute.
     pub async fn leave(&self, broker: &str, locked: &BTreeSet<Queue>) {
         let _ = self.unlock(broker, locked).await;
         let request = Request::new(code::LEAVE)

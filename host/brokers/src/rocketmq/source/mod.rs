@@ -11,8 +11,8 @@ mod feed;
 mod group;
 mod keeper;
 mod member;
+mod pull_ahead;
 mod start;
-mod stride;
 mod takeover;
 
 use std::{
@@ -50,7 +50,7 @@ struct Shared {
     mailbox: Mailbox,
     side_topics: Mutex<Vec<String>>,
     /// The epochs that the driver has been told of, and that have not ended.
-    slots: Mutex<BTreeMap<Epoch, Slot>>,
+    owned_queues: Mutex<BTreeMap<Epoch, OwnedQueue>>,
     /// Queues that must not go on from their commit.
     restarts: Mutex<BTreeMap<Queue, Restart>>,
     admission: Mutex<Admission>,
@@ -69,7 +69,7 @@ enum Restart {
 }
 
 #[derive(Clone)]
-struct Slot {
+struct OwnedQueue {
     queue: Queue,
     /// Until then no other host takes the lock, even from a broker that has restarted and forgotten it.
     lease_ends: Instant,
@@ -79,10 +79,12 @@ struct Slot {
 }
 
 impl Shared {
-    fn lose(&self, is_lost: impl Fn(Epoch, &Slot) -> bool) {
-        let mut slots = self.slots.lock();
-        let lost: Vec<_> =
-            slots.extract_if(.., |epoch, slot| is_lost(*epoch, slot)).map(|(epoch, _)| epoch).collect();
+    fn lose(&self, is_lost: impl Fn(Epoch, &OwnedQueue) -> bool) {
+        let mut owned_queues = self.owned_queues.lock();
+        let lost: Vec<_> = owned_queues
+            .extract_if(.., |epoch, owned| is_lost(*epoch, owned))
+            .map(|(epoch, _)| epoch)
+            .collect();
         if !lost.is_empty() {
             self.mailbox.post(SourceEvent::Lost(lost));
         }
@@ -94,25 +96,25 @@ impl Shared {
         let live = |(epoch, checkpoint)| {
             Some((
                 epoch,
-                self.slots.lock().get(&epoch).filter(|slot| now < slot.lease_ends)?.clone(),
+                self.owned_queues.lock().get(&epoch).filter(|owned| now < owned.lease_ends)?.clone(),
                 checkpoint,
             ))
         };
         let commits: Vec<(_, _, Checkpoint)> = checkpoints.into_iter().filter_map(live).collect();
         let says_more = |checkpoint: &Checkpoint| !checkpoint.finished.is_empty() || checkpoint.cut.is_some();
-        let to_note = commits.iter().filter(|(_, slot, checkpoint)| slot.has_note || says_more(checkpoint));
-        let notes: Vec<_> = to_note.map(|(_, slot, checkpoint)| (&slot.queue, checkpoint)).collect();
+        let to_note = commits.iter().filter(|(_, owned, checkpoint)| owned.has_note || says_more(checkpoint));
+        let notes: Vec<_> = to_note.map(|(_, owned, checkpoint)| (&owned.queue, checkpoint)).collect();
         let noted = ledger::write(&self.cluster, group, &notes).await;
         for (epoch, _, checkpoint) in &commits {
-            self.slots
+            self.owned_queues
                 .lock()
                 .entry(*epoch)
-                .and_modify(|slot| slot.has_note = noted.is_err() || says_more(checkpoint));
+                .and_modify(|owned| owned.has_note = noted.is_err() || says_more(checkpoint));
         }
         // An epoch may have ended while the notes were written.
-        let still_ours = commits.iter().filter(|(epoch, ..)| self.slots.lock().contains_key(epoch));
-        let offsets =
-            still_ours.map(|(_, slot, checkpoint)| slot.queue.commit(&self.cluster, group, checkpoint.next));
+        let still_ours = commits.iter().filter(|(epoch, ..)| self.owned_queues.lock().contains_key(epoch));
+        let offsets = still_ours
+            .map(|(_, owned, checkpoint)| owned.queue.commit(&self.cluster, group, checkpoint.next));
         let committed: Result<(), _> = join_all(Vec::from_iter(offsets)).await.into_iter().collect();
         committed.map_err(|fault| fault.explain(&format!("commit offsets for group `{group}`")))?;
         noted
@@ -126,7 +128,7 @@ impl RocketSource {
             side_topics: Mutex::new(subscription.side_topics.clone()),
             subscription,
             mailbox: Mailbox::new(wake),
-            slots: Mutex::default(),
+            owned_queues: Mutex::default(),
             restarts: Mutex::default(),
             admission: Mutex::default(),
             claims: Claims::default(),
@@ -156,7 +158,7 @@ impl Source for RocketSource {
     fn poll_event(&mut self) -> Option<SourceEvent> {
         // After a freeze, this comes before any task has run.
         let now = Instant::now();
-        self.shared.lose(|_, slot| now >= slot.lease_ends);
+        self.shared.lose(|_, owned| now >= owned.lease_ends);
         let event = self.shared.mailbox.next();
         if let Some(SourceEvent::Lost(epochs)) = &event {
             self.feeds.retain(|reader, _| !epochs.contains(&reader.epoch));
@@ -182,7 +184,8 @@ impl Source for RocketSource {
         if self.feeds.get_mut(&reader).is_some_and(|feed| feed.skip_to(from)) {
             return;
         }
-        let Some(queue) = self.shared.slots.lock().get(&reader.epoch).map(|slot| slot.queue.clone()) else {
+        let Some(queue) = self.shared.owned_queues.lock().get(&reader.epoch).map(|owned| owned.queue.clone())
+        else {
             return;
         };
         let prefetch = self.prefetch(&queue, reader.fresh);
@@ -197,9 +200,9 @@ impl Source for RocketSource {
     }
 
     fn release(&mut self, epochs: &[Epoch]) {
-        let mut slots = self.shared.slots.lock();
-        slots.retain(|epoch, slot| !(slot.revoked && epochs.contains(epoch)));
-        self.feeds.retain(|reader, _| slots.contains_key(&reader.epoch));
+        let mut owned_queues = self.shared.owned_queues.lock();
+        owned_queues.retain(|epoch, owned| !(owned.revoked && epochs.contains(epoch)));
+        self.feeds.retain(|reader, _| owned_queues.contains_key(&reader.epoch));
         self.shared.wake.notify_one();
     }
 

@@ -72,9 +72,9 @@ pub async fn run(shared: Arc<Shared>) {
     let sink = RocketSink::new(cluster.clone());
     let mut takeover = Takeover { shared, cluster, sink, separators: HashMap::new(), alone_since: None };
     loop {
-        let trouble = takeover.look().await.unwrap_or_else(|error| Some(error.to_string()));
-        let is_settled = trouble.is_some() || takeover.admission() == Admission::All;
-        takeover.shared.mailbox.trouble("~takeover", trouble);
+        let problem = takeover.look().await.unwrap_or_else(|error| Some(error.to_string()));
+        let is_settled = problem.is_some() || takeover.admission() == Admission::All;
+        takeover.shared.mailbox.set_problem("~takeover", problem);
         sleep(if is_settled { BETWEEN_LOOKS } else { BETWEEN_FIRST_LOOKS }).await;
     }
 }
@@ -92,7 +92,7 @@ impl Takeover {
 
     /// Returns what keeps this host from reading.
     async fn look(&mut self) -> Result<Option<String>, BrokerError> {
-        let sightings = match self.survey().await {
+        let sightings = match self.poll_brokers().await {
             // The group's task reports a broker that is away.
             Err(BrokerError::Unavailable(_)) if self.admission() == Admission::All => return Ok(None),
             sightings => sightings?,
@@ -120,7 +120,7 @@ impl Takeover {
     }
 
     /// Asks the brokers of the source topics, of which one must answer.
-    async fn survey(&mut self) -> Result<Vec<Sighting>, BrokerError> {
+    async fn poll_brokers(&mut self) -> Result<Vec<Sighting>, BrokerError> {
         let (cluster, subscription) = (&*self.cluster, &self.shared.subscription);
         let (group, mut brokers, mut failure) = (&subscription.group, BTreeSet::new(), None);
         for topic in &subscription.topics {

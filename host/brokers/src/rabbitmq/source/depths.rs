@@ -46,7 +46,7 @@ async fn measure(inbox: &Inbox, ordered: bool) -> Option<(Offset, QueueDepth)> {
         return None;
     }
     Some(
-        inbox.surveyed(
+        inbox.note_depth(
             source.ready.saturating_add(saved.ready),
             (!ordered).then_some(source.consumers.max(1)),
         ),

@@ -18,7 +18,7 @@ use crate::{
 /// Each try at a batch that is too large inflates as much as is allowed.
 const OVERSIZE_RETRY: Duration = Duration::from_secs(30);
 
-pub struct Slot {
+pub struct OwnedPartition {
     pub partition: Partition,
     pub stage: Stage,
     pub fresh: Option<Fresh>,
@@ -46,7 +46,7 @@ pub enum Stage {
         feed: Feed,
         next: Offset,
     },
-    /// Its feed failed or its log is in doubt, and it waits for a survey.
+    /// Its feed failed or its log is in doubt, and it waits for a metadata poll.
     Stalled {
         next: Offset,
     },
@@ -58,7 +58,7 @@ pub enum Fresh {
     Failed { until: Instant },
 }
 
-impl Slot {
+impl OwnedPartition {
     pub fn new(partition: Partition) -> Self {
         Self {
             partition,

@@ -1,6 +1,6 @@
 //! A thread that asks the broker what the source needs to know, so that the driver never waits.
 //!
-//! It has one survey at a time.
+//! It has one request at a time.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -31,7 +31,7 @@ use crate::{
 const PROBE_WAIT: Duration = Duration::from_secs(2);
 const SIZE_LIMITS_INTERVAL: Duration = Duration::from_secs(30);
 
-pub struct Survey {
+pub struct MetadataRequest {
     pub topics: Vec<String>,
     /// Only the end is wanted of these.
     pub reading: Vec<(Epoch, Partition)>,
@@ -52,7 +52,7 @@ pub enum Finding {
     Whole,
     /// The group is stable, and some partition has none.
     Orphans,
-    /// Ends the survey.
+    /// The last finding of a request.
     Logs(Result<Logs, BrokerError>),
 }
 
@@ -65,7 +65,7 @@ pub struct Logs {
 }
 
 pub struct MetadataPoller {
-    surveys: SyncSender<Survey>,
+    requests: SyncSender<MetadataRequest>,
     findings: Receiver<Finding>,
     busy: bool,
 }
@@ -73,25 +73,25 @@ pub struct MetadataPoller {
 impl MetadataPoller {
     /// The thread ends once the poller is dropped.
     pub fn start(kafka: Kafka, subscription: &Subscription, wake: Arc<Notify>) -> io::Result<Self> {
-        let (surveys, asked) = mpsc::sync_channel(1);
+        let (requests, asked) = mpsc::sync_channel(1);
         let (found, findings) = mpsc::sync_channel(5);
         let (group, bookmarks) = (subscription.group.clone(), subscription.bookmarks.clone());
         let mut worker = Worker { kafka, group, bookmarks, found, knows_session_timeout: false, sized: None };
-        thread::Builder::new().name("kafka-survey".into()).spawn(move || {
-            for survey in asked {
-                worker.carry_out(&survey);
+        thread::Builder::new().name("kafka-metadata".into()).spawn(move || {
+            for request in asked {
+                worker.carry_out(&request);
                 wake.notify_one();
             }
         })?;
-        Ok(Self { surveys, findings, busy: false })
+        Ok(Self { requests, findings, busy: false })
     }
 
     pub fn is_busy(&self) -> bool {
         self.busy
     }
 
-    pub fn ask(&mut self, survey: Survey) {
-        self.busy = self.surveys.try_send(survey).is_ok();
+    pub fn ask(&mut self, request: MetadataRequest) {
+        self.busy = self.requests.try_send(request).is_ok();
     }
 
     pub fn poll(&mut self) -> Option<Finding> {
@@ -112,22 +112,22 @@ struct Worker {
 }
 
 impl Worker {
-    fn carry_out(&mut self, survey: &Survey) {
+    fn carry_out(&mut self, request: &MetadataRequest) {
         if let Some((_, partition)) =
-            survey.reading.iter().chain(&survey.to_inspect).next().filter(|_| survey.probes)
+            request.reading.iter().chain(&request.to_inspect).next().filter(|_| request.probes)
         {
             let asked = Instant::now();
-            if survey.member.reaches_coordinator(partition, PROBE_WAIT) {
+            if request.member.reaches_coordinator(partition, PROBE_WAIT) {
                 let _ = self.found.send(Finding::Contact(asked));
                 self.learn_session_timeout();
             }
         }
         let action = format!("read the offsets of group `{}`", self.group);
-        let logs = self.kafka.ask_blocking(&action, |admin| self.logs(admin, survey));
+        let logs = self.kafka.ask_blocking(&action, |admin| self.logs(admin, request));
         if logs.as_ref().is_ok_and(|logs| logs.unanswered.is_none()) {
-            self.learn_size_limits(&survey.reading);
+            self.learn_size_limits(&request.reading);
         }
-        if let Some(logs) = logs.as_ref().ok().filter(|_| survey.seeks_orphans) {
+        if let Some(logs) = logs.as_ref().ok().filter(|_| request.seeks_orphans) {
             self.seek_orphans(logs);
         }
         let _ = self.found.send(Finding::Logs(logs));
@@ -168,8 +168,8 @@ impl Worker {
         }
     }
 
-    fn logs(&self, admin: &Arc<Client>, survey: &Survey) -> Result<Logs, Fault> {
-        let topics = admin.topic_states(&survey.topics)?;
+    fn logs(&self, admin: &Arc<Client>, request: &MetadataRequest) -> Result<Logs, Fault> {
+        let topics = admin.topic_states(&request.topics)?;
         let mut unanswered = None;
         // One partition without a leader would hold up the answer for all.
         let mut with_leader = |wanted: &[(Epoch, Partition)]| -> (Vec<Epoch>, Vec<Partition>) {
@@ -185,18 +185,18 @@ impl Worker {
             };
             wanted.iter().filter(is_led).cloned().unzip()
         };
-        let (reading, to_inspect) = (with_leader(&survey.reading), with_leader(&survey.to_inspect));
+        let (reading, to_inspect) = (with_leader(&request.reading), with_leader(&request.to_inspect));
 
         let mut inspected = Vec::new();
         // The next probe must come before the session runs out.
-        let wait = if survey.probes { PROBE_WAIT } else { PATIENCE };
-        let mut answers = logs::inspect(admin, &to_inspect.1, survey.member.commits(&to_inspect.1, wait))?;
+        let wait = if request.probes { PROBE_WAIT } else { PATIENCE };
+        let mut answers = logs::inspect(admin, &to_inspect.1, request.member.commits(&to_inspect.1, wait))?;
         for (partition, answer) in to_inspect.1.iter().zip(&mut answers) {
             if let (Ok(log), Some(Ok(topic))) = (answer, topics.get(&*partition.topic)) {
                 log.apply_stamp(topic, partition, &self.bookmarks);
             }
         }
-        truncation::find_cuts(&self.kafka.clients, &to_inspect.1, &mut answers, &survey.doubts);
+        truncation::find_cuts(&self.kafka.clients, &to_inspect.1, &mut answers, &request.doubts);
         for ((epoch, partition), answer) in to_inspect.0.into_iter().zip(to_inspect.1).zip(answers) {
             match answer {
                 Ok(log) => inspected.push((epoch, log)),

@@ -5,22 +5,22 @@ use weir_core::Offset;
 
 use crate::rocketmq::{frame::Fault, queue::Pulled};
 
-const MOST_AT_ONCE: u64 = 8;
+const MAX_AT_ONCE: u64 = 8;
 /// A larger answer ends the pulling ahead, which so holds little memory.
 const SMALL_ANSWER_BYTES: usize = 32 << 10;
 
 #[derive(Default)]
-pub struct Stride {
+pub struct PullAhead {
     /// How many offsets the last pull covered.
     length: u64,
     /// How many more as long as it are sure to be there. None, unless two in a row were equal.
     ahead: u64,
 }
 
-impl Stride {
+impl PullAhead {
     pub fn starts(&self, from: Offset) -> Vec<Offset> {
         let start = |pull: u64| Offset(from.0.saturating_add_unsigned(pull * self.length));
-        (0..self.ahead.clamp(1, MOST_AT_ONCE)).map(start).collect()
+        (0..self.ahead.clamp(1, MAX_AT_ONCE)).map(start).collect()
     }
 
     /// Makes one answer of those to [`starts`](Self::starts), as far as each begins where the one before ended.
@@ -60,13 +60,13 @@ mod tests {
     }
 
     /// It has come to 120, in two pulls of five.
-    fn steady() -> Stride {
-        let mut stride = Stride::default();
+    fn steady() -> PullAhead {
+        let mut pull_ahead = PullAhead::default();
         for from in [110, 115] {
-            assert_eq!(stride.starts(Offset(from)), [Offset(from)]);
-            stride.join(Offset(from), vec![answer("", from + 5)]).unwrap();
+            assert_eq!(pull_ahead.starts(Offset(from)), [Offset(from)]);
+            pull_ahead.join(Offset(from), vec![answer("", from + 5)]).unwrap();
         }
-        stride
+        pull_ahead
     }
 
     fn joined(answers: Vec<Result<Pulled, Fault>>) -> Pulled {
@@ -97,8 +97,8 @@ mod tests {
     #[test]
     fn a_large_answer_is_the_last_that_is_kept() {
         let large = || Pulled::Messages(vec![0; SMALL_ANSWER_BYTES + 1].into(), Offset(125), 10);
-        let mut stride = steady();
-        assert_eq!(stride.join(Offset(120), vec![Ok(large()), answer("b", 130)]).unwrap(), large());
-        assert_eq!(stride.starts(Offset(125)), [Offset(125)]);
+        let mut pull_ahead = steady();
+        assert_eq!(pull_ahead.join(Offset(120), vec![Ok(large()), answer("b", 130)]).unwrap(), large());
+        assert_eq!(pull_ahead.starts(Offset(125)), [Offset(125)]);
     }
 }
