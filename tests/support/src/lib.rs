@@ -10,6 +10,7 @@ mod crowd;
 mod group;
 mod host;
 mod kafka;
+pub mod kafka_wire;
 mod rabbitmq;
 mod receiver;
 mod record;

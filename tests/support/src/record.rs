@@ -1,12 +1,8 @@
-//! A Kafka record as bytes. Header names are bytes too, which rust-rdkafka's safe API cannot carry.
-
-use std::{ffi::CStr, ptr, slice};
+//! A Kafka record as bytes. A header name that is not UTF-8 needs [`kafka_wire`](crate::kafka_wire).
 
 use rdkafka::{
     Message,
-    bindings::{rd_kafka_header_add, rd_kafka_header_get_all},
-    message::{BorrowedHeaders, BorrowedMessage, Headers, OwnedHeaders},
-    types::{RDKafkaHeaders, RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR},
+    message::{self, BorrowedMessage, Headers, OwnedHeaders},
 };
 
 pub type Header = (Vec<u8>, Option<Vec<u8>>);
@@ -51,48 +47,20 @@ impl Record {
     }
 
     pub(crate) fn of(message: &BorrowedMessage<'_>) -> Self {
+        let owned = |it: message::Header<&[u8]>| (it.key.as_bytes().to_vec(), it.value.map(<[u8]>::to_vec));
         Self {
             partition: Some(message.partition()),
             timestamp_ms: None,
             key: message.key().map(<[u8]>::to_vec),
             payload: message.payload().map(<[u8]>::to_vec),
-            headers: message.headers().map(read_headers).unwrap_or_default(),
+            headers: message.headers().into_iter().flat_map(Headers::iter).map(owned).collect(),
         }
     }
 
-    #[allow(unsafe_code, reason = "only librdkafka itself takes a name that is not UTF-8")]
     pub(crate) fn native_headers(&self) -> OwnedHeaders {
-        let headers = OwnedHeaders::new();
-        for (name, value) in &self.headers {
-            let (value, len) = value.as_ref().map_or((ptr::null(), 0), |value| (value.as_ptr(), value.len()));
-            // SAFETY: the list is alive and ours alone, and librdkafka copies both slices.
-            let result = unsafe {
-                let list = native(headers.as_borrowed());
-                rd_kafka_header_add(list, name.as_ptr().cast(), name.len() as _, value.cast(), len as _)
-            };
-            assert_eq!(result, RD_KAFKA_RESP_ERR_NO_ERROR);
-        }
-        headers
+        self.headers.iter().fold(OwnedHeaders::new(), |headers, (name, value)| {
+            let key = str::from_utf8(name).expect("only `kafka_wire` writes a name that is not UTF-8");
+            headers.insert(message::Header { key, value: value.as_deref() })
+        })
     }
-}
-
-/// A `&BorrowedHeaders` is librdkafka's own pointer, cast.
-fn native(headers: &BorrowedHeaders) -> *mut RDKafkaHeaders {
-    ptr::from_ref(headers).cast_mut().cast()
-}
-
-#[allow(unsafe_code, reason = "rust-rdkafka panics on a name that is not UTF-8")]
-fn read_headers(headers: &BorrowedHeaders) -> Vec<Header> {
-    let read = |index| {
-        let (mut name, mut value, mut len) = (ptr::null(), ptr::null(), 0);
-        // SAFETY: on success the name is a C string, and the value is null or `len` bytes long.
-        // Both live as long as the list.
-        unsafe {
-            let result = rd_kafka_header_get_all(native(headers), index, &mut name, &mut value, &mut len);
-            assert_eq!(result, RD_KAFKA_RESP_ERR_NO_ERROR);
-            let value = (!value.is_null()).then(|| slice::from_raw_parts(value.cast::<u8>(), len).to_vec());
-            (CStr::from_ptr(name).to_bytes().to_vec(), value)
-        }
-    };
-    (0..headers.count()).map(read).collect()
 }

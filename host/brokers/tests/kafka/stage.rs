@@ -3,14 +3,14 @@
 use std::{sync::Arc, time::Duration};
 
 use rdkafka::{
-    ClientConfig, TopicPartitionList,
+    ClientConfig,
     admin::{AdminClient, AdminOptions, NewTopic, TopicReplication},
     client::DefaultClientContext,
-    consumer::{BaseConsumer, CommitMode, Consumer},
 };
 use weir_brokers::{Broker, BrokerSettings, Start, Subscription};
 use weir_core::{Publish, Record, Room};
 use weir_services::kafka;
+use weir_test_support::kafka_wire;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -130,15 +130,6 @@ impl Stage {
     }
 
     pub fn commit_as_stranger(&self, offset: i64, metadata: &[u8]) {
-        let consumer: BaseConsumer = self.foreign_client().set("group.id", &self.group).create().unwrap();
-        let mut list = TopicPartitionList::new();
-        list.add_partition_offset(&self.topic, 0, rdkafka::Offset::Offset(offset)).unwrap();
-        list.find_partition(&self.topic, 0).unwrap().set_metadata("?".repeat(metadata.len()));
-        #[allow(unsafe_code, reason = "the wrapper takes only UTF-8")]
-        // SAFETY: the list's one entry has just been given a buffer of this length.
-        unsafe {
-            metadata.as_ptr().copy_to((*(*list.ptr()).elems).metadata.cast(), metadata.len());
-        }
-        consumer.commit(&list, CommitMode::Sync).unwrap();
+        kafka_wire::commit(&self.servers, &self.group, &self.topic, offset, metadata);
     }
 }

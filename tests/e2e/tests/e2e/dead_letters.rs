@@ -3,7 +3,9 @@
 use std::{collections::BTreeSet, process::Stdio};
 
 use serde_json::{Value, json};
-use weir_test_support::{Host, Process, Receiver, Record, Reply, Signal, Switch, eventually, throughout};
+use weir_test_support::{
+    Host, Process, Receiver, Record, Reply, Signal, Switch, eventually, kafka_wire, throughout,
+};
 
 use crate::{
     operator::Operator,
@@ -156,14 +158,14 @@ fn no_record_stops_a_pipeline_and_its_dead_letter_keeps_every_byte() {
         Record::keyed("large", vec![b'x'; 1_048_400]),
     ];
     for record in &odd {
-        scene.send([record.clone()]);
+        kafka_wire::produce(scene.kafka.servers(), &scene.topic, record);
     }
     scene.send([Record::new("good")]);
     let _host = Host::start(&scene.config(json!({})));
     scene.group.await_no_lag();
 
     assert_eq!(scene.receiver.accepted_bodies(), ["good"]);
-    let dead = scene.await_dead_letters(1);
+    let dead = kafka_wire::read(scene.kafka.servers(), &scene.side_topic("dlq"));
     assert_eq!(dead.len(), odd.len());
     for letter in dead {
         let offset = number_of(&letter.header("weir-offset")) as usize;
