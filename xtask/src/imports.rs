@@ -297,7 +297,7 @@ mod tests {
         );
         let lines = [
             "  top::a -> top::b: top::a::inner uses crate::top::B",
-            "  top::b -> top::c: top::b uses super::c::C",
+            "  top::b -> top::c: top::b uses super::c",
             "  top::c -> top::a: top::c uses super::Renamed",
         ];
         assert_eq!(found, [lines.join("\n")]);

@@ -3,6 +3,7 @@
 mod dist;
 mod imports;
 mod native;
+mod old_host;
 mod packages;
 mod plugins;
 mod scripts;
@@ -43,6 +44,8 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         args: Vec<String>,
     },
+    /// Build the `weir` of release 0.1.0, which `compat` needs, and print its path
+    OldHost,
     /// Check the formatting and the imports, and run clippy, cargo-deny and the scripts' linters
     Lint,
     /// Check that the host's crates depend only on those below them, and that modules form no cycle
@@ -96,6 +99,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Test { args } => test(&args),
         Task::Compat { rabbitmq_3, args } => compat(rabbitmq_3, &args),
+        Task::OldHost => old_host::build().map(|path| println!("{}", path.display())),
         Task::Lint => lint(),
         Task::Imports => imports::check(),
         Task::Plugins { refresh_demo, test } => {
@@ -137,8 +141,11 @@ fn compat(only_rabbitmq_3: bool, args: &[String]) -> Result<()> {
     if only_rabbitmq_3 {
         return test_on_rabbitmq_3(args);
     }
+    let old_host = old_host::build()?;
     let _services = services::start(&[Service::Kafka, Service::Rabbitmq])?;
-    execute(cargo("test")?.args(WORKSPACE).args(["--test", "compat"]).args(args))?;
+    execute(
+        cargo("test")?.args(WORKSPACE).args(["--test", "compat"]).args(args).env("E2E_OLD_WEIR", old_host),
+    )?;
     if args.is_empty() { test_on_rabbitmq_3(&[]) } else { Ok(()) }
 }
 

@@ -89,6 +89,7 @@ impl Drop for Process {
 
 pub struct Host {
     process: Option<Process>,
+    binary: PathBuf,
     admin_address: String,
     variables: Vec<(String, String)>,
     compile_cache: Option<PathBuf>,
@@ -102,6 +103,7 @@ impl Host {
         let admin_address = config.admin_address().map_or_else(free_address, str::to_owned);
         let host = Self {
             process: None,
+            binary: weir_binary(),
             admin_address,
             variables: Vec::new(),
             compile_cache: shared_compile_cache(),
@@ -150,6 +152,11 @@ impl Host {
         fs::write(self.config_path(), config.to_toml()).expect("writing the configuration");
     }
 
+    /// For every command from now on, and the next start.
+    pub fn use_binary(&mut self, binary: PathBuf) {
+        self.binary = binary;
+    }
+
     /// Rewrites the configuration, and sends SIGHUP.
     pub fn reload(&mut self, config: &Config) {
         self.configure(config);
@@ -166,7 +173,7 @@ impl Host {
 
     /// `weir ARGS -c FILE`, clear of the developer's own `WEIR_*` and `OTEL_*` variables and AWS credentials.
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(weir_binary());
+        let mut command = Command::new(&self.binary);
         let steers_weir =
             |name: &[u8]| ["WEIR_", "OTEL_", "AWS_"].iter().any(|start| name.starts_with(start.as_bytes()));
         for (name, _) in env::vars_os().filter(|(name, _)| steers_weir(name.as_encoded_bytes())) {

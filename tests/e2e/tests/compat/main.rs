@@ -4,6 +4,13 @@ mod alerts;
 mod kafka_reading;
 mod managed;
 mod msk;
+#[path = "../e2e/operator.rs"]
+#[allow(dead_code, reason = "the end-to-end tests use the rest")]
+mod operator;
 mod rabbitmq_cluster;
 mod rocketmq;
+#[path = "../e2e/scene.rs"]
+#[allow(dead_code, reason = "the end-to-end tests use the rest")]
+mod scene;
 mod search_index;
+mod upgrade;
