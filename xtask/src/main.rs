@@ -1,7 +1,9 @@
 //! The developer's one door: `cargo xtask TASK`.
 
 mod dist;
+mod imports;
 mod native;
+mod old_host;
 mod packages;
 mod plugins;
 mod scripts;
@@ -42,8 +44,12 @@ enum Task {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         args: Vec<String>,
     },
-    /// Check the formatting, and run clippy, cargo-deny and the scripts' linters with warnings denied
+    /// Build the `weir` of release 0.1.0, which `compat` needs, and print its path
+    OldHost,
+    /// Check the formatting and the imports, and run clippy, cargo-deny and the scripts' linters
     Lint,
+    /// Check that the host's crates depend only on those below them, and that modules form no cycle
+    Imports,
     /// Build the sample and test plugins into target/plugins
     Plugins {
         /// Also replace the prebuilt components that `weir demo` carries
@@ -93,7 +99,9 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Test { args } => test(&args),
         Task::Compat { rabbitmq_3, args } => compat(rabbitmq_3, &args),
+        Task::OldHost => old_host::build().map(|path| println!("{}", path.display())),
         Task::Lint => lint(),
+        Task::Imports => imports::check(),
         Task::Plugins { refresh_demo, test } => {
             plugins::build()?;
             if test {
@@ -117,6 +125,7 @@ fn test(args: &[String]) -> Result<()> {
     native::install_missing()?;
     plugins::build()?;
     if args.is_empty() {
+        execute(cargo("test")?.args(["-p", "xtask"]))?;
         plugins::test()?;
     }
     let _services = services::start(&[Service::Kafka, Service::Rabbitmq, Service::Rocketmq])?;
@@ -132,8 +141,11 @@ fn compat(only_rabbitmq_3: bool, args: &[String]) -> Result<()> {
     if only_rabbitmq_3 {
         return test_on_rabbitmq_3(args);
     }
+    let old_host = old_host::build()?;
     let _services = services::start(&[Service::Kafka, Service::Rabbitmq])?;
-    execute(cargo("test")?.args(WORKSPACE).args(["--test", "compat"]).args(args))?;
+    execute(
+        cargo("test")?.args(WORKSPACE).args(["--test", "compat"]).args(args).env("E2E_OLD_WEIR", old_host),
+    )?;
     if args.is_empty() { test_on_rabbitmq_3(&[]) } else { Ok(()) }
 }
 
@@ -179,6 +191,7 @@ fn lint() -> Result<()> {
     const STRICT: [&str; 4] = ["--all-targets", "--", "-D", "warnings"];
     native::install_missing()?;
     execute(cargo("fmt")?.args(["--all", "--check"]))?;
+    imports::check()?;
     // `--all-targets` leaves out a test that does not run by default.
     execute(cargo("clippy")?.args(WORKSPACE).args(["--test", "compat"]).args(STRICT))?;
     execute(cargo("clippy")?.args(["-p", "xtask"]).args(STRICT))?;

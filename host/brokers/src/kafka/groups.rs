@@ -18,7 +18,7 @@ use super::{
 use crate::{Bookmarks, Start, StartingPoint};
 
 /// A client of the group that subscribes to nothing.
-pub struct Outsider<'a> {
+pub struct GroupAdmin<'a> {
     pub admin: &'a Arc<Client>,
     pub member: Arc<Client>,
 }
@@ -41,7 +41,7 @@ impl Standing {
     }
 }
 
-impl Outsider<'_> {
+impl GroupAdmin<'_> {
     pub fn starting_points(&self, topic: &str, start: Start) -> Result<Vec<StartingPoint>, Fault> {
         let standings = self.standings(topic, &Bookmarks::default())?;
         let start = if standings.iter().any(|it| it.committed.is_some()) { Start::Earliest } else { start };
@@ -148,7 +148,7 @@ impl Outsider<'_> {
             for (partition, log) in partitions.iter().zip(&mut logs) {
                 let log = log.as_mut().map_err(|fault| fault.clone())?;
                 committed.push(log.commit.as_ref().map(|commit| commit.offset));
-                stamp::apply(log, state.stamp, partition, bookmarks);
+                log.apply_stamp(&state, partition, bookmarks);
             }
             let standings = partitions.iter().cloned().zip(committed).zip(logs);
             standings

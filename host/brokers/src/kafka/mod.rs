@@ -28,11 +28,12 @@ use std::{
 use async_trait::async_trait;
 use clients::Clients;
 use fault::Fault;
-use groups::Outsider;
+use groups::GroupAdmin;
 pub use native::EmbeddedCluster;
 use native::{Client, Partition};
 use renewable::Renewable;
 use tokio::sync::{Notify, oneshot};
+use weir_core::Header;
 
 use crate::{
     Bookmarks, Broker, BrokerError, BrokerSettings, Browser, NewTopic, Replayed, Replayer, Sink, Source,
@@ -73,10 +74,10 @@ impl Kafka {
         &self,
         group: &str,
         action: &str,
-        calls: impl FnOnce(Outsider) -> Result<T, Fault> + Send + 'static,
+        calls: impl FnOnce(GroupAdmin) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, BrokerError> {
         let member = self.clients.member(group)?;
-        self.ask(action, move |admin| calls(Outsider { admin, member })).await
+        self.ask(action, move |admin| calls(GroupAdmin { admin, member })).await
     }
 
     fn ask_blocking<T>(
@@ -218,6 +219,13 @@ impl Broker for Kafka {
     }
 }
 
+/// A record's own bytes, without the framing that Kafka adds.
+fn content_bytes(key: Option<&[u8]>, payload: Option<&[u8]>, headers: &[Header]) -> usize {
+    let len = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+    let headers: usize = headers.iter().map(|header| header.name.len() + len(header.value.as_deref())).sum();
+    len(key) + len(payload) + headers
+}
+
 /// Runs blocking calls on a thread of their own: tokio's pool would hold up the process's exit for them.
 async fn offload<T: Send + 'static>(
     calls: impl FnOnce() -> Result<T, BrokerError> + Send + 'static,
@@ -239,7 +247,7 @@ fn settled<T>(
     loop {
         // librdkafka remembers that a topic or a leader was missing, until the topic is described again.
         match logs::topic(admin, topic).and_then(|state| attempt(&logs::partitions(topic, &state))) {
-            Err(fault) if fault.mend().is_none() && !fault.is_silence() && Instant::now() < deadline => {
+            Err(fault) if fault.fix().is_none() && !fault.is_silence() && Instant::now() < deadline => {
                 thread::sleep(Duration::from_millis(50));
             }
             result => return result,

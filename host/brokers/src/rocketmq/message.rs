@@ -9,15 +9,14 @@ use base64::{Engine as _, engine::general_purpose::STANDARD};
 use bytes::{Buf, Bytes};
 use weir_core::{Header, Offset, Publish, Record};
 
-use super::{
-    frame::{Fault, counted, split},
-    renewal::{self, RENEWS, Renewal},
-};
+use super::frame::{Fault, counted, split};
 
 pub const KEYS: &str = "KEYS";
 const UNIQUE_KEY: &str = "UNIQ_KEY";
 /// A FIFO message's group.
 pub const SHARDING_KEY: &str = "__SHARDINGKEY";
+/// Marks a copy that keeps a message past the retention. `renewal.rs` describes it.
+pub const RENEWS: &str = "weir-renews";
 const ESCAPED: &str = "weir-escaped";
 /// Stands in `weir-escaped` for the key, where that is not text.
 const KEY: &str = "weir-key";
@@ -47,8 +46,8 @@ const RESERVED_PREFIXES: [&str; 7] = ["__", "TIMER_", "REAL_", "TRAN_", "TRANSAC
 const NAME_END: u8 = 1;
 const VALUE_END: u8 = 2;
 /// The broker takes 32,767, and adds some of its own.
-const MOST_PROPERTY_BYTES: usize = 32_000;
-const MOST_INFLATED_BYTES: usize = 64 << 20;
+const MAX_PROPERTY_BYTES: usize = 32_000;
+const MAX_INFLATED_BYTES: usize = 64 << 20;
 
 const LONG_TOPIC_MAGIC: i32 = -626_843_477;
 const COMPRESSED: i32 = 1;
@@ -77,6 +76,13 @@ pub struct Stored {
 pub struct Packed {
     pub record: Record,
     compression: i32,
+}
+
+/// What a copy says of the message that it replaces.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Renewal {
+    pub replaces: Offset,
+    pub first_stored_ms: i64,
 }
 
 impl Stored {
@@ -134,7 +140,7 @@ impl Stored {
                 }
                 _ if is_reserved(name) => {}
                 _ => {
-                    let value = if name == KEYS.as_bytes() { renewal::own_keys(self) } else { Some(value) };
+                    let value = if name == KEYS.as_bytes() { own_keys(self) } else { Some(value) };
                     headers
                         .extend(value.map(|value| Header { name: name.into(), value: Some(value.into()) }));
                 }
@@ -156,14 +162,43 @@ impl Stored {
     }
 }
 
+impl Renewal {
+    /// `None` also for a copy that some other program has carried to another queue.
+    pub fn of(stored: &Stored) -> Option<Self> {
+        let mut words = str::from_utf8(stored.property(RENEWS)?).ok()?.split(' ');
+        words.next().filter(|named| *named == place(stored))?;
+        let replaces = Offset(words.next()?.parse().ok()?);
+        Some(Self { replaces, first_stored_ms: words.next()?.parse().ok()? })
+    }
+}
+
+/// `KEYS` as the first message had it.
+pub fn own_keys(stored: &Stored) -> Option<&[u8]> {
+    let keys = stored.property(KEYS)?;
+    match stored.property(RENEWS).and_then(|_| keys.strip_suffix(index_key(stored.queue_id).as_bytes())) {
+        Some(before) => before.strip_suffix(b" "),
+        None => Some(keys),
+    }
+}
+
+/// The topic and queue, as [`RENEWS`] names them.
+pub fn place(stored: &Stored) -> String {
+    format!("{}/{}", String::from_utf8_lossy(&stored.topic), stored.queue_id)
+}
+
+/// The key under which the broker finds the copies in a queue.
+pub fn index_key(queue_id: i32) -> String {
+    format!("{RENEWS}-{queue_id}")
+}
+
 impl Packed {
     /// Inflates the payload now, if that makes it no larger than this.
     pub fn unpack_within(&mut self, most_bytes: usize) {
-        let _ = self.inflate(most_bytes.min(MOST_INFLATED_BYTES));
+        let _ = self.inflate(most_bytes.min(MAX_INFLATED_BYTES));
     }
 
     pub fn unpack(mut self) -> Record {
-        if let Err(error) = self.inflate(MOST_INFLATED_BYTES) {
+        if let Err(error) = self.inflate(MAX_INFLATED_BYTES) {
             self.record.headers.push(Header::text(UNDECODED, &error.to_string()));
         }
         self.record
@@ -219,8 +254,8 @@ pub fn properties(record: &Publish) -> Result<String, String> {
     plain.entry(UNIQUE_KEY).or_insert(&unique);
     let properties: String = plain.iter().map(|(name, value)| property(name, value)).collect();
     match properties.len() {
-        bytes if bytes > MOST_PROPERTY_BYTES => Err(format!(
-            "its key and headers take {bytes} bytes, and RocketMQ has room for {MOST_PROPERTY_BYTES}"
+        bytes if bytes > MAX_PROPERTY_BYTES => Err(format!(
+            "its key and headers take {bytes} bytes, and RocketMQ has room for {MAX_PROPERTY_BYTES}"
         )),
         _ => Ok(properties),
     }

@@ -13,9 +13,11 @@ mod message;
 mod others;
 mod queue;
 mod receipts;
+mod refusal;
 mod renewal;
 mod replay;
 mod rights;
+mod route;
 mod settings;
 mod sink;
 mod source;
@@ -39,8 +41,8 @@ use self::{
     cluster::Cluster,
     connection::Dialler,
     frame::{Fault, Request, code},
-    queue::Queue,
-    rights::Trial,
+    rights::Probe,
+    route::Queue,
     settings::Settings,
 };
 use crate::{
@@ -153,7 +155,7 @@ impl Broker for Rocketmq {
 
     async fn rehearse(&self, topic: &NewTopic) -> Result<Option<TopicInfo>, BrokerError> {
         for (broker, request) in self.creations(topic).await? {
-            rights::require(&self.cluster, &broker, vec![Trial::to_create(&topic.name, request)]).await?;
+            rights::require(&self.cluster, &broker, vec![Probe::to_create(&topic.name, request)]).await?;
         }
         Ok(None)
     }

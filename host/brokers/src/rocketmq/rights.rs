@@ -1,4 +1,4 @@
-//! The rights of ACL 2.0: which one a request needs, and how to try one without changing anything.
+//! Tries the rights of ACL 2.0 that a host will need, without changing anything.
 
 use std::collections::BTreeSet;
 
@@ -9,48 +9,22 @@ use super::{
     cluster::Cluster,
     frame::{Fault, Request, code, status},
     others,
-    queue::{Queue, TOOLS_GROUP},
+    queue::TOOLS_GROUP,
     replay,
+    route::Queue,
     settings::Settings,
     write,
 };
 use crate::BrokerError;
 
 /// A request that needs one right, and does nothing.
-pub struct Trial {
+pub struct Probe {
     /// As `mqadmin createAcl` names its action and its resource.
     right: String,
     request: Request,
 }
 
-/// For a request that was refused. A wrong login has the same code.
-pub fn advice(request: &Request) -> String {
-    let field = |names: &[&str]| names.iter().find_map(|name| request.fields.get(*name));
-    let topic = field(&["topic", "b"]).map(|topic| resource(topic));
-    let group = field(&["consumerGroup", "group"]).map(|group| format!("Group:{group}"));
-    let resources = Vec::from_iter(group.into_iter().chain(topic)).join(" and ");
-    let right = match request.code {
-        code::BROKER_SETTINGS | code::BROKER_FIGURES => {
-            return "check `access.key` and `secret.key`".to_owned();
-        }
-        code::HEARTBEAT | code::LOCK | code::UNLOCK => {
-            "Sub on the group and on each topic that it reads".to_owned()
-        }
-        code::PULL | code::COMMITTED | code::COMMIT | code::LEAVE | code::MEMBERS | code::QUERY_BY_KEY => {
-            format!("Sub on {resources}")
-        }
-        code::SEND | code::SEND_BATCH => format!("Pub on {resources}"),
-        code::CREATE_TOPIC => format!("Create on {resources}"),
-        _ => format!("Get on {resources}"),
-    };
-    format!("check `access.key` and `secret.key`, and that the user has {right}")
-}
-
-fn resource(topic: &str) -> String {
-    others::group_of(topic).map_or_else(|| format!("Topic:{topic}"), |group| format!("Group:{group}"))
-}
-
-impl Trial {
+impl Probe {
     /// Gives up no lock, since no member has that name.
     fn unlock(group: &str, queues: &[Queue], right: String) -> Self {
         let queues = Vec::from_iter(queues.iter().map(Queue::as_json));
@@ -90,12 +64,12 @@ impl Trial {
 }
 
 /// Names every right that the user lacks.
-pub async fn require(cluster: &Cluster, broker: &str, trials: Vec<Trial>) -> Result<(), BrokerError> {
-    let answers = join_all(trials.iter().map(|trial| cluster.ask(broker, trial.request.clone()))).await;
+pub async fn require(cluster: &Cluster, broker: &str, probes: Vec<Probe>) -> Result<(), BrokerError> {
+    let answers = join_all(probes.iter().map(|probe| cluster.ask(broker, probe.request.clone()))).await;
     let is_refused =
         |answer: &Result<_, Fault>| matches!(answer, Err(it) if it.status == Some(status::NO_PERMISSION));
-    let lacking = trials.iter().zip(&answers).filter(|(_, answer)| is_refused(answer));
-    match &Vec::from_iter(lacking.map(|(trial, _)| &*trial.right))[..] {
+    let lacking = probes.iter().zip(&answers).filter(|(_, answer)| is_refused(answer));
+    match &Vec::from_iter(lacking.map(|(probe, _)| &*probe.right))[..] {
         [] => Ok(()),
         rights => Err(BrokerError::Refused(format!("on {broker}, the user lacks {}", rights.join(", ")))),
     }
@@ -138,11 +112,11 @@ pub async fn check(
             settings => settings.unwrap_or_default(),
         };
         if !reads.is_empty() {
-            // A trial of a topic needs these too.
-            require(cluster, broker, Trial::of_groups(group, &sources, &settings)).await?;
+            // A probe of a topic needs these too.
+            require(cluster, broker, Probe::of_groups(group, &sources, &settings)).await?;
         }
-        let to_read = reads.iter().flat_map(|queue| Trial::to_read(group, queue.clone()));
-        require(cluster, broker, to_read.chain(writes.iter().map(Trial::to_write)).collect()).await?;
+        let to_read = reads.iter().flat_map(|queue| Probe::to_read(group, queue.clone()));
+        require(cluster, broker, to_read.chain(writes.iter().map(Probe::to_write)).collect()).await?;
         if !reads.is_empty() && settings.get("autoCreateSubscriptionGroup") == Some("false") {
             cluster
                 .ask(broker, Request::new(code::GROUP_SETTINGS).with("group", group))
@@ -164,18 +138,4 @@ pub async fn check(
 /// Side topics are written too, but for the one that remembers replays.
 fn is_source(topic: &String, writes: &[String]) -> bool {
     !writes.contains(topic) && !writes.iter().any(|written| replay::markers_topic(written) == *topic)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_refusal_names_the_right_that_its_request_needs() {
-        let named = |code, topic| advice(&Request::new(code).with("topic", topic));
-        assert!(named(code::END_OFFSET, "orders").ends_with("has Get on Topic:orders"));
-        assert!(named(code::SUBSCRIPTION, "%RETRY%shop_orders").ends_with("has Get on Group:shop_orders"));
-        let send = write::rehearsal(&Queue::new("shop_dlq", "broker-a", 0));
-        assert!(advice(&send).ends_with("has Pub on Topic:shop_dlq"));
-    }
 }

@@ -11,16 +11,16 @@ use sys::rd_kafka_admin_op_t as Op;
 use weir_core::Offset;
 
 use super::{
-    Client, Complaint, Partition, Position, c_string, check, check_borrowed, check_owned, check_with, items,
-    millis,
+    Client, ErrorBuffer, Partition, Position, c_string, check, check_borrowed, check_owned, check_with,
+    event::Event,
+    items, millis,
     partitions::{leader_epoch, list},
-    queue::{Event, Queue},
+    queue::Queue,
     sys, text,
 };
 use crate::kafka::{
     fault::{Code, Fault},
     policy::Request,
-    stamp::Stamp,
 };
 
 pub const PATIENCE: Duration = Duration::from_secs(15);
@@ -32,7 +32,8 @@ pub(super) type Each<K, T> = HashMap<K, Result<T, Fault>>;
 pub struct TopicState {
     /// A topic that is created again gets another. Zero on brokers before 2.8.
     pub id: u128,
-    pub stamp: Stamp,
+    /// Empty if the cluster has none.
+    pub cluster_id: String,
     /// For each partition, whether it has a leader.
     pub led: Vec<bool>,
     /// The ids of the brokers that lead them.
@@ -235,20 +236,20 @@ impl Client {
         let name = c_string(name)?;
         let settings = settings.iter().map(|(name, value)| Ok((c_string(name)?, c_string(value)?)));
         let settings = settings.collect::<Result<Vec<_>, Fault>>()?;
-        let mut complaint: Complaint = [0; _];
+        let mut error_text: ErrorBuffer = [0; _];
         unsafe {
             let mut request = sys::rd_kafka_NewTopic_new(
                 name.as_ptr(),
                 partitions,
                 replication,
-                complaint.as_mut_ptr(),
-                complaint.len(),
+                error_text.as_mut_ptr(),
+                error_text.len(),
             );
             if request.is_null() {
-                return Err(Fault::new(Code::InvalidArgument, text(complaint.as_ptr())));
+                return Err(Fault::new(Code::InvalidArgument, text(error_text.as_ptr())));
             }
             let answer = self.ask(Op::RD_KAFKA_ADMIN_OP_CREATETOPICS, |options, queue| {
-                let (text, len) = (complaint.as_mut_ptr(), complaint.len());
+                let (text, len) = (error_text.as_mut_ptr(), error_text.len());
                 sys::rd_kafka_AdminOptions_set_validate_only(options, validate_only.into(), text, len);
                 for (name, value) in &settings {
                     sys::rd_kafka_NewTopic_set_config(request, name.as_ptr(), value.as_ptr());
@@ -269,16 +270,16 @@ impl Client {
 
     pub fn grow_topic(self: &Arc<Self>, name: &str, partitions: usize) -> Result<(), Fault> {
         let name = c_string(name)?;
-        let mut complaint: Complaint = [0; _];
+        let mut error_text: ErrorBuffer = [0; _];
         unsafe {
             let mut request = sys::rd_kafka_NewPartitions_new(
                 name.as_ptr(),
                 partitions,
-                complaint.as_mut_ptr(),
-                complaint.len(),
+                error_text.as_mut_ptr(),
+                error_text.len(),
             );
             if request.is_null() {
-                return Err(Fault::new(Code::InvalidArgument, text(complaint.as_ptr())));
+                return Err(Fault::new(Code::InvalidArgument, text(error_text.as_ptr())));
             }
             let answer = self.ask(Op::RD_KAFKA_ADMIN_OP_CREATEPARTITIONS, |options, queue| {
                 sys::rd_kafka_CreatePartitions(self.raw(), &mut request, 1, options, queue);
@@ -306,14 +307,14 @@ impl Client {
         send: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
     ) -> Result<Event, Fault> {
         let (queue, asked) = (Queue::new(self), Instant::now());
-        let mut complaint: Complaint = [0; _];
+        let mut error_text: ErrorBuffer = [0; _];
         unsafe {
             let options = sys::rd_kafka_AdminOptions_new(self.raw(), op);
             sys::rd_kafka_AdminOptions_set_request_timeout(
                 options,
                 millis(PATIENCE),
-                complaint.as_mut_ptr(),
-                complaint.len(),
+                error_text.as_mut_ptr(),
+                error_text.len(),
             );
             send(options, queue.raw);
             sys::rd_kafka_AdminOptions_destroy(options);
@@ -348,10 +349,9 @@ unsafe fn topic_state(
             [sys::rd_kafka_Uuid_most_significant_bits(id), sys::rd_kafka_Uuid_least_significant_bits(id)];
         let [high, low] = halves.map(|half| u128::from(half.cast_unsigned()));
         let partitions = array(|count| sys::rd_kafka_TopicDescription_partitions(topic, count));
-        let (id, stamp) = (high << 64 | low, Stamp::new(cluster_id, high << 64 | low));
         let mut state = TopicState {
-            id,
-            stamp,
+            id: high << 64 | low,
+            cluster_id: cluster_id.to_owned(),
             led: vec![false; partitions.len()],
             leaders: BTreeSet::new(),
             replication: 1,

@@ -11,7 +11,8 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Content, Delivery, Fault, Spool,
+    Content, Fault, Spool,
+    spool::Spooled,
     wire::{self, Cursor, Method},
 };
 
@@ -41,6 +42,12 @@ pub struct State {
     /// The routing keys of publishes that reached no queue.
     pub unrouted: BTreeSet<Box<[u8]>>,
     incoming: Option<Incoming>,
+}
+
+pub struct Delivery {
+    pub tag: u64,
+    pub is_redelivered: bool,
+    pub message: Spooled,
 }
 
 /// A delivery whose content is still arriving.
@@ -150,7 +157,7 @@ impl State {
         let Some(Incoming { content, body_bytes, .. }) = &mut self.incoming else { return Some(()) };
         if kind == wire::HEADER {
             let (_class_and_weight, bytes) = (payload.u32()?, usize::try_from(payload.u64()?).ok()?);
-            content.body.reserve_exact(*body_bytes.insert((bytes <= wire::MOST_BYTES).then_some(bytes)?));
+            content.body.reserve_exact(*body_bytes.insert((bytes <= wire::MAX_BYTES).then_some(bytes)?));
             content.head.extend(payload.0);
         } else {
             content.body.extend(payload.0);

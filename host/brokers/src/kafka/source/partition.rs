@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use weir_core::{Checkpoint, Offset, Record, Room};
 
-use super::{fresh::Fresh, lineage::Lineage};
+use super::lineage::Lineage;
 use crate::{
     Assignment, Bookmarks,
     kafka::{
@@ -18,7 +18,7 @@ use crate::{
 /// Each try at a batch that is too large inflates as much as is allowed.
 const OVERSIZE_RETRY: Duration = Duration::from_secs(30);
 
-pub struct Slot {
+pub struct OwnedPartition {
     pub partition: Partition,
     pub stage: Stage,
     pub fresh: Option<Fresh>,
@@ -46,13 +46,19 @@ pub enum Stage {
         feed: Feed,
         next: Offset,
     },
-    /// Its feed failed or its log is in doubt, and it waits for a survey.
+    /// Its feed failed or its log is in doubt, and it waits for a metadata poll.
     Stalled {
         next: Offset,
     },
 }
 
-impl Slot {
+/// The second feed of fresh-first.
+pub enum Fresh {
+    Reading { feed: Feed, next: Offset },
+    Failed { until: Instant },
+}
+
+impl OwnedPartition {
     pub fn new(partition: Partition) -> Self {
         Self {
             partition,
