@@ -1,4 +1,4 @@
-// An operator finds a pipeline whose downstream is down, and mends it.
+// An operator finds a pipeline whose downstream is down, and fixes it.
 
 import assert from "node:assert/strict";
 
@@ -68,7 +68,7 @@ await visit(given.link, async (page) => {
   await dialog.locator("[name=plugin]").setInputFiles(given.plugin);
   await dialog.getByRole("textbox", { name: /^Settings/ }).fill(JSON.stringify({ url: given.standby }));
   await dialog.getByLabel("Canary").fill("5");
-  await confirm(page, "Swap", "on trial with 5% of the keys");
+  await confirm(page, "Swap", "as a canary on 5% of the keys");
   await sees(panel("What runs"), "Canary, 5%");
   await press(page, "Roll back");
   await confirm(page, "Roll back", "is undone");

@@ -17,11 +17,12 @@ use syn::{
 };
 
 /// The folders under `host`, from the bottom up.
-const LAYERS: [&[&str]; 8] = [
+const LAYERS: [&[&str]; 9] = [
     &["core"],
     &["engine"],
     &["insight"],
     &["brokers", "store"],
+    &["sql"],
     &["sandbox"],
     &["api", "config"],
     &["runtime"],

@@ -1,7 +1,5 @@
 //! A pipeline's flow control.
 
-use std::ops::RangeInclusive;
-
 use serde_json::json;
 use weir_engine::{FlowRules, control::RATES};
 

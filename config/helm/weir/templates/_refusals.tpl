@@ -29,7 +29,7 @@
 
 {{- if or $values.autoscaling.enabled (gt (int $values.replicaCount) 1) -}}
   {{- if not (include "weir.storeSecret" .) -}}
-    {{- fail "several replicas need a shared store, or each has its own levers and idempotency log; set store.url or store.existingSecret" -}}
+    {{- fail "several replicas need a shared store, or each has its own commands and idempotency log; set store.url or store.existingSecret" -}}
   {{- end -}}
   {{- if not (include "weir.tokenSecret" .) -}}
     {{- fail "several replicas need a shared token, or each generates its own; set admin.token or admin.existingSecret" -}}

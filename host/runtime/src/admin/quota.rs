@@ -10,7 +10,7 @@ use super::error::ApiError;
 const REQUESTS: u32 = 2000;
 const PERIOD: Duration = Duration::from_secs(10);
 
-/// Apart, so that no flood of reads keeps out a lever, and the read-only token cannot blind the operator.
+/// Apart, so that no flood of reads keeps out a command, and the read-only token cannot blind the operator.
 #[derive(Default)]
 pub struct Quotas {
     pub read_token: Quota,

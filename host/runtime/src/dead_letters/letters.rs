@@ -15,7 +15,7 @@ pub struct DeadLetters {
     pub broker: Arc<dyn Broker>,
     pub topic: String,
     pub replay_topic: String,
-    /// How long the pipeline keeps the ids of letters' twins, if it has ids.
+    /// How long the pipeline keeps the ids of letters' duplicates, if it has ids.
     pub ids_kept: Option<Duration>,
 }
 

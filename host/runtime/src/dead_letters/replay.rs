@@ -43,7 +43,7 @@ pub struct TooOld {
 #[derive(Default, Serialize)]
 pub struct Tally {
     pub replayed: u64,
-    /// Met the filter, but were replayed before, are twins, lack a part of their record, or are not Weir's.
+    /// Met the filter, but were replayed before, are duplicates, lack a part of their record, or are not Weir's.
     pub skipped: u64,
 }
 
@@ -139,7 +139,7 @@ impl<'a> Replay<'a> {
         }
         self.batch.letters.push((partition, record.offset));
         // Without a position, nothing shows that two letters with one id are one message.
-        if provenance.position.is_some_and(|position| self.is_twin((provenance.id, position))) {
+        if provenance.position.is_some_and(|position| self.is_duplicate((provenance.id, position))) {
             self.tally.skipped += 1;
         } else {
             self.batch.bytes += record.weight();
@@ -147,7 +147,7 @@ impl<'a> Replay<'a> {
         }
     }
 
-    fn is_twin(&mut self, identity: Identity) -> bool {
+    fn is_duplicate(&mut self, identity: Identity) -> bool {
         let [newer, older] = &mut self.recent;
         if newer.len() >= RECENT_MESSAGES {
             *older = take(newer);

@@ -205,7 +205,7 @@ impl Driver {
                 self.report.send_modify(|report| report.expired += count);
                 self.engine.reached(epoch, to);
             }
-            SourceEvent::Problem(trouble) => self.log.condition(Subject::Broker, trouble),
+            SourceEvent::Problem(problem) => self.log.condition(Subject::Broker, problem),
             SourceEvent::Oversize(oversize) => {
                 self.log.condition(Subject::Batch, oversize.as_ref().map(|oversize| &oversize.problem));
                 self.engine.set_oversize_batch(oversize.filter(|it| it.is_stuck).map(|it| it.problem));

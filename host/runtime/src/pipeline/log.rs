@@ -137,7 +137,7 @@ impl PipelineLog {
                 info!(pipeline = self.pipeline, partitions = cuts.len(), "the backlog has come to its cut")
             }
             Notice::Canary(result) => {
-                info!(pipeline = self.pipeline, passed = result.passed, "the canary's trial is over")
+                info!(pipeline = self.pipeline, passed = result.passed, "the canary has its result")
             }
             Notice::Unproven { message, reason } => self.about(
                 message,

@@ -13,6 +13,7 @@ mod log;
 mod once;
 mod plugin_set;
 mod report;
+mod run;
 mod runner;
 mod side_topics;
 mod start;
@@ -36,7 +37,7 @@ use weir_sql::Database;
 
 use self::{
     bookmarks::BookmarkStore, copier::Copier, dispatcher::Dispatcher, driver::Driver, journal::JournalWriter,
-    log::PipelineLog, once::Once, runner::Runner,
+    log::PipelineLog, once::Once, run::Outputs, runner::Runner,
 };
 pub use self::{
     journal::{AUTOMATIC, journal_entry},
@@ -171,9 +172,7 @@ pub fn start(
             config.clone(),
             once,
             spans.clone(),
-            sink.clone(),
-            log.clone(),
-            events.clone(),
+            Outputs::new(sink.clone(), log.clone(), events.clone()),
         )),
         copier: Arc::new(Copier::new(config.clone(), spans, sink, log.clone())),
         journal: Arc::new(JournalWriter::new(services.fleet.clone(), services.host.clone(), log.clone())),

@@ -206,11 +206,11 @@ async fn require(
 ) -> anyhow::Result<TopicInfo> {
     broker.describe(topic).await?.ok_or_else(|| {
         let nearest = existing.iter().min_by_key(|name| strsim::levenshtein(name, topic));
-        let mend = match nearest.filter(|name| strsim::levenshtein(name, topic) <= 2) {
+        let fix = match nearest.filter(|name| strsim::levenshtein(name, topic) <= 2) {
             Some(name) => format!("did you mean {name:?}?"),
             None => "correct the name, or create it, as `weir run --create-topics` does".to_owned(),
         };
-        ConfigError::at(key, format!("the broker has no topic {topic:?}; {mend}")).into()
+        ConfigError::at(key, format!("the broker has no topic {topic:?}; {fix}")).into()
     })
 }
 

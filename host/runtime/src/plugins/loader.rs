@@ -17,7 +17,10 @@ use weir_sandbox::{Budget, Compiled, Grants, Handler, Http, LoadError, PluginOpt
 use weir_sql::Database;
 use weir_store::{Fleet, Store};
 
-use super::{fetched::Fetched, settings::overlay};
+use super::{
+    fetched::Fetched,
+    settings::{self, overlay},
+};
 use crate::{
     compiler,
     pipeline::{Loaded, PluginSet},
@@ -34,7 +37,7 @@ type Cache<Kind> = Mutex<HashMap<(String, String), Weak<Loaded<Kind>>>>;
 pub struct Loader {
     sandbox: Sandbox,
     fleet: Fleet,
-    pub(super) options: PluginOptions,
+    options: PluginOptions,
     pub budget: Arc<Budget>,
     data_dir: PathBuf,
     configured: Mutex<BTreeMap<Role, Configured>>,
@@ -113,6 +116,14 @@ impl Loader {
 
     pub fn files(&self) -> Plugins {
         self.configured.lock().iter().map(|(role, plugin)| (*role, plugin.choice.clone())).collect()
+    }
+
+    pub fn ungranted_addresses(&self, choice: &Choice) -> Vec<String> {
+        settings::ungranted_addresses(&self.options, choice)
+    }
+
+    pub fn unknown_settings<'a>(&self, keys: impl Iterator<Item = &'a String>) -> Vec<String> {
+        settings::unknown_settings(&self.options, keys)
     }
 
     pub fn database(&self) -> Option<Arc<Database>> {

@@ -102,8 +102,8 @@ async fn its_link_works_and_a_visitor_who_replays_and_pauses_loses_nothing() {
         let (address, token) = line.trim().split_once("#pipeline=orders&token=").unwrap();
         let client = reqwest::Client::builder().no_proxy().tls_built_in_root_certs(false).build().unwrap();
         assert_eq!(client.get(address).send().await.unwrap().status(), 200);
-        let pull = async |lever: &str| {
-            let request = client.post(format!("{address}v1/pipelines/orders/{lever}?by=visitor"));
+        let pull = async |command: &str| {
+            let request = client.post(format!("{address}v1/pipelines/orders/{command}?by=visitor"));
             let answer: Value = request.bearer_auth(token).send().await.unwrap().json().await.unwrap();
             assert!(answer["error"].is_null(), "{answer}");
             answer

@@ -10,10 +10,10 @@ use weir_test_support::{
 
 const WEEK_MS: &str = "604800000";
 
-/// Rejects `poison` and fails `flaky`, until it is mended.
+/// Rejects `poison` and fails `flaky`, until it is fixed.
 struct Shop {
     receiver: Receiver,
-    mended: Switch,
+    fixed: Switch,
     topic: String,
     group: String,
 }
@@ -21,8 +21,8 @@ struct Shop {
 impl Shop {
     /// The policy goes by the group's name, which begins those of the side topics.
     fn new(kafka: &Kafka, number: u32, group: &str, partitions: i32) -> Self {
-        let mended = Switch::default();
-        let seen = mended.clone();
+        let fixed = Switch::default();
+        let seen = fixed.clone();
         let receiver = Receiver::start(move |request| match &*request.body {
             "poison" if !seen.is_on() => Reply::status(400),
             "flaky" if !seen.is_on() => Reply::status(500),
@@ -30,7 +30,7 @@ impl Shop {
         });
         Self {
             receiver,
-            mended,
+            fixed,
             topic: kafka.topic(&format!("orders-{number}"), partitions),
             group: kafka.name(group),
         }
@@ -57,7 +57,7 @@ impl Shop {
         kafka.produce(&self.topic, ["poison", "flaky", "sound"].map(|body| Record::keyed(body, body)));
         kafka.await_records(&self.side("dlq"), 1);
         kafka.await_records(&self.side("retry.5s"), 1);
-        self.mended.turn_on();
+        self.fixed.turn_on();
         self.await_accepted(2);
         kafka.group(&self.side("side"), &self.side("retry.5s")).await_no_lag();
     }
@@ -255,7 +255,7 @@ fn a_mirrored_commit_hides_no_record(standby: &Kafka) {
     standby.produce(&shop.topic, records(3..8));
     let mirrored = standby.group(&shop.group, &shop.topic);
     mirrored.commit_whole(group.commits());
-    shop.mended.turn_on();
+    shop.fixed.turn_on();
     host.configure(&shop.config(standby.config(), keys).pipeline("orders", json!({ "start": "committed" })));
     host.run();
     mirrored.await_no_lag();

@@ -37,19 +37,19 @@ fn statuses(chat: &Receiver, kind: &str) -> Vec<Value> {
     alerts(chat, kind).iter().map(|alert| alert["status"].clone()).collect()
 }
 
-fn down_until(mended: &Switch) -> Receiver {
-    let mended = mended.clone();
+fn down_until(fixed: &Switch) -> Receiver {
+    let fixed = fixed.clone();
     Receiver::start(move |request| match &*request.body {
         "bad" => Reply::status(400).with_body("<!channel> card 4111"),
-        _ if mended.is_on() => Reply::ok(),
+        _ if fixed.is_on() => Reply::ok(),
         _ => Reply::status(503),
     })
 }
 
 #[test]
 fn an_outage_raises_each_kind_of_alert_and_its_end_resolves_them() {
-    let (mended, chat) = (Switch::default(), Receiver::accepting());
-    let scene = Scene::new(1, down_until(&mended));
+    let (fixed, chat) = (Switch::default(), Receiver::accepting());
+    let scene = Scene::new(1, down_until(&fixed));
     let brief = scene.kafka.name("brief");
     scene.kafka.create_topic(&brief, 1, &[("retention.ms", "20000")]);
     let playbook =
@@ -63,7 +63,7 @@ fn an_outage_raises_each_kind_of_alert_and_its_end_resolves_them() {
     scene.send([Record::new("bad"), Record::new("bad")].into_iter().chain(numbered(0..20, 20)));
     let kinds = ["level", "sla", "retention", "breaker", "dead-letters"];
     eventually("every kind fires", || kinds.iter().all(|kind| !alerts(&chat, kind).is_empty()));
-    mended.turn_on();
+    fixed.turn_on();
     let is_resolved = |kind: &&str| statuses(&chat, kind).last().is_some_and(|status| status == "resolved");
     eventually("every kind is resolved", || kinds.iter().all(is_resolved));
 
@@ -87,8 +87,8 @@ fn an_outage_raises_each_kind_of_alert_and_its_end_resolves_them() {
 fn a_fleet_says_each_thing_once_though_its_speaker_leaves() {
     let site = Site::reserve();
     let store = Postgres::start(site.dir(), site.port()).unwrap();
-    let (mended, chat) = (Switch::default(), Receiver::accepting());
-    let scene = Scene::new(8, down_until(&mended));
+    let (fixed, chat) = (Switch::default(), Receiver::accepting());
+    let scene = Scene::new(8, down_until(&fixed));
     // A rebalance closes a breaker for a moment, which an interval of a second might take for the end.
     let webhook = json!({ "url": chat.url(), "interval": "10s", "on": "breaker" });
     let config = scene.config(json!({})).with(json!({ "store": { "url": store.url() }, "alerts": webhook }));
@@ -103,7 +103,7 @@ fn a_fleet_says_each_thing_once_though_its_speaker_leaves() {
     let speaker = alerts(&chat, "breaker")[0]["host"].as_str().unwrap().to_owned();
     hosts.iter_mut().find(|host| host.log().contains(&format!("host={speaker:?}"))).unwrap().stop();
     throughout(TAKEOVER, "its successor repeats nothing", || alerts(&chat, "breaker").len() == 1);
-    mended.turn_on();
+    fixed.turn_on();
     eventually("its successor resolves it", || statuses(&chat, "breaker") == ["firing", "resolved"]);
     assert_ne!(alerts(&chat, "breaker")[1]["host"], speaker);
 }
@@ -117,9 +117,9 @@ fn a_webhook_is_tried_until_it_takes_an_alert_whatever_it_answers_and_holds_up_n
         2 => Reply::ok(),
         _ => Reply::ok().once(&Switch::default()),
     });
-    let mended = Switch::default();
-    mended.turn_on();
-    let scene = Scene::new(1, down_until(&mended));
+    let fixed = Switch::default();
+    fixed.turn_on();
+    let scene = Scene::new(1, down_until(&fixed));
     let webhook = json!({ "url": format!("{}/hunter2", chat.url()), "interval": "1s" });
     let mut host = Host::start(&scene.config(json!({})).with(json!({ "alerts": webhook })));
     scene.send([Record::new("bad")]);
@@ -145,14 +145,14 @@ fn a_webhook_is_tried_until_it_takes_an_alert_whatever_it_answers_and_holds_up_n
 
 #[test]
 fn an_alert_is_sent_and_resolved_though_the_only_host_restarts_before_each() {
-    let (is_up, mended) = (Switch::default(), Switch::default());
+    let (is_up, fixed) = (Switch::default(), Switch::default());
     let chat = down_until(&is_up);
-    let scene = Scene::new(1, down_until(&mended));
+    let scene = Scene::new(1, down_until(&fixed));
     let config = |interval| {
         let webhook = json!({ "url": chat.url(), "interval": interval, "on": "dead-letters" });
         scene.config(json!({})).with(json!({ "alerts": webhook }))
     };
-    mended.turn_on();
+    fixed.turn_on();
     let mut host = Host::start(&config("1h"));
     scene.send([Record::new("bad")]);
     eventually("the webhook fails", || chat.refused_count() > 0);

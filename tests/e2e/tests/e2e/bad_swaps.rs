@@ -175,7 +175,7 @@ fn likely_mistakes_in_a_swap_draw_a_warning() {
     assert_says(&warnings(&["--set", "ulr=x", "--dry-run"]), "is not in the file (it has url)");
     assert_eq!(warnings(&["--set", &scene.url_setting("/"), "--dry-run"]), "[]");
     assert_eq!(warnings(&["--handler", &plugin("webhook"), "--canary", "5%"]), "[]");
-    assert_says(&warnings(&["--handler", &plugin("webhook")]), "ends the trial");
+    assert_says(&warnings(&["--handler", &plugin("webhook")]), "ends canary");
 }
 
 #[test]

@@ -98,9 +98,9 @@ fn auto_mode_degrades_past_the_sla_and_recovers() {
 
 #[test]
 fn skip_frees_a_stuck_key_and_the_journal_can_make_it_good() {
-    let mended = Switch::default();
-    let is_mended = mended.clone();
-    let script = move |body: &str| if body == "1" && !is_mended.is_on() { 500 } else { 200 };
+    let fixed = Switch::default();
+    let is_fixed = fixed.clone();
+    let script = move |body: &str| if body == "1" && !is_fixed.is_on() { 500 } else { 200 };
     let scene = Scene::new(1, Receiver::start(move |request| Reply::status(script(&request.body))));
     let host = Host::start(&scene.config(json!({ "retry": { "attempts": 1000 } })));
     scene.send(numbered(0..3, 1));
@@ -116,7 +116,7 @@ fn skip_frees_a_stuck_key_and_the_journal_can_make_it_good() {
     assert_eq!(scene.numbers_at("/"), [0, 2]);
     assert!(host.journal().iter().any(|entry| entry["reason"] == "the shop chokes on it"));
 
-    mended.turn_on();
+    fixed.turn_on();
     assert_eq!(host.make_good(), 1);
     scene.await_accepted(3);
     assert_eq!(scene.numbers_at("/"), [0, 2, 1]);

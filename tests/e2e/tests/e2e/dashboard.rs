@@ -81,7 +81,7 @@ fn actions_of(host: &Host, name: &str) -> Vec<Value> {
 }
 
 #[test]
-fn an_operator_sees_what_is_wrong_and_mends_it() {
+fn an_operator_sees_what_is_wrong_and_fixes_it() {
     let down = |request: &weir_test_support::Request| match request.path.as_str() {
         "/standby" => Reply::ok(),
         _ => Reply::status(503),
@@ -107,10 +107,10 @@ fn an_operator_sees_what_is_wrong_and_mends_it() {
 
 #[test]
 fn dead_letters_stay_text_and_are_replayed() {
-    let mended = Switch::default();
-    let is_mended = mended.clone();
+    let fixed = Switch::default();
+    let is_fixed = fixed.clone();
     let receiver = Receiver::start(move |request| match request.body.as_str() {
-        _ if is_mended.is_on() => Reply::ok(),
+        _ if is_fixed.is_on() => Reply::ok(),
         "old 1" | "old 2" => Reply::status(410).with_body("too old"),
         _ => Reply::status(422).with_body(format!("reason {MARKUP}")),
     });
@@ -121,7 +121,7 @@ fn dead_letters_stay_text_and_are_replayed() {
     let marked = marked.with_header(format!("name {MARKUP}"), format!("value {MARKUP}"));
     scene.send([marked, Record::new("old 1"), Record::new("old 2"), Record::keyed([0xff], [0xfe])]);
     scene.await_dead_letters(4);
-    mended.turn_on();
+    fixed.turn_on();
 
     let given =
         json!({ "link": link(&host, &[]), "readOnlyLink": link(&host, &["--read-only"]), "markup": MARKUP });

@@ -14,9 +14,9 @@ use crate::{
 
 /// Rejects the bodies that `is_poison` picks, until the switch is on.
 pub fn rejecting(is_poison: fn(&str) -> bool) -> (Receiver, Switch) {
-    let mended = Switch::default();
-    let switch = mended.clone();
-    let rejects = move |body: &str| is_poison(body) && !mended.is_on();
+    let fixed = Switch::default();
+    let switch = fixed.clone();
+    let rejects = move |body: &str| is_poison(body) && !fixed.is_on();
     (Receiver::start(move |request| Reply::status(if rejects(&request.body) { 422 } else { 200 })), switch)
 }
 
@@ -40,7 +40,7 @@ fn without_weirs_headers(mut record: Record) -> Record {
 
 #[test]
 fn one_replay_delivers_each_dead_letter_once_and_a_second_delivers_none() {
-    let (receiver, mended) = rejecting(|body| number_of(body).is_multiple_of(10));
+    let (receiver, fixed) = rejecting(|body| number_of(body).is_multiple_of(10));
     let scene = Scene::new(3, receiver);
     scene.send(numbered(0..500, 37));
     let host = Host::start(&scene.config(json!({})));
@@ -48,7 +48,7 @@ fn one_replay_delivers_each_dead_letter_once_and_a_second_delivers_none() {
     let dead = scene.await_dead_letters(50);
     assert_eq!(host.weir(&["dlq", "list", PIPELINE, "--json"]).json_lines().len(), 50);
 
-    mended.turn_on();
+    fixed.turn_on();
     replay(&host, &["--dry-run"]);
     assert_eq!(replayed_count(&scene), 0);
 
@@ -69,7 +69,7 @@ fn one_replay_delivers_each_dead_letter_once_and_a_second_delivers_none() {
 
 #[test]
 fn an_interrupted_replay_goes_on_where_it_stopped_with_no_host_running() {
-    let (receiver, mended) = rejecting(|_| true);
+    let (receiver, fixed) = rejecting(|_| true);
     let scene = Scene::new(2, receiver);
     scene.send(numbered(0..600, 600));
     let mut host = Host::start(&scene.config(json!({})));
@@ -91,7 +91,7 @@ fn an_interrupted_replay_goes_on_where_it_stopped_with_no_host_running() {
     assert!(replayed > 0 && skipped >= 20 && replayed + skipped == 600, "{tally}");
     assert_eq!(replayed_count(&scene), 600);
 
-    mended.turn_on();
+    fixed.turn_on();
     host.run();
     await_replays_finished(&scene);
     scene.assert_first_deliveries(0..600, 600);
@@ -100,7 +100,7 @@ fn an_interrupted_replay_goes_on_where_it_stopped_with_no_host_running() {
 
 #[test]
 fn a_filtered_replay_leaves_the_others_for_later_and_headers_do_not_pile_up() {
-    let (receiver, mended) = rejecting(|_| true);
+    let (receiver, fixed) = rejecting(|_| true);
     let scene = Scene::new(1, receiver);
     scene.send(numbered(0..3, 3));
     let host = Host::start(&scene.config(json!({})));
@@ -116,7 +116,7 @@ fn a_filtered_replay_leaves_the_others_for_later_and_headers_do_not_pile_up() {
         }
     }
 
-    mended.turn_on();
+    fixed.turn_on();
     assert_eq!(replay(&host, &[])["replayed"], 3);
     await_replays_finished(&scene);
     assert_eq!(sorted(scene.receiver.accepted_bodies()), ["0", "1", "2"]);

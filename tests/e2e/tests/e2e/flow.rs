@@ -21,12 +21,12 @@ const QUIET_MESSAGES: u32 = 2;
 fn an_outage_of_any_kind_dead_letters_nothing_busy_or_quiet_and_poison_still_gets_there() {
     let full_size = env::var("E2E_FULL_SIZE").is_ok_and(|value| value == "1");
     let outage = Duration::from_secs(if full_size { 120 } else { 15 });
-    let (kafka, down, mended, closed_port) =
+    let (kafka, down, fixed, closed_port) =
         (Kafka::shared(), Switch::default(), Switch::default(), free_address());
-    let (is_down, is_mended) = (down.clone(), mended.clone());
+    let (is_down, is_fixed) = (down.clone(), fixed.clone());
     // A pipeline posts to a path that begins with the status that it gets in the outage.
     let receiver = Receiver::start(move |request| match request.path[1..4].parse() {
-        Ok(status) if is_down.is_on() && !is_mended.is_on() => Reply::status(status),
+        Ok(status) if is_down.is_on() && !is_fixed.is_on() => Reply::status(status),
         _ => healthy(&request.body),
     });
     let refusing = Receiver::start_at(&closed_port, |request| healthy(&request.body));
@@ -63,7 +63,7 @@ fn an_outage_of_any_kind_dead_letters_nothing_busy_or_quiet_and_poison_still_get
     }
     assert!(receiver.requests_to("/500-quiet") > 5 * QUIET_MESSAGES as usize, "the attempts would be spent");
 
-    mended.turn_on();
+    fixed.turn_on();
     let reopened = Receiver::start_at(&closed_port, |request| healthy(&request.body));
     pipelines.iter().for_each(|(group, ..)| group.await_no_lag());
     let accepted = [receiver.accepted(), reopened.accepted()].concat();
@@ -138,10 +138,10 @@ fn an_automatic_rate_is_halved_while_the_query_shows_a_high_load() {
 
 #[test]
 fn a_pipeline_that_rejects_everything_is_paused_until_it_is_resumed() {
-    let mended = Switch::default();
-    let is_mended = mended.clone();
+    let fixed = Switch::default();
+    let is_fixed = fixed.clone();
     let scene =
-        Scene::new(1, Receiver::start(move |_| Reply::status(if is_mended.is_on() { 200 } else { 400 })));
+        Scene::new(1, Receiver::start(move |_| Reply::status(if is_fixed.is_on() { 200 } else { 400 })));
     scene.send(numbered(0..500, 500));
     let host = Host::start(&scene.config(json!({ "concurrency": 8, "max_reject_share": 0.5 })));
 
@@ -151,7 +151,7 @@ fn a_pipeline_that_rejects_everything_is_paused_until_it_is_resumed() {
     assert_says(&pause["reason"].to_string(), "51 of the last 100");
     throughout(A_WHILE, "nothing more is tried", || scene.receiver.requests().len() <= 51 + 8);
 
-    mended.turn_on();
+    fixed.turn_on();
     host.order("resume", &[]);
     scene.group.await_no_lag();
     assert_eq!(scene.receiver.accepted_count() as u64 + scene.dead_letter_count(), 500);

@@ -74,9 +74,9 @@ fn ids_by_position_survive_a_rewind_and_tell_equal_payloads_apart() {
 
 #[test]
 fn ids_wait_for_a_pipeline_that_stood_still_for_longer_than_keep_and_expire_after() {
-    let mended = Switch::default();
-    let is_mended = mended.clone();
-    let status = move |body: &str| if body == "wrong" && !is_mended.is_on() { 422 } else { 200 };
+    let fixed = Switch::default();
+    let is_fixed = fixed.clone();
+    let status = move |body: &str| if body == "wrong" && !is_fixed.is_on() { 422 } else { 200 };
     let scene = Scene::new(1, Receiver::start(move |request| Reply::status(status(&request.body))));
     let keeping = |keep: &str| scene.config(json!({ "idempotency": { "id": BY_HEADER, "keep": keep } }));
     scene.send((0..10).map(|id| with_id(id, id.to_string())));
@@ -98,7 +98,7 @@ fn ids_wait_for_a_pipeline_that_stood_still_for_longer_than_keep_and_expire_afte
     // The replay's transaction leaves a marker at the end of a side topic, which must not count as work.
     scene.send([with_id(10, "wrong")]);
     scene.await_dead_letters(1);
-    mended.turn_on();
+    fixed.turn_on();
     host.weir(&["dlq", "replay", PIPELINE, "--force", "--json"]).json_lines();
     scene.await_accepted(11);
     eventually("its id expires", || {

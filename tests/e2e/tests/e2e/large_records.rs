@@ -18,7 +18,7 @@ fn noise(len: usize) -> String {
 
 #[test]
 fn a_record_that_is_too_large_for_the_dead_letter_topic_becomes_a_letter_all_the_same() {
-    let (receiver, mended) = rejecting(|_| true);
+    let (receiver, fixed) = rejecting(|_| true);
     let scene = Scene::new(1, receiver);
     for side in ["dlq", "replay"] {
         scene.kafka.create_topic(&scene.side_topic(side), 1, &SIDE_LIMIT);
@@ -43,7 +43,7 @@ fn a_record_that_is_too_large_for_the_dead_letter_topic_becomes_a_letter_all_the
     assert_eq!(host.weir(&["dlq", "list", PIPELINE]).stdout.matches("partial").count(), 2);
     assert_says(&host.weir(&["dlq", "show", PIPELINE, &letters[1].header("weir-id")]).stdout, "38976 bytes");
 
-    mended.turn_on();
+    fixed.turn_on();
     assert_eq!(replay(&host, &[]), json!({ "replayed": 1, "skipped": 2 }));
     eventually("the whole one runs", || scene.receiver.accepted_bodies() == [compressible.as_str()]);
 }

@@ -107,7 +107,7 @@ impl Scene {
     }
 }
 
-/// The plugins of one role in a pipeline's status: two while a canary is on trial.
+/// The plugins of one role in a pipeline's status: two while there is a canary.
 pub fn plugins<'a>(status: &'a Value, role: &str) -> Vec<&'a Value> {
     status["plugins"].as_array().unwrap().iter().filter(|plugin| plugin["role"] == role).collect()
 }

@@ -14,17 +14,17 @@ use crate::{
 
 /// Answers so until the switch is on.
 fn answering(script: impl Fn(u32) -> Reply + Send + Sync + 'static) -> (Receiver, Switch) {
-    let mended = Switch::default();
-    let is_mended = mended.clone();
-    let reply = move |body: &str| if is_mended.is_on() { Reply::ok() } else { script(number_of(body)) };
-    (Receiver::start(move |request| reply(&request.body)), mended)
+    let fixed = Switch::default();
+    let is_fixed = fixed.clone();
+    let reply = move |body: &str| if is_fixed.is_on() { Reply::ok() } else { script(number_of(body)) };
+    (Receiver::start(move |request| reply(&request.body)), fixed)
 }
 
 #[test]
 fn a_proxy_that_answers_404_to_a_backlog_costs_a_hundred_dead_letters() {
     let messages = if env::var_os("E2E_FULL_SIZE").is_some() { 20_000 } else { 3_000 };
     const KEYS: u32 = 500;
-    let (receiver, mended) = answering(|_| Reply::status(404));
+    let (receiver, fixed) = answering(|_| Reply::status(404));
     let scene = Scene::new(4, receiver);
     scene.send(numbered(0..messages, KEYS));
     let host = Host::start(&scene.config(json!({ "retry": { "patience": "200ms" } })));
@@ -32,7 +32,7 @@ fn a_proxy_that_answers_404_to_a_backlog_costs_a_hundred_dead_letters() {
     throughout(2 * A_WHILE, "no more follow", || scene.dead_letter_count() == 100);
     assert_eq!(host.status()["breaker"], "open");
 
-    mended.turn_on();
+    fixed.turn_on();
     scene.group.await_no_lag();
     let dead = scene.await_dead_letters(100);
     let dead = BTreeSet::from_iter(dead.iter().map(|letter| number_of(&letter.text())));
@@ -71,7 +71,7 @@ fn where_all_is_poison_the_status_names_the_command_that_accepts_it() {
 }
 
 fn makes_no_dead_letter_past_patience(script: fn(u32) -> Reply) {
-    let (receiver, mended) = answering(script);
+    let (receiver, fixed) = answering(script);
     let scene = Scene::new(1, receiver);
     scene.send(numbered(0..200, 20));
     let _host = Host::start(&scene.config(json!({ "retry": { "attempts": 2, "patience": "200ms" } })));
@@ -82,7 +82,7 @@ fn makes_no_dead_letter_past_patience(script: fn(u32) -> Reply) {
         sent += 1;
         scene.dead_letter_count() == 0
     });
-    mended.turn_on();
+    fixed.turn_on();
     scene.group.await_no_lag();
     scene.assert_first_deliveries(0..sent, 20);
 }
@@ -113,7 +113,7 @@ fn retry_after_zero_leaves_the_backoff_in_force() {
 
 #[test]
 fn messages_that_are_done_without_the_downstream_do_not_hide_its_outage() {
-    let (receiver, mended) = answering(|_| Reply::status(404));
+    let (receiver, fixed) = answering(|_| Reply::status(404));
     let scene = Scene::new(1, receiver);
     let task = |number| if number % 2 == 0 { "post" } else { "speak" };
     scene.send(
@@ -124,7 +124,7 @@ fn messages_that_are_done_without_the_downstream_do_not_hide_its_outage() {
     eventually("the others are done", || host.counter("done") == 300);
     scene.await_dead_letters(100);
     throughout(A_WHILE, "no more follow", || scene.dead_letter_count() == 100);
-    mended.turn_on();
+    fixed.turn_on();
     scene.group.await_no_lag();
     assert_eq!(scene.receiver.accepted_count(), 200);
 }

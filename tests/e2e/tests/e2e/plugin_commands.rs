@@ -293,11 +293,11 @@ fn new_overwrites_nothing_and_build_names_a_missing_tool() {
         command.current_dir(folder.0.path().join(project)).env("PATH", folder.0.path());
         output_of(command)
     };
-    for (language, mend) in [("rust", "sh.rustup.rs"), ("python", "install python3"), ("js", "nvm install")] {
+    for (language, fix) in [("rust", "sh.rustup.rs"), ("python", "install python3"), ("js", "nvm install")] {
         let new = ["plugin", "new", language, "--lang", language];
         assert_eq!(folder.weir(&new).code, Some(0));
         assert_fails(&folder.weir(&new), &["is not empty"]);
-        assert_fails(&inside(language, "build"), &["is not on PATH", mend]);
+        assert_fails(&inside(language, "build"), &["is not on PATH", fix]);
         assert_fails(&inside(language, "test"), &["run `weir plugin build`"]);
     }
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use serde_json::json;
-use weir_test_support::{Host, Receiver, Reply, Switch, eventually, throughout};
+use weir_services::Postgres;
+use weir_test_support::{Host, Receiver, Reply, Site, Switch, eventually, plugin, throughout};
 
 use crate::{
     operator::{Operator, assert_says},
@@ -95,4 +96,25 @@ fn a_log_that_nobody_reads_holds_nothing_up_and_its_dropped_lines_are_counted() 
             .any(|line| line.strip_prefix("weir_log_lines_dropped_total ").is_some_and(|count| count != "0"))
     });
     host.stop();
+}
+
+#[test]
+fn a_start_waits_for_a_database_that_init_needs_and_wrong_settings_still_end_it() {
+    let (site, scene) = (Site::reserve(), Scene::new(1, Receiver::accepting()));
+    let mut database = Postgres::start(site.dir(), site.port()).unwrap();
+    let url = database.url();
+    let config = |query: &str| {
+        let settings = json!({ "init": [{ "query": [query, []] }] });
+        scene.config(
+            json!({ "handler": plugin("storage-probe"), "settings": settings, "allow": { "sql": url } }),
+        )
+    };
+    assert_eq!(Host::install(&config("SELECT FROM WHERE")).weir(&["run"]).code, Some(2));
+
+    database.stop().unwrap();
+    let mut host = Host::install(&config("SELECT 1"));
+    host.run();
+    host.await_warning(&["trying again"]);
+    database.restart().unwrap();
+    host.await_ready();
 }

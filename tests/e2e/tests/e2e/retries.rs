@@ -12,9 +12,9 @@ use crate::{
 
 /// Answers 500 to this body until the switch is on.
 fn failing_on(body: &'static str) -> (Receiver, Switch) {
-    let mended = Switch::default();
-    let switch = mended.clone();
-    let fails = move |asked: &str| asked == body && !mended.is_on();
+    let fixed = Switch::default();
+    let switch = fixed.clone();
+    let fails = move |asked: &str| asked == body && !fixed.is_on();
     (Receiver::start(move |request| Reply::status(if fails(&request.body) { 500 } else { 200 })), switch)
 }
 
@@ -43,7 +43,7 @@ fn poison_spends_its_attempts_under_one_id_while_its_key_waits() {
 
 #[test]
 fn hold_keeps_a_key_in_order_until_a_restart_tries_it_again() {
-    let (receiver, mended) = failing_on("1");
+    let (receiver, fixed) = failing_on("1");
     let scene = Scene::new(1, receiver);
     scene.send(numbered(0..40, 4));
     let retry = json!({ "attempts": 2, "patience": "200ms", "exhausted": "hold" });
@@ -56,7 +56,7 @@ fn hold_keeps_a_key_in_order_until_a_restart_tries_it_again() {
     throughout(A_WHILE, "the key is held", || scene.receiver.times_seen("5") == 0);
 
     host.stop();
-    mended.turn_on();
+    fixed.turn_on();
     host.run();
     scene.group.await_no_lag();
     scene.assert_first_deliveries(0..40, 4);
@@ -67,7 +67,7 @@ fn hold_keeps_a_key_in_order_until_a_restart_tries_it_again() {
 #[test]
 fn after_a_kill_only_the_stuck_message_runs_again() {
     const MESSAGES: u32 = 5_000;
-    let (receiver, mended) = failing_on("102");
+    let (receiver, fixed) = failing_on("102");
     let scene = Scene::new(1, receiver);
     scene.send(numbered(0..MESSAGES, MESSAGES));
     // Far more messages finish behind the stuck one than the window holds.
@@ -83,7 +83,7 @@ fn after_a_kill_only_the_stuck_message_runs_again() {
     host.run();
     eventually("the stuck message is tried again", || scene.receiver.times_seen("102") > tries);
     host.kill();
-    mended.turn_on();
+    fixed.turn_on();
     host.run();
     scene.group.await_no_lag();
 
@@ -121,15 +121,15 @@ fn a_retry_topic_frees_the_key_and_the_only_worker_until_the_due_time() {
 }
 
 fn an_outage_dead_letters_nothing(status: u16) {
-    let (mended, gate) = (Switch::default(), Switch::default());
-    let (mend, release) = (mended.clone(), gate.clone());
-    let script = move || if mended.is_on() { Reply::ok().once(&gate) } else { Reply::status(status) };
+    let (fixed, gate) = (Switch::default(), Switch::default());
+    let (fix, release) = (fixed.clone(), gate.clone());
+    let script = move || if fixed.is_on() { Reply::ok().once(&gate) } else { Reply::status(status) };
     let scene = Scene::new(2, Receiver::start(move |_| script()));
     scene.send(numbered(0..200, 10));
     let _host = Host::start(&scene.config(json!({ "retry": { "attempts": 2 } })));
 
     eventually("calls fail more often than attempts allow", || scene.receiver.requests().len() > 2 * 10);
-    mend.turn_on();
+    fix.turn_on();
     // The last failures reach the host before the first success, as they do when an outage ends cleanly.
     throughout(A_WHILE, "nothing is committed", || scene.group.committed() == 0);
     release.turn_on();
@@ -150,7 +150,7 @@ fn a_downstream_that_fails_every_message_causes_no_dead_letter() {
 
 #[test]
 fn sigterm_neither_runs_nor_commits_a_waiting_retry() {
-    let (receiver, mended) = failing_on("3");
+    let (receiver, fixed) = failing_on("3");
     let scene = Scene::new(1, receiver);
     scene.send(numbered(0..10, 10));
     // A drain that waited for the retry would outlast the test's deadline.
@@ -164,7 +164,7 @@ fn sigterm_neither_runs_nor_commits_a_waiting_retry() {
     assert_eq!(scene.receiver.times_seen("3"), 1);
     assert_eq!(scene.group.offsets(), [3]);
 
-    mended.turn_on();
+    fixed.turn_on();
     host.run();
     scene.group.await_no_lag();
     assert_eq!(scene.receiver.accepted_count(), 10);
@@ -174,9 +174,9 @@ fn sigterm_neither_runs_nor_commits_a_waiting_retry() {
 fn with_every_other_message_unfinished_the_commit_still_fits_and_a_restart_loses_nothing() {
     const MESSAGES: u32 = 10_000;
     const GROWTH_ALLOWED_BYTES: u64 = 60_000_000;
-    let mended = Switch::default();
-    let mend = mended.clone();
-    let fails = move |number| number % 2 == 1 && !mended.is_on();
+    let fixed = Switch::default();
+    let fix = fixed.clone();
+    let fails = move |number| number % 2 == 1 && !fixed.is_on();
     let scene = Scene::new(
         1,
         Receiver::start(move |r| Reply::status(if fails(number_of(&r.body)) { 500 } else { 200 })),
@@ -197,7 +197,7 @@ fn with_every_other_message_unfinished_the_commit_still_fits_and_a_restart_loses
         commit.metadata.len()
     );
 
-    mend.turn_on();
+    fix.turn_on();
     host.run();
     scene.group.await_no_lag();
     scene.assert_first_deliveries(0..MESSAGES, MESSAGES);
@@ -206,9 +206,9 @@ fn with_every_other_message_unfinished_the_commit_still_fits_and_a_restart_loses
 
 #[test]
 fn an_instance_that_cannot_start_costs_its_message_no_attempt() {
-    let (down, mended) = (Switch::default(), Switch::default());
-    let (fail, mend) = (down.clone(), mended.clone());
-    let status = move || if down.is_on() && !mended.is_on() { 503 } else { 200 };
+    let (down, fixed) = (Switch::default(), Switch::default());
+    let (fail, fix) = (down.clone(), fixed.clone());
+    let status = move || if down.is_on() && !fixed.is_on() { 503 } else { 200 };
     let scene = Scene::new(1, Receiver::start(move |_| Reply::status(status())));
     let url = scene.receiver.url();
     let retry = json!({ "attempts": 1, "patience": "0s" });
@@ -221,7 +221,7 @@ fn an_instance_that_cannot_start_costs_its_message_no_attempt() {
     scene.send([Record::new(json!({ "method": "POST", "url": url, "headers": {} }).to_string())]);
     eventually("it is tried again and again", || host.counter("failures") > 3);
     assert_eq!(scene.dead_letter_count(), 1);
-    mend.turn_on();
+    fix.turn_on();
     // This plugin reports what it fetched by rejecting.
     assert!(scene.await_dead_letters(2)[1].header("weir-reason").starts_with("200"));
 }

@@ -134,8 +134,8 @@ fn records_of_a_topic_that_is_created_again_do_not_pass_for_those_at_their_offse
 
 #[test]
 fn a_group_whose_commits_are_gone_repeats_no_retry_and_skips_nothing() {
-    let mended = Switch::default();
-    let seen = mended.clone();
+    let fixed = Switch::default();
+    let seen = fixed.clone();
     let scene = Scene::new(
         2,
         Receiver::start(move |request| {
@@ -151,7 +151,7 @@ fn a_group_whose_commits_are_gone_repeats_no_retry_and_skips_nothing() {
     let retries = scene.side_topic("retry.2s");
     scene.send(numbered(0..20, 20));
     scene.kafka.await_records(&retries, 1);
-    mended.turn_on();
+    fixed.turn_on();
     scene.await_accepted(20);
     scene.side_commits(&retries).await_no_lag();
     host.stop();
@@ -189,8 +189,8 @@ fn a_group_whose_commits_are_gone_waits_for_a_store_that_is_down() {
 
 #[test]
 fn a_backlog_that_nears_the_retention_by_size_raises_the_alert() {
-    let (mended, chat) = (Switch::default(), Receiver::accepting());
-    let seen = mended.clone();
+    let (fixed, chat) = (Switch::default(), Receiver::accepting());
+    let seen = fixed.clone();
     let scene = Scene::new(1, Receiver::start(move |_| Reply::status(if seen.is_on() { 200 } else { 503 })));
     scene.kafka.replace_settings(&scene.topic, &[("retention.bytes", "1000000")]);
     let webhook = json!({ "url": chat.url(), "interval": "1s", "on": "retention" });
@@ -200,6 +200,6 @@ fn a_backlog_that_nears_the_retention_by_size_raises_the_alert() {
     let has_said = |words: &str| chat.accepted_bodies().concat().contains(words);
     eventually("the alert is sent", || has_said("about 60% of its `retention.bytes`"));
     assert_says(&host.weir(&["doctor", PIPELINE]).text(), "about 60% of its `retention.bytes`");
-    mended.turn_on();
+    fixed.turn_on();
     eventually("it is resolved", || has_said("no message is near the end of its retention"));
 }

@@ -13,7 +13,7 @@ const DAY: Duration = Duration::from_hours(24);
 const WEEK: Duration = Duration::from_hours(7 * 24);
 pub const SHORTEST: Duration = WEEK;
 pub const LONGEST: Duration = Duration::from_hours(90 * 24);
-/// Dead letters usually stay for ever, and only the twin of one has an id to lose.
+/// Dead letters usually stay for ever, and only the duplicate of one has an id to lose.
 const LONGEST_FOR_DEAD_LETTERS: Duration = Duration::from_hours(30 * 24);
 /// How long an answer holds.
 pub const GOOD_FOR: Duration = Duration::from_mins(10);
@@ -24,7 +24,7 @@ pub fn configured(config: &weir_config::Pipeline) -> Option<Duration> {
     config.idempotency.as_ref().and_then(|idempotency| idempotency.keep)
 }
 
-/// A dead letter that is older may have a twin that was done, and whose id has expired.
+/// A dead letter that is older may have a duplicate that was done, and whose id has expired.
 pub fn for_dead_letters(config: &weir_config::Pipeline) -> Option<Duration> {
     config.idempotency.is_some().then(|| configured(config).unwrap_or(LONGEST_FOR_DEAD_LETTERS))
 }

@@ -7,7 +7,7 @@ use weir_engine::Verdict;
 use weir_store::{Claim, Claims, IdempotencyLog};
 
 use super::{ids, merge, unknown};
-use crate::pipeline::{log::Subject, runner::Run};
+use crate::pipeline::{log::Subject, run::Run};
 
 const LOG_RETRY: Duration = Duration::from_millis(500);
 

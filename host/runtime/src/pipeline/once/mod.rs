@@ -13,7 +13,7 @@ use weir_sql::Database;
 use weir_store::IdempotencyLog;
 
 use self::expiry::{Expiry, Ids};
-use super::{Topics, runner::Run};
+use super::{Topics, run::Run};
 use crate::services::Services;
 
 /// A claim is renewed while its call runs. The lease is for a host that died or lost the store, and

@@ -9,7 +9,7 @@ use weir_sql::{Database, SqlError, Transaction};
 use super::{ids, merge, unknown};
 use crate::pipeline::{
     log::Subject,
-    runner::{Run, faulted},
+    run::{Run, faulted},
 };
 
 pub async fn guard(
@@ -19,19 +19,19 @@ pub async fn guard(
     group: &str,
 ) -> Vec<Verdict> {
     let mut seen = HashSet::new();
-    let twins = deliveries
+    let duplicates = deliveries
         .iter()
         .map(|delivery| (!seen.insert(delivery.message.log_id())).then_some(Verdict::DuplicateRuns));
-    let twins: Vec<_> = twins.collect();
-    let distinct = unknown(deliveries, &twins);
+    let duplicates: Vec<_> = duplicates.collect();
+    let distinct = unknown(deliveries, &duplicates);
 
     let begun = database.begin(group, &ids(&distinct)).await;
     run.log().condition(Subject::Database, begun.as_ref().err().map(SqlError::class));
     let (transaction, is_new) = match begun {
         Ok(begun) => begun,
-        // Mostly a twin's long transaction, so no message has failed. The status still names the lock.
+        // Mostly a duplicate's long transaction, so no message has failed. The status still names the lock.
         Err(SqlError::Conflict(_)) => {
-            return merge(twins, Verdict::after_rollback(vec![Verdict::DuplicateRuns; distinct.len()]));
+            return merge(duplicates, Verdict::after_rollback(vec![Verdict::DuplicateRuns; distinct.len()]));
         }
         Err(error) => {
             return vec![Verdict::Unavailable { reason: error.reason(), after: None }; deliveries.len()];
@@ -39,7 +39,7 @@ pub async fn guard(
     };
     let known: Vec<_> = is_new.into_iter().map(|is_new| (!is_new).then_some(Verdict::Duplicate)).collect();
     let verdicts = transact(run, &unknown(&distinct, &known), transaction).await;
-    merge(twins, merge(known, verdicts))
+    merge(duplicates, merge(known, verdicts))
 }
 
 /// Commits only if every message is done and all that they published is acknowledged.

@@ -9,7 +9,7 @@ use weir_config::Pipeline;
 
 use super::{
     copier::Copier,
-    period::{self, Reading},
+    reading::{Reading, in_milliseconds},
 };
 
 /// Ids go on expiring while a long replay runs.
@@ -38,7 +38,7 @@ impl<'a> Horizon<'a> {
         if since >= self.at_start {
             return Ok(());
         }
-        let period = period::in_milliseconds(since, until);
+        let period = in_milliseconds(since, until);
         for topic in &self.pipeline.topics {
             let stretches = copier.broker.stretches(topic, Some(period.start)).await?;
             let mut reading = Reading::start(copier, topic, &stretches, period.clone()).await?;

@@ -7,6 +7,7 @@ mod copier;
 mod horizon;
 mod journalled;
 mod period;
+mod reading;
 
 use std::num::NonZeroU32;
 

@@ -7,9 +7,9 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-/// `mend` says how to install the program.
-pub fn require(program: &str, mend: &str) -> Result<()> {
-    ensure!(which::which(program).is_ok(), "`{program}` is not on PATH; {mend}");
+/// `fix` says how to install the program.
+pub fn require(program: &str, fix: &str) -> Result<()> {
+    ensure!(which::which(program).is_ok(), "`{program}` is not on PATH; {fix}");
     Ok(())
 }
 

@@ -14,7 +14,7 @@ use weir_core::Publish;
 
 use super::{
     answer::{Answer, Kind},
-    line::{Base64, Bytes, Headers, Written},
+    bytes::{Base64, Bytes, Headers, Written},
 };
 
 pub struct Expect(Details);

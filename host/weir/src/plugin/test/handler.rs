@@ -15,7 +15,7 @@ use super::{
     report::Report,
 };
 
-pub struct Trial<'a> {
+pub struct Harness<'a> {
     pub handler: &'a Handler,
     pub pipeline: &'a Pipeline,
     /// If the handler may write to it.
@@ -23,7 +23,7 @@ pub struct Trial<'a> {
     pub commits: bool,
 }
 
-impl Trial<'_> {
+impl Harness<'_> {
     pub async fn run(&self, mut samples: &[Sample], report: &mut Report) -> Result<()> {
         if self.database.is_some() && !self.commits {
             eprintln!("note: SQL writes are rolled back after each call; --commit-sql keeps them");

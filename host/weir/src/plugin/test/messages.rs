@@ -15,8 +15,9 @@ use weir_config::{Pipeline, durations};
 use weir_core::{Delivery, IdSource, Message, Offset, Pressure, PriorityRule, Record, text::printable};
 
 use super::{
+    bytes::{Bytes, Captured, Written, either},
     expect::Expect,
-    line::{Bytes, Captured, Line, Written, either},
+    line::Line,
 };
 
 const MAX_BYTES: usize = 64 << 20;
@@ -69,7 +70,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn read_file(&mut self, file: &Arc<str>, bytes: &[u8]) -> Result<()> {
-        // UTF-8 is not decoded here, since that would mend the binary payloads that kcat writes.
+        // UTF-8 is not decoded here, since that would fix the binary payloads that kcat writes.
         let bytes = match encoding_rs::Encoding::for_bom(bytes) {
             Some((encoding, _)) if encoding != encoding_rs::UTF_8 => {
                 encoding.decode(bytes).0.into_owned().into_bytes().into()
@@ -176,7 +177,7 @@ fn explain(error: &serde_json::Error, line: &str) -> String {
     let cause = words.rsplit_once(" at line ").map_or(words.as_str(), |(cause, _)| cause);
     let start = line.floor_char_boundary(error.column().saturating_sub(1));
     let column = line[..start].chars().count() + 1;
-    let mend = match line[start..].chars().next() {
+    let fix = match line[start..].chars().next() {
         _ if line.contains("}\r{") => "; lines end in CR alone, so save with LF or CRLF",
         _ if error.is_eof() || cause == "trailing characters" => "; put each message on one line, alone",
         _ if cause.starts_with("unknown field") && cause.contains("`tstype`") => {
@@ -193,5 +194,5 @@ fn explain(error: &serde_json::Error, line: &str) -> String {
         Some((found, "i32" | "i64")) => format!("{found}, expected a whole number"),
         _ => cause.to_owned(),
     };
-    format!("column {column}: {cause}{mend}")
+    format!("column {column}: {cause}{fix}")
 }

@@ -1,6 +1,7 @@
 //! `weir plugin test`: the real sandbox, a pipeline's settings and grants, and messages from files.
 
 mod answer;
+mod bytes;
 mod expect;
 mod handler;
 mod line;
@@ -22,7 +23,7 @@ use weir_runtime::{logging, plugins::Loader};
 use weir_sandbox::{Sandbox, World};
 use weir_store::{Location, Store};
 
-use self::{handler::Trial, report::Report};
+use self::{handler::Harness, report::Report};
 use super::{
     component::Component,
     project::{self, COMPONENT, CONFIGURATION, Language, MESSAGES},
@@ -101,8 +102,8 @@ pub async fn run(args: Args) -> Result<()> {
             let handler = loader.handler(&choice, bytes).await.with_context(not_loaded)?;
             let mut report = Report::new(args.json, began.elapsed());
             let database = loader.database().filter(|database| !database.is_read_only());
-            let trial = Trial { handler: &handler, pipeline, database, commits: args.commit_sql };
-            trial.run(&samples, &mut report).await?;
+            let harness = Harness { handler: &handler, pipeline, database, commits: args.commit_sql };
+            harness.run(&samples, &mut report).await?;
             report
         }
         World::Policy => {

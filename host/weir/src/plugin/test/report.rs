@@ -8,7 +8,7 @@ use weir_core::{Publish, text::printable};
 
 use super::{
     answer::{Answer, Kind},
-    line::Bytes,
+    bytes::Bytes,
     messages::Sample,
 };
 use crate::terminal::{say, say_json};

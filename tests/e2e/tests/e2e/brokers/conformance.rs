@@ -143,7 +143,7 @@ fn shedding_drops_and_defers_by_class_and_accounts_for_every_message(broker: imp
 }
 
 fn a_replay_delivers_each_dead_letter_once_and_keeps_its_id(broker: impl Broker) {
-    let (receiver, mended) = rejecting(|body| number_of(body).is_multiple_of(10));
+    let (receiver, fixed) = rejecting(|body| number_of(body).is_multiple_of(10));
     let stage = Stage::new(broker, 3, receiver);
     stage.send(numbered(0..500, 37).map(|record| record.with_header("tenant", "north")));
     let mut host = Host::start(&stage.config(json!({})));
@@ -162,7 +162,7 @@ fn a_replay_delivers_each_dead_letter_once_and_keeps_its_id(broker: impl Broker)
     assert_eq!(dlq(&["list"]).len(), 50);
     assert_eq!(dlq(&["show", "--id", &dead[7].header("weir-id")])[0]["payload"], dead[7].text());
 
-    mended.turn_on();
+    fixed.turn_on();
     assert_eq!(replay(&host, &["--dry-run"])["replayed"], 50);
     assert_eq!(replay(&host, &["--key", "key-10"])["replayed"], 2);
     assert_eq!(replay(&host, &[])["replayed"], 48);

@@ -118,15 +118,15 @@ fn one_trace_shows_the_producer_a_failed_attempt_the_retry_and_the_downstream_ca
 
 #[test]
 fn a_trace_goes_on_through_a_retry_topic_the_dead_letters_and_a_replay() {
-    let (collector, sender, mended) = (Collector::start().unwrap(), Producer::new(), Switch::default());
-    let switch = mended.clone();
+    let (collector, sender, fixed) = (Collector::start().unwrap(), Producer::new(), Switch::default());
+    let switch = fixed.clone();
     let scene =
         Scene::new(1, Receiver::start(move |_| Reply::status(if switch.is_on() { 200 } else { 500 })));
     scene.send([sender.sends(Record::new("with a producer")), Record::new("without one")]);
     let keys = json!({ "allow": { "reorder": true }, "retry": { "attempts": 1, "patience": "0s", "topics": ["1s"] } });
     let host = traced(&collector, &scene.config(keys), &[]);
     let letters = scene.await_dead_letters(2);
-    mended.turn_on();
+    fixed.turn_on();
     host.weir(&["dlq", "replay", PIPELINE, "--json"]).json_lines();
 
     for letter in letters {

@@ -55,7 +55,7 @@ fn a_property_that_is_not_text_holds_up_nothing_and_its_dead_letter_keeps_the_by
 
 #[test]
 fn odd_names_deep_tables_and_headers_that_fill_a_frame_survive_a_crash_a_dead_letter_and_a_replay() {
-    let (receiver, mend) = rejecting(|body| body.starts_with("odd"));
+    let (receiver, fix) = rejecting(|body| body.starts_with("odd"));
     let stage = Stage::new(Rabbitmq::shared("quorum"), 1, receiver);
     let nest = |inner: Vec<u8>, _| [&b"A"[..], &(inner.len() as u32).to_be_bytes(), &inner].concat();
     let messages = vec![
@@ -77,7 +77,7 @@ fn odd_names_deep_tables_and_headers_that_fill_a_frame_survive_a_crash_a_dead_le
     host.order("resume", &[]);
     stage.send(numbered(0..20, 20));
     stage.broker.await_count(&stage.side_topic("dlq"), count as u64);
-    mend.turn_on();
+    fix.turn_on();
     assert_eq!(replay(&host, &[])["replayed"], count);
     eventually("all are accepted", || stage.receiver.accepted_count() == 20 + count);
     assert_eq!(
