@@ -41,6 +41,7 @@ impl Outbox {
         self.push(Action::Tell(notice));
     }
 
+    #[inline]
     pub fn pop(&mut self) -> Option<Action> {
         self.0.pop_front()
     }

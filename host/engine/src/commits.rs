@@ -41,6 +41,7 @@ impl Commits {
         self.leaving.iter().filter_map(deadline).chain(self.next_commit_at(partitions)).min()
     }
 
+    #[inline]
     pub fn next_commit(
         &mut self,
         partitions: &mut Partitions,
@@ -91,6 +92,7 @@ impl Commits {
     }
 
     /// Returns the partitions that have made their last commit, or have run out of time for it.
+    #[inline]
     pub fn advance_handovers(
         &mut self,
         partitions: &mut Partitions,
@@ -117,6 +119,7 @@ impl Commits {
         self.leaving.retain(|leaving| !epochs.contains(leaving));
     }
 
+    #[inline]
     fn next_commit_at(&self, partitions: &Partitions) -> Option<Instant> {
         let wanted = || partitions.values().any(|partition| partition.uncommitted);
         (self.in_flight.is_none() && wanted()).then_some(self.next_at)

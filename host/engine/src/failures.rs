@@ -91,6 +91,7 @@ impl Failures {
         self.breakers[queue.breaker()].probe_again(now);
     }
 
+    #[inline]
     pub fn succeeded(&mut self, ticket: Ticket, ending: Ending, window: &mut Window) {
         let retry = window.find(ticket).and_then(|entry| entry.tries.retry.as_deref());
         let (failed_at, hold) = retry.map_or((None, None), |it| (Some(it.last_failed_at()), it.hold));

@@ -40,6 +40,7 @@ struct Sample {
 
 impl PolicyQueue {
     /// Holds a new message back for the policy, if that has a say on it.
+    #[inline]
     pub fn enqueue(&mut self, index: EntryIndex, window: &mut Window, cx: &Context, now: Instant) {
         if self.applies_to(&window[index], cx, now) {
             window.set_ruling(index, Ruling::Pending);
@@ -47,6 +48,7 @@ impl PolicyQueue {
         }
     }
 
+    #[inline]
     pub fn next_review(&mut self, window: &Window, cx: &Context, now: Instant) -> Option<Vec<Delivery>> {
         if self.in_review.is_some() || cx.steering.paused {
             return None;
@@ -143,6 +145,7 @@ impl PolicyQueue {
         window.entries().for_each(|entry| self.offer_to_sample(entry, cx));
     }
 
+    #[inline]
     pub fn offer_to_sample(&mut self, entry: &Entry, cx: &Context) {
         if let Some(sample) = &mut self.sample
             && entry.origin == Origin::Source

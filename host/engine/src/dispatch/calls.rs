@@ -70,6 +70,7 @@ impl RunningCalls {
         }
     }
 
+    #[inline]
     pub(super) fn begin(&mut self, queue: Queue, tickets: Vec<Ticket>, now: Instant) -> CallId {
         self.latest.0 += 1;
         let call =
@@ -95,6 +96,7 @@ impl RunningCalls {
         }
     }
 
+    #[inline]
     pub(super) fn end(&mut self, id: CallId) -> Option<RunningCall> {
         let mut call = self.by_id.remove(id.0)?;
         self.queues[call.queue as usize].release_permit(id, &mut call);

@@ -99,6 +99,7 @@ impl Dispatcher {
         Queue::ALL.into_iter().filter_map(|queue| self.next_call_at(queue, conditions)).min()
     }
 
+    #[inline]
     pub fn next_call(
         &mut self,
         window: &mut Window,
@@ -145,6 +146,7 @@ impl Dispatcher {
     }
 
     /// Comes before the verdicts are applied. `None` if the call was cancelled.
+    #[inline]
     pub fn end_call(
         &mut self,
         id: CallId,

@@ -149,6 +149,7 @@ impl Throttle {
     }
 
     /// `running` includes this call.
+    #[inline]
     pub(super) fn call_began(&mut self, messages: usize, running: usize, now: Instant) {
         if mem::take(&mut self.expects_more) {
             self.limiter.expect_more(running, now);
@@ -158,6 +159,7 @@ impl Throttle {
     }
 
     /// Before the verdicts are applied.
+    #[inline]
     pub(super) fn call_ended(
         &mut self,
         call: &RunningCall,

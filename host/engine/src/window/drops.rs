@@ -30,6 +30,7 @@ impl Drops {
     }
 
     /// The next write, if one is due. `describe` gives `None` for a message that has gone since.
+    #[inline]
     pub fn begin_record(
         &mut self,
         describe: impl Fn(Ticket, DropCause, Reason) -> Option<Dropped>,

@@ -45,6 +45,7 @@ impl Window {
         }
     }
 
+    #[inline]
     pub fn next_copies(&mut self) -> Option<Vec<SideCopy>> {
         (!self.copies.is_empty()).then(|| mem::take(&mut self.copies))
     }
@@ -125,6 +126,7 @@ impl Window {
         stale
     }
 
+    #[inline]
     pub fn next_drops(&mut self, now: Instant) -> Option<Vec<Dropped>> {
         let describe = |ticket: Ticket, cause, reason| {
             let entry = self.entries.get(ticket.index).filter(|entry| entry.serial == ticket.serial)?;

@@ -155,6 +155,7 @@ impl Window {
     }
 
     /// Fires the timers that are due, and starts the lanes whose last call out of turn has come back.
+    #[inline]
     pub fn advance(&mut self, cx: &Context, now: Instant) {
         while let Some((_, index)) = self.schedule.first_timer().filter(|(at, _)| *at <= now) {
             match self.entries[index].state {
@@ -238,6 +239,7 @@ impl Window {
     }
 
     /// Marks as running the messages whose turn it is: at least one, and no more than fit both limits.
+    #[inline]
     pub fn start_batch(&mut self, queue: Queue, mut limit: usize, most_bytes: usize) -> Vec<EntryIndex> {
         let mut batch = Vec::with_capacity(limit.min(self.ready(queue).len()));
         let mut bytes = 0;
