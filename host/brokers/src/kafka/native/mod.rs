@@ -1,9 +1,9 @@
-//! Safe handles on librdkafka, and all of this crate's `unsafe`.
+//! Safe handles on librdkafka, and all of the host's `unsafe`.
 //!
 //! The `rdkafka` wrappers are not used here: they panic on names and metadata that are not UTF-8,
 //! cannot put off the answer to a rebalance, and wait without a deadline to commit and to close.
 //! Every handle keeps its client alive, because librdkafka demands that the client goes last.
-#![allow(unsafe_code)]
+#![allow(unsafe_code, reason = "librdkafka has a C API")]
 
 mod admin;
 mod client;
