@@ -15,7 +15,7 @@ const SQLITE_IDS: u64 = 8_000_000;
 const POSTGRES_IDS: u64 = 500_000;
 /// At full size, each is a million ids.
 const STRETCHES: u64 = 8;
-const TWINS: u64 = 500;
+const DUPLICATES: u64 = 500;
 
 pub fn run(stage: &Stage) -> Result<Vec<Figure>> {
     let ids = stage.scaled(SQLITE_IDS);
@@ -46,10 +46,10 @@ fn fill_log(stage: &Stage, name: &str, ids: u64, store: Value) -> Result<Run> {
     let mut host = Host::install(&stage.config(&topic, &group, keys).with(store));
     let run = stage.drain(&mut host, &topic, &group)?;
 
-    // Proof that the ids were stored: after a restart, a twin that ran would be rejected for its payload.
-    let twin = |index| Record { payload: None, ..order_with_id(ids * index / TWINS) };
-    stage.kafka.produce(&topic.name, (0..TWINS).map(twin));
-    let topic = Topic { records: ids + TWINS, ..topic };
+    // Proof that the ids were stored: after a restart, a duplicate that ran would be rejected for its payload.
+    let duplicate = |index| Record { payload: None, ..order_with_id(ids * index / DUPLICATES) };
+    stage.kafka.produce(&topic.name, (0..DUPLICATES).map(duplicate));
+    let topic = Topic { records: ids + DUPLICATES, ..topic };
     stage.drain(&mut host, &topic, &group).context("the log has forgotten ids")?;
     stage.kafka.delete_topic(&topic.name);
     Ok(run)

@@ -50,9 +50,9 @@ pub struct Findings {
     most_in_a_spell: usize,
     poison: usize,
     repeats: usize,
-    twins: usize,
+    duplicates: usize,
     /// Messages that were sent twice, and arrived more than once.
-    repeated_twins: usize,
+    repeated_duplicates: usize,
 }
 
 /// What a pipeline promises about repeats.
@@ -60,7 +60,7 @@ pub struct Findings {
 pub enum Promise {
     AtLeastOnce,
     /// A fault between an effect and its entry in the log still repeats it.
-    TwinsSkipped,
+    DuplicatesSkipped,
     ExactlyOnce,
 }
 
@@ -78,9 +78,9 @@ pub fn compare(produced: &[Message], evidence: &Evidence) -> Findings {
         }
     }
     for (number, message) in (0..).zip(produced) {
-        if message.nature == Nature::Twin {
-            findings.twins += 1;
-            findings.repeated_twins += usize::from(repeated.contains(&number));
+        if message.nature == Nature::Duplicate {
+            findings.duplicates += 1;
+            findings.repeated_duplicates += usize::from(repeated.contains(&number));
         }
         let due = if arrived.contains(&number) { message.amount.into() } else { 0.0 };
         if evidence.balances.as_ref().is_some_and(|all| all.get(&number).copied().unwrap_or(0.0) != due) {
@@ -115,7 +115,7 @@ impl Findings {
     pub fn are_allowed(&self, promise: Promise) -> bool {
         let repeats_are_allowed = match promise {
             Promise::AtLeastOnce => true,
-            Promise::TwinsSkipped => self.repeated_twins * 10 <= self.twins,
+            Promise::DuplicatesSkipped => self.repeated_duplicates * 10 <= self.duplicates,
             Promise::ExactlyOnce => self.repeats == 0,
         };
         let is_bounded = self.most_in_a_spell <= MOST_IN_A_SPELL;
@@ -157,7 +157,7 @@ mod tests {
 
     /// Four messages of one key, of which the last is poison and the first is not on the topic.
     fn found(effects: &[u32], dead_letters: &[u32], receipts: Option<&[u32]>) -> Findings {
-        let natures = [Nature::Sound, Nature::Flaky, Nature::Twin, Nature::Poison];
+        let natures = [Nature::Sound, Nature::Flaky, Nature::Duplicate, Nature::Poison];
         let set = |numbers: &[u32]| numbers.iter().copied().collect();
         compare(
             &natures.map(|nature| Message { key: 0, nature, takes: Duration::ZERO, amount: 1 }),
@@ -176,11 +176,13 @@ mod tests {
         let findings = found(&[0, 1, 2, 1, 2], &[3], None);
         assert_eq!(
             findings,
-            Findings { poison: 1, repeats: 2, twins: 1, repeated_twins: 1, ..Findings::default() }
+            Findings { poison: 1, repeats: 2, duplicates: 1, repeated_duplicates: 1, ..Findings::default() }
         );
         assert!(findings.are_allowed(Promise::AtLeastOnce));
-        assert!(!findings.are_allowed(Promise::TwinsSkipped) && !findings.are_allowed(Promise::ExactlyOnce));
-        assert!(found(&[0, 1, 1, 2], &[3], None).are_allowed(Promise::TwinsSkipped));
+        assert!(
+            !findings.are_allowed(Promise::DuplicatesSkipped) && !findings.are_allowed(Promise::ExactlyOnce)
+        );
+        assert!(found(&[0, 1, 1, 2], &[3], None).are_allowed(Promise::DuplicatesSkipped));
     }
 
     #[test]

@@ -43,7 +43,7 @@ impl Pipeline {
     pub fn promise(self) -> Promise {
         match self {
             Self::Orders => Promise::AtLeastOnce,
-            Self::Mail => Promise::TwinsSkipped,
+            Self::Mail => Promise::DuplicatesSkipped,
             Self::Payments => Promise::ExactlyOnce,
         }
     }

@@ -26,7 +26,7 @@ pub enum Nature {
     /// It never succeeds.
     Poison,
     /// It is sent twice to the pipelines that have an idempotency id.
-    Twin,
+    Duplicate,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +44,7 @@ impl Message {
         let nature = match rng.u32(..1000) {
             0..5 => Nature::Poison,
             5..55 => Nature::Flaky,
-            55..105 => Nature::Twin,
+            55..105 => Nature::Duplicate,
             _ => Nature::Sound,
         };
         // A few take long, so that faults find calls running.
@@ -73,7 +73,7 @@ impl Traffic {
         Self { seed, sent: 0.into(), wants_poison, poison_ends_at, large_from: u32::MAX.into(), has_ended }
     }
 
-    /// Sends until it is ended. Returns how many messages each topic has acknowledged, twins apart.
+    /// Sends until it is ended. Returns how many messages each topic has acknowledged, duplicates apart.
     pub fn run(&self, stage: &Stage) -> Result<u32> {
         let (began, mut number) = (Instant::now(), 0);
         while !self.has_ended.load(Ordering::Relaxed) {
@@ -129,7 +129,7 @@ impl Traffic {
         let Message { key, nature, amount, .. } = self.message(number);
         let amount = (nature != Nature::Poison).then_some(amount);
         let payload = json!({ "account": number, "amount": amount, "for": pipeline.name() }).to_string();
-        for _ in 0..=usize::from(nature == Nature::Twin && pipeline != Pipeline::Orders) {
+        for _ in 0..=usize::from(nature == Nature::Duplicate && pipeline != Pipeline::Orders) {
             stage.brokers.send(pipeline.name(), number, &key.to_string(), &payload)?;
         }
         Ok(())

@@ -96,7 +96,7 @@ impl Clients {
     }
 
     pub fn is_classic_static_member(&self) -> bool {
-        self.properties.get("group.instance.id").is_some() && !self.uses_consumer_protocol()
+        self.properties.contains_key("group.instance.id") && !self.uses_consumer_protocol()
     }
 
     pub fn fetch_wait(&self) -> Option<Duration> {

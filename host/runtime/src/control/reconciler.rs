@@ -42,6 +42,8 @@ enum Gain {
     Topics(Box<Topics>),
 }
 
+type Try = Abortable<BoxFuture<'static, (Need, Result<Gain, String>)>>;
+
 struct Job {
     need: Need,
     /// `None` until the first try has ended.
@@ -57,7 +59,7 @@ pub struct Reconciler {
     /// For the heartbeat.
     has_news: Arc<Notify>,
     jobs: Vec<Job>,
-    tries: FuturesUnordered<Abortable<BoxFuture<'static, (Need, Result<Gain, String>)>>>,
+    tries: FuturesUnordered<Try>,
     ceiling: Ceiling,
 }
 

@@ -2,7 +2,6 @@
 
 use std::{sync::Arc, time::Instant};
 
-use futures_util::FutureExt;
 use tokio::sync::{Semaphore, mpsc};
 use weir_brokers::{SendError, Sink};
 use weir_core::{Contacts, Delivery, Outcome, Reason};

@@ -19,7 +19,7 @@ fn with_id(id: u32, body: impl Into<Vec<u8>>) -> Record {
 
 /// `record` makes a given copy of the message with a given id. The second copy comes right behind the
 /// first, and the third after a crash.
-fn twins_run_once(source: &str, record: fn(u32, &str) -> Record) {
+fn duplicates_run_once(source: &str, record: fn(u32, &str) -> Record) {
     let scene = Scene::new(1, Receiver::start(|_| Reply::ok().after(Duration::from_millis(20))));
     // As a static member, the restarted host need not wait for its own session to end.
     let config = scene.config(json!({ "idempotency": { "id": source } }));
@@ -33,27 +33,27 @@ fn twins_run_once(source: &str, record: fn(u32, &str) -> Record) {
     host.run();
     scene.group.await_no_lag();
     let expected = (0..50).map(|id| record(id, "early")).chain([record(50, "late")]);
-    // Twins with no key share no lane, so either may be the one that runs.
+    // Duplicates with no key share no lane, so either may be the one that runs.
     let bodies = scene.receiver.accepted_bodies().into_iter().map(|body| body.replace(" too", ""));
     assert_eq!(sorted(bodies), sorted(expected.map(|record| record.text())));
     assert_eq!(scene.dead_letter_count(), 0);
 }
 
 #[test]
-fn twins_by_header_run_once() {
-    twins_run_once(BY_HEADER, |id, copy| with_id(id, format!("{id} {copy}")));
+fn duplicates_by_header_run_once() {
+    duplicates_run_once(BY_HEADER, |id, copy| with_id(id, format!("{id} {copy}")));
 }
 
 #[test]
-fn twins_by_json_field_run_once() {
-    twins_run_once("json:/order/id", |id, copy| {
+fn duplicates_by_json_field_run_once() {
+    duplicates_run_once("json:/order/id", |id, copy| {
         Record::new(json!({ "copy": copy, "order": { "id": id } }).to_string())
     });
 }
 
 #[test]
-fn twins_by_key_run_once() {
-    twins_run_once("key", |id, copy| Record::keyed(id.to_string(), format!("{id} {copy}")));
+fn duplicates_by_key_run_once() {
+    duplicates_run_once("key", |id, copy| Record::keyed(id.to_string(), format!("{id} {copy}")));
 }
 
 #[test]
@@ -102,9 +102,9 @@ fn ids_wait_for_a_pipeline_that_stood_still_for_longer_than_keep_and_expire_afte
     host.weir(&["dlq", "replay", PIPELINE, "--force", "--json"]).json_lines();
     scene.await_accepted(11);
     eventually("its id expires", || {
-        scene.send([with_id(10, "twin")]);
+        scene.send([with_id(10, "duplicate")]);
         scene.group.await_no_lag();
-        scene.receiver.times_seen("twin") > 0
+        scene.receiver.times_seen("duplicate") > 0
     });
 }
 
@@ -138,7 +138,7 @@ fn two_hosts_with_one_postgres_store_run_each_id_once() {
     const IDS: u32 = 200;
     let site = Site::reserve();
     let store = Postgres::start(site.dir(), site.port()).unwrap();
-    // The delay has each twin arrive while the other runs.
+    // The delay has each duplicate arrive while the other runs.
     let scene = Scene::new(2, Receiver::start(|_| Reply::ok().after(Duration::from_millis(200))));
     let config = scene.config(json!({ "idempotency": { "id": BY_HEADER } }));
     let config = config.with(json!({ "store": { "url": store.url() } }));
@@ -149,8 +149,8 @@ fn two_hosts_with_one_postgres_store_run_each_id_once() {
         scene.send((0..2).map(|partition| with_id(probes.next().unwrap(), "probe").in_partition(partition)));
         scene.receiver.requests_to("/a") > 0 && scene.receiver.requests_to("/b") > 0
     });
-    let twins = |id: u32| [0, 1].map(|partition| with_id(id, id.to_string()).in_partition(partition));
-    scene.send((0..IDS).flat_map(twins));
+    let duplicates = |id: u32| [0, 1].map(|partition| with_id(id, id.to_string()).in_partition(partition));
+    scene.send((0..IDS).flat_map(duplicates));
     scene.group.await_no_lag();
 
     let bodies = scene.receiver.requests().into_iter().map(|request| request.body);
@@ -178,7 +178,7 @@ fn with_the_store_down_its_pipeline_waits_and_another_runs_on() {
 
     store.stop().unwrap();
     release.turn_on();
-    scene.send([with_id(1, "twin"), with_id(3, "during")]);
+    scene.send([with_id(1, "duplicate"), with_id(3, "during")]);
     scene.kafka.group(&plain, &scene.topic).await_no_lag();
     assert_eq!(plain_receiver.accepted_count(), 4);
     host.await_warning(&["store"]);

@@ -1,4 +1,4 @@
-//! SQL writes happen exactly once, through twins, crashes and a restart of the database.
+//! SQL writes happen exactly once, through duplicates, crashes and a restart of the database.
 //!
 //! `E2E_FULL_SIZE=1` runs 100,000 payments across 20 kills.
 
@@ -28,13 +28,13 @@ fn amount(payment: u64) -> u64 {
     1 + payment % 997
 }
 
-/// Every tenth payment is sent twice. Its twin has no key, and goes to any partition and so to either host.
+/// Every tenth payment is sent twice. Its duplicate has no key, and goes to any partition and so to either host.
 fn records(payment: u64) -> impl Iterator<Item = Record> {
     let body =
         json!({ "id": format!("pay-{payment}"), "account": account(payment), "amount": amount(payment) });
-    let twin = Record::new(body.to_string()).in_partition(fastrand::i32(0..PARTITIONS));
+    let duplicate = Record::new(body.to_string()).in_partition(fastrand::i32(0..PARTITIONS));
     let original = Record::keyed(account(payment).to_string(), body.to_string());
-    [original].into_iter().chain(payment.is_multiple_of(10).then_some(twin))
+    [original].into_iter().chain(payment.is_multiple_of(10).then_some(duplicate))
 }
 
 fn balances_are_exact(mut database: Database, size: (u64, u64)) {
@@ -115,7 +115,7 @@ fn every_balance_is_exact_behind_pgbouncer() {
 }
 
 #[test]
-fn waiting_long_for_a_twins_transaction_is_no_failure() {
+fn waiting_long_for_a_duplicates_transaction_is_no_failure() {
     let database = Database::postgres();
     let scene = Scene::new(1, Receiver::accepting());
     let answers = scene.kafka.topic("answers", 1);
@@ -126,7 +126,8 @@ fn waiting_long_for_a_twins_transaction_is_no_failure() {
         "idempotency": { "id": "header:id" },
     })));
     // Longer than a statement waits for a lock.
-    let slow = Record::new("SELECT 1 FROM pg_sleep(7)").with_header("do", "sql").with_header("id", "twin");
+    let slow =
+        Record::new("SELECT 1 FROM pg_sleep(7)").with_header("do", "sql").with_header("id", "duplicate");
     scene.send([slow.clone(), slow]);
     eventually("the second is a duplicate", || host.counter("duplicates") == 1);
     assert_eq!((host.counter("failures"), scene.kafka.count(&answers)), (0, 1));

@@ -1,4 +1,4 @@
-//! Swapping plugins on one host: under load, on trial, for a time, and across restarts.
+//! Swapping plugins on one host: under load, as a canary, for a time, and across restarts.
 
 use std::{collections::BTreeSet, time::Duration};
 

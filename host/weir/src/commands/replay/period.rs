@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use weir_brokers::Browser;
 use weir_core::Offset;
 
 use super::{

@@ -239,7 +239,7 @@ fn the_idempotency_log_skips_a_message_that_was_sent_twice(broker: impl Broker) 
     let with_ids = || numbered(0..200, 9).map(|record| record.clone().with_header("payment", record.text()));
     stage.send(with_ids().chain(with_ids()));
     let mut host = Host::start(&stage.config(json!({ "idempotency": { "id": "header:payment" } })));
-    eventually("the twins are known", || host.counter("duplicates") == 200);
+    eventually("the duplicates are known", || host.counter("duplicates") == 200);
     stage.finish(&mut host);
     stage.assert_each_once_in_order(200, 9);
 }
@@ -251,10 +251,10 @@ fn ids_stay_by_default_and_expire_after_keep(broker: impl Broker) {
     let mut host = Host::start(&config);
     send();
     send();
-    eventually("the twin is known", || host.counter("duplicates") == 1);
+    eventually("the duplicate is known", || host.counter("duplicates") == 1);
 
     host.reload(&config.pipeline(PIPELINE, json!({ "idempotency": { "keep": "1s" } })));
-    eventually("a twin runs", || {
+    eventually("a duplicate runs", || {
         send();
         sleep(Duration::from_millis(200));
         stage.receiver.times_seen("paid") > 1
