@@ -26,6 +26,8 @@ pub struct Subscription {
     /// For a broker that has not applied it in [`Broker::begin`](crate::Broker::begin).
     pub start: Start,
     pub bookmarks: Bookmarks,
+    /// How long a host may take to give up a partition.
+    pub longest_handover: std::time::Duration,
     /// The most that the client may hold of records not yet taken, over all partitions.
     pub prefetch: Room,
     /// Where a client that cannot hold the broker to `prefetch` keeps what comes beyond it.

@@ -3,7 +3,8 @@
 use std::{
     collections::HashMap,
     io::{self, IsTerminal},
-    sync::OnceLock,
+    sync::{OnceLock, mpsc},
+    thread,
     time::{Duration, Instant},
 };
 
@@ -22,6 +23,7 @@ use weir_config::{Log, LogFormat};
 use crate::telemetry::EXPORT_TARGET;
 
 const EXPORT_QUIET: Duration = Duration::from_secs(60);
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(3);
 const LINES_BUFFERED: usize = 4096;
 
 static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();
@@ -36,13 +38,35 @@ pub fn init(log: &Log) {
 }
 
 /// For a host, whose pipelines must not wait for a reader of standard error. Lines that find no room are
-/// dropped and counted. Dropping the guard waits a moment for the last ones.
-pub fn init_lossy(log: &Log) -> WorkerGuard {
+/// dropped and counted. Dropping the result waits a moment for the last ones.
+pub fn init_lossy(log: &Log) -> LastLines {
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(LINES_BUFFERED).finish(io::stderr());
     DROPPED.get_or_init(|| writer.error_counter());
     init_with(log, writer);
-    guard
+    LastLines(Some(guard))
+}
+
+pub struct LastLines(Option<WorkerGuard>);
+
+/// A guard whose queue is full says so on standard output, which may be the same stalled pipe.
+impl Drop for LastLines {
+    fn drop(&mut self) {
+        let guard = self.0.take();
+        finish_or_leave(move || drop(guard));
+    }
+}
+
+/// For a last write, which must not keep the process from ending if nobody reads it.
+pub fn finish_or_leave(write: impl FnOnce() + Send + 'static) {
+    let (done, is_done) = mpsc::channel();
+    let finish = move || {
+        write();
+        done.send(()).ok();
+    };
+    if thread::Builder::new().spawn(finish).is_ok() {
+        is_done.recv_timeout(LAST_WRITE_TIMEOUT).ok();
+    }
 }
 
 pub(crate) fn dropped_lines() -> u64 {

@@ -238,7 +238,7 @@ impl Gauge {
         };
         POLLED.with_borrow_mut(|polled| {
             polled.instances.push(Arc::downgrade(&self.0));
-            if has_grown || overdraft.is_some() || polled.is_due() {
+            if has_reserved || has_grown || overdraft.is_some() || polled.is_due() {
                 polled.charge();
             }
         });

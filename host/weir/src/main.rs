@@ -18,7 +18,7 @@ mod run;
 mod terminal;
 mod time;
 
-use std::{io::Write, process::ExitCode, time::Duration};
+use std::{io::Write, process::ExitCode};
 
 use clap::Parser;
 use weir_config::ConfigError;
@@ -29,7 +29,6 @@ use weir_runtime::compiler;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const BAD_CONFIGURATION: u8 = 2;
-const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A consumer worker that runs WebAssembly handlers and loses nothing.
 #[derive(Parser)]
@@ -85,15 +84,7 @@ fn main() -> ExitCode {
         result
     });
     let Err(error) = result else { return ExitCode::SUCCESS };
-    report(format!("error: {error:#}"));
+    let line = format!("error: {error:#}");
+    weir_runtime::logging::finish_or_leave(move || drop(writeln!(std::io::stderr(), "{line}")));
     if error.is::<ConfigError>() { BAD_CONFIGURATION.into() } else { ExitCode::FAILURE }
-}
-
-/// A standard error that nobody reads must not keep a failed host from ending.
-fn report(line: String) {
-    let (written, is_written) = std::sync::mpsc::channel();
-    let write = move || written.send(writeln!(std::io::stderr(), "{line}")).ok();
-    if std::thread::Builder::new().spawn(write).is_ok() {
-        is_written.recv_timeout(REPORT_TIMEOUT).ok();
-    }
 }

@@ -29,6 +29,8 @@ pub struct Desired {
     pub backlog: backlog::Plan,
     /// When each setting was last ordered, so that a command which reaches the store late undoes no newer one.
     pub changed_at: BTreeMap<String, Timestamp>,
+    /// The last version that 0.1.0 wrote. It keeps no `changed_at`, so nothing tells what changed up to then.
+    pub untracked_version: u64,
     /// Of the document that this was read from.
     #[serde(skip)]
     pub version: u64,

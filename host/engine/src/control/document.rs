@@ -24,7 +24,13 @@ impl Document {
         let unknown =
             overrides.filter(|(key, value)| !value.is_null() && Overrides::keys().all(|it| it != *key));
         let unknown_overrides = unknown.map(|(key, _)| key.clone()).collect();
-        Ok(Desired { version: self.version, unknown_overrides, ..serde_json::from_value(members)? })
+        let untracked_version = members["untracked_version"].as_u64().unwrap_or(self.version);
+        Ok(Desired {
+            version: self.version,
+            untracked_version,
+            unknown_overrides,
+            ..serde_json::from_value(members)?
+        })
     }
 
     /// The next version. It keeps the members of this one that this release does not know.

@@ -16,6 +16,7 @@ use super::{
     desired::Desired,
     document::Document,
 };
+use crate::backlog;
 
 const MOST_PENDING: usize = 256;
 
@@ -36,6 +37,8 @@ struct Pending {
     order: Order,
     /// Its time, but later than every change of its settings that this host had seen, whatever the clocks say.
     rank: Timestamp,
+    /// Of the stored state when it was given.
+    seen_version: u64,
     summary: String,
 }
 
@@ -69,7 +72,12 @@ impl Orders {
     /// From the copy that 0.1.0 kept. `restore` carries what was changed on this host alone.
     pub fn migrated(stored: Document, restore: Option<Order>) -> Self {
         let summary = "what was changed on this host while the store was out of reach".to_owned();
-        let pending = Vec::from_iter(restore.map(|order| Pending { rank: order.at, order, summary }));
+        let pending = Vec::from_iter(restore.map(|order| Pending {
+            rank: order.at,
+            seen_version: stored.version,
+            order,
+            summary,
+        }));
         Self { stored: Some(stored), pending, runs_without_store: false }
     }
 
@@ -125,7 +133,7 @@ impl Orders {
         } else if self.pending.len() >= MOST_PENDING {
             return Err(Refusal(format!("{MOST_PENDING} commands wait for the store; bring it back")));
         }
-        self.pending.push(Pending { order, rank, summary: summary.clone() });
+        self.pending.push(Pending { order, rank, seen_version: desired.version, summary: summary.clone() });
         Ok(summary)
     }
 
@@ -156,9 +164,22 @@ impl Orders {
 }
 
 impl Pending {
+    fn is_safe_after_unknown_changes(&self, desired: &Desired) -> bool {
+        match &self.order.command {
+            Command::Pause => true,
+            Command::Swap(new) => {
+                desired.swaps.iter().all(|swap| swap.role != new.role || swap.at <= self.order.at)
+            }
+            command => command.settings().is_empty(),
+        }
+    }
+
     /// It does no harm a second time, since a write that seemed to fail may have reached the store.
     fn lay_over(&self, desired: &mut Desired, config: &Configured) -> Result<(), Refusal> {
         let (mut order, settings) = (self.order.clone(), self.order.command.settings());
+        if self.seen_version < desired.untracked_version && !self.is_safe_after_unknown_changes(desired) {
+            return Err("a host of 0.1.0 has changed the pipeline since, perhaps this very setting".into());
+        }
         let changed_at = |setting: &str| desired.changed_at.get(setting).copied();
         let is_settled = |setting: &str| changed_at(setting) >= Some(self.rank);
         if !settings.is_empty() && settings.iter().all(|setting| is_settled(setting)) {
@@ -173,7 +194,15 @@ impl Pending {
             *values = values.without(is_settled);
             reset.retain(|key| !is_settled(key));
         }
+        let newer_plan = (order.command == Command::Backlog(None))
+            .then(|| (desired.backlog.clone(), is_settled("backlog"), is_settled("purges")));
         apply(desired, &order, config)?;
+        // Turning all off ends only what is older.
+        match newer_plan {
+            Some((plan, true, _)) => desired.backlog = backlog::Plan { purges: Vec::new(), ..plan },
+            Some((plan, _, true)) => desired.backlog.purges = plan.purges,
+            _ => {}
+        }
         for setting in settings {
             let changed_at = desired.changed_at.entry(setting.to_owned()).or_insert(self.rank);
             *changed_at = self.rank.max(*changed_at);

@@ -3,9 +3,12 @@
 use jiff::Timestamp;
 use uuid::Uuid;
 use weir_core::Offset;
-use weir_engine::control::{
-    CanaryTerms, Command, Desired, Document, Loaded, NewSwap, Order, Orders, Plan, Role, Withdrawal, apply,
-    reconcile,
+use weir_engine::{
+    backlog::Strategy,
+    control::{
+        CanaryTerms, Command, Desired, Document, Loaded, NewSwap, Order, Orders, Plan, Role, Withdrawal,
+        apply, reconcile,
+    },
 };
 
 use crate::host::{config, plugin};
@@ -79,4 +82,20 @@ fn orders_that_cannot_be_read_stop_the_pipeline_and_are_not_overwritten() {
     );
     assert!(plan.steering.paused && plan.problem.unwrap().contains("upgrade this host"));
     assert!(orders.submit(order(Command::Resume), &config).is_err());
+}
+
+#[test]
+fn a_late_backlog_off_leaves_a_newer_strategy_in_force() {
+    let mut config = config();
+    config.steering.reorder = true;
+    let [mut cut_off, mut other] = [(); 2].map(|()| Orders::default());
+    cut_off.submit(order(Command::Backlog(None)), &config).unwrap();
+    other.learn(Document::default());
+    let later = Order {
+        at: Timestamp::from_second(1).unwrap(),
+        ..order(Command::Backlog(Some(Strategy::Unordered)))
+    };
+    other.submit(later, &config).unwrap();
+    cut_off.learn(other.next_write(&config).unwrap().document);
+    assert_eq!(cut_off.desired(&config).unwrap().backlog.strategy, Some(Strategy::Unordered));
 }

@@ -54,3 +54,15 @@ fn a_hosts_frozen_orders_are_read_whole() {
         ("fixed.wasm", 1, 1)
     );
 }
+
+#[test]
+fn after_a_write_by_0_1_0_a_late_resume_is_dropped_and_a_late_pause_holds() {
+    for (command, stored) in [(Command::Resume, true), (Command::Pause, false)] {
+        let mut orders = Orders::default();
+        orders.learn(Document { version: 1, json: json!({ "paused": true }).to_string() });
+        orders.submit(order(command), &config()).unwrap();
+        assert_eq!(orders.desired(&config()).unwrap().paused, !stored);
+        orders.learn(Document { version: 2, json: json!({ "paused": stored }).to_string() });
+        assert!(orders.desired(&config()).unwrap().paused);
+    }
+}

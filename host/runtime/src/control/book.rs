@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tracing::{debug, info, warn};
 use uuid::Uuid;
 use weir_api::{ControlError, Intent};
@@ -20,15 +21,17 @@ const MOST_CONFLICTS: usize = 50;
 
 pub struct OrderBook {
     services: Arc<Services>,
-    known: Mutex<Known>,
+    /// By pipeline. An entry outlives a reload, so the next reconciler hears of a command given to the last.
+    known: Mutex<BTreeMap<String, watch::Sender<Known>>>,
     /// Held across each call to the store, so that a slow answer cannot undo a newer one.
     copy: tokio::sync::Mutex<LocalCopy>,
 }
 
-struct Known {
-    orders: AllOrders,
+#[derive(Clone, Default)]
+pub(super) struct Known {
+    pub orders: Orders,
     /// Counts the changes of `orders`.
-    revision: u64,
+    pub revision: u64,
 }
 
 /// A command that the store, or this host alone, has taken.
@@ -44,13 +47,14 @@ pub(super) struct Receipt {
 impl OrderBook {
     pub(super) async fn open(services: Arc<Services>) -> Self {
         let (copy, orders) = LocalCopy::open(&services.data_dir, &services.fleet).await;
-        Self { services, known: Mutex::new(Known { orders, revision: 0 }), copy: copy.into() }
+        let known = orders
+            .into_iter()
+            .map(|(name, orders)| (name, watch::Sender::new(Known { orders, revision: 0 })));
+        Self { services, known: Mutex::new(known.collect()), copy: copy.into() }
     }
 
-    /// With the revision.
-    pub(super) fn of(&self, pipeline: &str) -> (Orders, u64) {
-        let known = self.known.lock();
-        (known.orders.get(pipeline).cloned().unwrap_or_default(), known.revision)
+    pub(super) fn watch(&self, pipeline: &str) -> watch::Receiver<Known> {
+        self.known.lock().entry(pipeline.to_owned()).or_default().subscribe()
     }
 
     /// One read serves all the pipelines.
@@ -83,7 +87,7 @@ impl OrderBook {
         for _ in 0..MOST_CONFLICTS {
             let read =
                 self.services.fleet.desired().await.map(|mut stored| self.learn(pipeline, &mut stored));
-            let mut orders = self.of(pipeline.name()).0;
+            let mut orders = self.orders_of(pipeline);
             let summary = orders.submit(order.clone(), &config)?;
             let entry = self.entry(pipeline.name(), &order, &summary);
             let written = async { self.write(&mut orders, &config, Some(&entry)).await };
@@ -112,7 +116,7 @@ impl OrderBook {
     /// Gives the revision.
     pub(super) async fn run_without_store(&self, pipeline: &ManagedPipeline) -> Result<u64, ControlError> {
         let mut copy = self.copy.lock().await;
-        let mut orders = self.of(pipeline.name()).0;
+        let mut orders = self.orders_of(pipeline);
         orders.run_without_store()?;
         let revision = self.adopt(pipeline, orders);
         self.save(&mut copy).await;
@@ -132,20 +136,24 @@ impl OrderBook {
     }
 
     fn learn(&self, pipeline: &ManagedPipeline, stored: &mut BTreeMap<String, Versioned>) -> Orders {
-        let mut orders = self.of(pipeline.name()).0;
+        let mut orders = self.orders_of(pipeline);
         orders.learn(stored.remove(pipeline.name()).map(document).unwrap_or_default());
         self.adopt(pipeline, orders.clone());
         orders
     }
 
+    fn orders_of(&self, pipeline: &ManagedPipeline) -> Orders {
+        self.watch(pipeline.name()).borrow().orders.clone()
+    }
+
+    /// Gives the revision.
     fn adopt(&self, pipeline: &ManagedPipeline, orders: Orders) -> u64 {
-        let mut known = self.known.lock();
-        if known.orders.get(pipeline.name()) != Some(&orders) {
-            known.orders.insert(pipeline.name().to_owned(), orders);
-            known.revision += 1;
-            pipeline.reconcile();
+        let mut all = self.known.lock();
+        let known = all.entry(pipeline.name().to_owned()).or_default();
+        if known.borrow().orders != orders {
+            known.send_modify(|known| *known = Known { orders, revision: known.revision + 1 });
         }
-        known.revision
+        known.borrow().revision
     }
 
     /// False if another host was first. `entry` is that of a command which has not waited.
@@ -184,7 +192,9 @@ impl OrderBook {
     }
 
     async fn save(&self, copy: &mut LocalCopy) {
-        let mut orders = self.known.lock().orders.clone();
+        let copied =
+            |(name, known): (&String, &watch::Sender<Known>)| (name.clone(), known.borrow().orders.clone());
+        let mut orders = AllOrders::from_iter(self.known.lock().iter().map(copied));
         // A store in `data_dir` needs no copy, and one of it would pass for the copy of a later fleet's store.
         orders.retain(|_, orders| self.services.fleet.is_shared() || orders.has_pending());
         copy.save(&orders).await;

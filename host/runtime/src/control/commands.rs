@@ -132,6 +132,9 @@ pub(super) async fn await_hosts(
     objection: impl Fn(&PipelineStatus) -> Option<String>,
 ) -> Change {
     let deadline = Instant::now() + FOLLOW_TIMEOUT;
+    // A reload may have restarted it while the command was being checked.
+    let restarted = control.pipelines.get(pipeline.name());
+    let pipeline = restarted.as_deref().unwrap_or(pipeline);
     let mut in_force = pipeline.in_force.subscribe();
     let followed_here = async { in_force.wait_for(|it| it.settled_revision >= revision).await.is_ok() };
     let followed_here = timeout_at(deadline, followed_here).await == Ok(true);

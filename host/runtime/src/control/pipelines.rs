@@ -115,8 +115,8 @@ impl Pipelines {
         self.by_name.lock().insert(name.clone(), entry);
         self.book.synchronize(std::slice::from_ref(&pipeline)).await;
 
-        let (services, book) = (self.services.clone(), self.book.clone());
-        let mut reconciler = Reconciler::new(services, book, pipeline, topics, self.has_news.clone());
+        let (services, known) = (self.services.clone(), self.book.watch(&name));
+        let mut reconciler = Reconciler::new(services, known, pipeline, topics, self.has_news.clone());
         reconciler.settle().await?;
         // Held until now, so that the file's plugins were not loaded a second time.
         drop(plugins);

@@ -10,7 +10,10 @@ use futures_util::{
     stream::FuturesUnordered,
 };
 use jiff::Timestamp;
-use tokio::{sync::Notify, time::sleep};
+use tokio::{
+    sync::{Notify, watch},
+    time::sleep,
+};
 use tracing::{info, warn};
 use weir_engine::{
     Steering,
@@ -18,7 +21,7 @@ use weir_engine::{
 };
 
 use super::{
-    book::OrderBook,
+    book::Known,
     budget::{self, Ceiling},
     managed::{InForce, ManagedPipeline},
 };
@@ -53,7 +56,7 @@ struct Job {
 
 pub struct Reconciler {
     services: Arc<Services>,
-    book: Arc<OrderBook>,
+    known: watch::Receiver<Known>,
     pipeline: Arc<ManagedPipeline>,
     topics: Topics,
     /// For the heartbeat.
@@ -61,18 +64,19 @@ pub struct Reconciler {
     jobs: Vec<Job>,
     tries: FuturesUnordered<Try>,
     ceiling: Ceiling,
+    next_expiry: Option<Timestamp>,
 }
 
 impl Reconciler {
     pub fn new(
         services: Arc<Services>,
-        book: Arc<OrderBook>,
+        known: watch::Receiver<Known>,
         pipeline: Arc<ManagedPipeline>,
         topics: Topics,
         has_news: Arc<Notify>,
     ) -> Self {
         let (jobs, tries, ceiling) = Default::default();
-        Self { services, book, pipeline, topics, has_news, jobs, tries, ceiling }
+        Self { services, known, pipeline, topics, has_news, jobs, tries, ceiling, next_expiry: None }
     }
 
     /// Returns once the pipeline runs what its orders say, or it is known why it cannot.
@@ -94,10 +98,11 @@ impl Reconciler {
     /// Says whether the plan is settled.
     async fn step(&mut self) -> anyhow::Result<bool> {
         let (pipeline, config) = (self.pipeline.clone(), self.pipeline.configured());
-        let ((orders, revision), before) =
-            (self.book.of(pipeline.name()), pipeline.in_force.borrow().clone());
+        let Known { orders, revision } = self.known.borrow_and_update().clone();
+        let (before, now) = (pipeline.in_force.borrow().clone(), Timestamp::now());
         let desired = orders.desired(&config);
-        let plan = reconcile(&config, desired.as_ref(), &self.loaded(), &before.plan, Timestamp::now());
+        let plan = reconcile(&config, desired.as_ref(), &self.loaded(), &before.plan, now);
+        self.next_expiry = desired.as_ref().ok().and_then(|desired| desired.next_expiry(now));
         let plugins = self.plugins_of(&plan, &before.plugins);
         self.start_jobs(&plan);
 
@@ -134,12 +139,13 @@ impl Reconciler {
     }
 
     async fn await_news(&mut self) {
-        let now = Timestamp::now();
-        let expiry = self.pipeline.in_force.borrow().desired.next_expiry(now);
+        let time_left =
+            |at: Timestamp| Duration::try_from(at.duration_since(Timestamp::now())).unwrap_or_default();
         tokio::select! {
+            Ok(()) = self.known.changed() => {}
             () = self.pipeline.news.notified() => {}
             () = budget::ceiling_is_outdated(&self.pipeline) => {}
-            () = sleep(expiry.map_or(Duration::MAX, |at| at.duration_since(now).unsigned_abs())) => {}
+            () = sleep(self.next_expiry.map_or(Duration::MAX, time_left)) => {}
             Some(ended) = self.tries.next() => {
                 // One that was aborted is no longer needed.
                 if let Ok((need, result)) = ended {

@@ -244,6 +244,7 @@ fn subscription(config: &weir_config::Pipeline, topics: &Topics, services: &Serv
         start: config.start,
         bookmarks: topics.bookmarks.clone(),
         prefetch: config.window.percent(PREFETCH_PERCENT),
+        longest_handover: services.drain_timeout,
         spool_dir: services.data_dir.clone(),
         partitions: topics.partitions,
         side_partitions: topics.side_partitions,

@@ -45,7 +45,8 @@ impl Replica {
     pub async fn put_plugin(&self, digest: &str, bytes: Arc<[u8]>) -> Result<(), StoreError> {
         let put = || plugins::put(digest, bytes.clone());
         if self.require_up().is_ok() && self.store.query(put()).await.is_ok() {
-            return self.copy.query(put()).await.map(drop);
+            self.keep_plugin(digest, bytes).await;
+            return Ok(());
         }
         spool::check_room(&self.copy).await?;
         self.spool(vec![put(), statement!("INSERT OR IGNORE INTO unsent_plugins VALUES ($1)", digest)]).await
@@ -56,12 +57,17 @@ impl Replica {
             return Ok(Some(bytes));
         }
         let fetched = plugins::get(&*self.store, digest).await?;
-        if let Some(bytes) = &fetched
-            && let Err(error) = self.copy.query(plugins::put(digest, bytes.clone())).await
-        {
-            tracing::warn!(%error, digest, "cannot keep a copy of a plugin in data_dir");
+        if let Some(bytes) = &fetched {
+            self.keep_plugin(digest, bytes.clone()).await;
         }
         Ok(fetched)
+    }
+
+    /// The store has it, so a full disk stops no swap.
+    async fn keep_plugin(&self, digest: &str, bytes: Arc<[u8]>) {
+        if let Err(error) = self.copy.query(plugins::put(digest, bytes)).await {
+            tracing::warn!(%error, digest, "cannot keep a copy of a plugin in data_dir");
+        }
     }
 
     pub async fn prune_copy(&self, plugins_in_use: &[String]) -> Result<(), StoreError> {

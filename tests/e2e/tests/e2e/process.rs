@@ -87,7 +87,7 @@ fn sigterm_in_the_middle_of_a_reload_still_drains() {
 fn a_log_that_nobody_reads_holds_nothing_up_and_its_dropped_lines_are_counted() {
     let scene = Scene::new(1, Receiver::accepting());
     let host = Host::install_with(&scene.config(json!({})), &[("RUST_LOG", "info,hyper_util=trace")]);
-    let mut host = start_after("mkfifo unread; exec 2<>unread", host);
+    let mut host = start_after("mkfifo unread; exec 2<>unread 1>&2", host);
     scene.send(numbered(0..5000, 50));
     scene.group.await_no_lag();
     eventually("dropped lines are counted", || {

@@ -108,7 +108,11 @@ impl KafkaSource {
     }
 
     pub(super) fn on_orphans(&mut self) -> Result<(), BrokerError> {
-        if !self.orphans.as_mut().is_some_and(|watch| watch.is_overdue(Instant::now())) {
+        if !self
+            .orphans
+            .as_mut()
+            .is_some_and(|watch| watch.is_overdue(self.subscription.longest_handover, Instant::now()))
+        {
             return Ok(());
         }
         let Subscription { group, topics, side_topics, .. } = &self.subscription;

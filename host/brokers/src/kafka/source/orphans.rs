@@ -6,8 +6,8 @@
 
 use std::time::{Duration, Instant};
 
-/// Another member may just be between the two rounds. One that takes longer costs a needless rebalance.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// Beyond the longest handover, during which another member is between the two rounds.
+const MARGIN: Duration = Duration::from_secs(5);
 
 /// Lasts from an assignment until the group has been seen whole.
 #[derive(Default)]
@@ -17,8 +17,8 @@ pub struct OrphanWatch {
 
 impl OrphanWatch {
     /// Whether to force a rebalance, now that the group has orphans again.
-    pub fn is_overdue(&mut self, now: Instant) -> bool {
+    pub fn is_overdue(&mut self, handover: Duration, now: Instant) -> bool {
         let since = *self.orphaned_since.get_or_insert(now);
-        self.orphaned_since.take_if(|_| now >= since + PATIENCE).is_some()
+        self.orphaned_since.take_if(|_| now >= since + handover + MARGIN).is_some()
     }
 }

@@ -65,13 +65,15 @@ impl Pool {
         params: &[(&(dyn ToSql + Sync), Type)],
         deadline: Duration,
     ) -> Result<Vec<tokio_postgres::Row>, StoreError> {
+        // Its commit has left with it, so a call that is cancelled can give the connection back.
+        let mut taken = None;
         let exchange = async {
-            let client = self.take().await?;
-            let rows = alone(&client, async { Ok(client.query_typed(sql, params).await?) }).await?;
-            give_back(client);
-            Ok(rows)
+            let client = taken.insert(ScopeGuard::into_inner(self.take().await?));
+            alone(client, async { Ok(client.query_typed(sql, params).await?) }).await
         };
-        within(deadline, "PostgreSQL", exchange).await
+        let rows = within(deadline, "PostgreSQL", exchange).await;
+        drop(taken.filter(|_| rows.is_err()).map(Object::take));
+        rows
     }
 
     /// Runs the statements atomically. Returns the rows of each.
