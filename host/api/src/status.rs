@@ -76,6 +76,8 @@ pub struct PipelineStatus {
     /// Why what runs is not what was ordered.
     #[serde(rename = "levers_problem")]
     pub desired_problem: Option<String>,
+    /// It runs nothing, since it does not know its orders or cannot load its handler.
+    pub cannot_run: bool,
     /// This host has commands in force that the store has yet to take.
     pub only_here: bool,
     /// It has never read the store, and an operator told it to run by its file.

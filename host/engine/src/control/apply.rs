@@ -111,7 +111,7 @@ fn swap(desired: &mut Desired, new: &NewSwap, order: &Order, config: &Configured
     let (role, now) = (new.role, order.at);
     if new.based_on.as_ref().is_some_and(|base| desired.plugin_of(role, &config.plugins, now) != Some(base)) {
         return Err(Refusal(format!(
-            "someone has just changed the {}; look at it and try again",
+            "the {} is no longer the one that these settings were meant for; look at it and try again",
             role.key()
         )));
     }

@@ -115,6 +115,9 @@ impl Orders {
     /// Puts the command in force on this host, and gives what it does, in words.
     pub fn submit(&mut self, mut order: Order, config: &Configured) -> Result<String, Refusal> {
         let (mut desired, _) = self.replay(config).map_err(|why| Refusal(why.to_string()))?;
+        if self.stored.is_none() && order.command == Command::Resume {
+            return self.take_back_pause(config);
+        }
         let settings = order.command.settings();
         let seen = settings.iter().filter_map(|setting| desired.changed_at.get(*setting)).max();
         let rank = seen.map_or(order.at, |seen| order.at.max(later(*seen, Duration::from_nanos(1))));
@@ -148,6 +151,20 @@ impl Orders {
     pub fn written(&mut self, write: &Write) {
         self.pending.clear();
         self.learn(write.document.clone());
+    }
+
+    /// A host that has never read the store must not lift a pause that it has not seen.
+    fn take_back_pause(&mut self, config: &Configured) -> Result<String, Refusal> {
+        let pause = self.pending.iter().position(|pending| pending.order.command == Command::Pause);
+        let pause = pause.ok_or_else(|| {
+            Refusal(format!(
+                "{}, so it knows of no pause to end; to run it by its file, use `weir resume {} --without-store`",
+                Unknown::NeverRead,
+                config.name
+            ))
+        })?;
+        self.pending.remove(pause);
+        Ok("the pause that was given on this host is taken back".to_owned())
     }
 
     fn replay(&self, config: &Configured) -> Result<(Desired, Vec<Outcome>), Unknown> {

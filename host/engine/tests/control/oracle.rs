@@ -45,6 +45,11 @@ impl History {
         Self(self.0.iter().chain(late.0.iter().filter(is_news)).cloned().collect())
     }
 
+    /// Says whether there was one.
+    pub fn take_back_pause(&mut self) -> bool {
+        self.0.extract_if(.., |(_, intent)| *intent == Intent::Paused(true)).count() > 0
+    }
+
     pub fn len(&self) -> usize {
         self.0.len()
     }

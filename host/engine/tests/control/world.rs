@@ -184,6 +184,13 @@ impl World {
             if host.reaches_store {
                 host.learn(&self.document, &self.history);
             }
+            if host.read.is_none() && order.command == Command::Resume {
+                let is_taken = host.orders.submit(order, &self.config).is_ok();
+                return ensure(
+                    is_taken == host.told.take_back_pause(),
+                    "a host ends a pause that it has not seen",
+                );
+            }
             let (mut orders, mut told, reaches_store) =
                 (host.orders.clone(), host.told.clone(), host.reaches_store);
             let (intents, taken) =

@@ -177,7 +177,8 @@ impl OrderBook {
 
     async fn note_late_arrival(&self, pipeline: &str, Outcome { order, summary, overtaken }: &Outcome) {
         let followed = match overtaken {
-            None => "given while the store was out of reach, and now in force for the whole fleet".to_owned(),
+            None => "given while the store was out of reach, and stored for the whole fleet when it was back"
+                .to_owned(),
             Some(why) => format!("given while the store was out of reach, and no longer in force: {why}"),
         };
         info!(pipeline, what = summary, by = order.by, "{followed}");

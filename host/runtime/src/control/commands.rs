@@ -87,16 +87,19 @@ pub async fn run_without_store(
 ) -> Result<Change, ControlError> {
     let pipeline = control.pipelines.get(name)?;
     let revision = control.orders.run_without_store(&pipeline).await?;
-    let summary = "runs by its file until it has read the store".to_owned();
+    let summary = "this host runs by its file until it has read the store".to_owned();
     let key = note(control, name, "resume", summary.clone(), intent).await.unwrap_or_default();
     let stored = Err(weir_store::StoreError::Unavailable("this host has never read it".to_owned()));
-    Ok(await_hosts(
-        control,
-        &pipeline,
-        Receipt { key, at: jiff::Timestamp::now(), summary, revision, stored },
-        |_| None,
-    )
-    .await)
+    Ok(Change {
+        only_here: None,
+        ..await_hosts(
+            control,
+            &pipeline,
+            Receipt { key, at: jiff::Timestamp::now(), summary, revision, stored },
+            |_| None,
+        )
+        .await
+    })
 }
 
 /// Journals something that changes no order.

@@ -114,6 +114,7 @@ impl StatusBoard {
             problems,
             desired_version: in_force.settled_version,
             desired_problem: in_force.plan.problem.clone(),
+            cannot_run: !in_force.plan.roles.contains_key(&Role::Handler) && in_force.plan.problem.is_some(),
             only_here: in_force.only_here,
             runs_without_store: in_force.runs_without_store,
             advice: pipeline.adviser.advice(),

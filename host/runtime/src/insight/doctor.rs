@@ -111,7 +111,7 @@ pub(super) fn examination(name: &str, status: &FleetStatus, broker: BrokerHealth
         ));
     }
     for (host, pipeline) in live() {
-        notes.extend(pipeline.problems.iter().map(|problem| format!("on {}: {problem}", host.host)));
+        notes.extend(pipeline.all_problems().iter().map(|problem| format!("on {}: {problem}", host.host)));
     }
     let examined =
         |view: HostView| ExaminedHost { host: view.name, live: view.silent.is_none(), figures: view.figures };

@@ -101,7 +101,10 @@ impl Spread<'_> {
 
     fn lines(&self) -> Vec<String> {
         let level = self.level().map_or("NO LIVE HOST", level_name).to_owned();
-        let headline = format!("{}: {}", self.name, [vec![level], self.alarms()].concat().join(", "));
+        let level =
+            (self.level() != Some(Level::Green) || self.live().all(|it| !it.cannot_run)).then_some(level);
+        let headline =
+            format!("{}: {}", self.name, [Vec::from_iter(level), self.alarms()].concat().join(", "));
         let details = [
             self.totals(),
             self.host_table(),
@@ -172,6 +175,7 @@ impl Spread<'_> {
     fn host_table(&self) -> Vec<String> {
         let row = |(host, pipeline): &(&HostStatus, &PipelineStatus)| {
             let state = match host.live {
+                true if pipeline.cannot_run => states(pipeline).join(", "),
                 true => [vec![level_name(pipeline.engine.level)], states(pipeline)].concat().join(", "),
                 false => format!("SILENT for {}", time::span(host.silent_ms)),
             };
@@ -240,6 +244,7 @@ fn level_name(level: Level) -> &'static str {
 
 fn states(pipeline: &PipelineStatus) -> Vec<&'static str> {
     let states = [
+        (pipeline.cannot_run, "NOT RUNNING"),
         (pipeline.paused, "PAUSED"),
         (pipeline.engine.mode == Mode::Degraded, "DEGRADED"),
         (pipeline.engine.breaker == BreakerState::Open, "BREAKER OPEN"),
