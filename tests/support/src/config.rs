@@ -54,12 +54,23 @@ fn merge(base: &mut Value, changes: Value) {
     }
 }
 
-/// JSON's strings, numbers and arrays of them are valid TOML as they are.
+/// JSON's strings and numbers are valid TOML as they are.
+fn inline(value: &Value) -> String {
+    match value {
+        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(inline)).join(",")),
+        Value::Object(table) => {
+            let entries = table.iter().map(|(key, value)| format!("{key:?} = {}", inline(value)));
+            format!("{{ {} }}", Vec::from_iter(entries).join(", "))
+        }
+        plain => plain.to_string(),
+    }
+}
+
 fn write_table(text: &mut String, path: &str, table: &Value) {
     let entries = || table.as_object().into_iter().flatten();
     let quoted = |key: &str| if key.contains('.') { format!("{key:?}") } else { key.to_owned() };
     for (key, value) in entries().filter(|(_, value)| !value.is_object()) {
-        writeln!(text, "{} = {value}", quoted(key)).unwrap();
+        writeln!(text, "{} = {}", quoted(key), inline(value)).unwrap();
     }
     for (key, value) in entries().filter(|(_, value)| value.is_object()) {
         let path = if path.is_empty() { quoted(key) } else { format!("{path}.{}", quoted(key)) };

@@ -109,7 +109,8 @@ fn a_start_waits_for_a_database_that_init_needs_and_wrong_settings_still_end_it(
             json!({ "handler": plugin("storage-probe"), "settings": settings, "allow": { "sql": url } }),
         )
     };
-    assert_eq!(Host::install(&config("SELECT FROM WHERE")).weir(&["run"]).code, Some(2));
+    let refused = Host::install(&config("SELECT FROM WHERE")).weir(&["run"]);
+    assert!(refused.code == Some(2) && refused.stderr.contains("refused its settings"), "{refused:#?}");
 
     database.stop().unwrap();
     let mut host = Host::install(&config("SELECT 1"));

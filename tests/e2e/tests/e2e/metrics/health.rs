@@ -1,8 +1,4 @@
-use std::{
-    io::{self, Write},
-    thread,
-    time::Duration,
-};
+use std::{process::Command, time::Duration};
 
 use serde_json::json;
 use weir_services::Postgres;
@@ -14,24 +10,40 @@ use crate::scene::{Scene, numbered};
 /// Longer than a host may stand still.
 const OUTAGE: Duration = Duration::from_secs(20);
 
+/// Otherwise a kernel with Yama lets only a parent trace the host.
+const ALLOW_TRACING: &str = r#"
+import ctypes, os, sys
+PR_SET_PTRACER = 0x59616D61
+ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_long(-1), 0, 0, 0)
+os.execv(sys.argv[1], sys.argv[1:])
+"#;
+/// Stops that one thread of the host, as a debugger would, until this program ends.
+const HOLD_THE_DRIVER: &str = r#"
+import ctypes, pathlib, time
+PTRACE_SEIZE, PTRACE_INTERRUPT = 0x4206, 0x4207
+tasks = pathlib.Path("/proc", pathlib.Path("pid").read_text().strip(), "task").iterdir()
+driver = next(task for task in tasks if (task / "comm").read_text() == "weir-driver\n")
+for request in PTRACE_SEIZE, PTRACE_INTERRUPT:
+    assert ctypes.CDLL(None).ptrace(request, int(driver.name), None, None) == 0
+time.sleep(180)
+"#;
+
 #[test]
 fn a_driver_that_stands_still_fails_the_check_until_it_turns_again() {
-    let scene = Scene::new(1, Receiver::start(|_| Reply::status(503)));
-    let host = Host::install(&scene.config(json!({})));
-    let (mut log, mut log_end) = io::pipe().unwrap();
-    let _running = Process::spawn(host.command(&["run"]).stderr(log_end.try_clone().unwrap()));
+    let scene = Scene::new(1, Receiver::accepting());
+    let mut host = Host::install(&scene.config(json!({})));
+    host.run_after(&format!(r#"echo $$ > pid; exec python3 -c '{ALLOW_TRACING}' "$0" "$@""#));
     Page::once(&host, "it has its partition", |page| page.sum("weir_host_partitions", &[]) == 1.0);
     assert_eq!(host.admin_status("/healthz"), Some(200));
 
-    // Nobody reads the log, so the driver blocks when it says that the breaker has opened.
-    thread::spawn(move || log_end.write_all(&vec![b'\n'; 4 << 20]));
-    scene.send(numbered(0..20, 20));
+    let tracer =
+        Process::spawn(Command::new("python3").args(["-c", HOLD_THE_DRIVER]).current_dir(host.dir()));
     eventually("the check fails", || host.admin_status("/healthz") == Some(503));
     let answer = host.admin_response("/healthz").unwrap();
     assert!(answer.contains("the driver of orders has not turned"), "{answer}");
     Page::once(&host, "the gauge agrees", |page| page.sum("weir_host_driver_silence_seconds", &[]) >= 15.0);
 
-    thread::spawn(move || io::copy(&mut log, &mut io::sink()));
+    drop(tracer);
     eventually("the check passes", || host.admin_status("/healthz") == Some(200));
 }
 
