@@ -12,7 +12,10 @@ use std::{pin::pin, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::TryStreamExt;
-use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::{
+    SimpleQueryMessage,
+    types::{ToSql, Type},
+};
 use uuid::Uuid;
 use weir_core::MessageId;
 use weir_store::{PostgresConnection, PostgresConnector};
@@ -174,8 +177,11 @@ impl Connection for Session {
     }
 
     async fn census(&mut self) -> Result<Option<Census>, SqlError> {
-        let row = self.client.query_typed_one(CENSUS, &[]).await?;
-        let count = |column: usize| usize::try_from(row.try_get::<_, i64>(column).ok()?).ok();
+        // A pooler has given the session this client's name, and would leave it there for the next.
+        let answer = self.client.simple_query(&format!("{CENSUS}; RESET application_name")).await?;
+        let row =
+            answer.iter().find_map(|it| if let SimpleQueryMessage::Row(row) = it { Some(row) } else { None });
+        let count = |column: usize| row?.try_get(column).ok()??.parse().ok();
         let census = || Some(Census { limit: count(0)?, all: count(1)?, fleet: count(2)?, pools: count(3)? });
         Ok(census())
     }

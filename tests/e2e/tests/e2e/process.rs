@@ -1,6 +1,6 @@
 //! A host stays under control when its process runs short of something, or gets signals in quick succession.
 
-use std::time::Duration;
+use std::{thread, time::Duration};
 
 use serde_json::json;
 use weir_services::Postgres;
@@ -73,14 +73,23 @@ fn under_a_low_hard_limit_of_open_files_fewer_calls_run_and_commands_get_through
 
 #[test]
 fn sigterm_in_the_middle_of_a_reload_still_drains() {
-    let scene = Scene::new(1, Receiver::start(|_| Reply::ok().after(Duration::from_secs(5))));
-    let mut host = Host::start(&scene.config(json!({})));
+    let (scene, gate) = holding();
+    let config = |calls: u32| {
+        scene
+            .config(json!({ "concurrency": calls, "timeout": "120s" }))
+            .with(json!({ "drain_timeout": "120s" }))
+    };
+    let mut host = Host::start(&config(2));
     scene.send(numbered(0..1, 1));
     eventually("the call is under way", || scene.receiver.requests_to("/") == 1);
-    host.reload(&scene.config(json!({ "concurrency": 3 })));
+    host.reload(&config(3));
     eventually("the reload is draining the pipeline", || host.fleet().is_empty());
+    thread::spawn(move || {
+        thread::sleep(Duration::from_secs(2));
+        gate.turn_on();
+    });
     host.stop();
-    assert_eq!((scene.receiver.accepted_count(), scene.group.committed()), (1, 1));
+    assert_eq!(scene.group.committed(), 1);
 }
 
 #[test]
