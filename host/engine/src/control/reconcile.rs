@@ -129,10 +129,6 @@ pub fn reconcile(
             plan.problem.get_or_insert_with(|| format!("cannot defer: {cause}"));
         }
     }
-    if let Some(key) = desired.unknown_overrides.first() {
-        plan.problem
-            .get_or_insert_with(|| format!("this host does not know the override {key:?}; upgrade it"));
-    }
     plan
 }
 

@@ -89,6 +89,9 @@ impl StatusBoard {
         let (config, report, in_force) = (&pipeline.config, pipeline.report(), pipeline.in_force.borrow());
         let (mut engine, mut problems, concurrency) =
             (report.status, report.problems, in_force.plan.steering.concurrency);
+        let unknown = in_force.desired.unknown_overrides.iter();
+        problems
+            .extend(unknown.map(|key| format!("this host does not know the override {key:?}; upgrade it")));
         problems.extend(pipeline.neighbours.lock().clone());
         problems.extend((pipeline.most_calls < concurrency).then(|| {
             format!("the limit of open files affords only {} calls at once; raise it", pipeline.most_calls)

@@ -64,6 +64,8 @@ fn what_follows_an_unclean_election_runs_whether_or_not_a_host_saw_it() {
     let later = Kafka::at(kafka.servers());
     later.produce(&topic, named("new", 0..40));
     assert_eq!(later.count(&topic), 50, "the log was cut at 10");
+    // The side topics allow no unclean election, and may have had their only whole copy there.
+    nodes[0].start().unwrap();
 
     hosts[2].thaw();
     hosts[..2].iter_mut().for_each(Host::run);

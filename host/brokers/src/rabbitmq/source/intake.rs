@@ -175,20 +175,31 @@ impl<'a> Intake<'a> {
         mut ready: usize,
         mut is_shared: bool,
     ) -> Result<(), Fault> {
+        let mut is_past_last_owner = false;
         loop {
             let mut gathered = self.gather(source, ready, is_shared).await?;
-            sort_returned(&mut gathered, |it| it.history);
+            if is_past_last_owner {
+                // A dead node's consumer took these behind what had come already.
+                for run in gathered.chunk_by_mut(|a, b| a.is_returned() == b.is_returned()) {
+                    sort_returned(run, |it| it.history);
+                }
+            } else {
+                sort_returned(&mut gathered, |it| it.history);
+            }
             if is_shared && !self.saver.has_given_up {
                 while self.is_crowded() && self.source_counts().await?.consumers > 1 {
                     sleep(POLL * 2).await;
                 }
                 let counts = self.source_counts().await?;
                 (ready, is_shared) = (counts.ready as usize, counts.consumers > 1);
+                self.saver.least_ready = self.saver.least_ready.max(Some(counts.ready));
+                is_past_last_owner |= !gathered.iter().all(Arrival::is_returned);
                 self.saver.save(gathered).await?;
                 continue;
             }
+            self.saver.least_ready = None;
             ready = ready.saturating_sub(gathered.len());
-            let is_past_returns = !gathered.iter().all(Arrival::is_returned);
+            let is_past_returns = gathered.last().is_some_and(|last| !last.is_returned());
             // Each saving lets another prefetch in.
             while self.queue.caution.get().most_prefetch.is_some()
                 && self.inbox.unfinished() >= self.queue.prefetch().into()

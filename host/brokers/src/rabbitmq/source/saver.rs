@@ -6,7 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::{sync::Mutex, time::timeout};
+use tokio::{
+    sync::Mutex,
+    time::{sleep, timeout},
+};
 use tracing::{info, warn};
 
 use super::{
@@ -14,7 +17,7 @@ use super::{
     inbox::Inbox,
     queue::Queue,
     saved::{Arrival, Stamp, sort_saved},
-    vacancy::{POLL, true_counts},
+    vacancy::{LINGERING, POLL, true_counts},
 };
 use crate::{
     SendError, Sink,
@@ -47,6 +50,8 @@ pub struct Saver<'a> {
     abandoned: HashSet<Stamp>,
     /// Once a message has run unsaved, a later one that was saved would overtake it after a crash.
     pub has_given_up: bool,
+    /// While the queue counts a dead node's consumer: how many messages wait there, unless that one takes some.
+    pub least_ready: Option<u32>,
 }
 
 /// Messages that are to run next, each with its place among them.
@@ -73,6 +78,7 @@ impl<'a> Saver<'a> {
             next_place: unix_us().cast_unsigned(),
             abandoned: HashSet::new(),
             has_given_up: false,
+            least_ready: None,
         })
     }
 
@@ -119,9 +125,15 @@ impl<'a> Saver<'a> {
         }
     }
 
-    /// Those that were given back go first.
-    pub async fn save_returned(&mut self, arrivals: Vec<Arrival>) -> Result<(), Fault> {
-        let (returned, others): (Vec<_>, Vec<_>) = arrivals.into_iter().partition(Arrival::is_returned);
+    /// Those that were given back. Where order matters, so are those before them.
+    pub async fn save_returned(&mut self, mut arrivals: Vec<Arrival>) -> Result<(), Fault> {
+        let (returned, others) = if self.shared.subscription.ordered {
+            let others = arrivals
+                .split_off(arrivals.iter().rposition(Arrival::is_returned).map_or(0, |last| last + 1));
+            (arrivals, others)
+        } else {
+            arrivals.into_iter().partition(Arrival::is_returned)
+        };
         if returned.is_empty() && self.inbox.is_consuming() && !self.inbox.holds_unsaved() {
             self.queue.caution.clear_returns();
         }
@@ -210,6 +222,7 @@ impl<'a> Saver<'a> {
             }
         }
         let was_refused = tags.len() < stamps.len();
+        self.await_ghosts_returns(tags.len()).await?;
         self.channel.ack(tags)?;
         drop(saving);
         if was_refused && self.shared.subscription.ordered {
@@ -217,6 +230,20 @@ impl<'a> Saver<'a> {
             self.abandoned.extend(stamps);
         }
         Ok(None)
+    }
+
+    /// An acknowledgement lets later messages in, which must not pass those that a dead node's consumer holds.
+    /// It holds them only for a moment, and is gone when they are back.
+    async fn await_ghosts_returns(&mut self, to_acknowledge: usize) -> Result<(), Fault> {
+        let Some(least) = self.least_ready.filter(|least| *least > 0) else { return Ok(()) };
+        let (mut counts, since) = (true_counts(self.channel, &self.queue.name).await?, Instant::now());
+        let has_taken_some = counts.ready < least;
+        while has_taken_some && counts.consumers > 1 && since.elapsed() < LINGERING {
+            sleep(POLL).await;
+            counts = true_counts(self.channel, &self.queue.name).await?;
+        }
+        self.least_ready = Some(counts.ready.saturating_sub(to_acknowledge as u32));
+        Ok(())
     }
 
     /// They may come in another order, by their priority.
