@@ -5,10 +5,11 @@ use weir_api::{BacklogBody, Caller, Change, DropRequest};
 
 use super::{
     Shared,
+    commands::give,
     error::Answer,
     input::{JsonBody, Order},
 };
-use crate::control::{commands, purge};
+use crate::control::purge;
 
 /// Serve new messages first, or lift order, until the backlog is gone
 #[utoipa::path(
@@ -17,12 +18,10 @@ use crate::control::{commands, purge};
 )]
 pub async fn backlog(
     State(api): Shared,
-    Order { pipeline, intent }: Order,
+    order: Order,
     JsonBody(body): JsonBody<BacklogBody>,
 ) -> Answer<Change> {
-    api.change(|control| async move { commands::give(&control, &pipeline, body.into(), intent).await })
-        .await
-        .map(Json)
+    give(&api, order, body.into()).await
 }
 
 /// Drop the backlog's old messages of some classes, or count them

@@ -108,7 +108,7 @@ pub async fn accept(State(api): Shared, order: Order, _: JsonBody<AcceptBody>) -
     give(&api, order, Command::Accept).await
 }
 
-async fn give(api: &Api, Order { pipeline, intent }: Order, command: Command) -> Answer<Change> {
+pub(super) async fn give(api: &Api, Order { pipeline, intent }: Order, command: Command) -> Answer<Change> {
     api.change(|control| async move { commands::give(&control, &pipeline, command, intent).await })
         .await
         .map(Json)
