@@ -1,6 +1,6 @@
 //! One consumer, in a process and a group of its own, through the end of a topic.
 
-use std::{env, fs, process::Command, time::Duration};
+use std::{any::Any, env, fs, process::Command, time::Duration};
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -8,6 +8,7 @@ use tempfile::NamedTempFile;
 use weir_test_support::{Host, Process, Signal, eventually, plugin};
 
 use crate::{
+    bento,
     progress::Progress,
     stage::{FreshGroup, Stage, Topic},
 };
@@ -23,6 +24,10 @@ pub enum Contender {
         name: &'static str,
         wait_ms: u32,
         concurrency: usize,
+    },
+    Bento {
+        url: String,
+        at_once: u64,
     },
 }
 
@@ -50,6 +55,13 @@ impl Contender {
         Self::weir(waiting(wait_ms, concurrency))
     }
 
+    /// The same with another plugin, which takes the same settings.
+    pub fn waiting_in(handler: &str, wait_ms: u32, concurrency: usize) -> Self {
+        let mut keys = waiting(wait_ms, concurrency);
+        keys["handler"] = json!(plugin(handler));
+        Self::weir(keys)
+    }
+
     pub fn parallel_consumer(wait_ms: u32, concurrency: usize) -> Self {
         Self::Java { name: "parallel-consumer", wait_ms, concurrency }
     }
@@ -66,7 +78,7 @@ impl Contender {
         let span = group.commits.committed()..topic.records;
         let messages = span.end - span.start;
 
-        let (mut command, _host) = self.command(stage, topic, &group)?;
+        let (mut command, _files) = self.command(stage, topic, &group)?;
         let output = NamedTempFile::new()?;
         let printed = || fs::read_to_string(&output).unwrap_or_default();
         let mut process = Process::spawn(command.stdout(output.reopen()?));
@@ -82,7 +94,7 @@ impl Contender {
         process.wait();
 
         match self {
-            Self::BareLoop => {}
+            Self::BareLoop | Self::Bento { .. } => {}
             Self::Weir(..) => stage.ensure_no_dead_letters(&group)?,
             Self::Java { name, .. } => {
                 let handled = printed().lines().last().unwrap_or_default().parse::<u64>()?;
@@ -98,7 +110,13 @@ impl Contender {
         })
     }
 
-    fn command(&self, stage: &Stage, topic: &Topic, group: &FreshGroup) -> Result<(Command, Option<Host>)> {
+    /// With what keeps its files.
+    fn command(
+        &self,
+        stage: &Stage,
+        topic: &Topic,
+        group: &FreshGroup,
+    ) -> Result<(Command, Option<Box<dyn Any>>)> {
         let subscription = [stage.kafka.servers(), &topic.name, &group.name];
         Ok(match self {
             Self::BareLoop => (yardstick("bare-loop", &subscription)?, None),
@@ -114,12 +132,16 @@ impl Contender {
                 let host = Host::install(&config(topic, group));
                 let mut command = host.command(&["run"]);
                 command.env("RUST_LOG", "error").envs(variables.iter().cloned());
-                (command, Some(host))
+                (command, Some(Box::new(host)))
             }
             Self::Java { name, wait_ms, concurrency } => {
                 let mut java = stage.peers()?.command()?;
                 java.arg(name).args(subscription).args([wait_ms.to_string(), concurrency.to_string()]);
                 (java, None)
+            }
+            Self::Bento { url, at_once } => {
+                let (command, file) = bento::posting(subscription, url, *at_once)?;
+                (command, Some(Box::new(file)))
             }
         })
     }
@@ -130,9 +152,9 @@ pub fn cpu_of(threads: &[(String, Duration)], prefix: &str) -> Duration {
     threads.iter().filter(|(name, _)| name.starts_with(prefix)).map(|(_, cpu)| *cpu).sum()
 }
 
-/// A pipeline's keys for a handler that only waits.
+/// A pipeline's keys for an async handler that only waits.
 pub fn waiting(wait_ms: u32, concurrency: usize) -> Value {
-    json!({ "handler": plugin("wait"), "settings": { "ms": wait_ms }, "concurrency": concurrency })
+    json!({ "handler": plugin("wait-async"), "settings": { "ms": wait_ms }, "concurrency": concurrency })
 }
 
 pub fn yardstick(name: &str, args: &[&str]) -> Result<Command> {

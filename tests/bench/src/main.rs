@@ -4,8 +4,10 @@
 
 mod autoscale;
 mod bare_loop;
+mod bento;
 mod chart;
 mod contender;
+mod exactly_once;
 mod fast_path;
 mod fresh_first;
 mod growth;
@@ -95,8 +97,10 @@ enum Benchmark {
     SlowDownstream,
     /// Keys of very unequal frequency, beside what the hottest allows
     Skew,
-    /// `webhook` beside a native HTTP client
+    /// `webhook` beside a native HTTP client and Bento
     Webhook,
+    /// Exactly-once upserts on PostgreSQL, beside a native loop and behind a slow HTTP request
+    ExactlyOnce,
     /// The delay from producer to handler, beside a bare consumer's
     Latency,
     /// How soon throughput follows a fifteenfold jump
@@ -105,7 +109,7 @@ enum Benchmark {
     Idle,
     /// The cost of a message with ten times the partitions, keys or payload
     Growth,
-    /// `validate` in Python and JavaScript
+    /// Python and JavaScript: `validate`, and 1,000 calls that wait at once
     Languages,
     /// The cost of metrics and 1% of traces on the fast path
     Telemetry,
@@ -137,6 +141,7 @@ impl Benchmark {
             Self::Incident => incident::run(stage),
             Self::Skew => skew::run(stage),
             Self::Webhook => webhook::run(stage),
+            Self::ExactlyOnce => exactly_once::run(stage),
             Self::Latency => latency::run(stage),
             Self::Surge => surge::run(stage),
             Self::Idle => idle::run(stage),

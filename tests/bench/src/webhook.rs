@@ -1,4 +1,4 @@
-//! `webhook` beside a native client, against an HTTP server that answers at once.
+//! `webhook` beside a native client and Bento, against an HTTP server that answers at once.
 
 use std::{
     sync::{Arc, Mutex},
@@ -17,7 +17,7 @@ use crate::{
     stage::Stage,
 };
 
-const REQUESTS: u64 = 400_000;
+const REQUESTS: u64 = 200_000;
 /// Weir's default ceiling.
 const CONCURRENCY: u64 = 256;
 
@@ -56,6 +56,7 @@ pub fn run(stage: &Stage) -> Result<Vec<Figure>> {
         "settings": { "url": format!("http://{address}/orders") },
         "allow": { "http": [format!("http://{address}")] },
     }));
+    let bento = Contender::Bento { url: format!("http://{address}/orders"), at_once: CONCURRENCY };
     let mut rounds = Vec::new();
     for _ in 0..stage.rounds {
         let requests = weir.run(stage, stage.large_topic(), stage.scaled(REQUESTS))?.messages;
@@ -63,12 +64,17 @@ pub fn run(stage: &Stage) -> Result<Vec<Figure>> {
         let load = [address.port().into(), requests, CONCURRENCY].map(|number| number.to_string());
         let status = yardstick("native-client", &[])?.args(load).status()?;
         ensure!(status.success(), "the native client failed");
-        rounds.push((ours, arrivals.take_rate(requests)?));
+        let native = arrivals.take_rate(requests)?;
+        let requests = bento.run(stage, stage.large_topic(), stage.scaled(REQUESTS / 2))?.messages;
+        rounds.push((ours, native, arrivals.take_rate(requests)?));
     }
     Ok(vec![
         Figure::median("native client", rounds.iter().map(|round| round.1), "messages/s"),
+        Figure::median("Bento", rounds.iter().map(|round| round.2), "messages/s"),
         Figure::median("Weir", rounds.iter().map(|round| round.0), "messages/s"),
-        Figure::median("Weir over native client", rounds.iter().map(|(ours, native)| ours / native), "ratio")
+        Figure::median("Weir over native client", rounds.iter().map(|round| round.0 / round.1), "ratio")
             .at_least(0.7),
+        Figure::median("Weir over Bento", rounds.iter().map(|round| round.0 / round.2), "ratio")
+            .at_least(1.0),
     ])
 }
