@@ -35,7 +35,7 @@ pub fn run(stage: &Stage) -> Result<Vec<Figure>> {
     let site = Site::reserve();
     let server = Postgres::start(site.dir(), site.port())?;
     server.sql("CREATE TABLE totals (customer text PRIMARY KEY, orders bigint NOT NULL)")?;
-    let url = format!("{}?sslmode=disable", server.url().split('?').next().unwrap_or_default());
+    let url = format!("{}?sslmode=disable", server.url());
     let checked = |count: u64| {
         let total = server.sql("SELECT sum(orders) FROM totals")?;
         ensure!(total == count.to_string(), "{count} messages made {total} upserts");
