@@ -14,7 +14,7 @@ use tokio::{
 
 use super::{
     CANCELLED, Connection, Fault, PATIENCE, Spool, Table,
-    line::{Delivery, Line},
+    line::{Delivery, Line, State},
     wire::{self, Cursor, Method},
 };
 
@@ -91,13 +91,15 @@ impl Channel {
         }
     }
 
-    async fn ask(&self, method: Method) -> Result<Vec<u8>, Fault> {
+    fn request(&self, state: &mut State, method: Method) -> Result<oneshot::Receiver<Vec<u8>>, Fault> {
         let (sender, answer) = oneshot::channel();
-        {
-            let state = &mut *self.line.state.lock();
-            self.line.send(state, method.frame(self.line.number))?;
-            state.answers.push_back(sender);
-        }
+        self.line.send(state, method.frame(self.line.number))?;
+        state.answers.push_back(sender);
+        Ok(answer)
+    }
+
+    async fn ask(&self, method: Method) -> Result<Vec<u8>, Fault> {
+        let answer = self.request(&mut self.line.state.lock(), method)?;
         self.in_time(answer).await?.map_err(|_| self.fault())
     }
 
@@ -168,7 +170,21 @@ impl Channel {
         let frame = |(tag, is_multiple): (&u64, bool)| {
             Method::new(wire::BASIC_ACK).u64(*tag).flags(&[is_multiple]).frame(self.line.number)
         };
-        self.line.send(state, acks.flat_map(frame).collect())
+        let mut frames = Vec::from_iter(acks.flat_map(frame));
+        if state.groups_acks && !frames.is_empty() {
+            frames.extend(Method::new(wire::TX_COMMIT).frame(self.line.number));
+        }
+        self.line.send(state, frames)
+    }
+
+    /// From now on each `ack` is a transaction, which a quorum queue applies in one step.
+    pub async fn group_acks(&self) -> Result<(), Fault> {
+        let answer = {
+            let state = &mut *self.line.state.lock();
+            state.groups_acks = true;
+            self.request(state, Method::new(wire::TX_SELECT))?
+        };
+        self.in_time(answer).await?.map(drop).map_err(|_| self.fault())
     }
 
     pub fn requeue_all(&self) -> Result<(), Fault> {

@@ -36,6 +36,7 @@ pub struct State {
     pub consumers: HashMap<Box<[u8]>, mpsc::UnboundedSender<Delivery>>,
     /// When each delivery came.
     pub unacknowledged: BTreeMap<u64, Instant>,
+    pub groups_acks: bool,
     pub content_frames: u64,
     pub published: u64,
     pub unconfirmed: BTreeMap<u64, oneshot::Sender<bool>>,
@@ -144,6 +145,7 @@ impl Line {
                     self.ended.cancel();
                 }
             }
+            wire::TX_COMMIT_OK => {}
             wire::CHANNEL_CLOSE_OK => self.ended.cancel(),
             _ => _ = state.answers.pop_front().map(|answer| answer.send(arguments.0.to_vec())),
         }

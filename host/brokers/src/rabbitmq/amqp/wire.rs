@@ -41,6 +41,9 @@ pub const BASIC_DELIVER: MethodId = (60, 60);
 pub const BASIC_ACK: MethodId = (60, 80);
 pub const BASIC_NACK: MethodId = (60, 120);
 pub const CONFIRM_SELECT: MethodId = (85, 10);
+pub const TX_SELECT: MethodId = (90, 10);
+pub const TX_COMMIT: MethodId = (90, 20);
+pub const TX_COMMIT_OK: MethodId = (90, 21);
 
 /// Reads a frame's payload into `payload`, and returns its type and channel. `frame_max` is not
 /// checked, since the broker sends a message's properties in one frame whatever their size.

@@ -6,11 +6,12 @@
 
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
 
 use super::{
     Shared,
+    ghost::Ghost,
     inbox::Inbox,
     queue::{MAX_PREFETCH, Queue},
     saved::{Arrival, sort_returned},
@@ -109,7 +110,14 @@ impl<'a> Intake<'a> {
         if before == Counts::default() && (after.ready > 0 || after.consumers > 1) {
             return Ok("the queue had no leader, so its last owner's messages may not have been back");
         }
-        self.take_returned(&mut source, before.ready as usize, after.consumers > 1).await?;
+        let mut ready = before.ready as usize;
+        if after.consumers > 1 {
+            if self.outlast_ghost(&mut source, ready).await? {
+                return Ok("the consumer of a node that came back has taken earlier messages");
+            }
+            ready = self.source_counts().await?.ready as usize;
+        }
+        self.take_returned(&mut source, ready).await?;
         loop {
             let arrivals = self.next_of(&mut source).await?;
             if arrivals.iter().any(Arrival::is_returned) && !self.saver.has_given_up {
@@ -164,40 +172,74 @@ impl<'a> Intake<'a> {
         }
     }
 
-    /// Returns once a message that was never given back is running.
+    /// While the queue counts a [`Ghost`], all messages go by way of saving: that keeps the queue empty if it can,
+    /// and leaves nothing here for the ghost's returns to get ahead of.
     ///
-    /// The consumer of a node that has crashed comes to life for a moment when the node is back, and
-    /// takes messages from the head. So while the queue counts one, all messages go by way of saving:
-    /// that keeps the queue empty if it can, and leaves nothing here for its returns to get ahead of.
-    async fn take_returned(
-        &mut self,
-        source: &mut Deliveries,
-        mut ready: usize,
-        mut is_shared: bool,
-    ) -> Result<(), Fault> {
-        let mut is_past_last_owner = false;
-        loop {
-            let mut gathered = self.gather(source, ready, is_shared).await?;
-            if is_past_last_owner {
-                // A dead node's consumer took these behind what had come already.
-                for run in gathered.chunk_by_mut(|a, b| a.is_returned() == b.is_returned()) {
-                    sort_returned(run, |it| it.history);
-                }
-            } else {
-                sort_returned(&mut gathered, |it| it.history);
-            }
-            if is_shared && !self.saver.has_given_up {
-                while self.is_crowded() && self.source_counts().await?.consumers > 1 {
-                    sleep(POLL * 2).await;
-                }
-                let counts = self.source_counts().await?;
-                (ready, is_shared) = (counts.ready as usize, counts.consumers > 1);
-                self.saver.least_ready = self.saver.least_ready.max(Some(counts.ready));
-                is_past_last_owner |= !gathered.iter().all(Arrival::is_returned);
-                self.saver.save(gathered).await?;
+    /// True if this channel holds messages that have overtaken those. Closing it puts them back behind.
+    async fn outlast_ghost(&mut self, source: &mut Deliveries, ready: usize) -> Result<bool, Fault> {
+        self.saver.ghost = Some(Ghost::watch(self.channel, &self.queue.name, self.queue.prefetch()).await?);
+        let mut held = self.gather(source, ready, true).await?;
+        sort_returned(&mut held, |it| it.history);
+        while let Some(ghost) = self.saver.ghost.as_mut().filter(|it| !it.is_overtaken) {
+            let counts = ghost.counts().await?;
+            if counts.consumers > 1 && self.is_crowded() {
+                sleep(POLL * 2).await;
                 continue;
             }
-            self.saver.least_ready = None;
+            if counts.ready > 0 || counts.consumers < 2 {
+                self.fill(source, &mut held).await?;
+            }
+            if counts.consumers < 2 || self.saver.has_given_up {
+                break;
+            }
+            let batch = held.drain(..self.saver.batch_of(&held)).collect();
+            self.saver.save(batch).await?;
+            if held.is_empty() && !self.saver.ghost.as_ref().is_some_and(|it| it.is_overtaken) {
+                held = self.next_of(source).await?;
+            }
+        }
+        let is_overtaken = self.saver.ghost.take().is_some_and(|it| it.is_overtaken);
+        self.saver.save(held).await?;
+        if is_overtaken {
+            self.save_ghosts_returns(source).await?;
+        }
+        Ok(is_overtaken)
+    }
+
+    /// As many as there is room for beside those that have overtaken them. The rest stay at the queue's head.
+    async fn save_ghosts_returns(&mut self, source: &mut Deliveries) -> Result<(), Fault> {
+        let mut held = Vec::new();
+        while !self.saver.has_given_up {
+            self.fill(source, &mut held).await?;
+            let returned = Vec::from_iter(held.extract_if(.., |it| it.is_returned()));
+            if returned.is_empty() {
+                break;
+            }
+            self.saver.save(returned).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds to `held` all that the broker has sent so far. If messages wait in the queue, that makes a prefetch.
+    async fn fill(&mut self, source: &mut Deliveries, held: &mut Vec<Arrival>) -> Result<(), Fault> {
+        let (mut until, mut traffic) = (Instant::now() + SILENCE, self.channel.traffic());
+        while held.len() < self.queue.prefetch().into() {
+            match timeout_at(until, source.next(MAX_AT_ONCE)).await {
+                Ok(deliveries) => held.extend(self.arrivals(deliveries?).await?),
+                Err(_) if self.channel.traffic() > traffic && self.source_counts().await?.ready > 0 => {
+                    (until, traffic) = (Instant::now() + SILENCE, self.channel.traffic());
+                }
+                Err(_) => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns once a message that was never given back is running.
+    async fn take_returned(&mut self, source: &mut Deliveries, mut ready: usize) -> Result<(), Fault> {
+        loop {
+            let mut gathered = self.gather(source, ready, false).await?;
+            sort_returned(&mut gathered, |it| it.history);
             ready = ready.saturating_sub(gathered.len());
             let is_past_returns = gathered.last().is_some_and(|last| !last.is_returned());
             // Each saving lets another prefetch in.

@@ -8,6 +8,7 @@ mod arrivals;
 mod caution;
 mod consumer;
 mod depths;
+mod ghost;
 mod hosts;
 mod inbox;
 mod intake;

@@ -6,18 +6,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::{
-    sync::Mutex,
-    time::{sleep, timeout},
-};
+use tokio::{sync::Mutex, time::timeout};
 use tracing::{info, warn};
 
 use super::{
     Shared,
+    ghost::Ghost,
     inbox::Inbox,
     queue::Queue,
     saved::{Arrival, Stamp, sort_saved},
-    vacancy::{LINGERING, POLL, true_counts},
+    vacancy::{POLL, true_counts},
 };
 use crate::{
     SendError, Sink,
@@ -50,8 +48,8 @@ pub struct Saver<'a> {
     abandoned: HashSet<Stamp>,
     /// Once a message has run unsaved, a later one that was saved would overtake it after a crash.
     pub has_given_up: bool,
-    /// While the queue counts a dead node's consumer: how many messages wait there, unless that one takes some.
-    pub least_ready: Option<u32>,
+    /// While the queue counts a dead node's consumer.
+    pub ghost: Option<Ghost<'a>>,
 }
 
 /// Messages that are to run next, each with its place among them.
@@ -78,7 +76,7 @@ impl<'a> Saver<'a> {
             next_place: unix_us().cast_unsigned(),
             abandoned: HashSet::new(),
             has_given_up: false,
-            least_ready: None,
+            ghost: None,
         })
     }
 
@@ -189,18 +187,14 @@ impl<'a> Saver<'a> {
         left: &mut VecDeque<Arrival>,
         moved: &mut Moved,
     ) -> Result<Option<String>, Fault> {
-        let (mut stamps, mut copies, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let (mut stamps, mut copies) = (Vec::new(), Vec::new());
         let key_header = self.shared.subscription.key_header.as_deref();
-        for arrival in left.iter().take(BATCH) {
+        for arrival in left.iter().take(self.batch_of(&*left)) {
             let (stamp, copy) =
                 arrival.copy(&self.queue.saved, key_header, self.next_place, self.writer).await?;
             self.next_place = self.next_place.saturating_add(1);
             stamps.push(stamp);
             copies.push(copy);
-            bytes += arrival.delivery.message.bytes();
-            if bytes >= BATCH_BYTES {
-                break;
-            }
         }
         let saving = self.saving.clone().lock_owned().await;
         let results = self.shared.sink.send(&copies).await;
@@ -222,8 +216,10 @@ impl<'a> Saver<'a> {
             }
         }
         let was_refused = tags.len() < stamps.len();
-        self.await_ghosts_returns(tags.len()).await?;
-        self.channel.ack(tags)?;
+        match &mut self.ghost {
+            Some(ghost) => ghost.ack(tags).await?,
+            None => self.channel.ack(tags)?,
+        }
         drop(saving);
         if was_refused && self.shared.subscription.ordered {
             // After a refusal, the sink has sent the others a second time.
@@ -232,18 +228,19 @@ impl<'a> Saver<'a> {
         Ok(None)
     }
 
-    /// An acknowledgement lets later messages in, which must not pass those that a dead node's consumer holds.
-    /// It holds them only for a moment, and is gone when they are back.
-    async fn await_ghosts_returns(&mut self, to_acknowledge: usize) -> Result<(), Fault> {
-        let Some(least) = self.least_ready.filter(|least| *least > 0) else { return Ok(()) };
-        let (mut counts, since) = (true_counts(self.channel, &self.queue.name).await?, Instant::now());
-        let has_taken_some = counts.ready < least;
-        while has_taken_some && counts.consumers > 1 && since.elapsed() < LINGERING {
-            sleep(POLL).await;
-            counts = true_counts(self.channel, &self.queue.name).await?;
-        }
-        self.least_ready = Some(counts.ready.saturating_sub(to_acknowledge as u32));
-        Ok(())
+    /// How many of the first are saved, and acknowledged, together.
+    pub fn batch_of<'b>(&self, arrivals: impl IntoIterator<Item = &'b Arrival>) -> usize {
+        let mut bytes = 0;
+        let has_room = |arrival: &&Arrival| {
+            let has_room = bytes < BATCH_BYTES;
+            bytes += arrival.delivery.message.bytes();
+            has_room
+        };
+        arrivals
+            .into_iter()
+            .take(self.ghost.as_ref().map_or(BATCH, Ghost::batch))
+            .take_while(has_room)
+            .count()
     }
 
     /// They may come in another order, by their priority.
