@@ -212,6 +212,7 @@ fn check_dependencies() -> Result<()> {
 fn bench(args: &[String]) -> Result<()> {
     native::install_missing()?;
     plugins::build()?;
+    sdks::build_for_benchmark()?;
     let _services = services::start(&[Service::Kafka])?;
     execute(cargo("build")?.args(["--release", "--bin", "weir", "--bin", "weir-bench"]).args(WORKSPACE))?;
     execute(Command::new(target_dir()?.join("release/weir-bench")).current_dir(root()).args(args))

@@ -20,6 +20,7 @@ const CHECKS: &[(Tool, &[&str])] = &[
     (ruff, &["check"]),
     (ruff, &["format", "--check"]),
     (mypy, &["guest-sdk/python/weir_sdk", "plugins/python", "tests/conformance/python"]),
+    (mypy, &["tests/bench/guests/python"]),
     (mypy, &["guest-sdk/python/template/handler/plugin.py"]),
     (mypy, &["guest-sdk/python/template/policy/plugin.py"]),
 ];

@@ -45,10 +45,19 @@ const LANGUAGES: [Language; 2] = [
 
 /// Writes every guest to `target/plugins/NAME-LANGUAGE.wasm`.
 pub fn build() -> Result<()> {
+    build_folders(&GUEST_FOLDERS)
+}
+
+/// Apart from the rest, since each takes long to build and no test needs them.
+pub fn build_for_benchmark() -> Result<()> {
+    build_folders(&["tests/bench/guests"])
+}
+
+fn build_folders(folders: &[&str]) -> Result<()> {
     let output = root().join("target/plugins");
     fs::create_dir_all(&output)?;
     for language in &LANGUAGES {
-        for folder in GUEST_FOLDERS {
+        for folder in folders {
             let sources = files(&root().join(folder).join(language.name))?;
             for source in sources.iter().filter(|file| file.extension() == Some(language.extension.as_ref()))
             {
@@ -92,7 +101,8 @@ pub fn mypy() -> Result<Command> {
         fs::remove_dir_all(&bindings)?;
     }
     let mut generate = Command::new(virtual_environment()?.join("bin/componentize-py"));
-    generate.args(["--wit-path=wit", "--world=handler", "--world=policy", "bindings"]).arg(&bindings);
+    generate.args(["--wit-path=wit", "--world=stepped-handler", "--world=policy", "bindings"]);
+    generate.arg(&bindings);
     run(generate.current_dir(root()))?;
     python("mypy")
 }
