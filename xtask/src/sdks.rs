@@ -115,7 +115,8 @@ pub fn tsc() -> Result<Command> {
 /// A build takes many seconds and never gives the same bytes twice, so wasmtime's cache too is of use
 /// only if builds are kept. They are, by their inputs.
 fn component(language: &Language, source: &Path, name: &str) -> Result<PathBuf> {
-    let mut inputs = vec![source.to_owned(), root().join("wit")];
+    // A guest may import those beside it.
+    let mut inputs = vec![source.parent().unwrap_or(source).to_owned(), root().join("wit")];
     inputs.extend(language.inputs.map(|input| root().join(input)));
     let folder = install::cache_dir()?.join("components").join(name);
     let built = folder.join(format!("{}.wasm", fingerprint(&inputs)?));
