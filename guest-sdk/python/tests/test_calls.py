@@ -3,7 +3,7 @@ from types import ModuleType
 
 import pytest
 
-from weir_sdk import Done, Pressure, Reject, Retry, Unavailable, bulk_handler, handler, policy, sql
+from weir_sdk import Done, Pressure, Reject, Retry, Run, Unavailable, bulk_handler, handler, policy, sql
 from weir_sdk._plugin import Plugin
 from weir_sdk.testing import CallFailed, FakeHost, message
 
@@ -59,12 +59,12 @@ def test_a_policy_that_gives_no_decision_fails():
         FakeHost().decide(policy(lambda pressure, message: Done()), Pressure(), message())
 
 
-def test_an_async_function_and_a_module_without_one_plugin_are_refused():
-    async def handle(message):
-        return Done()
+def test_an_async_policy_and_a_module_without_one_plugin_are_refused():
+    async def decide(pressure, message):
+        return Run()
 
     with pytest.raises(TypeError, match="cannot be async"):
-        handler(handle)
+        policy(decide)
     with pytest.raises(LookupError, match="has 0"):
         Plugin.within(ModuleType("empty"))
 

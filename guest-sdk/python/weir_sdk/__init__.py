@@ -6,7 +6,8 @@
     def handle(message: Message) -> Outcome:
         return Done() if message.payload else Reject("the payload is empty")
 
-An instance serves many calls, one at a time, and may be replaced between any two.
+A handler that waits should be `async def`, and await the functions of `weir_sdk.aio`. Then one instance runs
+many calls at once. Any instance may be replaced between two calls.
 """
 
 from . import http, kv, log, metrics, sql

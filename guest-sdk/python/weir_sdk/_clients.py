@@ -1,21 +1,17 @@
-"""Sends the requests of `urllib.request` and `requests` through the host, since a plugin has no sockets."""
+"""Sends the requests of standard HTTP clients through the host, since a plugin has no sockets."""
 
 import io
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from functools import cache, partial
-from http import HTTPStatus
 from typing import Any, NoReturn
 
-from . import http
-from ._message import to_bytes
+from . import _exchange, _httpx, http
 
-# The host states these itself, and denies a request that has them.
-_FRAMING = frozenset({"host", "connection", "content-length", "transfer-encoding"})
+# A plugin may make one of these clients while it is imported, which fails unless it is patched by then.
+PATCHED_EARLY = ("httpx",)
 _WAIT_DIGITS = 9
-_REDIRECT_HEADER = "weir-redirect"
-_PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
 
 def patches() -> Iterator[tuple[Any, str, Any]]:
@@ -33,12 +29,23 @@ def patches() -> Iterator[tuple[Any, str, Any]]:
         yield adapters.HTTPAdapter, "send", _send
         session = sys.modules["requests"].Session
         yield session, "send", _never_following(session)
+    if httpx := sys.modules.get("httpx"):
+        yield from _httpx.patches(httpx)
+
+
+def wrapped(error: BaseException) -> http.Error | None:
+    """The host's error behind a client's own."""
+    httpx = sys.modules.get("httpx")
+    is_clients = isinstance(error, OSError) or (httpx and isinstance(error, httpx.TransportError))
+    return error.__cause__ if is_clients and isinstance(error.__cause__, http.Error) else None
 
 
 def refusal(error: BaseException) -> http.Response | None:
     """The status and headers behind a client's `HTTPError`, whose own text may quote the URL."""
-    requests, urllib_error = sys.modules.get("requests"), sys.modules.get("urllib.error")
-    if requests and isinstance(error, requests.HTTPError) and error.response is not None:
+    requests, urllib_error, httpx = map(sys.modules.get, ("requests", "urllib.error", "httpx"))
+    if (requests and isinstance(error, requests.HTTPError) and error.response is not None) or (
+        httpx and isinstance(error, httpx.HTTPStatusError)
+    ):
         status, headers = error.response.status_code, error.response.headers
     elif urllib_error and isinstance(error, urllib_error.HTTPError):
         status, headers = error.code, error.headers
@@ -63,7 +70,7 @@ def _never_following(session: Any) -> Callable[..., Any]:
 
     def send(self: Any, request: Any, *, allow_redirects: bool = True, **options: Any) -> Any:
         if not allow_redirects:
-            request.headers[_REDIRECT_HEADER] = "manual"
+            request.headers[_exchange.REDIRECT_HEADER] = "manual"
         response = plain_send(self, request, allow_redirects=False, **options)
         if allow_redirects and response.is_redirect:
             # `requests` takes any 3xx for a success, also in `ok`.
@@ -82,16 +89,15 @@ def _open(_handler: Any, request: Any) -> Any:
         return None
     urllib = sys.modules["urllib"]
     try:
-        response = _exchange(
-            request.get_method(), request.full_url, request.header_items(), request.data, request.timeout
-        )
+        options = _exchange.options(request.header_items(), request.data, request.timeout)
+        response = http.request(request.get_method(), request.full_url, **options)
     except http.Error as error:
         raise urllib.error.URLError(error) from error
     headers = sys.modules["http.client"].HTTPMessage()
     for name, value in _text_headers(response):
         headers[name] = value
     answer = urllib.response.addinfourl(io.BytesIO(response.body), headers, request.full_url, response.status)
-    answer.msg = answer.reason = _PHRASES.get(response.status, "")
+    answer.msg = answer.reason = _exchange.PHRASES.get(response.status, "")
     answer.getheader, answer.getheaders = headers.get, headers.items
     return answer
 
@@ -101,7 +107,8 @@ def _send(adapter: Any, request: Any, timeout: Any = None, **_: Any) -> Any:
     if isinstance(timeout, tuple):
         timeout = None if None in timeout else sum(timeout)
     try:
-        response = _exchange(request.method, request.url, request.headers.items(), request.body, timeout)
+        options = _exchange.options(request.headers.items(), request.body, timeout)
+        response = http.request(request.method, request.url, **options)
     except http.Error as error:
         kind = requests.Timeout if error.kind == "timeout" else requests.ConnectionError
         raise kind(error, request=request) from error
@@ -109,30 +116,12 @@ def _send(adapter: Any, request: Any, timeout: Any = None, **_: Any) -> Any:
         io.BytesIO(response.body),
         _text_headers(response),
         response.status,
-        reason=_PHRASES.get(response.status),
+        reason=_exchange.PHRASES.get(response.status),
         preload_content=False,
         decode_content=False,
         request_method=request.method,
     )
     return adapter.build_response(request, raw)
-
-
-def _exchange(method: str, url: str, headers: Iterable[Any], body: Any, timeout: Any) -> http.Response:
-    if hasattr(body, "read"):
-        body = body.read()
-    elif not isinstance(body, str | bytes | bytearray | memoryview | None):
-        body = b"".join(map(to_bytes, body))
-    return http.request(
-        method,
-        url,
-        headers=[
-            (name, value if isinstance(value, bytes) else str(value).encode("latin-1"))
-            for name, value in headers
-            if name.lower() not in _FRAMING
-        ],
-        body=body,
-        timeout=timedelta(seconds=timeout) if isinstance(timeout, int | float) else None,
-    )
 
 
 def _text_headers(response: http.Response) -> list[tuple[str, str]]:

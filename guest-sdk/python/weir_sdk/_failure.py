@@ -4,8 +4,8 @@ import re
 import traceback
 from pathlib import PurePath
 
-from . import _clients, http
-from ._outcome import CapabilityError, Outcome, Retry, is_sdk, place
+from . import _clients
+from ._outcome import CapabilityError, Outcome, Reject, Retry, Unavailable, is_sdk, place
 
 # The host cuts a reason at 1,024 bytes, and that of a trap at 900.
 _MESSAGE_CHARS = 300
@@ -19,16 +19,34 @@ _DISPATCHER = str(PurePath(__file__).with_name("_plugin.py"))
 def report(error: BaseException) -> Retry:
     """Logs nothing, since an exception may quote the message."""
     outcome = Retry(_describe(error)[:_REASON_CHARS])
-    outcome._origin = f"{type(error).__name__}@{_place(error)}"
+    outcome._origin = origin(error)
     return outcome
 
 
-def capability_outcome(error: BaseException) -> Outcome | None:
+def origin(error: BaseException) -> str:
+    return f"{type(error).__name__}@{_place(error)}"
+
+
+def outcome_of(error: BaseException) -> Outcome:
+    return _capability_outcome(error) or report(error)
+
+
+def outcome_of_tasks(error: BaseException) -> Outcome:
+    """A `TaskGroup` raises its tasks' exceptions as a group. The one that costs the message least counts."""
+    if not isinstance(error, BaseExceptionGroup):
+        return outcome_of(error)
+    outcomes = map(outcome_of_tasks, error.exceptions)
+    return min(
+        outcomes, key=lambda outcome: (not isinstance(outcome, Unavailable), isinstance(outcome, Reject))
+    )
+
+
+def _capability_outcome(error: BaseException) -> Outcome | None:
     """The outcome of a capability's error, also one that a standard client has wrapped."""
     if isinstance(error, CapabilityError):
         return error.outcome()
-    if isinstance(error, OSError) and isinstance(error.__cause__, http.Error):
-        return error.__cause__.outcome()
+    if cause := _clients.wrapped(error):
+        return cause.outcome()
     # One that is raised by hand for a 2xx must not become done.
     if (response := _clients.refusal(error)) and response.status >= 300:
         return response.outcome()

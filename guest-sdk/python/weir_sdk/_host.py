@@ -46,6 +46,24 @@ class Host:
     def delete(self, key: str) -> None:
         self._lacks("kv")
 
+    async def send_async(self, request: "Request") -> "Response":
+        self._lacks("http")
+
+    async def execute_async(self, statement: str, params: "Sequence[Parameter]") -> int:
+        self._lacks("sql")
+
+    async def query_async(self, statement: str, params: "Sequence[Parameter]") -> "list[Row]":
+        self._lacks("sql")
+
+    async def get_async(self, key: str) -> bytes | None:
+        self._lacks("kv")
+
+    async def set_async(self, key: str, value: bytes, ttl: timedelta | None) -> None:
+        self._lacks("kv")
+
+    async def delete_async(self, key: str) -> None:
+        self._lacks("kv")
+
     def _lacks(self, capability: str) -> NoReturn:
         raise RuntimeError(f"{capability} {self.absence}")
 

@@ -9,7 +9,7 @@ from ._message import Publish
 
 
 def is_sdk(frame: FrameType) -> bool:
-    return frame.f_globals.get("__package__") == __package__
+    return str(frame.f_globals.get("__package__")).partition(".")[0] == __package__
 
 
 def place(frame: FrameType, line: int) -> str:

@@ -1,25 +1,29 @@
 """The decorators that make a function a plugin, and the calls to it, in a component or a test."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import ModuleType
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, Protocol, TypeVar, overload
 
 from . import _settings
-from ._failure import capability_outcome, report
+from ._failure import outcome_of, outcome_of_tasks, report
 from ._message import Message
 from ._outcome import Failure, Outcome, Unavailable
 from ._pressure import Decision, Pressure
 
 Kind = Literal["handler", "bulk_handler", "policy"]
 S = TypeVar("S")
-Handle = TypeVar("Handle", bound=Callable[[Message], Outcome])
-HandleBulk = TypeVar("HandleBulk", bound=Callable[[list[Message]], Sequence[Outcome]])
+Answer = TypeVar("Answer", bound=Outcome | Awaitable[Outcome])
+Answers = TypeVar("Answers", bound=Sequence[Outcome] | Awaitable[Sequence[Outcome]])
+Handle = TypeVar("Handle", bound=Callable[[Message], Outcome | Awaitable[Outcome]])
+HandleBulk = TypeVar(
+    "HandleBulk", bound=Callable[[list[Message]], Sequence[Outcome] | Awaitable[Sequence[Outcome]]]
+)
 Decide = TypeVar("Decide", bound=Callable[[Pressure, Message], Decision])
-HandleWith = Callable[[S, Message], Outcome]
-HandleBulkWith = Callable[[S, list[Message]], Sequence[Outcome]]
+HandleWith = Callable[[S, Message], Answer]
+HandleBulkWith = Callable[[S, list[Message]], Answers]
 DecideWith = Callable[[S, Pressure, Message], Decision]
 
 _MARK = "__weir_plugin__"
@@ -28,16 +32,18 @@ _MARK = "__weir_plugin__"
 @overload
 def handler(function: Handle, /) -> Handle: ...
 @overload
-def handler(*, settings: Callable[..., S]) -> Callable[[HandleWith[S]], HandleWith[S]]: ...
+def handler(*, settings: Callable[..., S]) -> Callable[[HandleWith[S, Answer]], HandleWith[S, Answer]]: ...
 def handler(function: Any = None, /, *, settings: Any = None) -> Any:
-    """Marks `f(message) -> Outcome`. With `settings=`, a dataclass, it is `f(settings, message)`."""
+    """Marks `f(message) -> Outcome`, plain or async. With `settings=`, a dataclass, it takes those first."""
     return _decorator("handler", function, settings)
 
 
 @overload
 def bulk_handler(function: HandleBulk, /) -> HandleBulk: ...
 @overload
-def bulk_handler(*, settings: Callable[..., S]) -> Callable[[HandleBulkWith[S]], HandleBulkWith[S]]: ...
+def bulk_handler(
+    *, settings: Callable[..., S]
+) -> Callable[[HandleBulkWith[S, Answers]], HandleBulkWith[S, Answers]]: ...
 def bulk_handler(function: Any = None, /, *, settings: Any = None) -> Any:
     """Marks `f(messages)`, which gives one outcome for each message, in order. Settings come first."""
     return _decorator("bulk_handler", function, settings)
@@ -54,10 +60,8 @@ def policy(function: Any = None, /, *, settings: Any = None) -> Any:
 
 def _decorator(kind: Kind, function: Any, settings: Any) -> Any:
     def mark(function: Callable[..., Any]) -> Callable[..., Any]:
-        if inspect.iscoroutinefunction(function):
-            raise TypeError(
-                "a plugin cannot be async: Weir runs calls side by side, each on its own instance"
-            )
+        if kind == "policy" and inspect.iscoroutinefunction(function):
+            raise TypeError("a policy cannot be async: it has nothing to wait for")
         parse = None if settings is None else _settings.parser(settings)
         setattr(function, _MARK, Plugin(kind, function, parse))
         return function
@@ -73,11 +77,19 @@ class CallFailed(Exception):
         self.outcome = outcome
 
 
+class Running(Protocol):
+    is_over: bool
+
+
 @dataclass(frozen=True)
 class Plugin:
     kind: Kind
     function: Callable[..., Any]
     parse: Callable[[dict[str, Any]], Any] | None
+
+    @property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.function)
 
     @staticmethod
     def of(function: Callable[..., Any]) -> "Plugin":
@@ -118,6 +130,28 @@ class Instance:
             return self._handle_bulk(batch)
         return [self._handle_one(message) for message in batch]
 
+    async def handle_async(self, batch: list[Message], call: Running) -> list[Outcome]:
+        """A `CancelledError` is an exception like any other, unless the call is over."""
+        if self.kind == "bulk_handler":
+            given = list(batch)
+            try:
+                return _checked_bulk(await self.function(given), given, batch)
+            except BaseException as error:
+                if call.is_over:
+                    return []
+                return _for_all(outcome_of_tasks(error), error, len(batch))
+        outcomes: list[Outcome] = []
+        # One after another, so that the pipeline's concurrency bounds the load downstream.
+        for message in batch:
+            try:
+                outcomes.append(_checked(await self.function(message), Outcome, "an outcome"))
+            except BaseException as error:
+                if not call.is_over:
+                    outcomes.append(outcome_of_tasks(error))
+            if call.is_over:
+                break
+        return outcomes
+
     def decide(self, pressure: Pressure, batch: list[Message]) -> list[Decision]:
         try:
             return [_checked(self.function(pressure, message), Decision, "a decision") for message in batch]
@@ -128,25 +162,32 @@ class Instance:
         try:
             outcome: Outcome = _checked(self.function(message), Outcome, "an outcome")
         except (Exception, SystemExit) as error:
-            return capability_outcome(error) or report(error)
+            return outcome_of(error)
         return outcome
 
     def _handle_bulk(self, batch: list[Message]) -> list[Outcome]:
-        count, given = len(batch), list(batch)
+        given = list(batch)
         try:
-            outcomes = [_checked(outcome, Outcome, "an outcome") for outcome in self.function(given)]
-            # Outcomes are matched by place, so they would go to the wrong messages.
-            if count > 1 and list(map(id, given)) != list(map(id, batch)):
-                raise ValueError("the plugin changed the order of its batch; leave the list as it is given")
-            if len(outcomes) != count:
-                raise ValueError(f"the plugin gave {len(outcomes)} outcomes for {count} messages")
+            return _checked_bulk(self.function(given), given, batch)
         except (Exception, SystemExit) as error:
-            outcome = capability_outcome(error) or report(error)
-            # Any other outcome for all would cost the innocent an attempt, or make them dead letters.
-            if count > 1 and not isinstance(outcome, Unavailable):
-                raise CallFailed(outcome if isinstance(outcome, Failure) else report(error)) from error
-            return [outcome] * count
-        return outcomes
+            return _for_all(outcome_of(error), error, len(batch))
+
+
+def _checked_bulk(answers: Any, given: list[Message], batch: list[Message]) -> list[Outcome]:
+    outcomes = [_checked(outcome, Outcome, "an outcome") for outcome in answers]
+    # Outcomes are matched by place, so they would go to the wrong messages.
+    if len(batch) > 1 and list(map(id, given)) != list(map(id, batch)):
+        raise ValueError("the plugin changed the order of its batch; leave the list as it is given")
+    if len(outcomes) != len(batch):
+        raise ValueError(f"the plugin gave {len(outcomes)} outcomes for {len(batch)} messages")
+    return outcomes
+
+
+def _for_all(outcome: Outcome, error: BaseException, count: int) -> list[Outcome]:
+    # Any other outcome for all would cost the innocent an attempt, or make them dead letters.
+    if count > 1 and not isinstance(outcome, Unavailable):
+        raise CallFailed(outcome if isinstance(outcome, Failure) else report(error)) from error
+    return [outcome] * count
 
 
 def _checked(answer: Any, wanted: Any, name: str) -> Any:

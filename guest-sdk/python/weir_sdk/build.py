@@ -10,16 +10,18 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
+from ._clients import PATCHED_EARLY
 from ._plugin import Plugin
 
 SDK = Path(__file__).resolve().parent
 ENTRY = """\
-import importlib
-from weir_sdk._guest import {world}
+from weir_sdk._guest.{guest} import *
 
-class WitWorld({world}.Exports):
-    plugin = {world}.load(importlib.import_module({module!r}))
+class WitWorld(Exports):
+    plugin = load({module!r}, {clients!r})
 """
+# The module of `_guest` that serves each world.
+GUESTS = {"handler": "handler", "stepped-handler": "stepped", "policy": "policy"}
 
 
 class BuildError(Exception):
@@ -35,10 +37,12 @@ def build(source: Path, out: Path, wit: Path) -> None:
             f"componentize-py is missing; run `{sys.executable} -m pip install -r requirements.txt`"
         )
     source, world = source.resolve(), _world_of(source)
+    clients = [name for name in PATCHED_EARLY if name in sys.modules]
+    entry = ENTRY.format(guest=GUESTS[world], module=source.stem, clients=clients)
     out.parent.mkdir(parents=True, exist_ok=True)
     # Beside `out`, so that a host which watches it never sees half a file.
     with tempfile.TemporaryDirectory(dir=out.parent, prefix=".weir-build-") as scratch:
-        Path(scratch, "weir_entry.py").write_text(ENTRY.format(world=world, module=source.stem))
+        Path(scratch, "weir_entry.py").write_text(entry)
         # A copy, since componentize-py leaves bytecode beside all that it imports.
         shutil.copytree(SDK, Path(scratch, "weir_sdk"), ignore=shutil.ignore_patterns("__pycache__"))
         folders = [scratch, source.parent, sysconfig.get_path("purelib")]
@@ -57,9 +61,12 @@ def _world_of(source: Path) -> str:
     sys.path.insert(0, str(source.resolve().parent))
     module = importlib.import_module(source.stem)
     try:
-        return "policy" if Plugin.within(module).kind == "policy" else "handler"
+        plugin = Plugin.within(module)
     except LookupError as error:
         raise BuildError(error) from None
+    if plugin.kind == "policy":
+        return "policy"
+    return "stepped-handler" if plugin.is_async else "handler"
 
 
 def main() -> None:

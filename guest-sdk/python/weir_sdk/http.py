@@ -109,6 +109,10 @@ class Options(TypedDict, total=False):
 
 
 def request(method: str, url: str, **options: Unpack[Options]) -> Response:
+    return _host.current.send(_prepare(method, url, options))
+
+
+def _prepare(method: str, url: str, options: Options) -> Request:
     if unknown := options.keys() - Options.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     headers, body = header_list(options.get("headers", ())), options.get("body")
@@ -116,8 +120,7 @@ def request(method: str, url: str, **options: Unpack[Options]) -> Response:
         body = _json.dumps(options["json"])
         if _find(headers, "content-type") is None:
             headers.append(("content-type", b"application/json"))
-    sent = Request(method, url, headers, b"" if body is None else to_bytes(body), options.get("timeout"))
-    return _host.current.send(sent)
+    return Request(method, url, headers, b"" if body is None else to_bytes(body), options.get("timeout"))
 
 
 def get(url: str, **options: Unpack[Options]) -> Response:

@@ -5,14 +5,17 @@ outcome = host.handle(handle, message({"id": "o-1"}), settings={"url": "https://
 assert outcome == Unavailable("HTTP 503")
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 from unittest import mock
 from uuid import UUID, uuid4
 
 from . import _clients, _host, _json
+from ._async.simulation import SIMULATION
 from ._message import Data, Headers, Message, Priority, header_list, optional_bytes
 from ._outcome import Outcome
 from ._plugin import CallFailed, Instance, Plugin
@@ -26,6 +29,8 @@ __all__ = ["CallFailed", "FakeHost", "message"]
 
 Function = Callable[..., Any]
 Settings = Mapping[str, Any] | None
+_SqlAnswer = list[Row] | int
+T = TypeVar("T", bound=Response | _SqlAnswer | bytes | None)
 
 
 def message(
@@ -50,20 +55,25 @@ def message(
 class FakeHost(_host.Host):
     """Records what a plugin does. `with host:` also serves code that is called directly.
 
-    `http` answers each request, those of `urllib.request` and `requests` too. `sql` answers each
+    `http` answers each request, those of `urllib.request`, `requests` and `httpx` too. `sql` answers each
     statement with rows, or with the number of changed rows. Either may raise its capability's `Error`,
     and without one that capability is denied. Values in `kv` never expire.
+
+    An async handler runs on a simulated clock, so a sleep takes no time, and its call is cancelled after
+    `timeout`. To be slow, `http` and `sql` may be async and sleep.
     """
 
     def __init__(
         self,
         *,
-        http: Callable[[Request], Response] | None = None,
-        sql: Callable[[str, Sequence[Parameter]], list[Row] | int] | None = None,
+        http: Callable[[Request], Response | Awaitable[Response]] | None = None,
+        sql: Callable[[str, Sequence[Parameter]], _SqlAnswer | Awaitable[_SqlAnswer]] | None = None,
         dialect: Dialect = "postgres",
         kv: Mapping[str, bytes] | None = None,
+        timeout: timedelta = timedelta(seconds=30),
     ) -> None:
         self._http, self._sql, self._dialect = http, sql, dialect
+        self._timeout = timeout
         self._entered: list[ExitStack] = []
         self.kv = dict(kv or {})
         self.logs: list[tuple[_host.LogLevel, str]] = []
@@ -80,8 +90,13 @@ class FakeHost(_host.Host):
         self, plugin: Function, batch: Sequence[Message], *, settings: Settings = None
     ) -> list[Outcome]:
         """Raises `CallFailed` where Weir would rerun the batch singly."""
-        with self:
-            return _start(plugin, settings).handle(list(batch))
+        return self._handle(plugin, [list(batch)], settings)[0]
+
+    def handle_concurrently(
+        self, plugin: Function, messages: Sequence[Message], *, settings: Settings = None
+    ) -> list[Outcome]:
+        """Makes a call for each message, on one instance. Those of an async handler run at once."""
+        return [outcome for (outcome,) in self._handle(plugin, [[one] for one in messages], settings)]
 
     def decide(
         self, plugin: Function, pressure: Pressure, message: Message, *, settings: Settings = None
@@ -109,36 +124,94 @@ class FakeHost(_host.Host):
         self.observed.append((name, value, labels))
 
     def send(self, request: Request) -> Response:
-        self.requests.append(request)
-        if self._http is None:
-            raise HttpError("denied", "FakeHost was given no `http`")
-        return self._http(request)
+        return _at_once(self._send(request))
+
+    async def send_async(self, request: Request) -> Response:
+        return await _later(self._send(request))
 
     def dialect(self) -> Dialect | None:
         return None if self._sql is None else self._dialect
 
     def execute(self, statement: str, params: Sequence[Parameter]) -> int:
-        answer = self._run(statement, params)
-        return answer if isinstance(answer, int) else len(answer)
+        return _changed(_at_once(self._run(statement, params)))
+
+    async def execute_async(self, statement: str, params: Sequence[Parameter]) -> int:
+        return _changed(await _later(self._run(statement, params)))
 
     def query(self, statement: str, params: Sequence[Parameter]) -> list[Row]:
-        answer = self._run(statement, params)
-        return [] if isinstance(answer, int) else answer
+        return _rows(_at_once(self._run(statement, params)))
+
+    async def query_async(self, statement: str, params: Sequence[Parameter]) -> list[Row]:
+        return _rows(await _later(self._run(statement, params)))
 
     def get(self, key: str) -> bytes | None:
+        SIMULATION.loop.check_call(is_sql=False)
         return self.kv.get(key)
 
     def set(self, key: str, value: bytes, ttl: timedelta | None) -> None:
+        SIMULATION.loop.check_call(is_sql=False)
         self.kv[key] = value
 
     def delete(self, key: str) -> None:
+        SIMULATION.loop.check_call(is_sql=False)
         self.kv.pop(key, None)
 
-    def _run(self, statement: str, params: Sequence[Parameter]) -> list[Row] | int:
+    async def get_async(self, key: str) -> bytes | None:
+        return await _later(self.get(key))
+
+    async def set_async(self, key: str, value: bytes, ttl: timedelta | None) -> None:
+        self.set(key, value, ttl)
+        await _later(None)
+
+    async def delete_async(self, key: str) -> None:
+        self.delete(key)
+        await _later(None)
+
+    def _handle(
+        self, plugin: Function, batches: list[list[Message]], settings: Settings
+    ) -> list[list[Outcome]]:
+        with self:
+            instance = _start(plugin, settings)
+            if Plugin.of(plugin).is_async:
+                return SIMULATION.run(instance, batches, self._timeout)
+            return list(map(instance.handle, batches))
+
+    def _send(self, request: Request) -> Response | Awaitable[Response]:
+        SIMULATION.loop.check_call(is_sql=False)
+        self.requests.append(request)
+        if self._http is None:
+            raise HttpError("denied", "FakeHost was given no `http`")
+        return self._http(request)
+
+    def _run(self, statement: str, params: Sequence[Parameter]) -> _SqlAnswer | Awaitable[_SqlAnswer]:
+        SIMULATION.loop.check_call(is_sql=True)
         self.statements.append((statement, params))
         if self._sql is None:
             raise SqlError("denied", "FakeHost was given no `sql`")
         return self._sql(statement, params)
+
+
+def _at_once(answer: T | Awaitable[T]) -> T:
+    if inspect.iscoroutine(answer):
+        answer.close()
+    if isinstance(answer, Awaitable):
+        raise TypeError("a blocking function cannot wait for an async fake; use weir_sdk.aio")
+    return answer
+
+
+async def _later(answer: T | Awaitable[T]) -> T:
+    """Other tasks run meanwhile, as they do in Weir."""
+    value: T = await answer if isinstance(answer, Awaitable) else answer
+    await asyncio.sleep(0)
+    return value
+
+
+def _changed(answer: _SqlAnswer) -> int:
+    return answer if isinstance(answer, int) else len(answer)
+
+
+def _rows(answer: _SqlAnswer) -> list[Row]:
+    return [] if isinstance(answer, int) else answer
 
 
 def _start(plugin: Function, settings: Settings) -> Instance:

@@ -31,6 +31,10 @@ from weir_sdk import (
 
 DELAY = timedelta(milliseconds=1500)
 INSERT = "INSERT INTO typed VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)"
+MOMENT = datetime(2023, 11, 14, 22, 13, 20, 123_000, UTC)
+NAME = uuid.UUID("0b5a1c1e-7d0f-4c53-9a55-3f2f6d1e8c44")
+EXACT = Decimal("-9007199254740993.01")
+TYPED = (True, -(2**63), 0.1, EXACT, "it's 🌊", b"\0\xff", MOMENT, NAME, {"a": 1}, "2024-02-29", None)
 
 
 @dataclass
@@ -115,8 +119,7 @@ def act(settings: Settings, message: Message, batch: int) -> Outcome:
             return answer([sql.granted_dialect(), write_and_copy()])
         case "entropy":
             time.sleep(0.001)
-            now = datetime.strptime(datetime.now(UTC).isoformat()[:19] + "Z", "%Y-%m-%dT%H:%M:%S%z")
-            return answer([random.random(), str(uuid.uuid4()), int(now.timestamp())])
+            return answer(entropy())
         case "recurse":
             return act(settings, message, batch)
         case other:
@@ -127,11 +130,11 @@ def explode(text: str) -> Outcome:
     raise RuntimeError(text)
 
 
+def entropy() -> list[object]:
+    now = datetime.strptime(datetime.now(UTC).isoformat()[:19] + "Z", "%Y-%m-%dT%H:%M:%S%z")
+    return [random.random(), str(uuid.uuid4()), int(now.timestamp())]
+
+
 def write_and_copy() -> int:
-    moment = datetime(2023, 11, 14, 22, 13, 20, 123_000, UTC)
-    name = uuid.UUID("0b5a1c1e-7d0f-4c53-9a55-3f2f6d1e8c44")
-    exact = Decimal("-9007199254740993.01")
-    sql.execute(
-        INSERT, True, -(2**63), 0.1, exact, "it's 🌊", b"\0\xff", moment, name, {"a": 1}, "2024-02-29", None
-    )
+    sql.execute(INSERT, *TYPED)
     return sql.execute(INSERT, *sql.query("SELECT * FROM typed")[0].values())

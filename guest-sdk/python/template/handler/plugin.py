@@ -24,6 +24,7 @@ def handle(settings: Settings, message: Message) -> Outcome:
             if amount > settings.max_amount:
                 return Reject(f"the amount is above {settings.max_amount}")
             # The work goes here: `http`, `sql` and `kv` reach what weir.toml allows.
+            # To use them, make this function `async def`, and await those of `weir_sdk.aio`.
             # The log is no place for what a message holds.
             log.info(f"accepted message {message.id}")
             metrics.add("orders")

@@ -3,8 +3,7 @@
 import importlib
 import logging
 import os
-from collections.abc import Mapping
-from types import ModuleType
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, NoReturn
 
 from componentize_py_types import Err
@@ -67,14 +66,22 @@ class _LogHandler(logging.Handler):
         _host.current.log(level, self.format(record))
 
 
-def load(module: ModuleType) -> Plugin:
-    """Runs while the component is built, after the plugin's own imports."""
+def load(name: str, clients: Sequence[str]) -> Plugin:
+    """Runs while the component is built. `clients` are patched before the plugin is imported."""
+    for client in clients:
+        importlib.import_module(client)
+        _patch_clients()
+    module = importlib.import_module(name)
     for late in _LATE_IMPORTS:
         importlib.import_module(late)
-    for owner, name, value in _clients.patches():
-        setattr(owner, name, value)
+    _patch_clients()
     logging.basicConfig(handlers=[_LogHandler()], format="%(name)s: %(message)s", force=True)
     return Plugin.within(module)
+
+
+def _patch_clients() -> None:
+    for owner, name, value in _clients.patches():
+        setattr(owner, name, value)
 
 
 def trap(failure: CallFailed) -> NoReturn:

@@ -1,0 +1,188 @@
+"""The loop as the host sees it: whose request is whose, and what the end of a call does to the others."""
+
+import asyncio
+import contextlib
+import contextvars
+
+import pytest
+
+from weir_sdk import Done, Reject, Unavailable
+from weir_sdk._async.calls import NO_CALL
+from weir_sdk._async.loop import Loop
+from weir_sdk._async.requests import Timer
+from weir_sdk._plugin import Instance
+from weir_sdk.testing import message
+
+
+class Host:
+    """A call's message is the coroutine that it runs."""
+
+    def __init__(self):
+        self.entered, self.open, self.outcomes = None, {}, {}
+        self.loop = Loop(lambda: 0.0, lambda call: setattr(self, "entered", call))
+        self.ask = self.loop.request
+
+    def step(self, *coroutines, first=1, cancel=(), answer=()):
+        async def handle(message):
+            return await message.payload or Done()
+
+        calls = [(id, [message()]) for id in range(first, first + len(coroutines))]
+        for (_, (one,)), coroutine in zip(calls, coroutines, strict=True):
+            one.payload = coroutine
+        answers = [(id, what) for id, (_, what) in self.open.items() if what in answer]
+        output = self.loop.step(cancel, answers, Instance("handler", handle), calls)
+        self.open = {id: held for id, held in self.open.items() if held[0] not in cancel}
+        for id in [*dict(answers), *output.abandoned]:
+            del self.open[id]
+        for id, request in output.requests.items():
+            what = request.at if isinstance(request, Timer) else request.operation
+            self.open[id] = (request.scope.call.id, what)
+        self.open = {id: held for id, held in self.open.items() if held[0] not in output.ended}
+        self.outcomes |= {id: outcome for id, (outcome,) in output.ended.items()}
+        return sorted(self.open.values(), key=str)
+
+
+@pytest.fixture
+def host():
+    host = Host()
+    yield host
+    host.step(cancel=[1, 2])
+
+
+def test_code_that_another_call_wakes_runs_as_its_own(host):
+    lock, seen = asyncio.Lock(), []
+
+    async def write(what):
+        async with lock:
+            seen.append(host.entered)
+            await asyncio.gather(host.ask(what, is_sql=True))
+
+    assert host.step(write("a"), write("b")) == [(1, "a")]
+    assert host.step(answer=["a"]) == [(2, "b")]
+    assert (seen, host.outcomes) == ([1, 2], {1: Done()})
+
+
+def test_a_context_that_calls_share_does_not_mix_them(host):
+    shared = contextvars.Context()
+
+    async def write(what):
+        await asyncio.create_task(host.ask(what), context=shared)
+
+    assert host.step(write("a"), write("b")) == [(1, "a"), (2, "b")]
+
+
+def test_a_cancelled_task_abandons_its_request_and_an_answer_its_timeout(host):
+    async def call(what, seconds):
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(host.ask(what), seconds)
+        await host.ask("after")
+
+    assert host.step(call("a", 1), call("b", 2)) == [(1, "a"), (1, 1), (2, "b"), (2, 2)]
+    assert host.step(answer=[1, "b"]) == [(1, "after"), (2, "after")]
+
+
+@pytest.mark.parametrize(("ending", "entered"), [({"cancel": [1]}, NO_CALL), ({"answer": ["main"]}, 1)])
+def test_the_end_of_a_call_frees_its_lock_even_if_its_cleanup_waits(host, ending, entered):
+    lock, seen = asyncio.Lock(), []
+
+    async def hold():
+        async with lock:
+            try:
+                await host.ask("held")
+            finally:
+                seen.append(host.entered)
+                await host.ask("cleanup")
+
+    async def first():
+        asyncio.create_task(hold())  # noqa: RUF006
+        asyncio.get_running_loop().call_later(5, seen.append, "timer")
+        await host.ask("main")
+
+    async def second():
+        async with lock:
+            await host.ask("mine")
+
+    host.step(first())
+    host.step(second(), first=2)
+    assert host.step(**ending) == [(2, "mine")]
+    assert seen == [entered]
+
+
+def test_a_task_that_ignores_cancellation_neither_spins_nor_joins_a_call_with_the_same_id(host):
+    async def stubborn():
+        while True:
+            with contextlib.suppress(asyncio.CancelledError):
+                await host.ask("again")
+
+    host.step(stubborn())
+    assert host.step(host.ask("new"), cancel=[1]) == [(1, "new")]
+    assert host.outcomes == {}
+
+
+@pytest.mark.parametrize("wait", [lambda task: task, asyncio.shield, asyncio.gather])
+@pytest.mark.parametrize(("cancelled", "left"), [(1, 2), (2, 1)])
+def test_a_shared_task_goes_on_for_the_call_that_still_waits(host, wait, cancelled, left):
+    shared = []
+
+    async def refresh():
+        async with asyncio.timeout(9):
+            await asyncio.gather(host.ask("token"))
+
+    async def call():
+        shared[:] = shared or [asyncio.create_task(refresh())]
+        await wait(shared[0])
+
+    assert host.step(call(), call()) == [(1, "token"), (1, 9)]
+    assert host.step(cancel=[cancelled]) == [(left, "token"), (left, 9)]
+    assert host.step(answer=["token"]) == []
+    assert host.outcomes == {left: Done()}
+
+
+@pytest.mark.parametrize("answer", [[], ["before"]])
+def test_a_shared_task_never_writes_in_another_calls_transaction(host, answer):
+    shared = []
+
+    async def write():
+        await host.ask("before")
+        await host.ask("write", is_sql=True)
+
+    async def call():
+        shared[:] = shared or [asyncio.create_task(write())]
+        await shared[0]
+
+    host.step(call(), call())
+    host.step(answer=answer)
+    assert (2, "write") not in host.step(cancel=[1])
+    assert host.step(answer=["before"]) == []
+    assert isinstance(host.outcomes[2], Unavailable)
+
+
+def test_a_call_that_is_over_cannot_block_as_another(host):
+    blocked = []
+
+    async def call():
+        try:
+            await host.ask("a")
+        finally:
+            host.loop.check_call(is_sql=True)
+            blocked.append(host.entered)
+
+    host.step(call(), call())
+    host.step(cancel=[1])
+    host.step(answer=["a"])
+    assert blocked == [2]
+
+
+def test_a_generator_that_is_left_early_frees_its_lock(host):
+    lock = asyncio.Lock()
+
+    async def pages():
+        async with lock:
+            yield 1
+
+    async def call():
+        async for page in pages():
+            return Reject(str(page))
+
+    host.step(call(), call())
+    assert host.outcomes == {1: Reject("1"), 2: Reject("1")}
