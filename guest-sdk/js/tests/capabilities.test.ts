@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { type Data, done, handler, http, kv, log, metrics, reject, sql, unavailable } from "weir-sdk";
+import { type Data, done, handler, http, kv, log, metrics, reject, sleep, sql, unavailable } from "weir-sdk";
 import { FakeHost, message } from "weir-sdk/testing";
 
 import { lower } from "../weir-sdk/src/guest/sql-values.ts";
@@ -94,4 +94,36 @@ test("headers may be an object, a list, pairs, a Map or Headers", () => {
       { name: "name", value: Uint8Array.of(49) },
     ]);
   }
+});
+
+test("the fakes answer the promise forms, for calls that run at once", async () => {
+  const slept: number[] = [];
+  let [arrived, release] = [0, () => {}];
+  const bothArrived = new Promise<void>((resolve) => (release = resolve));
+  const host = new FakeHost({
+    async http(request) {
+      if (++arrived === 2) release();
+      await bothArrived;
+      return { status: 200, body: request.body };
+    },
+    sql: async (_, [name]) => [{ name }],
+    sleep: (ms) => void slept.push(ms),
+  });
+  const plugin = handler({
+    async handle(message) {
+      await kv.setAsync(message.text(), (await http.postAsync(URL, { body: message.payload })).body);
+      await sleep(60_000);
+      const [{ name }] = await sql.queryAsync("SELECT $1", [`${await kv.getTextAsync(message.text())}`]);
+      await kv.deleteAsync(message.text());
+      return reject(`${name} ${await sql.executeAsync("DELETE")}`);
+    },
+  });
+  const outcomes = await Promise.all(["a", "b"].map((text) => host.handle(plugin, message(text))));
+  assert.deepEqual([outcomes, slept, host.kv.size], [[reject("a 1"), reject("b 1")], [60_000, 60_000], 0]);
+  await assert.rejects(host.serve(() => sql.execute("DELETE")), /an async fake cannot answer/);
+});
+
+test("a fetch that the fake never answers can time out", async () => {
+  const host = new FakeHost({ http: () => new Promise(() => {}) });
+  await assert.rejects(host.serve(() => fetch(URL, { signal: AbortSignal.timeout(1) })), { name: "TimeoutError" });
 });

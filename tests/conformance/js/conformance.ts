@@ -4,22 +4,25 @@ import { bulkHandler, done, http, kv, log, metrics, reject, retry, sql, unavaila
 import type { Message, Outcome } from "weir-sdk";
 
 const DELAY = { afterMs: 1500 };
-const INSERT = "INSERT INTO typed VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)";
+export const INSERT = "INSERT INTO typed VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)";
 
-interface Settings {
+export interface Settings {
   answers: string;
   url: string;
 }
 
 export default bulkHandler({
-  settings({ answers, url = "" }): Settings {
-    if (typeof answers !== "string") throw new Error("answers: expected a string");
-    return { answers, url: String(url) };
-  },
+  settings,
+  // Not declared `async`, so each call has an instance to itself.
   handle: (batch, settings) => Promise.all(batch.map((message) => act(settings, message, batch.length))),
 });
 
-async function act(settings: Settings, message: Message, batch: number): Promise<Outcome> {
+export function settings({ answers, url = "" }: Record<string, unknown>): Settings {
+  if (typeof answers !== "string") throw new Error("answers: expected a string");
+  return { answers, url: String(url) };
+}
+
+export async function act(settings: Settings, message: Message, batch: number): Promise<Outcome> {
   const { key, payload } = message;
   const answer = (value: unknown) => done({ topic: settings.answers, key, payload: JSON.stringify(value) });
   const name = message.header("do") ?? "post";
@@ -75,6 +78,8 @@ async function act(settings: Settings, message: Message, batch: number): Promise
       return done();
     case "fetch-unread":
       return answer((await post(settings, message)).status);
+    case "fetch-forms":
+      return answer(await fetchForms(settings.url));
     case "kv": {
       const seen = [kv.getText("name")];
       kv.set("name", message.text(), { ttlMs: 3_600_000 });
@@ -109,25 +114,63 @@ function post(settings: Settings, message: Message): Promise<Response> {
   });
 }
 
-function explode(text: string): Outcome {
+/** The server answers with what it got. */
+async function fetchForms(url: string): Promise<unknown[]> {
+  const send = (body: BodyInit, headers?: HeadersInit) => fetch(url, { method: "post", body, headers });
+  const form = new FormData();
+  form.append("name", "value");
+  const headers = { "X-Sent": " é ", host: "elsewhere" };
+  const request = () => new Request(url, { method: "PUT", body: "of a request", headers });
+  const stream = new ReadableStream({
+    async pull(controller) {
+      await new Promise((resolve) => setTimeout(resolve, 1));
+      controller.enqueue(Uint8Array.of(115));
+      controller.close();
+    },
+  });
+  const attempts = [
+    () => fetch(new URL(`${url}/a b?c=d#e`)),
+    () => send("text", [["x-sent", "1"], ["x-sent", "2"]]),
+    () => send(Uint8Array.of(97, 98, 99).subarray(1), new Headers({ "content-type": "a/b" })),
+    () => send(Uint8Array.of(97).buffer),
+    () => send(new URLSearchParams({ a: "b c" })),
+    () => send(new Blob(["b".repeat(20_000)], { type: "c/d" })),
+    () => send(stream),
+    () => fetch(request()),
+    () => fetch(request(), { method: "PATCH", body: "another" }),
+    () => fetch(`${url}/empty`),
+    () => fetch(url, { body: "none allowed" }),
+    () => fetch(url, { signal: AbortSignal.abort(new RangeError()) }),
+    () => send("", { "a b": "c" }),
+    () => fetch("no address"),
+  ];
+  const seen: unknown[] = [];
+  for (const attempt of attempts) seen.push(await attempt().then(describe, (error) => error.name));
+  seen.push((await (await send(form)).text()).includes("multipart/form-data; boundary="));
+  seen.push((await new Response(new Blob(["b".repeat(20_000)])).text()).length);
+  seen.push(await new Response((await send("streamed")).body).text(), await (await (await send("blob")).blob()).text());
+  return seen;
+}
+
+async function describe(response: Response): Promise<unknown> {
+  const { url, type, ok, status, statusText, headers } = response;
+  const head = [response instanceof Response, url, type, ok, status, statusText, headers instanceof Headers];
+  const text = await response.text();
+  const again = await response.text().catch((error) => error.name);
+  return [...head, [...headers].filter(([name]) => name !== "date"), text, response.bodyUsed, again];
+}
+
+export function explode(text: string): Outcome {
   throw new Error(text);
 }
 
-function writeAndCopy(): number {
+export function typedRow(): sql.Value[] {
   const [exact, name] = ["-9007199254740993.01", "0b5a1c1e-7d0f-4c53-9a55-3f2f6d1e8c44"];
   const [bytes, moment] = [Uint8Array.of(0, 255), new Date(1_700_000_000_123)];
-  sql.execute(INSERT, [
-    true,
-    -(2n ** 63n),
-    0.1,
-    exact,
-    "it's 🌊",
-    bytes,
-    moment,
-    name,
-    '{"a": 1}',
-    "2024-02-29",
-    null,
-  ]);
+  return [true, -(2n ** 63n), 0.1, exact, "it's 🌊", bytes, moment, name, '{"a": 1}', "2024-02-29", null];
+}
+
+function writeAndCopy(): number {
+  sql.execute(INSERT, typedRow());
   return sql.execute(INSERT, Object.values(sql.query("SELECT * FROM typed")[0]));
 }

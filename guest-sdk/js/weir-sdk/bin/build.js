@@ -11,11 +11,14 @@ import { parseArgs } from "node:util";
 
 import * as esbuild from "esbuild";
 
+import { UNSUPPORTED, carryCalls } from "./awaits.js";
+
 const SDK = fileURLToPath(new URL("..", import.meta.url));
 const JCO = fileURLToPath(new URL("jco.js", import.meta.resolve("@bytecodealliance/jco")));
 /** src/failure.ts knows the bundle's frames by this name. */
 const BUNDLE = "bundle.js";
-const ENTRY_POINTS = { handler: "handle", policy: "decide" };
+const STEPPED = "stepped-handler";
+const ENTRY_POINTS = { handler: "handle", [STEPPED]: "handle, stepped", policy: "decide" };
 
 /**
  * @param {string} source
@@ -29,12 +32,13 @@ async function build(source, out, wit) {
   const scratch = fs.mkdtempSync(path.join(path.dirname(out), ".weir-build-"));
   try {
     const world = await worldOf(source, scratch);
+    const isStepped = world === STEPPED;
     const entry = `
-      import ${JSON.stringify(path.join(SDK, "src/guest/globals.ts"))};
+      import ${JSON.stringify(path.join(SDK, "src/guest", isStepped ? "stepped-globals.ts" : "globals.ts"))};
       import plugin from ${JSON.stringify(source)};
       import { exportsOf } from ${JSON.stringify(path.join(SDK, "src/guest", `${world}.ts`))};
       export const { init, ${ENTRY_POINTS[world]} } = exportsOf(plugin);`;
-    fs.writeFileSync(path.join(scratch, BUNDLE), await bundle(entry, path.dirname(source)));
+    fs.writeFileSync(path.join(scratch, BUNDLE), await bundle(entry, path.dirname(source), isStepped));
     const args = [
       BUNDLE,
       "--wit",
@@ -61,7 +65,7 @@ async function build(source, out, wit) {
  * Running the plugin's top level in Node also shows its mistakes sooner.
  * @param {string} source
  * @param {string} scratch
- * @returns {Promise<"handler" | "policy">}
+ * @returns {Promise<keyof typeof ENTRY_POINTS>}
  */
 async function worldOf(source, scratch) {
   const probe = path.join(scratch, "probe.mjs");
@@ -83,7 +87,7 @@ async function worldOf(source, scratch) {
  * @param {string} folder
  * @returns {Promise<string>}
  */
-async function bundle(contents, folder) {
+async function bundle(contents, folder, isStepped = false) {
   const options = /** @satisfies {esbuild.BuildOptions} */ ({
     stdin: { contents, resolveDir: folder },
     absWorkingDir: folder,
@@ -94,6 +98,7 @@ async function bundle(contents, folder) {
     // The engine has the web's interfaces, and none of Node's.
     platform: "browser",
     target: "es2024",
+    supported: isStepped ? UNSUPPORTED : {},
     sourcemap: "external",
     sourcesContent: false,
     alias: { "weir-sdk": path.join(SDK, "src/index.ts") },
@@ -104,7 +109,8 @@ async function bundle(contents, folder) {
   });
   const [map, code] = outputFiles.map((file) => file.text);
   const table = JSON.stringify(origins(code, JSON.parse(map), folder));
-  return `${code}\nfunction __weirOrigins() { return JSON.parse(${JSON.stringify(table)}); }\n`;
+  const carrying = isStepped ? carryCalls(code) : code;
+  return `${carrying}\nfunction __weirOrigins() { return JSON.parse(${JSON.stringify(table)}); }\n`;
 }
 
 /**

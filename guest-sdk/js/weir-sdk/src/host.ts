@@ -10,13 +10,22 @@ export interface Host {
   log(level: LogLevel, text: string): void;
   add(name: string, amount: number, labels: Labels): void;
   observe(name: string, value: number, labels: Labels): void;
+  /** Without it, a timer serves. */
+  sleep?(ms: number): Promise<void>;
   /** A policy has none. */
   outward?: Outward;
 }
 
 export interface Outward {
-  send(request: http.Request): http.Response;
   dialect(): sql.Dialect | undefined;
+  /** Throws if the running code may make no request. */
+  blocking(): Requests;
+  readonly awaited: AwaitedRequests;
+}
+
+export interface Requests {
+  /** Only a request that is awaited can be aborted. */
+  send(request: http.Request, signal?: AbortSignal): http.Response;
   execute(statement: string, params: sql.Value[]): number;
   query(statement: string, params: sql.Value[]): sql.Row[];
   get(key: string): Uint8Array | undefined;
@@ -24,16 +33,20 @@ export interface Outward {
   delete(key: string): void;
 }
 
-let current: Host | undefined;
+export type Eventually<T> = T | Promise<T>;
 
-/** Returns the host that served before. */
-export function serveWith(next: Host | undefined): Host | undefined {
-  const before = current;
-  current = next;
-  return before;
+export type AwaitedRequests = {
+  [Name in keyof Requests]: (...args: Parameters<Requests[Name]>) => Eventually<ReturnType<Requests[Name]>>;
+};
+
+let find: () => Host | undefined = () => undefined;
+
+export function serveWith(finder: () => Host | undefined): void {
+  find = finder;
 }
 
 export function host(): Host {
+  const current = find();
   if (!current) throw new Error("a capability can be used only while Weir or a FakeHost calls the plugin");
   return current;
 }

@@ -124,7 +124,7 @@ export class Response extends Content {
 }
 
 export function request(method: string, url: string | URL, options?: Options): Response {
-  return outward().send(new Request(method, url, options));
+  return outward().blocking().send(new Request(method, url, options));
 }
 
 export function get(url: string | URL, options?: Options): Response {
@@ -133,6 +133,19 @@ export function get(url: string | URL, options?: Options): Response {
 
 export function post(url: string | URL, options?: Options): Response {
   return request("POST", url, options);
+}
+
+/** As `request`, but other calls run meanwhile. */
+export async function requestAsync(method: string, url: string | URL, options?: Options): Promise<Response> {
+  return await outward().awaited.send(new Request(method, url, options));
+}
+
+export function getAsync(url: string | URL, options?: Options): Promise<Response> {
+  return requestAsync("GET", url, options);
+}
+
+export function postAsync(url: string | URL, options?: Options): Promise<Response> {
+  return requestAsync("POST", url, options);
 }
 
 /** The outcome for a response of `fetch`, as `Response.outcome` gives it. Reads the body. */

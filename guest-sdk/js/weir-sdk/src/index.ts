@@ -9,7 +9,7 @@
  * });
  * ```
  *
- * An instance serves many calls, one at a time, and may be replaced between any two.
+ * An instance serves many calls, and may be replaced between any two. If `handle` is `async`, it serves them at once.
  */
 
 export * as http from "./http.ts";
@@ -25,3 +25,4 @@ export { bulkHandler, handler, policy } from "./plugin.ts";
 export type { Handler, Policy, Settings } from "./plugin.ts";
 export { defer, drop, rewrite, run, runDegraded } from "./pressure.ts";
 export type { Decision, Level, Pressure } from "./pressure.ts";
+export { sleep } from "./sleep.ts";

@@ -23,7 +23,7 @@ export class KvError extends CapabilityError {
 }
 
 export function get(key: string): Uint8Array | undefined {
-  return outward().get(key);
+  return outward().blocking().get(key);
 }
 
 /** The value as UTF-8. */
@@ -34,11 +34,29 @@ export function getText(key: string): string | undefined {
 
 /** Replaces the value and its expiry. Without `ttlMs` it stays until deleted. */
 export function set(key: string, value: Data, { ttlMs }: { ttlMs?: number } = {}): void {
-  outward().set(key, toBytes(value), ttlMs);
+  outward().blocking().set(key, toBytes(value), ttlMs);
 }
 
 function remove(key: string): void {
-  outward().delete(key);
+  outward().blocking().delete(key);
 }
 
 export { remove as delete };
+
+/** As `get`, but other calls run meanwhile. */
+export async function getAsync(key: string): Promise<Uint8Array | undefined> {
+  return await outward().awaited.get(key);
+}
+
+export async function getTextAsync(key: string): Promise<string | undefined> {
+  const value = await outward().awaited.get(key);
+  return value && toText(value);
+}
+
+export async function setAsync(key: string, value: Data, { ttlMs }: { ttlMs?: number } = {}): Promise<void> {
+  await outward().awaited.set(key, toBytes(value), ttlMs);
+}
+
+export async function deleteAsync(key: string): Promise<void> {
+  await outward().awaited.delete(key);
+}

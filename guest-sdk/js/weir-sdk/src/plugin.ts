@@ -1,12 +1,11 @@
 // What makes functions a plugin, and the calls to them, the same in a component and in a test.
 
 import { report } from "./failure.ts";
+import type { Eventually } from "./host.ts";
 import { HttpError } from "./http.ts";
 import type { Message } from "./message.ts";
 import { CapabilityError, type Outcome } from "./outcome.ts";
 import type { Decision, Pressure } from "./pressure.ts";
-
-type Eventually<T> = T | Promise<T>;
 
 /** The pipeline's `settings`. */
 export type Settings = Record<string, unknown>;
@@ -20,7 +19,8 @@ export type Handle = (batch: Message[]) => Promise<Outcome[]>;
 export type Decide = (pressure: Pressure, batch: Message[]) => Promise<Decision[]>;
 
 export interface Handler {
-  readonly world: "handler";
+  /** A handler whose `handle` is declared `async` is stepped: many of its calls share an instance. */
+  readonly world: "handler" | "stepped-handler";
   start(settings: Settings): Promise<Handle>;
 }
 
@@ -58,7 +58,7 @@ export function handler<S = Settings>(
     }
     return outcomes;
   });
-  return { world: "handler", start };
+  return { world: worldOf(plugin.handle), start };
 }
 
 /** Gives one outcome for each message, in order. Make it the default export. */
@@ -85,7 +85,7 @@ export function bulkHandler<S = Settings>(
       return new Array<Outcome>(count).fill(outcome);
     }
   });
-  return { world: "handler", start };
+  return { world: worldOf(plugin.handle), start };
 }
 
 /** Decides what to shed under pressure. Make it the default export. */
@@ -104,6 +104,11 @@ export function policy<S = Settings>(
   return { world: "policy", start };
 }
 
+/** The host has to know before the first call, so what the function returns cannot decide. */
+function worldOf(handle: object): Handler["world"] {
+  return Reflect.get(handle, Symbol.toStringTag) === "AsyncFunction" ? "stepped-handler" : "handler";
+}
+
 function starter<S, Args extends unknown[], Answer>(
   plugin: WithSettings<S>,
   method: string,
@@ -119,7 +124,7 @@ function starter<S, Args extends unknown[], Answer>(
 }
 
 function outcomeOf(error: unknown): Outcome {
-  // A fake's `fetch` tells its cause. In a component, it is the host that knows it and corrects the outcome.
+  // The engine's own `fetch` tells no cause. There it is the host that knows it and corrects the outcome.
   if (error instanceof TypeError && error.cause instanceof HttpError) return error.cause.outcome();
   return error instanceof CapabilityError ? error.outcome() : report(error);
 }

@@ -44,10 +44,20 @@ export function grantedDialect(): Dialect | undefined {
 
 /** Runs one statement, and returns how many rows it changed. */
 export function execute(statement: string, params: Value[] = []): number {
-  return outward().execute(statement, params);
+  return outward().blocking().execute(statement, params);
 }
 
 /** Runs one statement, and returns its rows. Nothing checks that they are `T`s. */
 export function query<T = Row>(statement: string, params: Value[] = []): T[] {
-  return outward().query(statement, params) as T[];
+  return outward().blocking().query(statement, params) as T[];
+}
+
+/** As `execute`, but other calls run meanwhile. The statements of one call run in the order in which it makes them. */
+export async function executeAsync(statement: string, params: Value[] = []): Promise<number> {
+  return await outward().awaited.execute(statement, params);
+}
+
+/** As `query`, but other calls run meanwhile. */
+export async function queryAsync<T = Row>(statement: string, params: Value[] = []): Promise<T[]> {
+  return (await outward().awaited.query(statement, params)) as T[];
 }

@@ -8,18 +8,12 @@
  * ```
  */
 
-import { completed } from "./fetch.ts";
-import { type Host, type LogLevel, type Outward, serveWith } from "./host.ts";
+import { AsyncLocalStorage } from "node:async_hooks";
+
+import { completed, fetchThroughHost } from "./fetch.ts";
+import { type Eventually, type Host, type LogLevel, type Outward, type Requests, serveWith } from "./host.ts";
 import * as http from "./http.ts";
-import {
-  type Data,
-  type HeaderInit,
-  Message,
-  type Priority,
-  headerList,
-  optionalBytes,
-  toText,
-} from "./message.ts";
+import { type Data, type HeaderInit, Message, type Priority, headerList, optionalBytes } from "./message.ts";
 import type { Labels } from "./metrics.ts";
 import type { Outcome } from "./outcome.ts";
 import type { Handler, Policy, Settings } from "./plugin.ts";
@@ -63,16 +57,26 @@ export function pressure(figures: Partial<Figures> = {}): Pressure {
   return pressureOf({ level: "green", ...calm, ...figures });
 }
 
-/** Each may throw its capability's error. Without one, that capability is denied. */
+/**
+ * Each may throw its capability's error. Without one, that capability is denied.
+ * Each may be async, unless the plugin uses a function that blocks.
+ */
 export interface Fakes {
   /** Answers each request, those of `fetch` too. */
-  http?(request: http.Request): http.ResponseParts;
+  http?(request: http.Request): Eventually<http.ResponseParts>;
   /** Answers each statement with rows, or with the number of changed rows. */
-  sql?(statement: string, params: sql.Value[]): sql.Row[] | number;
+  sql?(statement: string, params: sql.Value[]): Eventually<sql.Row[] | number>;
   dialect?: sql.Dialect;
+  /** In place of the wait in `sleep`, which otherwise takes its time. */
+  sleep?(ms: number): Eventually<void>;
 }
 
-/** Records what a plugin does. One serves at a time, so await each call before the next. */
+/** Holds no host once its call has ended. */
+const served = new AsyncLocalStorage<{ host?: Host }>();
+const fakeFetch = completed(fetchThroughHost);
+let [serving, fetchBefore] = [0, globalThis.fetch];
+
+/** Records what a plugin does. Calls may run at once, and then share the plugin's variables, as in Weir. */
 export class FakeHost {
   readonly logs: [LogLevel, string][] = [];
   readonly added: [string, number, Labels][] = [];
@@ -109,63 +113,88 @@ export class FakeHost {
   }
 
   async #serve<T>(outward: Outward | undefined, action: () => T | Promise<T>): Promise<T> {
+    const { sleep } = this.#fakes;
     const host: Host = {
       log: (...line) => this.logs.push(line),
       add: (...sample) => this.added.push(sample),
       observe: (...sample) => this.observed.push(sample),
+      sleep: sleep && (async (ms) => sleep(ms)),
       outward,
     };
-    const [hostBefore, fetchBefore] = [serveWith(host), globalThis.fetch];
-    globalThis.fetch = completed(fetchThroughHost);
+    const call: { host?: Host } = { host };
+    serveWith(() => served.getStore()?.host);
+    if (serving++ === 0) [fetchBefore, globalThis.fetch] = [globalThis.fetch, fakeFetch];
     try {
-      return await action();
+      return await served.run(call, action);
     } finally {
-      serveWith(hostBefore);
-      globalThis.fetch = fetchBefore;
+      call.host = undefined;
+      if (--serving === 0) globalThis.fetch = fetchBefore;
     }
   }
 
   #outward(): Outward {
     const fakes = this.#fakes;
+    const send = (request: http.Request) => {
+      this.requests.push(request);
+      if (!fakes.http) throw new http.HttpError("denied", "FakeHost was given no `http`");
+      return fakes.http(request);
+    };
     const run = (statement: string, params: sql.Value[]) => {
       this.statements.push([statement, params]);
       if (!fakes.sql) throw new sql.SqlError("denied", "FakeHost was given no `sql`");
       return fakes.sql(statement, params);
     };
-    return {
-      send: (request) => {
-        this.requests.push(request);
-        if (!fakes.http) throw new http.HttpError("denied", "FakeHost was given no `http`");
-        return new http.Response(fakes.http(request));
-      },
-      dialect: () => fakes.sql && (fakes.dialect ?? "postgres"),
-      execute(statement, params) {
-        const answer = run(statement, params);
-        return typeof answer === "number" ? answer : answer.length;
-      },
-      query(statement, params) {
-        const answer = run(statement, params);
-        return typeof answer === "number" ? [] : answer;
-      },
+    let last: Promise<unknown> = Promise.resolve();
+    const runInTurn = (statement: string, params: sql.Value[]) => {
+      const answer = last.then(() => run(statement, params));
+      last = answer.catch(() => undefined);
+      return answer;
+    };
+    const blocking: Requests = {
+      send: (request) => new http.Response(atOnce(send(request))),
+      execute: (statement, params) => changed(atOnce(run(statement, params))),
+      query: (statement, params) => rows(atOnce(run(statement, params))),
       get: (key) => this.kv.get(key),
-      set: (key, value) => this.kv.set(key, value),
-      delete: (key) => this.kv.delete(key),
+      set: (key, value) => void this.kv.set(key, value),
+      delete: (key) => void this.kv.delete(key),
+    };
+    return {
+      dialect: () => fakes.sql && (fakes.dialect ?? "postgres"),
+      blocking: () => blocking,
+      awaited: {
+        ...blocking,
+        send: async (request, signal) => new http.Response(await unlessAborted(send(request), signal)),
+        execute: (statement, params) => runInTurn(statement, params).then(changed),
+        query: (statement, params) => runInTurn(statement, params).then(rows),
+      },
     };
   }
 }
 
-async function fetchThroughHost(input: RequestInfo | URL, init?: RequestInit): Promise<Response> {
-  const request = new Request(input, init);
-  const sent = {
-    headers: Object.fromEntries(request.headers),
-    body: new Uint8Array(await request.arrayBuffer()),
-  };
-  try {
-    const { status, headers, body } = http.request(request.method, request.url, sent);
-    const pairs = headers.map(({ name, value }): [string, string] => [name, value ? toText(value) : ""]);
-    return new Response(body.length ? body.slice() : null, { status, headers: pairs });
-  } catch (cause) {
-    // `fetch` fails in one way, whatever the cause.
-    throw cause instanceof http.HttpError ? new TypeError("NetworkError", { cause }) : cause;
-  }
+function changed(answer: sql.Row[] | number): number {
+  return typeof answer === "number" ? answer : answer.length;
+}
+
+function rows(answer: sql.Row[] | number): sql.Row[] {
+  return typeof answer === "number" ? [] : answer;
+}
+
+function atOnce<T>(answer: Eventually<T>): T {
+  if (answer instanceof Promise) throw new TypeError("an async fake cannot answer a function that blocks");
+  return answer;
+}
+
+function unlessAborted<T>(answer: Eventually<T>, signal?: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    // The timer of `AbortSignal.timeout` does not keep Node running, and a fake that never answers does not either.
+    const awake = signal && setInterval(() => undefined, 1000);
+    const abort = () => {
+      clearInterval(awake);
+      reject(signal?.reason);
+    };
+    signal?.addEventListener("abort", abort, { once: true });
+    void Promise.resolve(answer)
+      .then(resolve, reject)
+      .finally(() => clearInterval(awake));
+  });
 }

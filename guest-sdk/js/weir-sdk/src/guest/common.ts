@@ -20,7 +20,7 @@ export async function start<T>(
   host: Host,
   json: string,
 ): Promise<T> {
-  serveWith(host);
+  serveWith(() => host);
   try {
     return await plugin.start(parse(json));
   } catch (error) {

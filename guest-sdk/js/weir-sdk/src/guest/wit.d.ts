@@ -12,9 +12,10 @@ declare module "weir:worker/metrics@1.0.0" {
 declare module "weir:worker/http@1.0.0" {
   type Content = { headers: import("../message.ts").Header[]; body: Uint8Array };
 
-  export function send(
-    request: Content & { method: string; url: string; timeoutMs?: number },
-  ): Content & { status: number; retryAfterMs?: number };
+  export type Request = Content & { method: string; url: string; timeoutMs?: number };
+  export type Response = Content & { status: number; retryAfterMs?: number };
+
+  export function send(request: Request): Response;
 }
 
 declare module "weir:worker/kv@1.0.0" {
@@ -33,8 +34,47 @@ declare module "weir:worker/sql@1.0.0" {
     | { tag: "decimal" | "text" | "uuid" | "json"; val: string }
     | { tag: "bytes"; val: Uint8Array }
     | { tag: "other"; val: import("../sql.ts").Other };
+  export type Rows = { columns: string[]; rows: Value[][] };
 
   export function grantedDialect(): import("../sql.ts").Dialect | undefined;
   export function execute(statement: string, params: Value[]): bigint;
-  export function query(statement: string, params: Value[]): { columns: string[]; rows: Value[][] };
+  export function query(statement: string, params: Value[]): Rows;
+}
+
+declare module "weir:worker/calls@1.0.0" {
+  export function enter(call: number): void;
+}
+
+// Only types, since the plugin exports this interface.
+declare module "weir:worker/stepped@1.0.0" {
+  export type Statement = { text: string; params: import("weir:worker/sql@1.0.0").Value[] };
+
+  export type Operation =
+    | { tag: "sleep"; val: bigint }
+    | { tag: "http-send"; val: import("weir:worker/http@1.0.0").Request }
+    | { tag: "sql-execute" | "sql-query"; val: Statement }
+    | { tag: "kv-get" | "kv-delete"; val: string }
+    | { tag: "kv-set"; val: { key: string; value: Uint8Array; ttlMs?: bigint } };
+
+  /** A `sleep` has no result. */
+  export type Answer = { val?: { tag: "ok"; val: unknown } | { tag: "err"; val: { tag: string; val?: string } } };
+
+  export interface Outcome {
+    tag: import("../outcome.ts").Outcome["kind"];
+    val: import("../outcome.ts").Published[] | { reason: string; afterMs?: number } | string;
+  }
+
+  export interface Input {
+    cancelled: Uint32Array;
+    completions: { request: number; answer: Answer }[];
+    calls: { id: number; messages: number }[];
+    messages: Uint8Array;
+  }
+
+  export interface Output {
+    abandoned: number[];
+    requests: { id: number; call: number; operation: Operation }[];
+    ended: number[];
+    outcomes: Outcome[];
+  }
 }

@@ -1,0 +1,194 @@
+// The calls that an instance holds, and the requests that they have open with the host.
+
+import { enter } from "weir:worker/calls@1.0.0";
+import { write } from "weir:worker/log@1.0.0";
+import type { Answer, Input, Operation, Output } from "weir:worker/stepped@1.0.0";
+
+import { report } from "../failure.ts";
+import { CapabilityError, type Outcome, failure } from "../outcome.ts";
+import { CallFailed } from "../plugin.ts";
+import { trap } from "./common.ts";
+import { type Owner, owner } from "./context.ts";
+import { lowerOutcome } from "./wire.ts";
+
+/** The bindings are sure only of numbers below 2^31. */
+const REQUEST_IDS = 2 ** 31;
+const NO_CALL = "this code belongs to no message's call, so it can make no request and set no timer";
+
+/** Gets one of the two, or neither if it abandons its request. */
+export interface Waiter {
+  /** Whether its call may well be waiting for something else, as with a timer that only limits a wait. */
+  readonly isBackground?: boolean;
+  answered(answer: Answer): void;
+  /** The call was cancelled, or has given its outcomes. */
+  ended(isCancelled: boolean): void;
+}
+
+export interface Request {
+  readonly id: number;
+  readonly call: Call;
+  readonly waiter: Waiter;
+  /** Until it is sent. */
+  operation?: Operation;
+  /** In its call's list. */
+  index: number;
+}
+
+const calls = new Map<number, Call>();
+const requests = new Map<number, Request>();
+/** Those that wait for no request of their own, and so perhaps for a promise of another call. */
+export const idle = new Set<Call>();
+let lastRequestId = 0;
+let steps = 0;
+let entered: Call | undefined;
+let unsent: Request[] = [];
+let output = emptyOutput();
+let fatal: { call: Call; error: unknown } | undefined;
+
+export class Call implements Owner {
+  readonly id: number;
+  readonly messages: number;
+  readonly step = steps;
+  isOver = false;
+  /** Of requests after its end. */
+  refusals = 0;
+  readonly #open: Request[] = [];
+  #awaited = 0;
+
+  constructor(id: number, messages: number) {
+    this.id = id;
+    this.messages = messages;
+    calls.set(id, this);
+    idle.add(this);
+  }
+
+  enter(): void {
+    // The id of a call that is over may be another's by now.
+    if (entered === this || this.isOver) return;
+    entered = calls.get(this.id);
+    enter(this.id);
+  }
+
+  request(operation: Operation, waiter: Waiter): Request {
+    do lastRequestId = (lastRequestId + 1) % REQUEST_IDS;
+    while (requests.has(lastRequestId));
+    const request = { id: lastRequestId, call: this, waiter, operation, index: this.#open.length };
+    requests.set(request.id, request);
+    unsent.push(request);
+    this.#open.push(request);
+    if (!waiter.isBackground && this.#awaited++ === 0) idle.delete(this);
+    return request;
+  }
+
+  /** Says whether it was still open. */
+  close(request: Request): boolean {
+    if (this.#open[request.index] !== request) return false;
+    requests.delete(request.id);
+    const last = this.#open.pop() as Request;
+    if (last !== request) this.#open[(last.index = request.index)] = last;
+    if (!request.waiter.isBackground && --this.#awaited === 0) idle.add(this);
+    return true;
+  }
+
+  finish(outcomes: Outcome[]): void {
+    if (this.isOver) return;
+    output.ended.push(this.id);
+    for (const outcome of outcomes) output.outcomes.push(lowerOutcome(outcome));
+    this.end(false);
+  }
+
+  /** Only a trap makes the host rerun a batch singly, or replace the instance. */
+  trap(error: unknown): void {
+    if (!this.isOver) fatal ??= { call: this, error };
+  }
+
+  /** For an exception that no promise takes, such as a timer's. */
+  fail(error: unknown): void {
+    const outcome = report(error);
+    if (this.messages === 1) this.finish([outcome]);
+    else this.trap(new CallFailed(outcome, error));
+  }
+
+  end(isCancelled: boolean): void {
+    this.isOver = true;
+    calls.delete(this.id);
+    idle.delete(this);
+    while (this.#open.length > 0) {
+      const { id, waiter } = this.#open.pop() as Request;
+      requests.delete(id);
+      waiter.ended(isCancelled);
+    }
+  }
+}
+
+/** What the requests of a call fail with once it is over. Another call sees it through a promise that they share. */
+export class CallEnded extends CapabilityError {
+  override name = "AbortError";
+  readonly #step = steps;
+
+  constructor() {
+    super("the call that made this request has ended");
+  }
+
+  outcome(): Outcome {
+    const outcome = failure("unavailable", this.message);
+    // The plugin has kept the rejected promise, and would fail every later call too.
+    const call = owner();
+    if (call instanceof Call && call.step > this.#step) throw new CallFailed(outcome, this);
+    return outcome;
+  }
+}
+
+/** False during `init`, where the engine's own `fetch` and timers serve. */
+export function isStepping(): boolean {
+  return steps > 0;
+}
+
+/** It may be over. */
+export function runningCall(): Call {
+  const call = owner();
+  if (call instanceof Call) return call;
+  // Such code often has nobody who awaits it.
+  write("warn", NO_CALL);
+  throw new Error(NO_CALL);
+}
+
+export function abandon(request: Request): void {
+  if (request.call.close(request) && !request.operation) output.abandoned.push(request.id);
+}
+
+export function beginStep({ cancelled, completions }: Input): void {
+  steps++;
+  entered = undefined;
+  for (const id of cancelled) calls.get(id)?.end(true);
+  for (const { request: id, answer } of completions) {
+    const request = requests.get(id);
+    if (request?.call.close(request)) request.waiter.answered(answer);
+  }
+  // One timer may have cleared another that the host had answered already.
+  if (output.abandoned.length > 0) {
+    const ids = new Set(completions.map(({ request }) => request));
+    output.abandoned = output.abandoned.filter((id) => !ids.has(id));
+  }
+}
+
+/** Throws what a call trapped with. */
+export function endStep(): Output {
+  if (fatal) {
+    fatal.call.enter();
+    trap(fatal.error);
+  }
+  const ended = output;
+  for (const request of unsent) {
+    const { id, call, operation } = request;
+    if (operation && requests.has(id)) ended.requests.push({ id, call: call.id, operation });
+    request.operation = undefined;
+  }
+  unsent = [];
+  output = emptyOutput();
+  return ended;
+}
+
+function emptyOutput(): Output {
+  return { abandoned: [], requests: [], ended: [], outcomes: [] };
+}

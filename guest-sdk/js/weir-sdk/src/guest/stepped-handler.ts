@@ -1,0 +1,81 @@
+// The world `stepped-handler`, for a handler that is async.
+
+import { grantedDialect } from "weir:worker/sql@1.0.0";
+import type { Input, Output } from "weir:worker/stepped@1.0.0";
+
+import { type Host, serveWith } from "../host.ts";
+import type { Message } from "../message.ts";
+import type { Handle, Handler } from "../plugin.ts";
+import { Call, CallEnded, beginStep, endStep, runningCall } from "./calls.ts";
+import { commonHost, start } from "./common.ts";
+import { within } from "./context.ts";
+import { blocking, blockingHost } from "./handler.ts";
+import { Unpacker } from "./packed.ts";
+import { requests } from "./requests.ts";
+import { engineTimeout } from "./stepped-globals.ts";
+import { isEngineReading } from "./streams.ts";
+import { sleep, wakeForLeftovers } from "./timers.ts";
+
+const steppedHost: Host = {
+  ...commonHost,
+  sleep,
+  outward: {
+    dialect: grantedDialect,
+    blocking() {
+      // The host would take the request for one of the call that was entered last.
+      if (runningCall().isOver) throw new CallEnded();
+      return blocking;
+    },
+    awaited: requests,
+  },
+};
+
+export function exportsOf(plugin: Handler) {
+  let handle: Handle;
+
+  function begin(call: Call, messages: Unpacker): void {
+    const batch: Message[] = [];
+    while (batch.length < call.messages) batch.push(messages.next());
+    within(call, () => handle(batch)).then(
+      (outcomes) => call.finish(outcomes),
+      (error) => call.trap(error),
+    );
+  }
+
+  return {
+    async init(settings: string): Promise<void> {
+      handle = await start(plugin, blockingHost, settings);
+      serveWith(() => steppedHost);
+    },
+
+    handle(): never {
+      throw new Error("an async handler is called through `step`");
+    },
+
+    stepped: {
+      isAsync: () => true,
+
+      step(input: Input): Promise<Output> {
+        beginStep(input);
+        if (input.calls.length > 0) {
+          const messages = new Unpacker(input.messages);
+          for (const { id, messages: count } of input.calls) begin(new Call(id, count), messages);
+        }
+        return new Promise(endWhenStill);
+      },
+    },
+  };
+}
+
+/** The engine runs a timer only when no job of a promise is left. Nothing else tells that. */
+function endWhenStill(resolve: (output: Output) => void, reject: (error: unknown) => void): void {
+  engineTimeout(() => {
+    if (isEngineReading()) return endWhenStill(resolve, reject);
+    wakeForLeftovers();
+    try {
+      resolve(endStep());
+    } catch (thrown) {
+      reject(thrown);
+    }
+  });
+}
