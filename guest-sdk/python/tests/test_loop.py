@@ -11,7 +11,7 @@ from weir_sdk._async.calls import NO_CALL
 from weir_sdk._async.loop import Loop
 from weir_sdk._async.requests import Timer
 from weir_sdk._plugin import Instance
-from weir_sdk.testing import message
+from weir_sdk.testing import FakeHost, message
 
 
 class Host:
@@ -34,6 +34,7 @@ class Host:
         self.open = {id: held for id, held in self.open.items() if held[0] not in cancel}
         for id in [*dict(answers), *output.abandoned]:
             del self.open[id]
+        self.last = output
         for id, request in output.requests.items():
             what = request.at if isinstance(request, Timer) else request.operation
             self.open[id] = (request.scope.call.id, what)
@@ -155,6 +156,17 @@ def test_a_shared_task_never_writes_in_another_calls_transaction(host, answer):
     assert (2, "write") not in host.step(cancel=[1])
     assert host.step(answer=["before"]) == []
     assert isinstance(host.outcomes[2], Unavailable)
+
+
+def test_work_that_a_call_did_not_wait_for_is_not_lost_in_silence(host):
+    async def call():
+        asyncio.gather(host.ask("post"), host.ask("write", is_sql=True))
+        await asyncio.sleep(0)
+
+    with FakeHost() as fake:
+        host.step(call(), call())
+    assert [request.operation for request in host.last.requests.values()] == ["write"] * 2
+    assert sum("a task was unfinished" in line for _, line in fake.logs) == 1
 
 
 def test_a_call_that_is_over_cannot_block_as_another(host):

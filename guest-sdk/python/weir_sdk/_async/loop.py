@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVarTuple
 from .. import log
 from .._failure import origin
 from .._message import Message
-from .._outcome import Outcome, Retry
+from .._outcome import Done, Outcome, Retry
 from .._plugin import CallFailed, Instance
 from .calls import NO_CALL, NO_SCOPE, SCOPE, Call, Scope, Task
 from .requests import Handle, Io, Request, Requests, Timer, no_transaction
@@ -56,6 +56,7 @@ class Loop(asyncio.AbstractEventLoop):
         self._unwinding: dict[Call, None] = {}
         # Kept, since the garbage collector would run their `finally` blocks as some other call.
         self._uncancellable: set[Call] = set()
+        self._has_warned = False
         self._exception_handler: Callable[[Any, dict[str, Any]], object] | None = None
 
     def step(
@@ -126,7 +127,17 @@ class Loop(asyncio.AbstractEventLoop):
             call.main = None
         if not call.is_over:
             self._ended[call.id] = result
+            unfinished = call.tasks and [
+                task for task in call.tasks if not (task.done() or task.cancelling())
+            ]
             self._end(call)
+            if unfinished and any(task.scope.call is call for task in unfinished):
+                self._warn_of_lost_work(result)
+
+    def _warn_of_lost_work(self, result: list[Outcome] | CallFailed) -> None:
+        if not self._has_warned and isinstance(result, list) and any(isinstance(one, Done) for one in result):
+            self._has_warned = True
+            log.warn("the handler returned Done while a task was unfinished, so that was cancelled; await it")
 
     def _complete(self, completions: Iterable[tuple[int, Any]]) -> None:
         due: list[Timer] = []

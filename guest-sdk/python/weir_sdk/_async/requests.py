@@ -103,16 +103,16 @@ class Requests:
         """The host drops the requests of a call that is over. Those of tasks that passed on are made anew."""
         for id in call.requests:
             request = self._open.pop(id)
-            self._unsent.pop(id, None)
             request.id = None
-            if isinstance(request, Timer):
+            is_statement = isinstance(request, Io) and request.is_sql
+            # The host must hear of a statement that the call did not wait for, or it would commit without it.
+            if is_statement and request.scope.call is call:
+                continue
+            self._unsent.pop(id, None)
+            if not is_statement:
                 self.open(request)
-            elif request.future.done():
-                pass
-            elif request.is_sql and not request.scope.call.is_over:
+            elif isinstance(request, Io) and not request.future.done():
                 request.future.set_exception(no_transaction())
-            else:
-                self.open(request)
         call.requests.clear()
 
     def take_changes(self) -> tuple[list[int], dict[int, Request]]:
