@@ -7,6 +7,7 @@ use crate::{
     Header, Outcome,
     message::{failure, millis},
     origin::{self, Origin},
+    requests::{Answer, CALL_IS_OVER, Operation, ask},
 };
 
 /// How much of a failed response's body goes into the reason.
@@ -53,6 +54,14 @@ impl Request {
     /// Any status is a response, and no error.
     pub fn send(&self) -> Result<Response, Error> {
         crate::host::http::send(self)
+    }
+
+    /// [`send`](Self::send) for an async handler.
+    pub fn send_async(self) -> impl Future<Output = Result<Response, Error>> {
+        ask(Operation::HttpSend(self), |answer| match answer {
+            Some(Answer::Http(result)) => result,
+            _ => Err(Error::Other(CALL_IS_OVER.into())),
+        })
     }
 }
 

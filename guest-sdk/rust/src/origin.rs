@@ -6,6 +6,7 @@ use std::{
     collections::BTreeMap,
     fmt::Write,
     hash::{DefaultHasher, Hash, Hasher},
+    mem,
     panic::Location,
 };
 
@@ -20,13 +21,17 @@ pub(crate) enum Origin {
     Status(u16),
 }
 
+/// Those of one call, by a hash of the reason.
+#[derive(Default)]
+pub(crate) struct Origins(BTreeMap<u64, Origin>);
+
 thread_local! {
-    /// By a hash of the reason.
-    static ORIGINS: RefCell<BTreeMap<u64, Origin>> = const { RefCell::new(BTreeMap::new()) };
+    /// Of the call that runs.
+    static ORIGINS: RefCell<Origins> = const { RefCell::new(Origins(BTreeMap::new())) };
 }
 
 pub(crate) fn noted(reason: String, origin: Origin) -> String {
-    ORIGINS.with_borrow_mut(|origins| {
+    ORIGINS.with_borrow_mut(|Origins(origins)| {
         if origins.len() < KEPT {
             origins.insert(hash(&reason), origin);
         }
@@ -34,25 +39,36 @@ pub(crate) fn noted(reason: String, origin: Origin) -> String {
     reason
 }
 
-/// Ends each reason with its origin, which the host takes off again.
+/// An async call brings its own while it runs.
+pub(crate) fn swap(other: &mut Origins) {
+    ORIGINS.with_borrow_mut(|origins| mem::swap(origins, other));
+}
+
+/// Ends a plain call.
 pub fn mark(mut outcomes: Vec<Outcome>) -> Vec<Outcome> {
-    let origins = ORIGINS.take();
-    for outcome in &mut outcomes {
-        let reason = match outcome {
-            Outcome::Done(_) => continue,
-            Outcome::Retry(failure) | Outcome::Unavailable(failure) => &mut failure.reason,
-            Outcome::Reject(reason) => reason,
-        };
-        _ = match origins.get(&hash(reason)) {
-            Some(Origin::Code(place)) => {
-                let file = place.file().rsplit(['/', '\\']).next().unwrap_or_default();
-                write!(reason, "\u{1f}@{file}:{}", place.line())
-            }
-            Some(Origin::Status(status)) => write!(reason, "\u{1f}HTTP {status}@"),
-            None => Ok(()),
-        };
-    }
+    ORIGINS.take().mark(&mut outcomes);
     outcomes
+}
+
+impl Origins {
+    /// Ends each reason with its origin, which the host takes off again.
+    pub fn mark(self, outcomes: &mut [Outcome]) {
+        for outcome in outcomes {
+            let reason = match outcome {
+                Outcome::Done(_) => continue,
+                Outcome::Retry(failure) | Outcome::Unavailable(failure) => &mut failure.reason,
+                Outcome::Reject(reason) => reason,
+            };
+            _ = match self.0.get(&hash(reason)) {
+                Some(Origin::Code(place)) => {
+                    let file = place.file().rsplit(['/', '\\']).next().unwrap_or_default();
+                    write!(reason, "\u{1f}@{file}:{}", place.line())
+                }
+                Some(Origin::Status(status)) => write!(reason, "\u{1f}HTTP {status}@"),
+                None => Ok(()),
+            };
+        }
+    }
 }
 
 fn hash(reason: &str) -> u64 {

@@ -8,7 +8,16 @@ const PRIORITIES: [Priority; 4] =
 
 /// Shows each message in turn. They share one set of buffers, so a batch allocates only a few times.
 pub fn unpack<T>(batch: &[u8], mut each: impl FnMut(&Message) -> T) -> Vec<T> {
-    let mut message = Message {
+    let (mut message, mut rest, mut results) = (blank(), Rest::new(batch), Vec::new());
+    while !rest.0.is_empty() {
+        rest.message(&mut message);
+        results.push(each(&message));
+    }
+    results
+}
+
+pub fn blank() -> Message {
+    Message {
         id: MessageId { high: 0, low: 0 },
         topic: String::new(),
         position: None,
@@ -18,19 +27,19 @@ pub fn unpack<T>(batch: &[u8], mut each: impl FnMut(&Message) -> T) -> Vec<T> {
         headers: Vec::new(),
         attempt: 0,
         priority: Priority::Critical,
-    };
-    let (mut rest, mut results) = (Rest(batch), Vec::new());
-    while !rest.0.is_empty() {
-        rest.message(&mut message);
-        results.push(each(&message));
     }
-    results
 }
 
-struct Rest<'a>(&'a [u8]);
+/// What is still unread.
+pub struct Rest<'a>(&'a [u8]);
 
 impl<'a> Rest<'a> {
-    fn message(&mut self, message: &mut Message) {
+    pub fn new(batch: &'a [u8]) -> Self {
+        Self(batch)
+    }
+
+    /// Reads the next message into the buffers of an earlier one.
+    pub fn message(&mut self, message: &mut Message) {
         message.id =
             MessageId { high: u64::from_le_bytes(self.array()), low: u64::from_le_bytes(self.array()) };
         message.timestamp_ms = i64::from_le_bytes(self.array());

@@ -15,7 +15,13 @@
 //! ```
 
 pub use crate::bindings::sql::{Dialect, Error, OtherValue, Rows, Value};
-use crate::{Outcome, host, message::failure};
+use crate::{
+    Outcome,
+    bindings::stepped::Statement,
+    host,
+    message::failure,
+    requests::{Answer, CALL_IS_OVER, Operation, ask},
+};
 
 /// `None` without a grant.
 pub fn granted_dialect() -> Option<Dialect> {
@@ -30,6 +36,24 @@ pub fn execute(statement: &str, params: &[Value]) -> Result<u64, Error> {
 /// Runs one statement, and returns its rows.
 pub fn query(statement: &str, params: &[Value]) -> Result<Rows, Error> {
     host::sql::query(statement, params)
+}
+
+/// [`execute`] for an async handler. A call's statements run one at a time, in the order of their first polls.
+pub fn execute_async(statement: &str, params: &[Value]) -> impl Future<Output = Result<u64, Error>> + use<> {
+    let statement = Statement { text: statement.into(), params: params.into() };
+    ask(Operation::SqlExecute(statement), |answer| match answer {
+        Some(Answer::SqlChanged(result)) => result,
+        _ => Err(Error::Unavailable(CALL_IS_OVER.into())),
+    })
+}
+
+/// [`query`] for an async handler.
+pub fn query_async(statement: &str, params: &[Value]) -> impl Future<Output = Result<Rows, Error>> + use<> {
+    let statement = Statement { text: statement.into(), params: params.into() };
+    ask(Operation::SqlQuery(statement), |answer| match answer {
+        Some(Answer::SqlRows(result)) => result,
+        _ => Err(Error::Unavailable(CALL_IS_OVER.into())),
+    })
 }
 
 impl Error {

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::HashMap, time::Duration};
 
-use super::slept;
+use super::clock::slept;
 use crate::kv::Error;
 
 struct Entry {

@@ -1,6 +1,6 @@
 //! Unit tests with plain `cargo test`. Off WebAssembly, every capability is a fake.
 //!
-//! The fakes belong to the thread, so each test starts with fresh ones.
+//! The fakes belong to the thread, so each test starts with fresh ones. [`run`] runs an async handler.
 //!
 //! ```
 //! use weir_sdk::{Message, Outcome, http, testing};
@@ -15,26 +15,18 @@
 //! assert_eq!(testing::http::requests()[0].body, b"an order");
 //! ```
 
+mod clock;
 pub mod http;
 mod inputs;
 pub mod kv;
 pub mod log;
 pub mod metrics;
+mod run;
 pub mod sql;
 
-use std::{cell::Cell, time::Duration};
-
-pub use self::inputs::{NOW_MS, message, pressure, settings};
-
-thread_local! {
-    static SLEPT: Cell<Duration> = const { Cell::new(Duration::ZERO) };
-}
-
-/// All that was passed to [`sleep`](crate::sleep), which returns at once. Values in `kv` expire by this clock.
-pub fn slept() -> Duration {
-    SLEPT.get()
-}
-
-pub(crate) fn sleep(duration: Duration) {
-    SLEPT.set(slept().saturating_add(duration));
-}
+pub(crate) use self::clock::sleep;
+pub use self::{
+    clock::slept,
+    inputs::{NOW_MS, message, pressure, settings},
+    run::run,
+};

@@ -1,7 +1,11 @@
 //! A fake `sql`, which runs nothing: the test gives the answers. Until it does, every statement is denied.
 
-use std::cell::{Cell, RefCell};
+use std::{
+    cell::{Cell, RefCell},
+    time::Duration,
+};
 
+use super::clock::sleep;
 use crate::sql::{Dialect, Error, Rows, Value};
 
 type Answer<T> = RefCell<Option<Box<dyn FnMut(&Statement) -> Result<T, Error>>>>;
@@ -14,6 +18,7 @@ pub struct Statement {
 
 thread_local! {
     static DIALECT: Cell<Option<Dialect>> = const { Cell::new(Some(Dialect::Postgres)) };
+    static LATENCY: Cell<Duration> = const { Cell::new(Duration::ZERO) };
     static EXECUTE: Answer<u64> = RefCell::default();
     static QUERY: Answer<Rows> = RefCell::default();
     static STATEMENTS: RefCell<Vec<Statement>> = RefCell::default();
@@ -34,6 +39,11 @@ pub fn on_query(answer: impl FnMut(&Statement) -> Result<Rows, Error> + 'static)
     QUERY.set(Some(Box::new(answer)));
 }
 
+/// How long each statement takes on the fake clock from now on.
+pub fn set_latency(latency: Duration) {
+    LATENCY.set(latency);
+}
+
 pub fn rows<const N: usize>(columns: [&str; N], rows: impl IntoIterator<Item = [Value; N]>) -> Rows {
     Rows { columns: columns.map(String::from).into(), rows: rows.into_iter().map(Vec::from).collect() }
 }
@@ -48,10 +58,24 @@ pub(crate) fn granted_dialect() -> Option<Dialect> {
 }
 
 pub(crate) fn execute(text: &str, params: &[Value]) -> Result<u64, Error> {
-    EXECUTE.with(|answer| run(answer, "on_execute", text, params))
+    sleep(latency());
+    changed(text, params)
 }
 
 pub(crate) fn query(text: &str, params: &[Value]) -> Result<Rows, Error> {
+    sleep(latency());
+    selected(text, params)
+}
+
+pub(super) fn latency() -> Duration {
+    LATENCY.get()
+}
+
+pub(super) fn changed(text: &str, params: &[Value]) -> Result<u64, Error> {
+    EXECUTE.with(|answer| run(answer, "on_execute", text, params))
+}
+
+pub(super) fn selected(text: &str, params: &[Value]) -> Result<Rows, Error> {
     QUERY.with(|answer| run(answer, "on_query", text, params))
 }
 

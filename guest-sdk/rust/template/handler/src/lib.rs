@@ -28,6 +28,7 @@ fn handle(settings: &Settings, message: &Message) -> Outcome {
         return Outcome::reject(format!("the amount is above {max_amount}"));
     }
     // The work goes here: `http`, `sql` and `kv` reach what weir.toml allows.
+    // To wait for them, make this an `async fn` and export it with `async_handler!`.
     // The log is no place for what a message holds.
     log::info(format!("accepted message {}", message.id));
     metrics::add("orders", 1, &[]);
