@@ -33,16 +33,16 @@ impl TryFrom<Given> for Settings {
     }
 }
 
-fn deliver(settings: &Settings, message: &Message) -> Outcome {
+async fn deliver(settings: &Settings, message: &Message) -> Outcome {
     let request = http::post(settings.url.as_str())
         .header("content-type", settings.content_type.as_str())
         .header("idempotency-key", message.id.to_string())
         .header("weir-degraded", "true")
         .body(settings.strip.strip(message.payload()).unwrap_or_else(|| message.payload().to_vec()));
-    match request.send() {
+    match request.send_async().await {
         Ok(response) => response.outcome(),
         Err(error) => error.outcome(),
     }
 }
 
-weir_sdk::handler!(deliver, settings = Settings);
+weir_sdk::async_handler!(deliver, settings = Settings);

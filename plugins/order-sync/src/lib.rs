@@ -88,13 +88,16 @@ impl From<Name> for Value {
     }
 }
 
-fn sync(message: &Message) -> Outcome {
+async fn sync(message: &Message) -> Outcome {
     let statements = if sql::granted_dialect() == Some(Dialect::Mysql) { &MYSQL } else { &POSTGRES };
-    let change = if message.payload.is_some() { upsert } else { delete };
-    change(message, statements).unwrap_or_else(|error| error.outcome())
+    let changed = match message.payload {
+        Some(_) => upsert(message, statements).await,
+        None => delete(message, statements).await,
+    };
+    changed.unwrap_or_else(|error| error.outcome())
 }
 
-fn upsert(message: &Message, statements: &Statements) -> Result<Outcome, sql::Error> {
+async fn upsert(message: &Message, statements: &Statements) -> Result<Outcome, sql::Error> {
     let order: Order = match message.json() {
         Ok(order) => order,
         Err(error) => return Ok(Outcome::reject(format_args!("the payload is not an order: {error}"))),
@@ -107,40 +110,43 @@ fn upsert(message: &Message, statements: &Statements) -> Result<Outcome, sql::Er
     let fields = [order.customer.into(), Value::Decimal(amount.into()), order.currency.into()];
     let row =
         |stored: Option<&Stored>| [&fields[..], &Version::of(message).into_columns(stored), &id].concat();
-    if sql::execute(statements.insert, &row(None))? > 0 {
+    if sql::execute_async(statements.insert, &row(None)).await? > 0 {
         return Ok(Outcome::done());
     }
-    let Some(columns) = sql::query(statements.lock, &id)?.rows.pop() else {
+    let Some(columns) = sql::query_async(statements.lock, &id).await?.rows.pop() else {
         return Err(sql::Error::Conflict("the order was deleted meanwhile".into()));
     };
     let stored = Stored::from_columns(&columns);
-    if_newer(message, stored.as_ref(), || sql::execute(statements.update, &row(stored.as_ref())))
+    if_newer(message, stored.as_ref(), sql::execute_async(statements.update, &row(stored.as_ref()))).await
 }
 
-fn delete(message: &Message, statements: &Statements) -> Result<Outcome, sql::Error> {
+async fn delete(message: &Message, statements: &Statements) -> Result<Outcome, sql::Error> {
     let Some(key) = message.key.as_deref().and_then(|key| std::str::from_utf8(key).ok()) else {
         return Ok(Outcome::reject("a tombstone needs the order's id as its key"));
     };
     let id = [Value::from(key)];
-    let Some(columns) = sql::query(statements.lock, &id)?.rows.pop() else { return Ok(Outcome::done()) };
-    if_newer(message, Stored::from_columns(&columns).as_ref(), || sql::execute(statements.delete, &id))
+    let Some(columns) = sql::query_async(statements.lock, &id).await?.rows.pop() else {
+        return Ok(Outcome::done());
+    };
+    if_newer(message, Stored::from_columns(&columns).as_ref(), sql::execute_async(statements.delete, &id))
+        .await
 }
 
-fn if_newer(
+async fn if_newer(
     message: &Message,
     stored: Option<&Stored>,
-    write: impl FnOnce() -> Result<u64, sql::Error>,
+    write: impl Future<Output = Result<u64, sql::Error>>,
 ) -> Result<Outcome, sql::Error> {
     // Only a copy has this header: a replay, or a message from a retry or deferral topic.
     let is_copy = message.header("weir-id").is_some();
     match stored.map_or(Resolution::Write, |stored| Version::of(message).against(stored, is_copy)) {
-        Resolution::Write => write().map(|_| Outcome::done()),
+        Resolution::Write => write.await.map(|_| Outcome::done()),
         Resolution::OutOfDate => Ok(Outcome::done()),
         Resolution::Unknown => Ok(Outcome::reject(UNKNOWN_ORDER)),
     }
 }
 
-weir_sdk::handler!(sync);
+weir_sdk::async_handler!(sync);
 
 #[cfg(test)]
 mod tests {
@@ -154,7 +160,7 @@ mod tests {
     fn the_amount_reaches_the_database_as_written() {
         testing::sql::set_dialect(Dialect::Mysql);
         testing::sql::on_execute(|_| Ok(1));
-        assert_eq!(sync(&testing::message(ORDER)), Outcome::done());
+        assert_eq!(testing::run(sync(&testing::message(ORDER))), Outcome::done());
         let statement = &testing::sql::statements()[0];
         assert_eq!((&*statement.text, &statement.params[1]), (MYSQL.insert, &Value::Decimal("19.90".into())));
     }
@@ -162,6 +168,6 @@ mod tests {
     #[test]
     fn an_order_that_the_database_refuses_is_rejected() {
         testing::sql::on_execute(|_| Err(sql::Error::Data("too long".into())));
-        assert_eq!(sync(&testing::message(ORDER)), Outcome::reject("too long"));
+        assert_eq!(testing::run(sync(&testing::message(ORDER))), Outcome::reject("too long"));
     }
 }

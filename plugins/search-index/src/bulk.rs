@@ -59,7 +59,7 @@ struct Cause {
 }
 
 /// One answer for each action.
-pub fn send(server: &http::Url, actions: &[Action]) -> Vec<Answer> {
+pub async fn send(server: &http::Url, actions: &[Action<'_>]) -> Vec<Answer> {
     if actions.is_empty() {
         return Vec::new();
     }
@@ -68,7 +68,7 @@ pub fn send(server: &http::Url, actions: &[Action]) -> Vec<Answer> {
     let request = http::post(format!("{base}/_bulk?filter_path=items.*.status,items.*.error"))
         .header("content-type", "application/x-ndjson")
         .body(actions.iter().map(Action::lines).collect::<String>());
-    let response = match request.send() {
+    let response = match request.send_async().await {
         Ok(response) => response,
         Err(error) => return all(error.outcome()),
     };
@@ -80,7 +80,11 @@ pub fn send(server: &http::Url, actions: &[Action]) -> Vec<Answer> {
             _ => all(Outcome::unavailable("the reply does not have one item for each action")),
         },
         413 if actions.len() > 1 => {
-            actions.chunks(actions.len().div_ceil(2)).flat_map(|half| send(server, half)).collect()
+            let mut answers = Vec::new();
+            for half in actions.chunks(actions.len().div_ceil(2)) {
+                answers.extend(Box::pin(send(server, half)).await);
+            }
+            answers
         }
         408 | 409 | 413 => all(response.outcome()),
         // The request as a whole was refused, which says nothing against any one document.

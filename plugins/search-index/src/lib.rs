@@ -49,12 +49,12 @@ enum Target {
     Documents,
 }
 
-fn index_all(settings: &Settings, batch: &[Message]) -> Vec<Outcome> {
+async fn index_all(settings: &Settings, batch: &[Message]) -> Vec<Outcome> {
     let mut changes: Vec<_> = batch.iter().map(|message| Change::of(settings, message)).collect();
     let guarded = changes.iter_mut().flatten().filter(|it| it.document.is_none() || it.stamp.is_late());
-    write(settings, Target::Versions, guarded);
-    write(settings, Target::Documents, changes.iter_mut().flatten());
-    write(settings, Target::Versions, changes.iter_mut().flatten().filter(|it| it.has_moved));
+    write(settings, Target::Versions, guarded).await;
+    write(settings, Target::Documents, changes.iter_mut().flatten()).await;
+    write(settings, Target::Versions, changes.iter_mut().flatten().filter(|it| it.has_moved)).await;
     let outcome = |change: Result<Change, String>| match change {
         Ok(change) => change.outcome.unwrap_or_else(Outcome::done),
         Err(cause) => Outcome::reject(cause),
@@ -63,7 +63,11 @@ fn index_all(settings: &Settings, batch: &[Message]) -> Vec<Outcome> {
 }
 
 /// Gives an outcome to each change that fails, or is out of date.
-fn write<'a, 'm: 'a>(settings: &Settings, target: Target, changes: impl Iterator<Item = &'a mut Change<'m>>) {
+async fn write<'a, 'm: 'a>(
+    settings: &Settings,
+    target: Target,
+    changes: impl Iterator<Item = &'a mut Change<'m>>,
+) {
     let index = match target {
         Target::Versions => &format!("weir-versions-{}", settings.index),
         Target::Documents => &settings.index,
@@ -78,7 +82,7 @@ fn write<'a, 'm: 'a>(settings: &Settings, target: Target, changes: impl Iterator
             version: *version,
             may_equal: target == Target::Versions || change.stamp.wins_a_tie(*version),
         });
-        let mut answers = bulk::send(&settings.url, &actions.collect::<Vec<_>>()).into_iter();
+        let mut answers = bulk::send(&settings.url, &actions.collect::<Vec<_>>()).await.into_iter();
         open.retain_mut(|(version, change)| {
             change.outcome = match answers.next() {
                 Some(Answer::Conflict(stored)) => match change.stamp.against(stored) {
@@ -132,4 +136,4 @@ fn has_only_a_route(message: &Message) -> bool {
         && sources.all(|header| is_about_routing(&header.name))
 }
 
-weir_sdk::bulk_handler!(index_all, settings = Settings);
+weir_sdk::async_bulk_handler!(index_all, settings = Settings);

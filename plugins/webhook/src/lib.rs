@@ -10,18 +10,18 @@ struct Settings {
     content_type: Option<String>,
 }
 
-fn deliver(settings: &Settings, message: &Message) -> Outcome {
+async fn deliver(settings: &Settings, message: &Message) -> Outcome {
     let request = http::post(settings.url.as_str())
         .header("content-type", settings.content_type.as_deref().unwrap_or("application/json"))
         .header("idempotency-key", message.id.to_string())
         .body(message.payload());
-    match request.send() {
+    match request.send_async().await {
         Ok(response) => response.outcome(),
         Err(error) => error.outcome(),
     }
 }
 
-weir_sdk::handler!(deliver, settings = Settings);
+weir_sdk::async_handler!(deliver, settings = Settings);
 
 #[cfg(test)]
 mod tests {
@@ -37,7 +37,7 @@ mod tests {
     fn the_payload_is_posted_under_the_messages_id() {
         testing::http::on_request(|_| Ok(response(204, "")));
         let message = testing::message("{}");
-        assert_eq!(deliver(&settings(), &message), Outcome::done());
+        assert_eq!(testing::run(deliver(&settings(), &message)), Outcome::done());
         let expected = http::post("https://shop.example/orders")
             .header("content-type", "application/json")
             .header("idempotency-key", message.id.to_string())
@@ -48,6 +48,6 @@ mod tests {
     #[test]
     fn a_timeout_spends_an_attempt() {
         testing::http::on_request(|_| Err(http::Error::Timeout));
-        assert!(matches!(deliver(&settings(), &testing::message("{}")), Outcome::Retry(_)));
+        assert!(matches!(testing::run(deliver(&settings(), &testing::message("{}"))), Outcome::Retry(_)));
     }
 }
