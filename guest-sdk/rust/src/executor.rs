@@ -188,7 +188,7 @@ impl<S: Fn(Batch) -> F, F: Future<Output = Batch>> Executor<S, F> {
         // Otherwise the outcomes of later calls would go to the wrong messages.
         let (messages, outcomes) = (batch.messages.len(), batch.outcomes.len());
         assert!(messages == outcomes, "the handler gave {outcomes} outcomes for {messages} messages");
-        mem::take(&mut slot.origins).mark(&mut batch.outcomes);
+        slot.origins.mark(&mut batch.outcomes);
         output.ended.push(slot.call);
         output.outcomes.append(&mut batch.outcomes);
         if matches!(&batch.messages[..], [message] if buffer_bytes(message) <= KEPT_BYTES) {

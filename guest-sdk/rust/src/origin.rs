@@ -51,15 +51,19 @@ pub fn mark(mut outcomes: Vec<Outcome>) -> Vec<Outcome> {
 }
 
 impl Origins {
-    /// Ends each reason with its origin, which the host takes off again.
-    pub fn mark(self, outcomes: &mut [Outcome]) {
+    /// Ends each reason with its origin, which the host takes off again, and forgets them all.
+    pub fn mark(&mut self, outcomes: &mut [Outcome]) {
+        if self.0.is_empty() {
+            return;
+        }
+        let origins = mem::take(&mut self.0);
         for outcome in outcomes {
             let reason = match outcome {
                 Outcome::Done(_) => continue,
                 Outcome::Retry(failure) | Outcome::Unavailable(failure) => &mut failure.reason,
                 Outcome::Reject(reason) => reason,
             };
-            _ = match self.0.get(&hash(reason)) {
+            _ = match origins.get(&hash(reason)) {
                 Some(Origin::Code(place)) => {
                     let file = place.file().rsplit(['/', '\\']).next().unwrap_or_default();
                     write!(reason, "\u{1f}@{file}:{}", place.line())
