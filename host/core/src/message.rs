@@ -91,4 +91,6 @@ pub struct Delivery {
     pub message: Arc<Message>,
     /// Counts from 1.
     pub attempt: u32,
+    /// It may have made an instance fail, so its call must share none with other calls.
+    pub runs_apart: bool,
 }

@@ -120,6 +120,8 @@ pub enum Verdict {
     RolledBack,
     /// The memory budget stopped its call to make room for others.
     Evicted,
+    /// An instance failed or stalled while it held this call and others.
+    Interrupted,
     /// A message with its id is running, here or on another host.
     DuplicateRuns,
     /// The store is out of reach, so nothing can run.

@@ -1,11 +1,13 @@
-//! The host's side of `wit/`. Only imports and result types are used: arguments go in through `wire`.
+//! The host's side of `wit/`. Only imports and types are used: messages go in through `wire` or `packed`.
 
 wasmtime::component::bindgen!({
     path: "wit",
-    world: "packed-handler",
-    imports: { default: async },
+    world: "stepped-handler",
+    imports: { "weir:worker/calls.enter": trappable, default: async },
     exports: { default: async },
 });
+
+pub(crate) use self::exports::weir::worker::stepped;
 
 pub mod policy {
     wasmtime::component::bindgen!({

@@ -132,6 +132,10 @@ impl Budget {
         self.is_over.load(SeqCst)
     }
 
+    pub(crate) fn is_backed_up(&self) -> bool {
+        self.is_backed_up.load(SeqCst)
+    }
+
     pub(crate) fn is_clearing(&self) -> bool {
         self.is_clearing.load(SeqCst)
     }
@@ -209,7 +213,7 @@ impl Account {
 
     /// Leave for one more call.
     pub fn enter(&self) -> Option<Running<'_>> {
-        (!self.budget.is_backed_up.load(SeqCst) && self.throttle.try_enter()).then(|| Running(self))
+        (!self.budget.is_backed_up() && self.throttle.try_enter()).then(|| Running(self))
     }
 
     /// Room for one more instance of the usual cost. A plugin is never denied its only one.

@@ -89,6 +89,9 @@ pub enum Fault {
     /// Through no fault of its messages, which should run again.
     #[error("the call was stopped to keep the pipeline within its memory_budget")]
     Evicted,
+    /// Any of that instance's calls may be at fault. Its messages should run again, apart from all others.
+    #[error("the call was stopped, since an instance that it shared with other calls failed or stalled")]
+    Interrupted,
 }
 
 impl Fault {

@@ -10,10 +10,10 @@
 use std::{
     cell::RefCell,
     future::poll_fn,
-    mem::take,
+    mem::{replace, take},
     pin::pin,
     sync::{Arc, Weak, atomic::Ordering::SeqCst},
-    task::{Poll, ready},
+    task::{Poll, Waker, ready},
     time::{Duration, Instant},
 };
 
@@ -148,6 +148,20 @@ impl Gauge {
         .await
     }
 
+    /// For an instance whose calls wait outside the guest. `waker` hears when the answer may have changed.
+    ///
+    /// A plugin's oldest instance is never evicted, so what the host holds for it needs a limit of its own.
+    pub fn check(&self, waker: &Waker, limit_bytes: usize) -> Result<(), Fault> {
+        let Shared { charge, cost, .. } = &*self.0;
+        charge.flags.waker.register(waker);
+        charge.budget().enforce();
+        if self.is_evicted() {
+            return Err(Fault::Evicted);
+        }
+        let overflows = charge.budget().is_over() && cost.lock().host_bytes > limit_bytes;
+        if overflows { Err(Fault::Memory { limit_bytes }) } else { Ok(()) }
+    }
+
     pub fn is_evicted(&self) -> bool {
         self.0.charge.flags.is_evicted.load(SeqCst)
     }
@@ -190,6 +204,15 @@ impl Gauge {
 
     /// Also [rests](Self::rest).
     pub fn end_call(&self) {
+        self.settle_and(Tally::end_call);
+    }
+
+    /// What the instance takes now is its usual cost.
+    pub fn settle(&self) {
+        self.settle_and(|_, _| ());
+    }
+
+    fn settle_and(&self, then: impl FnOnce(&mut Tally, usize)) {
         let cost = &mut *self.0.cost.lock();
         cost.footprint.end_call();
         cost.least_bytes = 0;
@@ -197,7 +220,7 @@ impl Gauge {
         self.0.charge.change(|tally, id| {
             tally.set(id, cost.charged_bytes);
             tally.settle(id);
-            tally.end_call(id);
+            then(tally, id);
         });
     }
 
@@ -267,12 +290,19 @@ impl Cost {
 
 impl Held {
     pub fn add(&mut self, bytes: usize) {
+        self.set(self.bytes + bytes);
+    }
+
+    pub fn set(&mut self, bytes: usize) {
+        if bytes == self.bytes {
+            return;
+        }
         let Some(instance) = self.instance.upgrade() else { return };
-        self.bytes += bytes;
+        let before = replace(&mut self.bytes, bytes);
         let cost = &mut *instance.cost.lock();
-        cost.host_bytes += bytes;
+        cost.host_bytes = cost.host_bytes - before + bytes;
         instance.update(cost);
-        if instance.charge.budget().is_over() {
+        if bytes > before && instance.charge.budget().is_over() {
             // This may be another task than the call's, and it is the call that enforces the budget.
             instance.charge.flags.waker.wake();
         }
@@ -281,10 +311,6 @@ impl Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        if let Some(instance) = self.instance.upgrade() {
-            let cost = &mut *instance.cost.lock();
-            cost.host_bytes -= self.bytes;
-            instance.update(cost);
-        }
+        self.set(0);
     }
 }

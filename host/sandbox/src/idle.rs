@@ -77,13 +77,15 @@ impl<Instance> IdleInstances<Instance> {
     }
 
     pub fn put(&self, instance: Instance, last_used: Instant) {
-        let mut idle = self.idle.lock();
-        let stale = idle.pop_front_if(|(_, oldest)| last_used.duration_since(*oldest) > MAX_IDLE);
-        idle.push_back((instance, last_used));
-        // Unmapping is slow, so it happens outside the lock.
-        drop(idle);
-        drop(stale);
+        self.idle.lock().push_back((instance, last_used));
+        self.end_stale(last_used);
         self.account.budget.ease();
+    }
+
+    pub fn end_stale(&self, now: Instant) {
+        let stale = self.idle.lock().pop_front_if(|(_, oldest)| now.duration_since(*oldest) > MAX_IDLE);
+        // Unmapping is slow, so it happens outside the lock.
+        drop(stale);
     }
 
     fn is_awaited(&self) -> bool {

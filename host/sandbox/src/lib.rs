@@ -3,11 +3,13 @@
 
 mod bindings;
 mod budget;
+mod calls;
 mod capabilities;
 mod digest;
 mod error;
 mod footprint;
 mod gauge;
+mod handled;
 mod handler;
 mod idle;
 mod imports;
@@ -23,6 +25,7 @@ mod pool;
 mod printable;
 mod sandbox;
 mod state;
+mod stepped;
 mod tally;
 mod throttle;
 mod ticker;
@@ -38,7 +41,8 @@ pub use capabilities::{
 };
 pub use digest::{Digest, ParseDigestError};
 pub use error::{Fault, InitError, LoadError};
-pub use handler::{Handled, Handler};
+pub use handled::Handled;
+pub use handler::Handler;
 pub use limits::MAX_PLUGIN_BYTES;
 pub use linker::World;
 pub use options::{Grants, PluginOptions};

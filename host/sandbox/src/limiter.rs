@@ -24,8 +24,8 @@ impl Limiter {
         Self { limit_bytes, used_bytes: 0, warm_bytes: 0, table_elements: 0, tables: gauge.hold(0), gauge }
     }
 
-    pub fn gauge(&self) -> Gauge {
-        self.gauge.clone()
+    pub fn gauge(&self) -> &Gauge {
+        &self.gauge
     }
 
     /// What the instance holds now is what it needs to exist; the rest is growth.

@@ -7,6 +7,10 @@ pub const MAX_PUBLISH_RECORDS: usize = 1000;
 pub const MAX_PUBLISH_BYTES: usize = 16 << 20;
 
 pub(crate) const REQUESTS_PER_MESSAGE: i64 = 10_000;
+/// HTTP requests and `kv` operations, for each message of a call. Further ones wait for their turn.
+pub(crate) const REQUESTS_AT_ONCE: usize = 16;
+/// Of an async handler.
+pub(crate) const CALLS_PER_INSTANCE: usize = 1024;
 pub(crate) const WASM_STACK_BYTES: usize = 512 << 10;
 /// Host functions, TLS included, run on the same stack as the guest, in what the guest cannot use.
 pub(crate) const FIBER_STACK_BYTES: usize = 2 << 20;

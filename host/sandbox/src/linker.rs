@@ -5,6 +5,7 @@ use wasmtime::{
     Engine,
     component::{Component, HasSelf, Linker},
 };
+use wasmtime_wasi::p2::bindings::clocks::monotonic_clock;
 
 use crate::{
     Grants,
@@ -49,13 +50,15 @@ impl World {
     pub(crate) fn linker(self, engine: &Engine) -> wasmtime::Result<Linker<State>> {
         let mut linker = Linker::new(engine);
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        monotonic_clock::add_to_linker::<_, HasSelf<_>>(linker.allow_shadowing(true), |state| state)?;
+        linker.allow_shadowing(false);
         // A JavaScript engine imports it in policies too, where no grant ever covers a request.
         wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
         // An SDK that serves both worlds leaves this type in handlers too. They can never hold one.
         pressure::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;
         match self {
             Self::Handler => {
-                bindings::PackedHandler::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?
+                bindings::SteppedHandler::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?
             }
             Self::Policy => {
                 clock::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state)?;

@@ -15,7 +15,7 @@ pub struct PluginOptions {
     pub timeout: Duration,
     /// For each instance.
     pub memory_bytes: usize,
-    /// Further calls wait for a running one to end.
+    /// Further calls wait for room in one of these.
     pub max_instances: usize,
     pub grants: Grants,
 }

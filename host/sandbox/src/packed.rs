@@ -14,12 +14,21 @@ pub(crate) fn export(component: &Component) -> Option<ComponentExportIndex> {
 
 /// `None` if the batch should go as it is.
 pub(crate) fn pack(batch: &[Delivery]) -> Option<Vec<u8>> {
-    let weight: usize = batch.iter().map(|delivery| delivery.message.record.weight()).sum();
+    let weight = weight(batch);
     if weight > batch.len() * LARGEST_MEAN_BYTES {
         return None;
     }
     let mut bytes = Vec::with_capacity(weight);
-    for Delivery { message, attempt } in batch {
+    append(&mut bytes, batch);
+    Some(bytes)
+}
+
+pub(crate) fn weight(batch: &[Delivery]) -> usize {
+    batch.iter().map(|delivery| delivery.message.record.weight()).sum()
+}
+
+pub(crate) fn append(bytes: &mut Vec<u8>, batch: &[Delivery]) {
+    for Delivery { message, attempt, .. } in batch {
         let ((high, low), record) = (message.id.0.as_u64_pair(), &message.record);
         let (partition, offset) = message.position.unwrap_or_default();
         bytes.extend(high.to_le_bytes());
@@ -29,16 +38,15 @@ pub(crate) fn pack(batch: &[Delivery]) -> Option<Vec<u8>> {
         bytes.extend([message.priority as u8, message.position.is_some().into()]);
         bytes.extend(partition.to_le_bytes());
         bytes.extend(offset.0.to_le_bytes());
-        put(&mut bytes, Some(message.topic.as_bytes()));
-        put(&mut bytes, record.key.as_deref());
-        put(&mut bytes, record.payload.as_deref());
+        put(bytes, Some(message.topic.as_bytes()));
+        put(bytes, record.key.as_deref());
+        put(bytes, record.payload.as_deref());
         bytes.extend((record.headers.len() as u32).to_le_bytes());
         for header in &record.headers {
-            put(&mut bytes, Some(String::from_utf8_lossy(&header.name).as_bytes()));
-            put(&mut bytes, header.value.as_deref());
+            put(bytes, Some(String::from_utf8_lossy(&header.name).as_bytes()));
+            put(bytes, header.value.as_deref());
         }
     }
-    Some(bytes)
 }
 
 fn put(bytes: &mut Vec<u8>, field: Option<&[u8]>) {

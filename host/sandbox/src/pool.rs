@@ -1,6 +1,7 @@
-//! The instances of one plugin in one pipeline. Each has its own `Store` and serves one call at a time.
+//! The instances of one plugin in one pipeline. Each has its own `Store` and is leased to one user at a time:
+//! a call, or the task that steps an async handler.
 //!
-//! A call owns its instance and hands it back only after a whole answer, so one that traps, times out
+//! The user hands its instance back only after a whole answer, so one that traps, times out
 //! or is dropped takes its instance with it.
 
 use std::{
@@ -13,13 +14,14 @@ use std::{
 use tokio::sync::{Semaphore, SemaphorePermit};
 use wasmtime::{
     Store,
-    component::{ComponentNamedList, InstancePre, Lift, Lower, TypedFunc},
+    component::{ComponentExportIndex, ComponentNamedList, InstancePre, Lift, Lower, TypedFunc},
 };
 
 use crate::{
-    Compiled, Fault, Grants, HeldResults, InitError, LoadError, PluginOptions, Sandbox,
-    budget::{Charge, Running},
-    capabilities::{answers::Answers, log::Log},
+    Budget, Compiled, Fault, Grants, InitError, LoadError, PluginOptions, Sandbox,
+    bindings::{stepped, weir::worker::types::Outcome},
+    budget::{Account, Charge, Running},
+    capabilities::log::Log,
     error::one_line,
     gauge,
     gauge::Gauge,
@@ -33,13 +35,20 @@ use crate::{
     state::State,
     trap::explain,
     turns::{Meter, Turns, Usage},
+    wire,
 };
+
+pub(crate) type HandlerPool = Pool<HandlerParams, (Vec<Outcome>,)>;
+pub(crate) type HandlerLease<'a> = Lease<'a, HandlerParams, (Vec<Outcome>,)>;
+type HandlerParams = (&'static [wire::Message<'static>],);
+pub(crate) type Step<'a> = TypedFunc<(&'a stepped::Input,), (stepped::Output,)>;
 
 pub(crate) struct Pool<Params, Results> {
     world: World,
     linked: InstancePre<State>,
     has_locator: bool,
-    options: PluginOptions,
+    is_async: bool,
+    pub options: PluginOptions,
     settings: String,
     grants: Arc<Grants>,
     log: Arc<Log>,
@@ -52,15 +61,17 @@ pub(crate) struct Pool<Params, Results> {
 pub(crate) struct Instance<Params, Results> {
     pub store: Store<State>,
     pub entries: Entries<Params, Results>,
-    meter: Meter,
+    pub meter: Meter,
     /// After `store`, so that the memory is charged until it is unmapped.
-    gauge: Gauge,
-    last_used: Instant,
+    pub gauge: Gauge,
+    pub last_used: Instant,
 }
 
 pub(crate) struct Entries<Params, Results> {
     pub plain: TypedFunc<Params, Results>,
     pub packed: Option<TypedFunc<(&'static [u8],), Results>>,
+    /// Of an async handler.
+    pub step: Option<Step<'static>>,
 }
 
 pub(crate) struct Lease<'a, Params, Results> {
@@ -103,10 +114,11 @@ where
         let linked = linker
             .instantiate_pre(component)
             .map_err(|error| LoadError::Import { world: world.name(), cause: one_line(&error) })?;
-        let pool = Self {
+        let mut pool = Self {
             world,
             linked,
             has_locator: compiled.has_locator,
+            is_async: false,
             settings: if options.settings.is_null() { "{}".into() } else { options.settings.to_string() },
             grants: Arc::new(options.grants.clone()),
             log: Arc::new(Log::new(options.pipeline.clone())),
@@ -117,13 +129,14 @@ where
             options,
         };
         let warm = pool.start(pool.idle.account.charge()).await?;
+        pool.is_async = warm.entries.step.is_some();
         warm.gauge.rest();
         pool.idle.put(warm, Instant::now());
         Ok(pool)
     }
 
-    pub fn grants(&self) -> &Grants {
-        &self.grants
+    pub fn is_async(&self) -> bool {
+        self.is_async
     }
 
     pub fn has_waited(&self) -> bool {
@@ -134,8 +147,17 @@ where
         self.idle.account.expected_bytes()
     }
 
-    pub fn hold_results(&self, bytes: usize) -> HeldResults {
-        self.idle.account.budget.hold_results(bytes)
+    pub fn budget(&self) -> &Arc<Budget> {
+        &self.idle.account.budget
+    }
+
+    pub fn account(&self) -> &Account {
+        &self.idle.account
+    }
+
+    /// For a lease that lasts, since otherwise only the end of one does this.
+    pub fn end_stale_instance(&self, now: Instant) {
+        self.idle.end_stale(now);
     }
 
     pub async fn lease(&self) -> Result<Lease<'_, Params, Results>, Fault> {
@@ -196,29 +218,28 @@ where
         store.epoch_deadline_callback(move |_| Ok(ticked.on_tick()));
         store.set_epoch_deadline(1);
 
-        let answers = store.data().answers.clone();
-        let entries = {
+        let ended = {
             let mut init = pin!(self.init(&mut store));
             let init = poll_fn(|context| {
                 // Its pages may not be countable yet, so it must not be charged for earlier faults.
                 gauge::charge_page_faults();
                 init.as_mut().poll(context)
             });
-            let ended = self.run(&gauge, deadline, init).await;
-            ended.map_err(|fault| LoadError::Init(init_error(fault, &answers)))?.0?
+            self.run(&gauge, deadline, init).await
         };
-        store.data_mut().wasi_http.end_call();
+        let entries = ended.map_err(|fault| LoadError::Init(init_error(fault, store.data_mut())))?.0?;
+        // What `init` met says nothing of any message.
+        store.data_mut().call.end();
         Ok(Instance { store, entries, meter, gauge, last_used: Instant::now() })
     }
 
     async fn init(&self, store: &mut Store<State>) -> Result<Entries<Params, Results>, LoadError> {
         let mistyped = |error| LoadError::WrongWorld { wanted: self.world.name(), cause: one_line(&error) };
-        let failed =
-            |error, state: &State| LoadError::Init(init_error(explain(&error, state), &state.answers));
+        let failed = |error, state: &mut State| LoadError::Init(init_error(explain(&error, state), state));
         let instance = self.linked.instantiate_async(&mut *store).await;
-        let instance = instance.map_err(|error| failed(error, store.data()))?;
+        let instance = instance.map_err(|error| failed(error, store.data_mut()))?;
         if self.has_locator {
-            locator::locate(&instance, store).await.map_err(|error| failed(error, store.data()))?;
+            locator::locate(&instance, store).await.map_err(|error| failed(error, store.data_mut()))?;
         }
         let plain = instance.get_typed_func(&mut *store, self.world.entry()).map_err(mistyped)?;
         let packed = packed::export(self.linked.component()).filter(|_| self.world == World::Handler);
@@ -230,21 +251,39 @@ where
             instance.get_typed_func(&mut *store, "init").map_err(mistyped)?;
         match init.call_async(&mut *store, (self.settings.as_str(),)).await {
             Ok((Ok(()),)) => {
+                let mut step = None;
+                if let Some((is_async, entry)) = self.stepped_exports() {
+                    let is_async: TypedFunc<(), (bool,)> =
+                        instance.get_typed_func(&mut *store, is_async).map_err(mistyped)?;
+                    let answer = is_async.call_async(&mut *store, ()).await;
+                    if answer.map_err(|error| failed(error, store.data_mut()))?.0 {
+                        step = Some(instance.get_typed_func(&mut *store, entry).map_err(mistyped)?);
+                    }
+                }
+                store.data_mut().is_stepped = step.is_some();
                 store.data_mut().limiter.mark_warm();
                 store.data().instance_log.release([]);
-                Ok(Entries { plain, packed })
+                Ok(Entries { plain, packed, step })
             }
             Ok((Err(refusal),)) => {
                 store.data().instance_log.release([refusal.as_str()]);
-                Err(LoadError::Refused(init_error(printable(&refusal), &store.data().answers)))
+                Err(LoadError::Refused(init_error(printable(&refusal), store.data_mut())))
             }
-            Err(error) => Err(failed(error, store.data())),
+            Err(error) => Err(failed(error, store.data_mut())),
         }
+    }
+
+    /// `is-async` and `step`.
+    fn stepped_exports(&self) -> Option<(ComponentExportIndex, ComponentExportIndex)> {
+        let component = Some(self.linked.component()).filter(|_| self.world == World::Handler)?;
+        let interface = component.get_export_index(None, "weir:worker/stepped@1.0.0")?;
+        let export = |name| component.get_export_index(Some(&interface), name);
+        export("is-async").zip(export("step"))
     }
 }
 
-fn init_error<Cause>(cause: Cause, answers: &Answers) -> InitError<Cause> {
-    InitError { cause, met_downtime: answers.take().met_downtime() }
+fn init_error<Cause>(cause: Cause, state: &mut State) -> InitError<Cause> {
+    InitError { cause, met_downtime: state.call.end().record.met_downtime() }
 }
 
 impl<Params, Results> Lease<'_, Params, Results>
@@ -262,7 +301,7 @@ where
         let Instance { store, meter, gauge, last_used, .. } = &mut self.instance;
         *last_used = Instant::now();
         let deadline = *last_used + self.pool.options.timeout;
-        store.data_mut().deadline = deadline;
+        store.data_mut().call.deadline = deadline;
         store.data().instance_log.forget_last_words();
         store.set_epoch_deadline(1);
 
@@ -272,27 +311,36 @@ where
     }
 
     /// Keeps the instance for another call, unless it answered for the wrong number of messages.
-    pub fn finish(mut self, messages: usize, answers: usize) -> Result<(), Fault> {
+    pub fn finish(self, messages: usize, answers: usize) -> Result<(), Fault> {
         if answers != messages {
             return Err(Fault::WrongCount { messages, answers });
         }
+        self.give_back();
+        Ok(())
+    }
+
+    /// Whether it should take no more calls.
+    pub fn must_retire(&mut self) -> bool {
         let state = self.instance.store.data_mut();
-        state.transaction = None;
+        // If it is evicted its answer stands, but other calls count on its memory.
+        self.instance.gauge.is_evicted()
+            || state.limiter.has_outgrown()
+            || state.wasi_http.holds_unread_bodies()
+            || state.table.iter_mut().count() > limits::HANDLES_KEPT
+            || self.pool.idle.account.must_shrink()
+    }
+
+    pub fn give_back(mut self) {
+        self.instance.store.data_mut().call.end();
         self.instance.gauge.end_call();
         let account = &self.pool.idle.account;
         account.throttle.note_answer();
-        // Its answer stands, but other calls count on its memory.
-        let must_retire = self.instance.gauge.is_evicted()
-            || state.limiter.has_outgrown()
-            || state.wasi_http.holds_unread_bodies()
-            || state.table.iter_mut().count() > limits::HANDLES_KEPT;
-        if must_retire || account.must_shrink() {
+        if self.must_retire() {
             drop(self.instance);
         } else {
             let last_used = self.instance.last_used;
             self.pool.idle.put(self.instance, last_used);
         }
         account.budget.enforce();
-        Ok(())
     }
 }

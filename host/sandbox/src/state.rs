@@ -1,36 +1,30 @@
 //! What the host keeps beside one instance. Capabilities reach their grants only through this.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Instant};
 
 use wasmtime::component::ResourceTable;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
-use weir_sql::Transaction;
 
 use crate::{
     Grants, PluginMetrics, PluginOptions,
+    calls::{Call, Io, SteppedCalls},
     capabilities::{
-        allowance::Allowance,
-        answers::Answers,
         http::WasiHttp,
         log::{InstanceLog, Log},
     },
     limiter::Limiter,
     limits,
+    trace::Scope,
 };
 
 pub(crate) struct State {
     pub grants: Arc<Grants>,
-    /// The host's transaction, for the length of one call.
-    pub transaction: Option<Transaction>,
-    /// When the running call is cut off.
-    pub deadline: Instant,
-    /// How long the running call has waited for HTTP requests and SQL statements.
-    pub downstream: Duration,
-    pub allowance: Allowance,
-    pub answers: Answers,
+    /// `init`, or the one call that runs. In a step, it stands for code that belongs to no call.
+    pub call: Call,
+    pub is_stepped: bool,
+    pub stepped: SteppedCalls,
+    /// The one of them whose code runs.
+    entered: Option<u32>,
     pub instance_log: InstanceLog,
     pub metrics: Arc<PluginMetrics>,
     pub limiter: Limiter,
@@ -59,23 +53,14 @@ impl State {
             .build();
         let mut table = ResourceTable::new();
         table.set_max_capacity(limits::HANDLES);
-        let allowance = Allowance::for_init();
-        let answers = Answers::default();
-        let wasi_http = WasiHttp::new(
-            grants.http.clone(),
-            answers.clone(),
-            limiter.gauge(),
-            allowance.clone(),
-            instance_log.clone(),
-            options.memory_bytes,
-        );
+        let wasi_http = WasiHttp::new(instance_log.clone(), options.memory_bytes);
         Self {
             grants,
-            transaction: None,
-            deadline,
-            downstream: Duration::ZERO,
-            allowance,
-            answers,
+            // `init` may make as many requests as one message.
+            call: Call::new(1, None, deadline),
+            is_stepped: false,
+            stepped: SteppedCalls::default(),
+            entered: None,
             instance_log,
             metrics,
             limiter,
@@ -83,6 +68,20 @@ impl State {
             wasi_http,
             wasi,
         }
+    }
+
+    /// From now on, log lines and blocking imports are this stepped call's. If it is unknown, they are nobody's.
+    pub fn enter(&mut self, id: Option<u32>) {
+        let scope = id.and_then(|id| self.stepped.get(id)).map(|call| call.scope.clone());
+        self.entered = id.filter(|_| scope.is_some());
+        self.instance_log.enter(self.entered);
+        Scope::enter(scope.unwrap_or_default());
+    }
+
+    /// Of the call whose code runs.
+    pub fn io(&mut self) -> Io {
+        let entered = self.entered.and_then(|id| self.stepped.get(id));
+        entered.map_or(&mut self.call, |entered| &mut entered.call).io(&self.grants, self.limiter.gauge())
     }
 }
 

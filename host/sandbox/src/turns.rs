@@ -126,6 +126,11 @@ impl Meter {
         self.call.lock().waited
     }
 
+    /// For how long the running call has computed.
+    pub fn busy(&self) -> Duration {
+        self.call.lock().busy
+    }
+
     /// Runs inside the guest. Like the wait for a turn, this one is not the guest's own.
     pub async fn queue<T>(&self, wait: impl Future<Output = T>) -> T {
         self.call.lock().queued = true;

@@ -47,7 +47,7 @@ pub(crate) fn headers<'a>(batch: &'a [Delivery], names: &'a [Cow<'a, str>]) -> V
 
 /// `headers` is from [`headers`].
 pub(crate) fn messages<'a>(batch: &'a [Delivery], mut headers: &'a [Header<'a>]) -> Vec<Message<'a>> {
-    let lend = |Delivery { message, attempt }: &'a Delivery| {
+    let lend = |Delivery { message, attempt, .. }: &'a Delivery| {
         let (high, low) = message.id.0.as_u64_pair();
         Message {
             id: wit::MessageId { high, low },

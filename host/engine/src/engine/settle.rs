@@ -131,6 +131,11 @@ impl Engine {
                 self.fail(index, Failure { blame: Blame::Message, reason, after: None }, ending)
             }
             Verdict::RolledBack | Verdict::Evicted => self.rerun(index, batch_len.div_ceil(2)),
+            // For good, so that the later attempts of the one at fault stop no other call.
+            Verdict::Interrupted => {
+                window.tries_mut(index).runs_apart = true;
+                self.rerun(index, batch_len);
+            }
             Verdict::DuplicateRuns => window.wait_for_duplicate(index, now),
             Verdict::StoreDown => {
                 dispatcher.rest_for_store(now);

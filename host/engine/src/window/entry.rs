@@ -95,6 +95,8 @@ pub(crate) struct Tries {
     pub attempts_spent: u32,
     /// The largest call that it may be part of. Shrinks when a batch fails as a whole.
     pub batch_limit: usize,
+    /// It was in an instance that failed with other calls in it.
+    pub runs_apart: bool,
     /// How often it has waited for a duplicate or for the broker, which sets the next wait.
     pub delays: u32,
     /// `None` until it fails.
@@ -122,13 +124,17 @@ impl Entry {
         if !is_plausible(message.timestamp_ms, now_ms) {
             Arc::make_mut(&mut message).timestamp_ms = now_ms;
         }
-        Delivery { message, attempt: self.tries.attempts_spent.saturating_add(1) }
+        Delivery { message, attempt: self.tries.attempts_spent.saturating_add(1), runs_apart: false }
     }
 
     /// As a handler sees it.
     pub fn delivery(&self) -> Delivery {
         let message = self.rewritten.as_ref().unwrap_or(&self.message).clone();
-        Delivery { message, attempt: self.tries.attempts_spent.saturating_add(1) }
+        Delivery {
+            message,
+            attempt: self.tries.attempts_spent.saturating_add(1),
+            runs_apart: self.tries.runs_apart,
+        }
     }
 }
 

@@ -110,7 +110,13 @@ impl Window {
                 failed_on_canary: false,
                 stays: false,
                 collapse: None,
-                tries: Tries { attempts_spent, batch_limit: usize::MAX, delays: 0, retry: None },
+                tries: Tries {
+                    attempts_spent,
+                    batch_limit: usize::MAX,
+                    runs_apart: false,
+                    delays: 0,
+                    retry: None,
+                },
             });
             partition.lanes.join(&mut self.entries, index, lane);
             place(self, index);

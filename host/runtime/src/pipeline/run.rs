@@ -132,6 +132,7 @@ pub fn faulted(fault: Fault, deliveries: &[Delivery]) -> Vec<Verdict> {
         // No handler saw these messages, so they are not to blame.
         Fault::Start(_) => Verdict::Unavailable { reason, after: None },
         Fault::Evicted => Verdict::Evicted,
+        Fault::Interrupted => Verdict::Interrupted,
         _ => Verdict::Faulted { reason },
     };
     vec![verdict; deliveries.len()]

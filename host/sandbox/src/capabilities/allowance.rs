@@ -8,18 +8,13 @@ use std::sync::{
 
 use crate::{Fault, limits::REQUESTS_PER_MESSAGE};
 
-/// What the running call has left. Its clones share that.
+/// What a call has left. Its clones share that.
 #[derive(Clone)]
 pub(crate) struct Allowance(Arc<AtomicI64>);
 
 impl Allowance {
-    /// `init` may make as many as one message.
-    pub fn for_init() -> Self {
-        Self(Arc::new(AtomicI64::new(REQUESTS_PER_MESSAGE)))
-    }
-
-    pub fn renew(&self, messages: usize) {
-        self.0.store(REQUESTS_PER_MESSAGE * messages as i64, Relaxed);
+    pub fn new(messages: usize) -> Self {
+        Self(Arc::new(AtomicI64::new(REQUESTS_PER_MESSAGE * messages as i64)))
     }
 
     pub fn spend(&self) -> Result<(), String> {

@@ -118,7 +118,6 @@ impl Answers {
         record.ends_in_failure = true;
     }
 
-    /// Leaves the record empty for the next call.
     pub fn take(&self) -> Record {
         std::mem::take(&mut self.0.lock())
     }

@@ -24,7 +24,7 @@ static ALARMS: Mutex<Alarms> =
 static SOONER: Condvar = Condvar::new();
 
 struct Alarms {
-    /// One for each call that sleeps.
+    /// One for each instance that sleeps.
     set: BTreeMap<(Instant, u64), Waker>,
     serial: u64,
     next_round: Option<Instant>,
@@ -33,7 +33,7 @@ struct Alarms {
 
 impl Alarms {
     fn round(&self) -> Duration {
-        ROUND_PER_WAIT.saturating_mul(self.set.len().try_into().unwrap_or(u32::MAX)).min(LONGEST_ROUND)
+        round(self.set.len())
     }
 }
 
@@ -94,7 +94,16 @@ impl Drop for Alarm {
     }
 }
 
-pub(crate) async fn sleep(wait: Duration) {
-    let mut alarm = Alarm { at: Instant::now() + wait.min(LONGEST_WAIT), serial: None };
+/// How far apart the rounds may be, with this many waits.
+pub(crate) fn round(waits: usize) -> Duration {
+    ROUND_PER_WAIT.saturating_mul(waits.try_into().unwrap_or(u32::MAX)).min(LONGEST_ROUND)
+}
+
+pub(crate) fn after(start: Instant, nanoseconds: u64) -> Instant {
+    start + Duration::from_nanos(nanoseconds).min(LONGEST_WAIT)
+}
+
+pub(crate) async fn sleep_until(at: Instant) {
+    let mut alarm = Alarm { at, serial: None };
     poll_fn(|context| alarm.poll(context.waker())).await;
 }

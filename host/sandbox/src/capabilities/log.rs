@@ -5,7 +5,7 @@
 //! until the call ends, and such a report goes only into the reason.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashMap, VecDeque},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -95,10 +95,27 @@ impl Drop for Log {
 #[derive(Clone)]
 pub(crate) struct InstanceLog {
     log: Arc<Log>,
-    errors: Arc<Mutex<Errors>>,
+    errors: Arc<Mutex<ErrorsByCall>>,
 }
 
-/// The error lines of the running call.
+/// `None` is the call of an instance that holds only one, or else code that belongs to no call.
+#[derive(Default)]
+struct ErrorsByCall {
+    entered: Option<u32>,
+    calls: HashMap<Option<u32>, Errors>,
+}
+
+impl ErrorsByCall {
+    fn current(&mut self) -> &mut Errors {
+        self.calls.entry(self.entered).or_default()
+    }
+
+    fn take(&mut self) -> Option<Errors> {
+        if self.calls.is_empty() { None } else { self.calls.remove(&self.entered) }
+    }
+}
+
+/// The error lines of one call.
 #[derive(Default)]
 struct Errors {
     /// The first ones, for the log.
@@ -123,26 +140,29 @@ impl InstanceLog {
         Stream { level: Level::Error, ..self.stdout() }
     }
 
+    /// From now on, the error lines that are written, read or released are this call's.
+    pub fn enter(&self, call: Option<u32>) {
+        self.errors.lock().entered = call;
+    }
+
     pub fn last_words(&self) -> Option<String> {
-        let lines = &mut self.errors.lock().last_words;
+        let mut errors = self.errors.lock();
+        let lines = &mut errors.current().last_words;
         (!lines.is_empty()).then(|| lines.make_contiguous().join(SEPARATOR))
     }
 
     pub fn class_of_last_words(&self) -> Option<String> {
-        self.errors.lock().class.clone()
+        self.errors.lock().current().class.clone()
     }
 
     pub fn forget_last_words(&self) {
-        *self.errors.lock() = Errors::default();
+        self.errors.lock().take();
     }
 
     /// Logs the error lines of a call that did not crash, up to the first that reports one of its `reasons`.
     /// Those after it may be the rest of that report.
     pub fn release<'a>(&self, reasons: impl IntoIterator<Item = &'a str>) {
-        let Errors { held, dropped, .. } = std::mem::take(&mut *self.errors.lock());
-        if held.is_empty() {
-            return;
-        }
+        let Some(Errors { held, dropped, .. }) = self.errors.lock().take() else { return };
         let reports = reasons.into_iter().filter_map(|reason| {
             let reason = opening(reason);
             held.iter()
@@ -163,12 +183,18 @@ impl InstanceLog {
         self.log.write(Level::Error, text);
     }
 
+    /// The same, for what is said once and so must not be dropped among the guest's lines.
+    pub fn warn(&self, text: &str) {
+        tracing::warn!(target: TARGET, pipeline = &*self.log.pipeline, "{text}");
+    }
+
     pub fn write(&self, level: Level, text: &str) {
         if level != Level::Error {
             return self.log.write(level, text);
         }
         let (text, origin) = Origin::split(text);
-        let errors = &mut *self.errors.lock();
+        let mut errors = self.errors.lock();
+        let errors = errors.current();
         if let Some(Origin::Exception(class) | Origin::Status(class)) = origin {
             errors.class = Some(class);
         } else if let Some(place) = origin::place_of_panic(text) {

@@ -3,6 +3,7 @@
 pub(crate) mod allowance;
 pub(crate) mod answers;
 pub(crate) mod clock;
+pub(crate) mod flights;
 pub(crate) mod http;
 pub(crate) mod log;
 pub(crate) mod metrics;

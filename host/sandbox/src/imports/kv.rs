@@ -6,46 +6,63 @@ use weir_store::{Kv, StoreError};
 
 use crate::{
     bindings::weir::worker::kv::{Error, Host},
+    calls::Io,
     capabilities::answers::Failure,
     state::State,
 };
 
 impl Host for State {
     async fn get(&mut self, key: String) -> Result<Option<Vec<u8>>, Error> {
-        let result = self.answers.await_store(granted(self)?.get(&key)).await;
-        result.map_err(|error| noted(self, for_guest(error)))
+        self.io().get(&key).await
     }
 
     async fn set(&mut self, key: String, value: Vec<u8>, ttl_ms: Option<u64>) -> Result<(), Error> {
-        let result = self
-            .answers
-            .await_store(granted(self)?.set(&key, &value, ttl_ms.map(Duration::from_millis)))
-            .await;
-        result.map_err(|error| noted(self, for_guest(error)))
+        self.io().set(&key, &value, ttl_ms).await
     }
 
     async fn delete(&mut self, key: String) -> Result<(), Error> {
-        let result = self.answers.await_store(granted(self)?.delete(&key)).await;
-        result.map_err(|error| noted(self, for_guest(error)))
+        self.io().delete(&key).await
     }
 }
 
-fn granted(state: &State) -> Result<&Kv, Error> {
-    let kv = state.grants.kv.as_ref();
-    let kv = kv.ok_or_else(|| noted(state, Error::Denied("the pipeline does not set allow.kv".into())))?;
-    state.allowance.spend().map_err(Error::Limit)?;
-    Ok(kv)
-}
+impl Io {
+    pub async fn get(&self, key: &str) -> Result<Option<Vec<u8>>, Error> {
+        self.await_store(self.granted_kv()?.get(key)).await
+    }
 
-/// Only failures are noted: a success here says nothing of the downstream.
-fn noted(state: &State, error: Error) -> Error {
-    let failure = match &error {
-        Error::Denied(text) => Failure::new("kv denied", text, true),
-        Error::Unavailable(text) => Failure::new("kv unavailable", text, true).temporary_if(true),
-        Error::Limit(text) => Failure::new("kv limit", text, false),
-    };
-    state.answers.note(None, Some(failure));
-    error
+    pub async fn set(&self, key: &str, value: &[u8], ttl_ms: Option<u64>) -> Result<(), Error> {
+        self.await_store(self.granted_kv()?.set(key, value, ttl_ms.map(Duration::from_millis))).await
+    }
+
+    pub async fn delete(&self, key: &str) -> Result<(), Error> {
+        self.await_store(self.granted_kv()?.delete(key)).await
+    }
+
+    fn granted_kv(&self) -> Result<&Kv, Error> {
+        let kv = self.grants.kv.as_ref();
+        let kv = kv.ok_or_else(|| self.noted(Error::Denied("the pipeline does not set allow.kv".into())))?;
+        self.caller.allowance.spend().map_err(Error::Limit)?;
+        Ok(kv)
+    }
+
+    async fn await_store<T>(
+        &self,
+        operation: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, Error> {
+        let _turn = self.caller.flights.request_turn().await.map_err(Error::Unavailable)?;
+        self.caller.answers.await_store(operation).await.map_err(|error| self.noted(for_guest(error)))
+    }
+
+    /// Only failures are noted: a success here says nothing of the downstream.
+    fn noted(&self, error: Error) -> Error {
+        let failure = match &error {
+            Error::Denied(text) => Failure::new("kv denied", text, true),
+            Error::Unavailable(text) => Failure::new("kv unavailable", text, true).temporary_if(true),
+            Error::Limit(text) => Failure::new("kv limit", text, false),
+        };
+        self.caller.answers.note(None, Some(failure));
+        error
+    }
 }
 
 fn for_guest(error: StoreError) -> Error {

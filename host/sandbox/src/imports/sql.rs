@@ -1,12 +1,11 @@
 //! The `sql` import. `weir_sql` checks and runs the statements.
 
-use std::time::Instant;
-
 use weir_core::{Reason, Target};
 use weir_sql::{Answer, Dialect, OtherValue, SqlError, Statement, Value};
 
 use crate::{
     bindings::weir::worker::sql::{self as wit, OtherValue as WitOtherValue},
+    calls::Io,
     capabilities::answers::Failure,
     state::State,
     trace,
@@ -21,38 +20,50 @@ impl wit::Host for State {
     }
 
     async fn execute(&mut self, text: String, params: Vec<wit::Value>) -> Result<u64, wit::Error> {
-        Ok(run(self, Statement { text: &text, params: &convert(params), wants_rows: false }).await?.changed)
+        self.io().execute(&text, params).await
     }
 
     async fn query(&mut self, text: String, params: Vec<wit::Value>) -> Result<wit::Rows, wit::Error> {
+        self.io().query(&text, params).await
+    }
+}
+
+impl Io {
+    pub async fn execute(&self, text: &str, params: Vec<wit::Value>) -> Result<u64, wit::Error> {
+        Ok(run(self, Statement { text, params: &convert(params), wants_rows: false }).await?.changed)
+    }
+
+    pub async fn query(&self, text: &str, params: Vec<wit::Value>) -> Result<wit::Rows, wit::Error> {
         let Answer { columns, rows, .. } =
-            run(self, Statement { text: &text, params: &convert(params), wants_rows: true }).await?;
+            run(self, Statement { text, params: &convert(params), wants_rows: true }).await?;
         Ok(wit::Rows { columns, rows: rows.into_iter().map(convert).collect() })
     }
 }
 
-async fn run(state: &mut State, statement: Statement<'_>) -> Result<Answer, SqlError> {
-    let _held = state.limiter.gauge().hold(statement.bytes());
+async fn run(io: &Io, statement: Statement<'_>) -> Result<Answer, SqlError> {
+    let _held = io.caller.gauge.hold(statement.bytes());
+    let _turn =
+        io.caller.flights.statement_turn().await.map_err(|end| SqlError::Other(Reason::plain(end)))?;
     let mut reached = None;
-    let answer = admit_and_run(state, &statement, &mut reached).await;
+    let answer = admit_and_run(io, &statement, &mut reached).await;
     let failure = |error: &SqlError| {
         Failure::new(error.class(), &error.to_string(), error.is_blameless())
             .temporary_if(error.is_unavailable())
     };
-    state.answers.note(reached, answer.as_ref().err().map(failure));
+    io.caller.answers.note(reached, answer.as_ref().err().map(failure));
     answer
 }
 
 async fn admit_and_run(
-    state: &mut State,
+    io: &Io,
     statement: &Statement<'_>,
     reached: &mut Option<Target>,
 ) -> Result<Answer, SqlError> {
-    let Some(database) = &state.grants.sql else {
+    let Some(database) = &io.grants.sql else {
         return Err(SqlError::Denied(Reason::plain("the pipeline does not set allow.sql")));
     };
-    let transaction = state.transaction.as_ref();
-    if let Err(spent) = state.allowance.spend() {
+    let transaction = io.transaction.as_ref();
+    if let Err(spent) = io.caller.allowance.spend() {
         let refusal = SqlError::Limit(Reason::plain(spent));
         if let Some(transaction) = transaction {
             transaction.abort(&refusal);
@@ -61,10 +72,9 @@ async fn admit_and_run(
     }
     let admitted = database.admit(statement, transaction)?;
     let span = trace::sql::Statement::begin(admitted.operation(), statement.text, database.dialect());
-    state.answers.reach(*reached.insert(Target::sql(admitted.writes())));
-    let began = Instant::now();
-    let answer = admitted.run(state.deadline).await;
-    state.downstream += began.elapsed();
+    io.caller.answers.reach(*reached.insert(Target::sql(admitted.writes())));
+    let _flight = io.caller.flights.begin();
+    let answer = admitted.run(io.caller.deadline).await;
     span.end(answer.as_ref().err());
     answer
 }

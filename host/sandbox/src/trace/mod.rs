@@ -7,7 +7,7 @@ mod span;
 pub(crate) mod sql;
 pub mod w3c;
 
-use std::sync::Arc;
+use std::{cell::RefCell, sync::Arc};
 
 use opentelemetry::trace::{SpanContext, SpanKind};
 use weir_core::Message;
@@ -15,7 +15,7 @@ use weir_core::Message;
 pub use self::span::{Span, Tracer};
 
 tokio::task_local! {
-    static SCOPE: Scope;
+    static SCOPE: RefCell<Scope>;
 }
 
 #[derive(Clone, Default)]
@@ -35,11 +35,16 @@ impl Scope {
 
     /// Work that a call hands to another task must take this along.
     pub(crate) fn current() -> Self {
-        SCOPE.try_with(Self::clone).unwrap_or_default()
+        SCOPE.try_with(|scope| scope.borrow().clone()).unwrap_or_default()
     }
 
     pub fn around<Work: Future>(self, work: Work) -> impl Future<Output = Work::Output> {
-        SCOPE.scope(self, work)
+        SCOPE.scope(RefCell::new(self), work)
+    }
+
+    /// For the task of an instance that holds many calls: takes the place of the scope that is around it.
+    pub(crate) fn enter(self) {
+        SCOPE.try_with(|scope| scope.replace(self)).ok();
     }
 
     pub(crate) fn context(&self) -> Option<SpanContext> {

@@ -64,7 +64,7 @@ fn delivery(number: usize, payload: Option<Vec<u8>>) -> Delivery {
         forced: None,
         record: Record { payload: payload.map(Into::into), ..Record::default() },
     };
-    Delivery { message: Arc::new(message), attempt: 1 }
+    Delivery { message: Arc::new(message), attempt: 1, runs_apart: false }
 }
 
 #[tokio::test]

@@ -41,7 +41,7 @@ async fn decisions(component: &[u8], settings: Value) -> Vec<Decision> {
             forced: None,
             record: Record { payload: Some(br#"{"id":1,"photo":2}"#.as_slice().into()), ..Record::default() },
         };
-        Delivery { message: Arc::new(message), attempt: 1 }
+        Delivery { message: Arc::new(message), attempt: 1, runs_apart: false }
     };
     let batch: Vec<_> =
         CLASSES.into_iter().flat_map(|class| LATE_MS.map(|late| delivery(class, late))).collect();

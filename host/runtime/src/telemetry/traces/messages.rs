@@ -47,7 +47,7 @@ impl PipelineSpans {
         let mut call = CallSpans { pipeline: self, deliveries, sampled: Vec::new(), batch: None };
         let Some(recorder) = &self.recorder else { return call };
         let mut digest = None;
-        for (index, Delivery { message, attempt }) in deliveries.iter().enumerate() {
+        for (index, Delivery { message, attempt, .. }) in deliveries.iter().enumerate() {
             let Some(origin) = recorder.sampler.sample(message) else { continue };
             let digest: &Arc<str> = digest.get_or_insert_with(|| plugin.to_string().into());
             let mut span = self.process(recorder, Some(&message.topic), &latest(message, &origin), digest);
@@ -239,6 +239,7 @@ fn outcome(verdict: &Verdict) -> &'static str {
         Verdict::Faulted { .. } => "fault",
         Verdict::RolledBack => "rolled_back",
         Verdict::Evicted => "evicted",
+        Verdict::Interrupted => "interrupted",
         Verdict::DuplicateRuns => "twin_runs",
         Verdict::StoreDown => "store_down",
     }

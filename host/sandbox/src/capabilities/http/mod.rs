@@ -30,7 +30,7 @@ use self::{
     grant::{Route, has_credentials},
     redirect::Unfollowed,
 };
-use super::answers::Answers;
+use super::{allowance::Allowance, answers::Answers, flights::Flights};
 use crate::{
     LoadError,
     bindings::weir::worker::{
@@ -74,14 +74,16 @@ struct Hop {
     is_manual: bool,
 }
 
-/// What the requests of one instance share, through `http` and `wasi:http`.
-#[derive(Clone)]
+/// What the requests of one call share, through `http` and `wasi:http`.
 pub(crate) struct Caller {
     http: Option<Arc<Http>>,
-    answers: Answers,
-    gauge: Gauge,
-    /// The last of the running call.
-    unfollowed: Arc<Mutex<Option<Box<Unfollowed>>>>,
+    pub deadline: Instant,
+    pub allowance: Allowance,
+    pub answers: Answers,
+    pub flights: Flights,
+    pub gauge: Gauge,
+    /// The call's last.
+    unfollowed: Mutex<Option<Box<Unfollowed>>>,
 }
 
 struct Reply {
@@ -92,10 +94,29 @@ struct Reply {
 }
 
 impl Caller {
-    /// Every request of a guest. `deadline` is its call's.
-    pub async fn request(&self, request: wit::Request, deadline: Instant) -> Result<wit::Response, Failed> {
+    pub fn new(http: Option<Arc<Http>>, gauge: Gauge, messages: usize, deadline: Instant) -> Self {
+        Self {
+            http,
+            deadline,
+            allowance: Allowance::new(messages),
+            answers: Answers::default(),
+            flights: Flights::new(messages),
+            gauge,
+            unfollowed: Mutex::default(),
+        }
+    }
+
+    /// Takes one request from the allowance. Without a grant the answer is `denied`, however often it is asked.
+    pub fn spend(&self) -> Result<(), Error> {
+        if self.http.is_some() { self.allowance.spend().map_err(Error::Other) } else { Ok(()) }
+    }
+
+    /// Every request of a guest.
+    pub async fn request(&self, request: wit::Request) -> Result<wit::Response, Failed> {
+        let _turn = self.flights.request_turn().await.map_err(Error::Other)?;
+        let _flight = self.http.is_some().then(|| self.flights.begin());
         let mut reached = None;
-        let result = self.exchange(request, deadline, &mut reached).await;
+        let result = self.exchange(request, &mut reached).await;
         let failure = match &result {
             Ok(reply) => failure::of_response(&reply.response, reply.target.as_ref()),
             Err(failed) => Some((*failed.failure).clone()),
@@ -104,15 +125,10 @@ impl Caller {
         result.map(|reply| reply.response)
     }
 
-    async fn exchange(
-        &self,
-        request: wit::Request,
-        deadline: Instant,
-        reached: &mut Option<Target>,
-    ) -> Result<Reply, Failed> {
+    async fn exchange(&self, request: wit::Request, reached: &mut Option<Target>) -> Result<Reply, Failed> {
         let http = self.http.as_ref().ok_or_else(|| Error::Denied(NO_GRANT.into()))?;
         let now = Instant::now();
-        let left = deadline.saturating_duration_since(now);
+        let left = self.deadline.saturating_duration_since(now);
         let asked = request.timeout_ms.map_or(Duration::MAX, |ms| Duration::from_millis(ms.into()));
         let deadline = now + asked.min(left - ANSWER_TIME.min(left / 10));
         let mut hop = Hop::first(request)?;

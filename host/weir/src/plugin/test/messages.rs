@@ -156,7 +156,11 @@ impl Reader<'_> {
             file: file.clone(),
             line: number,
             name: line.name,
-            delivery: Delivery { message: message.into(), attempt: line.attempt.map_or(1, u32::from) },
+            delivery: Delivery {
+                message: message.into(),
+                attempt: line.attempt.map_or(1, u32::from),
+                runs_apart: false,
+            },
             refusal: lacks_id.then(|| format!("the message has no idempotency id at {source}")),
             pressure: Pressure {
                 level: given.level,
