@@ -13,7 +13,7 @@ use weir_test_support::{Condition, Host, Signal, eventually, eventually_within, 
 
 use crate::{
     plan::{BROKERS, Fault, Kind, ROUNDS},
-    stage::{Pipeline, Stage},
+    stage::{POSTERS, Pipeline, Stage},
 };
 
 /// So many messages in a row show that the hosts are at work.
@@ -180,10 +180,12 @@ fn migrate(stage: &Stage) -> Result<()> {
     Ok(())
 }
 
-/// Each swap posts to a path of its own. Its answer is not judged: any host may be away, the one asked too.
+/// Each swap posts to a path of its own, from an async handler or a plain one. Its answer is not judged: any
+/// host may be away, the one asked too.
 fn swap(stage: &Stage, fault: &Fault) {
     let pipeline = if fault.relay.is_some() { Pipeline::Orders } else { Pipeline::Mail }.name();
     let url = format!("url={}/{pipeline}/swap-{}", stage.downstream.receiver.url(), fault.at.as_millis());
+    let handler = plugin(POSTERS[usize::from(fault.at.subsec_millis() % 2 == 1)]);
     let host = stage.hosts[fault.target].lock();
-    output_of(host.command(&["swap", pipeline, "--handler", &plugin("webhook"), "--set", &url]));
+    output_of(host.command(&["swap", pipeline, "--handler", &handler, "--set", &url]));
 }

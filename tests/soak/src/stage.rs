@@ -17,6 +17,8 @@ use crate::{
 };
 
 pub const RECEIPTS: &str = "receipts";
+/// An async handler and a plain one. Both post each payload to `settings.url`.
+pub const POSTERS: [&str; 2] = ["webhook", "conformance"];
 
 /// Each reads the topic of its name.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -121,14 +123,15 @@ fn config(brokers: &dyn Brokers, host: usize, relays: &[Relay], receiver: &str) 
         });
         let own = match pipeline {
             Pipeline::Payments => json!({
-                "handler": plugin("payments"),
+                // A partition passes between the two kinds as it moves.
+                "handler": plugin(if host == 0 { "payments" } else { "payments-async" }),
                 "settings": { "dialect": "postgres", "receipts": RECEIPTS },
                 "allow": { "sql": shop, "publish": [RECEIPTS] },
                 "concurrency": 16,
             }),
             _ => json!({
-                "handler": plugin("webhook"),
-                "settings": { "url": format!("{receiver}/{name}") },
+                "handler": plugin(POSTERS[usize::from(pipeline == Pipeline::Mail)]),
+                "settings": { "url": format!("{receiver}/{name}"), "answers": "none" },
                 "allow": { "http": { "url": receiver, "headers": { HOST_HEADER: host.to_string() } } },
             }),
         };
