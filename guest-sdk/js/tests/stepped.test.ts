@@ -172,7 +172,7 @@ test("an aborted fetch is abandoned, and a cleared timer is not sent", async () 
   const { requests } = await instance.begin({ 1: "abort" });
   const [timer, signal, request] = requests;
   assert.deepEqual(requests.map(({ operation }) => operation.tag), ["sleep", "sleep", "http-send"]);
-  assert.deepEqual((await instance.answer([signal])).abandoned, [request.id, timer.id]);
+  assert.deepEqual((await instance.answer([signal])).abandoned, Uint32Array.of(request.id, timer.id));
   await instance.run();
   assert.deepEqual([...instance.outcomes], [[1, "done"]]);
 });

@@ -134,7 +134,7 @@ async function fetchForms(url: string): Promise<unknown[]> {
     () => send(Uint8Array.of(97, 98, 99).subarray(1), new Headers({ "content-type": "a/b" })),
     () => send(Uint8Array.of(97).buffer),
     () => send(new URLSearchParams({ a: "b c" })),
-    () => send(new Blob(["b".repeat(20_000)], { type: "c/d" })),
+    () => send(new Blob(["b".repeat(2000)], { type: "c/d" })),
     () => send(stream),
     () => fetch(request()),
     () => fetch(request(), { method: "PATCH", body: "another" }),

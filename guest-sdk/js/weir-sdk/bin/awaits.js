@@ -48,12 +48,12 @@ export function carryCalls(code) {
     },
     ReturnStatement({ argument }, _, ancestors) {
       if (!argument || !isInAsyncFunction(ancestors)) return;
-      surround(argument.start, ` ${FRAME}.result((`, argument.end, "))");
+      surround(argument.start, " __weirCarried((", argument.end, "))");
     },
     Function({ async, body }) {
       if (!async) return;
       if (body.type === "BlockStatement") surround(body.start, `{ ${BEGIN}`, body.end, `${END} }`);
-      else surround(body.start, `{ ${BEGIN} return ${FRAME}.result(`, body.end, `); ${END} }`);
+      else surround(body.start, `{ ${BEGIN} return __weirCarried(`, body.end, `); ${END} }`);
     },
   });
 

@@ -7,6 +7,8 @@ import { parse } from "./json.ts";
 import { type Header, toBytes } from "./message.ts";
 
 const REDIRECTS = [301, 302, 303, 307, 308];
+const PLAIN_NAME = /^[\w-]+$/;
+const PLAIN_VALUE = /^(?! )[ -~]*[!-~]$/;
 
 /** Adds the redirect modes, and a `json()` that rounds no id. */
 export function completed(plain: typeof fetch): typeof fetch {
@@ -24,6 +26,7 @@ export function completed(plain: typeof fetch): typeof fetch {
     if (mode === "error" && REDIRECTS.includes(response.status)) {
       throw new TypeError(`HTTP ${response.status}, and the request allows no redirect`);
     }
+    if (response instanceof Fetched) return response;
     return Object.defineProperty(response, "json", {
       value: async () => parse(await response.text()),
       configurable: true,
@@ -71,13 +74,25 @@ export async function fetchThroughHost(input: RequestInfo | URL, init?: RequestI
 }
 
 /** Leaves out those that the host sets, as the standard does. */
-function headersOf(given: HeadersInit | undefined): Header[] {
-  if (given === undefined) return [];
+function headersOf(given: HeadersInit = {}): Header[] {
   const headers: Header[] = [];
-  (given instanceof Headers ? given : new Headers(given)).forEach((value, name) => {
+  const add = (value: string, name: string) => {
     if (name !== "content-length" && !HOP_HEADERS.includes(name)) headers.push(header(name, value));
-  });
+  };
+  if (given instanceof Headers) given.forEach(add);
+  else if (isPlain(given)) for (const name in given) add(given[name], name.toLowerCase());
+  else new Headers(given).forEach(add);
   return headers;
+}
+
+/** Whether `Headers` would have nothing to refuse or tidy. */
+function isPlain(given: HeadersInit): given is Record<string, string> {
+  if (Object.getPrototypeOf(given) !== Object.prototype) return false;
+  for (const name in given) {
+    const value: unknown = Reflect.get(given, name);
+    if (typeof value !== "string" || !PLAIN_NAME.test(name) || !PLAIN_VALUE.test(value)) return false;
+  }
+  return true;
 }
 
 /** Each character of a value is one byte. */

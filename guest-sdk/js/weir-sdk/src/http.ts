@@ -37,8 +37,8 @@ export class HttpError extends CapabilityError {
 }
 
 class Content {
-  readonly headers: Header[];
-  readonly body: Uint8Array;
+  declare readonly headers: Header[];
+  declare readonly body: Uint8Array;
 
   constructor(headers: HeaderInit | undefined, body: Data | undefined) {
     this.headers = headerList(headers);
@@ -69,9 +69,9 @@ export interface Options {
 }
 
 export class Request extends Content {
-  readonly method: string;
-  readonly url: string;
-  readonly timeoutMs?: number;
+  declare readonly method: string;
+  declare readonly url: string;
+  declare readonly timeoutMs?: number;
 
   constructor(method: string, url: string | URL, { headers, body, json, timeoutMs }: Options = {}) {
     super(headers, json === undefined ? body : stringify(json));
@@ -92,8 +92,8 @@ export interface ResponseParts {
 }
 
 export class Response extends Content {
-  readonly status: number;
-  readonly retryAfterMs?: number;
+  declare readonly status: number;
+  declare readonly retryAfterMs?: number;
 
   constructor({ status, headers, body, retryAfterMs }: ResponseParts) {
     super(headers, body);
@@ -150,12 +150,14 @@ export function postAsync(url: string | URL, options?: Options): Promise<Respons
 
 /** The outcome for a response of `fetch`, as `Response.outcome` gives it. Reads the body. */
 export async function outcomeOf(response: globalThis.Response): Promise<Outcome> {
+  const body = response.bodyUsed ? undefined : await response.arrayBuffer();
+  if (response.ok) return done();
   const wait = response.headers.get("retry-after") ?? "";
   const waitMs = /^\d+$/.test(wait) ? Number(wait) * 1000 : Date.parse(wait) - Date.now();
   return new Response({
     status: response.status,
     headers: { location: response.headers.get("location") ?? "" },
-    body: response.bodyUsed ? "" : new Uint8Array(await response.arrayBuffer()),
+    body: body && new Uint8Array(body),
     retryAfterMs: Number.isNaN(waitMs) ? undefined : Math.max(0, waitMs),
   }).outcome();
 }

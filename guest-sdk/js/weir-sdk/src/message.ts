@@ -32,18 +32,19 @@ export interface RawMessage {
 const encoder = new TextEncoder();
 const strictDecoder = new TextDecoder("utf-8", { fatal: true });
 
+// Fields that are only declared are set once and not twice, which counts in an interpreter.
 export class Message {
   readonly #id: RawMessage["id"];
-  readonly topic: string;
-  readonly partition?: number;
-  readonly offset?: number;
-  readonly timestampMs: number;
-  readonly key?: Uint8Array;
-  readonly payload?: Uint8Array;
-  readonly headers: Header[];
+  declare readonly topic: string;
+  declare readonly partition?: number;
+  declare readonly offset?: number;
+  declare readonly timestampMs: number;
+  declare readonly key?: Uint8Array;
+  declare readonly payload?: Uint8Array;
+  declare readonly headers: Header[];
   /** Counts from 1. */
-  readonly attempt: number;
-  readonly priority: Priority;
+  declare readonly attempt: number;
+  declare readonly priority: Priority;
 
   constructor(raw: RawMessage) {
     this.#id = raw.id;
@@ -53,7 +54,7 @@ export class Message {
     this.timestampMs = Number(raw.timestampMs);
     this.key = optionalBytes(raw.key);
     this.payload = optionalBytes(raw.payload);
-    this.headers = headerList(raw.headers);
+    this.headers = raw.headers.length === 0 ? [] : headerList(raw.headers);
     this.attempt = raw.attempt;
     this.priority = raw.priority;
   }
@@ -95,13 +96,17 @@ export function toBytes(data: Data): Uint8Array {
 }
 
 export function optionalBytes(data: Data | null | undefined): Uint8Array | undefined {
+  if (data instanceof Uint8Array) return data;
   return data === undefined || data === null ? undefined : toBytes(data);
 }
 
 export function headerList(headers: HeaderInit = []): Header[] {
-  const entries = Symbol.iterator in headers ? [...headers] : Object.entries(headers);
-  return entries.map((entry) => {
-    const [name, value] = "name" in entry ? [entry.name, entry.value] : entry;
-    return { name, value: optionalBytes(value) };
-  });
+  const entries = Array.isArray(headers) ? headers : Symbol.iterator in headers ? [...headers] : Object.entries(headers);
+  const list: Header[] = [];
+  for (let at = 0; at < entries.length; at++) {
+    const entry = entries[at];
+    const isPair = !("name" in entry);
+    list[at] = { name: isPair ? entry[0] : entry.name, value: optionalBytes(isPair ? entry[1] : entry.value) };
+  }
+  return list;
 }

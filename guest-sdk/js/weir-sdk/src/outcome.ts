@@ -33,7 +33,7 @@ const origins = new WeakMap<Outcome, string>();
 
 /** Finished, once the broker has these records. */
 export function done(...records: Publish[]): Outcome {
-  return { kind: "done", records: records.map(published) };
+  return { kind: "done", records: records.length === 0 ? [] : records.map(published) };
 }
 
 /** This message failed, and may pass later. Spends an attempt. */

@@ -15,7 +15,12 @@ interface WithSettings<S> {
   settings?(settings: Settings): Eventually<S>;
 }
 
-export type Handle = (batch: Message[]) => Promise<Outcome[]>;
+export interface Handle {
+  (batch: Message[]): Promise<Outcome[]>;
+  /** The plugin's own function, if it takes one message. Its answer needs `checkedOutcome` or `outcomeOf`. */
+  one?(message: Message): Eventually<Outcome>;
+}
+
 export type Decide = (pressure: Pressure, batch: Message[]) => Promise<Decision[]>;
 
 export interface Handler {
@@ -47,16 +52,20 @@ const DECISIONS = ["run", "run-degraded", "rewrite", "defer", "drop"];
 export function handler<S = Settings>(
   plugin: WithSettings<S> & { handle(message: Message, settings: S): Eventually<Outcome> },
 ): Handler {
-  const start = starter(plugin, "handle", async (settings, batch: Message[]) => {
-    const outcomes = [];
-    for (const message of batch) {
-      try {
-        outcomes.push(checked(await plugin.handle(message, settings), OUTCOMES, "an outcome"));
-      } catch (error) {
-        outcomes.push(outcomeOf(error));
+  const start = starter(plugin, "handle", (settings): Handle => {
+    const one = (message: Message) => plugin.handle(message, settings);
+    const each = async (batch: Message[]) => {
+      const outcomes = [];
+      for (let at = 0; at < batch.length; at++) {
+        try {
+          outcomes.push(checkedOutcome(await one(batch[at])));
+        } catch (error) {
+          outcomes.push(outcomeOf(error));
+        }
       }
-    }
-    return outcomes;
+      return outcomes;
+    };
+    return Object.assign(each, { one });
   });
   return { world: worldOf(plugin.handle), start };
 }
@@ -65,7 +74,7 @@ export function handler<S = Settings>(
 export function bulkHandler<S = Settings>(
   plugin: WithSettings<S> & { handle(batch: Message[], settings: S): Eventually<Outcome[]> },
 ): Handler {
-  const start = starter(plugin, "handle", async (settings, batch: Message[]) => {
+  const start = starter(plugin, "handle", (settings) => async (batch: Message[]) => {
     const count = batch.length;
     const given = [...batch];
     try {
@@ -77,7 +86,7 @@ export function bulkHandler<S = Settings>(
       if (outcomes.length !== count) {
         throw new Error(`the plugin gave ${outcomes.length} outcomes for ${count} messages`);
       }
-      return outcomes.map((outcome) => checked(outcome, OUTCOMES, "an outcome"));
+      return outcomes.map(checkedOutcome);
     } catch (error) {
       const outcome = outcomeOf(error);
       // Any other outcome for all would cost the innocent an attempt, or make them dead letters.
@@ -92,7 +101,7 @@ export function bulkHandler<S = Settings>(
 export function policy<S = Settings>(
   plugin: WithSettings<S> & { decide(pressure: Pressure, message: Message, settings: S): Decision },
 ): Policy {
-  const start = starter(plugin, "decide", async (settings, pressure: Pressure, batch: Message[]) => {
+  const start = starter(plugin, "decide", (settings) => async (pressure: Pressure, batch: Message[]) => {
     try {
       return batch.map((message) =>
         checked(plugin.decide(pressure, message, settings), DECISIONS, "a decision"),
@@ -109,21 +118,22 @@ function worldOf(handle: object): Handler["world"] {
   return Reflect.get(handle, Symbol.toStringTag) === "AsyncFunction" ? "stepped-handler" : "handler";
 }
 
-function starter<S, Args extends unknown[], Answer>(
+function starter<S, Started>(
   plugin: WithSettings<S>,
   method: string,
-  call: (settings: S, ...args: Args) => Answer,
-): (settings: Settings) => Promise<(...args: Args) => Answer> {
+  start: (settings: S) => Started,
+): (settings: Settings) => Promise<Started> {
   if (typeof Reflect.get(plugin, method) !== "function") {
     throw new TypeError(`a plugin is an object with a function \`${method}\``);
   }
-  return async (given) => {
-    const settings = plugin.settings ? await plugin.settings(given) : (given as S);
-    return (...args) => call(settings, ...args);
-  };
+  return async (given) => start(plugin.settings ? await plugin.settings(given) : (given as S));
 }
 
-function outcomeOf(error: unknown): Outcome {
+export function checkedOutcome(answer: Outcome): Outcome {
+  return checked(answer, OUTCOMES, "an outcome");
+}
+
+export function outcomeOf(error: unknown): Outcome {
   // The engine's own `fetch` tells no cause. There it is the host that knows it and corrects the outcome.
   if (error instanceof TypeError && error.cause instanceof HttpError) return error.cause.outcome();
   return error instanceof CapabilityError ? error.outcome() : report(error);

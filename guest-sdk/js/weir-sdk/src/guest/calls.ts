@@ -1,4 +1,6 @@
 // The calls that an instance holds, and the requests that they have open with the host.
+//
+// This runs for every message, in an interpreter where `for ... of` costs as much as twenty function calls.
 
 import { enter } from "weir:worker/calls@1.0.0";
 import { write } from "weir:worker/log@1.0.0";
@@ -8,7 +10,7 @@ import { report } from "../failure.ts";
 import { CapabilityError, type Outcome, failure } from "../outcome.ts";
 import { CallFailed } from "../plugin.ts";
 import { trap } from "./common.ts";
-import { type Owner, owner } from "./context.ts";
+import { type Owner, forgetEntered, owner } from "./context.ts";
 import { lowerOutcome } from "./wire.ts";
 
 /** The bindings are sure only of numbers below 2^31. */
@@ -36,64 +38,74 @@ export interface Request {
 
 const calls = new Map<number, Call>();
 const requests = new Map<number, Request>();
-/** Those that wait for no request of their own, and so perhaps for a promise of another call. */
-export const idle = new Set<Call>();
+let idleCalls = 0;
+let lastIdle: Call | undefined;
 let lastRequestId = 0;
 let steps = 0;
-let entered: Call | undefined;
 let unsent: Request[] = [];
 let output = emptyOutput();
 let fatal: { call: Call; error: unknown } | undefined;
 
 export class Call implements Owner {
-  readonly id: number;
-  readonly messages: number;
-  readonly step = steps;
-  isOver = false;
+  declare readonly id: number;
+  declare readonly messages: number;
+  declare readonly step: number;
+  declare isOver: boolean;
   /** Of requests after its end. */
-  refusals = 0;
-  readonly #open: Request[] = [];
-  #awaited = 0;
+  declare refusals?: number;
+  declare private readonly open: Request[];
+  /** Of the open requests, those that are not in the background. */
+  declare private awaited: number;
 
   constructor(id: number, messages: number) {
     this.id = id;
     this.messages = messages;
+    this.step = steps;
+    this.isOver = false;
+    this.open = [];
+    this.awaited = 0;
     calls.set(id, this);
-    idle.add(this);
+    idleCalls++;
+  }
+
+  get isIdle(): boolean {
+    return this.awaited === 0;
   }
 
   enter(): void {
     // The id of a call that is over may be another's by now.
-    if (entered === this || this.isOver) return;
-    entered = calls.get(this.id);
-    enter(this.id);
+    if (!this.isOver) enter(this.id);
   }
 
   request(operation: Operation, waiter: Waiter): Request {
     do lastRequestId = (lastRequestId + 1) % REQUEST_IDS;
     while (requests.has(lastRequestId));
-    const request = { id: lastRequestId, call: this, waiter, operation, index: this.#open.length };
+    const request = { id: lastRequestId, call: this, waiter, operation, index: this.open.length };
     requests.set(request.id, request);
     unsent.push(request);
-    this.#open.push(request);
-    if (!waiter.isBackground && this.#awaited++ === 0) idle.delete(this);
+    this.open.push(request);
+    if (!waiter.isBackground && this.awaited++ === 0) idleCalls--;
     return request;
   }
 
   /** Says whether it was still open. */
   close(request: Request): boolean {
-    if (this.#open[request.index] !== request) return false;
+    if (this.open[request.index] !== request) return false;
     requests.delete(request.id);
-    const last = this.#open.pop() as Request;
-    if (last !== request) this.#open[(last.index = request.index)] = last;
-    if (!request.waiter.isBackground && --this.#awaited === 0) idle.add(this);
+    const last = this.open.pop() as Request;
+    if (last !== request) this.open[(last.index = request.index)] = last;
+    if (!request.waiter.isBackground && --this.awaited === 0) idleCalls++;
     return true;
   }
 
   finish(outcomes: Outcome[]): void {
     if (this.isOver) return;
+    try {
+      for (let at = 0; at < outcomes.length; at++) output.outcomes.push(lowerOutcome(outcomes[at]));
+    } catch (error) {
+      return this.trap(error);
+    }
     output.ended.push(this.id);
-    for (const outcome of outcomes) output.outcomes.push(lowerOutcome(outcome));
     this.end(false);
   }
 
@@ -112,9 +124,9 @@ export class Call implements Owner {
   end(isCancelled: boolean): void {
     this.isOver = true;
     calls.delete(this.id);
-    idle.delete(this);
-    while (this.#open.length > 0) {
-      const { id, waiter } = this.#open.pop() as Request;
+    if (this.awaited === 0) idleCalls--;
+    while (this.open.length > 0) {
+      const { id, waiter } = this.open.pop() as Request;
       requests.delete(id);
       waiter.ended(isCancelled);
     }
@@ -153,15 +165,23 @@ export function runningCall(): Call {
   throw new Error(NO_CALL);
 }
 
+/** One that waits for no request of its own, and so perhaps for a promise of another call. */
+export function idleCall(): Call | undefined {
+  if (idleCalls === 0) return undefined;
+  if (!lastIdle?.isIdle || lastIdle.isOver) lastIdle = [...calls.values()].find((call) => call.isIdle);
+  return lastIdle;
+}
+
 export function abandon(request: Request): void {
   if (request.call.close(request) && !request.operation) output.abandoned.push(request.id);
 }
 
 export function beginStep({ cancelled, completions }: Input): void {
   steps++;
-  entered = undefined;
-  for (const id of cancelled) calls.get(id)?.end(true);
-  for (const { request: id, answer } of completions) {
+  forgetEntered();
+  for (let at = 0; at < cancelled.length; at++) calls.get(cancelled[at])?.end(true);
+  for (let at = 0; at < completions.length; at++) {
+    const { request: id, answer } = completions[at];
     const request = requests.get(id);
     if (request?.call.close(request)) request.waiter.answered(answer);
   }
@@ -178,17 +198,19 @@ export function endStep(): Output {
     fatal.call.enter();
     trap(fatal.error);
   }
-  const ended = output;
-  for (const request of unsent) {
+  const { abandoned, requests: sent, ended, outcomes } = output;
+  for (let at = 0; at < unsent.length; at++) {
+    const request = unsent[at];
     const { id, call, operation } = request;
-    if (operation && requests.has(id)) ended.requests.push({ id, call: call.id, operation });
+    if (operation && requests.has(id)) sent.push({ id, call: call.id, operation });
     request.operation = undefined;
   }
   unsent = [];
   output = emptyOutput();
-  return ended;
+  // The bindings copy these at once, and would check an array's numbers one by one.
+  return { abandoned: new Uint32Array(abandoned), requests: sent, ended: new Uint32Array(ended), outcomes };
 }
 
-function emptyOutput(): Output {
+function emptyOutput(): Pick<Output, "requests" | "outcomes"> & { abandoned: number[]; ended: number[] } {
   return { abandoned: [], requests: [], ended: [], outcomes: [] };
 }

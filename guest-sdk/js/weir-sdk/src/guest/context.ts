@@ -4,42 +4,59 @@
 // Every job starts and ends with no owner. So code that the engine runs in some other way has none, and not a wrong one.
 
 export interface Owner {
-  /** Its code starts or goes on. */
+  /** Its code starts or goes on, after another's. */
   enter(): void;
 }
 
 type Callback<Args extends unknown[], Result> = (...args: Args) => Result;
 
 let current: Owner | undefined;
+let entered: Owner | undefined;
 
 export function owner(): Owner | undefined {
   return current;
 }
 
-export function within<Result>(next: Owner | undefined, action: () => Result): Result {
+export function within<Given, Result>(next: Owner, action: (given: Given) => Result, given: Given): Result {
   const before = current;
   current = next;
-  next?.enter();
+  if (entered !== next) enter(next);
   try {
-    return action();
+    return action(given);
   } finally {
     current = before;
-    before?.enter();
+    if (before && entered !== before) enter(before);
   }
+}
+
+function enter(next: Owner): void {
+  entered = next;
+  next.enter();
+}
+
+/** The host does not remember across steps who was entered. */
+export function forgetEntered(): void {
+  entered = undefined;
 }
 
 /** Makes a callback run as the present owner's, whenever it is called. Leaves anything else as it is. */
 export function bound<Args extends unknown[], Result>(callback: Callback<Args, Result>): Callback<Args, Result> {
   const mine = current;
   if (!mine || typeof callback !== "function") return callback;
-  return (...args) => within(mine, () => carried(callback(...args)));
+  const run = (args: Args) => carried(Reflect.apply(callback, undefined, args));
+  return (...args) => within(mine, run, args);
 }
 
 /** One run of an async function. bin/awaits.js writes the calls to it. */
 class Frame {
-  readonly owner = current;
+  declare readonly owner: Owner | undefined;
   /** Until it first waits, it runs inside its caller, who goes on afterwards. */
-  hasWaited = false;
+  declare hasWaited: boolean;
+
+  constructor() {
+    this.owner = current;
+    this.hasWaited = false;
+  }
 
   suspend<T>(awaited: T): T {
     const value = carried(awaited);
@@ -50,12 +67,8 @@ class Frame {
 
   resume<T>(value?: T): T | undefined {
     current = this.owner;
-    current?.enter();
+    if (current && entered !== current) enter(current);
     return value;
-  }
-
-  result<T>(value: T): T {
-    return carried(value);
   }
 
   end(): void {
@@ -63,7 +76,7 @@ class Frame {
   }
 }
 
-const { then: plainThen } = Promise.prototype;
+export const { then: plainThen } = Promise.prototype;
 
 function then(this: Promise<unknown>, fulfilled: () => unknown, rejected: () => unknown): Promise<unknown> {
   return plainThen.call(this, bound(fulfilled), bound(rejected));
@@ -91,6 +104,7 @@ export function carryOwners(): void {
   });
   Object.assign(globalThis, {
     __WeirFrame: Frame,
+    __weirCarried: carried,
     queueMicrotask: (callback: () => void) => queueMicrotask(bound(callback)),
   });
 }

@@ -40,7 +40,9 @@ export class Unpacker {
 
   #headers(): Header[] {
     const headers = [];
-    for (let left = this.#count(); left > 0; left--) {
+    const count = this.#view.getUint32(this.#at, true);
+    this.#at += 4;
+    for (let left = count; left > 0; left--) {
       headers.push({ name: decoder.decode(this.#field()), value: this.#field() });
     }
     return headers;
@@ -48,12 +50,9 @@ export class Unpacker {
 
   /** A copy, so that a call which waits long does not keep the other messages of its step. */
   #field(): Uint8Array | undefined {
-    const length = this.#count();
-    return length === NONE ? undefined : this.#bytes.slice(this.#at, (this.#at += length));
-  }
-
-  #count(): number {
-    this.#at += 4;
-    return this.#view.getUint32(this.#at - 4, true);
+    const start = this.#at + 4;
+    const length = this.#view.getUint32(start - 4, true);
+    this.#at = length === NONE ? start : start + length;
+    return length === NONE ? undefined : this.#bytes.slice(start, start + length);
   }
 }

@@ -21,12 +21,15 @@ export const requests: AwaitedRequests = {
   send(request, signal) {
     const val = lowerRequest(request);
     val.method = text(val.method);
-    val.headers = val.headers.map(({ name, value }) => ({ name: text(name), value: value && copy(value) }));
+    for (let at = 0; at < val.headers.length; at++) {
+      const { name, value } = val.headers[at];
+      val.headers[at] = { name: text(name), value: value && copy(value) };
+    }
     val.body = copy(val.body);
     return ask({ tag: "http-send", val }, HttpError, (parts: RawResponse) => new Response(parts), signal);
   },
-  execute: (...given) => ask({ tag: "sql-execute", val: statement(...given) }, SqlError, Number),
-  query: (...given) => ask({ tag: "sql-query", val: statement(...given) }, SqlError, liftRows),
+  execute: (text, params) => ask({ tag: "sql-execute", val: statement(text, params) }, SqlError, Number),
+  query: (text, params) => ask({ tag: "sql-query", val: statement(text, params) }, SqlError, liftRows),
   get: (key) => ask({ tag: "kv-get", val: text(key) }, KvError, optionalBytes),
   set(key, value, ttlMs) {
     const val = { key: text(key), value: copy(value), ttlMs: lowerTtl(ttlMs) };
@@ -44,7 +47,7 @@ function ask<Raw, T>(
   return new Promise((resolve, reject) => {
     const call = runningCall();
     if (call.isOver) {
-      if (call.refusals++ < REFUSALS) reject(new CallEnded());
+      if ((call.refusals = (call.refusals ?? 0) + 1) <= REFUSALS) reject(new CallEnded());
       return;
     }
     const abort = () => {
@@ -67,7 +70,8 @@ function ask<Raw, T>(
 }
 
 function statement(source: string, params: Value[]): Statement {
-  const values = params.map(lower).map((value) => {
+  const values = params.map((param) => {
+    const value = lower(param);
     if (value.tag === "bytes") return { ...value, val: copy(value.val) };
     if (value.tag !== "other") return value;
     return { ...value, val: { typeName: text(value.val.typeName), data: copy(value.val.data) } };

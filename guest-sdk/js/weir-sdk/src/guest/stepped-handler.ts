@@ -5,10 +5,11 @@ import type { Input, Output } from "weir:worker/stepped@1.0.0";
 
 import { type Host, serveWith } from "../host.ts";
 import type { Message } from "../message.ts";
-import type { Handle, Handler } from "../plugin.ts";
+import type { Outcome } from "../outcome.ts";
+import { type Handle, type Handler, checkedOutcome, outcomeOf } from "../plugin.ts";
 import { Call, CallEnded, beginStep, endStep, runningCall } from "./calls.ts";
 import { commonHost, start } from "./common.ts";
-import { within } from "./context.ts";
+import { plainThen, within } from "./context.ts";
 import { blocking, blockingHost } from "./handler.ts";
 import { Unpacker } from "./packed.ts";
 import { requests } from "./requests.ts";
@@ -34,9 +35,19 @@ export function exportsOf(plugin: Handler) {
   let handle: Handle;
 
   function begin(call: Call, messages: Unpacker): void {
+    // The short way saves an async function for each message.
+    if (call.messages === 1 && handle.one) {
+      plainThen.call(
+        within(call, handle.one, messages.next()),
+        (answer) => finishOne(call, answer),
+        (error) => failOne(call, error),
+      );
+      return;
+    }
     const batch: Message[] = [];
     while (batch.length < call.messages) batch.push(messages.next());
-    within(call, () => handle(batch)).then(
+    plainThen.call(
+      within(call, handle, batch),
       (outcomes) => call.finish(outcomes),
       (error) => call.trap(error),
     );
@@ -57,14 +68,32 @@ export function exportsOf(plugin: Handler) {
 
       step(input: Input): Promise<Output> {
         beginStep(input);
-        if (input.calls.length > 0) {
+        const { calls } = input;
+        if (calls.length > 0) {
           const messages = new Unpacker(input.messages);
-          for (const { id, messages: count } of input.calls) begin(new Call(id, count), messages);
+          for (let at = 0; at < calls.length; at++) begin(new Call(calls[at].id, calls[at].messages), messages);
         }
         return new Promise(endWhenStill);
       },
     },
   };
+}
+
+function finishOne(call: Call, answer: Outcome): void {
+  try {
+    call.finish([checkedOutcome(answer)]);
+  } catch (error) {
+    failOne(call, error);
+  }
+}
+
+function failOne(call: Call, error: unknown): void {
+  if (call.isOver) return;
+  try {
+    call.finish([within(call, outcomeOf, error)]);
+  } catch (fatal) {
+    call.trap(fatal);
+  }
 }
 
 /** The engine runs a timer only when no job of a promise is left. Nothing else tells that. */

@@ -3,7 +3,7 @@
 // A timer ends with its call. But another call may be waiting behind it, as behind a lock or a throttle, and nothing
 // says so. Therefore the newest of these leftovers are kept, and fire while some call waits for nothing of its own.
 
-import { type Call, CallEnded, type Request, type Waiter, abandon, idle, isStepping, runningCall } from "./calls.ts";
+import { type Call, CallEnded, type Request, type Waiter, abandon, idleCall, isStepping, runningCall } from "./calls.ts";
 import { within } from "./context.ts";
 
 const LEFTOVERS_KEPT = 256;
@@ -15,6 +15,8 @@ const FIRST_ID = 2 ** 30;
 const byId = new Map<number, Timer>();
 /** Oldest first. */
 const leftovers = new Set<Timer>();
+/** No leftover is due before it. */
+let earliestDue = Infinity;
 /** The request that wakes the instance for a leftover. */
 let alarm: { request: Request; due: number } | undefined;
 let nextId = FIRST_ID;
@@ -29,15 +31,16 @@ interface TimerOptions {
 }
 
 class Timer implements Waiter {
-  readonly call: Call = runningCall();
-  readonly ms: number;
+  declare readonly call: Call;
+  declare readonly ms: number;
   readonly callback: () => void;
-  readonly options: TimerOptions;
-  readonly isBackground: boolean;
-  due = 0;
-  request?: Request;
+  declare readonly options: TimerOptions;
+  declare readonly isBackground: boolean;
+  declare due: number;
+  declare request?: Request;
 
   constructor(ms: number, callback: () => void, options: TimerOptions) {
+    this.call = runningCall();
     this.ms = ms;
     this.callback = callback;
     this.options = options;
@@ -59,7 +62,7 @@ class Timer implements Waiter {
     // A `sleep` only settles its promise.
     if (this.options.reject) return this.callback();
     try {
-      within(this.call, this.callback);
+      within(this.call, run, this.callback);
     } catch (error) {
       this.call.fail(error);
     }
@@ -70,6 +73,7 @@ class Timer implements Waiter {
     if (isCancelled && this.options.reject) return this.options.reject(new CallEnded());
     if (this.options.isSignal) return;
     leftovers.add(this);
+    earliestDue = Math.min(earliestDue, this.due);
     if (leftovers.size > LEFTOVERS_KEPT) leftovers.values().next().value?.clear();
   }
 
@@ -86,12 +90,11 @@ export function sleep(ms: number): Promise<void> {
 
 /** Call it when a step has run all that it can. */
 export function wakeForLeftovers(): void {
-  if (leftovers.size === 0 || idle.size === 0) return;
-  let due = Infinity;
-  for (const timer of leftovers) due = Math.min(due, timer.due);
+  const call = leftovers.size > 0 && idleCall();
+  if (!call) return;
+  const due = earliestDue;
   if (alarm && alarm.due <= due) return;
   if (alarm) abandon(alarm.request);
-  const [call] = idle;
   const waiter = { isBackground: true, answered: () => fireLeftovers(due), ended: () => (alarm = undefined) };
   alarm = { request: call.request({ tag: "sleep", val: nanoseconds(due - performance.now()) }, waiter), due };
 }
@@ -99,10 +102,15 @@ export function wakeForLeftovers(): void {
 function fireLeftovers(due: number): void {
   alarm = undefined;
   const now = Math.max(due, performance.now());
-  const ripe = idle.size === 0 ? [] : [...leftovers].filter((timer) => timer.due <= now);
+  const ripe = idleCall() ? [...leftovers].filter((timer) => timer.due <= now) : [];
   for (const timer of ripe.sort((a, b) => a.due - b.due)) {
     if (leftovers.delete(timer)) timer.answered();
   }
+  earliestDue = Math.min(...Array.from(leftovers, (timer) => timer.due));
+}
+
+function run(callback: () => void): void {
+  callback();
 }
 
 function nanoseconds(ms: number): bigint {
@@ -118,7 +126,7 @@ export function replaceTimers(): void {
     (callback: (...args: unknown[]) => void, ms = 0, ...args: unknown[]) => {
       if (!isStepping() || typeof callback !== "function") return Reflect.apply(plain, null, [callback, ms, ...args]);
       const id = nextId++;
-      new Timer(ms | 0, () => callback(...args), { id, repeats });
+      new Timer(ms | 0, args.length === 0 ? callback : () => callback(...args), { id, repeats });
       return id;
     };
   const clear = (id?: number) => (Number(id) >= FIRST_ID ? byId.get(Number(id))?.clear() : clearTimeout(id));

@@ -72,9 +72,9 @@ declare module "weir:worker/stepped@1.0.0" {
   }
 
   export interface Output {
-    abandoned: number[];
+    abandoned: Uint32Array;
     requests: { id: number; call: number; operation: Operation }[];
-    ended: number[];
+    ended: Uint32Array;
     outcomes: Outcome[];
   }
 }
