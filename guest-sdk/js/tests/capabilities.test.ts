@@ -120,10 +120,16 @@ test("the fakes answer the promise forms, for calls that run at once", async () 
   });
   const outcomes = await Promise.all(["a", "b"].map((text) => host.handle(plugin, message(text))));
   assert.deepEqual([outcomes, slept, host.kv.size], [[reject("a 1"), reject("b 1")], [60_000, 60_000], 0]);
-  await assert.rejects(host.serve(() => sql.execute("DELETE")), /an async fake cannot answer/);
+  await assert.rejects(
+    host.serve(() => sql.execute("DELETE")),
+    /an async fake cannot answer/,
+  );
 });
 
 test("a fetch that the fake never answers can time out", async () => {
   const host = new FakeHost({ http: () => new Promise(() => {}) });
-  await assert.rejects(host.serve(() => fetch(URL, { signal: AbortSignal.timeout(1) })), { name: "TimeoutError" });
+  await assert.rejects(
+    host.serve(() => fetch(URL, { signal: AbortSignal.timeout(1) })),
+    { name: "TimeoutError" },
+  );
 });

@@ -47,7 +47,9 @@ const cases: Record<string, (write: () => Promise<unknown>) => Promise<unknown>>
       afterFailure().catch(write),
     ]);
     for await (const page of pages(write)) await write().then(() => page);
-    await new ReadableStream({ pull: (controller) => write().then(() => controller.close()) }).getReader().read();
+    await new ReadableStream({ pull: (controller) => write().then(() => controller.close()) })
+      .getReader()
+      .read();
     await locked(write);
   },
   async ownerless(write) {

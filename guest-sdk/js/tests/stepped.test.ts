@@ -55,7 +55,16 @@ class Instance {
       write: () => undefined,
     };
     const realm = vm.createContext({
-      ...{ imports, setTimeout, setInterval, clearTimeout, queueMicrotask, performance, fetch, AbortController },
+      ...{
+        imports,
+        setTimeout,
+        setInterval,
+        clearTimeout,
+        queueMicrotask,
+        performance,
+        fetch,
+        AbortController,
+      },
       ...{ TextEncoder, TextDecoder, URL, Headers, Request, Response, FormData, DOMException },
       ...{ ReadableStream, WritableStream, TransformStream },
       // The SDK changes these two.
@@ -70,7 +79,10 @@ class Instance {
   /** A call's id is its message's attempt. */
   begin(calls: Record<number, string>): Promise<Output> {
     const entries = Object.entries(calls).map(([id, topic]) => ({ id: Number(id), topic, messages: 1 }));
-    return this.step({ calls: entries, messages: Buffer.concat(entries.map(({ id, topic }) => pack(id, topic))) });
+    return this.step({
+      calls: entries,
+      messages: Buffer.concat(entries.map(({ id, topic }) => pack(id, topic))),
+    });
   }
 
   answer(requests: Request[]): Promise<Output> {
@@ -102,7 +114,10 @@ class Instance {
     this.open = this.open.filter(({ id, call }) => !output.abandoned.includes(id) && !over.includes(call));
     this.open.push(...output.requests);
     for (const [at, { tag, val }] of output.outcomes.entries()) {
-      this.outcomes.set(output.ended[at], typeof val === "object" && "reason" in val ? `${tag}: ${val.reason}` : tag);
+      this.outcomes.set(
+        output.ended[at],
+        typeof val === "object" && "reason" in val ? `${tag}: ${val.reason}` : tag,
+      );
     }
     return output;
   }
@@ -119,10 +134,16 @@ function pack(attempt: number, topic: string): Buffer {
 test("each statement is its own call's, however calls share promises", async () => {
   const instance = await Instance.start();
   await instance.begin({ 1: "share", 2: "share", 3: "share" });
-  assert.deepEqual(instance.open.map(({ call, operation }) => [call, operation.tag]), [[1, "kv-get"]]);
+  assert.deepEqual(
+    instance.open.map(({ call, operation }) => [call, operation.tag]),
+    [[1, "kv-get"]],
+  );
   const statements = await instance.run();
   assert.deepEqual([...instance.outcomes.values()], ["done", "done", "done"]);
-  assert.deepEqual(statements.filter(({ call, text }) => `${call}` !== text), []);
+  assert.deepEqual(
+    statements.filter(({ call, text }) => `${call}` !== text),
+    [],
+  );
   assert.equal(statements.length, 3 * 15);
 });
 
@@ -130,7 +151,8 @@ test("code of no known call is refused, also while other calls run", async () =>
   const instance = await Instance.start();
   await instance.begin({ 1: "ownerless", 2: "ownerless" });
   assert.deepEqual(await instance.run(), []);
-  for (const call of [1, 2]) assert.match(`${instance.outcomes.get(call)}`, /^retry: .*belongs to no message/);
+  for (const call of [1, 2])
+    assert.match(`${instance.outcomes.get(call)}`, /^retry: .*belongs to no message/);
 });
 
 test("a blocking import comes after its call was entered", async () => {
@@ -171,7 +193,10 @@ test("an aborted fetch is abandoned, and a cleared timer is not sent", async () 
   const instance = await Instance.start();
   const { requests } = await instance.begin({ 1: "abort" });
   const [timer, signal, request] = requests;
-  assert.deepEqual(requests.map(({ operation }) => operation.tag), ["sleep", "sleep", "http-send"]);
+  assert.deepEqual(
+    requests.map(({ operation }) => operation.tag),
+    ["sleep", "sleep", "http-send"],
+  );
   assert.deepEqual((await instance.answer([signal])).abandoned, Uint32Array.of(request.id, timer.id));
   await instance.run();
   assert.deepEqual([...instance.outcomes], [[1, "done"]]);

@@ -10,7 +10,8 @@ let lock: Promise<unknown> = Promise.resolve();
 
 export default bulkHandler({
   settings,
-  handle: async (batch, settings) => Promise.all(batch.map((message) => act(settings, message, batch.length))),
+  handle: async (batch, settings) =>
+    Promise.all(batch.map((message) => act(settings, message, batch.length))),
 });
 
 async function act(settings: Settings, message: Message, batch: number): Promise<Outcome> {
@@ -64,7 +65,14 @@ async function act(settings: Settings, message: Message, batch: number): Promise
       return answer(await turn);
     }
     case "sql-at-once":
-      return answer(await Promise.all(message.text().split("\n").map((line) => sql.executeAsync(line))));
+      return answer(
+        await Promise.all(
+          message
+            .text()
+            .split("\n")
+            .map((line) => sql.executeAsync(line)),
+        ),
+      );
     case "kv-at-once":
       await Promise.all([kv.setAsync("a", "1"), kv.setAsync("b", "2")]);
       return answer(await Promise.all(["a", "b", "c"].map(kv.getTextAsync)));

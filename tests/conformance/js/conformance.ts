@@ -130,7 +130,11 @@ async function fetchForms(url: string): Promise<unknown[]> {
   });
   const attempts = [
     () => fetch(new URL(`${url}/a b?c=d#e`)),
-    () => send("text", [["x-sent", "1"], ["x-sent", "2"]]),
+    () =>
+      send("text", [
+        ["x-sent", "1"],
+        ["x-sent", "2"],
+      ]),
     () => send(Uint8Array.of(97, 98, 99).subarray(1), new Headers({ "content-type": "a/b" })),
     () => send(Uint8Array.of(97).buffer),
     () => send(new URLSearchParams({ a: "b c" })),
@@ -148,7 +152,10 @@ async function fetchForms(url: string): Promise<unknown[]> {
   for (const attempt of attempts) seen.push(await attempt().then(describe, (error) => error.name));
   seen.push((await (await send(form)).text()).includes("multipart/form-data; boundary="));
   seen.push((await new Response(new Blob(["b".repeat(20_000)])).text()).length);
-  seen.push(await new Response((await send("streamed")).body).text(), await (await (await send("blob")).blob()).text());
+  seen.push(
+    await new Response((await send("streamed")).body).text(),
+    await (await (await send("blob")).blob()).text(),
+  );
   return seen;
 }
 

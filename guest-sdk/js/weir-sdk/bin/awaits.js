@@ -58,7 +58,9 @@ export function carryCalls(code) {
   });
 
   insertions.sort((a, b) => a.at - b.at || a.rank - b.rank);
-  const pieces = insertions.map(({ at, text }, index) => code.slice(insertions[index - 1]?.at ?? 0, at) + text);
+  const pieces = insertions.map(
+    ({ at, text }, index) => code.slice(insertions[index - 1]?.at ?? 0, at) + text,
+  );
   return pieces.join("") + code.slice(insertions.at(-1)?.at ?? 0);
 }
 

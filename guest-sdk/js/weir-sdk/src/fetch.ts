@@ -61,11 +61,15 @@ export async function fetchThroughHost(input: RequestInfo | URL, init?: RequestI
   } else if (request) {
     body = new Uint8Array(await request.arrayBuffer());
   }
-  if (type && !headers.some(({ name }) => name === "content-type")) headers.push(header("content-type", type));
+  if (type && !headers.some(({ name }) => name === "content-type"))
+    headers.push(header("content-type", type));
 
   if (signal?.aborted) throw signal.reason;
   try {
-    return new Fetched(url, await outward().awaited.send(new http.Request(method, url, { headers, body }), signal));
+    return new Fetched(
+      url,
+      await outward().awaited.send(new http.Request(method, url, { headers, body }), signal),
+    );
   } catch (cause) {
     // `fetch` fails in one way, whatever the cause.
     if (!(cause instanceof http.HttpError)) throw cause;
@@ -98,5 +102,8 @@ function isPlain(given: HeadersInit): given is Record<string, string> {
 /** Each character of a value is one byte. */
 function header(name: string, text: string): Header {
   const value = toBytes(text);
-  return { name, value: value.length === text.length ? value : Uint8Array.from(text, (char) => char.charCodeAt(0)) };
+  return {
+    name,
+    value: value.length === text.length ? value : Uint8Array.from(text, (char) => char.charCodeAt(0)),
+  };
 }

@@ -70,7 +70,9 @@ export class Fetched extends Response {
 
   override get headers(): Headers {
     const kept = () => this.#answer.headers.filter(({ name }) => !HOP_HEADERS.includes(name));
-    return (this.#headers ??= new Headers(kept().map(({ name, value }) => [name, latin1(value)] as [string, string])));
+    return (this.#headers ??= new Headers(
+      kept().map(({ name, value }) => [name, latin1(value)] as [string, string]),
+    ));
   }
 
   override get body(): Response["body"] {

@@ -124,7 +124,9 @@ export class Response extends Content {
 }
 
 export function request(method: string, url: string | URL, options?: Options): Response {
-  return outward().blocking().send(new Request(method, url, options));
+  return outward()
+    .blocking()
+    .send(new Request(method, url, options));
 }
 
 export function get(url: string | URL, options?: Options): Response {

@@ -101,12 +101,19 @@ export function optionalBytes(data: Data | null | undefined): Uint8Array | undef
 }
 
 export function headerList(headers: HeaderInit = []): Header[] {
-  const entries = Array.isArray(headers) ? headers : Symbol.iterator in headers ? [...headers] : Object.entries(headers);
+  const entries = Array.isArray(headers)
+    ? headers
+    : Symbol.iterator in headers
+      ? [...headers]
+      : Object.entries(headers);
   const list: Header[] = [];
   for (let at = 0; at < entries.length; at++) {
     const entry = entries[at];
     const isPair = !("name" in entry);
-    list[at] = { name: isPair ? entry[0] : entry.name, value: optionalBytes(isPair ? entry[1] : entry.value) };
+    list[at] = {
+      name: isPair ? entry[0] : entry.name,
+      value: optionalBytes(isPair ? entry[1] : entry.value),
+    };
   }
   return list;
 }

@@ -1,7 +1,7 @@
 // Knows whose code is running, in an instance that holds many calls.
 //
 // Code belongs to the call that awaited, or that called `then`, and never to the one that settled the promise.
-// Every job starts and ends with no owner. So code that the engine runs in some other way has none, and not a wrong one.
+// Every job starts and ends with no owner. So code that the engine runs in another way has none, never a wrong one.
 
 export interface Owner {
   /** Its code starts or goes on, after another's. */
@@ -40,7 +40,9 @@ export function forgetEntered(): void {
 }
 
 /** Makes a callback run as the present owner's, whenever it is called. Leaves anything else as it is. */
-export function bound<Args extends unknown[], Result>(callback: Callback<Args, Result>): Callback<Args, Result> {
+export function bound<Args extends unknown[], Result>(
+  callback: Callback<Args, Result>,
+): Callback<Args, Result> {
   const mine = current;
   if (!mine || typeof callback !== "function") return callback;
   const run = (args: Args) => carried(Reflect.apply(callback, undefined, args));

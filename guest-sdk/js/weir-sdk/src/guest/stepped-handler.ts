@@ -71,7 +71,8 @@ export function exportsOf(plugin: Handler) {
         const { calls } = input;
         if (calls.length > 0) {
           const messages = new Unpacker(input.messages);
-          for (let at = 0; at < calls.length; at++) begin(new Call(calls[at].id, calls[at].messages), messages);
+          for (let at = 0; at < calls.length; at++)
+            begin(new Call(calls[at].id, calls[at].messages), messages);
         }
         return new Promise(endWhenStill);
       },

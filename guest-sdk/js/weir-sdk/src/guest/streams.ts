@@ -35,7 +35,10 @@ export function replaceStreams(): void {
     });
 
   /** `make` gets a body that needs no task of the engine. */
-  const withBody = <Made extends { headers: Headers }>(body: unknown, make: (body?: ReadableStream) => Made) => {
+  const withBody = <Made extends { headers: Headers }>(
+    body: unknown,
+    make: (body?: ReadableStream) => Made,
+  ) => {
     if (!(body instanceof Blob || body instanceof FormData)) return make();
     const whole = new Response(body);
     const [made, type] = [make(streamOf(whole)), whole.headers.get("content-type")];
@@ -45,7 +48,8 @@ export function replaceStreams(): void {
 
   const owned = <Stream extends new (...args: never[]) => object>(stream: Stream) =>
     new Proxy(stream, {
-      construct: (target, [source, ...rest], made) => Reflect.construct(target, [withOwner(source), ...rest], made),
+      construct: (target, [source, ...rest], made) =>
+        Reflect.construct(target, [withOwner(source), ...rest], made),
     });
 
   Object.assign(Blob.prototype, {
@@ -59,7 +63,9 @@ export function replaceStreams(): void {
     TransformStream: owned(TransformStream),
     Request: new Proxy(Request, {
       construct: (target, [input, init], made) =>
-        withBody(init?.body, (body) => Reflect.construct(target, [input, body ? { ...init, body } : init], made)),
+        withBody(init?.body, (body) =>
+          Reflect.construct(target, [input, body ? { ...init, body } : init], made),
+        ),
     }),
     Response: new Proxy(Response, {
       construct: (target, [given, init], made) =>
@@ -74,7 +80,8 @@ function withOwner(source?: Record<string, unknown>): unknown {
   const wrapped = Object.create(source);
   for (const name of CALLBACKS) {
     const callback = source[name];
-    if (typeof callback === "function") Object.defineProperty(wrapped, name, { value: bound(callback.bind(source)) });
+    if (typeof callback === "function")
+      Object.defineProperty(wrapped, name, { value: bound(callback.bind(source)) });
   }
   return wrapped;
 }

@@ -3,7 +3,16 @@
 // A timer ends with its call. But another call may be waiting behind it, as behind a lock or a throttle, and nothing
 // says so. Therefore the newest of these leftovers are kept, and fire while some call waits for nothing of its own.
 
-import { type Call, CallEnded, type Request, type Waiter, abandon, idleCall, isStepping, runningCall } from "./calls.ts";
+import {
+  type Call,
+  CallEnded,
+  type Request,
+  type Waiter,
+  abandon,
+  idleCall,
+  isStepping,
+  runningCall,
+} from "./calls.ts";
 import { within } from "./context.ts";
 
 const LEFTOVERS_KEPT = 256;
@@ -33,7 +42,7 @@ interface TimerOptions {
 class Timer implements Waiter {
   declare readonly call: Call;
   declare readonly ms: number;
-  readonly callback: () => void;
+  declare readonly callback: () => void;
   declare readonly options: TimerOptions;
   declare readonly isBackground: boolean;
   declare due: number;
@@ -124,7 +133,8 @@ export function replaceTimers(): void {
   const setter =
     (plain: typeof setTimeout | typeof setInterval, repeats: boolean) =>
     (callback: (...args: unknown[]) => void, ms = 0, ...args: unknown[]) => {
-      if (!isStepping() || typeof callback !== "function") return Reflect.apply(plain, null, [callback, ms, ...args]);
+      if (!isStepping() || typeof callback !== "function")
+        return Reflect.apply(plain, null, [callback, ms, ...args]);
       const id = nextId++;
       new Timer(ms | 0, args.length === 0 ? callback : () => callback(...args), { id, repeats });
       return id;

@@ -57,7 +57,9 @@ declare module "weir:worker/stepped@1.0.0" {
     | { tag: "kv-set"; val: { key: string; value: Uint8Array; ttlMs?: bigint } };
 
   /** A `sleep` has no result. */
-  export type Answer = { val?: { tag: "ok"; val: unknown } | { tag: "err"; val: { tag: string; val?: string } } };
+  export type Answer = {
+    val?: { tag: "ok"; val: unknown } | { tag: "err"; val: { tag: string; val?: string } };
+  };
 
   export interface Outcome {
     tag: import("../outcome.ts").Outcome["kind"];
