@@ -128,7 +128,7 @@ pub fn pipeline() -> Reader<Pipeline> {
         concurrency: count(1..=MAX_CONCURRENCY).or(256),
         /// The longest that one call may take.
         timeout: duration(MILLISECOND..=DAY).or("30s"),
-        /// The memory of each instance of a plugin. Each running call has an instance of its own.
+        /// The memory of each instance of a plugin. The calls of an async handler share instances.
         memory: size(MIB..=4 * GIB).or("64MiB"),
         /// The memory that [all instances together](plugin-limits.md#the-memory-budget) may really use.
         memory_budget: size(MIB..=1024 * GIB).or("1GiB"),

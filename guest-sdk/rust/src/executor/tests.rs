@@ -19,6 +19,7 @@ use crate::{
 const SECOND: Duration = Duration::from_secs(1);
 static LOCK: Mutex<()> = Mutex::new(());
 
+type NewCall = (u32, &'static str);
 type Lookup = Shared<LocalBoxFuture<'static, Result<Option<Vec<u8>>, kv::Error>>>;
 
 thread_local! {
@@ -51,7 +52,7 @@ async fn act(payload: &[u8]) -> Outcome {
 }
 
 /// Takes the cancelled calls, the sleeps that are over, and the new calls with their payloads.
-fn stepper() -> impl FnMut(&[u32], &[u32], &[(u32, &str)]) -> Output {
+fn stepper() -> impl FnMut(&[u32], &[u32], &[NewCall]) -> Output {
     let start = |mut batch: Batch| async move {
         if batch.messages[0].payload() != b"too-few" {
             batch.outcomes.push(act(batch.messages[0].payload()).await);

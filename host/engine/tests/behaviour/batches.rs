@@ -45,6 +45,25 @@ fn a_bulk_call_goes_when_it_is_full_or_has_lingered() {
 }
 
 #[test]
+fn an_interrupted_call_runs_again_at_no_cost_and_apart_from_then_on() {
+    let mut rig = Rig::with(Batching::Single, |_| {});
+    rig.feed([key(0), key(0)]);
+    let mut tries = Vec::new();
+    for verdict in [
+        Verdict::Interrupted,
+        Verdict::Faulted { reason: Reason::plain("trap") },
+        Verdict::Done,
+        Verdict::Done,
+    ] {
+        rig.now += SECOND * 10;
+        let call = rig.calls().remove(0);
+        tries.push((offset(&call.deliveries[0]), call.deliveries[0].attempt, call.deliveries[0].runs_apart));
+        rig.settle(&call, verdict);
+    }
+    assert_eq!(tries, [(0, 1, false), (0, 1, true), (0, 2, true), (1, 1, false)]);
+}
+
+#[test]
 fn a_failed_batch_is_rerun_in_parts_at_once_and_at_no_cost_in_attempts() {
     let trap = Verdict::Faulted { reason: Reason::plain("trap") };
     for (verdict, parts) in [(trap, vec![1; 8]), (Verdict::RolledBack, vec![4, 4])] {

@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use weir_core::Reason;
+use weir_core::{Delivery, Reason};
 use weir_engine::Verdict;
 
 use crate::{
-    broker::Number,
+    broker::{Number, number_of},
     scenario::{Scenario, pick},
 };
 
@@ -66,6 +66,13 @@ impl Downstream {
 
     pub fn is_poison(&self, number: Number) -> bool {
         !matches!(self.natures[number], Nature::Healthy(_))
+    }
+
+    /// Any call that shares an instance may lose it, and one that traps always does until it runs apart.
+    pub fn interrupts(&self, deliveries: &[Delivery], rng: &mut Rng) -> bool {
+        let traps = |each: &Delivery| self.natures[number_of(&each.message.record)] == Nature::Traps;
+        !deliveries.iter().any(|each| each.runs_apart)
+            && (deliveries.iter().any(traps) || rng.u8(..200) < self.flaky_percent)
     }
 
     pub fn call(&mut self, numbers: &[Number], rng: &mut Rng, now: Instant) -> Vec<Verdict> {

@@ -335,6 +335,9 @@ impl World {
                             numbers.len()
                         ]
                     }
+                    _ if self.downstream.interrupts(&call.deliveries, &mut self.rng) => {
+                        vec![Verdict::Interrupted; numbers.len()]
+                    }
                     _ => self.downstream.call(&numbers, &mut self.rng, now),
                 };
                 for ((delivery, (index, epoch)), verdict) in

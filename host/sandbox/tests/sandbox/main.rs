@@ -11,6 +11,7 @@ mod http;
 mod loading;
 mod misbehaviour;
 mod samples;
+mod stepped;
 mod support;
 mod tls;
 mod wasi_http;

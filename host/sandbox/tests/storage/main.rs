@@ -17,6 +17,7 @@ macro_rules! on_servers {
 
 #[path = "../common/mod.rs"]
 mod common;
+mod conformance;
 mod errors;
 mod exactly_once;
 mod guards;
@@ -28,4 +29,5 @@ mod pool;
 mod pooler;
 mod rig;
 mod sessions;
+mod stepped;
 mod values;

@@ -3,7 +3,10 @@
 use std::{fs::File, io::Read, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, bail};
-use wasmparser::{Parser, Payload};
+use wasmparser::{
+    Parser, Payload, ValidPayload, Validator, WasmFeatures, component_types::ComponentEntityType,
+    types::Types,
+};
 use weir_sandbox::{Digest, LoadError, MAX_PLUGIN_BYTES, World};
 
 const PACKAGE: &str = "weir:worker/";
@@ -12,6 +15,8 @@ pub struct Component {
     pub bytes: Arc<[u8]>,
     pub digest: Digest,
     pub world: World,
+    /// The SDKs export `stepped` only for an async handler.
+    pub is_async: bool,
     /// Of interfaces, sorted.
     pub imports: Vec<String>,
 }
@@ -41,10 +46,23 @@ impl Component {
             .into_iter()
             .find(|world| has("init") && has(world.entry()))
             .context("the component is neither a handler nor a policy; export one with the SDK")?;
+        let is_async = world == World::Handler && has("weir:worker/stepped@1.0.0");
         // The others are types that the world's own functions use.
         imports.retain(|name| name.contains(':'));
         imports.sort();
-        Ok(Self { digest: Digest::of(&bytes), bytes: bytes.into(), world, imports })
+        Ok(Self { digest: Digest::of(&bytes), bytes: bytes.into(), world, is_async, imports })
+    }
+
+    /// The imports from which it takes only types, so that it can call nothing there.
+    pub fn type_imports(&self) -> Vec<&str> {
+        let Some(types) = types_of(&self.bytes) else { return Vec::new() };
+        let has_only_types = |name: &&str| match types.component_item_for_import(name).map(|item| item.ty) {
+            Some(ComponentEntityType::Instance(id)) => {
+                types[id].exports.values().all(|item| matches!(item.ty, ComponentEntityType::Type { .. }))
+            }
+            _ => false,
+        };
+        self.imports.iter().map(String::as_str).filter(has_only_types).collect()
     }
 
     /// Of the contract that it was built for.
@@ -80,5 +98,15 @@ impl Names {
             }
         }
         Ok(names)
+    }
+}
+
+/// Skips the bodies of functions. The outermost component ends last.
+fn types_of(bytes: &[u8]) -> Option<Types> {
+    let mut validator = Validator::new_with_features(WasmFeatures::all());
+    let mut payloads = Parser::new(0).parse_all(bytes);
+    match payloads.try_fold(ValidPayload::Ok, |_, payload| validator.payload(&payload?)) {
+        Ok(ValidPayload::End(types)) => Some(types),
+        _ => None,
     }
 }

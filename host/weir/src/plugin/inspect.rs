@@ -29,24 +29,32 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let path = args.file.map_or_else(project::built_component, Ok)?;
     let component = Component::read(&path)?;
-    let Component { bytes, digest, world, imports } = &component;
+    let Component { bytes, digest, world, is_async, imports } = &component;
+    // An async handler names the types of every capability, used or not.
+    let unused = component.type_imports();
+    let is_shown = |import: &&String| grant_for(import).is_none() || !unused.contains(&import.as_str());
+    let imports: Vec<_> = imports.iter().filter(is_shown).collect();
     if args.json {
         return Ok(say_json(&json!({
             "world": world.name(),
+            "async": is_async,
             "version": component.version(),
             "digest": digest.to_string(),
             "bytes": bytes.len(),
             "imports": imports,
         }))?);
     }
-    say(format!("world    {}", world.name()))?;
+    say(format!("world    {}{}", world.name(), if *is_async { " (async)" } else { "" }))?;
     say(format!("version  {}", component.version().unwrap_or("unknown")))?;
     say(format!("digest   {digest}"))?;
     say(format!("size     {}", ByteSize(bytes.len() as u64)))?;
     for (index, import) in imports.iter().enumerate() {
-        let grant = GRANTS.iter().find(|(interface, _)| import.starts_with(interface));
-        let grant = grant.map(|(_, key)| format!("  (works only with {key})")).unwrap_or_default();
+        let grant = grant_for(import).map(|key| format!("  (works only with {key})")).unwrap_or_default();
         say(format!("{:9}{import}{grant}", if index == 0 { "imports" } else { "" }))?;
     }
     Ok(())
+}
+
+fn grant_for(import: &str) -> Option<&'static str> {
+    GRANTS.iter().find(|(interface, _)| import.starts_with(interface)).map(|(_, key)| *key)
 }

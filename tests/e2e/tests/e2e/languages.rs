@@ -53,14 +53,14 @@ fn by_key(records: Vec<Record>) -> BTreeMap<String, Record> {
         .collect()
 }
 
-fn every_capability_works(suffix: &str, source: &str) {
+fn every_capability_works(handler: &str, suffix: &str, source: &str) {
     let site = Site::reserve();
     let database = Postgres::start(site.dir(), site.port()).unwrap();
     database.sql(TABLES).unwrap();
     let scene = Scene::new(1, Receiver::start(|_| Reply::ok().with_body("thanks")));
     let answers = scene.kafka.topic("answers", 1);
     let mut host = Host::install(&scene.config(json!({
-        "handler": plugin(&format!("conformance{suffix}")),
+        "handler": plugin(&format!("{handler}{suffix}")),
         "policy": plugin(&format!("conformance-policy{suffix}")),
         "settings": { "answers": answers, "reason": "not wanted" },
         "allow": { "sql": database.url(), "kv": true, "publish": [answers] },
@@ -127,17 +127,22 @@ fn every_capability_works(suffix: &str, source: &str) {
 
 #[test]
 fn every_capability_works_in_rust() {
-    every_capability_works("", "lib.rs:");
+    every_capability_works("conformance", "", "cases.rs:");
+}
+
+#[test]
+fn every_capability_works_in_async_rust() {
+    every_capability_works("conformance-async", "", "cases.rs:");
 }
 
 #[test]
 fn every_capability_works_in_python() {
-    every_capability_works("-python", "conformance.py:");
+    every_capability_works("conformance", "-python", "conformance.py:");
 }
 
 #[test]
 fn every_capability_works_in_javascript() {
-    every_capability_works("-js", "conformance.ts:");
+    every_capability_works("conformance", "-js", "conformance.ts:");
 }
 
 /// The machine code of interpreters in wasmtime's cache, with inodes: a compilation writes a new file.

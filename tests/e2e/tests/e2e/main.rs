@@ -5,6 +5,7 @@
 
 mod admin_api;
 mod alerts;
+mod async_handlers;
 mod backlog;
 mod bad_input;
 mod bad_swaps;

@@ -37,7 +37,11 @@ fn records(payment: u64) -> impl Iterator<Item = Record> {
     [original].into_iter().chain(payment.is_multiple_of(10).then_some(duplicate))
 }
 
-fn balances_are_exact(mut database: Database, size: (u64, u64)) {
+fn balances_are_exact(database: Database, size: (u64, u64)) {
+    balances_are_exact_with("payments", database, size);
+}
+
+fn balances_are_exact_with(handler: &str, mut database: Database, size: (u64, u64)) {
     let full_size = env::var("E2E_FULL_SIZE").is_ok_and(|value| value == "1");
     let (payments, kills): (u64, u64) = if full_size { (100_000, 20) } else { size };
 
@@ -50,7 +54,7 @@ fn balances_are_exact(mut database: Database, size: (u64, u64)) {
     let name = kafka.name("ledger");
     let keys = json!({
         "topics": [topic],
-        "handler": plugin("payments"),
+        "handler": plugin(handler),
         "settings": { "dialect": database.dialect(), "receipts": receipts },
         "allow": { "sql": database.url(), "publish": [receipts] },
         "idempotency": { "id": "json:/id" },
@@ -97,6 +101,11 @@ fn balances_are_exact(mut database: Database, size: (u64, u64)) {
 #[test]
 fn every_balance_is_exact_on_postgres() {
     balances_are_exact(Database::postgres(), LONG);
+}
+
+#[test]
+fn every_balance_is_exact_with_an_async_handler() {
+    balances_are_exact_with("payments-async", Database::postgres(), SHORT);
 }
 
 #[test]

@@ -198,6 +198,19 @@ fn a_fault_fails_unless_expected_and_spares_the_rest_of_its_batch() {
 }
 
 #[test]
+fn an_async_handler_is_tested_as_a_plain_one_is() {
+    let receiver = Receiver::accepting();
+    let keys =
+        format!("settings = {{ ms = 1, url = {0:?} }}\nallow.http = {0:?}\nbatch.max = 3", receiver.url());
+    let lines = r#"{"payload": "first"}
+        {"payload": "panic-at-once", "expect": "fault"}
+        {"payload": "reject", "expect": {"outcome": "reject", "reason": "asked to reject"}}"#;
+    let answers = Folder::with("misbehave-async", &keys).answers(lines, &[]);
+    assert_eq!(outcomes(&answers), ["done", "fault", "reject"]);
+    assert_eq!(receiver.requests().pop().unwrap().body, "reject");
+}
+
+#[test]
 fn a_retry_fails_unless_expected() {
     let folder = Folder::with("misbehave", "");
     assert_fails(&folder.test(r#"{"payload": "retry"}"#, &[]), &["expected: no retry"]);
@@ -267,6 +280,8 @@ fn inspect_tells_what_a_component_is_and_refuses_other_files() {
     let imports = webhook["imports"].to_string();
     assert!(imports.contains("weir:worker/http@1.0.0") && !imports.contains("sql"), "{imports}");
     assert_eq!(inspect(&plugin("shed")).json_lines()[0]["world"], "policy");
+    let is_async = |name| inspect(&plugin(name)).json_lines()[0]["async"].clone();
+    assert_eq!([is_async("wait-async"), is_async("wait")], [true, false]);
 
     let others: [(&[u8], &str); 4] = [
         (b"text", "not WebAssembly"),

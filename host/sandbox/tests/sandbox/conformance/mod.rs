@@ -1,47 +1,42 @@
 //! The same cases for the SDKs of all languages, on the guests of `tests/conformance`.
 
+/// Runs each named `async fn(Guest)` on each of these guests.
+macro_rules! on_guests {
+    ($guests:tt: $($test:ident),+ $(,)?) => {
+        $(on_guests!($test on $guests);)+
+    };
+    ($test:ident on [$($guest:ident),+]) => {
+        mod $test {$(
+            #[tokio::test]
+            async fn $guest() {
+                super::$test(super::Guest::$guest()).await;
+            }
+        )+}
+    };
+}
+
+mod concurrency;
+mod fetch;
+mod guest;
+
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
+    collections::BTreeSet,
     time::{Duration, SystemTime},
 };
 
 use axum::{http::StatusCode, response::IntoResponse};
-use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::{net::TcpSocket, sync::OnceCell};
-use weir_core::{BreakerState, Decision, Delivery, Header, Level, Mode, Outcome, Pressure, Publish, Record};
-use weir_sandbox::{Compiled, Handler, InitError, LoadError, PluginOptions, Policy};
+use tokio::net::TcpSocket;
+use weir_core::{BreakerState, Decision, Level, Mode, Outcome, Pressure, Publish, Record};
+use weir_sandbox::{InitError, LoadError};
 
+use self::guest::{Guest, Language, answer, case, header, run};
 use crate::support::*;
 
 const THROWS: [&str; 3] = [r#"panic!("{text}")"#, "raise RuntimeError", "throw new Error(text)"];
 
-#[derive(Clone, Copy, PartialEq)]
-enum Language {
-    Rust,
-    Python,
-    Js,
-}
-
-macro_rules! in_languages {
-    ($($test:ident: $($module:ident = $language:ident),+;)+) => {$(
-        mod $test {$(
-            #[tokio::test]
-            async fn $module() {
-                super::$test(super::Language::$language).await;
-            }
-        )+}
-    )+};
-}
-
-macro_rules! in_all_languages {
-    ($($test:ident),+ $(,)?) => {
-        in_languages! { $($test: rust = Rust, python = Python, js = Js;)+ }
-    };
-}
-
-in_all_languages!(
+on_guests! {
+    [rust, python, js, async_rust, async_python, async_js]:
     a_message_arrives_and_is_published_byte_for_byte,
     outcomes_keep_their_order_reason_and_delay,
     bad_settings_are_refused_by_key_and_never_quoted,
@@ -52,97 +47,22 @@ in_all_languages!(
     whole_numbers_keep_every_digit,
     a_capability_without_its_grant_is_unavailable,
     a_standard_client_goes_through_the_grant,
-    a_policy_sees_the_pressure_and_gives_each_decision,
     one_pool_serves_call_after_call_within_the_default_memory,
-    validate_does_the_same_job,
-);
+}
+
+on_guests! { [rust, python, js]: a_policy_sees_the_pressure_and_gives_each_decision }
+
+on_guests! { [rust, python, js, async_rust]: validate_does_the_same_job }
 
 // Rust's guests here are built for a target without clocks and randomness, and from no snapshot.
-in_languages! {
-    randomness_and_the_clock_are_not_those_of_the_build: python = Python, js = Js;
-    endless_recursion_fails_only_its_call: python = Python, js = Js;
+on_guests! {
+    [python, js, async_python, async_js]:
+    randomness_and_the_clock_are_not_those_of_the_build,
+    endless_recursion_fails_only_its_call,
 }
 
-impl Language {
-    /// Tests run side by side, and each would compile the interpreter for itself.
-    async fn compiled(self, guest: &str) -> Compiled {
-        static ALL: Mutex<BTreeMap<String, Arc<OnceCell<Compiled>>>> = Mutex::new(BTreeMap::new());
-        let name = format!("{guest}{}", ["", "-python", "-js"][self as usize]);
-        let cell = ALL.lock().entry(name.clone()).or_default().clone();
-        cell.get_or_init(|| compiled(&name)).await.clone()
-    }
-
-    async fn load(self, guest: &str, mut options: PluginOptions) -> Result<Handler, LoadError> {
-        options.grants.publish = vec!["answers".into()];
-        Handler::load(&SANDBOX, &self.compiled(guest).await, with_default_memory(options)).await
-    }
-
-    async fn handler(self) -> Handler {
-        self.load("conformance", options(json!({ "answers": "answers" }))).await.unwrap()
-    }
-
-    async fn posting_to(self, url: &str, granted: &str) -> Handler {
-        let options = with_http(json!({ "answers": "answers", "url": url }), vec![grant(granted)]);
-        self.load("conformance", options).await.unwrap()
-    }
-
-    async fn policy(self, settings: Value) -> Result<Policy, LoadError> {
-        let options = with_default_memory(options(settings));
-        Policy::load(&SANDBOX, &self.compiled("conformance-policy").await, options).await
-    }
-
-    /// `FILE:LINE` of the first line of the handler's source that holds this language's part.
-    fn place(self, parts: [&str; 3]) -> String {
-        let source = [
-            "tests/plugins/conformance/src/lib.rs",
-            "tests/conformance/python/conformance.py",
-            "tests/conformance/js/conformance.ts",
-        ][self as usize];
-        let code = std::fs::read_to_string(format!("{}/../../{source}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        let line = 1 + code.lines().position(|line| line.contains(parts[self as usize])).unwrap();
-        format!("{}:{line}", source.rsplit('/').next().unwrap())
-    }
-
-    /// The cases that post, and leave a failure to the SDK or throw on it.
-    fn senders(self) -> &'static [&'static str] {
-        let all = &["post", "client-or-throw", "requests-or-throw"];
-        if self == Self::Python { all } else { &all[..2] }
-    }
-
-    fn standard_clients(self) -> &'static [&'static str] {
-        if self == Self::Python { &["standard-client", "requests"] } else { &["standard-client"] }
-    }
-}
-
-fn with_default_memory(options: PluginOptions) -> PluginOptions {
-    PluginOptions { memory_bytes: 64 << 20, ..options }
-}
-
-fn header(name: &str, value: Option<&[u8]>) -> Header {
-    Header { name: name.as_bytes().into(), value: value.map(Into::into) }
-}
-
-fn case<'a>(name: &str, payload: impl Into<Option<&'a str>>) -> Delivery {
-    let payload = payload.into().map(|text| text.as_bytes().into());
-    delivery_of(Record { payload, headers: vec![header("do", Some(name.as_bytes()))], ..Record::default() })
-}
-
-/// A fault is a retry, as in the host.
-async fn run(handler: &Handler, delivery: Delivery) -> Outcome {
-    match handler.call(&[delivery], None).await {
-        Ok(mut handled) => handled.outcomes.remove(0),
-        Err(fault) => Outcome::Retry { reason: fault.reason(), after: None },
-    }
-}
-
-#[track_caller]
-fn answer(outcome: &Outcome) -> Value {
-    let Outcome::Done(records) = outcome else { panic!("{outcome:?}") };
-    serde_json::from_slice(records[0].payload.as_deref().unwrap()).unwrap()
-}
-
-async fn a_message_arrives_and_is_published_byte_for_byte(language: Language) {
-    let handler = language.handler().await;
+async fn a_message_arrives_and_is_published_byte_for_byte(guest: Guest) {
+    let handler = guest.handler().await;
     let headers = vec![
         header("do", Some(b"echo")),
         header("é", Some(&[0xff])),
@@ -168,11 +88,11 @@ async fn a_message_arrives_and_is_published_byte_for_byte(language: Language) {
     }
 }
 
-async fn outcomes_keep_their_order_reason_and_delay(language: Language) {
+async fn outcomes_keep_their_order_reason_and_delay(guest: Guest) {
     let batch =
         [case("retry", "späť 🌊"), case("speak", ""), case("unavailable", "down"), case("reject", "")];
     let after = Some(Duration::from_millis(1500));
-    let answers = outcomes(&language.handler().await, &batch).await;
+    let answers = outcomes(&guest.handler().await, &batch).await;
     assert_eq!(
         Vec::from_iter(answers.iter().map(|answer| (kind(answer), reason(answer), delay(answer)))),
         [
@@ -185,26 +105,26 @@ async fn outcomes_keep_their_order_reason_and_delay(language: Language) {
     assert!(matches!(answers[3], Outcome::Reject { reached_downstream: false, .. }));
 }
 
-async fn bad_settings_are_refused_by_key_and_never_quoted(language: Language) {
+async fn bad_settings_are_refused_by_key_and_never_quoted(guest: Guest) {
     for settings in [json!({}), json!({ "answers": 31337, "reason": 31337 })] {
-        let of_handler = language.load("conformance", options(settings.clone())).await.err();
-        for (refusal, key) in [(of_handler, "answers"), (language.policy(settings).await.err(), "reason")] {
+        let of_handler = guest.load(options(settings.clone())).await.err();
+        for (refusal, key) in [(of_handler, "answers"), (guest.policy(settings).await.err(), "reason")] {
             let Some(LoadError::Refused(InitError { cause, .. })) = refusal else { panic!("{refusal:?}") };
             assert!(cause.contains(key) && !cause.contains("31337"), "{cause}");
         }
     }
 }
 
-async fn an_exception_tells_its_message_and_place_and_spares_the_rest_of_a_batch(language: Language) {
-    let handler = language.handler().await;
-    let place = language.place(THROWS);
+async fn an_exception_tells_its_message_and_place_and_spares_the_rest_of_a_batch(guest: Guest) {
+    let handler = guest.handler().await;
+    let place = guest.place(THROWS);
 
     for text in ["the card is cursed".to_owned(), "the card is cursed ".repeat(500)] {
         let outcome = run(&handler, case("throw", text.as_str())).await;
         assert_eq!(kind(&outcome), "retry");
         assert_says(reason(&outcome), "the card is cursed");
         assert_says(reason(&outcome), &place);
-        if language != Language::Rust {
+        if guest.language != Language::Rust {
             assert_says(reason(&outcome), &format!("at explode ({place}) | at act ("));
         }
     }
@@ -234,9 +154,9 @@ fn deaf() -> (TcpSocket, String) {
     (socket, url)
 }
 
-async fn http_results_become_the_same_outcomes(language: Language) {
+async fn http_results_become_the_same_outcomes(guest: Guest) {
     let server = status_server().await;
-    let handler = language.posting_to(&server.url, &server.url).await;
+    let handler = guest.posting_to(&server.url, &server.url).await;
     let after = Some(Duration::from_secs(7));
     for (status, expected) in [
         ("201", ("done", "", None)),
@@ -261,7 +181,7 @@ async fn http_results_become_the_same_outcomes(language: Language) {
         let request = server.received().pop().unwrap();
         assert_eq!(request.headers["idempotency-key"], delivery.message.id.to_string());
     }
-    for sender in language.senders() {
+    for sender in guest.senders() {
         for (status, expected) in [
             ("302", "unavailable"),
             ("303", "reject"),
@@ -279,8 +199,8 @@ async fn http_results_become_the_same_outcomes(language: Language) {
     assert!(server.received().iter().all(|request| request.uri == "/"));
 
     let (_socket, url) = deaf();
-    let handler = language.posting_to(&url, &url).await;
-    for sender in language.senders() {
+    let handler = guest.posting_to(&url, &url).await;
+    for sender in guest.senders() {
         let outcome = run(&handler, case(sender, "")).await;
         assert_eq!((kind(&outcome), class(&outcome)), ("unavailable", "connection failed"), "{outcome:?}");
         assert_says(reason(&outcome), &url);
@@ -290,9 +210,9 @@ async fn http_results_become_the_same_outcomes(language: Language) {
     }
 }
 
-async fn a_crash_after_an_outage_costs_no_attempt_and_a_plugins_own_choice_stands(language: Language) {
+async fn a_crash_after_an_outage_costs_no_attempt_and_a_plugins_own_choice_stands(guest: Guest) {
     let server = status_server().await;
-    let handler = language.posting_to(&server.url, &server.url).await;
+    let handler = guest.posting_to(&server.url, &server.url).await;
     let crash = run(&handler, case("post-then-throw", "502")).await;
     assert_eq!((kind(&crash), class(&crash)), ("unavailable", "HTTP 502"));
     assert_says(reason(&crash), "after the request");
@@ -303,21 +223,20 @@ async fn a_crash_after_an_outage_costs_no_attempt_and_a_plugins_own_choice_stand
     assert_eq!(kind(&run(&handler, case("throw", "in the next call")).await), "retry");
 
     let chosen = run(&handler, case("post-then-retry", "502")).await;
-    let place = language.place(["my own choice"; 3]);
+    let place = guest.place(["my own choice"; 3]);
     assert_eq!(
         (kind(&chosen), class(&chosen)),
         ("retry", &*format!("failed in the handler at {place}, after HTTP 502"))
     );
 }
 
-async fn a_failure_is_logged_nowhere_and_its_class_is_its_place(language: Language) {
-    let (handler, policy) =
-        (language.handler().await, language.policy(json!({ "reason": "" })).await.unwrap());
-    let what = ["the plugin trapped: panic", "RuntimeError", "Error"][language as usize];
-    let thrown = format!("{what} at {}", language.place(THROWS));
+async fn a_failure_is_logged_nowhere_and_its_class_is_its_place(guest: Guest) {
+    let (handler, policy) = (guest.handler().await, guest.policy(json!({ "reason": "" })).await.unwrap());
+    let what = ["the plugin trapped: panic", "RuntimeError", "Error"][guest.language as usize];
+    let thrown = format!("{what} at {}", guest.place(THROWS));
     let rejected = format!(
         "rejected by the handler at {}",
-        language.place(["reject(text)", "Reject(message", "reject(message"])
+        guest.place(["reject(text)", "Reject(message", "reject(message"])
     );
     let log = log_of(async {
         for card in ["card-4111", "card-5500\nand more"] {
@@ -339,18 +258,18 @@ async fn a_failure_is_logged_nowhere_and_its_class_is_its_place(language: Langua
     assert!(log.contains("on purpose") && !log.contains("card-") && !log.contains("and more"), "{log}");
 }
 
-async fn whole_numbers_keep_every_digit(language: Language) {
+async fn whole_numbers_keep_every_digit(guest: Guest) {
     let server = Server::start(|request| request.body.clone()).await;
-    let handler = language.posting_to(&server.url, &server.url).await;
+    let handler = guest.posting_to(&server.url, &server.url).await;
     let ids =
         json!({ "id": 9_007_199_254_740_993_u64, "more": [i64::MIN, u64::MAX, 0.5, "9007199254740993"] });
     assert_eq!(answer(&run(&handler, case("json", ids.to_string().as_str())).await), json!([ids, ids]));
 }
 
-async fn a_capability_without_its_grant_is_unavailable(language: Language) {
+async fn a_capability_without_its_grant_is_unavailable(guest: Guest) {
     let server = Server::start(|_| ()).await;
     let settings = json!({ "answers": "answers", "url": server.url });
-    let handler = language.load("conformance", options(settings)).await.unwrap();
+    let handler = guest.load(options(settings)).await.unwrap();
     for (name, key) in [("post", "allow.http"), ("sql", "allow.sql"), ("kv", "allow.kv")] {
         let outcome = run(&handler, case(name, "SELECT 1")).await;
         assert_eq!(kind(&outcome), "unavailable", "{outcome:?}");
@@ -359,14 +278,14 @@ async fn a_capability_without_its_grant_is_unavailable(language: Language) {
     assert!(server.received().is_empty());
 }
 
-async fn a_standard_client_goes_through_the_grant(language: Language) {
+async fn a_standard_client_goes_through_the_grant(guest: Guest) {
     let reply =
         |request: &Received| (request.body.parse::<StatusCode>().unwrap(), [("x-answer", "42")], "héllo");
     let server = Server::start(reply).await;
     let granted = format!("{}/v1", server.url);
-    let inside = language.posting_to(&format!("{granted}/orders?page=2"), &granted).await;
-    let outside = language.posting_to(&format!("{}/v2", server.url), &granted).await;
-    for client in language.standard_clients() {
+    let inside = guest.posting_to(&format!("{granted}/orders?page=2"), &granted).await;
+    let outside = guest.posting_to(&format!("{}/v2", server.url), &granted).await;
+    for client in guest.standard_clients() {
         for status in [200, 404] {
             let delivery = case(client, status.to_string().as_str());
             assert_eq!(answer(&run(&inside, delivery.clone()).await), json!([status, "42", "héllo"]));
@@ -383,8 +302,8 @@ async fn a_standard_client_goes_through_the_grant(language: Language) {
     }
 }
 
-async fn a_policy_sees_the_pressure_and_gives_each_decision(language: Language) {
-    let policy = language.policy(json!({ "reason": "too late" })).await.unwrap();
+async fn a_policy_sees_the_pressure_and_gives_each_decision(guest: Guest) {
+    let policy = guest.policy(json!({ "reason": "too late" })).await.unwrap();
     let pressure = Pressure {
         level: Level::Orange,
         mode: Mode::Degraded,
@@ -415,12 +334,12 @@ async fn a_policy_sees_the_pressure_and_gives_each_decision(language: Language) 
 }
 
 /// JavaScript's engine is made for one request an instance, and its earlier versions trapped when reused.
-async fn one_pool_serves_call_after_call_within_the_default_memory(language: Language) {
+async fn one_pool_serves_call_after_call_within_the_default_memory(guest: Guest) {
     let server = Server::start(|_| ()).await;
-    let handler = language.posting_to(&server.url, &server.url).await;
+    let handler = guest.posting_to(&server.url, &server.url).await;
     let large = "x".repeat(200_000);
     let mut rounds = vec![("echo", large.as_str(), 500), ("standard-client", "", 600)];
-    rounds.extend(match language {
+    rounds.extend(match guest.language {
         Language::Js => vec![("echo", "small", 100_000), ("fetch-unread", "", 600), ("entropy", "", 1100)],
         _ => vec![("echo", "small", 10_000)],
     });
@@ -434,7 +353,7 @@ async fn one_pool_serves_call_after_call_within_the_default_memory(language: Lan
     }
 }
 
-async fn validate_does_the_same_job(language: Language) {
+async fn validate_does_the_same_job(guest: Guest) {
     const ORDER: &str = r#"{"id":" o\"1","customer":"Zoë ","amount":1234567890123456.90,"currency":"eur","items":[{"sku":"a","quantity":9007199254740993}],"x":1}"#;
     const CLEANED: &str = r#"{"id":"o\"1","customer":"Zoë","amount":1234567890123456.90,"currency":"EUR","items":[{"sku":"a","quantity":9007199254740993}]}"#;
     let flaws = [
@@ -449,7 +368,7 @@ async fn validate_does_the_same_job(language: Language) {
     ];
     let mut batch: Vec<_> = flaws.iter().map(|(good, bad, _)| delivery(&ORDER.replace(good, bad))).collect();
     batch.push(keyed(Some("key"), Some(ORDER)));
-    let validate = language.load("validate", options(json!({ "publish": "answers" }))).await.unwrap();
+    let validate = guest.load_named("validate", options(json!({ "publish": "answers" }))).await.unwrap();
     let mut answers = outcomes(&validate, &batch).await;
     let (key, payload) = (Some(b"key"[..].into()), Some(CLEANED.as_bytes().into()));
     let cleaned = Publish { topic: "answers".into(), key, payload, headers: Vec::new() };
@@ -463,19 +382,19 @@ async fn validate_does_the_same_job(language: Language) {
     assert_eq!(BTreeSet::from_iter(answers[1..5].iter().map(class)).len(), 4);
 }
 
-async fn randomness_and_the_clock_are_not_those_of_the_build(language: Language) {
+async fn randomness_and_the_clock_are_not_those_of_the_build(guest: Guest) {
     let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
     let (mut numbers, mut ids) = (BTreeSet::new(), BTreeSet::new());
     for _ in 0..3 {
-        let (fresh, before) = (language.handler().await, now());
+        let (fresh, before) = (guest.handler().await, now());
         let seen = answer(&run(&fresh, case("entropy", None)).await);
         assert!(numbers.insert(seen[0].to_string()) && ids.insert(seen[1].to_string()), "{seen} again");
         assert!((before..=now()).contains(&seen[2].as_u64().unwrap()), "{seen}");
     }
 }
 
-async fn endless_recursion_fails_only_its_call(language: Language) {
-    let handler = language.handler().await;
+async fn endless_recursion_fails_only_its_call(guest: Guest) {
+    let handler = guest.handler().await;
     assert_eq!(kind(&run(&handler, case("recurse", None)).await), "retry");
     assert_eq!(kind(&run(&handler, case("describe", None)).await), "done");
 }

@@ -1,0 +1,81 @@
+//! SQL and kv in the async handler of each language: see `tests/conformance`.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use serde_json::{Value as Json, json};
+use weir_core::{Header, Outcome};
+use weir_sandbox::Grants;
+use weir_sql::{Database, Transaction};
+use weir_store::{Location, Store};
+
+use crate::rig::{Plugin, Server, begin, message};
+
+const TYPED: &str = "CREATE TABLE typed (a bool, b bigint, c float8, d numeric, e text, f bytea, \
+                     g timestamptz, h uuid, i jsonb, j date, k int)";
+
+async fn run(plugin: &Plugin, case: &str, payload: &str, transaction: Option<&Transaction>) -> Outcome {
+    let mut message = message(payload);
+    message.record.headers = vec![Header { name: b"do"[..].into(), value: Some(case.as_bytes().into()) }];
+    plugin.deliver(message, transaction).await.unwrap()
+}
+
+#[track_caller]
+fn answer(outcome: Outcome) -> Json {
+    let Outcome::Done(records) = outcome else { panic!("{outcome:?}") };
+    serde_json::from_slice(records[0].payload.as_deref().unwrap()).unwrap()
+}
+
+async fn sql_and_kv_can_be_awaited(name: &str) {
+    let (dir, server) = (tempfile::tempdir().unwrap(), Server::postgres());
+    server.sql(TYPED);
+    let store = Store::open(&Location::Sqlite(dir.path().into())).await.unwrap();
+    let database = Arc::new(Database::new(server.grant()).unwrap());
+    let grants = Grants { kv: Some(store.kv("a")), sql: Some(database.clone()), ..Grants::default() };
+    let plugin = Plugin::load(name, json!({ "answers": "answers" }), grants).await;
+
+    assert_eq!(answer(run(&plugin, "kv", "välue", None).await), json!([null, "välue", null]));
+    assert_eq!(answer(run(&plugin, "kv-at-once", "", None).await), json!(["1", "2", null]));
+
+    let transaction = begin(&database, 1).await;
+    assert_eq!(answer(run(&plugin, "sql-types", "", Some(&transaction)).await), json!(["postgres", 1]));
+    assert_eq!(transaction.commit().await, Ok(()));
+    assert_eq!(
+        server.sql("SELECT count(*), count(DISTINCT typed::text) FROM typed WHERE e = 'it''s 🌊'"),
+        "2\t1"
+    );
+
+    // Two calls share the instance. Each one's statements keep their order and its own transaction.
+    let (kept, refused) = (begin(&database, 2).await, begin(&database, 3).await);
+    let statements = [3, 4].map(|id| {
+        format!(
+            "INSERT INTO accounts VALUES ({id}, {id})\n\
+             UPDATE accounts SET balance = balance * 10 WHERE id > 2\n\
+             DELETE FROM accounts WHERE balance = {id}"
+        )
+    });
+    let calls = statements.iter().zip([&kept, &refused]);
+    for outcome in join_all(calls.map(|(lines, own)| run(&plugin, "sql-at-once", lines, Some(own)))).await {
+        assert_eq!(answer(outcome), json!([1, 1, 0]));
+    }
+    let twin = run(&plugin, "sql", "INSERT INTO accounts VALUES (1, 0)", Some(&refused)).await;
+    assert!(matches!(twin, Outcome::Reject { .. }), "{twin:?}");
+    drop(refused);
+    assert_eq!(kept.commit().await, Ok(()));
+    assert_eq!(server.total(), 30);
+}
+
+#[tokio::test]
+async fn sql_and_kv_can_be_awaited_in_rust() {
+    sql_and_kv_can_be_awaited("conformance-async").await;
+}
+
+#[tokio::test]
+async fn sql_and_kv_can_be_awaited_in_python() {
+    sql_and_kv_can_be_awaited("conformance-async-python").await;
+}
+
+#[tokio::test]
+async fn sql_and_kv_can_be_awaited_in_javascript() {
+    sql_and_kv_can_be_awaited("conformance-async-js").await;
+}
