@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use weir_core::{BreakerState, QueueDepth, millis};
 use weir_engine::{
-    Limit, Status,
+    Limit, PoolFigures, Status,
     monitor::{Flow, HostFigures, Quantiles},
 };
 
@@ -74,6 +74,11 @@ pub struct HostView {
 }
 
 impl HostView {
+    /// Its SQL pool, if calls wait long for it.
+    pub(crate) fn crowded_sql_pool(&self) -> Option<&PoolFigures> {
+        self.status.sql_pool.as_ref().filter(|pool| pool.wait_ms >= LONG_POOL_WAIT_MS)
+    }
+
     /// Each sign that the downstream is what holds this host back, in words.
     pub fn downstream_strain(&self) -> Vec<String> {
         let (calls, flow) = (&self.figures.calls, &self.figures.flow);
@@ -100,7 +105,7 @@ impl HostView {
         if calls.limited_by == Limit::Limiter {
             signs.push(format!("the limiter holds at {} of {} calls", self.status.limit, self.concurrency));
         }
-        if let Some(pool) = self.status.sql_pool.as_ref().filter(|pool| pool.wait_ms >= LONG_POOL_WAIT_MS) {
+        if let Some(pool) = self.crowded_sql_pool() {
             signs
                 .push(format!("a call waits {:.0} ms for one of {} SQL connections", pool.wait_ms, pool.max));
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use weir_core::MessageId;
 
-use crate::{Answer, Dialect, SqlError, Statement, cap::Census};
+use crate::{Answer, Dialect, SqlError, Statement, cap::Census, limits};
 
 /// A guest's statement that failed.
 pub(crate) struct Failure {
@@ -27,6 +27,43 @@ pub(crate) enum Access {
     Write,
 }
 
+/// What a pool sends first on a connection. It commits no write, so after a failure it can be sent again on another.
+pub(crate) trait FirstRequest: Send {
+    type Answer;
+
+    fn send(
+        &mut self,
+        connection: &mut dyn Connection,
+    ) -> impl Future<Output = Result<Self::Answer, SqlError>> + Send;
+}
+
+/// Begins a transaction and claims its ids.
+pub(crate) struct Begin<'a> {
+    pub access: Access,
+    /// The server ends the transaction if it hears nothing for this long.
+    pub idle: Duration,
+    pub group: &'a str,
+    /// They ascend, so that two hosts cannot deadlock on them.
+    pub ids: &'a [MessageId],
+    /// The statement that runs next, if any does. It may be prepared now, but must not run.
+    pub first: Option<&'a Statement<'a>>,
+}
+
+impl Begin<'_> {
+    /// For the host's own statements.
+    pub fn for_host() -> Self {
+        Self { access: Access::Write, idle: limits::IDLE, group: "", ids: &[], first: None }
+    }
+}
+
+impl FirstRequest for Begin<'_> {
+    type Answer = usize;
+
+    async fn send(&mut self, connection: &mut dyn Connection) -> Result<usize, SqlError> {
+        connection.begin(self).await
+    }
+}
+
 #[async_trait]
 pub(crate) trait Connector: Send + Sync {
     fn dialect(&self) -> Dialect;
@@ -36,8 +73,8 @@ pub(crate) trait Connector: Send + Sync {
 
 #[async_trait]
 pub(crate) trait Connection: Send {
-    /// The server ends the transaction if it hears nothing for `idle`.
-    async fn begin(&mut self, access: Access, idle: Duration) -> Result<(), SqlError>;
+    /// In one round trip. Returns how many of the ids were new.
+    async fn begin(&mut self, begin: &Begin<'_>) -> Result<usize, SqlError>;
 
     async fn run(&mut self, statement: &Statement<'_>) -> Result<Answer, Failure>;
 
@@ -54,8 +91,8 @@ pub(crate) trait Connection: Send {
     /// Outside a transaction.
     async fn create_log(&mut self) -> Result<(), SqlError>;
 
-    /// Returns those that were new. `ids` ascend, so that two hosts cannot deadlock on them.
-    async fn insert_ids(&mut self, group: &str, ids: &[MessageId]) -> Result<Vec<MessageId>, SqlError>;
+    /// Outside a transaction, and in one round trip. Returns those that are committed, and needs no reset.
+    async fn find_ids(&mut self, group: &str, ids: &[MessageId]) -> Result<Vec<MessageId>, SqlError>;
 
     /// Deletes at most `limit` ids that are older than `keep`, by the server's clock. It locks no other id.
     async fn delete_ids(&mut self, group: &str, keep: Duration, limit: u64) -> Result<u64, SqlError>;

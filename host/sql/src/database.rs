@@ -9,11 +9,13 @@ use weir_core::MessageId;
 
 use crate::{
     Answer, Dialect, GrantError, SqlError, SqlGrant, Statement, Transaction,
-    connection::{Access, Connector},
+    connection::{Access, Begin, Connector},
     guard, limits,
+    lookup::{Found, Lookup},
     mysql::MysqlConnector,
-    pool::{Pool, PoolUse},
+    pool::{Pool, PoolUse, Turn},
     postgres::Postgres,
+    transaction::Terms,
 };
 
 const MAX_POOL: usize = 10_000;
@@ -25,10 +27,11 @@ const EXPIRY_ROUNDS: usize = 20_000;
 const LONGEST_KEEP: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 pub struct Database {
-    pool: Pool,
-    /// One connection for `init` under a grant that writes. An instance starts within a call that holds
-    /// one of the pool's, so in a full pool it would wait for itself.
-    for_init: Pool,
+    pool: Arc<Pool>,
+    /// One connection for `init` under a grant that writes, so that an instance can start while the pool is full.
+    for_init: Arc<Pool>,
+    lookup: Arc<Lookup>,
+    idle_limit: Duration,
     read_only: bool,
 }
 
@@ -46,13 +49,20 @@ impl Database {
         };
         let for_init =
             Pool::new(connector.clone(), &SqlGrant { pool_min: 1, pool_max: Some(1), ..grant.clone() });
-        Ok(Self { pool: Pool::new(connector, &grant), for_init, read_only: grant.read_only })
+        let pool = Arc::new(Pool::new(connector, &grant));
+        Ok(Self {
+            lookup: Lookup::new(pool.clone()),
+            pool,
+            for_init: Arc::new(for_init),
+            idle_limit: limits::IDLE,
+            read_only: grant.read_only,
+        })
     }
 
     /// How long a transaction may go without a statement before the server ends it: 60 s unless set.
     /// It frees the locks of a frozen host, and should exceed a call's timeout plus the wait to publish.
     pub fn with_idle_limit(mut self, limit: Duration) -> Self {
-        self.pool.idle_limit = limit.clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600));
+        self.idle_limit = limit.clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600));
         self
     }
 
@@ -84,8 +94,8 @@ impl Database {
         Ok(Admitted { database: self, statement, transaction, operation })
     }
 
-    /// Opens a transaction that holds the distinct `ids`, and says of each whether it is new.
-    /// A duplicate's open transaction is waited for, for a bounded time.
+    /// Says of each of the distinct `ids` whether it is new, and gives a transaction for those that are.
+    /// That holds nothing until its first statement, when it may find them taken: see [`Transaction::unclaimed`].
     pub async fn begin(&self, group: &str, ids: &[MessageId]) -> Result<(Transaction, Vec<bool>), SqlError> {
         if self.read_only {
             return Err(SqlError::plain(SqlError::Denied, "the grant is read-only"));
@@ -96,46 +106,22 @@ impl Database {
                 format!("a group's name may have {MAX_GROUP_BYTES} bytes"),
             ));
         }
-        let claimed = match self.claim(group, ids).await {
-            Err(SqlError::MissingTable(_)) => {
-                match self.create_log().await {
-                    // MySQL ends one of two that create it at once.
-                    Ok(()) | Err(SqlError::Conflict(_)) => self.claim(group, ids).await,
-                    Err(error) => Err(error),
-                }
-            }
-            claimed => claimed,
-        };
-        claimed.map_err(SqlError::in_the_log)
-    }
-
-    async fn claim(&self, group: &str, ids: &[MessageId]) -> Result<(Transaction, Vec<bool>), SqlError> {
-        let mut lease = self.pool.begin(Access::Write).await?;
-        if ids.is_empty() {
-            return Ok((Transaction::new(lease), Vec::new()));
-        }
-        let mut ascending = ids.to_vec();
-        ascending.sort_unstable();
-        let mut new = match limits::answered(lease.connection().insert_ids(group, &ascending)).await {
-            Ok(new) => new,
-            Err(error) => {
-                // After a failover they all lead to a server that can only read.
-                if matches!(error, SqlError::Unavailable(_) | SqlError::Denied(_)) {
-                    self.pool.close_all_idle();
-                }
-                return Err(error);
-            }
-        };
+        let Found { is_new, waited } = self.lookup.find(group, ids).await?;
+        let mut new: Vec<_> =
+            ids.iter().zip(&is_new).filter_map(|(id, is_new)| is_new.then_some(*id)).collect();
         new.sort_unstable();
-        Ok((Transaction::new(lease), ids.iter().map(|id| new.binary_search(id).is_ok()).collect()))
+        let terms = Terms {
+            group: group.to_owned(),
+            ids: new,
+            lookup_wait: waited,
+            ..self.terms(&self.pool, Access::Write)
+        };
+        Ok((Transaction::new(terms), is_new))
     }
 
-    async fn create_log(&self) -> Result<(), SqlError> {
-        let mut lease = self.pool.begin(Access::Write).await?;
-        limits::answered(lease.connection().rollback()).await?;
-        limits::answered(lease.connection().create_log()).await?;
-        lease.give_back().await;
-        Ok(())
+    fn terms(&self, pool: &Arc<Pool>, access: Access) -> Terms {
+        let (pool, idle_limit) = (pool.clone(), self.idle_limit);
+        Terms { pool, access, idle_limit, group: String::new(), ids: Vec::new(), lookup_wait: Duration::ZERO }
     }
 
     /// Deletes the group's ids that are older than `keep`, and returns how many went.
@@ -145,7 +131,9 @@ impl Database {
         }
         let mut total = 0;
         for _ in 0..EXPIRY_ROUNDS {
-            let mut lease = self.pool.begin(Access::Write).await?;
+            let until = Instant::now() + limits::LONGEST_POOL_WAIT;
+            let turn = Turn::InLine { until, waited_before: Duration::ZERO };
+            let (mut lease, _) = self.pool.lease(turn, &mut Begin::for_host()).await?;
             let round = lease.connection().delete_ids(group, keep.min(LONGEST_KEEP), EXPIRY_ROUND_IDS);
             let deleted = match limits::answered(round).await {
                 Err(SqlError::MissingTable(_)) => break,
@@ -161,14 +149,14 @@ impl Database {
     }
 
     /// Runs a statement alone, in a transaction that the server keeps from writing.
-    async fn read(&self, statement: &Statement<'_>, deadline: Instant) -> Result<Answer, SqlError> {
-        // The call must not time out in line for the pool, since that would cost its message an attempt.
-        let wait = deadline.saturating_duration_since(Instant::now()) / 2;
-        let late = |_| SqlError::plain(SqlError::Unavailable, "no connection within the call's timeout");
+    async fn read(&self, statement: &Statement<'_>, patience: Instant) -> Result<Answer, SqlError> {
         let pool = if self.read_only { &self.pool } else { &self.for_init };
-        let lease = tokio::time::timeout(wait, pool.begin(Access::Read)).await.map_err(late)??;
-        let transaction = Transaction::new(lease);
-        let answer = transaction.run(statement).await;
+        let transaction = Transaction::new(self.terms(pool, Access::Read));
+        // Connecting counts too, since nobody would excuse the call's timeout.
+        let late = |_| SqlError::plain(SqlError::Unavailable, "no connection within the call's timeout");
+        let opening = transaction.open_for(Some(statement), patience);
+        tokio::time::timeout_at(patience.into(), opening).await.map_err(late)??;
+        let answer = transaction.run(statement, patience).await;
         transaction.rollback().await;
         answer
     }
@@ -194,9 +182,12 @@ impl Admitted<'_> {
 
     /// `deadline` is that of the guest's call.
     pub async fn run(self, deadline: Instant) -> Result<Answer, SqlError> {
+        // The call must not time out in line for the pool, and needs time for its statements afterwards.
+        let now = Instant::now();
+        let patience = now + deadline.saturating_duration_since(now) / 2;
         match self.transaction {
-            Some(transaction) => transaction.run(self.statement).await,
-            None => self.database.read(self.statement, deadline).await,
+            Some(transaction) => transaction.run(self.statement, patience).await,
+            None => self.database.read(self.statement, patience).await,
         }
     }
 }

@@ -11,6 +11,7 @@ mod error;
 mod grant;
 mod guard;
 mod limits;
+mod lookup;
 mod mysql;
 mod pool;
 mod postgres;
@@ -24,6 +25,6 @@ pub use self::{
     grant::SqlGrant,
     pool::PoolUse,
     statement::{Answer, Dialect, Statement},
-    transaction::Transaction,
+    transaction::{Transaction, Unclaimed},
     value::{OtherValue, Value},
 };

@@ -14,7 +14,10 @@ pub(crate) const ROWS: usize = 10_000;
 /// For each transaction on MySQL.
 pub(crate) const PREPARED_STATEMENTS: usize = 32;
 
+/// A line for connections that stands still for this long gives up.
 pub(crate) const POOL_WAIT: Duration = Duration::from_secs(5);
+/// In a line that moves, where no call's timeout sets the bound.
+pub(crate) const LONGEST_POOL_WAIT: Duration = Duration::from_secs(30);
 /// A connection that no call has used for this long is closed.
 pub(crate) const UNUSED: Duration = Duration::from_secs(5);
 pub(crate) const CONNECT: Duration = Duration::from_secs(10);

@@ -1,9 +1,15 @@
 //! A pipeline's connections. Deadpool opens and keeps them, and calls pass the [`Cap`] in the order they came.
 //!
 //! The cap is not deadpool's own size, since `resize` takes away no permit that lacks a connection.
+//!
+//! A long line is no failure while it moves: it gives up only when no connection comes back.
 
 use std::{
-    sync::{Arc, Weak},
+    pin::pin,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -15,7 +21,7 @@ use tokio::sync::Notify;
 use crate::{
     Dialect, SqlError, SqlGrant,
     cap::Cap,
-    connection::{Access, Connection, Connector},
+    connection::{Connection, Connector, FirstRequest},
     limits,
 };
 
@@ -23,10 +29,19 @@ use crate::{
 const GROWTH_CHECK: Duration = Duration::from_millis(100);
 
 pub(crate) struct Pool {
-    pub idle_limit: Duration,
-    /// Held by the call whose turn is next.
+    /// Held by the first of those that wait in line.
     line: tokio::sync::Mutex<()>,
+    /// Held by the one that gets the next permit.
+    next: tokio::sync::Mutex<()>,
     shared: Arc<Shared>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Turn {
+    /// Behind all who came earlier. `waited_before` counts towards the pool's figures.
+    InLine { until: Instant, waited_before: Duration },
+    /// Behind the first in line. For short work that many calls wait for.
+    Next,
 }
 
 /// A pool now, with its waits since it began.
@@ -48,11 +63,17 @@ struct State {
     cap: Cap,
     permits: usize,
     is_closing_idle: bool,
+    /// When a connection last came back.
+    moved_at: Instant,
     waits: u64,
     waited: Duration,
 }
 
-struct Manager(Arc<dyn Connector>);
+struct Manager {
+    connector: Arc<dyn Connector>,
+    /// Deadpool counts a connection only once it is open.
+    connecting: AtomicUsize,
+}
 
 struct Pooled {
     connection: Box<dyn Connection>,
@@ -65,20 +86,27 @@ impl managed::Manager for Manager {
     type Error = SqlError;
 
     async fn create(&self) -> Result<Pooled, SqlError> {
-        let connection = limits::within(limits::CONNECT, "no connection", self.0.connect()).await?;
+        self.connecting.fetch_add(1, Ordering::Relaxed);
+        scopeguard::defer! { self.connecting.fetch_sub(1, Ordering::Relaxed); }
+        let connection = limits::within(limits::CONNECT, "no connection", self.connector.connect()).await?;
         Ok(Pooled { connection, idle_since: Instant::now() })
     }
 
-    /// Beginning a transaction is the check, at no further round trip.
+    /// The first request is the check, at no further round trip.
     async fn recycle(&self, _: &mut Pooled, _: &Metrics) -> RecycleResult<SqlError> {
         Ok(())
     }
 }
 
 impl Shared {
-    /// With those that calls are still opening.
+    /// Idle, in use, and being opened.
+    fn size(&self) -> usize {
+        self.connections.manager().connecting.load(Ordering::Relaxed) + self.connections.status().size
+    }
+
+    /// With those that calls are about to open.
     fn open(&self, state: &State) -> usize {
-        self.connections.status().size.max(state.permits)
+        self.size().max(state.permits)
     }
 
     /// Closes idle connections above the cap, oldest first.
@@ -160,14 +188,19 @@ impl Lease {
 
     /// Only outside a transaction.
     pub async fn give_back(mut self) {
-        if limits::promptly(self.connection().reset()).await.is_err() {
-            return;
+        if limits::promptly(self.connection().reset()).await.is_ok() {
+            self.give_back_clean();
         }
+    }
+
+    /// Only if nothing is left in its session.
+    pub fn give_back_clean(self) {
         let Self { mut taken, permit } = self;
         taken.idle_since = Instant::now();
         drop(ScopeGuard::into_inner(taken));
-        let is_closing_idle = std::mem::replace(&mut permit.0.state.lock().is_closing_idle, true);
-        if !is_closing_idle {
+        let mut state = permit.0.state.lock();
+        state.moved_at = Instant::now();
+        if !std::mem::replace(&mut state.is_closing_idle, true) {
             tokio::spawn(close_idle(Arc::downgrade(&permit.0)));
         }
     }
@@ -177,16 +210,24 @@ impl Pool {
     pub fn new(connector: Arc<dyn Connector>, grant: &SqlGrant) -> Self {
         let cap = Cap::new(grant);
         // Taking the newest first lets the others fall idle.
-        let connections =
-            managed::Pool::builder(Manager(connector)).max_size(cap.max()).queue_mode(QueueMode::Lifo);
+        let connections = managed::Pool::builder(Manager { connector, connecting: AtomicUsize::new(0) })
+            .max_size(cap.max())
+            .queue_mode(QueueMode::Lifo);
         let connections = connections.build().expect("only timeouts need a runtime, and none is set");
-        let state = State { cap, permits: 0, is_closing_idle: false, waits: 0, waited: Duration::ZERO };
+        let state = State {
+            cap,
+            permits: 0,
+            is_closing_idle: false,
+            moved_at: Instant::now(),
+            waits: 0,
+            waited: Duration::ZERO,
+        };
         let shared = Arc::new(Shared { connections, state: Mutex::new(state), has_room: Notify::new() });
-        Self { idle_limit: limits::IDLE, line: tokio::sync::Mutex::default(), shared }
+        Self { line: tokio::sync::Mutex::default(), next: tokio::sync::Mutex::default(), shared }
     }
 
     pub fn dialect(&self) -> Dialect {
-        self.shared.connections.manager().0.dialect()
+        self.shared.connections.manager().connector.dialect()
     }
 
     pub fn usage(&self) -> PoolUse {
@@ -195,18 +236,33 @@ impl Pool {
         PoolUse { max, in_use: state.permits.min(max), waits: state.waits, waited: state.waited }
     }
 
-    pub async fn begin(&self, access: Access) -> Result<Lease, SqlError> {
-        let deadline = Instant::now() + limits::POOL_WAIT;
-        let mut refusal = None;
+    pub fn has_line(&self) -> bool {
+        self.line.try_lock().is_err()
+    }
+
+    /// A connection on which `request` has succeeded.
+    pub async fn lease<R: FirstRequest>(
+        &self,
+        turn: Turn,
+        request: &mut R,
+    ) -> Result<(Lease, R::Answer), SqlError> {
+        let asked = Instant::now();
+        let until = match turn {
+            Turn::InLine { until, .. } => until,
+            Turn::Next => asked + limits::LONGEST_POOL_WAIT,
+        };
+        let (mut turn, mut refusal) = (turn, None);
         loop {
-            let permit = self.permit(deadline).await.map_err(|busy| refusal.take().unwrap_or(busy))?;
+            let permit =
+                self.permit(turn, asked, until).await.map_err(|busy| refusal.take().unwrap_or(busy))?;
             let taken = match self.take().await {
                 Ok(mut old) if !is_new(&old) => {
-                    if limits::promptly(self.begin_on(&mut old, access)).await.is_ok() {
-                        return Ok(Lease { taken: old, permit });
+                    match limits::promptly(self.send(&mut old, request)).await {
+                        Ok(answer) => return Ok((Lease { taken: old, permit }, answer)),
+                        // The server has probably restarted or failed over, and then the others are no better.
+                        Err(SqlError::Unavailable(_) | SqlError::Denied(_)) => drop(old),
+                        Err(error) => return Err(error),
                     }
-                    // The server has probably restarted, and then the others are dead too.
-                    drop(old);
                     self.close_all_idle();
                     self.take().await
                 }
@@ -214,17 +270,19 @@ impl Pool {
             };
             match taken {
                 Ok(mut taken) => {
-                    limits::answered(self.begin_on(&mut taken, access)).await?;
-                    return Ok(Lease { taken, permit });
+                    let answer = limits::answered(self.send(&mut taken, request)).await?;
+                    return Ok((Lease { taken, permit }, answer));
                 }
                 // The server may only be full, and then the pool's other connections will do.
-                Err(error) if Instant::now() < deadline && self.stop_growing() => refusal = Some(error),
+                Err(error) if Instant::now() < self.deadline(asked, until) && self.stop_growing() => {
+                    (turn, refusal) = (Turn::Next, Some(error));
+                }
                 Err(error) => return Err(error),
             }
         }
     }
 
-    pub fn close_all_idle(&self) {
+    fn close_all_idle(&self) {
         self.shared.connections.retain(|_, _| false);
     }
 
@@ -237,7 +295,7 @@ impl Pool {
         }
     }
 
-    async fn begin_on(&self, taken: &mut Taken, access: Access) -> Result<(), SqlError> {
+    async fn send<R: FirstRequest>(&self, taken: &mut Taken, request: &mut R) -> Result<R::Answer, SqlError> {
         if self.shared.state.lock().cap.claim_census(is_new(taken), Instant::now()) {
             // If the connection is lost, the next step says so.
             let census = taken.connection.census().await.ok().flatten();
@@ -247,38 +305,57 @@ impl Pool {
             self.shared.close_surplus(&mut state);
             self.shared.has_room.notify_one();
         }
-        taken.connection.begin(access, self.idle_limit).await
+        request.send(&mut *taken.connection).await
     }
 
     /// For a caller with a permit and no connection. Returns whether the pool has any other.
     fn stop_growing(&self) -> bool {
         let mut state = self.shared.state.lock();
-        let others = self.shared.connections.status().size.max(state.permits - 1);
+        let others = self.shared.size().max(state.permits - 1);
         if others > 0 {
             state.cap.refused(others, Instant::now());
         }
         others > 0
     }
 
-    async fn permit(&self, deadline: Instant) -> Result<Permit, SqlError> {
-        let asked = Instant::now();
-        let permit = tokio::time::timeout_at(deadline.into(), async {
-            let _next = self.line.lock().await;
+    /// When a caller gives up, unless the line moves before then.
+    fn deadline(&self, asked: Instant, until: Instant) -> Instant {
+        until.min(asked.max(self.shared.state.lock().moved_at) + limits::POOL_WAIT)
+    }
+
+    async fn permit(&self, turn: Turn, asked: Instant, until: Instant) -> Result<Permit, SqlError> {
+        scopeguard::defer! {
+            if let Turn::InLine { waited_before, .. } = turn {
+                let mut state = self.shared.state.lock();
+                state.waits += 1;
+                state.waited += waited_before + asked.elapsed();
+            }
+        }
+        let mut waiting = pin!(async {
+            let _first = if matches!(turn, Turn::Next) { None } else { Some(self.line.lock().await) };
+            let _next = self.next.lock().await;
             loop {
                 if let Some(permit) = self.try_permit() {
                     return permit;
                 }
                 tokio::time::timeout(GROWTH_CHECK, self.shared.has_room.notified()).await.ok();
             }
-        })
-        .await;
-        let mut state = self.shared.state.lock();
-        state.waits += 1;
-        state.waited += asked.elapsed();
-        permit.map_err(|_| {
-            let busy = format!("the pool's connections stayed busy for {:?}", limits::POOL_WAIT);
-            SqlError::plain(SqlError::Unavailable, busy)
-        })
+        });
+        let mut deadline = self.deadline(asked, until);
+        loop {
+            if let Ok(permit) = tokio::time::timeout_at(deadline.into(), &mut waiting).await {
+                return Ok(permit);
+            }
+            deadline = self.deadline(asked, until);
+            if deadline <= Instant::now() {
+                let busy = if deadline == until {
+                    "the line for the pool's connections is too long".to_owned()
+                } else {
+                    format!("the pool's connections stayed busy for {:?}", limits::POOL_WAIT)
+                };
+                return Err(SqlError::plain(SqlError::Unavailable, busy));
+            }
+        }
     }
 
     fn try_permit(&self) -> Option<Permit> {

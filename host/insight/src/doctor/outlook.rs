@@ -8,7 +8,6 @@ use crate::{GroupFigures, HostView};
 
 /// Producers are held below what the group finishes, so that the backlog shrinks.
 const HOLD_SHARE: f64 = 0.8;
-const SQL_POOL_SHARE: f64 = 0.8;
 const MOST_CONCURRENCY: f64 = 10_000.0;
 /// Prefetch, side topics and the watermarks leave about a sixth of the window always filled.
 const WINDOW_FACTOR: f64 = 8.0;
@@ -28,6 +27,7 @@ pub struct Outlook {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Suggestion {
     pub concurrency: usize,
+    /// More calls would be needed, but would only wait for a connection.
     pub held_by_sql_pool: bool,
     pub window_messages: usize,
 }
@@ -61,17 +61,16 @@ impl Suggestion {
             let (flow, calls) = (&host.figures.flow, &host.figures.calls);
             let time_left = group.sla.saturating_sub(flow.oldest_age).max(group.sla / 4);
             let rate = flow.produced_per_second + flow.lag as f64 / time_left.as_secs_f64().max(1.0);
-            let mut wanted = (rate / calls.mean_messages * calls.handler.p95_ms / 1e3).ceil();
-            if group.downstream_is_limit {
-                wanted = wanted.min(host.status.limit as f64);
-            }
-            let pool = host.status.sql_pool.as_ref().map(|pool| (pool.max as f64 * SQL_POOL_SHARE).floor());
-            let concurrency = wanted.min(pool.unwrap_or(MOST_CONCURRENCY)).clamp(1.0, MOST_CONCURRENCY);
+            let wanted = (rate / calls.mean_messages * calls.handler.p95_ms / 1e3).ceil();
+            let waits_for_pool = host.crowded_sql_pool().is_some();
+            let is_held = group.downstream_is_limit || waits_for_pool;
+            let most = if is_held { host.status.limit as f64 } else { MOST_CONCURRENCY };
+            let concurrency = wanted.min(most).clamp(1.0, MOST_CONCURRENCY);
             // What runs at once, or a tenth of a second's work if that is more.
             let window = (concurrency * calls.mean_messages).max(rate / 10.0) * WINDOW_FACTOR;
             Self {
                 concurrency: concurrency as usize,
-                held_by_sql_pool: pool.is_some_and(|pool| pool < wanted),
+                held_by_sql_pool: waits_for_pool && concurrency < wanted,
                 window_messages: ((window / WINDOWS.0).ceil() * WINDOWS.0).clamp(WINDOWS.0, WINDOWS.1)
                     as usize,
             }

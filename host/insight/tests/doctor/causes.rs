@@ -166,12 +166,15 @@ fn too_few_calls_are_the_ceiling_and_producers_get_a_rate_that_clears_the_backlo
 }
 
 #[test]
-fn the_suggested_concurrency_leaves_a_fifth_of_the_sql_pool() {
-    let mut ward = Ward::new(1, 4, 2);
-    (ward.handler, ward.sql_pool) =
-        (taking(500 * MS), Some(PoolFigures { max: 20, in_use: 2, wait_ms: 0.0 }));
-    let suggested = ward.run(20).expect(Cause::ConcurrencyCeiling).suggested.unwrap();
-    assert_eq!((suggested.concurrency, suggested.held_by_sql_pool), (16, true));
+fn the_sql_pool_bounds_the_suggested_concurrency_only_while_calls_wait_for_it() {
+    let suggested = |wait_ms, cause| {
+        let mut ward = Ward::new(1, 4, 2);
+        (ward.handler, ward.sql_pool) = (taking(500 * MS), Some(PoolFigures { max: 2, in_use: 1, wait_ms }));
+        let suggested = ward.run(20).expect(cause).suggested.unwrap();
+        (suggested.concurrency, suggested.held_by_sql_pool)
+    };
+    assert!(matches!(suggested(0.0, Cause::ConcurrencyCeiling), (20.., false)));
+    assert_eq!(suggested(200.0, Cause::SlowDownstream), (2, true));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::json;
 use weir_sql::Database;
 
-use crate::rig::{CREDIT, Server, begin, id};
+use crate::rig::{CREDIT, Server, begin};
 
 on_servers!([postgres, pgbouncer, mariadb, mysql]: [
     errors_say_whose_fault_they_are,
@@ -87,7 +87,7 @@ async fn a_server_that_can_only_read_is_unavailable_until_it_can_write(server: S
         server.sql(server.pick("SELECT pg_reload_conf(), pg_sleep(0.5)", "DO 1"));
     };
     set_read_only("on");
-    let error = database.begin("group", &[id(2)]).await.err().unwrap();
+    let error = begin(&database, 2).await.claim().await.unwrap_err();
     assert!(error.is_unavailable() && error.class().contains("read-only"), "{error}");
     set_read_only("off");
     begin(&database, 2).await.commit().await.unwrap();

@@ -2,9 +2,9 @@ use std::{fs, time::Duration};
 
 use serde_json::json;
 use weir_core::Outcome;
-use weir_sql::{Database, SqlError};
+use weir_sql::{Database, SqlError, Unclaimed};
 
-use crate::rig::{CREDIT, Plugin, Server, begin, id};
+use crate::rig::{CREDIT, Plugin, Server, begin, hold, id};
 
 on_servers!([postgres, mariadb, mysql]: [
     an_id_and_its_effects_commit_together_or_not_at_all,
@@ -52,13 +52,20 @@ async fn two_hosts_that_get_the_same_payments_apply_each_once(server: Server) {
             if backwards {
                 ids.reverse();
             }
-            let (transaction, new) = database.begin("group", &ids).await.unwrap();
-            for _ in new.into_iter().filter(|new| *new) {
-                let outcome =
-                    payments.handle(r#"{"id": 1, "account": 1, "amount": 5}"#, Some(&transaction)).await;
-                assert!(matches!(&outcome, Outcome::Done(receipts) if receipts.len() == 1), "{outcome:?}");
+            loop {
+                let (transaction, new) = database.begin("group", &ids).await.unwrap();
+                for _ in new.into_iter().filter(|new| *new) {
+                    let outcome =
+                        payments.handle(r#"{"id": 1, "account": 1, "amount": 5}"#, Some(&transaction)).await;
+                    let is_paid = matches!(&outcome, Outcome::Done(receipts) if receipts.len() == 1);
+                    assert_eq!(is_paid, transaction.unclaimed().is_none(), "{outcome:?}");
+                }
+                let is_claimed = transaction.unclaimed().is_none();
+                assert_eq!(transaction.commit().await.is_ok(), is_claimed);
+                if is_claimed {
+                    break;
+                }
             }
-            transaction.commit().await.unwrap();
         }
     };
     tokio::join!(host(false), host(true));
@@ -68,14 +75,16 @@ async fn two_hosts_that_get_the_same_payments_apply_each_once(server: Server) {
 async fn a_crash_of_the_server_is_unavailable_and_commits_nothing(mut server: Server) {
     let (database, probe) = server.probe().await;
     let (running, waiting, before) =
-        (begin(&database, 1).await, begin(&database, 2).await, begin(&database, 3).await);
+        (hold(&database, 1).await, begin(&database, 2).await, begin(&database, 3).await);
     probe.execute(CREDIT, &before).await;
     before.commit().await.unwrap();
     probe.execute(CREDIT, &waiting).await;
+    let unopened = begin(&database, 4).await;
 
     server.stop();
     assert_eq!(probe.execute(CREDIT, &running).await["error"], "unavailable");
     assert!(running.broken().unwrap().is_unavailable());
+    assert_eq!(probe.execute(CREDIT, &unopened).await["error"], "unavailable");
     assert!(waiting.commit().await.unwrap_err().is_unavailable());
     assert!(database.begin("group", &[id(4)]).await.err().unwrap().is_unavailable());
 
@@ -102,12 +111,14 @@ async fn the_loser_of_a_deadlock_runs_nothing_more(server: Server) {
 
 async fn a_frozen_host_loses_its_locks(server: Server) {
     let (database, _) = server.probe().await;
-    let patient = begin(&database, 1).await;
-    assert!(matches!(database.begin("group", &[id(1)]).await, Err(SqlError::Conflict(_))));
+    let patient = hold(&database, 1).await;
+    let second = begin(&database, 1).await;
+    assert!(matches!(second.claim().await, Err(SqlError::Conflict(_))));
+    assert!(matches!(second.unclaimed(), Some(Unclaimed::Failed(SqlError::Conflict(_)))));
     patient.rollback().await;
 
     let frozen_host = Database::new(server.grant()).unwrap().with_idle_limit(Duration::from_secs(1));
-    let frozen = begin(&frozen_host, 1).await;
+    let frozen = hold(&frozen_host, 1).await;
     begin(&database, 1).await.commit().await.unwrap();
     assert!(frozen.commit().await.unwrap_err().is_unavailable());
 }
@@ -131,10 +142,10 @@ async fn expiry_makes_no_message_wait(server: Server) {
     let old: Vec<_> = (100..200).map(id).collect();
     database.begin("group", &old).await.unwrap().0.commit().await.unwrap();
     // Its id is the next in age, and is not yet committed. It also holds the lock that pg_dump takes.
-    let running = begin(&database, 1).await;
+    let running = hold(&database, 1).await;
     let (expired, ()) = tokio::join!(database.expire("group", Duration::ZERO), async {
         for number in 2..20 {
-            begin(&database, number).await.rollback().await;
+            hold(&database, number).await.rollback().await;
         }
     });
     assert_eq!(expired, Ok(100));

@@ -15,6 +15,7 @@ macro_rules! on_servers {
     };
 }
 
+mod claims;
 #[path = "../common/mod.rs"]
 mod common;
 mod errors;

@@ -12,11 +12,12 @@ use tokio::time::sleep;
 use weir_sandbox::Grants;
 use weir_sql::{Database, SqlGrant};
 
-use crate::rig::{Plugin, Server, begin, id};
+use crate::rig::{Plugin, Server, begin, execute, hold, id};
 
 on_servers!([postgres, mariadb, mysql]: [
     a_fleet_leaves_most_connections_free_and_gives_idle_ones_back,
     a_full_server_only_keeps_the_pool_from_growing,
+    a_burst_of_calls_shares_its_lookups_and_a_few_connections,
 ]);
 
 /// Without the test's own.
@@ -37,6 +38,9 @@ async fn backlog(database: &Database, is_busy: &Cell<bool>) -> usize {
             let Ok((transaction, _)) = database.begin("group", &[id(fastrand::u128(..))]).await else {
                 continue;
             };
+            if transaction.claim().await.is_err() {
+                continue;
+            }
             sleep(Duration::from_millis(200)).await;
             transaction.commit().await.unwrap();
             done += 1;
@@ -82,15 +86,54 @@ async fn a_full_server_only_keeps_the_pool_from_growing(server: Server) {
     begin(&Database::new(server.grant()).unwrap(), 0).await.commit().await.unwrap();
     let grant = SqlGrant { url: server.grant().url.replace("//weir:", "//app:"), ..server.grant() };
     let database = Database::new(grant.clone()).unwrap();
-    let (first, _second) = (begin(&database, 1).await, begin(&database, 2).await);
+    let (first, _second) = (hold(&database, 1).await, hold(&database, 2).await);
 
     let latecomer = Database::new(grant).unwrap();
     assert!(latecomer.begin("group", &[id(3)]).await.err().unwrap().is_unavailable());
-    let (third, ()) = tokio::join!(begin(&database, 3), async {
+    let (third, ()) = tokio::join!(hold(&database, 3), async {
         sleep(Duration::from_millis(500)).await;
         first.commit().await.unwrap();
     });
     third.commit().await.unwrap();
+}
+
+async fn a_burst_of_calls_shares_its_lookups_and_a_few_connections(server: Server) {
+    let database = Database::new(server.grant()).unwrap();
+    begin(&database, 0).await.commit().await.unwrap();
+    let transactions = join_all((1..=1000).map(|number| begin(&database, number))).await;
+    assert_eq!((database.pool_use().in_use, connections(&server)), (0, 1));
+    if server.pick(false, true) {
+        // A lookup ends with COMMIT, and a call's transaction with XA COMMIT.
+        let commits = server.sql("SHOW GLOBAL STATUS LIKE 'Com_commit'");
+        assert!(commits.split('\t').next_back().unwrap().parse::<u32>().unwrap() < 20, "{commits}");
+    }
+    let calls = (3..).zip(transactions).map(async |(account, transaction)| {
+        execute(&database, &format!("INSERT INTO accounts VALUES ({account}, 1)"), &transaction).await?;
+        transaction.commit().await
+    });
+    assert_eq!(join_all(calls).await.into_iter().find_map(Result::err), None);
+    assert_eq!(server.total(), 1000);
+}
+
+#[tokio::test]
+async fn a_line_that_moves_is_served_in_order_however_long_it_is_and_lookups_pass_it() {
+    let server = Server::postgres();
+    let database = Database::new(SqlGrant { pool_min: 1, pool_max: Some(1), ..server.grant() }).unwrap();
+    let (transactions, served) =
+        (join_all((0..7).map(|number| begin(&database, number))).await, Cell::new(0));
+    // The last waits for longer than a line may stand still.
+    let calls = (0..).zip(transactions).map(async |(place, transaction)| {
+        transaction.claim().await.unwrap();
+        assert_eq!(served.replace(place + 1), place);
+        if place < 6 {
+            sleep(Duration::from_millis(900)).await;
+        }
+        transaction.commit().await.unwrap();
+    });
+    tokio::join!(join_all(calls), async {
+        begin(&database, 7).await;
+        assert!(served.get() <= 3);
+    });
 }
 
 #[tokio::test]
@@ -99,15 +142,19 @@ async fn the_pool_grows_to_its_cap_and_is_then_unavailable_but_to_init() {
     let database = Database::new(SqlGrant { pool_min: 1, pool_max: Some(3), warm_up, ..server.grant() });
     let (database, probe) = Plugin::on(database.unwrap(), "storage-probe", json!({})).await;
     let (start, mut held) = (Instant::now(), Vec::new());
+    let unopened = begin(&database, 4).await;
     for step in 0..3 {
-        held.push(begin(&database, step.into()).await);
+        held.push(hold(&database, step.into()).await);
         assert!(start.elapsed() >= warm_up * step / 2);
     }
-    assert!(database.begin("group", &[id(3)]).await.err().unwrap().is_unavailable());
+    let ids = [id(3)];
+    let (lookup, statement) =
+        tokio::join!(database.begin("group", &ids), execute(&database, "SELECT 1", &unopened));
+    assert!(lookup.err().unwrap().is_unavailable() && statement.unwrap_err().is_unavailable());
     // Outside a transaction, as in `init`.
     assert_eq!(probe.read("SELECT 1").await["rows"], json!([[{ "integer": 1 }]]));
     held.pop();
-    begin(&database, 3).await;
+    hold(&database, 3).await;
 }
 
 #[tokio::test]

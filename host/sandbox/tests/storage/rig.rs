@@ -3,7 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use serde_json::{Value as Json, json};
@@ -12,7 +12,7 @@ use uuid::Uuid;
 use weir_core::{Delivery, Message, MessageId, Outcome, Priority, Record};
 use weir_sandbox::{Fault, Grants, Handler, LoadError, PluginOptions};
 use weir_services::{Mariadb, Mysql, Pgbouncer, Postgres, process::free_ports};
-use weir_sql::{Database, SqlGrant, Transaction};
+use weir_sql::{Database, SqlError, SqlGrant, Statement, Transaction};
 
 use crate::common::{SANDBOX, compiled};
 
@@ -205,4 +205,19 @@ pub async fn begin(database: &Database, number: u128) -> Transaction {
     let (transaction, new) = database.begin("group", &[id(number)]).await.unwrap();
     assert_eq!(new, [true]);
     transaction
+}
+
+/// The same, but it has its connection and its id already.
+pub async fn hold(database: &Database, number: u128) -> Transaction {
+    let transaction = begin(database, number).await;
+    transaction.claim().await.unwrap();
+    transaction
+}
+
+/// Runs a statement without a plugin, for a call that has a minute left.
+pub async fn execute(database: &Database, text: &str, transaction: &Transaction) -> Result<u64, SqlError> {
+    let statement = Statement { text, params: &[], wants_rows: false };
+    let answer =
+        database.admit(&statement, Some(transaction))?.run(Instant::now() + Duration::from_secs(60)).await;
+    Ok(answer?.changed)
 }

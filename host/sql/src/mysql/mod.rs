@@ -27,11 +27,11 @@ use self::{engines::Engines, mode::Mode};
 use crate::{
     Answer, Dialect, GrantError, SqlError, Statement,
     cap::Census,
-    connection::{Access, Connection, Connector, Failure},
+    connection::{Access, Begin, Connection, Connector, Failure},
     guard, limits,
 };
 
-/// `writer` tells a transaction's own rows from older ones, since MySQL has no RETURNING.
+/// The rows of one transaction share a `writer`.
 const CREATE_LOG: &str = "
     CREATE TABLE IF NOT EXISTS weir_idempotency (
         consumer_group VARBINARY(255) NOT NULL,
@@ -104,6 +104,20 @@ impl Connector for MysqlConnector {
     }
 }
 
+/// For the end of a text. Everything is spliced in as hexadecimal, which saves preparing a statement.
+fn claim(group: &str, ids: &[MessageId]) -> String {
+    if ids.is_empty() {
+        return String::new();
+    }
+    let (group, writer) = (hex::encode(group), Uuid::new_v4().simple());
+    let row = |id: &MessageId| format!("(x'{group}', x'{}', x'{writer}', UTC_TIMESTAMP(6))", id.0.simple());
+    format!(
+        "; INSERT INTO weir_idempotency (consumer_group, id, writer, done_at) VALUES {}
+         ON DUPLICATE KEY UPDATE id = id",
+        Vec::from_iter(ids.iter().map(row)).join(",")
+    )
+}
+
 struct Session {
     conn: Conn,
     /// The name of the transaction, if it writes.
@@ -115,12 +129,17 @@ struct Session {
 
 impl Session {
     /// The library reports an error in a later statement of a text only when its result is read.
-    async fn script(&mut self, sql: &str) -> Result<(), SqlError> {
-        let mut results = self.conn.query_iter(sql).await?;
+    async fn rows_of_script(&mut self, sql: &str) -> Result<Vec<Row>, SqlError> {
+        let (mut results, mut rows) = (self.conn.query_iter(sql).await?, Vec::new());
         while !results.is_empty() {
-            results.next().await?;
+            rows.extend(results.next().await?);
         }
-        Ok(results.drop_result().await?)
+        results.drop_result().await?;
+        Ok(rows)
+    }
+
+    async fn script(&mut self, sql: &str) -> Result<(), SqlError> {
+        self.rows_of_script(sql).await.map(drop)
     }
 
     /// Shows the connection to a census by a named lock. One connection of each pool takes a second.
@@ -173,20 +192,23 @@ impl Session {
 
 #[async_trait]
 impl Connection for Session {
-    async fn begin(&mut self, access: Access, idle: Duration) -> Result<(), SqlError> {
-        self.xid = (access == Access::Write).then(Uuid::new_v4);
+    /// The server runs nothing of a text after a statement that fails.
+    async fn begin(&mut self, begin: &Begin<'_>) -> Result<usize, SqlError> {
+        self.xid = (begin.access == Access::Write).then(Uuid::new_v4);
         let start = self.xid.map_or("START TRANSACTION READ ONLY".into(), |xid| format!("XA START '{xid}'"));
         let (idle, lock, statement) =
-            (idle.as_secs(), limits::LOCK_WAIT.as_secs(), limits::STATEMENT.as_secs());
+            (begin.idle.as_secs(), limits::LOCK_WAIT.as_secs(), limits::STATEMENT.as_secs());
         // Each server reads only its own one of the two comments.
         self.script(&format!(
             "SET NAMES utf8mb4, sql_mode = '{}', autocommit = 0, time_zone = '+00:00', wait_timeout = {idle},
                  innodb_lock_wait_timeout = {lock}, lock_wait_timeout = {lock}
                  /*M! , max_statement_time = {statement} */ /*!50708 , max_execution_time = {statement}000 */;
-             {start}",
-            self.mode
+             {start}{}",
+            self.mode,
+            claim(begin.group, begin.ids),
         ))
-        .await
+        .await?;
+        Ok(self.conn.affected_rows() as usize)
     }
 
     /// A statement that the server refuses for its data or its text is undone alone. A procedure is
@@ -245,35 +267,21 @@ impl Connection for Session {
         self.script(CREATE_LOG).await
     }
 
-    async fn insert_ids(&mut self, group: &str, ids: &[MessageId]) -> Result<Vec<MessageId>, SqlError> {
-        // Everything is spliced in as hexadecimal, which saves preparing a statement for each batch size.
-        let (group, writer) = (hex::encode(group), Uuid::new_v4().simple());
-        let literals: Vec<String> = ids.iter().map(|id| format!("x'{}'", id.0.simple())).collect();
-        let rows: Vec<String> =
-            literals.iter().map(|id| format!("(x'{group}', {id}, x'{writer}', UTC_TIMESTAMP(6))")).collect();
-        let insert = format!(
-            "INSERT INTO weir_idempotency (consumer_group, id, writer, done_at) VALUES {}
-             ON DUPLICATE KEY UPDATE id = id",
-            rows.join(",")
+    /// The server's own isolation level could show ids that will be rolled back, or take locks.
+    async fn find_ids(&mut self, group: &str, ids: &[MessageId]) -> Result<Vec<MessageId>, SqlError> {
+        let ids: Vec<_> = ids.iter().map(|id| format!("x'{}'", id.0.simple())).collect();
+        let sql = format!(
+            "SET lock_wait_timeout = {};
+             SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+             START TRANSACTION READ ONLY;
+             SELECT id FROM weir_idempotency FORCE INDEX (PRIMARY) WHERE consumer_group = x'{}' AND id IN ({});
+             COMMIT AND NO CHAIN NO RELEASE",
+            limits::LOCK_WAIT.as_secs(),
+            hex::encode(group),
+            ids.join(",")
         );
-        self.script(&insert).await?;
-        match self.conn.affected_rows() {
-            0 => Ok(Vec::new()),
-            inserted if inserted == ids.len() as u64 => Ok(ids.to_vec()),
-            _ => {
-                let select = format!(
-                    "SELECT id FROM weir_idempotency
-                     WHERE consumer_group = x'{group}' AND writer = x'{writer}' AND id IN ({})",
-                    literals.join(",")
-                );
-                let new: Vec<Vec<u8>> = self.conn.query(select).await?;
-                let id = |bytes: &Vec<u8>| Uuid::from_slice(bytes).map(MessageId);
-                new.iter()
-                    .map(id)
-                    .collect::<Result<_, _>>()
-                    .map_err(|error| SqlError::plain(SqlError::Other, error.to_string()))
-            }
-        }
+        let id = |row: &Row| Uuid::from_slice(&row.get_opt::<Vec<u8>, _>(0)?.ok()?).ok().map(MessageId);
+        Ok(self.rows_of_script(&sql).await?.iter().filter_map(id).collect())
     }
 
     async fn delete_ids(&mut self, group: &str, keep: Duration, limit: u64) -> Result<u64, SqlError> {

@@ -3,6 +3,9 @@
 //! Behind a pooler each transaction may get another session, so none relies on its session or leaves
 //! anything in it. No guest's statement is kept either: it would keep its parameters' types through
 //! a change to its table, and the server would convert values by way of the old ones.
+//!
+//! BEGIN and the claim are one request. A guest's statement is sent only after its answer: the client library
+//! ends each request with a Sync, so one that followed a refused BEGIN would commit by itself.
 
 mod error;
 mod lookups;
@@ -11,12 +14,11 @@ mod values;
 use std::{pin::pin, time::Duration};
 
 use async_trait::async_trait;
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, future::try_join};
 use tokio_postgres::{
     SimpleQueryMessage,
     types::{ToSql, Type},
 };
-use uuid::Uuid;
 use weir_core::MessageId;
 use weir_store::{PostgresConnection, PostgresConnector};
 
@@ -24,7 +26,7 @@ use self::{lookups::Lookups, values::Param};
 use crate::{
     Answer, Dialect, GrantError, SqlError, Statement,
     cap::Census,
-    connection::{Access, Connection, Connector, Failure},
+    connection::{Access, Begin, Connection, Connector, Failure},
     limits,
     statement::too_large,
 };
@@ -55,10 +57,10 @@ const CENSUS: &str = "
 
 /// RESET ALL leaves out the role.
 const RESET_SETTINGS: &str = "RESET SESSION AUTHORIZATION; RESET ROLE; RESET ALL";
-/// What a rollback does not undo.
+/// What a rollback does not undo. More columns may follow.
 const RELEASE: &str = "DISCARD SEQUENCES; SELECT pg_advisory_unlock_all()";
 /// Lets the server stop a statement whose connection was closed. Not every server can.
-const CHECK_CLIENT: &str = "SELECT set_config('client_connection_check_interval', '1000', true)";
+const CHECK_CLIENT: &str = "SET LOCAL client_connection_check_interval = 1000";
 
 pub(super) struct Postgres(PostgresConnector);
 
@@ -84,8 +86,9 @@ impl Connector for Postgres {
     async fn connect(&self) -> Result<Box<dyn Connection>, SqlError> {
         // The server has seen no message on this connection, so it can quote none.
         let client = self.0.connect().await.map_err(|cause| SqlError::plain(SqlError::Unavailable, cause))?;
-        let can_check = client.batch_execute(CHECK_CLIENT).await.is_ok();
-        Ok(Box::new(Session { client, can_check, lookups: Lookups::default() }))
+        // Two statements make a transaction, outside which SET LOCAL is warned of.
+        let can_check = client.batch_execute(&format!("SELECT; {CHECK_CLIENT}")).await.is_ok();
+        Ok(Box::new(Session { client, can_check, lookups: Lookups::default(), first: None }))
     }
 }
 
@@ -93,24 +96,63 @@ struct Session {
     client: PostgresConnection,
     can_check: bool,
     lookups: Lookups,
+    /// The transaction's first statement, if it was prepared along with BEGIN.
+    first: Option<Result<tokio_postgres::Statement, SqlError>>,
+}
+
+/// Otherwise it takes one round trip, in which the server infers the types.
+fn needs_preparing(statement: &Statement<'_>) -> bool {
+    statement.wants_rows || statement.params.iter().any(|value| Param(value).depends_on_type())
+}
+
+async fn prepare(
+    client: &PostgresConnection,
+    lookups: &mut Lookups,
+    statement: &Statement<'_>,
+) -> Result<tokio_postgres::Statement, SqlError> {
+    // Newer poolers keep a prepared statement, with its types, for as long as its text is the same.
+    let text = format!("/* {:016x} */ {}", fastrand::u64(..), statement.text);
+    let prepared = client.prepare(&text).await?;
+    lookups.adopt(client, &prepared, &text).await?;
+    Ok(prepared)
+}
+
+/// Means the same whatever the session's encoding and its rules for quoting.
+fn literal(text: &str) -> String {
+    format!("convert_from(decode('{}', 'hex'), 'UTF8')", hex::encode(text))
 }
 
 impl Session {
+    /// For the start of a transaction. The reset undoes what a pooler's other clients have left.
+    fn settings(&self, idle: Duration) -> String {
+        format!(
+            "{RESET_SETTINGS};
+             SET LOCAL client_encoding = 'UTF8';
+             SET LOCAL lock_timeout = {};
+             SET LOCAL statement_timeout = {};
+             SET LOCAL idle_in_transaction_session_timeout = {};
+             {}",
+            limits::LOCK_WAIT.as_millis(),
+            limits::STATEMENT.as_millis(),
+            idle.as_millis(),
+            if self.can_check { CHECK_CLIENT } else { "" },
+        )
+    }
+
     async fn answer(&mut self, statement: &Statement<'_>) -> Result<Answer, SqlError> {
         let params: Vec<_> = statement.params.iter().map(Param).collect();
         let mut answer = Answer::default();
-        if !statement.wants_rows && !params.iter().any(Param::depends_on_type) {
-            // One round trip, in which the server infers the types.
+        if !needs_preparing(statement) {
             let params: Vec<(&(dyn ToSql + Sync), _)> =
                 params.iter().map(|param| (param as _, Type::UNKNOWN)).collect();
             answer.changed = self.client.execute_typed(statement.text, &params).await?;
             return Ok(answer);
         }
 
-        // Newer poolers keep a prepared statement, with its types, for as long as its text is the same.
-        let text = format!("/* {:016x} */ {}", fastrand::u64(..), statement.text);
-        let prepared = self.client.prepare(&text).await?;
-        self.lookups.adopt(&self.client, &prepared, &text).await?;
+        let prepared = match self.first.take() {
+            Some(prepared) => prepared?,
+            None => prepare(&self.client, &mut self.lookups, statement).await?,
+        };
         statement.check_param_count(prepared.params().len())?;
         let mut rows = pin!(self.client.query_raw(&prepared, params).await?);
         while let Some(row) = rows.try_next().await? {
@@ -127,24 +169,30 @@ impl Session {
 
 #[async_trait]
 impl Connection for Session {
-    /// The reset undoes what a pooler's other clients have left.
-    async fn begin(&mut self, access: Access, idle: Duration) -> Result<(), SqlError> {
-        let sql = format!(
-            "BEGIN {};
-             {RESET_SETTINGS};
-             SET LOCAL client_encoding = 'UTF8';
-             SET LOCAL lock_timeout = {};
-             SET LOCAL statement_timeout = {};
-             SET LOCAL idle_in_transaction_session_timeout = {};
-             {}; {}",
-            if access == Access::Read { "READ ONLY" } else { "" },
-            limits::LOCK_WAIT.as_millis(),
-            limits::STATEMENT.as_millis(),
-            idle.as_millis(),
-            if self.can_check { CHECK_CLIENT } else { "" },
-            self.lookups.prepare(),
-        );
-        Ok(self.client.batch_execute(&sql).await?)
+    async fn begin(&mut self, begin: &Begin<'_>) -> Result<usize, SqlError> {
+        let access = if begin.access == Access::Read { "READ ONLY" } else { "" };
+        let mut sql = format!("BEGIN {access}; {}; {}", self.settings(begin.idle), self.lookups.prepare());
+        if !begin.ids.is_empty() {
+            let group = literal(begin.group);
+            let rows: Vec<_> = begin.ids.iter().map(|id| format!("({group}, '{}')", id.0)).collect();
+            sql += &format!(
+                "INSERT INTO weir_idempotency (consumer_group, id) VALUES {} ON CONFLICT DO NOTHING",
+                rows.join(",")
+            );
+        }
+        let Self { client, lookups, first, .. } = self;
+        let prepare_first = async {
+            if let Some(statement) = begin.first.filter(|statement| needs_preparing(statement)) {
+                *first = Some(prepare(client, lookups, statement).await);
+            }
+            Ok(())
+        };
+        // Requests leave in the order in which they are first polled.
+        let (answers, ()) = try_join(client.simple_query(&sql), prepare_first).await?;
+        match answers.last() {
+            Some(SimpleQueryMessage::CommandComplete(inserted)) => Ok(*inserted as usize),
+            _ => Err(SqlError::plain(SqlError::Unavailable, "BEGIN got an answer that makes no sense")),
+        }
     }
 
     async fn run(&mut self, statement: &Statement<'_>) -> Result<Answer, Failure> {
@@ -157,9 +205,9 @@ impl Connection for Session {
     async fn commit(&mut self) -> Result<(), SqlError> {
         let sql = format!(
             "SET CONSTRAINTS ALL IMMEDIATE;
-             CLOSE ALL; {RESET_SETTINGS}; UNLISTEN *; DISCARD TEMP; {RELEASE}; {}
-             SELECT set_config('synchronous_commit', 'on', true)
-             WHERE current_setting('synchronous_commit') = 'off';
+             CLOSE ALL; {RESET_SETTINGS}; UNLISTEN *; DISCARD TEMP; {}
+             {RELEASE}, CASE current_setting('synchronous_commit')
+                 WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END;
              COMMIT",
             self.lookups.deallocate()
         );
@@ -168,6 +216,8 @@ impl Connection for Session {
 
     /// One request, so that a pooler sends it all to one session.
     async fn rollback(&mut self) -> Result<(), SqlError> {
+        // Dropping it closes it, which must happen while the session is still this client's.
+        self.first = None;
         Ok(self.client.batch_execute(&format!("ROLLBACK; {RELEASE}; {}", self.lookups.deallocate())).await?)
     }
 
@@ -190,12 +240,24 @@ impl Connection for Session {
         Ok(self.client.batch_execute(CREATE_LOG).await?)
     }
 
-    async fn insert_ids(&mut self, group: &str, ids: &[MessageId]) -> Result<Vec<MessageId>, SqlError> {
-        let sql = "INSERT INTO weir_idempotency (consumer_group, id) SELECT $1::text, unnest($2::uuid[])
-                   ON CONFLICT DO NOTHING RETURNING id";
-        let ids: Vec<Uuid> = ids.iter().map(|id| id.0).collect();
-        let new = self.client.query_typed(sql, &[(&group, Type::TEXT), (&ids, Type::UUID_ARRAY)]).await?;
-        new.iter().map(|row| Ok(MessageId(row.try_get(0)?))).collect()
+    /// Each id is probed alone, and the group is hidden in a subquery. Otherwise, while the statistics
+    /// are behind, the server reads the whole group by way of the other index.
+    async fn find_ids(&mut self, group: &str, ids: &[MessageId]) -> Result<Vec<MessageId>, SqlError> {
+        let ids: Vec<_> = ids.iter().map(|id| id.0.to_string()).collect();
+        let sql = format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY; {};
+             SELECT id FROM unnest('{{{}}}'::uuid[]) AS asked (id)
+             WHERE (SELECT true FROM weir_idempotency WHERE consumer_group = (SELECT {}) AND id = asked.id);
+             COMMIT",
+            self.settings(limits::IDLE),
+            ids.join(","),
+            literal(group),
+        );
+        let id = |message: &SimpleQueryMessage| match message {
+            SimpleQueryMessage::Row(row) => row.try_get(0).ok()??.parse().ok().map(MessageId),
+            _ => None,
+        };
+        Ok(self.client.simple_query(&sql).await?.iter().filter_map(id).collect())
     }
 
     async fn delete_ids(&mut self, group: &str, keep: Duration, limit: u64) -> Result<u64, SqlError> {

@@ -272,7 +272,7 @@ fn a_full_sql_pool_shows_in_the_figures_and_bounds_the_suggestion() {
     });
     assert!(report["evidence"].to_string().contains("for one of 5 SQL connections"), "{report:#}");
     let suggested = &report["suggested"];
-    assert_eq!((&suggested["concurrency"], &suggested["held_by_sql_pool"]), (&json!(4), &json!(true)));
+    assert_eq!((&suggested["concurrency"], &suggested["held_by_sql_pool"]), (&json!(20), &json!(true)));
     eventually("the pool is the downstream's load", || {
         let status = host.status();
         status["sql_pool"]["max"] == 5

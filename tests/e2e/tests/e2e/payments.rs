@@ -2,10 +2,12 @@
 //!
 //! `E2E_FULL_SIZE=1` runs 100,000 payments across 20 kills.
 
-use std::{collections::BTreeSet, env, time::Duration};
+use std::{collections::BTreeSet, env, thread, time::Duration};
 
 use serde_json::{Value, json};
-use weir_test_support::{Host, Kafka, Receiver, Record, eventually, eventually_within, plugin};
+use weir_test_support::{
+    Host, Kafka, Receiver, Record, Reply, Switch, eventually, eventually_within, plugin,
+};
 
 use crate::{
     operator::Operator,
@@ -114,21 +116,95 @@ fn every_balance_is_exact_behind_pgbouncer() {
     balances_are_exact(Database::pgbouncer(), SHORT);
 }
 
+/// Handlers that post their message's id and wait for `gate`. They make light of errors, and always publish.
+struct Gated {
+    host: Host,
+    scene: Scene,
+    database: Database,
+    gate: Switch,
+    answers: String,
+}
+
+impl Gated {
+    fn start() -> Self {
+        let (database, gate) = (Database::postgres(), Switch::default());
+        database.query("CREATE TABLE ledger (id text)");
+        let reply = Reply::ok().once(&gate);
+        let scene = Scene::new(1, Receiver::start(move |_| reply.clone()));
+        let answers = scene.kafka.topic("answers", 1);
+        let host = Host::start(&scene.config(json!({
+            "handler": plugin("storage-probe"),
+            "settings": { "answers": answers },
+            "allow": { "sql": { "url": database.url(), "pool_max": 2 }, "publish": [answers] },
+            "idempotency": { "id": "header:id" },
+            "adaptive": false,
+            "timeout": "60s",
+        })));
+        Self { host, scene, database, gate, answers }
+    }
+
+    fn record(&self, id: &str, writes: bool) -> Record {
+        let post = json!({ "post": format!("{}/{id}", self.scene.receiver.url()) });
+        let write = json!({ "execute": ["INSERT INTO ledger VALUES ($1)", [{ "text": id }]] });
+        let calls = Value::from_iter([post].into_iter().chain(writes.then_some(write)));
+        Record::new(calls.to_string()).with_header("id", id)
+    }
+
+    /// What another host would run to claim this id, which has reached the handler here.
+    fn claim(&self, id: &str) -> String {
+        let requests = self.scene.receiver.requests();
+        let id = &requests.iter().find(|request| request.path == format!("/{id}")).unwrap().body;
+        format!("INSERT INTO weir_idempotency VALUES ('{}', '{id}')", self.scene.group_name)
+    }
+
+    /// Duplicates, failures, rows and published records.
+    fn results(&self) -> [u64; 4] {
+        self.scene.group.await_no_lag();
+        let rows = self.database.query("SELECT count(*) FROM ledger").parse().unwrap();
+        [
+            self.host.counter("duplicates"),
+            self.host.counter("failures"),
+            rows,
+            self.scene.kafka.count(&self.answers),
+        ]
+    }
+}
+
+#[test]
+fn more_calls_wait_for_http_than_there_are_connections_and_each_id_is_done_once() {
+    let it = Gated::start();
+    // The odd ones run no statement.
+    let record = |id: u32| it.record(&id.to_string(), id.is_multiple_of(2));
+    it.scene.send([0].into_iter().chain(0..40).map(record));
+    eventually("all are in their requests", || it.scene.receiver.requests().len() >= 40);
+    for id in ["2", "3"] {
+        it.database.query(&it.claim(id));
+    }
+    it.gate.turn_on();
+    assert_eq!(it.results(), [3, 0, 19, 38]);
+
+    it.scene.send((0..40).map(record));
+    eventually("the repeats are duplicates", || it.host.counter("duplicates") == 43);
+    assert_eq!((it.results(), it.scene.receiver.requests().len()), ([43, 0, 19, 38], 40));
+}
+
 #[test]
 fn waiting_long_for_a_duplicates_transaction_is_no_failure() {
-    let database = Database::postgres();
-    let scene = Scene::new(1, Receiver::accepting());
-    let answers = scene.kafka.topic("answers", 1);
-    let host = Host::start(&scene.config(json!({
-        "handler": plugin("conformance"),
-        "settings": { "answers": answers },
-        "allow": { "sql": database.url(), "publish": [answers] },
-        "idempotency": { "id": "header:id" },
-    })));
-    // Longer than a statement waits for a lock.
-    let slow =
-        Record::new("SELECT 1 FROM pg_sleep(7)").with_header("do", "sql").with_header("id", "duplicate");
-    scene.send([slow.clone(), slow]);
-    eventually("the second is a duplicate", || host.counter("duplicates") == 1);
-    assert_eq!((host.counter("failures"), scene.kafka.count(&answers)), (0, 1));
+    let it = Gated::start();
+    it.scene.send([it.record("committed", true), it.record("abandoned", true)]);
+    eventually("both are in their requests", || it.scene.receiver.requests().len() == 2);
+    thread::scope(|threads| {
+        for (id, end) in [("committed", "COMMIT"), ("abandoned", "ROLLBACK")] {
+            // Longer than a statement waits for a lock.
+            let (sql, database) =
+                (format!("BEGIN; {}; SELECT pg_sleep(7); {end}", it.claim(id)), &it.database);
+            threads.spawn(move || database.query(&sql));
+        }
+        let sleepers = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+        eventually("others hold the ids", || it.database.query(sleepers) == "2");
+        it.gate.turn_on();
+        it.host.await_warning(&["waiting for the database", "lock timeout"]);
+    });
+    assert_eq!(it.results(), [1, 0, 1, 1]);
+    assert_eq!(it.database.query("SELECT id FROM ledger"), "abandoned");
 }

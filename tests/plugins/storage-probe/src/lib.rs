@@ -1,12 +1,13 @@
 //! Makes the calls that the payload lists, going on after errors as a careless guest would, and
-//! publishes their answers to the topic `answers`. An error is `{"error": CASE, "text": ...}`.
+//! publishes their answers to the topic `answers`, or to the one in that setting.
+//! An error is `{"error": CASE, "text": ...}`.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 use weir_sdk::{
-    Message, Outcome, Publish, kv,
+    Message, Outcome, Publish, http, kv,
     sql::{self, OtherValue, Value},
 };
 
@@ -18,6 +19,8 @@ enum Call {
     Get(String),
     Set(String, String, Option<u64>),
     Delete(String),
+    /// Sends the message's id to this URL.
+    Post(String),
 }
 
 #[derive(Deserialize, Serialize)]
@@ -46,7 +49,7 @@ struct OtherAsJson {
     data: Vec<u8>,
 }
 
-fn answer(call: Call) -> Result<Json, Json> {
+fn answer(call: Call, id: &str) -> Result<Json, Json> {
     let values = |cells: Vec<Cell>| cells.into_iter().map(|cell| cell.0).collect::<Vec<_>>();
     let cells = |row: Vec<Value>| row.into_iter().map(Cell).collect::<Vec<_>>();
     Ok(match call {
@@ -62,6 +65,7 @@ fn answer(call: Call) -> Result<Json, Json> {
             json!(kv::set(&key, value.as_bytes(), ttl_ms.map(Duration::from_millis)).map_err(from_kv)?)
         }
         Call::Delete(key) => json!(kv::delete(&key).map_err(from_kv)?),
+        Call::Post(url) => json!(http::post(&url).body(id).send().expect("a response").status),
     })
 }
 
@@ -91,19 +95,24 @@ struct Settings {
     /// Calls that must succeed, or the instance does not start.
     #[serde(default, rename = "init", deserialize_with = "call_in_init")]
     _init: (),
+    answers: Option<String>,
 }
 
 fn call_in_init<'de, D: serde::Deserializer<'de>>(setting: D) -> Result<(), D::Error> {
     let mut calls = Vec::<Call>::deserialize(setting)?.into_iter();
-    calls.try_for_each(|call| answer(call).map(drop)).map_err(serde::de::Error::custom)
+    calls.try_for_each(|call| answer(call, "").map(drop)).map_err(serde::de::Error::custom)
 }
 
-fn probe(_: &Settings, message: &Message) -> Outcome {
+fn probe(settings: &Settings, message: &Message) -> Outcome {
     match message.json::<Vec<Call>>() {
         Ok(calls) => {
+            let id = message.id.to_string();
             let answers: Json =
-                calls.into_iter().map(|call| answer(call).unwrap_or_else(|error| error)).collect();
-            Outcome::publish(Publish::new("answers", answers.to_string()))
+                calls.into_iter().map(|call| answer(call, &id).unwrap_or_else(|error| error)).collect();
+            Outcome::publish(Publish::new(
+                settings.answers.as_deref().unwrap_or("answers"),
+                answers.to_string(),
+            ))
         }
         Err(error) => Outcome::reject(error),
     }

@@ -31,6 +31,7 @@ pub enum Once {
     Sql {
         database: Arc<Database>,
         group: String,
+        running: sql::Running,
         expiry: Expiry,
     },
 }
@@ -51,6 +52,7 @@ impl Once {
                 expiry: expiry(Ids::Sql(database.clone())),
                 database,
                 group: config.group.clone(),
+                running: sql::Running::default(),
             },
             None => {
                 let keep = keep::configured(config).unwrap_or(keep::LONGEST);
@@ -67,8 +69,8 @@ impl Once {
             Self::Log { log, lease, expiry } => {
                 (Box::pin(log::guard(run, deliveries, log, *lease)).await, expiry)
             }
-            Self::Sql { database, group, expiry } => {
-                (Box::pin(sql::guard(run, deliveries, database, group)).await, expiry)
+            Self::Sql { database, group, running, expiry } => {
+                (Box::pin(sql::guard(run, deliveries, database, group, running)).await, expiry)
             }
         };
         expiry.note(&verdicts);

@@ -30,7 +30,7 @@ pub fn lines(examination: &Examination) -> Vec<String> {
         )
     }));
     lines.extend(suggested.iter().map(|it| {
-        let pool = if it.held_by_sql_pool { " (0.8 of the SQL pool)" } else { "" };
+        let pool = if it.held_by_sql_pool { " (more would wait for the SQL pool)" } else { "" };
         let (calls, window) = (it.concurrency, it.window_messages);
         labelled(
             "suggested",

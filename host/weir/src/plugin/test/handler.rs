@@ -93,7 +93,9 @@ impl Harness<'_> {
         let transaction = match &self.database {
             // With no ids, so the idempotency log is neither created nor read nor written.
             Some(database) => {
-                Some(database.begin(&self.pipeline.group, &[]).await.context("cannot use allow.sql")?.0)
+                let (transaction, _) = database.begin(&self.pipeline.group, &[]).await?;
+                transaction.claim().await.context("cannot use allow.sql")?;
+                Some(transaction)
             }
             None => None,
         };
