@@ -5,11 +5,11 @@ use std::{env, fs, path::Path};
 use serde_json::json;
 use weir_e2e::{DEAD_LETTERS, GROUP, TOPIC, fill, frozen_dir, order, start};
 use weir_services::Postgres;
-use weir_test_support::{Group, Host, Kafka, Record, Site, eventually, plugin};
+use weir_test_support::{Host, Kafka, Record, Site, eventually, plugin};
 
 /// The journal forgets an entry after 90 days, and the log an id after `keep`. So their times move to 2100.
 const KEEP_JOURNAL: &str = "UPDATE weir_journal SET at_ns = 4102444800000000000 + id";
-const KEEP_IDS: &str = "UPDATE recent_ids SET written_ms = 4102444800000; UPDATE generations SET last_written_ms = 4102444800000";
+const KEEP_IDS: &str = "UPDATE id_generations SET last_written_ms = 4102444800000";
 /// As if ids had expired.
 const HORIZON: &str =
     "UPDATE kv SET value = CAST('2025-01-01T00:00:00Z' AS BLOB) WHERE pipeline = 'weir ids'";
@@ -66,18 +66,6 @@ fn pull(host: &Host, command: &str, args: &[&str]) {
     host.weir(&[&[command, TOPIC, "--json", "--by", "release"], args].concat()).json_lines();
 }
 
-/// Ages the ids by two years, so that SQLite moves them into their long-term form.
-fn seal_ids(host: &mut Host, group: &Group) {
-    let open = |host: &Host| rusqlite::Connection::open(host.dir().join("weir-data/store.sqlite")).unwrap();
-    host.stop();
-    // An unfinished message would hold expiry back, and sealing with it.
-    group.commit(&[6]);
-    open(host).execute_batch("UPDATE recent_ids SET written_ms = written_ms - 730 * 86400000").unwrap();
-    host.run();
-    host.await_ready();
-    eventually("they are sealed", || open(host).query_row("SELECT 1 FROM runs", [], |_| Ok(())).is_ok());
-}
-
 /// Leaves ids, a value, a drop, an unsent alert, commands and swaps in the store, and writes out the commit and the dead letter.
 fn live_a_little(folder: &Path, store: Option<&str>) -> (Host, weir_services::Kafka) {
     let broker = weir_services::Kafka::start(&[]).unwrap();
@@ -91,10 +79,6 @@ fn live_a_little(folder: &Path, store: Option<&str>) -> (Host, weir_services::Ka
     // A stamp holds only for the topic that it was made on, so `stamps.txt` freezes that.
     let (offset, metadata) = (group.offsets()[0], group.finished_ranges().remove(0));
     eventually("the alert is raised", || host.log().contains("1 new dead letter"));
-
-    if store.is_none() {
-        seal_ids(&mut host, &group);
-    }
 
     pull(&host, "swap", &["--handler", &plugin("storage-probe")]);
     kafka.produce(TOPIC, [Record::new(r#"[{"set": ["name", "kept", null]}]"#).with_header("id", "kv")]);

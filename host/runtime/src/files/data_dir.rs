@@ -17,8 +17,8 @@ const STICKY: u32 = 0o1000;
 const DATABASES: [&str; 3] = ["store.sqlite", "fleet.sqlite", "fleet-copy.sqlite"];
 const DATABASE_ENDINGS: [&str; 4] = ["", "-wal", "-shm", "-journal"];
 pub const ORDERS: &str = "orders.json";
-const OTHER_NAMES: [&str; 6] =
-    [ORDERS, "store.lock", "admin.token", "admin.read_token", "compiled", "fetched"];
+const OTHER_NAMES: [&str; 7] =
+    [ORDERS, "store.lock", "store.ids", "admin.token", "admin.read_token", "compiled", "fetched"];
 
 /// Creates the folder if it is missing, and closes to others all that Weir has there or will write.
 ///

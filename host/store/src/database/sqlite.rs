@@ -47,17 +47,29 @@ impl Sqlite {
         spawn_blocking(open).await.map_err(StoreError::unavailable)?
     }
 
-    /// Runs `work` off the async threads. It runs to its end even if the deadline passes meanwhile.
     pub async fn with_connection<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Connection) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let turn = async {
-            let mut file = self.file.clone().lock_owned().await;
-            spawn_blocking(move || work(&mut file.connection)).await.map_err(StoreError::unavailable)?
-        };
-        within(DEADLINE, "the disk", turn).await
+        take_turn(&self.file, |file| work(&mut file.connection)).await
     }
+
+    /// For a thread that may block. It joins the same queue, with no deadline.
+    pub fn blocking<T>(&self, work: impl FnOnce(&mut Connection) -> T) -> T {
+        work(&mut self.file.blocking_lock().connection)
+    }
+}
+
+/// Runs `work` off the async threads. It runs to its end even if the deadline passes meanwhile.
+pub(crate) async fn take_turn<S: Send + 'static, T: Send + 'static>(
+    state: &Arc<Mutex<S>>,
+    work: impl FnOnce(&mut S) -> Result<T, StoreError> + Send + 'static,
+) -> Result<T, StoreError> {
+    let turn = async {
+        let mut state = state.clone().lock_owned().await;
+        spawn_blocking(move || work(&mut state)).await.map_err(StoreError::unavailable)?
+    };
+    within(DEADLINE, "the disk", turn).await
 }
 
 #[async_trait]

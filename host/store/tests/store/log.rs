@@ -1,6 +1,8 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
+use uuid::Uuid;
+use weir_core::MessageId;
 use weir_store::Claim::{Busy, Done, Granted};
 
 use crate::place::{HOUR, Place, ask, complete, eventually, random_ids};
@@ -101,11 +103,14 @@ async fn ids_stay_for_keep_and_then_give_their_disk_space_back(place: Place) {
 }
 
 #[tokio::test]
-async fn sealed_generations_know_exactly_their_ids_after_a_restart() {
+async fn segments_know_exactly_their_ids_after_a_restart() {
     let (place, ids) = (Place::sqlite(), random_ids(420_000));
-    complete(&place.log().await, &ids).await;
+    let log = place.log().await;
+    complete(&log, &ids).await;
     let file = rusqlite::Connection::open(place.dir().join("store.sqlite")).unwrap();
-    assert_eq!(file.query_row("SELECT count(*) FROM generations", [], |row| row.get(0)), Ok(1));
+    let segments = || file.query_row("SELECT count(*) FROM id_segments", [], |row| row.get(0));
+    eventually("the memtable is flushed", async || segments() == Ok(1)).await;
+    drop(log);
 
     let log = place.log().await;
     for batch in ids.chunks(10_000) {
@@ -113,6 +118,22 @@ async fn sealed_generations_know_exactly_their_ids_after_a_restart() {
     }
     // Enough strangers that some pass the filter.
     assert!(ask(&log, &random_ids(100_000)).await.iter().all(|answer| *answer == Granted));
+}
+
+#[tokio::test]
+async fn expiry_empties_the_tables_of_release_0_1_0_and_keeps_their_ids() {
+    let place = Place::sqlite();
+    let path = place.dir().join("store.sqlite");
+    std::fs::copy("../../tests/frozen/0.1.0/sqlite/store.sqlite", &path).unwrap();
+    let file = rusqlite::Connection::open(&path).unwrap();
+    let first = file.query_row("SELECT first_id FROM runs", [], |row| row.get(0)).unwrap();
+    let (log, sealed) =
+        (place.open().await.idempotency_log("shop", HOUR), [MessageId(Uuid::from_bytes(first))]);
+    assert_eq!(ask(&log, &sealed).await, [Done]);
+    log.expire(HOUR).await.unwrap();
+    let left = "SELECT count(*) FROM (SELECT ids FROM runs UNION ALL SELECT ids FROM recent_ids)";
+    assert_eq!(file.query_row(left, [], |row| row.get(0)), Ok(0));
+    assert_eq!(ask(&log, &sealed).await, [Done]);
 }
 
 #[tokio::test]
@@ -126,7 +147,7 @@ async fn calls_from_many_tasks_share_commits() {
     }
     tasks.join_all().await;
     let file = rusqlite::Connection::open(place.dir().join("store.sqlite")).unwrap();
-    let count = "SELECT count(*), sum(length(ids)) / 16 FROM recent_ids";
+    let count = "SELECT count(*), sum(length(keys)) / 16 FROM pending_ids";
     let (commits, ids): (u32, u32) = file.query_row(count, [], |row| row.try_into()).unwrap();
     assert_eq!(ids, 1_000);
     assert!(commits < 100, "{commits} commits");

@@ -54,7 +54,9 @@ impl Place {
     /// On PostgreSQL without the table of claims, which vacuum keeps at the size of the work in flight.
     pub fn disk_bytes(&self) -> u64 {
         let Some(server) = &self.server else {
-            return self.dir().read_dir().unwrap().map(|file| file.unwrap().metadata().unwrap().len()).sum();
+            let folders = [self.dir().read_dir().unwrap(), self.dir().join("store.ids").read_dir().unwrap()];
+            // A merge may delete a file meanwhile.
+            return folders.into_iter().flatten().flat_map(|file| file?.metadata()).map(|it| it.len()).sum();
         };
         let size = server.sql("SELECT pg_database_size('weir') - pg_total_relation_size('weir_claims')");
         size.unwrap().parse().unwrap()

@@ -1,6 +1,5 @@
 //! The embedded store. One host owns the file, so claims live in memory and die with it.
 
-mod filter;
 mod ids;
 
 use std::{
@@ -12,9 +11,8 @@ use std::{
 
 use async_trait::async_trait;
 use foldhash::HashMap;
-use parking_lot::Mutex;
-use rusqlite::{Connection, OptionalExtension, params};
-use tokio::task::spawn_blocking;
+use rusqlite::{OptionalExtension, params};
+use tokio::{sync::Mutex, task::spawn_blocking, time::sleep};
 use uuid::Uuid;
 use weir_core::MessageId;
 
@@ -22,22 +20,36 @@ use self::ids::DoneIds;
 use crate::{
     Claim, StoreError,
     backend::{Backend, Hold, KvEntry, LogName, millis},
-    database::{file, sqlite::Sqlite},
+    database::{
+        file,
+        sqlite::{Sqlite, take_turn},
+    },
 };
 
-const MIGRATIONS: &[&str] = &[include_str!("../../../migrations/sqlite/1_log_and_kv.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("../../../migrations/sqlite/1_log_and_kv.sql"),
+    include_str!("../../../migrations/sqlite/2_id_segments.sql"),
+];
 const CACHE_KIB: i32 = 16 << 10;
+/// Between two batches of a migration, which leaves most turns to the claims.
+const MIGRATION_PAUSE: Duration = Duration::from_millis(10);
 
 pub(crate) struct SqliteBackend {
-    file: Sqlite,
-    /// By group. Locked only by whoever has the connection.
-    logs: Arc<Mutex<HashMap<String, Log>>>,
+    file: Arc<Sqlite>,
+    segments: PathBuf,
+    /// Apart from the connection, so that `kv` waits for no lookup.
+    logs: Arc<Mutex<Logs>>,
 }
 
-struct Log {
-    done: DoneIds,
-    leases: HashMap<MessageId, Lease>,
+#[derive(Default)]
+struct Logs {
+    /// From its first use, so that a damaged log stops only the pipelines that need it.
+    done: Option<DoneIds>,
+    /// By group.
+    leases: HashMap<String, Leases>,
 }
+
+type Leases = HashMap<MessageId, Lease>;
 
 struct Lease {
     holder: Uuid,
@@ -46,50 +58,46 @@ struct Lease {
 
 impl SqliteBackend {
     pub async fn open(data_dir: PathBuf) -> Result<Self, StoreError> {
-        let path = data_dir.join("store.sqlite");
+        let (path, segments) = (data_dir.join("store.sqlite"), data_dir.join("store.ids"));
         let lock = spawn_blocking(move || file::lock(&data_dir)).await.map_err(StoreError::unavailable)??;
-        let file = Sqlite::open(path, MIGRATIONS, lock).await?;
+        let file = Arc::new(Sqlite::open(path, MIGRATIONS, lock).await?);
         file.with_connection(|connection| Ok(connection.pragma_update(None, "cache_size", -CACHE_KIB)?))
             .await?;
-        Ok(Self { file, logs: Arc::default() })
+        Ok(Self { file, segments, logs: Arc::default() })
     }
 
+    /// `work` gets the ids, the group's name and its leases.
     async fn with_log<T: Send + 'static>(
         &self,
         name: &LogName,
-        work: impl FnOnce(&mut Connection, &mut Log) -> Result<T, StoreError> + Send + 'static,
+        work: impl FnOnce(&mut DoneIds, &str, &mut Leases) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let (group, logs) = (name.group.clone(), self.logs.clone());
-        self.file
-            .with_connection(move |connection| {
-                let mut logs = logs.lock();
-                let log = match logs.entry(group) {
-                    Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(new) => {
-                        let done = DoneIds::load(connection, new.key())?;
-                        new.insert(Log { done, leases: HashMap::default() })
-                    }
-                };
-                work(connection, log)
-            })
-            .await
+        let (group, file, segments) = (name.group.clone(), self.file.clone(), self.segments.clone());
+        take_turn(&self.logs, move |logs| {
+            let done = match &mut logs.done {
+                Some(done) => done,
+                unopened => unopened.insert(DoneIds::open(file, segments)?),
+            };
+            work(done, &group, logs.leases.entry(group.clone()).or_default())
+        })
+        .await
     }
 }
 
 #[async_trait]
 impl Backend for SqliteBackend {
     async fn claim(&self, name: &LogName, wanted: Vec<(Hold, Duration)>) -> Result<Vec<Claim>, StoreError> {
-        self.with_log(name, move |connection, log| {
+        self.with_log(name, move |done, group, leases| {
             let ids: Vec<MessageId> = wanted.iter().map(|(hold, _)| hold.id).collect();
-            let done = log.done.contains(connection, &ids)?;
+            let done = done.contains(group, &ids)?;
             let now = Instant::now();
             let answer = |((hold, lease), done): ((Hold, Duration), bool)| {
                 if done {
                     Claim::Done
-                } else if log.leases.get(&hold.id).is_some_and(|lease| lease.until > now) {
+                } else if leases.get(&hold.id).is_some_and(|lease| lease.until > now) {
                     Claim::Busy
                 } else {
-                    log.leases.insert(hold.id, Lease { holder: hold.holder, until: now + lease });
+                    leases.insert(hold.id, Lease { holder: hold.holder, until: now + lease });
                     Claim::Granted
                 }
             };
@@ -99,11 +107,11 @@ impl Backend for SqliteBackend {
     }
 
     async fn renew(&self, name: &LogName, held: Vec<(Hold, Duration)>) -> Result<(), StoreError> {
-        self.with_log(name, move |_, log| {
+        self.with_log(name, move |_, _, leases| {
             let now = Instant::now();
             for (Hold { id, holder }, lease) in held {
-                if log.leases.get(&id).is_none_or(|lease| lease.holder == holder || lease.until <= now) {
-                    log.leases.insert(id, Lease { holder, until: now + lease });
+                if leases.get(&id).is_none_or(|lease| lease.holder == holder || lease.until <= now) {
+                    leases.insert(id, Lease { holder, until: now + lease });
                 }
             }
             Ok(())
@@ -117,22 +125,30 @@ impl Backend for SqliteBackend {
         done: Vec<MessageId>,
         released: Vec<Hold>,
     ) -> Result<(), StoreError> {
-        self.with_log(name, move |connection, log| {
+        let keep = *name.keep.lock();
+        self.with_log(name, move |ids, group, leases| {
+            if !done.is_empty() {
+                ids.insert(group, &done, now_ms(), keep)?;
+            }
             for hold in released {
-                if let Entry::Occupied(lease) = log.leases.entry(hold.id)
+                if let Entry::Occupied(lease) = leases.entry(hold.id)
                     && lease.get().holder == hold.holder
                 {
                     lease.remove();
                 }
             }
-            if done.is_empty() { Ok(()) } else { log.done.insert(connection, &done) }
+            Ok(())
         })
         .await
     }
 
     /// Works in short turns, so that claims go on meanwhile.
     async fn expire(&self, name: &LogName, keep: Duration) -> Result<(), StoreError> {
-        while self.with_log(name, move |connection, log| log.done.expire_one(connection, keep)).await? {}
+        let now_ms = now_ms();
+        while self.with_log(name, move |ids, group, _| ids.migrate_some(group, now_ms, keep)).await? {
+            sleep(MIGRATION_PAUSE).await;
+        }
+        self.with_log(name, move |ids, group, _| ids.expire(group, now_ms, keep)).await?;
         while self.file.with_connection(|connection| file::shrink(connection)).await? {}
         Ok(())
     }
