@@ -117,7 +117,7 @@ fn goes_on_where_it_stopped(host: &Host, kafka: &Kafka, letter: &Record) {
     kafka.produce(TOPIC, [order("id-0", "echo"), order("kv", "echo"), order("new", "kv")]);
     let answer = kafka.await_records("swapped", 1).remove(0);
     assert_eq!(answer.text(), json!(["kept", "for new", null]).to_string());
-    eventually("a sealed and a recent id are known", || host.counter("duplicates") == 2);
+    eventually("an early and a late id are known", || host.counter("duplicates") == 2);
 
     // A record that is too large for the packed export.
     let large =

@@ -30,7 +30,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("../../../migrations/sqlite/1_log_and_kv.sql"),
     include_str!("../../../migrations/sqlite/2_id_segments.sql"),
 ];
-const CACHE_KIB: i32 = 16 << 10;
+const CACHE_KIB: i32 = 4 << 10;
 /// Between two batches of a migration, which leaves most turns to the claims.
 const MIGRATION_PAUSE: Duration = Duration::from_millis(10);
 

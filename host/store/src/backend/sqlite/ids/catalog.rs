@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Transaction, params};
 use super::{
     index::{Index, Limits, Merge, Step},
     key::{Generation, Key},
-    segment::{self, Segment},
+    segment::{self, ALL_HASHES, Segment},
 };
 use crate::StoreError;
 
@@ -27,7 +27,8 @@ pub(super) fn load(connection: &Connection, folder: &Path, limits: Limits) -> Re
     let mut listed = Vec::new();
     for row in query.query_map([], |row| row.try_into())? {
         let (number, is_base, first, last, entries): (u64, bool, i64, i64, u32) = row?;
-        let segment = Segment::open(folder, number, first.cast_unsigned()..=last.cast_unsigned(), entries)?;
+        let hashes = if is_base { first.cast_unsigned()..=last.cast_unsigned() } else { ALL_HASHES };
+        let segment = Segment::open(folder, number, hashes, entries)?;
         if is_base {
             index.base.push(Arc::new(segment));
         } else {

@@ -21,7 +21,7 @@ use super::{
     catalog,
     index::{Index, Live, Memtable, Step},
     key::Entry,
-    segment::Segment,
+    segment::{ALL_HASHES, Segment},
 };
 use crate::{
     StoreError,
@@ -30,6 +30,7 @@ use crate::{
 
 /// A step is merged in memory in this many pieces, of under a megabyte each.
 const CHUNKS_PER_STEP: u64 = 64;
+const CHUNKS_PER_FLUSH: u64 = 8;
 /// Unless writes are catching up with it, a merge leaves the disk and its core alone for this much longer than it worked.
 const REST_PER_WORK: u32 = 3;
 const RETRY: Duration = Duration::from_secs(1);
@@ -41,6 +42,7 @@ pub(super) struct Compactor {
     pub changed: Condvar,
     database: Arc<Sqlite>,
     folder: PathBuf,
+    summary_bytes: usize,
     next_number: AtomicU64,
     is_stopping: AtomicBool,
     /// Why a thread makes no progress.
@@ -51,6 +53,7 @@ impl Compactor {
     pub fn new(index: Index, database: Arc<Sqlite>, folder: PathBuf) -> Self {
         let newest = index.recent.iter().chain(&index.base).map(|segment| segment.number).max();
         Self {
+            summary_bytes: index.limits.summary_bytes,
             index: Mutex::new(index),
             changed: Condvar::new(),
             database,
@@ -70,6 +73,7 @@ impl Compactor {
                 .spawn(move || work(&this))
                 .map_err(StoreError::unavailable)
         };
+        spawn("weir-ids-load", Self::load_summaries)?;
         spawn("weir-ids-flush", Self::keep_flushing)?;
         spawn("weir-ids-merge", Self::keep_merging)?;
         Ok(())
@@ -95,12 +99,11 @@ impl Compactor {
     fn keep_flushing(&self) -> Option<()> {
         loop {
             let (memtable, live) = self.await_work(|index| index.flushing.clone())?;
-            self.flush(&memtable, &live)?;
+            self.flush(memtable, &live)?;
         }
     }
 
     fn keep_merging(&self) -> Option<()> {
-        self.warm_page_cache();
         loop {
             let (step, live) = self.await_work(Index::next_step)?;
             let began = Instant::now();
@@ -110,29 +113,33 @@ impl Compactor {
         }
     }
 
-    /// After a reboot, lookups would fetch the filters from the disk a page at a time.
-    fn warm_page_cache(&self) {
+    /// Lookups are right without them, so opening does not wait for this.
+    pub fn load_summaries(&self) -> Option<()> {
         let base = self.index.lock().base.clone();
-        for segment in base.iter().take_while(|_| !self.is_stopping() && self.index.lock().may_merge_rest()) {
+        for segment in base.into_iter().take_while(|_| !self.is_stopping()) {
             // A lookup will report the error.
-            let _ = segment.scan_filter(|_| {});
+            segment.load_summary(self.summary_bytes).ok()?;
         }
+        Some(())
     }
 
     /// `None` once stopped, as for the other steps.
-    pub fn flush(&self, memtable: &Memtable, live: &Live) -> Option<()> {
-        let number = self.next_number.fetch_add(1, Ordering::Relaxed);
-        let segment = self.retry(|| {
-            let mut entries: Vec<_> =
-                memtable.keys.iter().map(|(&key, &generation)| Entry { key, generation }).collect();
+    pub fn flush(&self, memtable: Arc<Memtable>, live: &Live) -> Option<()> {
+        let (number, last_row) = (self.next_number.fetch_add(1, Ordering::Relaxed), memtable.last_row);
+        let sort_chunk = |hashes: RangeInclusive<u64>| {
+            let within = memtable.keys.iter().filter(|(key, _)| hashes.contains(&key.hash));
+            let mut entries: Vec<_> = within.map(|(&key, &generation)| Entry { key, generation }).collect();
             entries.retain(|entry| live.contains_key(&entry.generation));
             entries.sort_unstable();
-            Segment::write(&self.folder, number, 0..=u64::MAX, [Ok(entries)].into_iter())?
-                .with_filter_in_memory()
+            Ok(entries)
+        };
+        let segment = self.retry(|| {
+            let sorted = chunks(&ALL_HASHES, CHUNKS_PER_FLUSH).map(sort_chunk);
+            Segment::write(&self.folder, number, ALL_HASHES, sorted)?.with_filter_in_memory()
         })?;
-        self.retry(|| {
-            self.database.blocking(|sqlite| catalog::record_flush(sqlite, &segment, memtable.last_row))
-        })?;
+        // So that the index can use its table again.
+        drop(memtable);
+        self.retry(|| self.database.blocking(|sqlite| catalog::record_flush(sqlite, &segment, last_row)))?;
         while self.retry(|| self.database.blocking(|sqlite| catalog::delete_some_flushed_rows(sqlite)))? {}
         self.index.lock().finish_flush(segment);
         self.changed.notify_all();
@@ -156,7 +163,9 @@ impl Compactor {
             Ok(entries)
         };
         let segment = self.retry(|| {
-            Segment::write(&self.folder, number, step.hashes.clone(), chunks(&step.hashes).map(merge_chunk))
+            let merged = chunks(&step.hashes, CHUNKS_PER_STEP).map(merge_chunk);
+            let segment = Segment::write(&self.folder, number, step.hashes.clone(), merged)?;
+            segment.load_summary(self.summary_bytes).map(|()| segment)
         })?;
         self.retry(|| self.database.blocking(|sqlite| catalog::record_step(sqlite, &step, &segment)))?;
         self.index.lock().finish_step(&step, segment);
@@ -210,9 +219,9 @@ impl Compactor {
     }
 }
 
-fn chunks(hashes: &RangeInclusive<u64>) -> impl Iterator<Item = RangeInclusive<u64>> {
+fn chunks(hashes: &RangeInclusive<u64>, count: u64) -> impl Iterator<Item = RangeInclusive<u64>> {
     let (first, last) = (*hashes.start(), *hashes.end());
-    let width = (last - first) / CHUNKS_PER_STEP;
+    let width = (last - first) / count;
     let starts = std::iter::successors(Some(first), move |start| start.checked_add(width + 1));
     starts
         .take_while(move |start| *start <= last)

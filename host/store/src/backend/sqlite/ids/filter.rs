@@ -36,6 +36,11 @@ impl Block {
         self.0.iter().zip(&bits.0).fold(0, |missing, (word, bit)| missing | (bit & !word)) == 0
     }
 
+    /// Each word is a filter by itself, which about one stranger in three passes.
+    pub fn words(&self) -> &[u32] {
+        &self.0[1..]
+    }
+
     pub fn to_bytes(self) -> [[u8; 4]; 8] {
         self.0.map(u32::to_le_bytes)
     }

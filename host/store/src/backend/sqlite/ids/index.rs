@@ -15,6 +15,7 @@ use crate::StoreError;
 const HEAD_START: usize = 2;
 /// Fewer expired ids than this are not worth a merge.
 const NEGLIGIBLE_IDS: u64 = 4096;
+const GATHERED_BLOCKS: usize = 256;
 
 #[derive(Clone, Copy)]
 pub(super) struct Limits {
@@ -23,12 +24,19 @@ pub(super) struct Limits {
     pub merge_segments: usize,
     /// About how many ids each step of a merge writes.
     pub base_segment_ids: u64,
+    /// For parts of the base's filters, which spare most reads until the base has 200 million ids.
+    pub summary_bytes: usize,
 }
 
 impl Default for Limits {
     fn default() -> Self {
         // With one more round of ids, a memtable still fits a hash table of 2^19 buckets.
-        Self { memtable_ids: 400_000, merge_segments: 32, base_segment_ids: 2_000_000 }
+        Self {
+            memtable_ids: 400_000,
+            merge_segments: 32,
+            base_segment_ids: 2_000_000,
+            summary_bytes: 60_000_000,
+        }
     }
 }
 
@@ -78,6 +86,8 @@ pub(super) struct Index {
     pub merge: Option<Merge>,
     /// The next flush starts a merge, to give disk space back.
     pub wants_purge: bool,
+    /// The last flush's table, emptied. The allocator would hold on to it, and take more for the next.
+    pub spare: HashMap<Key, Generation>,
 }
 
 impl Index {
@@ -95,19 +105,22 @@ impl Index {
             segment.read(&(key.hash..=key.hash), note).map(|()| holds)
         };
         let bits: Vec<Block> = keys.iter().copied().map(Block::of).collect();
-        // Filter by filter, so that the probes' cache misses overlap.
+        let mut blocks = [Block::starting_at(0); GATHERED_BLOCKS];
         for segment in &self.recent {
-            for ((&key, bits), found) in keys.iter().zip(&bits).zip(&mut found) {
-                if !*found && segment.may_hold(key, bits)? {
-                    *found = holds(segment, key)?;
+            for (first, keys) in (0..).step_by(GATHERED_BLOCKS).zip(keys.chunks(GATHERED_BLOCKS)) {
+                segment.gather_blocks(keys, &mut blocks);
+                for (place, (block, bits)) in blocks.iter().zip(&bits[first..]).enumerate() {
+                    if block.has(bits) && !found[first + place] {
+                        found[first + place] = holds(segment, keys[place])?;
+                    }
                 }
             }
         }
-        for ((&key, bits), found) in keys.iter().zip(&bits).zip(&mut found) {
+        for (&key, found) in keys.iter().zip(&mut found) {
             let place = self.base.partition_point(|segment| *segment.hashes.end() < key.hash);
             if let Some(segment) = self.base.get(place)
                 && !*found
-                && segment.may_hold(key, bits)?
+                && segment.may_hold(key)?
             {
                 *found = holds(segment, key)?;
             }
@@ -119,7 +132,6 @@ impl Index {
     pub fn add(&mut self, row: i64, generation: Generation, keys: impl Iterator<Item = Key>) {
         if self.is_memtable_full() && self.flushing.is_none() {
             self.begin_flush();
-            self.memtable.keys.reserve(self.limits.memtable_ids);
         }
         for key in keys {
             let kept = self.memtable.keys.entry(key).or_insert(generation);
@@ -155,7 +167,8 @@ impl Index {
     }
 
     fn begin_flush(&mut self) {
-        let next = Memtable { last_row: self.memtable.last_row, ..Memtable::default() };
+        let next =
+            Memtable { keys: std::mem::take(&mut self.spare), last_row: self.memtable.last_row, written: 0 };
         self.flushing = Some(Arc::new(std::mem::replace(&mut self.memtable, next)));
     }
 
@@ -173,7 +186,10 @@ impl Index {
 
     pub fn finish_flush(&mut self, segment: Segment) {
         self.recent.push(Arc::new(segment));
-        self.flushing = None;
+        if let Some(flushed) = self.flushing.take().and_then(Arc::into_inner) {
+            self.spare = flushed.keys;
+            self.spare.clear();
+        }
         self.consider_merge();
     }
 

@@ -1,11 +1,11 @@
-//! The done ids of all groups, in one log-structured merge tree. Neither the cost of a lookup nor
-//! the memory depends on the number of ids or of groups.
+//! The done ids of all groups, in one log-structured merge tree. The cost of a lookup and the memory
+//! have bounds that hold for any number of ids and of groups.
 //!
 //! | Ids | On disk | A lookup costs |
 //! | --- | --- | --- |
 //! | The newest | A row of `pending_ids` for each commit | Two hash tables in memory: the memtables |
 //! | Recent | Up to 64 segments, each a flushed memtable | A filter in memory for each |
-//! | All others | The base: segments that share out the hashes | One block of one filter, read from its file |
+//! | All others | The base: segments that share out the hashes | One block of one filter: a summary of it in memory, and then its file |
 //!
 //! Each entry names its generation. Expiry only forgets the generation, and a later merge drops its
 //! entries. The price of the single read is that every merge rewrites the whole base.

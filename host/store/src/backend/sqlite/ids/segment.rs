@@ -2,7 +2,7 @@
 //!
 //! First come the entries. Then, from the next multiple of 32 bytes, come the filter's blocks, which
 //! share the range evenly, and one more block that marks the end. So a key's block is found by
-//! arithmetic, and a segment needs no memory. It is read and not mapped, to keep it out of the resident set.
+//! arithmetic, and a segment needs no memory of its own. It is read and not mapped, to keep it out of the resident set.
 
 use std::{
     fs::{self, File},
@@ -10,6 +10,7 @@ use std::{
     ops::{Range, RangeInclusive},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use super::{
@@ -18,11 +19,15 @@ use super::{
 };
 use crate::StoreError;
 
+pub(super) const ALL_HASHES: RangeInclusive<u64> = 0..=u64::MAX;
+
 const EXTENSION: &str = "segment";
 const BUFFER_BYTES: usize = 256 << 10;
 /// A commit's own sync would queue behind a larger burst.
 const SYNC_ENTRIES: u32 = 200_000;
 const ENTRIES_PER_READ: u32 = 8192;
+/// These spare all but one read in 40.
+const MOST_SUMMARY_WORDS: usize = 4;
 
 pub(super) struct Segment {
     pub number: u64,
@@ -34,6 +39,13 @@ pub(super) struct Segment {
     scale: u128,
     /// Empty unless the filter was loaded.
     filter: Vec<Block>,
+    summary: OnceLock<Summary>,
+}
+
+/// The first words of each block, where the whole filter is too large for memory.
+struct Summary {
+    words_per_block: usize,
+    words: Vec<u32>,
 }
 
 impl Segment {
@@ -90,7 +102,8 @@ impl Segment {
 
     fn new(path: PathBuf, file: File, number: u64, hashes: RangeInclusive<u64>, entries: u32) -> Self {
         let width = u128::from(hashes.end().saturating_sub(*hashes.start())) + 1;
-        let mut segment = Self { number, hashes, entries, path, file, scale: 0, filter: Vec::new() };
+        let (filter, summary) = Default::default();
+        let mut segment = Self { number, hashes, entries, path, file, scale: 0, filter, summary };
         segment.scale = (u128::from(segment.blocks()) << 64) / width;
         segment
     }
@@ -123,6 +136,7 @@ impl Segment {
         out.flush().map_err(|error| failed(&self.path, error))
     }
 
+    /// For a segment of all hashes.
     pub fn with_filter_in_memory(mut self) -> Result<Self, StoreError> {
         let mut filter = Vec::with_capacity(self.blocks() as usize + 1);
         self.scan_filter(|bytes| filter.extend(bytes.as_chunks().0.iter().map(Block::from_bytes)))?;
@@ -130,8 +144,23 @@ impl Segment {
         Ok(self)
     }
 
-    /// Reads the whole filter in order, which also brings it into the page cache.
-    pub fn scan_filter(&self, mut take: impl FnMut(&[u8])) -> Result<(), StoreError> {
+    /// Keeps as much of the filter as fits this range's share of `budget`, which may be none.
+    /// It reads all of it in order, so that after a reboot lookups need not fetch it a page at a time.
+    pub fn load_summary(&self, budget: usize) -> Result<(), StoreError> {
+        // `scale` says how many blocks all hashes would have.
+        let fitting = (budget / size_of::<u32>()) as u128 / self.scale;
+        let words_per_block = MOST_SUMMARY_WORDS.min(fitting as usize);
+        let mut words = Vec::with_capacity((self.blocks() as usize + 1) * words_per_block);
+        self.scan_filter(|bytes| {
+            for block in bytes.as_chunks().0.iter().map(Block::from_bytes) {
+                words.extend(block.words().iter().take(words_per_block));
+            }
+        })?;
+        self.summary.get_or_init(|| Summary { words_per_block, words });
+        Ok(())
+    }
+
+    fn scan_filter(&self, mut take: impl FnMut(&[u8])) -> Result<(), StoreError> {
         let (end, mut buffer) = (self.offset_of(self.blocks() + 1), vec![0; BUFFER_BYTES]);
         for offset in (self.offset_of(0)..end).step_by(BUFFER_BYTES) {
             let bytes = &mut buffer[..(end - offset).min(BUFFER_BYTES as u64) as usize];
@@ -141,13 +170,23 @@ impl Segment {
         Ok(())
     }
 
-    /// `bits` is [`Block::of`] the key.
-    #[inline]
-    pub fn may_hold(&self, key: Key, bits: &Block) -> Result<bool, StoreError> {
-        let index = self.block_of(key.hash);
-        match self.filter.get(index as usize) {
-            Some(block) => Ok(block.has(bits)),
-            None => Ok(self.block(index)?.has(bits)),
+    pub fn may_hold(&self, key: Key) -> Result<bool, StoreError> {
+        let (index, bits) = (self.block_of(key.hash), Block::of(key));
+        if let Some(Summary { words_per_block, words }) = self.summary.get() {
+            let kept = &words[index as usize * words_per_block..][..*words_per_block];
+            if kept.iter().zip(bits.words()).any(|(word, bit)| word & bit == 0) {
+                return Ok(false);
+            }
+        }
+        Ok(self.block(index)?.has(&bits))
+    }
+
+    /// Each key's block of a filter that is in memory. The loop does nothing else, so its cache misses overlap.
+    pub fn gather_blocks(&self, keys: &[Key], blocks: &mut [Block]) {
+        let (filter, scale) = (&self.filter[..], self.scale as u64);
+        debug_assert_eq!(self.hashes, ALL_HASHES);
+        for (key, block) in keys.iter().zip(blocks) {
+            *block = filter[((u128::from(key.hash) * u128::from(scale)) >> 64) as usize];
         }
     }
 
@@ -175,7 +214,7 @@ impl Segment {
 
     #[cfg(test)]
     pub fn memory(&self) -> usize {
-        self.filter.capacity() * BLOCK_BYTES
+        self.filter.capacity() * BLOCK_BYTES + self.summary.get().map_or(0, |it| it.words.capacity() * 4)
     }
 
     fn read_positions(&self, positions: Range<u32>, take: impl FnMut(Entry)) -> Result<(), StoreError> {

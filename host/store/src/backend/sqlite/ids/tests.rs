@@ -19,7 +19,8 @@ use weir_core::MessageId;
 use super::{DoneIds, Limits, Sqlite, file};
 use crate::{StoreError, backend::sqlite::MIGRATIONS};
 
-const SMALL: Limits = Limits { memtable_ids: 500, merge_segments: 4, base_segment_ids: 4_000 };
+const SMALL: Limits =
+    Limits { memtable_ids: 500, merge_segments: 4, base_segment_ids: 4_000, summary_bytes: 5_000 };
 const GROUP: &str = "shop";
 const DAY_MS: i64 = 24 * 3600 * 1000;
 const KEEP: Duration = Duration::from_hours(8 * 24);
@@ -45,7 +46,7 @@ impl DoneIds {
         let (flushing, live) = (index.flushing.clone(), index.live.clone());
         drop(index);
         if let Some(memtable) = flushing {
-            self.compactor.flush(&memtable, &live).unwrap();
+            self.compactor.flush(memtable, &live).unwrap();
         }
     }
 
@@ -89,6 +90,14 @@ fn reads() -> [u64; 2] {
         .map(|name| counts.lines().find_map(|line| line.strip_prefix(name)).unwrap().parse().unwrap())
 }
 
+fn reads_for_strangers(ids: &mut DoneIds) -> [u64; 2] {
+    assert_eq!(ids.count("group-0", 0..1), 1);
+    let before = reads();
+    assert_eq!(ids.count("group-0", 100..10_000), 0, "these are other groups' ids");
+    let after = reads();
+    [after[0] - before[0], after[1] - before[1]]
+}
+
 #[test]
 fn probes_and_memory_stay_bounded_when_many_groups_outrun_the_merges() {
     let dir = tempdir().unwrap();
@@ -107,6 +116,7 @@ fn probes_and_memory_stay_bounded_when_many_groups_outrun_the_merges() {
         if round % 23 == 0 {
             drop(ids);
             ids = load(dir.path(), SMALL).unwrap();
+            ids.compactor.load_summaries();
         }
         for (group, numbers) in [round, round / 2, round.saturating_sub(20)].map(batch) {
             assert_eq!(ids.count(&group, numbers), 100);
@@ -114,18 +124,25 @@ fn probes_and_memory_stay_bounded_when_many_groups_outrun_the_merges() {
 
         let index = ids.compactor.index.lock();
         most_filters = most_filters.max(index.recent.len());
-        let filter_bytes: usize = index.recent.iter().chain(&index.base).map(|it| it.memory()).sum();
-        assert!(filter_bytes <= 2 * SMALL.merge_segments * SMALL.memtable_ids * 5 / 2, "{filter_bytes}");
+        let [recent, base] = [&index.recent, &index.base].map(|all| all.iter().map(|it| it.memory()).sum());
+        assert!((0..=2 * SMALL.merge_segments * SMALL.memtable_ids * 5 / 2).contains(&recent), "{recent}");
+        // During a merge, one old segment overlaps the new ones.
+        assert!((0..=2 * SMALL.summary_bytes).contains(&base), "{base}");
         let mut memtables = index.flushing.as_deref().into_iter().chain([&index.memtable]);
         assert!(memtables.all(|memtable| memtable.keys.len() <= SMALL.memtable_ids));
     }
     assert!((SMALL.merge_segments + 1..=2 * SMALL.merge_segments).contains(&most_filters), "{most_filters}");
     assert!((0..300).map(batch).all(|(group, numbers)| ids.count(&group, numbers) == 100));
 
-    let before = reads();
-    assert_eq!(ids.count("group-0", 100..10_000), 0, "these are other groups' ids");
-    let [calls, bytes] = [0, 1].map(|which| reads()[which] - before[which]);
+    let [calls, bytes] = reads_for_strangers(&mut ids);
     assert!((9_900..10_500).contains(&calls) && bytes < 9_900 * 48, "{calls} reads of {bytes} bytes");
+    // As many bits for each id as 100 million have by default.
+    drop(ids);
+    let mut ids = load(dir.path(), Limits { summary_bytes: 18_000, ..SMALL }).unwrap();
+    ids.compactor.load_summaries();
+    let [calls, _] = reads_for_strangers(&mut ids);
+    assert!(calls < 2_000, "{calls} reads");
+    assert!((0..300).map(batch).all(|(group, numbers)| ids.count(&group, numbers) == 100));
 
     ids.finish_work();
     assert!(segment_bytes(dir.path()) < 30_000 * 23);
