@@ -38,6 +38,12 @@ pub use settings::BrokerSettings;
 pub use source::{Assignment, Oversize, Source, SourceEvent};
 pub use subscription::{SideRules, Start, Subscription, has_one_of, side_group};
 
+/// Fits the process to this many pipelines. To be called before they are loaded.
+pub fn expect_pipelines(_count: usize) {
+    #[cfg(feature = "kafka")]
+    kafka::expect_pipelines(_count);
+}
+
 /// Checks the settings and prepares a connection. The broker need not be up.
 pub fn connect(settings: &BrokerSettings) -> Result<Arc<dyn Broker>, BrokerError> {
     match settings.kind {

@@ -15,7 +15,7 @@ use crate::BrokerError;
 
 /// No method but `close` blocks or waits for the broker. The source notifies the driver when it
 /// has an event, and when a partition whose last `take` left room unspent has records again.
-/// The driver also comes by four times a second, which serves a source's timers.
+/// The driver also comes by four times a second, or once while it is idle, which serves a source's timers.
 #[async_trait]
 pub trait Source: Send {
     /// Also keeps the group membership alive.

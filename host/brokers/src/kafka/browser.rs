@@ -14,7 +14,7 @@ use super::{
     fault::Fault,
     logs,
     native::{Item, Partition},
-    reader::{Buffer, Feed, Reader},
+    reader::{Buffer, Expected, Feed, Reader},
 };
 use crate::{BrokerError, Browser, Oversize, Stretch};
 
@@ -51,7 +51,8 @@ impl KafkaBrowser {
             .collect();
         let wake = Arc::new(Notify::new());
         let at_once = waiting.len().min(PARTITIONS_AT_ONCE);
-        let reader = Reader::new(&kafka.clients, PREFETCH, at_once, at_once, wake.clone())?;
+        let expected = Expected { partitions: at_once, brokers: at_once, is_quiet: false };
+        let reader = Reader::new(&kafka, PREFETCH, expected, wake.clone())?;
         let offsets = waiting.iter().map(|(_, span)| span.start.until(span.end)).sum();
         Ok(Self { kafka, reader, wake, action, offsets, waiting, open: Vec::new() })
     }

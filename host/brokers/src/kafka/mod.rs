@@ -29,8 +29,8 @@ use async_trait::async_trait;
 use clients::Clients;
 use fault::Fault;
 use groups::GroupAdmin;
-pub use native::EmbeddedCluster;
 use native::{Client, Partition};
+pub use native::{EmbeddedCluster, expect_pipelines};
 use renewable::Renewable;
 use tokio::sync::{Notify, oneshot};
 use weir_core::Header;
@@ -48,6 +48,8 @@ pub struct Kafka {
     clients: Arc<Clients>,
     admin: Arc<Renewable>,
     validated: Arc<topics::Validated>,
+    rounds: Arc<source::Rounds>,
+    standby: Arc<reader::Standby>,
 }
 
 impl Kafka {
@@ -56,6 +58,8 @@ impl Kafka {
         Ok(Self {
             clients: clients.clone(),
             validated: Arc::default(),
+            rounds: Arc::default(),
+            standby: Arc::new(reader::Standby::new(clients.clone())),
             admin: Arc::new(Renewable::new(move || clients.admin())),
         })
     }
@@ -76,8 +80,12 @@ impl Kafka {
         action: &str,
         calls: impl FnOnce(GroupAdmin) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, BrokerError> {
-        let member = self.clients.member(group)?;
-        self.ask(action, move |admin| calls(GroupAdmin { admin, member })).await
+        let (kafka, group, action) = (self.clone(), group.to_owned(), action.to_owned());
+        offload(move || {
+            let member = kafka.clients.member(&group)?;
+            kafka.ask_blocking(&action, |admin| calls(GroupAdmin { admin, member }))
+        })
+        .await
     }
 
     fn ask_blocking<T>(

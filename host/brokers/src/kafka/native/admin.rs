@@ -200,31 +200,55 @@ impl Client {
         name: &str,
         except: Option<sys::rd_kafka_ConfigSource_t>,
     ) -> Result<HashMap<String, String>, Fault> {
-        if name.is_empty() {
+        let mut each = self.settings_of_each(kind, &[name], except)?;
+        each.remove(name).unwrap_or_else(|| Ok(HashMap::new()))
+    }
+
+    /// No name may come twice.
+    pub fn settings_of_topics(
+        self: &Arc<Self>,
+        topics: &[&str],
+    ) -> Result<Each<String, HashMap<String, String>>, Fault> {
+        self.settings_of_each(sys::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, topics, None)
+    }
+
+    fn settings_of_each(
+        self: &Arc<Self>,
+        kind: sys::rd_kafka_ResourceType_t,
+        names: &[&str],
+        except: Option<sys::rd_kafka_ConfigSource_t>,
+    ) -> Result<Each<String, HashMap<String, String>>, Fault> {
+        if names.is_empty() || names.contains(&"") {
             return Err(Fault::new(Code::InvalidArgument, "the name is empty"));
         }
-        let name = c_string(name)?;
+        let names = names.iter().map(|name| c_string(name)).collect::<Result<Vec<_>, _>>()?;
         let answer = self.ask(Op::RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, |options, queue| unsafe {
-            let mut request = sys::rd_kafka_ConfigResource_new(kind, name.as_ptr());
-            sys::rd_kafka_DescribeConfigs(self.raw(), &mut request, 1, options, queue);
-            sys::rd_kafka_ConfigResource_destroy(request);
+            let mut request = Vec::from_iter(
+                names.iter().map(|name| sys::rd_kafka_ConfigResource_new(kind, name.as_ptr())),
+            );
+            sys::rd_kafka_DescribeConfigs(self.raw(), request.as_mut_ptr(), request.len(), options, queue);
+            sys::rd_kafka_ConfigResource_destroy_array(request.as_mut_ptr(), request.len());
         })?;
-        let mut settings = HashMap::new();
         unsafe {
-            for &resource in array(|count| sys::rd_kafka_DescribeConfigs_result_resources(answer.0, count)) {
+            let settings = |resource| {
                 check(sys::rd_kafka_ConfigResource_error(resource))?;
-                for &entry in array(|count| sys::rd_kafka_ConfigResource_configs(resource, count)) {
-                    if except == Some(sys::rd_kafka_ConfigEntry_source(entry)) {
-                        continue;
-                    }
-                    settings.insert(
+                let entries = array(|count| sys::rd_kafka_ConfigResource_configs(resource, count)).iter();
+                let wanted =
+                    entries.filter(|&&entry| except != Some(sys::rd_kafka_ConfigEntry_source(entry)));
+                let setting = |&entry| {
+                    (
                         text(sys::rd_kafka_ConfigEntry_name(entry)),
                         text(sys::rd_kafka_ConfigEntry_value(entry)),
-                    );
-                }
-            }
+                    )
+                };
+                Ok(wanted.map(setting).collect())
+            };
+            let resources = array(|count| sys::rd_kafka_DescribeConfigs_result_resources(answer.0, count));
+            Ok(resources
+                .iter()
+                .map(|&it| (text(sys::rd_kafka_ConfigResource_name(it)), settings(it)))
+                .collect())
         }
-        Ok(settings)
     }
 
     pub fn create_topic(

@@ -10,6 +10,7 @@ use weir_core::{Header, Offset, Record};
 use super::{Partition, check_with, items, sys};
 use crate::kafka::fault::Fault;
 
+#[derive(Clone)]
 pub enum Item {
     Record(Record),
     /// Nothing below this offset is still to come.

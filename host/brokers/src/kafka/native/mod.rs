@@ -15,6 +15,7 @@ mod members;
 mod message;
 mod mock;
 mod partitions;
+mod process;
 mod producer;
 mod queue;
 mod receipt;
@@ -33,6 +34,7 @@ pub use member::{GroupEvent, Member};
 pub use message::{Item, Message};
 pub use mock::EmbeddedCluster;
 pub use partitions::{Partition, Position};
+pub use process::expect_pipelines;
 use rdkafka::bindings as sys;
 pub use receipt::Receipt;
 

@@ -3,10 +3,14 @@
 //! Records are copied from the client into a buffer for each partition while the budget has room, and the
 //! client fetches nothing until it has given out all that it has. So a reader holds its budget, and one response from each
 //! broker. A client's settings are fixed, so it is replaced when `tuning.rs` wants others.
+//!
+//! A reader whose logs are silent has no client: the one in `standby.rs` waits for their next records.
 
 mod buffer;
 mod oversize;
 mod prefetch;
+mod silence;
+mod standby;
 mod tuning;
 
 use std::{sync::Arc, time::Instant};
@@ -14,10 +18,12 @@ use std::{sync::Arc, time::Instant};
 pub use buffer::Buffer;
 use parking_lot::Mutex;
 use prefetch::Prefetch;
+pub use standby::Standby;
 use tokio::sync::Notify;
+pub use tuning::Expected;
 use weir_core::{Offset, Room};
 
-use super::{clients::Clients, fault::Fault, native::Partition};
+use super::{Kafka, fault::Fault, native::Partition};
 use crate::{BrokerError, Oversize};
 
 #[derive(Clone)]
@@ -30,15 +36,14 @@ pub struct Feed {
 }
 
 impl Reader {
-    /// For feeds of about so many partitions and brokers. `wake` is notified when a feed that was empty has more.
+    /// `wake` is notified when a feed that was empty has more.
     pub fn new(
-        clients: &Arc<Clients>,
+        kafka: &Kafka,
         budget: Room,
-        partitions: usize,
-        brokers: usize,
+        expected: Expected,
         wake: Arc<Notify>,
     ) -> Result<Self, BrokerError> {
-        Ok(Self(Arc::new(Mutex::new(Prefetch::new(clients.clone(), budget, partitions, brokers, wake)?))))
+        Ok(Self(Arc::new(Mutex::new(Prefetch::new(kafka, budget, expected, wake)?))))
     }
 
     pub fn feed(&self, partition: &Partition, from: Offset) -> Feed {
@@ -49,6 +54,11 @@ impl Reader {
     /// To be called after each wake, and a few times a second.
     pub fn advance(&self) {
         self.0.lock().advance(Instant::now());
+    }
+
+    /// Where the broker says that a log ends. A record that the standby has missed is fetched now.
+    pub fn note_end(&self, partition: &Partition, end: Offset) {
+        self.0.lock().note_end(partition, end, Instant::now());
     }
 
     /// The latest batch that was past the limit, for a while.

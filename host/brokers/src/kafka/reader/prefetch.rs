@@ -13,14 +13,18 @@ use weir_core::{Offset, Record, Room};
 
 use super::{
     buffer::{Buffer, State, fair_share},
-    tuning::{Fetched, Tuning},
+    silence::Silence,
+    standby::{Arrival, News, Standby, Watch, WatchState},
+    tuning::{Expected, Fetched, Tuning, quiet_limits},
 };
 use crate::{
     BrokerError, Oversize,
     kafka::{
+        Kafka,
         clients::{Clients, FetchLimits},
         fault::Fault,
         native::{FULL_QUEUE, FULL_QUEUE_BYTES, Fetcher, Item, Message, Partition},
+        observer::Observer,
     },
 };
 
@@ -30,6 +34,7 @@ const MIN_TARGET_BYTES: usize = 2 << 20;
 /// How long partitions that fill the budget may hold up the others.
 const LONGEST_JAM: Duration = Duration::from_millis(500);
 const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
+const CLIENT_RETRY: Duration = Duration::from_secs(1);
 /// The client repeats a failure that persists every 30 seconds.
 const OVERSIZE_MEMORY: Duration = Duration::from_secs(60);
 /// Partitions take turns at a full response. One that has missed this many is not just waiting for its own.
@@ -41,7 +46,15 @@ pub(super) struct Prefetch {
     budget: Room,
     held: Room,
     buffers: HashMap<Partition, Buffer>,
-    fetcher: Fetcher,
+    /// `None` while the standby waits in its place.
+    fetcher: Option<Fetcher>,
+    /// Of the latest client.
+    observer: Arc<Observer>,
+    standby: Arc<Standby>,
+    watch: Option<Watch>,
+    silence: Silence,
+    /// When to have a client again, now that the silence is over.
+    resume_at: Option<Instant>,
     limits: FetchLimits,
     tuning: Tuning,
     /// What each partition has got since the client last held nothing.
@@ -61,20 +74,29 @@ struct Arrivals {
 
 impl Prefetch {
     pub fn new(
-        clients: Arc<Clients>,
+        kafka: &Kafka,
         budget: Room,
-        partitions: usize,
-        brokers: usize,
+        Expected { partitions, brokers, is_quiet }: Expected,
         wake: Arc<Notify>,
     ) -> Result<Self, BrokerError> {
-        let now = Instant::now();
+        let (clients, now) = (kafka.clients.clone(), Instant::now());
         let budget = Room { bytes: budget.bytes.max(1), ..budget };
         let on_the_wire = (budget.bytes / 4).min(budget.messages.saturating_mul(NOMINAL_RECORD_BYTES));
         let target = (budget.bytes / 4).max(MIN_TARGET_BYTES);
-        let tuning = Tuning::new(target, on_the_wire / partitions.max(1), brokers, clients.fetch_wait(), now);
+        let mut tuning =
+            Tuning::new(target, on_the_wire / partitions.max(1), brokers, clients.fetch_wait(), now);
+        if is_quiet {
+            tuning.note_quiet();
+        }
         let limits = tuning.limits();
+        let client = clients.reader(limits)?;
         Ok(Self {
-            fetcher: Fetcher::new(&clients.reader(limits)?, wake.clone()),
+            fetcher: Some(Fetcher::new(&client, wake.clone())),
+            observer: client.observer.clone(),
+            standby: kafka.standby.clone(),
+            watch: None,
+            silence: Silence::new(now),
+            resume_at: None,
             clients,
             wake,
             budget,
@@ -94,13 +116,22 @@ impl Prefetch {
     pub fn open(&mut self, partition: &Partition, from: Offset, now: Instant) {
         self.close(partition);
         self.buffers.insert(partition.clone(), Buffer::new(from));
+        self.end_watch(now);
         self.fetch(partition, now);
     }
 
     pub fn close(&mut self, partition: &Partition) {
         if let Some(buffer) = self.buffers.remove(partition) {
             account(&mut self.held, buffer.held, Room::default());
-            self.fetcher.stop(partition);
+            self.fetcher.iter_mut().for_each(|fetcher| fetcher.stop(partition));
+            self.watch.take_if(|_| self.buffers.is_empty());
+        }
+    }
+
+    pub fn note_end(&mut self, partition: &Partition, end: Offset, now: Instant) {
+        self.follow_standby(now);
+        if self.fetcher.is_none() && self.buffers.get(partition).is_some_and(|buffer| buffer.next < end) {
+            self.end_watch(now);
         }
     }
 
@@ -129,17 +160,24 @@ impl Prefetch {
     }
 
     pub fn advance(&mut self, now: Instant) {
+        self.follow_standby(now);
         if !self.collect(now) {
             return;
         }
         if !self.round.is_empty() {
+            // Its own client delivers, so the standby is not needed.
+            self.watch = None;
             self.end_round(now);
         }
         if now >= self.next_review {
             self.next_review = now + REVIEW_INTERVAL;
             self.review(now);
         }
-        if self.tuning.limits() != self.limits && self.fetching().next().is_some() {
+        let wants_client = match self.fetcher {
+            Some(_) => self.tuning.limits() != self.limits,
+            None => self.resume_at.is_some_and(|at| now >= at),
+        };
+        if wants_client && self.fetching().next().is_some() {
             self.replace_client(now);
         }
     }
@@ -150,7 +188,7 @@ impl Prefetch {
     }
 
     pub fn explain(&self, action: &str, fault: &Fault) -> BrokerError {
-        self.fetcher.client().observer.explain(action, fault)
+        self.observer.explain(action, fault)
     }
 
     fn fetching(&self) -> impl Iterator<Item = (&Partition, &Buffer)> {
@@ -160,10 +198,64 @@ impl Prefetch {
     fn fetch(&mut self, partition: &Partition, now: Instant) {
         let Some(buffer) = self.buffers.get_mut(partition) else { return };
         (buffer.state, buffer.waiting) = (State::Fetching, Some((now, self.rounds)));
-        if let Err(fault) = self.fetcher.start(partition, buffer.next) {
+        if let Some(Err(fault)) = self.fetcher.as_mut().map(|fetcher| fetcher.start(partition, buffer.next)) {
             buffer.push(Item::Fault(fault), -1);
             self.wake.notify_one();
         }
+    }
+
+    /// Takes what the standby has fetched, and lets the reader's own client go once the standby covers for it.
+    fn follow_standby(&mut self, now: Instant) {
+        let Some(News { arrivals, mut state }) = self.watch.as_ref().map(Watch::news) else { return };
+        if !arrivals.is_empty() {
+            if self.fetcher.is_none() {
+                // Making a client takes a while, so these records run first.
+                self.resume_at.get_or_insert(now + REVIEW_INTERVAL);
+            } else {
+                self.silence.restart(now);
+            }
+        }
+        for Arrival { partition, from, item, leader_epoch } in arrivals {
+            let Some(buffer) = self.buffers.get_mut(&partition) else { continue };
+            if buffer.state != State::Fetching || from > buffer.next || self.held.bytes >= self.budget.bytes {
+                state = WatchState::Ended;
+                break;
+            }
+            let before = buffer.held;
+            buffer.push(item, leader_epoch);
+            account(&mut self.held, before, buffer.held);
+            self.wake.notify_one();
+        }
+        match state {
+            WatchState::Ended => self.end_watch(now),
+            WatchState::Covering if self.fetcher.is_some() && self.is_silent(now) => self.set_fetcher(None),
+            WatchState::Covering | WatchState::Starting => {}
+        }
+    }
+
+    fn end_watch(&mut self, now: Instant) {
+        self.watch = None;
+        if self.fetcher.is_some() {
+            self.silence.restart(now);
+        } else {
+            self.resume_at = Some(now);
+            self.wake.notify_one();
+        }
+    }
+
+    /// Every log has been read to its end, and has had nothing new for long.
+    fn is_silent(&self, now: Instant) -> bool {
+        self.silence.is_long(now)
+            && self.limits == quiet_limits(self.clients.fetch_wait())
+            && !self.buffers.is_empty()
+            && self
+                .buffers
+                .values()
+                .all(|it| it.state == State::Fetching && it.waiting.is_none() && it.is_empty())
+    }
+
+    fn high_watermark(&self, partition: &Partition) -> Option<Offset> {
+        self.fetcher.as_ref()?.high_watermark(partition)
     }
 
     /// Returns whether the client holds nothing more.
@@ -174,14 +266,14 @@ impl Prefetch {
             if next.is_none()
                 && share.is_none()
                 && self.held.bytes >= self.budget.bytes
-                && !self.fetcher.is_empty()
+                && self.fetcher.as_ref().is_some_and(|fetcher| !fetcher.is_empty())
             {
                 if now - *self.jammed_since.get_or_insert(now) < LONGEST_JAM {
                     return false;
                 }
                 share = Some(self.make_room());
             }
-            let Some(first) = next.or_else(|| self.fetcher.next()) else { break };
+            let Some(first) = next.or_else(|| self.fetcher.as_mut()?.next()) else { break };
             next = self.collect_run(first, share, now);
         }
         self.jammed_since = None;
@@ -193,7 +285,7 @@ impl Prefetch {
     /// With a `share`, all are taken, and those that do not fit are dropped.
     fn collect_run(&mut self, first: Message, share: Option<usize>, now: Instant) -> Option<Message> {
         let partition = first.partition();
-        let buffer = self.buffers.get_mut(&partition)?;
+        let (buffer, fetcher) = (self.buffers.get_mut(&partition)?, self.fetcher.as_mut()?);
         let (before, was_empty) = (buffer.held, buffer.is_empty());
         let room = self.budget.bytes.saturating_sub(self.held.bytes.saturating_sub(before.bytes));
         let room = room.min(share.unwrap_or(usize::MAX));
@@ -212,7 +304,7 @@ impl Prefetch {
                 State::HeldBack { .. } | State::Failed => {}
             }
             if share.is_some() || buffer.held.bytes < room {
-                next = self.fetcher.next();
+                next = fetcher.next();
             }
         }
         account(&mut self.held, before, buffer.held);
@@ -238,6 +330,7 @@ impl Prefetch {
     }
 
     fn end_round(&mut self, now: Instant) {
+        let Some(fetcher) = &mut self.fetcher else { return self.round.clear() };
         let is_half = |held: Room, sharers: usize| {
             held.bytes >= self.budget.bytes / 2 / sharers
                 || held.messages >= self.budget.messages.div_ceil(2 * sharers)
@@ -249,9 +342,9 @@ impl Prefetch {
             if buffer.state == State::Fetching && is_tight && is_half(buffer.held, sharers) {
                 buffer.hold_back();
             }
-            let end = self.fetcher.high_watermark(&partition);
+            let end = fetcher.high_watermark(&partition);
             if buffer.state != State::Fetching {
-                self.fetcher.stop(&partition);
+                fetcher.stop(&partition);
             }
             records += arrivals.records;
             fetched.bytes += arrivals.weight;
@@ -266,6 +359,9 @@ impl Prefetch {
         }
         fetched.is_burst = records >= FULL_QUEUE || fetched.bytes >= FULL_QUEUE_BYTES;
         self.rounds += 1;
+        if records > 0 {
+            self.silence.restart(now);
+        }
         if fetched.is_full {
             self.last_full_round = now;
         }
@@ -273,7 +369,7 @@ impl Prefetch {
     }
 
     fn review(&mut self, now: Instant) {
-        if self.fetcher.client().observer.take_unreadable_response() {
+        if self.observer.take_unreadable_response() {
             self.oversize = Some((Oversize::response(self.clients.batch_limit()), now));
         }
         let long = self.tuning.starves_after();
@@ -282,7 +378,7 @@ impl Prefetch {
         };
         let is_starving = |(partition, buffer): (&Partition, &Buffer)| {
             buffer.waiting.is_some_and(|(since, round)| now - since > long && !takes_turns(round))
-                && self.fetcher.high_watermark(partition) > Some(buffer.next)
+                && self.high_watermark(partition) > Some(buffer.next)
         };
         if self.fetching().any(is_starving) {
             self.tuning.note_starving(now);
@@ -290,20 +386,34 @@ impl Prefetch {
         if self.fetching().next().is_some() {
             self.tuning.note_time(now);
         }
+        if self.watch.is_none() && self.fetcher.is_some() && self.is_silent(now) {
+            let positions = self.buffers.iter().map(|(partition, buffer)| (partition.clone(), buffer.next));
+            self.watch = Some(self.standby.watch(positions.collect(), self.wake.clone()));
+        }
     }
 
     fn replace_client(&mut self, now: Instant) {
         self.limits = self.tuning.limits();
+        self.resume_at = self.resume_at.map(|_| now + CLIENT_RETRY);
         let client = match self.clients.reader(self.limits) {
             Ok(client) => client,
-            Err(error) => return tracing::warn!(%error, "a Kafka reader keeps its old fetch settings"),
+            Err(error) => return tracing::warn!(%error, "a Kafka reader cannot make a new client"),
         };
         tracing::debug!(limits = ?self.limits, "a Kafka reader changes its fetch settings");
-        let old = mem::replace(&mut self.fetcher, Fetcher::new(&client, self.wake.clone()));
-        // Ending a client takes a while. Without a thread, it is dropped here.
-        let _ = thread::Builder::new().name("kafka-destroy".into()).spawn(move || drop(old));
+        if self.resume_at.take().is_some() {
+            self.silence.note_new_client(now);
+        }
+        self.observer = client.observer.clone();
+        self.set_fetcher(Some(Fetcher::new(&client, self.wake.clone())));
         for partition in self.fetching().map(|(partition, _)| partition.clone()).collect::<Vec<_>>() {
             self.fetch(&partition, now);
+        }
+    }
+
+    fn set_fetcher(&mut self, fetcher: Option<Fetcher>) {
+        if let Some(old) = mem::replace(&mut self.fetcher, fetcher) {
+            // Ending a client takes a while. Without a thread, it is dropped here.
+            let _ = thread::Builder::new().name("kafka-destroy".into()).spawn(move || drop(old));
         }
     }
 }

@@ -29,6 +29,23 @@ const QUIET_AFTER: Duration = Duration::from_secs(10);
 const STAYS_PATIENT: Duration = Duration::from_secs(60);
 const STEP: u32 = 4;
 
+/// What a reader is made for, roughly.
+#[derive(Clone, Copy)]
+pub struct Expected {
+    pub partitions: usize,
+    pub brokers: usize,
+    /// Its logs most likely have nothing to read.
+    pub is_quiet: bool,
+}
+
+pub fn quiet_limits(set_wait: Option<Duration>) -> FetchLimits {
+    FetchLimits {
+        response_bytes: NARROWEST,
+        partition_bytes: NARROWEST,
+        wait: set_wait.unwrap_or(QUIET_WAIT),
+    }
+}
+
 /// What came between two moments at which the client held nothing. Bytes are as the window counts them.
 #[derive(Clone, Copy, Default)]
 pub struct Fetched {
@@ -120,6 +137,10 @@ impl Tuning {
                 width >= (STEP as usize * self.width).min(self.widest) && now >= self.narrow_until;
             self.set_width(if is_worth_it { width } else { self.width });
         }
+    }
+
+    pub fn note_quiet(&mut self) {
+        self.busy_until = None;
     }
 
     pub fn note_time(&mut self, now: Instant) {

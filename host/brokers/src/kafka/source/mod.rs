@@ -15,6 +15,7 @@ mod partition;
 mod poller;
 mod reading;
 mod retention;
+mod rounds;
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
@@ -31,6 +32,7 @@ pub use pair::Pair;
 use partition::{OwnedPartition, Stage};
 use poller::{Finding, MetadataPoller};
 use retention::Gauges;
+pub use rounds::Rounds;
 use tokio::{sync::Notify, time::timeout};
 use weir_core::{Checkpoint, Epoch, Offset, Reader, Record, Room};
 
@@ -80,8 +82,7 @@ struct Problems {
 impl KafkaSource {
     pub fn new(kafka: Kafka, subscription: Subscription, wake: Arc<Notify>) -> Result<Self, BrokerError> {
         let member = group::join(&kafka, &subscription, &wake)?;
-        let poller = MetadataPoller::start(kafka.clone(), &subscription, wake.clone())
-            .map_err(|error| BrokerError::Unavailable(format!("cannot start a thread: {error}")))?;
+        let poller = MetadataPoller::new(kafka.clone(), &subscription, wake.clone());
         Ok(Self {
             lease: Lease::if_needed(&kafka.clients),
             orphans: None,

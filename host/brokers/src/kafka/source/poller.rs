@@ -1,10 +1,10 @@
-//! A thread that asks the broker what the source needs to know, so that the driver never waits.
+//! Asks the broker what the source needs to know, so that the driver never waits.
 //!
-//! It has one request at a time.
+//! It has one request at a time. Routine ones go into the round that all sources share, and others to a thread of its own.
 
 use std::{
     collections::{HashMap, HashSet},
-    io,
+    io, mem,
     sync::{
         Arc,
         mpsc::{self, Receiver, SyncSender},
@@ -13,10 +13,14 @@ use std::{
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use weir_core::Epoch;
 
-use super::retention::SizeLimits;
+use super::{
+    retention::{SIZE_LIMITS_INTERVAL, SizeLimits},
+    rounds::{Answer, Question, Rounds},
+};
 use crate::{
     Bookmarks, BrokerError, Subscription,
     kafka::{
@@ -29,7 +33,6 @@ use crate::{
 };
 
 const PROBE_WAIT: Duration = Duration::from_secs(2);
-const SIZE_LIMITS_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct MetadataRequest {
     pub topics: Vec<String>,
@@ -65,39 +68,108 @@ pub struct Logs {
 }
 
 pub struct MetadataPoller {
-    requests: SyncSender<MetadataRequest>,
-    findings: Receiver<Finding>,
-    busy: bool,
+    kafka: Kafka,
+    group: String,
+    bookmarks: Bookmarks,
+    wake: Arc<Notify>,
+    asking: Asking,
+    /// When a worker last asked for the size limits, and the newest epoch then.
+    sized: Arc<Mutex<Option<(Instant, Epoch)>>>,
+}
+
+enum Asking {
+    Nothing,
+    /// The thread ends once this is dropped.
+    Alone {
+        requests: SyncSender<MetadataRequest>,
+        findings: Receiver<Finding>,
+        is_busy: bool,
+    },
+    InRound(Arc<Question>),
+    /// The last finding of a round.
+    Answered(Logs),
 }
 
 impl MetadataPoller {
-    /// The thread ends once the poller is dropped.
-    pub fn start(kafka: Kafka, subscription: &Subscription, wake: Arc<Notify>) -> io::Result<Self> {
+    pub fn new(kafka: Kafka, subscription: &Subscription, wake: Arc<Notify>) -> Self {
+        let (group, bookmarks) = (subscription.group.clone(), subscription.bookmarks.clone());
+        Self { kafka, group, bookmarks, wake, asking: Asking::Nothing, sized: Arc::default() }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        matches!(self.asking, Asking::Alone { is_busy: true, .. })
+    }
+
+    pub fn is_in_round(&self) -> bool {
+        matches!(self.asking, Asking::InRound(_))
+    }
+
+    /// Withdraws from the round, whose answer could be older than this one.
+    pub fn ask(&mut self, request: MetadataRequest) -> io::Result<()> {
+        if !matches!(self.asking, Asking::Alone { .. }) {
+            self.asking = Asking::Nothing;
+            self.asking = self.start_worker()?;
+        }
+        if let Asking::Alone { requests, is_busy, .. } = &mut self.asking {
+            *is_busy = requests.try_send(request).is_ok();
+        }
+        Ok(())
+    }
+
+    /// Returns whether the next round takes the question.
+    pub fn ask_in_round(&mut self, topics: Vec<String>, reading: Vec<(Epoch, Partition)>) -> bool {
+        // New partitions should not wait half a minute for their size limits.
+        let newest = reading.iter().map(|(epoch, _)| *epoch).max();
+        if newest > self.sized.lock().map(|(_, epoch)| epoch) {
+            return false;
+        }
+        let Some(question) = Rounds::ask(&self.kafka, topics, reading, self.wake.clone()) else {
+            return false;
+        };
+        self.asking = Asking::InRound(question);
+        true
+    }
+
+    pub fn poll(&mut self) -> Option<Finding> {
+        match &mut self.asking {
+            Asking::Alone { findings, is_busy, .. } => {
+                let finding = findings.try_recv().ok()?;
+                *is_busy &= !matches!(finding, Finding::Logs(_));
+                return Some(finding);
+            }
+            Asking::InRound(question) => {
+                let Answer { topics, ends, size_limits } = question.take_answer()?;
+                self.asking =
+                    Asking::Answered(Logs { topics, ends, inspected: Vec::new(), unanswered: None });
+                if let Some(limits) = size_limits {
+                    return Some(Finding::SizeLimits(limits));
+                }
+            }
+            Asking::Nothing | Asking::Answered(_) => {}
+        }
+        let Asking::Answered(logs) = mem::replace(&mut self.asking, Asking::Nothing) else { return None };
+        Some(Finding::Logs(Ok(logs)))
+    }
+
+    fn start_worker(&self) -> io::Result<Asking> {
         let (requests, asked) = mpsc::sync_channel(1);
         let (found, findings) = mpsc::sync_channel(5);
-        let (group, bookmarks) = (subscription.group.clone(), subscription.bookmarks.clone());
-        let mut worker = Worker { kafka, group, bookmarks, found, knows_session_timeout: false, sized: None };
+        let mut worker = Worker {
+            kafka: self.kafka.clone(),
+            group: self.group.clone(),
+            bookmarks: self.bookmarks.clone(),
+            found,
+            knows_session_timeout: false,
+            sized: self.sized.clone(),
+        };
+        let wake = self.wake.clone();
         thread::Builder::new().name("kafka-metadata".into()).spawn(move || {
             for request in asked {
                 worker.carry_out(&request);
                 wake.notify_one();
             }
         })?;
-        Ok(Self { requests, findings, busy: false })
-    }
-
-    pub fn is_busy(&self) -> bool {
-        self.busy
-    }
-
-    pub fn ask(&mut self, request: MetadataRequest) {
-        self.busy = self.requests.try_send(request).is_ok();
-    }
-
-    pub fn poll(&mut self) -> Option<Finding> {
-        let finding = self.findings.try_recv().ok()?;
-        self.busy &= !matches!(finding, Finding::Logs(_));
-        Some(finding)
+        Ok(Asking::Alone { requests, findings, is_busy: false })
     }
 }
 
@@ -107,8 +179,7 @@ struct Worker {
     bookmarks: Bookmarks,
     found: SyncSender<Finding>,
     knows_session_timeout: bool,
-    /// When the size limits were last asked for, and the newest epoch then.
-    sized: Option<(Instant, Epoch)>,
+    sized: Arc<Mutex<Option<(Instant, Epoch)>>>,
 }
 
 impl Worker {
@@ -144,12 +215,13 @@ impl Worker {
         let _ = self.found.send(if is_whole { Finding::Whole } else { Finding::Orphans });
     }
 
-    fn learn_size_limits(&mut self, reading: &[(Epoch, Partition)]) {
+    fn learn_size_limits(&self, reading: &[(Epoch, Partition)]) {
         let Some(newest) = reading.iter().map(|(epoch, _)| *epoch).max() else { return };
-        if self.sized.is_some_and(|(at, epoch)| at.elapsed() < SIZE_LIMITS_INTERVAL && newest <= epoch) {
+        if self.sized.lock().is_some_and(|(at, epoch)| at.elapsed() < SIZE_LIMITS_INTERVAL && newest <= epoch)
+        {
             return;
         }
-        self.sized = Some((Instant::now(), newest));
+        *self.sized.lock() = Some((Instant::now(), newest));
         let limits =
             self.kafka.ask_blocking("read the topics' settings", |admin| SizeLimits::ask(admin, reading));
         if let Ok(limits) = limits {

@@ -14,6 +14,7 @@ use super::{
     opening,
     partition::{OwnedPartition, Stage},
     poller::{Logs, MetadataRequest},
+    rounds::POLL_INTERVAL,
 };
 use crate::{
     Assignment, BrokerError, Oversize, SourceEvent,
@@ -21,13 +22,14 @@ use crate::{
         fault::Fault,
         logs::Log,
         native::{Partition, Position, TopicState},
-        reader::{Feed, Reader},
+        reader::{Expected, Feed, Reader},
     },
     source::new_epoch,
     subscription::Traffic,
 };
 
-const METADATA_POLL_INTERVAL: Duration = Duration::from_millis(900);
+/// A source that has had no answer from the shared round for this long asks for itself.
+const ROUND_PATIENCE: Duration = Duration::from_millis(1300);
 /// After this the session is as good as over, and the brokers may have moved: all clients are made anew.
 const LONG_OUTAGE: Duration = Duration::from_secs(45);
 
@@ -36,29 +38,55 @@ type Topics = HashMap<String, Result<TopicState, Fault>>;
 impl KafkaSource {
     pub(super) fn poll_metadata_if_due(&mut self) {
         let now = Instant::now();
-        if self.poller.is_busy() || now < self.next_poll {
+        if self.poller.is_busy() {
             return;
         }
-        self.next_poll = now + METADATA_POLL_INTERVAL;
-        self.report_oversize();
+        if now >= self.next_poll {
+            self.next_poll = now + POLL_INTERVAL;
+            self.report_oversize();
+            self.ask_alone();
+        } else if !self.poller.is_in_round() && self.is_routine() {
+            let reading = self.named(OwnedPartition::is_announced);
+            if self.poller.ask_in_round(self.all_topics(), reading) {
+                self.next_poll = now + ROUND_PATIENCE;
+                self.report_oversize();
+            }
+        }
+    }
+
+    /// Whether there is nothing to ask but the topics and the ends of their logs.
+    fn is_routine(&self) -> bool {
+        self.lease.is_none()
+            && self.orphans.is_none()
+            && self.problems.metadata.is_none()
+            && self.partitions.values().all(|owned| matches!(owned.stage, Stage::Reading { .. }))
+    }
+
+    fn ask_alone(&mut self) {
         let announced = self.partitions.values_mut().filter(|owned| owned.is_announced());
         let doubts = announced.map(|owned| (owned.partition.clone(), owned.lineage.begin_check())).collect();
-        let named = |is_wanted: fn(&OwnedPartition) -> bool| {
-            let wanted = self.partitions.iter().filter(|(_, owned)| is_wanted(owned));
-            wanted.map(|(&epoch, owned)| (epoch, owned.partition.clone())).collect()
-        };
-        let mut topics = [&self.subscription.topics[..], &self.subscription.side_topics].concat();
-        topics.sort();
-        topics.dedup();
-        self.poller.ask(MetadataRequest {
-            topics,
-            reading: named(OwnedPartition::is_announced),
-            to_inspect: named(OwnedPartition::needs_inspection),
+        let asked = self.poller.ask(MetadataRequest {
+            topics: self.all_topics(),
+            reading: self.named(OwnedPartition::is_announced),
+            to_inspect: self.named(OwnedPartition::needs_inspection),
             doubts,
             member: self.member.client().clone(),
             probes: self.lease.is_some(),
             seeks_orphans: self.orphans.is_some(),
         });
+        if let Err(error) = asked {
+            self.problems.metadata = Some(format!("cannot start a thread: {error}"));
+        }
+    }
+
+    fn all_topics(&self) -> Vec<String> {
+        let topics = self.subscription.topics.iter().chain(&self.subscription.side_topics);
+        BTreeSet::from_iter(topics).into_iter().cloned().collect()
+    }
+
+    fn named(&self, is_wanted: fn(&OwnedPartition) -> bool) -> Vec<(Epoch, Partition)> {
+        let wanted = self.partitions.iter().filter(|(_, owned)| is_wanted(owned));
+        wanted.map(|(&epoch, owned)| (epoch, owned.partition.clone())).collect()
     }
 
     pub(super) fn readers(&self) -> impl Iterator<Item = &Reader> {
@@ -124,6 +152,9 @@ impl KafkaSource {
             is_believed.then_some((epoch, end.offset))
         };
         let ends: Vec<_> = ends.into_iter().filter_map(&mut believed).collect();
+        for (owned, end) in ends.iter().filter_map(|(epoch, end)| Some((self.partitions.get(epoch)?, *end))) {
+            self.readers().for_each(|reader| reader.note_end(&owned.partition, end));
+        }
         self.report_retention(ends.iter().copied());
         if !ends.is_empty() {
             self.events.push_back(SourceEvent::Ends(ends));
@@ -302,7 +333,8 @@ impl KafkaSource {
         let partitions = states().map(|topic| topic.led.len()).sum::<usize>().max(partitions as usize);
         let brokers = BTreeSet::from_iter(states().flat_map(|topic| &topic.leaders)).len();
         let room = subscription.prefetch_of(traffic, 1);
-        let new = Reader::new(&self.kafka.clients, room, partitions, brokers, self.wake.clone())?;
+        let expected = Expected { partitions, brokers, is_quiet: matches!(traffic, Traffic::Side) };
+        let new = Reader::new(&self.kafka, room, expected, self.wake.clone())?;
         Ok(reader.insert(new).clone())
     }
 }

@@ -4,7 +4,7 @@
 //! the large side, until a log has shown that it holds more of them, as compressed ones do.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -19,10 +19,11 @@ use crate::{
         fault::Fault,
         logs,
         native::{Bound, Client, Partition},
-        policy, stamp, topics,
+        policy, stamp,
     },
 };
 
+pub const SIZE_LIMITS_INTERVAL: Duration = Duration::from_secs(30);
 /// What a record takes in the log beside its own bytes, when it is alone in its batch.
 const FRAMING_BYTES: usize = 70;
 const RECORDS_AVERAGED: f64 = 10_000.0;
@@ -40,7 +41,7 @@ pub struct SizeLimit {
 #[derive(Default)]
 pub struct SizeLimits {
     limits: HashMap<String, SizeLimit>,
-    firsts: Vec<(Epoch, Offset)>,
+    firsts: BTreeMap<Epoch, Offset>,
 }
 
 #[derive(Default)]
@@ -72,19 +73,29 @@ impl SizeLimit {
 impl SizeLimits {
     /// Blocks.
     pub fn ask(admin: &Arc<Client>, reading: &[(Epoch, Partition)]) -> Result<Self, Fault> {
-        let mut known = HashMap::new();
-        for (_, Partition { topic, .. }) in reading {
-            if !known.contains_key(&**topic) {
-                known.insert(topic.to_string(), SizeLimit::of(&topics::settings(admin, topic)?));
-            }
-        }
+        let names = BTreeSet::from_iter(reading.iter().map(|(_, partition)| &*partition.topic));
+        let settings = match admin.settings_of_topics(&Vec::from_iter(names)) {
+            Err(fault) if fault.is_silence() => return Err(fault),
+            settings => settings.unwrap_or_default(),
+        };
+        // A topic whose settings this client may not read has no known limit.
         let limits: HashMap<_, _> =
-            known.into_iter().filter_map(|(name, limit)| Some((name, limit?))).collect();
+            settings.into_iter().filter_map(|(name, it)| Some((name, SizeLimit::of(&it.ok()?)?))).collect();
         let limited = || reading.iter().filter(|(_, partition)| limits.contains_key(&*partition.topic));
-        let firsts = admin.offsets(&Vec::from_iter(limited().map(|(_, it)| it.clone())), Bound::First)?;
+        let partitions = HashSet::<_>::from_iter(limited().map(|(_, partition)| partition.clone()));
+        let firsts = admin.offsets(&Vec::from_iter(partitions), Bound::First)?;
         let firsts =
             limited().filter_map(|(epoch, it)| Some((*epoch, logs::answer(&firsts, it).ok()?))).collect();
         Ok(Self { limits, firsts })
+    }
+
+    pub fn part_for(&self, reading: &[(Epoch, Partition)]) -> Self {
+        let mut part = Self::default();
+        for (epoch, Partition { topic, .. }) in reading {
+            part.limits.extend(self.limits.get(&**topic).map(|limit| (topic.to_string(), *limit)));
+            part.firsts.extend(self.firsts.get(epoch).map(|first| (*epoch, *first)));
+        }
+        part
     }
 }
 
