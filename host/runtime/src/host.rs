@@ -3,34 +3,32 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use futures_util::future::{OptionFuture, try_join_all};
-use tokio::time::Instant;
+use futures_util::future::OptionFuture;
+use tokio::{signal::unix::Signal, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 use weir_api::Intent;
-use weir_brokers::BrokerError;
 use weir_config::{Config, ConfigError};
 use weir_engine::Status;
-use weir_sandbox::{LoadError, Sandbox};
+use weir_sandbox::Sandbox;
 use weir_store::Store;
 
 use crate::{
     admin::Admin,
     alerts::Webhook,
-    control::{Control, Prepared, commands},
+    control::{Control, commands},
     files::data_dir,
     health::Pulse,
     metrics::Metrics,
     open_files,
-    pipeline::Topics,
-    plugins::{Loader, loggable},
+    plugins::{Library, loggable},
     services::{Services, connect},
+    startup::{self, Latecomers, Ready},
     supervisor::Supervisor,
     tasks,
     telemetry::traces::Traces,
 };
 
-const START_RETRY: Duration = Duration::from_secs(2);
 /// For the last metrics and alerts to leave, after the drain.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
@@ -38,6 +36,7 @@ pub struct Host {
     config: Config,
     services: Arc<Services>,
     control: Arc<Control>,
+    latecomers: Latecomers,
     admin: Admin,
     metrics: Metrics,
     tasks: AbortOnDropHandle<()>,
@@ -46,14 +45,15 @@ pub struct Host {
 }
 
 impl Host {
-    /// Joins no group until every pipeline is known to be sound. Waits for a broker, or for what
-    /// a plugin's `init` needs, while that is out of reach.
+    /// Joins no group until every pipeline is known to be sound, but for those whose `init` is slow or waits for
+    /// a downstream: [`serve`](Self::serve) starts them. Waits for a broker while that is out of reach.
     pub async fn start(config: Config) -> anyhow::Result<Self> {
         data_dir::make_private(&config.data_dir).map_err(|error| {
             let folder = config.data_dir.display();
             ConfigError::at("data_dir", format!("cannot write {folder}: {error}; name a writable directory"))
         })?;
         open_files::raise_limit();
+        weir_brokers::expect_pipelines(config.pipelines.len());
         let pulse = Arc::new(Pulse::default());
         let admin = Admin::listen(&config, pulse.clone()).await?;
         let broker = connect(&config)?;
@@ -68,7 +68,7 @@ impl Host {
             host: name,
             fleet: store.fleet(&config.data_dir).await.context("cannot open the store")?,
             broker,
-            sandbox: sandbox.with_meters(metrics.of_plugins()),
+            library: Library::new(sandbox.with_meters(metrics.of_plugins())),
             store,
             data_dir: config.data_dir.clone(),
             drain_timeout: config.drain_timeout,
@@ -83,30 +83,45 @@ impl Host {
             AbortOnDropHandle::new(tokio::spawn(webhook.watches().clone().keep_in(services.store.clone())))
         };
         let _saving_alerts = services.webhook.as_ref().map(save_alerts);
-        let host = Self { config, services, control, admin, metrics, tasks, _saving_alerts };
 
-        let prepared = until_reachable(async || host.prepare(&host.config).await).await?;
-        let topics = until_reachable(async || host.topics(&prepared).await).await?;
-        for (prepared, topics) in prepared.into_iter().zip(topics) {
-            host.control.pipelines.start(prepared, topics).await?;
-        }
+        let (ready, latecomers) = startup::prepare_start(&services, &control.pipelines, &config).await?;
+        let pipelines = ready.len();
+        startup::start(&control.pipelines, ready).await?;
+        let host = Self { config, services, control, latecomers, admin, metrics, tasks, _saving_alerts };
         host.admin.attach(host.control());
         host.admin.serve_metrics(host.metrics.watch(&host.control));
-        host.admin.set_ready(true);
-        info!(host = host.services.host, pipelines = host.config.pipelines.len(), "running");
+        host.note_readiness();
+        info!(host = host.services.host, pipelines, "running");
         Ok(host)
     }
 
+    /// Starts each pipeline whose `init` ends late, and reloads at each signal. Ends only with an error.
+    pub async fn serve(&mut self, hang_up: &mut Signal) -> anyhow::Result<()> {
+        loop {
+            tokio::select! {
+                Some(prepared) = self.latecomers.next() => {
+                    let Ready { prepared, topics } = Ready::open(&self.services, prepared?).await?;
+                    self.control.pipelines.start(prepared, topics).await?;
+                }
+                Some(()) = hang_up.recv() => self.reload().await?,
+                else => std::future::pending().await,
+            }
+            self.note_readiness();
+        }
+    }
+
     /// Reads the file again, and restarts the pipelines that it changes. A bad file changes nothing.
-    pub async fn reload(&mut self) -> anyhow::Result<()> {
-        let (config, prepared, topics) = match self.plan_reload().await {
+    async fn reload(&mut self) -> anyhow::Result<()> {
+        let (config, ready) = match self.plan_reload().await {
             Ok(plan) => plan,
             Err(error) => {
                 warn!(cause = loggable(&error), "the reload is refused, and nothing has changed");
                 return Ok(());
             }
         };
-        let starting: Vec<_> = prepared.iter().map(|prepared| prepared.config.name.clone()).collect();
+        // The reload has loaded them anew, if the file still has them.
+        self.latecomers = Latecomers::default();
+        let starting: Vec<_> = ready.iter().map(|it| it.prepared.config.name.clone()).collect();
         let removed: Vec<_> = self
             .config
             .pipelines
@@ -121,12 +136,11 @@ impl Host {
             .pipelines
             .stop(|name| starting.iter().chain(&removed).any(|other| other == name))
             .await?;
-        for (prepared, topics) in prepared.into_iter().zip(topics) {
-            let name = prepared.config.name.clone();
-            self.control.pipelines.start(prepared, topics).await?;
+        startup::start(&self.control.pipelines, ready).await?;
+        for name in &starting {
             self.note_reload(
-                &name,
-                if self.config.pipelines.contains_key(&name) { "changed" } else { "added" },
+                name,
+                if self.config.pipelines.contains_key(name) { "changed" } else { "added" },
             )
             .await;
         }
@@ -155,7 +169,7 @@ impl Host {
     /// Finishes running calls, commits and leaves the groups, all within `drain_timeout`.
     pub async fn drain(self) -> anyhow::Result<()> {
         self.admin.set_ready(false);
-        drop(self.tasks);
+        drop((self.tasks, self.latecomers));
         self.metrics.begin_drain();
         let drained =
             async { tokio::join!(self.control.pipelines.stop(|_| true), self.control.status.leave()).0 };
@@ -174,37 +188,18 @@ impl Host {
         result.and(self.services.supervisor.result())
     }
 
-    async fn plan_reload(&self) -> anyhow::Result<(Config, Vec<Prepared>, Vec<Topics>)> {
+    async fn plan_reload(&self) -> anyhow::Result<(Config, Vec<Ready>)> {
         let config = Config::load(&self.config.path)?;
         ensure!(config.same_host_as(&self.config), "a change outside [pipelines] needs a restart");
-        let prepared = self.prepare(&config).await?;
-        let topics = self.topics(&prepared).await?;
-        Ok((config, prepared, topics))
+        weir_brokers::expect_pipelines(config.pipelines.len());
+        let ready = startup::prepare_reload(&self.services, &self.control.pipelines, &config).await?;
+        Ok((config, ready))
     }
 
-    /// Loads the pipelines that do not run like this already.
-    async fn prepare(&self, config: &Config) -> anyhow::Result<Vec<Prepared>> {
-        let Services { sandbox, store, fleet, .. } = &*self.services;
-        let mut loading = Vec::new();
-        for pipeline in config.pipelines.values() {
-            let loader = Loader::new(sandbox, store, fleet, &config.data_dir, pipeline).await?;
-            if !self.control.pipelines.runs(pipeline, &loader) {
-                loading.push(Prepared::load(
-                    pipeline.clone(),
-                    loader,
-                    open_files::most_calls(config, pipeline),
-                ));
-            }
+    fn note_readiness(&self) {
+        if self.latecomers.is_empty() {
+            self.admin.set_ready(true);
         }
-        try_join_all(loading).await
-    }
-
-    async fn topics(&self, prepared: &[Prepared]) -> anyhow::Result<Vec<Topics>> {
-        let mut topics = Vec::new();
-        for Prepared { config, .. } in prepared {
-            topics.push(Topics::open(&self.services, config).await?);
-        }
-        Ok(topics)
     }
 
     async fn note_reload(&self, pipeline: &str, what: &str) {
@@ -215,21 +210,4 @@ impl Host {
             warn!(pipeline, %error, "the journal lacks this reload");
         }
     }
-}
-
-async fn until_reachable<T>(attempt: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
-    loop {
-        match attempt().await {
-            Err(error) if is_temporary(&error) => {
-                warn!("{}; trying again", loggable(&error));
-                tokio::time::sleep(START_RETRY).await;
-            }
-            result => return result,
-        }
-    }
-}
-
-fn is_temporary(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(BrokerError::Unavailable(_)))
-        || error.downcast_ref().is_some_and(LoadError::is_temporary)
 }

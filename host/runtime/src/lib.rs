@@ -17,6 +17,7 @@ pub mod pipeline;
 pub mod plugins;
 mod probes;
 mod services;
+mod startup;
 mod supervisor;
 mod tasks;
 pub mod telemetry;

@@ -4,16 +4,15 @@ use std::{sync::Arc, time::Duration};
 
 use weir_brokers::Broker;
 use weir_config::{Config, ConfigError, Secret};
-use weir_sandbox::Sandbox;
 use weir_store::{Fleet, Store};
 
-use crate::{alerts::Webhook, supervisor::Supervisor, telemetry::traces::Traces};
+use crate::{alerts::Webhook, plugins::Library, supervisor::Supervisor, telemetry::traces::Traces};
 
 pub struct Services {
     /// This host's name in the fleet.
     pub host: String,
     pub broker: Arc<dyn Broker>,
-    pub sandbox: Sandbox,
+    pub library: Library,
     pub store: Store,
     pub fleet: Fleet,
     pub traces: Traces,

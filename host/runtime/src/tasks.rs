@@ -7,7 +7,7 @@ use tracing::debug;
 use weir_core::Level;
 
 use crate::{
-    control::{Control, give_automatic_commands, watch_for_neighbours},
+    control::{Control, give_automatic_commands, watch_budgets, watch_for_neighbours},
     health::Pulse,
     insight::playbooks,
 };
@@ -25,6 +25,7 @@ pub async fn run(control: Arc<Control>, pulse: Arc<Pulse>) -> anyhow::Result<()>
         share_pressure(&control),
         tend_backlogs(&control),
         watch_for_neighbours(&control.services, &control.pipelines),
+        watch_budgets(|| control.pipelines.all()),
         playbooks::run(&control),
     );
     Ok(())

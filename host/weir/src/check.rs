@@ -8,7 +8,10 @@ use weir_brokers::{Ability, Broker};
 use weir_config::{Config, UNREAD_HOST};
 use weir_core::{Field, IdSource, Offset, side::SideTopic};
 use weir_engine::control::Role;
-use weir_runtime::{pipeline::Topics, plugins::Loader};
+use weir_runtime::{
+    pipeline::Topics,
+    plugins::{Library, Loader},
+};
 use weir_sandbox::{Digest, Sandbox};
 use weir_store::{Location, Store};
 
@@ -66,7 +69,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             None
         }
     };
-    let sandbox = Sandbox::new(None)?;
+    let library = Library::new(Sandbox::new(None)?);
     // The real store may be locked by a running host, and a check must not write to it.
     let scratch = tempfile::tempdir().context("cannot make a temporary directory")?;
     let store = Store::open(&Location::Sqlite(scratch.path().to_owned())).await?;
@@ -77,7 +80,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             reports.push(Report::new(pipeline, None));
             continue;
         };
-        let loader = Loader::new(&sandbox, &store, &fleet, scratch.path(), &reachable).await?;
+        let loader = Loader::new(&library, &store, &fleet, scratch.path(), &reachable).await?;
         let mut report = Report::new(pipeline, Some(loader.configured(&reachable).await?.handler.digest()));
         if pipeline.allow.http.iter().all(|grant| grant.url.host_str() != Some(UNREAD_HOST)) {
             report.warnings.extend(loader.ungranted_addresses(&loader.files()[&Role::Handler]));

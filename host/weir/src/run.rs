@@ -45,16 +45,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     });
     info!(address = %host.admin_address(), "the dashboard is up; `weir dashboard` prints a link that signs in");
     let failed = host.failure();
-    let reload_on_hang_up = async {
-        while hang_up.recv().await.is_some() {
-            host.reload().await?;
-        }
-        std::future::pending().await
-    };
     let result: anyhow::Result<()> = tokio::select! {
     () = told_to_stop() => Ok(()),
     () = failed => Ok(()),
-    result = reload_on_hang_up => result,
+    result = host.serve(&mut hang_up) => result,
     };
     drop(watching);
     info!("draining");

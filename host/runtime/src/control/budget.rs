@@ -3,7 +3,7 @@
 //! Messages then wait in their lanes, in order of priority and holding no claim or transaction. The
 //! sandbox's own line for an instance only covers the moments until a new cost is known here.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytesize::ByteSize;
 use tracing::{info, warn};
@@ -39,18 +39,20 @@ pub(super) fn instances(budget: &Budget, in_force: &InForce) -> InstanceStatus {
     }
 }
 
-/// Completes when the instances' cost calls for another ceiling than the one in force.
-pub async fn ceiling_is_outdated(pipeline: &ManagedPipeline) {
+/// Has a pipeline reconciled when its instances' cost calls for another ceiling than the one in force.
+pub async fn watch(pipelines: impl Fn() -> Vec<Arc<ManagedPipeline>>) {
     loop {
         tokio::time::sleep(LOOK_INTERVAL).await;
-        let in_force = pipeline.in_force.borrow();
-        let wanted = in_force.plan.steering.concurrency;
-        let old = in_force.affordable_calls.min(wanted);
-        let new = affordable_calls(&pipeline.loader.budget, &in_force.plugins).min(wanted);
-        if old.abs_diff(new) > old / SLACK_DIVISOR || (new == wanted && old < wanted) {
-            return;
-        }
+        pipelines().iter().filter(|it| ceiling_is_outdated(it)).for_each(|it| it.reconcile());
     }
+}
+
+fn ceiling_is_outdated(pipeline: &ManagedPipeline) -> bool {
+    let in_force = pipeline.in_force.borrow();
+    let wanted = in_force.plan.steering.concurrency;
+    let old = in_force.affordable_calls.min(wanted);
+    let new = affordable_calls(&pipeline.loader.budget, &in_force.plugins).min(wanted);
+    old.abs_diff(new) > old / SLACK_DIVISOR || (new == wanted && old < wanted)
 }
 
 /// The ceiling that the log last told of.

@@ -24,7 +24,10 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 use weir_store::Fleet;
 
-pub(crate) use self::{automatic::run as give_automatic_commands, neighbours::watch as watch_for_neighbours};
+pub(crate) use self::{
+    automatic::run as give_automatic_commands, budget::watch as watch_budgets,
+    neighbours::watch as watch_for_neighbours,
+};
 pub use self::{
     book::OrderBook,
     managed::ManagedPipeline,

@@ -41,19 +41,9 @@ struct Entry {
 /// A pipeline whose file's plugins are known to be sound, and which has joined no group yet.
 pub struct Prepared {
     pub config: Arc<weir_config::Pipeline>,
-    loader: Loader,
-    plugins: PluginSet,
-    most_calls: usize,
-}
-
-impl Prepared {
-    pub async fn load(
-        config: weir_config::Pipeline,
-        loader: Loader,
-        most_calls: usize,
-    ) -> anyhow::Result<Self> {
-        Ok(Self { plugins: loader.configured(&config).await?, config: Arc::new(config), loader, most_calls })
-    }
+    pub loader: Loader,
+    pub plugins: PluginSet,
+    pub most_calls: usize,
 }
 
 impl Pipelines {
@@ -67,8 +57,9 @@ impl Pipelines {
     }
 
     pub fn get(&self, name: &str) -> Result<Arc<ManagedPipeline>, ControlError> {
-        let all = self.all();
-        all.iter().find(|pipeline| pipeline.name() == name).cloned().ok_or_else(|| {
+        let found = self.by_name.lock().get(name).filter(|it| !it.is_draining).map(|it| it.pipeline.clone());
+        found.ok_or_else(|| {
+            let all = self.all();
             let names = Vec::from_iter(all.iter().map(|pipeline| pipeline.name())).join(", ");
             ControlError::NotFound(format!("this host has no pipeline {name:?}; it runs {names}"))
         })

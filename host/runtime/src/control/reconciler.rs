@@ -144,7 +144,6 @@ impl Reconciler {
         tokio::select! {
             Ok(()) = self.known.changed() => {}
             () = self.pipeline.news.notified() => {}
-            () = budget::ceiling_is_outdated(&self.pipeline) => {}
             () = sleep(self.next_expiry.map_or(Duration::MAX, time_left)) => {}
             Some(ended) = self.tries.next() => {
                 // One that was aborted is no longer needed.

@@ -24,6 +24,9 @@ use crate::probes::Probes;
 
 /// How often the source is polled and the status is published, whatever else happens.
 const TICK: Duration = Duration::from_millis(250);
+/// A driver that has had nothing to do for `IDLE_AFTER` leaves its ticks out for this long, unless it is woken.
+const IDLE_PAUSE: Duration = Duration::from_millis(750);
+const IDLE_AFTER: Duration = Duration::from_secs(5);
 /// The most that one turn of the loop takes from a partition or the inbox, so no duty waits long.
 const MAX_BATCH: usize = 2048;
 
@@ -41,6 +44,8 @@ pub struct Driver {
     records: Vec<Record>,
     turn: usize,
     draining: bool,
+    /// When it last had more to do than to note the ends of its logs.
+    active_at: Instant,
     /// It waits here while the record of a drop is only on this host's disk, which may go with the host.
     next_commit: Option<Vec<(Epoch, Checkpoint)>>,
 }
@@ -66,6 +71,7 @@ impl Driver {
             records: Vec::new(),
             turn: 0,
             draining: false,
+            active_at: Instant::now(),
             next_commit: None,
         }
     }
@@ -118,17 +124,20 @@ impl Driver {
             }
             inbox.recv_many(&mut events, MAX_BATCH).now_or_never();
             for event in events.drain(..) {
+                self.active_at = now;
                 self.on_event(event, now)?;
             }
             more_at_hand = (self.engine.wants_records() || more_at_hand) && self.take_records(now);
             while let Some(action) = self.engine.poll_action(now) {
+                self.active_at = now;
                 self.act(action);
             }
             if self.draining && self.engine.epochs().next().is_none() {
                 return Ok(());
             }
             if !more_at_hand {
-                let wake_at = self.engine.next_wake(now).map_or(next_tick, |at| at.min(next_tick));
+                let tick_at = if self.is_idle(now) { next_tick + IDLE_PAUSE } else { next_tick };
+                let wake_at = self.engine.next_wake(now).map_or(tick_at, |at| at.min(tick_at));
                 tokio::select! {
                     biased;
                     _ = inbox.recv_many(&mut events, MAX_BATCH) => {}
@@ -139,6 +148,10 @@ impl Driver {
         }
     }
 
+    fn is_idle(&self, now: Instant) -> bool {
+        !self.draining && now - self.active_at > IDLE_AFTER
+    }
+
     fn tick(&mut self, now: Instant) {
         self.commit();
         self.engine.set_wall_clock(now, unix_ms());
@@ -146,6 +159,9 @@ impl Driver {
         self.log.condition(Subject::Load, self.probes.problem());
         self.measure(false, now);
         let status = self.engine.status(now);
+        if status.lag > 0 || status.window.messages > 0 || status.partitions == 0 {
+            self.active_at = now;
+        }
         self.log.review(&status, now);
         self.report.send_modify(|report| report.update(&self.log.pipeline, status, self.log.problems(), now));
     }
@@ -165,6 +181,9 @@ impl Driver {
     }
 
     fn on_source_event(&mut self, event: SourceEvent, now: Instant) -> Result<(), BrokerError> {
+        if !matches!(event, SourceEvent::Ends(_) | SourceEvent::Depths(_) | SourceEvent::RetentionUsed(..)) {
+            self.active_at = now;
+        }
         if matches!(event, SourceEvent::Assigned(_) | SourceEvent::Revoked(_) | SourceEvent::Lost(_)) {
             self.report.send_modify(|report| report.rebalances += 1);
         }

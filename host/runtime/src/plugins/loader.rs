@@ -19,6 +19,7 @@ use weir_store::{Fleet, Store};
 
 use super::{
     fetched::Fetched,
+    library::{Code, Library},
     settings::{self, overlay},
 };
 use crate::{
@@ -35,6 +36,7 @@ const TRANSACTION_MARGIN: Duration = Duration::from_secs(30);
 type Cache<Kind> = Mutex<HashMap<(String, String), Weak<Loaded<Kind>>>>;
 
 pub struct Loader {
+    library: Library,
     sandbox: Sandbox,
     fleet: Fleet,
     options: PluginOptions,
@@ -63,19 +65,20 @@ impl Plugin {
 /// A plugin that the file names, as it was last read.
 struct Configured {
     choice: Choice,
-    bytes: Arc<[u8]>,
+    code: Arc<Code>,
 }
 
 impl Configured {
-    fn new(source: &Source, bytes: Arc<[u8]>) -> anyhow::Result<Self> {
+    fn new(library: &Library, source: &Source, bytes: Arc<[u8]>) -> anyhow::Result<Self> {
         let digest = source.check(&bytes)?.to_string();
-        Ok(Self { choice: Choice { name: source.place.name(), digest, settings: BTreeMap::new() }, bytes })
+        let code = library.share(&digest, bytes);
+        Ok(Self { choice: Choice { name: source.place.name(), digest, settings: BTreeMap::new() }, code })
     }
 }
 
 impl Loader {
     pub async fn new(
-        sandbox: &Sandbox,
+        library: &Library,
         store: &Store,
         fleet: &Fleet,
         data_dir: &Path,
@@ -90,7 +93,7 @@ impl Loader {
                 Some(fetched) => fetched.read(source).await.context(key.clone())?,
                 None => super::fetch::read(source).await.map_err(refusal)?,
             };
-            configured.insert(role, Configured::new(source, bytes).map_err(refusal)?);
+            configured.insert(role, Configured::new(library, source, bytes).map_err(refusal)?);
         }
         let options = PluginOptions {
             pipeline: config.name.as_str().into(),
@@ -103,7 +106,8 @@ impl Loader {
         };
         let budget = Budget::new(config.memory_budget);
         Ok(Self {
-            sandbox: sandbox.within(budget.clone()),
+            library: library.clone(),
+            sandbox: library.sandbox.within(budget.clone()),
             fleet: fleet.clone(),
             options,
             budget,
@@ -130,6 +134,15 @@ impl Loader {
         self.options.grants.sql.clone()
     }
 
+    /// Runs none of them.
+    pub async fn compile_configured(&self, config: &weir_config::Pipeline) -> anyhow::Result<()> {
+        for (role, choice) in self.files() {
+            let compiled = self.compile(&choice.digest, None).await;
+            compiled.with_context(|| ConfigError::at(config.key(role.key()), &choice.name))?;
+        }
+        Ok(())
+    }
+
     /// The plugins of the file. They must be sound even while swaps stand in for them.
     pub async fn configured(&self, config: &weir_config::Pipeline) -> anyhow::Result<PluginSet> {
         let files = &self.files();
@@ -149,7 +162,7 @@ impl Loader {
         }
         for (role, source) in sources(config) {
             if let Some(fetched) = Fetched::of(source, &self.data_dir, &config.name, role) {
-                let bytes = self.configured.lock()[&role].bytes.clone();
+                let bytes = self.configured.lock()[&role].code.bytes.clone();
                 fetched.keep(&bytes);
             }
         }
@@ -158,13 +171,13 @@ impl Loader {
 
     /// Reads a role's plugin again. If it has changed and loads, it is the configured one from here on.
     pub async fn reconfigure(&self, role: Role, source: &Source) -> anyhow::Result<Option<(Choice, Plugin)>> {
-        let plugin = Configured::new(source, super::fetch::read(source).await?)?;
+        let plugin = Configured::new(&self.library, source, super::fetch::read(source).await?)?;
         let choice = plugin.choice.clone();
         if self.files().get(&role).is_some_and(|old| old.digest == choice.digest) {
             return Ok(None);
         }
         info!(pipeline = &*self.options.pipeline, file = %source.place, "loading a file that has changed");
-        let loaded = self.load(role, &choice, Some(plugin.bytes.clone())).await?;
+        let loaded = self.load(role, &choice, Some(plugin.code.bytes.clone())).await?;
         self.configured.lock().insert(role, plugin);
         Ok(Some((choice, loaded)))
     }
@@ -216,11 +229,7 @@ impl Loader {
         if let Some(loaded) = cache.lock().get(&key).and_then(Weak::upgrade) {
             return Ok(loaded);
         }
-        let bytes = match bytes {
-            Some(bytes) => bytes,
-            None => self.bytes(&choice.digest).await?,
-        };
-        let compiled = compiler::compile(&self.sandbox, bytes).await?;
+        let compiled = self.compile(&choice.digest, bytes).await?;
         ensure!(compiled.digest().to_string() == choice.digest, "the stored bytes do not match their digest");
         let loaded = Loaded::new(load(compiled, PluginOptions { settings, ..self.options.clone() }).await?);
         let mut cache = cache.lock();
@@ -229,13 +238,15 @@ impl Loader {
         Ok(loaded)
     }
 
-    async fn bytes(&self, digest: &str) -> anyhow::Result<Arc<[u8]>> {
-        let has_digest = |plugin: &Configured| (plugin.choice.digest == digest).then(|| plugin.bytes.clone());
-        let configured = self.configured.lock().values().find_map(has_digest);
-        match configured {
-            Some(bytes) => Ok(bytes),
-            None => self.fleet.plugin(digest).await?.context("the store does not have this plugin"),
-        }
+    async fn compile(&self, digest: &str, bytes: Option<Arc<[u8]>>) -> anyhow::Result<Compiled> {
+        // An order must not reach a plugin that only another pipeline's configuration names.
+        let is_own = self.configured.lock().values().any(|plugin| plugin.choice.digest == digest);
+        let bytes = match (self.library.find(digest), bytes) {
+            (Some(code), bytes) if is_own || bytes.is_some() => return self.library.compile(&code).await,
+            (_, Some(bytes)) => bytes,
+            (_, None) => self.fleet.plugin(digest).await?.context("the store does not have this plugin")?,
+        };
+        compiler::compile(&self.sandbox, bytes).await
     }
 }
 

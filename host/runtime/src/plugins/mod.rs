@@ -2,7 +2,11 @@
 
 pub mod fetch;
 mod fetched;
+mod library;
 mod loader;
 mod settings;
 
-pub use self::loader::{Loader, Plugin, loggable, sources};
+pub use self::{
+    library::Library,
+    loader::{Loader, Plugin, loggable, sources},
+};

@@ -17,12 +17,11 @@ use weir_config::Secret;
 use weir_engine::Readings;
 use weir_sql::Database;
 
-use self::{cpu::CpuProbe, pool::PoolProbe};
+use self::pool::PoolProbe;
 
 const LONGEST_QUERY_GAP: Duration = Duration::from_secs(5);
 
 pub struct Probes {
-    cpu: CpuProbe,
     pool: Option<PoolProbe>,
     query: Option<LoadQuery>,
 }
@@ -41,7 +40,6 @@ impl Probes {
         let gap = flow.rules.auto_rate.unwrap_or(LONGEST_QUERY_GAP).min(LONGEST_QUERY_GAP);
         let query = prometheus.cloned().zip(flow.downstream_load.clone());
         Self {
-            cpu: CpuProbe::new(Instant::now()),
             pool: database.map(|database| PoolProbe::new(database, Instant::now())),
             query: query.map(|(url, query)| LoadQuery::start(url, query, gap)),
         }
@@ -54,7 +52,7 @@ impl Probes {
             Some(query) => query.latest.borrow().clone().ok().flatten(),
             None => sql_pool.map(|pool| pool.in_use as f64 / pool.max as f64),
         };
-        Readings { cpu: self.cpu.read(now), downstream_load, sql_pool }
+        Readings { cpu: cpu::share(now), downstream_load, sql_pool }
     }
 
     /// Why the query has no answer.

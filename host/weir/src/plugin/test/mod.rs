@@ -19,7 +19,10 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use weir_config::{Config, Pipeline};
 use weir_engine::control::{Choice, Role};
-use weir_runtime::{logging, plugins::Loader};
+use weir_runtime::{
+    logging,
+    plugins::{Library, Loader},
+};
 use weir_sandbox::{Sandbox, World};
 use weir_store::{Location, Store};
 
@@ -88,7 +91,7 @@ pub async fn run(args: Args) -> Result<()> {
     let sandbox = Sandbox::new(is_project.then(|| config.data_dir.join("compiled")).as_deref())?;
     let store = Store::open(&Location::Sqlite(scratch.path().to_owned())).await?;
     let fleet = store.fleet(scratch.path()).await?;
-    let loader = Loader::new(&sandbox, &store, &fleet, scratch.path(), pipeline).await?;
+    let loader = Loader::new(&Library::new(sandbox), &store, &fleet, scratch.path(), pipeline).await?;
     let mut choice =
         Choice { settings: args.set.into_iter().collect(), ..loader.files()[&Role::Handler].clone() };
     if let Some((path, component)) = component_path.zip(component.as_ref()) {

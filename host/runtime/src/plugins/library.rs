@@ -1,0 +1,49 @@
+//! The plugins that the configuration names, held and compiled once for all pipelines.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use weir_sandbox::{Compiled, Sandbox};
+
+use crate::compiler;
+
+#[derive(Clone)]
+pub struct Library {
+    pub(super) sandbox: Sandbox,
+    by_digest: Arc<Mutex<HashMap<String, Weak<Code>>>>,
+}
+
+pub(super) struct Code {
+    pub bytes: Arc<[u8]>,
+    compiled: OnceCell<Compiled>,
+}
+
+impl Library {
+    pub fn new(sandbox: Sandbox) -> Self {
+        Self { sandbox, by_digest: Arc::default() }
+    }
+
+    /// `digest` must be that of `bytes`.
+    pub(super) fn share(&self, digest: &str, bytes: Arc<[u8]>) -> Arc<Code> {
+        let mut by_digest = self.by_digest.lock();
+        if let Some(code) = by_digest.get(digest).and_then(Weak::upgrade) {
+            return code;
+        }
+        let code = Arc::new(Code { bytes, compiled: OnceCell::new() });
+        by_digest.retain(|_, other| other.strong_count() > 0);
+        by_digest.insert(digest.to_owned(), Arc::downgrade(&code));
+        code
+    }
+
+    pub(super) fn find(&self, digest: &str) -> Option<Arc<Code>> {
+        self.by_digest.lock().get(digest)?.upgrade()
+    }
+
+    pub(super) async fn compile(&self, code: &Code) -> anyhow::Result<Compiled> {
+        code.compiled.get_or_try_init(|| compiler::compile(&self.sandbox, code.bytes.clone())).await.cloned()
+    }
+}
