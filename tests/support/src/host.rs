@@ -294,6 +294,12 @@ impl Host {
         assert_eq!(status.code(), Some(0), "SIGTERM ended in {status}");
     }
 
+    /// The exit code of a host that ends by itself.
+    #[track_caller]
+    pub fn await_exit(&mut self) -> Option<i32> {
+        self.process().wait().code()
+    }
+
     /// `kill -9`.
     #[track_caller]
     pub fn kill(&mut self) {

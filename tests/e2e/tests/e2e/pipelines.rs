@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use weir_test_support::{Host, Kafka, Receiver, Record, Reply, Switch, eventually, plugin, throughout};
 
-use crate::scene::{A_WHILE, Scene, numbered, sorted, webhook};
+use crate::scene::{A_WHILE, Scene, assert_first_deliveries, numbered, sorted, webhook};
 
 #[test]
 fn pipelines_in_one_host_each_get_all_of_their_topics() {
@@ -33,6 +33,74 @@ fn pipelines_in_one_host_each_get_all_of_their_topics() {
     assert_eq!(sorted(audit.accepted_bodies()), texts(250));
     let log = host.log();
     assert!(!log.is_empty() && log.lines().all(|line| serde_json::from_str::<Value>(line).is_ok()), "{log}");
+}
+
+#[test]
+fn idle_pipelines_keep_only_their_memberships_and_miss_nothing_that_comes_later() {
+    let kafka = Kafka::shared();
+    let (orders, refunds) = (kafka.topic("orders", 2), kafka.topic("refunds", 1));
+    let receivers = [(); 6].map(|()| Receiver::accepting());
+    let mut config = kafka.config();
+    for (number, receiver) in receivers.iter().enumerate() {
+        let topic = if number < 3 { &orders } else { &refunds };
+        config = config.pipeline(&kafka.name(&format!("idle-{number}")), webhook(topic, receiver));
+    }
+    let mut host = Host::start(&config);
+    let mut await_clients = |what, clients| {
+        eventually(what, || {
+            let threads = host.threads();
+            let count = |name| threads.iter().filter(|thread| thread.0 == name).count();
+            // The shared round has taken over from each source's own polling.
+            (count("rdk:main"), count("kafka-standby"), count("kafka-metadata")) == (clients, 1, 0)
+        });
+    };
+    let members = 2 * receivers.len();
+    await_clients("all share one client for questions and one for waiting", members + 2);
+
+    kafka.produce(&orders, numbered(0..3, 20));
+    await_clients("only those with records read for themselves again", members + 2 + 3);
+    // More at once than the shared client hands on.
+    kafka.produce(&refunds, numbered(0..3, 20).chain([Record::keyed("key-3", format!("{:0>100000}", 3))]));
+    for topic in [&orders, &refunds] {
+        let first = if *topic == orders { 3 } else { 4 };
+        kafka.produce(topic, numbered(first..100, 20));
+    }
+    for receiver in &receivers {
+        eventually("all has come", || receiver.accepted_count() >= 100);
+        assert_first_deliveries(receiver, 0..100, 20);
+        assert_eq!(receiver.accepted_count(), 100);
+    }
+    host.stop();
+}
+
+#[test]
+fn a_slow_init_delays_only_its_own_pipeline_and_a_late_refusal_still_ends_the_host() {
+    let scene = Scene::new(1, Receiver::accepting());
+    for (sent, status) in [(1, 200), (2, 404)] {
+        let (gate, slow) = (Switch::default(), scene.kafka.name("slow"));
+        let held = gate.clone();
+        let service = Receiver::start(move |_| Reply::status(status).once(&held));
+        let keys = json!({
+            "topics": [scene.topic],
+            "handler": plugin("fetch"),
+            "settings": { "needs": service.url() },
+            "allow": { "http": [service.url()] },
+            "timeout": "5m",
+        });
+        let mut host = Host::install(&scene.config(json!({})).pipeline(&slow, keys));
+        host.run();
+        scene.send(numbered(sent - 1..sent, 1));
+        eventually("the other pipeline works", || scene.receiver.accepted_count() >= sent as usize);
+        assert_eq!(host.admin_status("/readyz"), Some(503));
+        gate.turn_on();
+        if status == 200 {
+            host.await_ready();
+            scene.kafka.group(&slow, &scene.topic).await_no_lag();
+            host.stop();
+        } else {
+            assert_eq!(host.await_exit(), Some(2));
+        }
+    }
 }
 
 #[test]
