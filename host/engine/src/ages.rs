@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// A message has waited no longer in the log than it seems by the newest of this many timestamps from its own on.
-const TIMESTAMPS_COMPARED: usize = 32;
+pub(crate) const TIMESTAMPS_COMPARED: usize = 32;
 /// Among fewer messages than that, one is late only if it has been kept from running for this long.
 const GRACE: Duration = Duration::from_secs(1);
 

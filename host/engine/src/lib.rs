@@ -20,6 +20,7 @@ pub mod monitor;
 mod pace;
 mod policy;
 mod pressure;
+mod read_ahead;
 mod retry;
 mod rising;
 mod route;

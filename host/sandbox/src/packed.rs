@@ -1,10 +1,12 @@
 //! A batch as the one list of bytes that `wit/packed.wit` describes.
 
 use wasmtime::component::{Component, ComponentExportIndex};
-use weir_core::Delivery;
+use weir_core::{Delivery, Message, Record};
 
 /// Packing holds a second copy of the bytes, on both sides, and saves nothing on large messages.
 const LARGEST_MEAN_BYTES: usize = 4096;
+/// A message's numbers and lengths.
+const FIXED_BYTES: usize = 58;
 const NONE: u32 = u32::MAX;
 
 pub(crate) fn export(component: &Component) -> Option<ComponentExportIndex> {
@@ -18,7 +20,7 @@ pub(crate) fn pack(batch: &[Delivery]) -> Option<Vec<u8>> {
     if weight > batch.len() * LARGEST_MEAN_BYTES {
         return None;
     }
-    let mut bytes = Vec::with_capacity(weight);
+    let mut bytes = Vec::with_capacity(batch.iter().map(|delivery| size(&delivery.message)).sum());
     for Delivery { message, attempt } in batch {
         let ((high, low), record) = (message.id.0.as_u64_pair(), &message.record);
         let (partition, offset) = message.position.unwrap_or_default();
@@ -39,6 +41,11 @@ pub(crate) fn pack(batch: &[Delivery]) -> Option<Vec<u8>> {
         }
     }
     Some(bytes)
+}
+
+/// Enough, unless a header's name grows on its way to UTF-8.
+fn size(message: &Message) -> usize {
+    FIXED_BYTES + message.topic.len() + message.record.weight() - Record::default().weight()
 }
 
 fn put(bytes: &mut Vec<u8>, field: Option<&[u8]>) {

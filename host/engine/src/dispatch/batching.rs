@@ -58,6 +58,16 @@ impl Batcher {
         }
     }
 
+    /// How many messages the next calls would take, with this many permits free.
+    pub fn messages_for(&self, permits: usize) -> usize {
+        match self.batching {
+            Batching::Single => permits,
+            Batching::Sized { calls } => permits.min(calls.saturating_sub(self.computing.len())) * self.size,
+            // A batch that is not full lingers, so the next must be there whole when a permit comes free.
+            Batching::Bulk { max, .. } => permits.saturating_add(1).saturating_mul(max),
+        }
+    }
+
     /// The time before which no call should start, with this many messages ready.
     pub fn not_before(&self, ready: usize) -> Option<Instant> {
         match self.batching {
@@ -90,6 +100,9 @@ impl Batcher {
 
     /// Moves by at most a factor of two, since one measurement may have been descheduled.
     pub fn measured(&mut self, messages: usize, busy: Duration) {
+        if !self.only_computes() {
+            return;
+        }
         let fitting = TARGET_WORK.as_nanos() * messages as u128 / busy.as_nanos().max(1);
         let fitting = usize::try_from(fitting).unwrap_or(usize::MAX);
         self.size = fitting.clamp(self.size.div_ceil(2), self.size * 2).min(LARGEST_SIZED_BATCH);

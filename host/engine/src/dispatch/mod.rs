@@ -99,6 +99,13 @@ impl Dispatcher {
         Queue::ALL.into_iter().filter_map(|queue| self.next_call_at(queue, conditions)).min()
     }
 
+    /// How many messages the handler has free permits for.
+    pub fn startable(&self, steering: &Steering) -> usize {
+        let free =
+            self.throttle.call_limit(steering).saturating_sub(self.calls.permits_in_use(Queue::Handler));
+        self.calls.batcher(Queue::Handler).messages_for(free)
+    }
+
     #[inline]
     pub fn next_call(
         &mut self,
@@ -129,8 +136,8 @@ impl Dispatcher {
         if let Some(per_second) = rate {
             self.throttle.spend(batch.len(), per_second, now);
         }
-        let deliveries: Vec<_> = batch.iter().map(|index| window[*index].delivery()).collect();
-        let id = self.calls.begin(queue, batch.into_iter().map(|index| window.ticket(index)).collect(), now);
+        let deliveries: Vec<_> = batch.iter().map(|ticket| window[ticket.index].delivery()).collect();
+        let id = self.calls.begin(queue, batch, now);
         if queue != Queue::Degraded {
             self.throttle.call_began(deliveries.len(), self.calls_on_downstream(window, steering), now);
         }

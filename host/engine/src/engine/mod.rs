@@ -21,6 +21,7 @@ use crate::{
     measure::Monitor,
     policy::PolicyQueue,
     pressure::PressureGauge,
+    read_ahead::ReadAhead,
     window::Window,
 };
 
@@ -33,6 +34,7 @@ pub struct Engine {
     cx: Context,
     /// The partitions and their unfinished messages.
     window: Window,
+    read_ahead: ReadAhead,
     /// The messages that wait for the policy.
     policy: PolicyQueue,
     /// The running calls, and what limits the next.
@@ -54,6 +56,7 @@ impl Engine {
                 wall_clock: (now, unix_ms),
             },
             window: Window::new(seed),
+            read_ahead: ReadAhead::new(now),
             policy: PolicyQueue::default(),
             dispatcher: Dispatcher::new(steering.concurrency, now),
             failures: Failures::default(),
@@ -152,15 +155,18 @@ impl Engine {
     /// How much this reader may take in now.
     pub fn room(&mut self, reader: impl Into<Reader>) -> Room {
         let (reader, partitions) = (reader.into(), self.window.partitions());
-        if partitions.side_of(reader.epoch) == Some(SideTopic::Replay) && self.gauge.replays_wait(partitions)
-        {
+        let Some(partition) = partitions.get(reader.epoch) else { return Room::default() };
+        let startable = self.dispatcher.startable(&self.cx.steering);
+        let wanted = self.read_ahead.wanted(partition, startable, &self.window, &self.cx);
+        if wanted == 0 || (partition.side == Some(SideTopic::Replay) && self.gauge.replays_wait(partitions)) {
             return Room::default();
         }
-        self.window.room(reader, &self.cx)
+        let room = self.window.room(reader, &self.cx);
+        Room { messages: room.messages.min(wanted), ..room }
     }
 
     /// Whether it is worth asking every reader for its [`room`](Self::room) again. With single calls,
-    /// doing so after each would cost as much as there are partitions.
+    /// doing so after each would cost as much as there are partitions. Calls that start can make it so too.
     pub fn wants_records(&mut self) -> bool {
         self.window.wants_records()
     }

@@ -66,7 +66,8 @@ impl Engine {
 
     /// What is done a few times a second, and not for each message.
     pub(super) fn survey(&mut self, now: Instant) {
-        let Self { cx, window, policy, dispatcher, failures, gauge, outbox, .. } = self;
+        let Self { cx, window, read_ahead, policy, dispatcher, failures, gauge, outbox, .. } = self;
+        read_ahead.survey(window, cx, now);
         gauge.survey(ages::pressing(window, failures.suspects_outage(), cx, now), outbox, cx, now);
         dispatcher.survey(window, failures, outbox, cx, now);
         policy.survey(gauge.is_calm(&cx.steering), now);

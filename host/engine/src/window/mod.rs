@@ -119,6 +119,10 @@ impl Window {
         self.held
     }
 
+    pub fn holds_side_messages(&self) -> bool {
+        self.side_held.messages > 0
+    }
+
     pub fn counters(&self) -> Counters {
         self.counters
     }
@@ -240,7 +244,7 @@ impl Window {
 
     /// Marks as running the messages whose turn it is: at least one, and no more than fit both limits.
     #[inline]
-    pub fn start_batch(&mut self, queue: Queue, mut limit: usize, most_bytes: usize) -> Vec<EntryIndex> {
+    pub fn start_batch(&mut self, queue: Queue, mut limit: usize, most_bytes: usize) -> Vec<Ticket> {
         let mut batch = Vec::with_capacity(limit.min(self.ready(queue).len()));
         let mut bytes = 0;
         while batch.len() < limit
@@ -254,19 +258,19 @@ impl Window {
             }
             self.schedule.spend_turn(queue, entry);
             self.set_state(index, State::Running);
-            batch.push(index);
+            batch.push(self.ticket(index));
         }
         batch
     }
 
     /// Untried lanes first, and the newest of them: it is the furthest from a run of poison.
-    pub fn start_probe(&mut self, queue: Queue) -> Option<EntryIndex> {
+    pub fn start_probe(&mut self, queue: Queue) -> Option<Ticket> {
         let index = self.ready(queue).iter().min_by_key(|index| {
             let entry = &self.entries[*index];
             (entry.tries.failures(), Reverse(entry.serial))
         })?;
         self.set_state(index, State::Running);
-        Some(index)
+        Some(self.ticket(index))
     }
 
     /// Moves ready messages to their queues, if the way to choose one has changed.

@@ -1,6 +1,6 @@
 //! Everything that belongs to one assignment of one partition, and is forgotten with it.
 
-use std::{collections::BTreeMap, mem, sync::Arc, time::Instant};
+use std::{cell::Cell, mem, sync::Arc, time::Instant};
 
 use foldhash::HashMap;
 use weir_core::{
@@ -131,14 +131,18 @@ impl Partition {
 /// The partitions that are assigned, by epoch.
 #[derive(Default)]
 pub(crate) struct Partitions {
-    by_epoch: BTreeMap<Epoch, Partition>,
+    /// Sorted.
+    by_epoch: Vec<(Epoch, Box<Partition>)>,
+    /// The place of the last that was found. Each step of a message looks its partition up, and neighbours share it.
+    last_found: Cell<usize>,
     /// How many belong to side topics.
     sides: usize,
 }
 
 impl Partitions {
+    #[inline]
     pub fn get(&self, epoch: Epoch) -> Option<&Partition> {
-        self.by_epoch.get(&epoch)
+        Some(&self.by_epoch[self.place(epoch).ok()?].1)
     }
 
     pub fn side_of(&self, epoch: Epoch) -> Option<SideTopic> {
@@ -146,11 +150,11 @@ impl Partitions {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Epoch, &Partition)> + Clone {
-        self.by_epoch.iter().map(|(epoch, partition)| (*epoch, partition))
+        self.by_epoch.iter().map(|(epoch, partition)| (*epoch, &**partition))
     }
 
     pub fn values(&self) -> impl Iterator<Item = &Partition> {
-        self.by_epoch.values()
+        self.iter().map(|(_, partition)| partition)
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &Partition> {
@@ -234,20 +238,26 @@ impl Partitions {
 
     pub(super) fn insert(&mut self, epoch: Epoch, partition: Partition) {
         self.sides += usize::from(!partition.is_source());
-        self.by_epoch.insert(epoch, partition);
+        match self.place(epoch) {
+            Ok(place) => *self.by_epoch[place].1 = partition,
+            Err(place) => self.by_epoch.insert(place, (epoch, Box::new(partition))),
+        }
     }
 
     pub(super) fn remove(&mut self, epoch: Epoch) {
-        self.sides -=
-            usize::from(self.by_epoch.remove(&epoch).is_some_and(|partition| !partition.is_source()));
+        if let Ok(place) = self.place(epoch) {
+            self.sides -= usize::from(!self.by_epoch.remove(place).1.is_source());
+        }
     }
 
+    #[inline]
     pub(super) fn get_mut(&mut self, epoch: Epoch) -> Option<&mut Partition> {
-        self.by_epoch.get_mut(&epoch)
+        let place = self.place(epoch).ok()?;
+        Some(&mut self.by_epoch[place].1)
     }
 
     pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut Partition> {
-        self.by_epoch.values_mut()
+        self.by_epoch.iter_mut().map(|(_, partition)| &mut **partition)
     }
 
     pub(super) fn side_count(&self) -> usize {
@@ -257,6 +267,18 @@ impl Partitions {
     pub(super) fn owned_sources(&self) -> Vec<Epoch> {
         let owned = self.iter().filter(|(_, it)| it.is_source() && it.ownership == Ownership::Owned);
         owned.map(|(epoch, _)| epoch).collect()
+    }
+
+    /// Where it is, or where it would go.
+    #[inline]
+    fn place(&self, epoch: Epoch) -> Result<usize, usize> {
+        let last = self.last_found.get();
+        if self.by_epoch.get(last).is_some_and(|(other, _)| *other == epoch) {
+            return Ok(last);
+        }
+        self.by_epoch
+            .binary_search_by_key(&epoch, |(epoch, _)| *epoch)
+            .inspect(|place| self.last_found.set(*place))
     }
 
     fn update(&mut self, epoch: Epoch, change: impl FnOnce(&mut Partition)) {

@@ -14,5 +14,6 @@ mod outages;
 mod overrides;
 mod payloads;
 mod policies;
+mod read_ahead;
 mod resilience;
 mod rig;

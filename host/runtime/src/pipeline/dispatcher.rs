@@ -1,19 +1,20 @@
-//! Turns the engine's calls, reviews, copies and drops into tasks, each of which reports to the driver.
+//! Gives the engine's calls to the workers, and its reviews, copies and drops to tasks. All report to the driver.
 
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
+use std::sync::Arc;
 
-use futures_util::FutureExt;
-use tokio::{sync::mpsc, task::JoinHandle};
+use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use weir_brokers::SendError;
-use weir_engine::{Batching, Call, CallId, Dropped, Review, Route, SideCopy};
+use weir_engine::{Batching, Dropped, Review, Route, SideCopy};
 
 use super::{
     Event, PluginSet,
     copier::Copier,
     journal::JournalWriter,
     log::{PipelineLog, Subject},
+    reporting::spawn_reporting,
     runner::Runner,
+    workers::Workers,
 };
 
 pub struct Dispatcher {
@@ -23,23 +24,13 @@ pub struct Dispatcher {
     pub journal: Arc<JournalWriter>,
     pub log: Arc<PipelineLog>,
     pub events: mpsc::UnboundedSender<Event>,
-    pub calls: HashMap<CallId, AbortOnDropHandle<()>>,
+    pub workers: Workers,
     pub recording: Option<AbortOnDropHandle<()>>,
 }
 
 impl Dispatcher {
     pub fn batching(&self, route: Route) -> Batching {
         self.runner.batching(self.plugins.on(route))
-    }
-
-    pub fn call(&mut self, call: Call) {
-        let (id, handler) = (call.id, self.plugins.on(call.route).clone());
-        self.calls.insert(id, AbortOnDropHandle::new(tokio::spawn(self.runner.clone().run(handler, call))));
-    }
-
-    /// Cancels it, if it still runs.
-    pub fn forget(&mut self, call: CallId) {
-        self.calls.remove(&call);
     }
 
     pub fn copy(&self, copies: Vec<SideCopy>) {
@@ -66,29 +57,5 @@ impl Dispatcher {
             Event::Evaluated(answer.ok())
         };
         spawn_reporting(&self.events, evaluating, Event::Evaluated(None));
-    }
-}
-
-/// The engine waits for each task's result, so one that panics reports too.
-fn spawn_reporting(
-    events: &mpsc::UnboundedSender<Event>,
-    task: impl Future<Output = Event> + Send + 'static,
-    on_panic: Event,
-) -> JoinHandle<()> {
-    let events = events.clone();
-    tokio::spawn(
-        async move { drop(events.send(AssertUnwindSafe(task).catch_unwind().await.unwrap_or(on_panic))) },
-    )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test]
-    async fn a_task_that_panics_still_reports() {
-        let (events, mut inbox) = mpsc::unbounded_channel();
-        spawn_reporting(&events, async { panic!("a bug") }, Event::Evaluated(None)).await.unwrap();
-        assert!(matches!(inbox.try_recv(), Ok(Event::Evaluated(None))));
     }
 }

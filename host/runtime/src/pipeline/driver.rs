@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -15,7 +16,7 @@ use weir_core::{Checkpoint, Epoch, Reader, Record, Room, side::SideTopic};
 use weir_engine::{Action, CallId, Engine, NewPartition, Notice, Route};
 
 use super::{
-    Event, Report, Work,
+    Event, Report, Settled, Work,
     dispatcher::Dispatcher,
     log::{PipelineLog, Subject},
     unix_ms,
@@ -39,7 +40,6 @@ pub struct Driver {
     /// Readers that had no more records, and are not asked again until the source wakes the driver.
     dry: BTreeSet<Reader>,
     records: Vec<Record>,
-    turn: usize,
     draining: bool,
     /// It waits here while the record of a drop is only on this host's disk, which may go with the host.
     next_commit: Option<Vec<(Epoch, Checkpoint)>>,
@@ -64,7 +64,6 @@ impl Driver {
             report,
             dry: BTreeSet::new(),
             records: Vec::new(),
-            turn: 0,
             draining: false,
             next_commit: None,
         }
@@ -78,7 +77,7 @@ impl Driver {
     ) -> anyhow::Result<()> {
         // This thread runs nothing else, so tokio's fairness budget would only hide wake-ups.
         let result = tokio::task::unconstrained(self.drive(inbox, &wake)).await;
-        self.dispatcher.calls.clear();
+        self.dispatcher.workers.stop();
         self.tick(Instant::now());
         let counters = self.report.borrow().status.counters;
         info!(
@@ -100,7 +99,7 @@ impl Driver {
         let mut events = Vec::new();
         let mut next_tick = Instant::now();
         let (mut woken, mut more_at_hand) = (false, false);
-        self.set_batching();
+        let mut alarm = pin!(tokio::time::sleep_until(next_tick.into()));
         loop {
             let now = Instant::now();
             if now >= next_tick {
@@ -120,20 +119,28 @@ impl Driver {
             for event in events.drain(..) {
                 self.on_event(event, now)?;
             }
+            self.set_batching();
             more_at_hand = (self.engine.wants_records() || more_at_hand) && self.take_records(now);
             while let Some(action) = self.engine.poll_action(now) {
                 self.act(action);
+            }
+            if self.dispatcher.workers.flush(&self.dispatcher.plugins) {
+                more_at_hand |= self.engine.wants_records();
             }
             if self.draining && self.engine.epochs().next().is_none() {
                 return Ok(());
             }
             if !more_at_hand {
                 let wake_at = self.engine.next_wake(now).map_or(next_tick, |at| at.min(next_tick));
+                // Setting a timer takes the runtime's lock, and waking early does no harm.
+                if alarm.is_elapsed() || alarm.deadline() > wake_at.into() {
+                    alarm.as_mut().reset(wake_at.into());
+                }
                 tokio::select! {
                     biased;
                     _ = inbox.recv_many(&mut events, MAX_BATCH) => {}
                     () = wake.notified() => woken = true,
-                    () = tokio::time::sleep_until(wake_at.into()) => {}
+                    () = &mut alarm => {}
                 }
             }
         }
@@ -228,13 +235,14 @@ impl Driver {
     fn on_event(&mut self, event: Event, now: Instant) -> anyhow::Result<()> {
         match event {
             Event::Ran { call, work } => self.ran(call, work),
-            Event::Settled { call, work, contacts, verdicts } => {
-                self.dispatcher.forget(call);
-                if let Some(work) = work {
-                    self.ran(call, work);
+            Event::Settled(calls) => {
+                for Settled { call, work, contacts, verdicts } in calls {
+                    if let Some(work) = work {
+                        self.ran(call, work);
+                    }
+                    self.engine.contacted(call, contacts);
+                    self.engine.settle(call, verdicts, now);
                 }
-                self.engine.contacted(call, contacts);
-                self.engine.settle(call, verdicts, now);
             }
             Event::Copied(results) => {
                 for (ticket, result) in results {
@@ -275,7 +283,6 @@ impl Driver {
     fn ran(&mut self, call: CallId, work: Work) {
         self.engine.timed(call, work.timing);
         self.engine.ran(call, work.messages, work.timing.computing);
-        self.set_batching();
     }
 
     fn set_batching(&mut self) {
@@ -289,10 +296,8 @@ impl Driver {
         let readers =
             self.engine.epochs().flat_map(|epoch| [true, false].map(|fresh| Reader { epoch, fresh }));
         let mut readers: Vec<_> = readers.filter(|reader| !self.dry.contains(reader)).collect();
-        // When large records fill the whole window, partitions take turns at what comes free.
-        self.turn = self.turn.wrapping_add(1);
-        let first = self.turn % readers.len().max(1);
-        readers.rotate_left(first);
+        // The first may take all that is wanted, so each has the same chance to be that.
+        fastrand::shuffle(&mut readers);
 
         let mut more_at_hand = false;
         for reader in readers {
@@ -324,8 +329,8 @@ impl Driver {
 
     fn act(&mut self, action: Action) {
         match action {
-            Action::Call(call) => self.dispatcher.call(call),
-            Action::Cancel(call) => self.dispatcher.forget(call),
+            Action::Call(call) => self.dispatcher.workers.call(call),
+            Action::Cancel(call) => self.dispatcher.workers.cancel(call),
             Action::Copy(copies) => self.dispatcher.copy(copies),
             Action::Review(review) => self.dispatcher.review(review),
             Action::RecordDrops(drops) => self.dispatcher.record_drops(drops),

@@ -1,27 +1,30 @@
 //! One pipeline: an engine, and the I/O that it asks for.
 //!
 //! The `driver` has a thread of its own, so busy plugins never delay polling or commits. Calls
-//! (`runner`), side copies (`copier`) and journal writes (`journal`) are tasks on the shared runtime, which the
-//! `dispatcher` starts and which report to the driver.
+//! (`runner`, in `workers`), side copies (`copier`) and journal writes (`journal`) run on the shared runtime. The
+//! `dispatcher` starts them, and they report to the driver.
 
 mod bookmarks;
 mod copier;
 mod dispatcher;
 mod driver;
+mod future_set;
 mod journal;
 mod log;
 mod once;
 mod plugin_set;
 mod report;
+mod reporting;
 mod run;
 mod runner;
 mod side_topics;
 mod start;
 mod steps;
 mod topics;
+mod workers;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     sync::Arc,
     thread,
     time::{Duration, Instant},
@@ -37,7 +40,7 @@ use weir_sql::Database;
 
 use self::{
     bookmarks::BookmarkStore, copier::Copier, dispatcher::Dispatcher, driver::Driver, journal::JournalWriter,
-    log::PipelineLog, once::Once, run::Outputs, runner::Runner,
+    log::PipelineLog, once::Once, run::Outputs, runner::Runner, workers::Workers,
 };
 pub use self::{
     journal::{AUTOMATIC, journal_entry},
@@ -59,12 +62,7 @@ enum Event {
         call: CallId,
         work: Work,
     },
-    Settled {
-        call: CallId,
-        work: Option<Work>,
-        contacts: weir_core::Contacts,
-        verdicts: Vec<Verdict>,
-    },
+    Settled(Vec<Settled>),
     Copied(Vec<(Ticket, Result<(), weir_brokers::SendError>)>),
     Evaluated(Option<Vec<Decision>>),
     DropsRecorded,
@@ -81,6 +79,15 @@ enum Event {
     HoldReturns,
     EndSample(oneshot::Sender<(Pressure, Vec<Delivery>)>),
     Drain,
+}
+
+/// How a call ended.
+struct Settled {
+    call: CallId,
+    /// Unless the driver has heard of it already.
+    work: Option<Work>,
+    contacts: weir_core::Contacts,
+    verdicts: Vec<Verdict>,
 }
 
 /// What a plugin did in one call.
@@ -166,19 +173,16 @@ pub fn start(
     let probes = Probes::start(&config.flow, services.prometheus_url.as_ref(), database.clone());
     let once = Once::new(&config, services, database, topics);
     let spans = services.traces.of_pipeline(&config);
+    let outputs = Outputs::new(sink.clone(), log.clone(), events.clone());
+    let runner = Arc::new(Runner::new(config.clone(), once, spans.clone(), outputs));
     let dispatcher = Dispatcher {
         plugins,
-        runner: Arc::new(Runner::new(
-            config.clone(),
-            once,
-            spans.clone(),
-            Outputs::new(sink.clone(), log.clone(), events.clone()),
-        )),
+        workers: Workers::start(&runner, &events),
+        runner,
         copier: Arc::new(Copier::new(config.clone(), spans, sink, log.clone())),
         journal: Arc::new(JournalWriter::new(services.fleet.clone(), services.host.clone(), log.clone())),
         log,
         events: events.clone(),
-        calls: HashMap::new(),
         recording: None,
     };
     let settings = engine_settings(&config, topics, services.drain_timeout);

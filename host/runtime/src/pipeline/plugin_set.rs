@@ -46,7 +46,10 @@ impl<Plugin: Send + Sync> Loaded<Plugin> {
     }
 
     pub fn note_run(&self) {
-        self.has_run.store(true, Ordering::Relaxed);
+        // A write at each call would take the cache line from the other cores.
+        if !self.has_run() {
+            self.has_run.store(true, Ordering::Relaxed);
+        }
     }
 }
 

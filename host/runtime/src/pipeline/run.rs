@@ -9,7 +9,7 @@ use weir_engine::{CallId, Verdict, monitor::Timing};
 use weir_sandbox::{Fault, Handler, HeldResults};
 use weir_sql::Transaction;
 
-use super::{Event, Loaded, Work, log::PipelineLog};
+use super::{Event, Loaded, Settled, Work, log::PipelineLog};
 use crate::telemetry::traces::CallSpans;
 
 /// What calls that have given up their slots may hold of unacknowledged records.
@@ -47,11 +47,10 @@ impl<'a> Run<'a> {
         Self { outputs, handler, id, spans, work: None, contacts: Contacts::default(), results: None }
     }
 
-    /// Tells the driver how the call ended.
-    pub fn settle(self, verdicts: Vec<Verdict>) {
-        let Self { outputs, id, spans, work, contacts, results: _results, .. } = self;
+    pub fn settle(self, verdicts: Vec<Verdict>) -> Settled {
+        let Self { id, spans, work, contacts, results: _results, .. } = self;
         spans.end(&verdicts);
-        outputs.events.send(Event::Settled { call: id, work, contacts, verdicts }).ok();
+        Settled { call: id, work, contacts, verdicts }
     }
 
     pub fn log(&self) -> &PipelineLog {

@@ -8,7 +8,7 @@ use weir_engine::{Batching, Call, Verdict};
 use weir_sandbox::Handler;
 
 use super::{
-    Loaded,
+    Loaded, Settled,
     once::Once,
     run::{Outputs, Run},
 };
@@ -43,7 +43,7 @@ impl Runner {
         self.bulk.unwrap_or(if handler.waits() || !handler.has_run() { Batching::Single } else { self.sized })
     }
 
-    pub async fn run(self: Arc<Self>, handler: Arc<Loaded<Handler>>, call: Call) {
+    pub async fn run(&self, handler: Arc<Loaded<Handler>>, call: Call) -> Settled {
         let spans = self.spans.call(&call.deliveries, handler.digest());
         let scope = spans.scope();
         let mut run = Run::new(&self.outputs, &handler, call.id, spans);
@@ -56,6 +56,6 @@ impl Runner {
                 call.deliveries.len()
             ]
         });
-        run.settle(verdicts);
+        run.settle(verdicts)
     }
 }

@@ -1,0 +1,66 @@
+//! How far the window is filled beyond the messages that can start.
+//!
+//! A message that waits among tens of thousands has left the CPU's caches when its turn comes. So a fast
+//! pipeline reads only until enough messages are ready for its next calls. Those behind a slow key are not ready,
+//! so it still reads past them. When it slows down, for whatever reason, it fills its window again.
+
+use std::time::{Duration, Instant};
+
+use crate::{
+    ages::TIMESTAMPS_COMPARED,
+    context::Context,
+    route::Queue,
+    window::{Partition, Window},
+};
+
+/// A pipeline is fast if it finishes a window's worth of messages in this time.
+const FAST_TURNOVER: Duration = Duration::from_secs(5);
+/// The part of the window that is kept ready beyond what can start, so that intake comes in batches.
+const SPARE_PERCENT: usize = 1;
+
+pub(crate) struct ReadAhead {
+    /// The last survey, and how many messages had finished by then.
+    surveyed: (Instant, u64),
+    is_fast: bool,
+}
+
+impl ReadAhead {
+    pub fn new(now: Instant) -> Self {
+        Self { surveyed: (now, 0), is_fast: false }
+    }
+
+    pub fn survey(&mut self, window: &Window, cx: &Context, now: Instant) {
+        let ((then, before), finished) = (self.surveyed, window.counters().finished());
+        let needed = cx.settings.window.messages as f64 * (now - then).div_duration_f64(FAST_TURNOVER);
+        self.is_fast = (finished - before) as f64 > needed;
+        self.surveyed = (now, finished);
+    }
+
+    /// The most messages that are worth taking from a partition, if `startable` could start now.
+    pub fn wanted(&self, partition: &Partition, startable: usize, window: &Window, cx: &Context) -> usize {
+        if !self.is_fast || !is_plain_log(partition) || chooses_among_waiting(window, cx) {
+            return usize::MAX;
+        }
+        let spare = (cx.settings.window.messages * SPARE_PERCENT).div_ceil(100);
+        let missing = startable.saturating_add(spare).saturating_sub(window.ready(Queue::Handler).len());
+        let for_calls = if missing > spare * 3 / 4 { missing } else { 0 };
+        // Each partition's age is read from its first few messages.
+        let for_age = if partition.held().messages < TIMESTAMPS_COMPARED { TIMESTAMPS_COMPARED } else { 0 };
+        for_calls.max(for_age)
+    }
+}
+
+/// What is not taken from a queue stays in this host's memory, or goes to its disk.
+fn is_plain_log(partition: &Partition) -> bool {
+    partition.is_source() && partition.number.is_some()
+}
+
+/// Whether it matters which messages wait, and not only that enough do.
+fn chooses_among_waiting(window: &Window, Context { settings, steering, .. }: &Context) -> bool {
+    steering.priority.is_some()
+        || steering.has_policy
+        || steering.serves_fresh_first()
+        || !steering.purges.is_empty()
+        || settings.keep_latest.is_some()
+        || window.holds_side_messages()
+}

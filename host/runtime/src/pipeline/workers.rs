@@ -1,0 +1,153 @@
+//! Runs a pipeline's calls in one long-lived task for each core. Calls go there, and their ends come back, in batches.
+//!
+//! A task and a wake-up of the driver for each call would cost more than many calls do.
+
+use std::{
+    collections::VecDeque,
+    convert::Infallible,
+    future::poll_fn,
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    task::Poll,
+    thread,
+    time::{Duration, Instant},
+};
+
+use tokio::{sync::mpsc, task};
+use tokio_util::task::AbortOnDropHandle;
+use weir_engine::{Call, CallId};
+
+use super::{Event, PluginSet, Settled, future_set::FutureSet, reporting::spawn_reporting, runner::Runner};
+
+/// After this long a worker reports what has ended, and lets other tasks have its thread.
+const TIME_SLICE: Duration = Duration::from_micros(200);
+
+pub struct Workers {
+    workers: Vec<Worker>,
+    /// Not yet handed over.
+    starting: Vec<Call>,
+    cancelled: Vec<CallId>,
+}
+
+struct Worker {
+    /// The window bounds what is in it.
+    orders: mpsc::UnboundedSender<Order>,
+    /// The calls that it has been given, and that have not ended.
+    load: Arc<AtomicUsize>,
+    _task: AbortOnDropHandle<()>,
+}
+
+enum Order {
+    Start(PluginSet, Vec<Call>),
+    /// Sorted.
+    Cancel(Arc<[CallId]>),
+}
+
+impl Workers {
+    pub fn start(runner: &Arc<Runner>, events: &mpsc::UnboundedSender<Event>) -> Self {
+        let start = |_| {
+            let ((orders, inbox), load) = (mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
+            let (runner, outbox, shared_load) = (runner.clone(), events.clone(), load.clone());
+            // It yields by the clock. Tokio's budget would stop every call once the first few had spent it.
+            let serving =
+                task::unconstrained(
+                    async move { match serve(&runner, inbox, &shared_load, &outbox).await {} },
+                );
+            let task = spawn_reporting(events, serving, Event::Crashed("a task that runs calls"));
+            Worker { orders, load, _task: AbortOnDropHandle::new(task) }
+        };
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        Self { workers: (0..cores).map(start).collect(), starting: Vec::new(), cancelled: Vec::new() }
+    }
+
+    pub fn call(&mut self, call: Call) {
+        self.starting.push(call);
+    }
+
+    pub fn cancel(&mut self, call: CallId) {
+        self.cancelled.push(call);
+    }
+
+    /// Hands over what has been asked for since the last time, and says whether that starts any call.
+    pub fn flush(&mut self, plugins: &PluginSet) -> bool {
+        let starts_calls = !self.starting.is_empty();
+        let share = self.starting.len().div_ceil(self.workers.len());
+        let mut calls = self.starting.drain(..);
+        while calls.len() > 0
+            && let Some(worker) = self.workers.iter().min_by_key(|it| it.load.load(Ordering::Relaxed))
+        {
+            let calls: Vec<_> = calls.by_ref().take(share).collect();
+            worker.load.fetch_add(calls.len(), Ordering::Relaxed);
+            worker.orders.send(Order::Start(plugins.clone(), calls)).ok();
+        }
+        if !self.cancelled.is_empty() {
+            self.cancelled.sort_unstable();
+            let cancelled: Arc<[_]> = mem::take(&mut self.cancelled).into();
+            for worker in &self.workers {
+                worker.orders.send(Order::Cancel(cancelled.clone())).ok();
+            }
+        }
+        starts_calls
+    }
+
+    /// Cancels every call.
+    pub fn stop(&mut self) {
+        self.workers.clear();
+    }
+}
+
+async fn serve(
+    runner: &Runner,
+    mut orders: mpsc::UnboundedReceiver<Order>,
+    load: &AtomicUsize,
+    events: &mpsc::UnboundedSender<Event>,
+) -> Infallible {
+    let (mut running, mut new) = (FutureSet::new(), VecDeque::new());
+    let mut ended: Vec<Settled> = Vec::new();
+    loop {
+        // Ready when its time is up, and pending when it has nothing to do.
+        let slice = poll_fn(|context| {
+            let (began, mut is_over) = (Instant::now(), false);
+            while !is_over {
+                while let Poll::Ready(Some(order)) = orders.poll_recv(context) {
+                    match order {
+                        Order::Start(plugins, calls) => {
+                            new.extend(calls.into_iter().map(|call| (plugins.on(call.route).clone(), call)));
+                        }
+                        Order::Cancel(ids) => {
+                            let (is_cancelled, before) =
+                                (|id: &CallId| ids.binary_search(id).is_ok(), new.len());
+                            new.retain(|(_, call)| !is_cancelled(&call.id));
+                            load.fetch_sub(
+                                before - new.len() + running.cancel(is_cancelled),
+                                Ordering::Relaxed,
+                            );
+                        }
+                    }
+                }
+                if !running.gather(context.waker()) && new.is_empty() {
+                    break;
+                }
+                // In turns, so that neither kind keeps the other waiting.
+                while !is_over && (running.has_due() || !new.is_empty()) {
+                    ended.extend(running.poll_due());
+                    if let Some((handler, call)) = new.pop_front() {
+                        ended.extend(running.start(call.id, Box::pin(runner.run(handler, call))));
+                    }
+                    is_over = began.elapsed() >= TIME_SLICE;
+                }
+            }
+            if !ended.is_empty() {
+                load.fetch_sub(ended.len(), Ordering::Relaxed);
+                let next = Vec::with_capacity(ended.len());
+                events.send(Event::Settled(mem::replace(&mut ended, next))).ok();
+            }
+            if is_over { Poll::Ready(()) } else { Poll::Pending }
+        });
+        slice.await;
+        task::yield_now().await;
+    }
+}
