@@ -118,13 +118,11 @@ async fn serve(
                             new.extend(calls.into_iter().map(|call| (plugins.on(call.route).clone(), call)));
                         }
                         Order::Cancel(ids) => {
-                            let (is_cancelled, before) =
-                                (|id: &CallId| ids.binary_search(id).is_ok(), new.len());
+                            let is_cancelled = |id: &CallId| ids.binary_search(id).is_ok();
+                            let before = new.len();
                             new.retain(|(_, call)| !is_cancelled(&call.id));
-                            load.fetch_sub(
-                                before - new.len() + running.cancel(is_cancelled),
-                                Ordering::Relaxed,
-                            );
+                            let dropped = before - new.len() + running.cancel(is_cancelled);
+                            load.fetch_sub(dropped, Ordering::Relaxed);
                         }
                     }
                 }
