@@ -9,7 +9,7 @@ use tokio::{
     net::TcpListener,
     sync::{Barrier, watch},
 };
-use weir_sandbox::{Handler, PluginOptions};
+use weir_sandbox::Handler;
 
 use super::guest::{Guest, answer, case, run};
 use crate::support::*;
