@@ -151,22 +151,42 @@ async fn no_call_starts_while_unpublished_records_fill_the_budget() {
     next.await.unwrap();
 }
 
-#[tokio::test]
-async fn the_copy_of_a_request_s_body_counts_while_it_is_sent() {
-    let budget = Budget::new(usize::MAX);
+/// Drops a call while it sends 4 MiB, and tells what was counted just before.
+async fn drop_while_sending(plugin: &str, budget: &Arc<Budget>) -> (Handler, usize) {
     let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", silent.local_addr().unwrap());
-    let options = with_http(json!({ "url": url }), vec![grant(&url)]);
+    let options = with_http(json!({ "url": url, "answers": "none" }), vec![grant(&url)]);
     let sandbox = SANDBOX.within(budget.clone());
-    let handler = Handler::load(&sandbox, &compiled("webhook").await, options).await.unwrap();
+    let handler = Handler::load(&sandbox, &compiled(plugin).await, options).await.unwrap();
 
     let batch = [delivery(&"x".repeat(4 * MIB))];
     let sending = tokio::select! {
         ended = handler.call(&batch, None) => panic!("{ended:?}"),
         sending = silent.accept().map(|_connection| budget.used_bytes()) => sending,
     };
+    (handler, sending)
+}
+
+#[tokio::test]
+async fn the_copy_of_a_request_s_body_counts_while_it_is_sent() {
+    let budget = Budget::new(usize::MAX);
+    let (_handler, sending) = drop_while_sending("conformance", &budget).await;
     assert!(sending > 8 * MIB, "{sending}");
     assert_eq!(budget.used_bytes(), 0);
+}
+
+#[tokio::test]
+async fn a_cancelled_async_call_gives_back_the_copy_of_its_body() {
+    let budget = Budget::new(usize::MAX);
+    let (_handler, sending) = drop_while_sending("webhook", &budget).await;
+    assert!(sending > 8 * MIB, "{sending}");
+    // Its instance stays, and learns of the cancellation in its next step.
+    let released = async {
+        while budget.used_bytes() > sending - 4 * MIB {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(20), released).await.unwrap();
 }
 
 #[tokio::test]

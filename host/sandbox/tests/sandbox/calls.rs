@@ -58,13 +58,13 @@ async fn waiting_on_a_clock_is_noticed_and_is_not_busy_time() {
 }
 
 #[tokio::test]
-async fn a_grant_marks_a_handler_as_waiting_only_if_it_imports_the_capability() {
+async fn a_grant_marks_a_plain_handler_as_waiting_only_if_it_imports_the_capability() {
     let server = Server::start(|_| ()).await;
-    let settings = json!({ "url": server.url });
+    let settings = json!({ "answers": "none" });
     let granted = with_http(settings.clone(), vec![grant(&server.url)]);
-    assert!(load("webhook", granted.clone()).await.waits());
+    assert!(load("conformance", granted.clone()).await.waits());
     assert!(!load("validate", granted).await.waits());
-    assert!(!load("webhook", options(settings)).await.waits());
+    assert!(!load("conformance", options(settings)).await.waits());
 }
 
 #[tokio::test]

@@ -48,7 +48,7 @@ async fn the_wrong_world_is_named() {
 
 #[tokio::test]
 async fn an_import_that_weir_lacks_is_named() {
-    let error = load_error(&renamed("webhook", "weir:worker/http", "weir:worker/smtp")).await;
+    let error = load_error(&renamed("fetch", "weir:worker/http", "weir:worker/smtp")).await;
     assert!(matches!(error, LoadError::Import { .. }), "{error}");
     assert_says(error, "weir:worker/smtp");
 }
