@@ -35,7 +35,7 @@ async def act(settings: Settings, message: Message, batch: int) -> Outcome:
             return (await http.post(settings.url, headers=headers, body=message.payload)).outcome()
         case "standard-client":
             reply = await client.post(settings.url, content=message.payload, headers=headers)
-            return answer([reply.status_code, reply.headers["X-Answer"], reply.text])
+            return answer([reply.status_code, reply.headers.get("X-Answer"), reply.text])
         case "client-or-throw":
             (await client.post(settings.url, content=message.payload)).raise_for_status()
             return Done()
