@@ -9,7 +9,7 @@ use tokio::{
     net::TcpListener,
     sync::{Barrier, watch},
 };
-use weir_sandbox::Handler;
+use weir_sandbox::{Handler, PluginOptions};
 
 use super::guest::{Guest, answer, case, run};
 use crate::support::*;
@@ -36,7 +36,7 @@ async fn served<F: Future<Output: axum::response::IntoResponse> + Send + 'static
     let router = Router::new().fallback(move |body: String| reply(body));
     tokio::spawn(axum::serve(listener, router).into_future());
     let options = with_http(json!({ "answers": "answers", "url": url }), vec![grant(&url)]);
-    guest.load(options).await.unwrap()
+    guest.load(PluginOptions { max_instances: 1, ..options }).await.unwrap()
 }
 
 /// Its server echoes no request until this many have come.
