@@ -139,10 +139,11 @@ impl Driver {
                 return Ok(());
             }
             if !more_at_hand {
-                let tick_at = if self.is_idle(now) { next_tick + IDLE_PAUSE } else { next_tick };
+                let is_idle = self.is_idle(now);
+                let tick_at = if is_idle { next_tick + IDLE_PAUSE } else { next_tick };
                 let wake_at = self.engine.next_wake(now).map_or(tick_at, |at| at.min(tick_at));
-                // Setting a timer takes the runtime's lock, and waking early does no harm.
-                if alarm.is_elapsed() || alarm.deadline() > wake_at.into() {
+                // Setting a timer takes the runtime's lock, and waking early does a busy driver no harm.
+                if is_idle || alarm.is_elapsed() || alarm.deadline() > wake_at.into() {
                     alarm.as_mut().reset(wake_at.into());
                 }
                 tokio::select! {
