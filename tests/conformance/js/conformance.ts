@@ -130,18 +130,14 @@ async function fetchForms(url: string): Promise<unknown[]> {
   });
   const attempts = [
     () => fetch(new URL(`${url}/a b?c=d#e`)),
-    () =>
-      send("text", [
-        ["x-sent", "1"],
-        ["x-sent", "2"],
-      ]),
+    () => send("text", [["x-sent", "1"]]),
     () => send(Uint8Array.of(97, 98, 99).subarray(1), new Headers({ "content-type": "a/b" })),
     () => send(Uint8Array.of(97).buffer),
     () => send(new URLSearchParams({ a: "b c" })),
     () => send(new Blob(["b".repeat(2000)], { type: "c/d" })),
     () => send(stream),
     () => fetch(request()),
-    () => fetch(request(), { method: "PATCH", body: "another" }),
+    () => fetch(request(), { method: "PATCH", headers: { "X-Sent": "2" } }),
     () => fetch(`${url}/empty`),
     () => fetch(url, { body: "none allowed" }),
     () => fetch(url, { signal: AbortSignal.abort(new RangeError()) }),
