@@ -60,7 +60,7 @@ fn idle_pipelines_keep_only_their_memberships_and_miss_nothing_that_comes_later(
     kafka.produce(&orders, numbered(0..3, 20));
     await_clients("only those with records read for themselves again", members + 2 + 3);
     // More at once than the shared client hands on.
-    kafka.produce(&refunds, numbered(0..3, 20).chain([Record::keyed("key-3", format!("{:0>100000}", 3))]));
+    kafka.produce(&refunds, numbered(0..3, 20).chain([Record::keyed("key-3", "0".repeat(99_999) + "3")]));
     for topic in [&orders, &refunds] {
         let first = if *topic == orders { 3 } else { 4 };
         kafka.produce(topic, numbered(first..100, 20));
