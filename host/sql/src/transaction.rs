@@ -82,13 +82,13 @@ impl Stage {
     }
 
     fn cut_short(&self) -> SqlError {
-        match self.opening {
-            Opening::Since(began) if began.elapsed() >= HELD_UP => SqlError::plain(
-                SqlError::Unavailable,
-                "a statement was cut short while it waited for a connection or for the message's id",
-            ),
-            _ => SqlError::plain(SqlError::Other, "a statement was cut short"),
-        }
+        self.held_up().unwrap_or_else(|| SqlError::plain(SqlError::Other, "a statement was cut short"))
+    }
+
+    fn held_up(&self) -> Option<SqlError> {
+        let why = "a statement was cut short while it waited for a connection or for the message's id";
+        matches!(self.opening, Opening::Since(began) if began.elapsed() >= HELD_UP)
+            .then(|| SqlError::plain(SqlError::Unavailable, why))
     }
 
     fn stop_opening(&mut self) {
@@ -174,7 +174,9 @@ impl Transaction {
 
     /// For a statement that never reached the server. The others must not commit without it.
     pub fn abort(&self, refusal: &SqlError) {
-        self.0.stage.lock().broken.get_or_insert_with(|| refusal.clone());
+        let mut stage = self.0.stage.lock();
+        let cause = stage.held_up().unwrap_or_else(|| refusal.clone());
+        stage.broken.get_or_insert(cause);
     }
 
     /// If it is the first, it waits for a connection until `patience` at most.

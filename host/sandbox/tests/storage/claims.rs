@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
+use weir_core::Reason;
 use weir_sql::{Database, SqlError, SqlGrant, Unclaimed};
 
 use crate::rig::{CREDIT, Server, begin, execute, hold, id};
@@ -78,6 +79,14 @@ async fn a_statement_that_is_dropped_or_unfinished_commits_nothing(server: Serve
         assert!(execute(&database, CREDIT, &waiter).await.is_err());
         assert!(waiter.commit().await.unwrap_err().is_unavailable());
     }
+
+    let (waiter, holder) = (begin(&database, 1).await, hold(&database, 1).await);
+    let (answer, ()) = tokio::join!(execute(&database, CREDIT, &waiter), async {
+        sleep(A_MOMENT).await;
+        waiter.abort(&SqlError::Other(Reason::plain("the handler gave up")));
+        holder.rollback().await;
+    });
+    assert!(answer.is_err() && waiter.commit().await.unwrap_err().is_unavailable());
 
     let overtaken = hold(&database, 1).await;
     execute(&database, CREDIT, &overtaken).await.unwrap();
