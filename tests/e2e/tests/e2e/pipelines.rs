@@ -76,12 +76,13 @@ fn idle_pipelines_keep_only_their_memberships_and_miss_nothing_that_comes_later(
 #[test]
 fn a_slow_init_delays_only_its_own_pipeline_and_a_late_refusal_still_ends_the_host() {
     let scene = Scene::new(1, Receiver::accepting());
+    let requests = scene.kafka.topic("requests", 1);
     for (sent, status) in [(1, 200), (2, 404)] {
         let (gate, slow) = (Switch::default(), scene.kafka.name("slow"));
         let held = gate.clone();
         let service = Receiver::start(move |_| Reply::status(status).once(&held));
         let keys = json!({
-            "topics": [scene.topic],
+            "topics": [requests],
             "handler": plugin("fetch"),
             "settings": { "needs": service.url() },
             "allow": { "http": [service.url()] },
@@ -95,7 +96,9 @@ fn a_slow_init_delays_only_its_own_pipeline_and_a_late_refusal_still_ends_the_ho
         gate.turn_on();
         if status == 200 {
             host.await_ready();
-            scene.kafka.group(&slow, &scene.topic).await_no_lag();
+            let request = json!({ "method": "POST", "url": service.url(), "headers": [] });
+            scene.kafka.produce(&requests, [Record::keyed("key", request.to_string())]);
+            eventually("the late pipeline works", || service.accepted_bodies().contains(&"sent".to_owned()));
             host.stop();
         } else {
             assert_eq!(host.await_exit(), Some(2));
