@@ -3,10 +3,7 @@
 use std::{fs::File, io::Read, path::Path, sync::Arc};
 
 use anyhow::{Context, Result, bail};
-use wasmparser::{
-    Parser, Payload, ValidPayload, Validator, WasmFeatures, component_types::ComponentEntityType,
-    types::Types,
-};
+use wasmparser::{Parser, Payload};
 use weir_sandbox::{Digest, LoadError, MAX_PLUGIN_BYTES, World};
 
 const PACKAGE: &str = "weir:worker/";
@@ -53,18 +50,6 @@ impl Component {
         Ok(Self { digest: Digest::of(&bytes), bytes: bytes.into(), world, is_async, imports })
     }
 
-    /// The imports from which it takes only types, so that it can call nothing there.
-    pub fn type_imports(&self) -> Vec<&str> {
-        let Some(types) = types_of(&self.bytes) else { return Vec::new() };
-        let has_only_types = |name: &&str| match types.component_item_for_import(name).map(|item| item.ty) {
-            Some(ComponentEntityType::Instance(id)) => {
-                types[id].exports.values().all(|item| matches!(item.ty, ComponentEntityType::Type { .. }))
-            }
-            _ => false,
-        };
-        self.imports.iter().map(String::as_str).filter(has_only_types).collect()
-    }
-
     /// Of the contract that it was built for.
     pub fn version(&self) -> Option<&str> {
         self.imports.iter().find_map(|name| Some(name.strip_prefix(PACKAGE)?.split_once('@')?.1))
@@ -98,15 +83,5 @@ impl Names {
             }
         }
         Ok(names)
-    }
-}
-
-/// Skips the bodies of functions. The outermost component ends last.
-fn types_of(bytes: &[u8]) -> Option<Types> {
-    let mut validator = Validator::new_with_features(WasmFeatures::all());
-    let mut payloads = Parser::new(0).parse_all(bytes);
-    match payloads.try_fold(ValidPayload::Ok, |_, payload| validator.payload(&payload?)) {
-        Ok(ValidPayload::End(types)) => Some(types),
-        _ => None,
     }
 }

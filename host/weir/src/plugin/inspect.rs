@@ -30,10 +30,6 @@ pub fn run(args: Args) -> Result<()> {
     let path = args.file.map_or_else(project::built_component, Ok)?;
     let component = Component::read(&path)?;
     let Component { bytes, digest, world, is_async, imports } = &component;
-    // An async handler names the types of every capability, used or not.
-    let unused = component.type_imports();
-    let is_shown = |import: &&String| grant_for(import).is_none() || !unused.contains(&import.as_str());
-    let imports: Vec<_> = imports.iter().filter(is_shown).collect();
     if args.json {
         return Ok(say_json(&json!({
             "world": world.name(),

@@ -278,6 +278,8 @@ fn inspect_tells_what_a_component_is_and_refuses_other_files() {
     assert_eq!((&webhook["world"], &webhook["version"]), (&json!("handler"), &json!("1.0.0")));
     assert_eq!(webhook["digest"], hex::encode(Sha256::digest(&bytes)));
     let imports = webhook["imports"].to_string();
+    assert!(imports.contains("weir:worker/http@1.0.0"), "{imports}");
+    let imports = inspect(&plugin("fetch")).json_lines()[0]["imports"].to_string();
     assert!(imports.contains("weir:worker/http@1.0.0") && !imports.contains("sql"), "{imports}");
     assert_eq!(inspect(&plugin("shed")).json_lines()[0]["world"], "policy");
     let is_async = |name| inspect(&plugin(name)).json_lines()[0]["async"].clone();
