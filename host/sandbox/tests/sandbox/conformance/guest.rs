@@ -20,7 +20,7 @@ pub enum Language {
 #[derive(Clone, Copy)]
 pub struct Guest {
     pub language: Language,
-    is_async: bool,
+    pub is_async: bool,
 }
 
 macro_rules! guests {

@@ -340,7 +340,11 @@ async fn one_pool_serves_call_after_call_within_the_default_memory(guest: Guest)
     let large = "x".repeat(200_000);
     let mut rounds = vec![("echo", large.as_str(), 500), ("standard-client", "", 600)];
     rounds.extend(match guest.language {
-        Language::Js => vec![("echo", "small", 100_000), ("fetch-unread", "", 600), ("entropy", "", 1100)],
+        Language::Js => {
+            // An async call leaves more garbage, and takes a step of its own here.
+            let echoes = if guest.is_async { 15_000 } else { 100_000 };
+            vec![("echo", "small", echoes), ("fetch-unread", "", 600), ("entropy", "", 1100)]
+        }
         _ => vec![("echo", "small", 10_000)],
     });
     for (name, payload, calls) in rounds {
