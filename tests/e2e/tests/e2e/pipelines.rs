@@ -96,7 +96,7 @@ fn a_slow_init_delays_only_its_own_pipeline_and_a_late_refusal_still_ends_the_ho
         gate.turn_on();
         if status == 200 {
             host.await_ready();
-            let request = json!({ "method": "POST", "url": service.url(), "headers": [] });
+            let request = json!({ "method": "POST", "url": service.url(), "headers": {} });
             scene.kafka.produce(&requests, [Record::keyed("key", request.to_string())]);
             eventually("the late pipeline works", || service.accepted_bodies().contains(&"sent".to_owned()));
             host.stop();
