@@ -1,11 +1,12 @@
 //! Many calls of an async handler in one instance, as `wit/stepped.wit` describes.
 //!
-//! A call joins its plugin's [line](line), and costs no task, timer or stack. A [worker](worker) is a task that
-//! leases one instance, takes calls from the line, steps the guest, and does its [requests](requests).
+//! A call joins its plugin's [line], and costs no task, timer or stack. A [worker] is a task that
+//! leases one instance, takes calls from the line, steps the guest, and does its [requests].
 
 mod capacity;
 mod line;
 mod operation;
+mod output;
 mod requests;
 mod worker;
 

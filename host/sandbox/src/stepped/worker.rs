@@ -23,6 +23,7 @@ use super::{
     capacity::Capacity,
     line::{Answer, Line, Room, Seat, Status, Taken},
     operation,
+    output::{self, misuse},
     requests::{IdInUse, Requests},
 };
 use crate::{
@@ -34,7 +35,7 @@ use crate::{
     calls::{Call, SteppedCall},
     capabilities::clock,
     handled::Ending,
-    limits::{CALLS_PER_INSTANCE, REQUESTS_PER_MESSAGE},
+    limits::REQUESTS_PER_MESSAGE,
     packed,
     pool::{HandlerLease, HandlerPool, Instance, Step},
     state::State,
@@ -59,8 +60,6 @@ const SETTLE_INTERVAL: Duration = Duration::from_millis(100);
 const KEPT_BUFFER_BYTES: usize = 256 << 10;
 const BLOCKS: &str = "the async handler made a blocking call, so each of its calls gets an instance of its own from \
                       now on; await the async function of the SDK instead";
-/// The calls that an instance can hold, and as many that were cancelled.
-const MOST_ENDED: usize = 2 * CALLS_PER_INSTANCE;
 
 /// Serves the calls of one async handler.
 pub(crate) struct Stepper {
@@ -347,8 +346,10 @@ impl<'a> Worker<'a> {
             ..
         } = state.stepped.remove(id)?;
         if let Some(transaction) = call.transaction.as_ref().filter(|_| unanswered_statements > 0) {
-            transaction
-                .abort(&SqlError::Other(Reason::plain("the plugin did not wait for a statement's answer")));
+            // One that still waits for a connection has a reason that spares the message.
+            let unanswered =
+                || SqlError::Other(Reason::plain("the plugin did not wait for a statement's answer"));
+            transaction.abort(&transaction.broken().unwrap_or_else(unanswered));
         }
         self.bytes -= bytes;
         self.has_orphans |= open_requests > 0;
@@ -451,23 +452,7 @@ impl<'a> Worker<'a> {
         let share = busy / self.moved.len().max(1) as u32;
         self.moved.iter().for_each(|id| calls.get(*id).into_iter().for_each(|call| call.busy += share));
 
-        let cancelled = &self.cancelled;
-        let of_cancelled =
-            |id| cancelled.iter().find(|(other, _)| *other == id).map(|(_, messages)| *messages);
-        let counts = ended
-            .iter()
-            .map(|id| calls.get(*id).map(|call| call.call.messages).or_else(|| of_cancelled(*id)));
-        let messages =
-            counts.take(MOST_ENDED + 1).sum::<Option<usize>>().filter(|_| ended.len() <= MOST_ENDED);
-        let messages = messages.ok_or_else(|| misuse("it ended a call that it does not hold"))?;
-        if messages != outcomes.len() {
-            return Err(Fault::WrongCount { messages, answers: outcomes.len() });
-        }
-        let mut distinct = ended.clone();
-        distinct.sort_unstable();
-        if distinct.windows(2).any(|pair| pair[0] == pair[1]) {
-            return Err(misuse("it ended a call twice"));
-        }
+        let distinct = output::check_ended(&ended, outcomes.len(), calls, &self.cancelled)?;
 
         for open in abandoned.into_iter().filter_map(|id| self.requests.abandon(id)) {
             calls.get(open.call).into_iter().for_each(|call| call.open_requests -= 1);
@@ -668,8 +653,4 @@ impl<'a> Worker<'a> {
             may_wait = self.wait(false, now).await.is_ok();
         }
     }
-}
-
-fn misuse(what: &str) -> Fault {
-    Fault::Trap(Reason::new("the plugin trapped: it broke the rules of a step", what))
 }
