@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextvars import Context, copy_context
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NoReturn, TypeVarTuple
 
 from .. import log
@@ -23,6 +24,7 @@ _TURNS_PER_STEP = 100
 # A task that is cancelled may wait again in a `finally`, while it still holds a lock.
 _CANCELLATIONS = 32
 _ENDED = "the call that started this task has ended"
+_WHEN = attrgetter("at")
 
 
 def _refusal(reason: str) -> Any:
@@ -147,8 +149,13 @@ class Loop(asyncio.AbstractEventLoop):
                 due.append(request)
             elif request is not None and not request.future.done():
                 request.future.set_result(answer)
-        due.sort(key=Timer.when)
-        self._ready.extend(due)
+        due.sort(key=_WHEN)
+        for timer in due:
+            # That of `asyncio.sleep` only wakes its task, and so needs no turn as its call.
+            if timer.callback and getattr(timer.callback, "__module__", None) == "asyncio.futures":
+                timer.callback(*timer.args)
+            else:
+                self._ready.append(timer)
 
     def _end(self, call: Call) -> None:
         del self._calls[call.id]
@@ -265,8 +272,8 @@ class Loop(asyncio.AbstractEventLoop):
     def get_task_factory(self) -> None:
         return None
 
-    def get_debug(self) -> bool:
-        return False
+    # Each task and future asks. A builtin answers False without entering the interpreter.
+    get_debug = staticmethod(bool)
 
     def is_running(self) -> bool:
         return True

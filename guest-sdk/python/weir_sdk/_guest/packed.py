@@ -4,7 +4,8 @@ from struct import Struct
 
 from .._message import Header, Message, Priority
 
-_FIXED = Struct("<QQqIBBiq")
+# Up to the length of the topic.
+_FIXED = Struct("<QQqIBBiqI")
 _LENGTH = Struct("<I").unpack_from
 _NONE = 0xFFFF_FFFF
 _PRIORITIES = tuple(Priority)
@@ -12,12 +13,13 @@ _PRIORITIES = tuple(Priority)
 
 def unpack(data: bytes) -> list[Message]:
     messages: list[Message] = []
-    at = 0
-    while at < len(data):
-        high, low, timestamp_ms, attempt, rank, has_position, partition, offset = _FIXED.unpack_from(data, at)
+    at, end, fixed = 0, len(data), _FIXED.unpack_from
+    while at < end:
+        high, low, timestamp_ms, attempt, rank, has_position, partition, offset, length = fixed(data, at)
         if not has_position:
             partition = offset = None
-        topic, at = _field(data, at + _FIXED.size)
+        at += _FIXED.size + length
+        topic = data[at - length : at].decode()
         key, at = _field(data, at)
         payload, at = _field(data, at)
         (count,) = _LENGTH(data, at)
@@ -27,9 +29,9 @@ def unpack(data: bytes) -> list[Message]:
             name, at = _field(data, at)
             value, at = _field(data, at)
             headers.append(((name or b"").decode(), value))
-        place = (topic or b"").decode(), partition, offset
+        id, priority = high << 64 | low, _PRIORITIES[rank]
         messages.append(
-            Message(high << 64 | low, *place, timestamp_ms, key, payload, headers, attempt, _PRIORITIES[rank])
+            Message(id, topic, partition, offset, timestamp_ms, key, payload, headers, attempt, priority)
         )
     return messages
 

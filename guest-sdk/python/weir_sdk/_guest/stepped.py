@@ -94,7 +94,8 @@ def load(module: str, clients: Sequence[str]) -> Plugin:
 
 def _operation(request: Request, now: float) -> Any:
     if isinstance(request, Timer):
-        return wit.Operation_Sleep(int(max(0.0, min(request.at - now, _LONGEST_SLEEP)) * 1e9))
+        left = request.at - now
+        return wit.Operation_Sleep(int(min(left, _LONGEST_SLEEP) * 1e9) if left > 0 else 0)
     return request.operation
 
 

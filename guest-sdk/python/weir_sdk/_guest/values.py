@@ -15,6 +15,8 @@ from .._outcome import CapabilityError, Done, Outcome, Reject, Retry
 from . import sql_values
 from .common import headers, reason
 
+_DONE = wit.Outcome_Done([])
+
 
 def request(sent: http.Request) -> wit_http.Request:
     return wit_http.Request(
@@ -43,6 +45,8 @@ def error(make: Callable[[Any, str], CapabilityError], failure: Err[Any]) -> Cap
 
 def outcome(given: Outcome) -> wit.Outcome:
     if isinstance(given, Done):
+        if not given.records:
+            return _DONE
         records = [wit.Publish(r.topic, r.key, r.payload, _wit_headers(r.headers)) for r in given.records]
         return wit.Outcome_Done(records)
     if isinstance(given, Reject):
