@@ -143,7 +143,12 @@ impl Verdict {
     /// can spoil the rest, so in a bulk call none is blamed, unless the database itself is down.
     pub fn after_rollback(verdicts: Vec<Self>) -> Vec<Self> {
         let is_outage = verdicts.iter().all(|verdict| matches!(verdict, Self::Unavailable { .. }));
-        if verdicts.len() == 1 || is_outage { verdicts } else { vec![Self::RolledBack; verdicts.len()] }
+        let is_interrupted = verdicts.iter().all(|verdict| *verdict == Self::Interrupted);
+        if verdicts.len() == 1 || is_outage || is_interrupted {
+            verdicts
+        } else {
+            vec![Self::RolledBack; verdicts.len()]
+        }
     }
 }
 

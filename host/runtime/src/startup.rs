@@ -7,6 +7,7 @@ use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
+use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 use weir_brokers::BrokerError;
 use weir_config::Config;
@@ -50,13 +51,16 @@ pub async fn prepare_start(
     config: &Config,
 ) -> anyhow::Result<(Vec<Ready>, Latecomers)> {
     let candidates = until_reachable(|| candidates(services, pipelines, config)).await?;
-    let mut inits = JoinSet::from_iter(candidates.into_iter().map(Candidate::init_patiently));
+    let others_run = CancellationToken::new();
+    let mut inits =
+        JoinSet::from_iter(candidates.into_iter().map(|it| it.init_patiently(others_run.clone())));
     let mut prepared = Vec::new();
     loop {
         let patience = if prepared.is_empty() { Duration::MAX } else { INIT_PATIENCE };
         let Ok(Some(ended)) = timeout(patience, inits.join_next()).await else { break };
         prepared.push(ended??);
     }
+    others_run.cancel();
     prepared.sort_by(|a, b| a.config.name.cmp(&b.config.name));
     for name in config.pipelines.keys().filter(|name| prepared.iter().all(|it| it.config.name != **name)) {
         info!(pipeline = name, "its `init` has not ended, so the other pipelines start first");
@@ -107,9 +111,19 @@ impl Candidate {
         Ok(self.with(plugins))
     }
 
-    async fn init_patiently(self) -> anyhow::Result<Prepared> {
-        let plugins = until_reachable(|| self.loader.configured(&self.config)).await?;
-        Ok(self.with(plugins))
+    /// A refusal at the first try fails the host's start. One that comes later must not stop pipelines that run.
+    async fn init_patiently(self, others_run: CancellationToken) -> anyhow::Result<Prepared> {
+        let mut has_waited = false;
+        loop {
+            match self.loader.configured(&self.config).await {
+                Err(error) if is_temporary(&error) || has_waited && others_run.is_cancelled() => {
+                    warn!("{}; trying again", loggable(&error));
+                }
+                plugins => return Ok(self.with(plugins?)),
+            }
+            has_waited = true;
+            sleep(RETRY).await;
+        }
     }
 
     fn with(self, plugins: PluginSet) -> Prepared {

@@ -64,6 +64,12 @@ fn an_interrupted_call_runs_again_at_no_cost_and_apart_from_then_on() {
 }
 
 #[test]
+fn an_interrupted_batch_runs_apart_also_after_a_rollback() {
+    let interrupted = vec![Verdict::Interrupted; 2];
+    assert_eq!(Verdict::after_rollback(interrupted.clone()), interrupted);
+}
+
+#[test]
 fn a_failed_batch_is_rerun_in_parts_at_once_and_at_no_cost_in_attempts() {
     let trap = Verdict::Faulted { reason: Reason::plain("trap") };
     for (verdict, parts) in [(trap, vec![1; 8]), (Verdict::RolledBack, vec![4, 4])] {

@@ -316,8 +316,12 @@ impl<'a> Worker<'a> {
         }
         for id in self.state().stepped.ids_where(|call| call.call.deadline <= now) {
             // It waited for something inside the guest, such as a lock, and so might every later call.
-            self.is_retiring |= self.state().stepped.get(id).is_some_and(|call| call.open_requests == 0);
-            self.cancel(id, Fault::Timeout(self.timeout));
+            let is_stuck = self.state().stepped.get(id).is_some_and(|call| call.open_requests == 0);
+            self.is_retiring |= is_stuck;
+            // Another call may hold that lock.
+            let fault =
+                if is_stuck && self.has_shared { Fault::Interrupted } else { Fault::Timeout(self.timeout) };
+            self.cancel(id, fault);
         }
         self.next_deadline = self.state().stepped.iter().map(|(_, call)| call.call.deadline).min();
     }
@@ -457,6 +461,12 @@ impl<'a> Worker<'a> {
         for open in abandoned.into_iter().filter_map(|id| self.requests.abandon(id)) {
             calls.get(open.call).into_iter().for_each(|call| call.open_requests -= 1);
         }
+        // Calls that were cancelled during the step may belong to another host by now.
+        let unwanted = {
+            let line = self.stepper.line.lock();
+            let any = line.cancelled_calls(self.seat) > 0;
+            any.then(|| calls.ids_where(|call| line.is_cancelled(call.slot)))
+        };
         let mut flooders = Vec::new();
         for request in requests {
             let Some(call) = calls.get(request.call) else { continue };
@@ -485,6 +495,7 @@ impl<'a> Worker<'a> {
             }
         }
         self.clear_input();
+        unwanted.into_iter().flatten().for_each(|id| self.cancel(id, Fault::Interrupted));
         flooders.into_iter().for_each(|id| self.cancel(id, Fault::Requests));
         self.abandon_orphans();
         // These lines may be a cancelled call's last words, and no reason is left to keep them.

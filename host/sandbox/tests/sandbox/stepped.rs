@@ -73,11 +73,12 @@ async fn a_call_that_fails_among_others_is_blamed_only_when_it_runs_apart() {
 }
 
 #[tokio::test]
-async fn a_call_that_never_ends_times_out_alone() {
+async fn a_call_times_out_alone_and_one_that_may_wait_for_its_lock_is_not_blamed() {
     let timeout = Duration::from_secs(2);
     let handler = load("misbehave-async", cramped(json!({ "ms": 20 }), timeout)).await;
     let results = run_all(&handler, &["sleep", "never-end", "sound"]).await;
-    assert_eq!(results, [Err(Fault::Timeout(timeout)), Err(Fault::Timeout(timeout)), DONE]);
+    assert_eq!(results, [Err(Fault::Timeout(timeout)), Err(Fault::Interrupted), DONE]);
+    assert_eq!(run(&handler, apart("never-end")).await, Err(Fault::Timeout(timeout)));
     assert_eq!(run(&handler, delivery("sound")).await, DONE);
 }
 

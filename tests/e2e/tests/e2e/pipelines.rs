@@ -107,6 +107,36 @@ fn a_slow_init_delays_only_its_own_pipeline_and_a_late_refusal_still_ends_the_ho
 }
 
 #[test]
+fn an_init_that_fails_after_it_has_waited_for_its_downstream_stops_no_other_pipeline() {
+    let (scene, refuses, is_up) =
+        (Scene::new(1, Receiver::accepting()), Switch::default(), Switch::default());
+    let (refusing, up) = (refuses.clone(), is_up.clone());
+    let service = Receiver::start(move |_| match (up.is_on(), refusing.is_on()) {
+        (true, _) => Reply::ok(),
+        (_, true) => Reply::status(404),
+        _ => Reply::status(503),
+    });
+    let keys = json!({
+        "topics": [scene.kafka.topic("requests", 1)],
+        "handler": plugin("fetch"),
+        "settings": { "needs": service.url() },
+        "allow": { "http": [service.url()] },
+    });
+    let mut host = Host::install(&scene.config(json!({})).pipeline(&scene.kafka.name("late"), keys));
+    host.run();
+    scene.send(numbered(0..1, 1));
+    eventually("the other pipeline works", || {
+        scene.receiver.accepted_count() == 1 && service.refused_count() > 0
+    });
+    refuses.turn_on();
+    let tries = service.refused_count();
+    eventually("the refused `init` is tried again", || service.refused_count() > tries + 1);
+    is_up.turn_on();
+    host.await_ready();
+    host.stop();
+}
+
+#[test]
 fn what_a_handler_publishes_is_there_by_the_time_of_the_commit() {
     let kafka = Kafka::shared();
     let (orders, clean, name) = (kafka.topic("orders", 2), kafka.topic("clean", 3), kafka.name("validate"));
