@@ -9,6 +9,7 @@ pub mod files;
 mod health;
 mod host;
 mod insight;
+mod library;
 pub mod logging;
 mod metrics;
 mod open_files;
@@ -22,4 +23,4 @@ mod supervisor;
 mod tasks;
 pub mod telemetry;
 
-pub use self::{host::Host, services::connect};
+pub use self::{host::Host, library::Library, services::connect};

@@ -6,7 +6,7 @@ use weir_brokers::Broker;
 use weir_config::{Config, ConfigError, Secret};
 use weir_store::{Fleet, Store};
 
-use crate::{alerts::Webhook, plugins::Library, supervisor::Supervisor, telemetry::traces::Traces};
+use crate::{alerts::Webhook, library::Library, supervisor::Supervisor, telemetry::traces::Traces};
 
 pub struct Services {
     /// This host's name in the fleet.

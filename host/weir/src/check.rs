@@ -8,10 +8,7 @@ use weir_brokers::{Ability, Broker};
 use weir_config::{Config, UNREAD_HOST};
 use weir_core::{Field, IdSource, Offset, side::SideTopic};
 use weir_engine::control::Role;
-use weir_runtime::{
-    pipeline::Topics,
-    plugins::{Library, Loader},
-};
+use weir_runtime::{Library, pipeline::Topics, plugins::Loader};
 use weir_sandbox::{Digest, Sandbox};
 use weir_store::{Location, Store};
 

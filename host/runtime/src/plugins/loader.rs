@@ -19,11 +19,11 @@ use weir_store::{Fleet, Store};
 
 use super::{
     fetched::Fetched,
-    library::{Code, Library},
     settings::{self, overlay},
 };
 use crate::{
     compiler,
+    library::{Code, Library},
     pipeline::{Loaded, PluginSet},
 };
 

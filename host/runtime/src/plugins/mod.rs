@@ -2,11 +2,7 @@
 
 pub mod fetch;
 mod fetched;
-mod library;
 mod loader;
 mod settings;
 
-pub use self::{
-    library::Library,
-    loader::{Loader, Plugin, loggable, sources},
-};
+pub use self::loader::{Loader, Plugin, loggable, sources};

@@ -19,10 +19,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use weir_config::{Config, Pipeline};
 use weir_engine::control::{Choice, Role};
-use weir_runtime::{
-    logging,
-    plugins::{Library, Loader},
-};
+use weir_runtime::{Library, logging, plugins::Loader};
 use weir_sandbox::{Sandbox, World};
 use weir_store::{Location, Store};
 

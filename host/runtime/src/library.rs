@@ -13,11 +13,11 @@ use crate::compiler;
 
 #[derive(Clone)]
 pub struct Library {
-    pub(super) sandbox: Sandbox,
+    pub sandbox: Sandbox,
     by_digest: Arc<Mutex<HashMap<String, Weak<Code>>>>,
 }
 
-pub(super) struct Code {
+pub struct Code {
     pub bytes: Arc<[u8]>,
     compiled: OnceCell<Compiled>,
 }
@@ -28,7 +28,7 @@ impl Library {
     }
 
     /// `digest` must be that of `bytes`.
-    pub(super) fn share(&self, digest: &str, bytes: Arc<[u8]>) -> Arc<Code> {
+    pub fn share(&self, digest: &str, bytes: Arc<[u8]>) -> Arc<Code> {
         let mut by_digest = self.by_digest.lock();
         if let Some(code) = by_digest.get(digest).and_then(Weak::upgrade) {
             return code;
@@ -39,11 +39,11 @@ impl Library {
         code
     }
 
-    pub(super) fn find(&self, digest: &str) -> Option<Arc<Code>> {
+    pub fn find(&self, digest: &str) -> Option<Arc<Code>> {
         self.by_digest.lock().get(digest)?.upgrade()
     }
 
-    pub(super) async fn compile(&self, code: &Code) -> anyhow::Result<Compiled> {
+    pub async fn compile(&self, code: &Code) -> anyhow::Result<Compiled> {
         code.compiled.get_or_try_init(|| compiler::compile(&self.sandbox, code.bytes.clone())).await.cloned()
     }
 }
