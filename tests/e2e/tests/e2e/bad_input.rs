@@ -106,7 +106,7 @@ fn a_component_of_another_world_is_named() {
 fn an_import_that_weir_lacks_is_named() {
     // Names of one length keep the component valid.
     let (ours, foreign) = (b"weir:worker/http", b"acme:vendor/mail");
-    let mut bytes = fs::read(plugin("webhook")).unwrap();
+    let mut bytes = fs::read(plugin("fetch")).unwrap();
     while let Some(at) = bytes.windows(ours.len()).position(|window| window == ours) {
         bytes[at..at + ours.len()].copy_from_slice(foreign);
     }
