@@ -15,7 +15,8 @@ import org.apache.kafka.server.log.remote.storage.RemoteStorageManager;
 
 /** Tiered storage in the broker's memory, whose every read of a segment takes as long as an object store's. */
 public final class SlowStorage implements RemoteStorageManager {
-    private static final long READ_MILLIS = 200;
+    /** Longer than a fetch waits on a quiet topic. */
+    private static final long READ_MILLIS = 1200;
 
     private record Segment(byte[] log, Map<IndexType, byte[]> indexes) {}
 
