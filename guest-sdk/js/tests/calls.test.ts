@@ -1,7 +1,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { type Outcome, bulkHandler, done, handler, policy, reject, sql, unavailable } from "weir-sdk";
+import { bulkHandler, defer, done, handler, policy, reject, rewrite, sql, unavailable } from "weir-sdk";
+import type { Outcome } from "weir-sdk";
 import { FakeHost, message, pressure } from "weir-sdk/testing";
 
 const reasonOf = (outcome: Outcome) => ("reason" in outcome ? outcome.reason : "");
@@ -64,4 +65,16 @@ test("a bulk call that reorders its batch fails, and passes singly", async () =>
   const plugin = bulkHandler({ handle: (batch) => batch.reverse().map((message) => reject(message.text())) });
   await assert.rejects(host.handleBatch(plugin, [message("a"), message("b")]), /changed the order/);
   assert.deepEqual(await host.handle(plugin, message("a")), reject("a"));
+});
+
+test("an outcome or a decision keeps its bytes when the buffer is used again", () => {
+  const answers = (bytes: Uint8Array) => [
+    done({ topic: "out", key: bytes, payload: bytes, headers: { name: bytes } }),
+    rewrite(bytes),
+    defer(bytes),
+  ];
+  const buffer = Uint8Array.of(1);
+  const made = answers(buffer);
+  buffer[0] = 2;
+  assert.deepEqual(made, answers(Uint8Array.of(1)));
 });

@@ -213,3 +213,14 @@ def test_httpx_leaves_redirects_to_the_host(follows, header):
     outcome = host.handle(posting(follow_redirects=follows), message())
     assert outcome == Reject("HTTP 303: redirected to /login")
     assert [request.header("weir-redirect") for request in host.requests] == [header]
+
+
+def test_what_is_sent_later_keeps_its_bytes_when_the_buffer_is_used_again():
+    def values(data):
+        record = Publish("out", data, key=memoryview(data), headers={"name": data})
+        return [record, weir_sdk.Rewrite(data), weir_sdk.Defer(data), sql.Other("point", data)]
+
+    buffer = bytearray(b"1")
+    made = values(buffer)
+    buffer[:] = b"2"
+    assert made == values(b"1")

@@ -88,6 +88,11 @@ def to_bytes(data: Data) -> bytes:
     return data.encode() if isinstance(data, str) else bytes(memoryview(data))
 
 
+def detached(data: Data) -> Data:
+    """A `bytearray` passes for `bytes`, and the plugin may use it again before it is read."""
+    return data if isinstance(data, bytes | str) else to_bytes(data)
+
+
 def optional_bytes(data: Data | None) -> bytes | None:
     return None if data is None else to_bytes(data)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from enum import IntEnum
 
-from ._message import Data, Message
+from ._message import Data, Message, detached
 
 
 class Level(IntEnum):
@@ -48,12 +48,19 @@ class Rewrite:
 
     payload: Data
 
+    def __post_init__(self) -> None:
+        self.payload = detached(self.payload)
+
 
 @dataclass(slots=True)
 class Defer:
     """Put aside until the pressure is gone, with another payload if one is given."""
 
     payload: Data | None = None
+
+    def __post_init__(self) -> None:
+        if self.payload is not None:
+            self.payload = detached(self.payload)
 
 
 @dataclass(slots=True)

@@ -13,6 +13,7 @@ from typing import Any, Literal
 from uuid import UUID
 
 from . import _host
+from ._message import to_bytes
 from ._outcome import CapabilityError, Outcome, Reject, Retry, Unavailable
 
 Dialect = Literal["postgres", "mysql"]
@@ -26,6 +27,9 @@ class Other:
     type_name: str
     data: bytes
     """On PostgreSQL the type's binary form, on MySQL its text."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "data", to_bytes(self.data))
 
 
 Parameter = None | bool | int | float | Decimal | str | bytes | datetime | UUID | dict[str, Any] | Other

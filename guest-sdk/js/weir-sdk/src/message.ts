@@ -100,7 +100,16 @@ export function optionalBytes(data: Data | null | undefined): Uint8Array | undef
   return data === undefined || data === null ? undefined : toBytes(data);
 }
 
-export function headerList(headers: HeaderInit = []): Header[] {
+/** For bytes that are read later, when the plugin may have used its buffer again. */
+export function copiedBytes(data: Data): Uint8Array {
+  return typeof data === "string" ? encoder.encode(data) : new Uint8Array(toBytes(data));
+}
+
+export function optionalCopy(data: Data | null | undefined): Uint8Array | undefined {
+  return data === undefined || data === null ? undefined : copiedBytes(data);
+}
+
+export function headerList(headers: HeaderInit = [], bytesOf = optionalBytes): Header[] {
   const entries = Array.isArray(headers)
     ? headers
     : Symbol.iterator in headers
@@ -112,7 +121,7 @@ export function headerList(headers: HeaderInit = []): Header[] {
     const isPair = !("name" in entry);
     list[at] = {
       name: isPair ? entry[0] : entry.name,
-      value: optionalBytes(isPair ? entry[1] : entry.value),
+      value: bytesOf(isPair ? entry[1] : entry.value),
     };
   }
   return list;

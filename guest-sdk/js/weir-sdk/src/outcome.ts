@@ -1,6 +1,6 @@
 // What a handler answers for a message.
 
-import { type Data, type Header, type HeaderInit, headerList, optionalBytes } from "./message.ts";
+import { type Data, type Header, type HeaderInit, headerList, optionalCopy } from "./message.ts";
 import { place } from "./stack.ts";
 
 /** A record for a topic in the pipeline's `allow.publish`. */
@@ -75,5 +75,10 @@ export abstract class CapabilityError extends Error {
 }
 
 function published({ topic, key, payload, headers }: Publish): Published {
-  return { topic, key: optionalBytes(key), payload: optionalBytes(payload), headers: headerList(headers) };
+  return {
+    topic,
+    key: optionalCopy(key),
+    payload: optionalCopy(payload),
+    headers: headerList(headers, optionalCopy),
+  };
 }

@@ -1,6 +1,6 @@
 // What a policy is told, and what it answers.
 
-import { type Data, type Message, optionalBytes, toBytes } from "./message.ts";
+import { type Data, type Message, copiedBytes, optionalCopy } from "./message.ts";
 
 export type Level = "green" | "yellow" | "orange" | "red";
 
@@ -42,12 +42,12 @@ export function runDegraded(): Decision {
 
 /** Run with this payload. */
 export function rewrite(payload: Data): Decision {
-  return { kind: "rewrite", payload: toBytes(payload) };
+  return { kind: "rewrite", payload: copiedBytes(payload) };
 }
 
 /** Put aside until the pressure is gone, with another payload if one is given. */
 export function defer(payload?: Data): Decision {
-  return { kind: "defer", payload: optionalBytes(payload) };
+  return { kind: "defer", payload: optionalCopy(payload) };
 }
 
 /** Finish without running, with this reason in the journal. */
