@@ -7,10 +7,35 @@ const delay = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
 let [lock]: Promise<unknown>[] = await Promise.resolve([Promise.resolve()]);
 let token: Promise<unknown> | undefined;
 
+let isTaken = false;
+const ticked = new Set<unknown>();
+const queued: (() => void)[] = [];
+
+/** Lets one call pass in each period. */
+async function throttle(ms: number): Promise<void> {
+  while (isTaken) await new Promise<void>((resolve) => queued.push(resolve));
+  isTaken = true;
+  setTimeout(() => {
+    isTaken = false;
+    queued.splice(0).forEach((wake) => wake());
+  }, ms);
+}
+
 function locked(work: () => Promise<unknown>): Promise<unknown> {
   const turn = lock.then(work);
   lock = turn.catch(() => undefined);
   return turn;
+}
+
+/** Some jobs after its caller has returned. */
+function soon(action: () => unknown): void {
+  let chain: Promise<unknown> = Promise.resolve();
+  times(20, () => (chain = chain.then()));
+  chain.then(action).catch(() => undefined);
+}
+
+function times(count: number, action: () => unknown): void {
+  for (let at = 0; at < count; at++) action();
 }
 
 async function* pages(write: () => Promise<unknown>): AsyncGenerator {
@@ -66,6 +91,20 @@ const cases: Record<string, (write: () => Promise<unknown>) => Promise<unknown>>
     void write().catch(() => undefined);
     await Promise.race([kv.getAsync("left"), sleep(1)]);
   },
+  forget: async (write) => void write().catch(() => undefined),
+  "forget-late": async (write) => soon(write),
+  "forget-blocking": async () => soon(() => sql.execute("late")),
+  async "write-in-cleanup"(write) {
+    await sleep(500).finally(write);
+  },
+  throttle: () => throttle(60_000),
+  "throttle-briefly": () => throttle(1),
+  "throttle-or-give-up": () => Promise.race([throttle(60_000), delay(500).then(() => JSON.parse("{"))]),
+  "expect-free": async () => isTaken && JSON.parse("{"),
+  "leave-short-timers": async () => times(2000, () => setTimeout(() => undefined, 5000)),
+  "leave-like-timers": async () => times(2000, () => setTimeout(() => undefined, 60_000)),
+  "leave-intervals": async () => times(2000, () => setInterval((own) => ticked.add(own), 5000, {})),
+  "count-intervals": () => delay(500).then(() => sql.executeAsync(`${ticked.size}`)),
   async abort() {
     clearTimeout(setTimeout(() => undefined, 1));
     const timer = setTimeout(() => undefined, 1);

@@ -104,6 +104,11 @@ class Instance {
     }
   }
 
+  /** The sleeps of more than a second. */
+  longSleeps(): Request[] {
+    return this.open.filter(({ operation }) => operation.tag === "sleep" && operation.val > 1e9);
+  }
+
   async step(input: Partial<Input>): Promise<Output> {
     assert(this.#step);
     this.#entered = -1;
@@ -112,7 +117,7 @@ class Instance {
     const over = [...(input.cancelled ?? []), ...output.ended];
     assert(output.abandoned.every((id) => this.open.some((request) => request.id === id)));
     this.open = this.open.filter(({ id, call }) => !output.abandoned.includes(id) && !over.includes(call));
-    this.open.push(...output.requests);
+    this.open.push(...output.requests.filter(({ call }) => !output.ended.includes(call)));
     for (const [at, { tag, val }] of output.outcomes.entries()) {
       this.outcomes.set(
         output.ended[at],
@@ -209,4 +214,50 @@ test("an exception in a timer, or a value of the wrong type, fails only its own 
   assert.match(`${instance.outcomes.get(1)}`, /^retry: SyntaxError/);
   assert.match(`${instance.outcomes.get(2)}`, /^retry: TypeError: expected a string/);
   assert.equal(instance.outcomes.get(3), "done");
+});
+
+for (const topic of ["forget", "forget-late", "forget-blocking"]) {
+  test(`the host hears of a statement that its call did not wait for: ${topic}`, async () => {
+    const { requests, ended } = await (await Instance.start()).begin({ 1: topic });
+    assert.deepEqual(
+      [requests.map(({ call, operation }) => [call, operation.tag]), [...ended]],
+      [[[1, "sql-execute"]], [1]],
+    );
+  });
+}
+
+test("a cancelled call's last statement is not taken for that of the next call with its id", async () => {
+  const instance = await Instance.start();
+  await instance.begin({ 1: "write-in-cleanup" });
+  const next = { calls: [{ id: 1, messages: 1 }], messages: pack(1, "expect-free") };
+  assert.deepEqual((await instance.step({ cancelled: Uint32Array.of(1), ...next })).requests, []);
+});
+
+for (const between of ["expect-free", "leave-short-timers", "leave-like-timers"]) {
+  test(`a throttle opens again for a call with a timeout of its own, after ${between}`, async () => {
+    const instance = await Instance.start();
+    await instance.begin({ 1: "throttle" });
+    await instance.begin({ 2: between });
+    await instance.begin({ 3: "throttle-or-give-up" });
+    // Only timers that crowd it out may open it early.
+    assert.equal(instance.outcomes.has(3), between === "leave-like-timers");
+    while (instance.longSleeps().length > 0) await instance.answer(instance.longSleeps());
+    assert.equal(instance.outcomes.get(3), "done");
+  });
+}
+
+test("a timer that became due between calls fires before the next", async () => {
+  const instance = await Instance.start();
+  await instance.begin({ 1: "throttle-briefly" });
+  await new Promise((resolve) => setTimeout(resolve, 5));
+  await instance.begin({ 2: "expect-free" });
+  assert.equal(instance.outcomes.get(2), "done");
+});
+
+test("intervals that calls never clear do not pile up", async () => {
+  const instance = await Instance.start();
+  await instance.begin({ 1: "leave-intervals" });
+  await instance.begin({ 2: "count-intervals" });
+  for (let alarms = 0; alarms < 300; alarms++) await instance.answer(instance.longSleeps());
+  assert.deepEqual(await instance.run(), [{ call: 2, text: "256" }]);
 });

@@ -19,7 +19,7 @@ const NO_CALL = "this code belongs to no message's call, so it can make no reque
 
 /** Gets one of the two, or neither if it abandons its request. */
 export interface Waiter {
-  /** Whether its call may well be waiting for something else, as with a timer that only limits a wait. */
+  /** Whether its call may well be waiting for something else, as with a timer, which may only limit a wait. */
   readonly isBackground?: boolean;
   answered(answer: Answer): void;
   /** The call was cancelled, or has given its outcomes. */
@@ -51,6 +51,8 @@ export class Call implements Owner {
   declare readonly messages: number;
   declare readonly step: number;
   declare isOver: boolean;
+  /** The step in which it gave its outcomes, until the host is told of a dropped statement. */
+  declare private finishedIn: number;
   /** Of requests after its end. */
   declare refusals?: number;
   declare private readonly open: Request[];
@@ -62,6 +64,7 @@ export class Call implements Owner {
     this.messages = messages;
     this.step = steps;
     this.isOver = false;
+    this.finishedIn = 0;
     this.open = [];
     this.awaited = 0;
     calls.set(id, this);
@@ -78,9 +81,7 @@ export class Call implements Owner {
   }
 
   request(operation: Operation, waiter: Waiter): Request {
-    do lastRequestId = (lastRequestId + 1) % REQUEST_IDS;
-    while (requests.has(lastRequestId));
-    const request = { id: lastRequestId, call: this, waiter, operation, index: this.open.length };
+    const request = { id: newRequestId(), call: this, waiter, operation, index: this.open.length };
     requests.set(request.id, request);
     unsent.push(request);
     this.open.push(request);
@@ -106,7 +107,18 @@ export class Call implements Owner {
       return this.trap(error);
     }
     output.ended.push(this.id);
+    this.finishedIn = steps;
     this.end(false);
+  }
+
+  /**
+   * For a request that is never sent, because the call is over. The host must hear of a statement, or it would
+   * commit without it. It does not run one whose call ends in the same step.
+   */
+  drop(operation: Operation): void {
+    if (this.finishedIn !== steps || (operation.tag !== "sql-execute" && operation.tag !== "sql-query")) return;
+    this.finishedIn = 0;
+    output.requests.push({ id: newRequestId(), call: this.id, operation });
   }
 
   /** Only a trap makes the host rerun a batch singly, or replace the instance. */
@@ -126,8 +138,9 @@ export class Call implements Owner {
     calls.delete(this.id);
     if (this.awaited === 0) idleCalls--;
     while (this.open.length > 0) {
-      const { id, waiter } = this.open.pop() as Request;
+      const { id, waiter, operation } = this.open.pop() as Request;
       requests.delete(id);
+      if (operation) this.drop(operation);
       waiter.ended(isCancelled);
     }
   }
@@ -165,7 +178,7 @@ export function runningCall(): Call {
   throw new Error(NO_CALL);
 }
 
-/** One that waits for no request of its own, and so perhaps for a promise of another call. */
+/** One that waits for no I/O of its own, and so perhaps for a promise of another call. */
 export function idleCall(): Call | undefined {
   if (idleCalls === 0) return undefined;
   if (!lastIdle?.isIdle || lastIdle.isOver) lastIdle = [...calls.values()].find((call) => call.isIdle);
@@ -209,6 +222,12 @@ export function endStep(): Output {
   output = emptyOutput();
   // The bindings copy these at once, and would check an array's numbers one by one.
   return { abandoned: new Uint32Array(abandoned), requests: sent, ended: new Uint32Array(ended), outcomes };
+}
+
+function newRequestId(): number {
+  do lastRequestId = (lastRequestId + 1) % REQUEST_IDS;
+  while (requests.has(lastRequestId));
+  return lastRequestId;
 }
 
 function emptyOutput(): Pick<Output, "requests" | "outcomes"> & { abandoned: number[]; ended: number[] } {

@@ -3,7 +3,7 @@
 import type { Response as RawResponse } from "weir:worker/http@1.0.0";
 import type { Operation, Statement } from "weir:worker/stepped@1.0.0";
 
-import type { AwaitedRequests } from "../host.ts";
+import type { AwaitedRequests, Requests } from "../host.ts";
 import { HttpError, Response } from "../http.ts";
 import { KvError } from "../kv.ts";
 import { optionalBytes } from "../message.ts";
@@ -38,6 +38,25 @@ export const requests: AwaitedRequests = {
   delete: (key) => ask({ tag: "kv-delete", val: text(key) }, KvError, () => undefined),
 };
 
+/** The blocking functions, for a call that is over. */
+export const refused: Requests = {
+  send: refuse,
+  execute: refuseStatement,
+  query: refuseStatement,
+  get: refuse,
+  set: refuse,
+  delete: refuse,
+};
+
+function refuse(): never {
+  throw new CallEnded();
+}
+
+function refuseStatement(source: string): never {
+  runningCall().drop({ tag: "sql-execute", val: statement(source, []) });
+  refuse();
+}
+
 function ask<Raw, T>(
   operation: Operation,
   Failure: new (kind: never, cause: string) => Error,
@@ -47,6 +66,7 @@ function ask<Raw, T>(
   return new Promise((resolve, reject) => {
     const call = runningCall();
     if (call.isOver) {
+      call.drop(operation);
       if ((call.refusals = (call.refusals ?? 0) + 1) <= REFUSALS) reject(new CallEnded());
       return;
     }

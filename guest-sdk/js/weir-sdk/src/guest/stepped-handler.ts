@@ -7,26 +7,24 @@ import { type Host, serveWith } from "../host.ts";
 import type { Message } from "../message.ts";
 import type { Outcome } from "../outcome.ts";
 import { type Handle, type Handler, checkedOutcome, outcomeOf } from "../plugin.ts";
-import { Call, CallEnded, beginStep, endStep, runningCall } from "./calls.ts";
+import { Call, beginStep, endStep, runningCall } from "./calls.ts";
 import { commonHost, start } from "./common.ts";
 import { plainThen, within } from "./context.ts";
 import { blocking, blockingHost } from "./handler.ts";
+import { fireLeftovers, wakeForLeftovers } from "./leftovers.ts";
 import { Unpacker } from "./packed.ts";
-import { requests } from "./requests.ts";
+import { refused, requests } from "./requests.ts";
 import { engineTimeout } from "./stepped-globals.ts";
 import { isEngineReading } from "./streams.ts";
-import { sleep, wakeForLeftovers } from "./timers.ts";
+import { sleep } from "./timers.ts";
 
 const steppedHost: Host = {
   ...commonHost,
   sleep,
   outward: {
     dialect: grantedDialect,
-    blocking() {
-      // The host would take the request for one of the call that was entered last.
-      if (runningCall().isOver) throw new CallEnded();
-      return blocking;
-    },
+    // The host would take an ended call's request for one of the call that was entered last.
+    blocking: () => (runningCall().isOver ? refused : blocking),
     awaited: requests,
   },
 };
@@ -68,6 +66,7 @@ export function exportsOf(plugin: Handler) {
 
       step(input: Input): Promise<Output> {
         beginStep(input);
+        fireLeftovers();
         const { calls } = input;
         if (calls.length > 0) {
           const messages = new Unpacker(input.messages);

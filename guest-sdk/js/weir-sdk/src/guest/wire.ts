@@ -2,7 +2,7 @@
 
 import type { Request as RawRequest } from "weir:worker/http@1.0.0";
 import type { Rows } from "weir:worker/sql@1.0.0";
-import type { Outcome as RawOutcome } from "weir:worker/stepped@1.0.0";
+import type { Operation, Outcome as RawOutcome } from "weir:worker/stepped@1.0.0";
 
 import type { Request } from "../http.ts";
 import { type Outcome, markedReason } from "../outcome.ts";
@@ -22,6 +22,10 @@ export function liftRows({ columns, rows }: Rows): Row[] {
 export function lowerTtl(ttlMs: number | undefined): bigint | undefined {
   const ttl = millis(ttlMs, Number.MAX_SAFE_INTEGER);
   return ttl === undefined ? undefined : BigInt(ttl);
+}
+
+export function sleepFor(ms: number): Operation {
+  return { tag: "sleep", val: BigInt(ms > 0 ? Math.min(Math.ceil(ms * 1e6), Number.MAX_SAFE_INTEGER) : 0) };
 }
 
 export function lowerOutcome(outcome: Outcome): RawOutcome {
