@@ -18,8 +18,8 @@ class Host:
     """A call's message is the coroutine that it runs."""
 
     def __init__(self):
-        self.entered, self.open, self.outcomes = None, {}, {}
-        self.loop = Loop(lambda: 0.0, lambda call: setattr(self, "entered", call))
+        self.entered, self.open, self.outcomes, self.now = None, {}, {}, 0.0
+        self.loop = Loop(lambda: self.now, lambda call: setattr(self, "entered", call))
         self.ask = self.loop.request
 
     def step(self, *coroutines, first=1, cancel=(), answer=()):
@@ -96,7 +96,6 @@ def test_the_end_of_a_call_frees_its_lock_even_if_its_cleanup_waits(host, ending
 
     async def first():
         asyncio.create_task(hold())  # noqa: RUF006
-        asyncio.get_running_loop().call_later(5, seen.append, "timer")
         await host.ask("main")
 
     async def second():
@@ -198,3 +197,126 @@ def test_a_generator_that_is_left_early_frees_its_lock(host):
 
     host.step(call(), call())
     assert host.outcomes == {1: Reject("1"), 2: Reject("1")}
+
+
+def sent(host):
+    return [(request.scope.call.id, request.operation) for request in host.last.requests.values()]
+
+
+@pytest.mark.parametrize("depth", [0, 3])
+def test_the_host_hears_of_the_statement_of_a_task_that_had_not_started(host, depth):
+    async def write(depth):
+        await (asyncio.gather(write(depth - 1)) if depth else host.ask("write", is_sql=True))
+
+    async def call():
+        asyncio.create_task(write(depth))  # noqa: RUF006
+
+    host.step(call())
+    assert (sent(host), host.outcomes) == ([(1, "write")], {1: Done()})
+
+
+@pytest.mark.parametrize(("ending", "heard"), [({"answer": ["main"]}, [(1, "write")]), ({"cancel": [1]}, [])])
+def test_the_host_hears_of_a_statement_in_the_cleanup_of_a_call_with_an_outcome(host, ending, heard):
+    async def work():
+        try:
+            await host.ask("post")
+        finally:
+            await host.ask("write", is_sql=True)
+
+    async def call():
+        asyncio.create_task(work())  # noqa: RUF006
+        await host.ask("main")
+
+    host.step(call())
+    host.step(**ending)
+    assert sent(host) == heard
+
+
+def test_the_host_hears_of_the_statement_of_a_task_that_passes_on(host):
+    shared = []
+
+    async def first():
+        shared.append(asyncio.create_task(host.ask("write", is_sql=True)))
+        await asyncio.sleep(0)
+
+    async def second():
+        await shared[0]
+
+    host.step(first(), second())
+    assert sent(host) == [(1, "write")]
+    assert isinstance(host.outcomes[2], Unavailable)
+
+
+def test_a_task_that_polls_or_cancels_its_call_does_not_keep_the_call_from_ending(host):
+    async def poll(main):
+        while True:
+            main.cancel()
+            await asyncio.sleep(0)
+
+    async def call():
+        asyncio.create_task(poll(asyncio.current_task()))  # noqa: RUF006
+
+    host.step(call())
+    assert host.outcomes == {1: Done()}
+
+
+def test_a_statement_that_is_cancelled_in_the_step_that_made_it_is_never_sent(host):
+    async def call():
+        task = asyncio.create_task(host.ask("write", is_sql=True))
+        await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+
+    host.step(call())
+    assert (sent(host), host.outcomes) == ([], {1: Done()})
+
+
+async def throttle(permits):
+    async with asyncio.timeout(100):
+        await permits.acquire()
+    asyncio.get_running_loop().call_later(60, permits.release)
+
+
+@pytest.mark.parametrize(("others", "delay", "is_early"), [(0, 0, False), (2000, 5, False), (2000, 60, True)])
+def test_a_permit_that_a_timer_returns_outlives_its_call(host, others, delay, is_early):
+    permits = asyncio.Semaphore(1)
+
+    async def leave_timers():
+        for _ in range(others):
+            host.loop.call_later(delay, int)
+
+    host.step(throttle(permits), leave_timers())
+    host.step(throttle(permits), first=3)
+    assert (3 in host.outcomes) == is_early
+    host.step(answer=[5])
+    host.step(answer=[60])
+    assert host.outcomes[3] == Done()
+
+
+def test_a_timer_of_an_ended_call_needs_no_one_call_to_stay(host):
+    permits = asyncio.Semaphore(1)
+    host.step(throttle(permits))
+    assert host.step(host.ask("a"), first=2) == [(2, "a"), (2, 60)]
+    assert host.step(throttle(permits), first=3, answer=["a"]) == [(3, 100), (3, 60)]
+    host.step(cancel=[3])
+    host.now = 60
+    host.step(throttle(permits), first=4)
+    assert host.outcomes[4] == Done()
+
+
+def test_timers_that_set_themselves_again_run_as_no_call_and_do_not_pile_up(host):
+    seen = []
+
+    def tick():
+        seen.append(host.entered)
+        host.loop.call_later(1, tick)
+
+    async def call():
+        for _ in range(2000):
+            host.loop.call_later(1, tick)
+
+    host.step(call())
+    for host.now in (1, 2):
+        seen.clear()
+        host.step()
+    assert seen == [NO_CALL] * 256

@@ -66,6 +66,11 @@ class Task(asyncio.Task[Any]):
             return False
         return super().cancel(msg)
 
+    def is_ready(self) -> bool:
+        """Whether it goes on without a further answer or timer."""
+        awaited: asyncio.Future[Any] | None = self._fut_waiter  # type: ignore[attr-defined]
+        return awaited is None or awaited.done()
+
     def pass_on(self) -> bool:
         """Moves to a running call that has waited for it, if there is one."""
         self._waiters = {waiter: None for waiter in self._waiters if not waiter.call.is_over}

@@ -4,9 +4,9 @@ import asyncio
 import sys
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import suppress
 from contextvars import Context, copy_context
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any, NoReturn, TypeVarTuple
 
 from .. import log
@@ -15,16 +15,18 @@ from .._message import Message
 from .._outcome import Done, Outcome, Retry
 from .._plugin import CallFailed, Instance
 from .calls import NO_CALL, NO_SCOPE, SCOPE, Call, Scope, Task
-from .requests import Handle, Io, Request, Requests, Timer, no_transaction
+from .leftovers import Leftovers
+from .requests import WHEN, Handle, Io, Request, Requests, Timer, no_transaction
 
 Args = TypeVarTuple("Args")
 
 # After this many the step ends, or code that polls with `sleep(0)` would never see an answer.
 _TURNS_PER_STEP = 100
+# For the tasks that a handler leaves behind to reach a statement. Each level of tasks takes one.
+_LAST_TURNS = 16
 # A task that is cancelled may wait again in a `finally`, while it still holds a lock.
 _CANCELLATIONS = 32
 _ENDED = "the call that started this task has ended"
-_WHEN = attrgetter("at")
 
 
 def _refusal(reason: str) -> Any:
@@ -37,6 +39,12 @@ def _refusal(reason: str) -> Any:
 _NO_THREADS = _refusal("a plugin has no threads or processes; call the function directly")
 _NO_SOCKETS = _refusal("a plugin has no sockets; use weir_sdk.aio or httpx")
 _NOT_OWNED = _refusal("Weir runs the event loop, for many calls; a plugin cannot run or change it")
+
+
+def _context_of(call: Call) -> Context:
+    context = Context()
+    context.run(SCOPE.set, Scope(call))
+    return context
 
 
 @dataclass(slots=True)
@@ -58,6 +66,9 @@ class Loop(asyncio.AbstractEventLoop):
         self._unwinding: dict[Call, None] = {}
         # Kept, since the garbage collector would run their `finally` blocks as some other call.
         self._uncancellable: set[Call] = set()
+        self._leftovers = Leftovers()
+        # Wakes the instance for the next leftover. Only a running call can have a request.
+        self._alarm: Timer | None = None
         self._has_warned = False
         self._exception_handler: Callable[[Any, dict[str, Any]], object] | None = None
 
@@ -77,9 +88,13 @@ class Loop(asyncio.AbstractEventLoop):
                 if id in self._calls:
                     self._end(self._calls[id])
             self._complete(completions)
+            if self._leftovers.queues:
+                self._fire_leftovers(self._clock())
             for id, batch in calls:
                 self._start(id, instance, batch)
             self._run()
+            if self._requests.left_timers or self._leftovers.queues or self._alarm:
+                self._wake_for_leftovers()
         finally:
             self._entered = None
             asyncio._set_running_loop(None)
@@ -127,19 +142,29 @@ class Loop(asyncio.AbstractEventLoop):
             result = CallFailed(Retry(origin(error)))
         finally:
             call.main = None
+        unfinished = call.tasks and [task for task in call.tasks if not (task.done() or task.cancelling())]
+        if unfinished:
+            await self._give_last_turns(call)
         if not call.is_over:
             self._ended[call.id] = result
-            unfinished = call.tasks and [
-                task for task in call.tasks if not (task.done() or task.cancelling())
-            ]
+            if call.tasks:
+                self._requests.watch(call)
             self._end(call)
             if unfinished and any(task.scope.call is call for task in unfinished):
                 self._warn_of_lost_work(result)
 
+    async def _give_last_turns(self, call: Call) -> None:
+        """Or a task that has not started would never make its statement, and the call would commit."""
+        for _ in range(_LAST_TURNS):
+            if call.is_over or not any(task.is_ready() for task in call.tasks):
+                return
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(0)
+
     def _warn_of_lost_work(self, result: list[Outcome] | CallFailed) -> None:
         if not self._has_warned and isinstance(result, list) and any(isinstance(one, Done) for one in result):
             self._has_warned = True
-            log.warn("the handler returned Done while a task was unfinished, so that was cancelled; await it")
+            log.warn("the handler returned Done while a task was unfinished; await it, or it may be lost")
 
     def _complete(self, completions: Iterable[tuple[int, Any]]) -> None:
         due: list[Timer] = []
@@ -149,7 +174,7 @@ class Loop(asyncio.AbstractEventLoop):
                 due.append(request)
             elif request is not None and not request.future.done():
                 request.future.set_result(answer)
-        due.sort(key=_WHEN)
+        due.sort(key=WHEN)
         for timer in due:
             # That of `asyncio.sleep` only wakes its task, and so needs no turn as its call.
             if timer.callback and getattr(timer.callback, "__module__", None) == "asyncio.futures":
@@ -215,9 +240,29 @@ class Loop(asyncio.AbstractEventLoop):
     def _ask_for_step(self) -> None:
         waiting = (handle.context.get(SCOPE, NO_SCOPE).call for handle in self._ready)
         call = next((call for call in waiting if not call.is_over), next(iter(self._calls.values())))
-        context = Context()
-        context.run(SCOPE.set, Scope(call))
-        self.call_later(0, lambda: None, context=context)
+        self.call_later(0, lambda: None, context=_context_of(call))
+
+    def _fire_leftovers(self, now: float) -> None:
+        self._ready += self._leftovers.take_ripe(now)
+
+    def _wake_for_leftovers(self) -> None:
+        if self._alarm and self._alarm.id is None:
+            self._alarm.cancel()
+            self._alarm = None
+        left, now = self._requests.left_timers, self._clock()
+        for timer, repeats in left:
+            # Those of sleeps and timeouts were cancelled with their tasks.
+            if timer.callback and timer.scope.call not in self._uncancellable:
+                self._leftovers.keep(timer, now, repeats)
+        left.clear()
+        if not (self._leftovers.queues and self._calls):
+            return
+        at = self._leftovers.earliest()
+        if self._alarm is None or at < self._alarm.at:
+            if self._alarm:
+                self._alarm.cancel()
+            newest = next(reversed(self._calls.values()))
+            self._alarm = self.call_at(at, self._fire_leftovers, at, context=_context_of(newest))
 
     def _close_generator(self, generator: AsyncGenerator[Any, Any]) -> None:
         """As no call, since the garbage collector may find it while any is running."""

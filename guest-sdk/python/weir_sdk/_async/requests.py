@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import Callable
 from contextvars import Context
+from operator import attrgetter
 from typing import Any
 
 from .. import sql
 from .calls import Call, Scope
 
 _LAST_ID = 0xFFFF_FFFF
+WHEN = attrgetter("at")
 
 
 def no_transaction() -> sql.Error:
@@ -73,18 +75,33 @@ class Requests:
         self._unsent: dict[int, Request] = {}
         self._abandoned: list[int] = []
         self._last_id = 0
+        self._finished: list[Call] = []
+        self.left_timers: list[tuple[Timer, bool]] = []
+        """Of calls that are over, each with whether it was set after that."""
 
     def open(self, request: Request) -> None:
         """A call that is over gets no answer. Its tasks are cancelled once they wait."""
         call = request.scope.call
         if call.is_over:
+            if isinstance(request, Timer):
+                self.left_timers.append((request, True))
+            elif request.is_sql and call in self._finished:
+                self._unsent[self._new_id()] = request
             return
+        request.id = id = self._new_id()
+        self._open[id] = self._unsent[id] = request
+        call.requests[id] = None
+
+    def _new_id(self) -> int:
         id = (self._last_id + 1) & _LAST_ID
         while id in self._open:
             id = (id + 1) & _LAST_ID
-        request.id = self._last_id = id
-        self._open[id] = self._unsent[id] = request
-        call.requests[id] = None
+        self._last_id = id
+        return id
+
+    def watch(self, call: Call) -> None:
+        """It gives its outcomes in this step. The host hears of statements that its tasks still make."""
+        self._finished.append(call)
 
     def close(self, id: int) -> Request | None:
         request = self._open.pop(id, None)
@@ -104,19 +121,23 @@ class Requests:
         for id in call.requests:
             request = self._open.pop(id)
             request.id = None
-            is_statement = isinstance(request, Io) and request.is_sql
-            # The host must hear of a statement that the call did not wait for, or it would commit without it.
-            if is_statement and request.scope.call is call:
-                continue
-            self._unsent.pop(id, None)
-            if not is_statement:
+            is_unsent = self._unsent.pop(id, None) is not None
+            has_passed_on = request.scope.call is not call
+            if isinstance(request, Io) and request.is_sql:
+                # The host must hear of a statement that was not awaited, or it would commit without it.
+                if is_unsent:
+                    self._unsent[id] = Io(request.operation, True, Scope(call), request.future)
+                if has_passed_on and not request.future.done():
+                    request.future.set_exception(no_transaction())
+            elif has_passed_on:
                 self.open(request)
-            elif isinstance(request, Io) and not request.future.done():
-                request.future.set_exception(no_transaction())
+            elif isinstance(request, Timer):
+                self.left_timers.append((request, False))
         call.requests.clear()
 
     def take_changes(self) -> tuple[list[int], dict[int, Request]]:
         """The abandoned requests and the new ones."""
         changes = self._abandoned, self._unsent
         self._abandoned, self._unsent = [], {}
+        self._finished.clear()
         return changes
