@@ -73,6 +73,9 @@ async function act(settings: Settings, message: Message, batch: number): Promise
             .map((line) => sql.executeAsync(line)),
         ),
       );
+    case "sql-forget":
+      [message.text()].forEach(async (line) => await sql.executeAsync(line));
+      return done();
     case "kv-at-once":
       await Promise.all([kv.setAsync("a", "1"), kv.setAsync("b", "2")]);
       return answer(await Promise.all(["a", "b", "c"].map(kv.getTextAsync)));

@@ -90,6 +90,9 @@ async def act(settings: Settings, message: Message, batch: int) -> Outcome:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(sql.execute(line)) for line in message.text().splitlines()]
             return answer([task.result() for task in tasks])
+        case "sql-forget":
+            asyncio.create_task(sql.execute(message.text()))  # noqa: RUF006
+            return Done()
         case "kv-at-once":
             await asyncio.gather(kv.set("a", "1"), kv.set("b", "2"))
             return answer(texts(await asyncio.gather(*map(kv.get, "abc"))))

@@ -9,7 +9,7 @@ use weir_sandbox::Grants;
 use weir_sql::{Database, Transaction};
 use weir_store::{Location, Store};
 
-use crate::rig::{Plugin, Server, begin, message};
+use crate::rig::{CREDIT, Plugin, Server, begin, message};
 
 const TYPED: &str = "CREATE TABLE typed (a bool, b bigint, c float8, d numeric, e text, f bytea, \
                      g timestamptz, h uuid, i jsonb, j date, k int)";
@@ -78,4 +78,29 @@ async fn sql_and_kv_can_be_awaited_in_python() {
 #[tokio::test]
 async fn sql_and_kv_can_be_awaited_in_javascript() {
     sql_and_kv_can_be_awaited("conformance-async-js").await;
+}
+
+async fn a_statement_that_is_not_awaited_stops_the_commit(name: &str) {
+    let (server, settings) = (Server::postgres(), json!({ "answers": "answers" }));
+    let (database, plugin) = Plugin::on(Database::new(server.grant()).unwrap(), name, settings).await;
+
+    let forgotten = begin(&database, 1).await;
+    assert_eq!(run(&plugin, "sql-forget", CREDIT, Some(&forgotten)).await, Outcome::Done(Vec::new()));
+    assert!(forgotten.commit().await.is_err());
+
+    // The id is still new, and the instance still works.
+    let awaited = begin(&database, 1).await;
+    assert_eq!(answer(run(&plugin, "sql", CREDIT, Some(&awaited)).await), json!(1));
+    assert_eq!(awaited.commit().await, Ok(()));
+    assert_eq!(server.total(), 1);
+}
+
+#[tokio::test]
+async fn a_statement_that_is_not_awaited_stops_the_commit_in_python() {
+    a_statement_that_is_not_awaited_stops_the_commit("conformance-async-python").await;
+}
+
+#[tokio::test]
+async fn a_statement_that_is_not_awaited_stops_the_commit_in_javascript() {
+    a_statement_that_is_not_awaited_stops_the_commit("conformance-async-js").await;
 }
