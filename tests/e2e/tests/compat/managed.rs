@@ -1,6 +1,10 @@
 //! Kafka as a managed service runs it. The cases share one broker, and the minute that offsets take to expire.
 
-use std::{ops::Range, time::Duration};
+use std::{
+    ops::Range,
+    panic::{AssertUnwindSafe, catch_unwind},
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 use weir_services::kafka::{PASSWORD, USER, managed::Managed};
@@ -86,13 +90,21 @@ fn assert_refused(host: &Host, commands: &[&str], words: &str) {
 fn weir_runs_with_its_defaults_under_a_services_rules() {
     let service = Managed::start().unwrap();
     let kafka = Kafka::at(&service.admin_servers);
-    let after_the_wait = a_group_is_left_idle(&kafka);
-    side_topics_take_what_the_policy_allows(&kafka);
-    check_finds_what_the_policy_refuses(&kafka);
-    the_documented_rights_are_enough_and_check_names_one_that_is_missing(&service, &kafka);
-    a_quota_on_new_partitions_only_delays_the_start(&service, &kafka);
-    a_mirrored_commit_hides_no_record(&kafka);
-    after_the_wait();
+    let after_the_wait = attempt(|| a_group_is_left_idle(&kafka));
+    let passed = [
+        attempt(|| side_topics_take_what_the_policy_allows(&kafka)),
+        attempt(|| check_finds_what_the_policy_refuses(&kafka)),
+        attempt(|| the_documented_rights_are_enough_and_check_names_one_that_is_missing(&service, &kafka)),
+        attempt(|| a_quota_on_new_partitions_only_delays_the_start(&service, &kafka)),
+        attempt(|| a_mirrored_commit_hides_no_record(&kafka)),
+        after_the_wait.and_then(attempt),
+    ];
+    assert_eq!(passed.map(|case| case.is_some()), [true; 6]);
+}
+
+/// So that a case that fails hides no later one.
+fn attempt<T>(case: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(case)).ok()
 }
 
 fn a_group_is_left_idle(kafka: &Kafka) -> impl FnOnce() {

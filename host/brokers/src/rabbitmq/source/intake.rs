@@ -186,8 +186,13 @@ impl<'a> Intake<'a> {
                 sleep(POLL * 2).await;
                 continue;
             }
-            if counts.ready > 0 || counts.consumers < 2 {
+            if counts.ready > 0 || counts.consumers < 2 || held.last().is_some_and(Arrival::is_returned) {
+                // What a ghost has given back is counted more often than the earlier messages that are held.
+                let settled = if counts.consumers < 2 { held.len() } else { 0 };
                 self.fill(source, &mut held).await?;
+                for run in held[settled..].chunk_by_mut(|a, b| a.is_returned() == b.is_returned()) {
+                    sort_returned(run, |it| it.history);
+                }
             }
             if counts.consumers < 2 || self.saver.has_given_up {
                 break;
@@ -211,10 +216,11 @@ impl<'a> Intake<'a> {
         let mut held = Vec::new();
         while !self.saver.has_given_up {
             self.fill(source, &mut held).await?;
-            let returned = Vec::from_iter(held.extract_if(.., |it| it.is_returned()));
+            let mut returned = Vec::from_iter(held.extract_if(.., |it| it.is_returned()));
             if returned.is_empty() {
                 break;
             }
+            sort_returned(&mut returned, |it| it.history);
             self.saver.save(returned).await?;
         }
         Ok(())

@@ -251,28 +251,51 @@ fn a_count_that_a_producer_has_copied_is_not_taken_for_the_classic_queues_own() 
     assert_first_deliveries(&stage.receiver, 0..COUNT, 1);
 }
 
+/// Another program's consumer, which holds the first `prefetch` messages and acknowledges none.
+fn other_consumer(stage: &Stage<Rabbitmq>, prefetch: u16) -> (Rabbitmq, lapin::Consumer) {
+    let (other, ready) = (Rabbitmq::at(stage.broker.url(), "quorum"), stage.broker.count(&stage.topic));
+    let held = other.with_channel(async |channel| {
+        channel.basic_qos(prefetch, Default::default()).await?;
+        channel
+            .basic_consume(
+                stage.topic.as_str().into(),
+                "other".into(),
+                Default::default(),
+                Default::default(),
+            )
+            .await
+    });
+    stage.broker.await_count(&stage.topic, ready - u64::from(prefetch));
+    (other, held)
+}
+
+fn take_and_give_back(stage: &Stage<Rabbitmq>, prefetches: &[u16]) {
+    let ready = stage.broker.count(&stage.topic);
+    for prefetch in prefetches {
+        let (other, _held) = other_consumer(stage, *prefetch);
+        other.with_channel(async |channel| channel.close(200, "gone".into()).await);
+        stage.broker.await_count(&stage.topic, ready);
+    }
+}
+
 #[test]
 fn messages_keep_their_order_after_consumers_that_took_only_some_of_what_was_given_back() {
     let (stage, recovery) = in_an_outage(Rabbitmq::shared("quorum"), Some(10));
-    for prefetch in [100, 30, 45] {
-        let other = Rabbitmq::at(stage.broker.url(), "quorum");
-        let _held = other.with_channel(async |channel| {
-            channel.basic_qos(prefetch, Default::default()).await?;
-            channel
-                .basic_consume(
-                    stage.topic.as_str().into(),
-                    "other".into(),
-                    Default::default(),
-                    Default::default(),
-                )
-                .await
-        });
-        stage.broker.await_count(&stage.topic, (COUNT - u32::from(prefetch)).into());
-        other.with_channel(async |channel| channel.close(200, "gone".into()).await);
-        stage.broker.await_count(&stage.topic, COUNT.into());
-    }
+    take_and_give_back(&stage, &[100, 30, 45]);
     recovery.turn_on();
     assert_all_arrive(&stage, &mut Host::start(&stage.config(json!({}))));
+}
+
+#[test]
+fn more_returns_than_a_prefetch_keep_their_order_while_the_queue_counts_another_consumer() {
+    let (stage, recovery) = in_an_outage(Rabbitmq::shared("quorum"), Some(10));
+    let _holds_the_first = other_consumer(&stage, 1);
+    take_and_give_back(&stage, &[250, 225]);
+    recovery.turn_on();
+    // That makes a prefetch of 200.
+    let _host = Host::start(&stage.config(json!({ "window": { "messages": 500 } })));
+    stage.await_accepted(COUNT - 1);
+    assert_first_deliveries(&stage.receiver, 1..COUNT, KEYS);
 }
 
 /// `E2E_FULL_SIZE` makes it 1,500 messages, against the default window of 128 MiB.
