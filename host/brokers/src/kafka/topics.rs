@@ -13,7 +13,6 @@ use super::{
     logs,
     native::{Client, Right},
     policy::{self, Model, Request},
-    settled,
 };
 use crate::{NewTopic, TopicInfo};
 
@@ -80,7 +79,7 @@ pub fn create(admin: &Arc<Client>, topic: &NewTopic, validated: &Validated) -> R
         }
         created.or_else(|fault| if fault.code == Code::TopicAlreadyExists { Ok(()) } else { Err(fault) })?;
     }
-    settled(admin, &topic.name, |partitions| logs::spans(admin, partitions)).map(drop)
+    Ok(())
 }
 
 fn request_for(

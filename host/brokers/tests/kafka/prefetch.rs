@@ -1,6 +1,6 @@
 //! What a reader holds, and batches that are large once inflated.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdkafka::{TopicPartitionList, admin::AdminOptions};
 use weir_brokers::Start;
@@ -68,6 +68,28 @@ async fn partitions_that_are_not_read_hold_up_no_other_and_lose_nothing_of_what_
         member.until("its partition is read", |seen| seen.records.len() >= own.len()).await;
         assert!(std::mem::take(&mut member.seen.records) == own);
     }
+}
+
+#[tokio::test]
+async fn a_backlog_that_is_taken_as_fast_as_it_comes_holds_up_no_other_partition() {
+    let stage = Stage::new(3).await;
+    send_air(&stage, "none", 60_000, 2000).await;
+    let mut member = Member::join(&stage, &[]);
+    member.room = Room::default();
+    member.owns(3).await;
+    let mut left = Vec::from_iter(member.seen.owned.iter().map(|(epoch, it)| (*epoch, it.end.0, it.end.0)));
+    let began = Instant::now();
+    while left.iter().all(|(_, left, _)| *left > 0) {
+        assert!(began.elapsed() < Duration::from_secs(60), "{left:?}");
+        member.step();
+        tokio::time::sleep(Duration::from_millis(40)).await;
+        for (epoch, left, _) in &mut left {
+            let mut records = Vec::new();
+            member.source.take((*epoch).into(), Room { messages: 10_000, bytes: 8 << 20 }, &mut records);
+            *left -= records.len() as i64;
+        }
+    }
+    assert!(left.iter().all(|(_, left, end)| *left < end - end / 25), "{left:?}");
 }
 
 #[tokio::test]

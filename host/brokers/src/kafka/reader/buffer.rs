@@ -13,6 +13,8 @@ pub(super) enum State {
     HeldBack {
         resume_at_bytes: usize,
     },
+    /// Fetched for again when the others have had their turn.
+    Yielding,
     Failed,
 }
 

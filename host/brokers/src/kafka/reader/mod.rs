@@ -12,6 +12,7 @@ mod prefetch;
 mod silence;
 mod standby;
 mod tuning;
+mod turns;
 
 use std::{sync::Arc, time::Instant};
 

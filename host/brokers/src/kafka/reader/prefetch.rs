@@ -16,6 +16,7 @@ use super::{
     silence::Silence,
     standby::{Arrival, News, Standby, Watch, WatchState},
     tuning::{Expected, Fetched, Tuning, quiet_limits},
+    turns::{LONGEST_WAIT, Turns},
 };
 use crate::{
     BrokerError, Oversize,
@@ -57,6 +58,7 @@ pub(super) struct Prefetch {
     resume_at: Option<Instant>,
     limits: FetchLimits,
     tuning: Tuning,
+    turns: Turns,
     /// What each partition has got since the client last held nothing.
     round: HashMap<Partition, Arrivals>,
     rounds: u64,
@@ -104,6 +106,7 @@ impl Prefetch {
             buffers: HashMap::new(),
             limits,
             tuning,
+            turns: Turns::new(now),
             round: HashMap::new(),
             rounds: 0,
             last_full_round: now,
@@ -301,7 +304,7 @@ impl Prefetch {
             match buffer.state {
                 State::Fetching if share.is_some() && buffer.held.bytes >= room => buffer.hold_back(),
                 State::Fetching => buffer.push(item, message.leader_epoch()),
-                State::HeldBack { .. } | State::Failed => {}
+                State::HeldBack { .. } | State::Yielding | State::Failed => {}
             }
             if share.is_some() || buffer.held.bytes < room {
                 next = fetcher.next();
@@ -343,6 +346,9 @@ impl Prefetch {
                 buffer.hold_back();
             }
             let end = fetcher.high_watermark(&partition);
+            if buffer.state == State::Fetching && self.turns.is_sweeping() && end > Some(buffer.next) {
+                buffer.state = State::Yielding;
+            }
             if buffer.state != State::Fetching {
                 fetcher.stop(&partition);
             }
@@ -366,6 +372,28 @@ impl Prefetch {
             self.last_full_round = now;
         }
         self.tuning.note_fetched(fetched, now);
+        let was_sweeping = self.turns.is_sweeping();
+        let any_waits = was_sweeping && self.behind().next().is_some();
+        self.turns.note_round(fetched.is_full, any_waits);
+        if was_sweeping {
+            self.resume_yielding(now);
+        }
+    }
+
+    /// Those that are fetched for, and whose logs have more.
+    fn behind(&self) -> impl Iterator<Item = &Buffer> {
+        let is_behind =
+            |(partition, buffer): &(&Partition, &Buffer)| self.high_watermark(partition) > Some(buffer.next);
+        self.fetching().filter(is_behind).map(|(_, buffer)| buffer)
+    }
+
+    fn resume_yielding(&mut self, now: Instant) {
+        if !self.turns.is_sweeping() {
+            let yielding = self.buffers.iter().filter(|(_, buffer)| buffer.state == State::Yielding);
+            for partition in Vec::from_iter(yielding.map(|(partition, _)| partition.clone())) {
+                self.fetch(&partition, now);
+            }
+        }
     }
 
     fn review(&mut self, now: Instant) {
@@ -376,13 +404,16 @@ impl Prefetch {
         let takes_turns = |since_round: u64| {
             now - self.last_full_round < long && self.rounds - since_round < TURNS * self.buffers.len() as u64
         };
-        let is_starving = |(partition, buffer): (&Partition, &Buffer)| {
+        let is_starving = |buffer: &Buffer| {
             buffer.waiting.is_some_and(|(since, round)| now - since > long && !takes_turns(round))
-                && self.high_watermark(partition) > Some(buffer.next)
         };
-        if self.fetching().any(is_starving) {
+        if self.behind().any(is_starving) {
             self.tuning.note_starving(now);
         }
+        let is_overdue = |buffer: &Buffer| buffer.waiting.is_none_or(|(since, _)| now - since > LONGEST_WAIT);
+        let any_is_overdue = self.behind().any(is_overdue);
+        self.turns.review(any_is_overdue, now);
+        self.resume_yielding(now);
         if self.fetching().next().is_some() {
             self.tuning.note_time(now);
         }
