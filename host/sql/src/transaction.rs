@@ -73,7 +73,10 @@ enum Opening {
     #[default]
     NotBegun,
     Since(Instant),
-    Took(Duration),
+    Took {
+        time: Duration,
+        until: Instant,
+    },
 }
 
 impl Stage {
@@ -82,7 +85,16 @@ impl Stage {
     }
 
     fn cut_short(&self) -> SqlError {
-        self.held_up().unwrap_or_else(|| SqlError::plain(SqlError::Other, "a statement was cut short"))
+        match self.opening {
+            // In a long line for the pool, a call reaches the front with little of its own time limit left.
+            Opening::Took { time, until } if time >= HELD_UP.max(until.elapsed()) => SqlError::plain(
+                SqlError::Unavailable,
+                "a statement was cut short soon after it had waited for a connection or for the message's id",
+            ),
+            _ => self
+                .held_up()
+                .unwrap_or_else(|| SqlError::plain(SqlError::Other, "a statement was cut short")),
+        }
     }
 
     fn held_up(&self) -> Option<SqlError> {
@@ -93,7 +105,7 @@ impl Stage {
 
     fn stop_opening(&mut self) {
         if let Opening::Since(began) = self.opening {
-            self.opening = Opening::Took(began.elapsed());
+            self.opening = Opening::Took { time: began.elapsed(), until: Instant::now() };
         }
     }
 
@@ -128,7 +140,7 @@ impl Transaction {
         match self.0.stage.lock().opening {
             Opening::NotBegun => Duration::ZERO,
             Opening::Since(began) => began.elapsed(),
-            Opening::Took(time) => time,
+            Opening::Took { time, .. } => time,
         }
     }
 

@@ -174,3 +174,31 @@ async fn a_call_does_not_time_out_in_line_for_the_pool() {
         } => assert_eq!(answer["error"], "unavailable"),
     }
 }
+
+#[tokio::test]
+async fn a_statement_that_is_given_up_after_a_long_wait_for_its_connection_is_not_blamed() {
+    let server = Server::postgres();
+    let database = Database::new(SqlGrant { pool_min: 1, pool_max: Some(1), ..server.grant() }).unwrap();
+    let (late, prompt) = (begin(&database, 1).await, begin(&database, 2).await);
+    let runs = async |statement: &str| {
+        let count = format!("SELECT count(*) FROM pg_stat_activity WHERE query = '{statement}'");
+        while server.sql(&count) == "0" {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    let held = hold(&database, 3).await;
+    tokio::select! {
+        answer = execute(&database, "SELECT pg_sleep(20)", &late) => panic!("{answer:?}"),
+        () = async {
+            sleep(Duration::from_secs(3)).await;
+            held.rollback().await;
+            runs("SELECT pg_sleep(20)").await;
+        } => {}
+    }
+    assert!(late.broken().unwrap().is_unavailable());
+
+    prompt.claim().await.unwrap();
+    let slow = execute(&database, "SELECT pg_sleep(20)", &prompt);
+    assert!(tokio::time::timeout(prompt.waited() * 2 + Duration::from_millis(200), slow).await.is_err());
+    assert!(!prompt.broken().unwrap().is_unavailable());
+}
