@@ -120,14 +120,23 @@ pub(crate) fn orphan(slot: usize, tell_host: bool) {
     let wakers = TABLE.with_borrow_mut(|table| {
         let (mut wakers, mut id) = (Vec::new(), 0);
         while table.open[slot] > 0 {
-            if matches!(table.entries[id], Entry::Open { slot: owner, .. } if owner == slot) {
+            if let Entry::Open { slot: owner, unsent_at, .. } = table.entries[id]
+                && owner == slot
+            {
+                // The host does not run it, but must know that the transaction lacks it.
+                let statement = unsent_at.and_then(|at| table.unsent[at].take_if(|it| tell_host && is_statement(it)));
                 wakers.extend(table.close(id as u32, Entry::Settled(None), tell_host));
+                table.unsent.push(statement);
             }
             id += 1;
         }
         wakers
     });
     wakers.into_iter().for_each(Waker::wake);
+}
+
+fn is_statement(request: &Request) -> bool {
+    matches!(request.operation, Operation::SqlExecute(_) | Operation::SqlQuery(_))
 }
 
 /// Asks when first polled, and abandons the request when dropped. `read` gets `None` for [`CALL_IS_OVER`].

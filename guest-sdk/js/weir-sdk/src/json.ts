@@ -9,12 +9,14 @@ export interface JsonOptions {
 const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
 /** 2^53 has 16 digits. */
 const LONG_NUMBER = /\d{16}/;
+/** Slower, but passes over most digits in strings, such as those of an id. */
+const LONG_VALUE = /(?:^|[\s:,[])-?\d{16}/;
 const WHOLE = /^-?\d+$/;
 
 /** As `JSON.parse`, but a whole number that a `number` would round comes as a `bigint`. */
 export function parse<T = unknown>(text: string, { decimals }: JsonOptions = {}): T {
   const rounded = JSON.parse(text);
-  if (decimals !== "string" && !LONG_NUMBER.test(text)) return rounded;
+  if (decimals !== "string" && !(LONG_NUMBER.test(text) && LONG_VALUE.test(text))) return rounded;
   const needsText = (token: string) =>
     WHOLE.test(token) ? !Number.isSafeInteger(Number(token)) : decimals === "string" && token[0] !== '"';
   const quoted = text.replace(TOKEN, (token) => (needsText(token) ? `"${token}"` : token));

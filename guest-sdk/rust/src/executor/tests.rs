@@ -13,7 +13,7 @@ use super::{Batch, Executor};
 use crate::{
     Outcome,
     bindings::stepped::{Answer, Call, Completion, Input, Operation, Output},
-    kv, sleep_async, timeout,
+    kv, sleep_async, sql, timeout,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -32,6 +32,7 @@ async fn act(payload: &[u8]) -> Outcome {
         b"sleep" => sleep_async(SECOND).await,
         b"give-up" => _ = timeout(SECOND, kv::get_async("slow")).await,
         b"drop-at-once" => _ = kv::delete_async("kept").now_or_never(),
+        b"leave-statement" => _ = Box::leak(Box::new(sql::execute_async("DELETE", &[]).boxed_local())).now_or_never(),
         b"lock" => {
             let _guard = LOCK.lock().await;
             sleep_async(SECOND).await;
@@ -92,6 +93,13 @@ fn a_dropped_future_abandons_its_request_or_never_makes_it() {
     assert!(matches!(get.operation, Operation::KvGet(_)) && first.abandoned.is_empty());
     let second = step(&[], &[sleep.id], &[]);
     assert_eq!((second.abandoned, second.ended), (vec![get.id], vec![2]));
+}
+
+#[test]
+fn the_host_hears_of_a_statement_that_outlives_its_call() {
+    let output = stepper()(&[], &[], &[(1, "leave-statement")]);
+    assert_eq!(output.ended, [1]);
+    assert!(matches!(&output.requests[..], [it] if it.call == 1 && matches!(it.operation, Operation::SqlExecute(_))));
 }
 
 #[test]
