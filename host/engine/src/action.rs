@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use smallvec::SmallVec;
 use weir_core::{
     Checkpoint, Delivery, Epoch, Level, Message, Mode, Offset, Outcome, Pressure, Priority, Reason,
     side::SideTopic,
@@ -47,12 +48,15 @@ impl Outbox {
     }
 }
 
+/// One item for each of a call's messages. Most calls have one, and then this allocates nothing.
+pub type PerMessage<T> = SmallVec<[T; 1]>;
+
 #[derive(Debug)]
 pub struct Call {
     pub id: CallId,
     pub route: Route,
     /// No two share a lane.
-    pub deliveries: Vec<Delivery>,
+    pub deliveries: PerMessage<Delivery>,
 }
 
 #[derive(Debug)]

@@ -29,7 +29,7 @@ mod status;
 mod steering;
 mod window;
 
-pub use action::{Action, Call, DropCause, Dropped, Notice, Review, SideCopy, Verdict};
+pub use action::{Action, Call, DropCause, Dropped, Notice, PerMessage, Review, SideCopy, Verdict};
 pub use canary::{CanaryResult, Tally};
 pub use dispatch::Batching;
 pub use engine::Engine;

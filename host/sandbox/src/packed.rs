@@ -1,7 +1,7 @@
 //! A batch as the one list of bytes that `wit/packed.wit` describes.
 
 use wasmtime::component::{Component, ComponentExportIndex};
-use weir_core::{Delivery, Message, Record};
+use weir_core::{Delivery, Record};
 
 /// Packing holds a second copy of the bytes, on both sides, and saves nothing on large messages.
 const LARGEST_MEAN_BYTES: usize = 4096;
@@ -20,7 +20,9 @@ pub(crate) fn pack(batch: &[Delivery]) -> Option<Vec<u8>> {
     if weight > batch.len() * LARGEST_MEAN_BYTES {
         return None;
     }
-    let mut bytes = Vec::with_capacity(batch.iter().map(|delivery| size(&delivery.message)).sum());
+    let fixed = FIXED_BYTES + batch.first().map_or(0, |first| first.message.topic.len());
+    let mut bytes =
+        Vec::with_capacity(weight + batch.len() * fixed - batch.len() * Record::default().weight());
     append(&mut bytes, batch);
     Some(bytes)
 }
@@ -49,11 +51,6 @@ pub(crate) fn append(bytes: &mut Vec<u8>, batch: &[Delivery]) {
             put(bytes, header.value.as_deref());
         }
     }
-}
-
-/// Enough, unless a header's name grows on its way to UTF-8.
-fn size(message: &Message) -> usize {
-    FIXED_BYTES + message.topic.len() + message.record.weight() - Record::default().weight()
 }
 
 fn put(bytes: &mut Vec<u8>, field: Option<&[u8]>) {

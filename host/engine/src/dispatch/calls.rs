@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use weir_core::Contacts;
 
 use super::batching::{Batcher, Batching};
-use crate::{CallId, Route, Ticket, rising::Rising, route::Queue};
+use crate::{CallId, PerMessage, Route, Ticket, rising::Rising, route::Queue};
 
 pub(crate) struct RunningCall {
-    pub tickets: Vec<Ticket>,
+    pub tickets: PerMessage<Ticket>,
     pub queue: Queue,
     pub started: Instant,
     pub contacts: Contacts,
@@ -71,7 +71,7 @@ impl RunningCalls {
     }
 
     #[inline]
-    pub(super) fn begin(&mut self, queue: Queue, tickets: Vec<Ticket>, now: Instant) -> CallId {
+    pub(super) fn begin(&mut self, queue: Queue, tickets: PerMessage<Ticket>, now: Instant) -> CallId {
         self.latest.0 += 1;
         let call =
             RunningCall { tickets, queue, started: now, contacts: Contacts::assumed(), holds_permit: true };

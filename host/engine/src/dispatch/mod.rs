@@ -14,7 +14,7 @@ use self::{
     throttle::Throttle,
 };
 use crate::{
-    Action, Call, CallId, Limit, Notice, Route, Steering, Verdict,
+    Action, Call, CallId, Limit, Notice, PerMessage, Route, Steering, Verdict,
     action::Outbox,
     canary::CanaryRun,
     context::Context,
@@ -128,7 +128,7 @@ impl Dispatcher {
         let batch = if failures.breaker(queue).next_probe().is_some() {
             let probe = window.start_probe(queue)?;
             failures.probed(queue, now);
-            vec![probe]
+            [probe].into()
         } else {
             let limit = self.calls.batcher(queue).size().min(rate.map_or(usize::MAX, Rate::largest_batch));
             window.start_batch(queue, limit, cx.settings.batch_bytes)
@@ -136,7 +136,7 @@ impl Dispatcher {
         if let Some(per_second) = rate {
             self.throttle.spend(batch.len(), per_second, now);
         }
-        let deliveries: Vec<_> = batch.iter().map(|ticket| window[ticket.index].delivery()).collect();
+        let deliveries: PerMessage<_> = batch.iter().map(|ticket| window[ticket.index].delivery()).collect();
         let id = self.calls.begin(queue, batch, now);
         if queue != Queue::Degraded {
             self.throttle.call_began(deliveries.len(), self.calls_on_downstream(window, steering), now);

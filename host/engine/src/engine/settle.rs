@@ -6,7 +6,7 @@ use weir_core::Reason;
 
 use super::Engine;
 use crate::{
-    CallId, Ticket, Verdict,
+    CallId, PerMessage, Ticket, Verdict,
     failures::{Ending, Failure},
     ids::EntryIndex,
     policy,
@@ -18,7 +18,8 @@ const REFUSED_COPY: &str = "the broker refuses its copy";
 
 impl Engine {
     /// Takes one verdict for each of the call's messages, in order.
-    pub fn settle(&mut self, call: CallId, verdicts: Vec<Verdict>, now: Instant) {
+    pub fn settle(&mut self, call: CallId, verdicts: impl Into<PerMessage<Verdict>>, now: Instant) {
+        let verdicts = verdicts.into();
         let Self { cx, window, dispatcher, failures, .. } = self;
         let Some(ended) = dispatcher.end_call(call, &verdicts, window, failures, &cx.steering, now) else {
             return;

@@ -38,7 +38,8 @@ pub(crate) use self::{
     valve::share,
 };
 use crate::{
-    Counters, RetrySettings, SideCopy, Ticket, context::Context, ids::EntryIndex, retry, route::Queue,
+    Counters, PerMessage, RetrySettings, SideCopy, Ticket, context::Context, ids::EntryIndex, retry,
+    route::Queue,
 };
 
 /// The first and the longest wait for a running message with the same id.
@@ -244,8 +245,8 @@ impl Window {
 
     /// Marks as running the messages whose turn it is: at least one, and no more than fit both limits.
     #[inline]
-    pub fn start_batch(&mut self, queue: Queue, mut limit: usize, most_bytes: usize) -> Vec<Ticket> {
-        let mut batch = Vec::with_capacity(limit.min(self.ready(queue).len()));
+    pub fn start_batch(&mut self, queue: Queue, mut limit: usize, most_bytes: usize) -> PerMessage<Ticket> {
+        let mut batch = PerMessage::with_capacity(limit.min(self.ready(queue).len()));
         let mut bytes = 0;
         while batch.len() < limit
             && let Some(index) = self.schedule.peek(queue)

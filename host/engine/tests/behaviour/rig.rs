@@ -190,7 +190,7 @@ impl Rig {
                 tried.extend(call.deliveries.iter().map(|delivery| (call.route, offset(delivery))));
                 self.engine.settle(
                     call.id,
-                    call.deliveries.iter().map(|delivery| handler(call.route, delivery)).collect(),
+                    call.deliveries.iter().map(|delivery| handler(call.route, delivery)).collect::<Vec<_>>(),
                     self.now,
                 );
             }

@@ -28,8 +28,10 @@ const TICK: Duration = Duration::from_millis(250);
 /// A driver that has had nothing to do for `IDLE_AFTER` leaves its ticks out for this long, unless it is woken.
 const IDLE_PAUSE: Duration = Duration::from_millis(750);
 const IDLE_AFTER: Duration = Duration::from_secs(5);
-/// The most that one turn of the loop takes from a partition or the inbox, so no duty waits long.
+/// The most that one turn of the loop takes from a partition, so no duty waits long.
 const MAX_BATCH: usize = 2048;
+/// A turn stops taking from the inbox after this many calls, so that their permits are soon in use again.
+const CALLS_PER_TURN: usize = 256;
 
 pub struct Driver {
     engine: Engine,
@@ -102,7 +104,7 @@ impl Driver {
         mut inbox: mpsc::UnboundedReceiver<Event>,
         wake: &Notify,
     ) -> anyhow::Result<()> {
-        let mut events = Vec::new();
+        let mut first_event = None;
         let mut next_tick = Instant::now();
         let (mut woken, mut more_at_hand) = (false, false);
         let mut alarm = pin!(tokio::time::sleep_until(next_tick.into()));
@@ -121,8 +123,11 @@ impl Driver {
                     self.on_source_event(event, now)?;
                 }
             }
-            inbox.recv_many(&mut events, MAX_BATCH).now_or_never();
-            for event in events.drain(..) {
+            let mut calls = 0;
+            while calls < CALLS_PER_TURN
+                && let Some(event) = first_event.take().or_else(|| inbox.try_recv().ok())
+            {
+                calls += if let Event::Settled(settled) = &event { settled.len() } else { 1 };
                 self.active_at = now;
                 self.on_event(event, now)?;
             }
@@ -148,7 +153,7 @@ impl Driver {
                 }
                 tokio::select! {
                     biased;
-                    _ = inbox.recv_many(&mut events, MAX_BATCH) => {}
+                    event = inbox.recv() => first_event = event,
                     () = wake.notified() => woken = true,
                     () = &mut alarm => {}
                 }

@@ -87,7 +87,7 @@ struct Settled {
     /// Unless the driver has heard of it already.
     work: Option<Work>,
     contacts: weir_core::Contacts,
-    verdicts: Vec<Verdict>,
+    verdicts: weir_engine::PerMessage<Verdict>,
 }
 
 /// What a plugin did in one call.

@@ -50,7 +50,7 @@ impl<'a> Run<'a> {
     pub fn settle(self, verdicts: Vec<Verdict>) -> Settled {
         let Self { id, spans, work, contacts, results: _results, .. } = self;
         spans.end(&verdicts);
-        Settled { call: id, work, contacts, verdicts }
+        Settled { call: id, work, contacts, verdicts: verdicts.into() }
     }
 
     pub fn log(&self) -> &PipelineLog {

@@ -1,4 +1,4 @@
-//! Runs a pipeline's calls in one long-lived task for each core. Calls go there, and their ends come back, in batches.
+//! Runs a pipeline's calls in a few long-lived tasks. Calls go there, and their ends come back, in batches.
 //!
 //! A task and a wake-up of the driver for each call would cost more than many calls do.
 
@@ -25,8 +25,12 @@ use super::{Event, PluginSet, Settled, future_set::FutureSet, reporting::spawn_r
 /// After this long a worker reports what has ended, and lets other tasks have its thread.
 const TIME_SLICE: Duration = Duration::from_micros(200);
 
+/// With only one for each core, two busy workers often wait on one thread while another thread is idle.
+const WORKERS_PER_CORE: usize = 4;
+
 pub struct Workers {
     workers: Vec<Worker>,
+    cores: usize,
     /// Not yet handed over.
     starting: Vec<Call>,
     cancelled: Vec<CallId>,
@@ -60,7 +64,8 @@ impl Workers {
             Worker { orders, load, _task: AbortOnDropHandle::new(task) }
         };
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        Self { workers: (0..cores).map(start).collect(), starting: Vec::new(), cancelled: Vec::new() }
+        let workers = (0..WORKERS_PER_CORE * cores).map(start).collect();
+        Self { workers, cores, starting: Vec::new(), cancelled: Vec::new() }
     }
 
     pub fn call(&mut self, call: Call) {
@@ -74,10 +79,14 @@ impl Workers {
     /// Hands over what has been asked for since the last time, and says whether that starts any call.
     pub fn flush(&mut self, plugins: &PluginSet) -> bool {
         let starts_calls = !self.starting.is_empty();
-        let share = self.starting.len().div_ceil(self.workers.len());
+        // An async handler's code runs on its instances' tasks, and more workers would only contend for their line.
+        let is_async = self.starting.iter().all(|call| plugins.on(call.route).is_async());
+        let workers =
+            self.workers.get(..self.cores.div_ceil(2)).filter(|_| is_async).unwrap_or(&self.workers);
+        let share = self.starting.len().div_ceil(self.cores.min(workers.len()).max(1));
         let mut calls = self.starting.drain(..);
         while calls.len() > 0
-            && let Some(worker) = self.workers.iter().min_by_key(|it| it.load.load(Ordering::Relaxed))
+            && let Some(worker) = workers.iter().min_by_key(|it| it.load.load(Ordering::Relaxed))
         {
             let calls: Vec<_> = calls.by_ref().take(share).collect();
             worker.load.fetch_add(calls.len(), Ordering::Relaxed);

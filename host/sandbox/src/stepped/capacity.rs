@@ -6,6 +6,8 @@ use crate::limits::CALLS_PER_INSTANCE;
 
 /// Half the time that a guest may compute before it has to take turns.
 pub(super) const STEP_TIME: Duration = Duration::from_millis(2);
+/// Cheap calls move in small steps too, or they would reach each later stage in one crowd and wait there.
+const LARGEST_STEP: usize = 256;
 /// This many answers let an instance hold one more call.
 const ANSWERS_PER_CALL: usize = 64;
 /// A failure among fewer calls counts as one among this many, so that a quiet hour does not teach too much.
@@ -42,8 +44,7 @@ impl Capacity {
     /// Moves by at most a factor of two, since one measurement may have been descheduled.
     pub fn note_step(&mut self, size: usize, busy: Duration) {
         let fitting = (STEP_TIME.as_nanos() * size as u128 / busy.as_nanos().max(1)) as usize;
-        self.step_size =
-            fitting.clamp(self.step_size.div_ceil(2), self.step_size * 2).min(CALLS_PER_INSTANCE);
+        self.step_size = fitting.clamp(self.step_size.div_ceil(2), self.step_size * 2).min(LARGEST_STEP);
     }
 
     /// An instance could not bear `calls`. It began under `then`, so that many which fail together count once.

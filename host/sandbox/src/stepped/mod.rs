@@ -4,10 +4,12 @@
 //! leases one instance, takes calls from the line, steps the guest, and does its [requests].
 
 mod capacity;
+mod input;
 mod line;
 mod operation;
 mod output;
 mod requests;
+mod stepper;
 mod worker;
 
 use std::{
@@ -20,7 +22,7 @@ use weir_core::Delivery;
 use weir_sql::Transaction;
 
 use self::line::{Answer, Submission};
-pub(crate) use self::worker::Stepper;
+pub(crate) use self::stepper::Stepper;
 
 impl Stepper {
     pub fn call<'a>(

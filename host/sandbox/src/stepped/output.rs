@@ -2,25 +2,25 @@
 
 use weir_core::Reason;
 
+use super::input::StepInput;
 use crate::{Fault, calls::SteppedCalls, limits::CALLS_PER_INSTANCE};
 
 /// The calls that an instance can hold, and as many that were cancelled.
 const MOST_ENDED: usize = 2 * CALLS_PER_INSTANCE;
 
-/// Answers with `ended`, sorted. `cancelled` has the calls that this step cancelled, with their numbers of messages.
+/// Answers with `ended`, sorted.
 pub(super) fn check_ended(
     ended: &[u32],
     answers: usize,
     calls: &mut SteppedCalls,
-    cancelled: &[(u32, usize)],
+    input: &StepInput,
 ) -> Result<Vec<u32>, Fault> {
     if ended.len() > MOST_ENDED {
         return Err(misuse("it ended more calls than it can hold"));
     }
-    let of_cancelled =
-        |id: u32| cancelled.iter().find(|(other, _)| *other == id).map(|(_, messages)| *messages);
-    let counts =
-        ended.iter().map(|id| calls.get(*id).map(|call| call.call.messages).or_else(|| of_cancelled(*id)));
+    let counts = ended
+        .iter()
+        .map(|id| calls.get(*id).map(|call| call.call.messages).or_else(|| input.messages_of_cancelled(*id)));
     let messages =
         counts.sum::<Option<usize>>().ok_or_else(|| misuse("it ended a call that it does not hold"))?;
     if messages != answers {

@@ -4,11 +4,12 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BinaryHeap, HashMap, VecDeque, hash_map::Entry},
+    collections::{BinaryHeap, VecDeque, hash_map::Entry},
     task::{Context, Poll, Waker},
     time::Instant,
 };
 
+use foldhash::HashMap;
 use futures_util::{
     FutureExt, StreamExt,
     future::{AbortHandle, Abortable, BoxFuture},
@@ -36,6 +37,8 @@ struct Key {
 
 pub(super) struct Open {
     pub call: u32,
+    /// Its call's, in the line.
+    pub slot: usize,
     pub is_statement: bool,
     serial: u64,
     bytes: usize,
@@ -61,7 +64,7 @@ pub(super) struct IdInUse;
 impl Requests {
     pub fn new(charge: Held) -> Self {
         Self {
-            open: HashMap::new(),
+            open: HashMap::default(),
             timers: BinaryHeap::new(),
             running: FuturesUnordered::new(),
             answers: VecDeque::new(),
@@ -83,6 +86,7 @@ impl Requests {
     pub fn begin(
         &mut self,
         Request { id, call, operation }: Request,
+        slot: usize,
         now: Instant,
         io: impl FnOnce() -> (Io, Scope),
     ) -> Result<(), IdInUse> {
@@ -90,7 +94,7 @@ impl Requests {
         self.serial += 1;
         let (key, bytes) = (Key { serial: self.serial, id }, operation::request_bytes(&operation));
         let is_statement = operation::is_statement(&operation);
-        let open = place.insert(Open { call, is_statement, serial: key.serial, bytes, running: None });
+        let open = place.insert(Open { call, slot, is_statement, serial: key.serial, bytes, running: None });
         self.request_bytes += bytes;
         if let Operation::Sleep(nanoseconds) = operation {
             self.timers.push(Reverse((clock::after(now, nanoseconds), key)));

@@ -9,18 +9,17 @@ use std::{
     pin::pin,
     sync::Arc,
     task::{Poll, Waker},
-    thread,
     time::{Duration, Instant},
     vec,
 };
 
-use parking_lot::Mutex;
-use tokio::runtime::Handle;
 use weir_core::Reason;
 use weir_sql::SqlError;
 
 use super::{
+    Stepper,
     capacity::Capacity,
+    input::StepInput,
     line::{Answer, Line, Room, Seat, Status, Taken},
     operation,
     output::{self, misuse},
@@ -29,17 +28,15 @@ use super::{
 use crate::{
     Fault,
     bindings::{
-        stepped::{self as wit, Input, Output},
+        stepped::Output,
         weir::worker::{log::Level, types::Outcome},
     },
     calls::{Call, SteppedCall},
     capabilities::clock,
     handled::Ending,
     limits::REQUESTS_PER_MESSAGE,
-    packed,
-    pool::{HandlerLease, HandlerPool, Instance, Step},
+    pool::{HandlerLease, Instance, Step},
     state::State,
-    trace::Scope,
     trap::explain,
 };
 
@@ -56,68 +53,10 @@ const APART_TURN: Duration = Duration::from_secs(1);
 const HELD_UP_DIVISOR: u32 = 10;
 /// How often the budget learns what a busy instance usually costs.
 const SETTLE_INTERVAL: Duration = Duration::from_millis(100);
-/// A larger buffer for messages is not kept from step to step.
-const KEPT_BUFFER_BYTES: usize = 256 << 10;
 const BLOCKS: &str = "the async handler made a blocking call, so each of its calls gets an instance of its own from \
                       now on; await the async function of the SDK instead";
 
-/// Serves the calls of one async handler.
-pub(crate) struct Stepper {
-    pub(super) pool: Arc<HandlerPool>,
-    pub(super) line: Mutex<Line>,
-}
-
-impl Stepper {
-    pub fn new(pool: Arc<HandlerPool>) -> Arc<Self> {
-        Arc::new(Self { pool, line: Mutex::new(Line::new()) })
-    }
-
-    pub fn calls_per_instance(&self) -> usize {
-        self.line.lock().capacity.calls()
-    }
-
-    /// Also starts the workers that the change calls for.
-    pub(super) fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut Line) -> T) -> T {
-        let mut line = self.line.lock();
-        let result = change(&mut line);
-        if !line.hired.is_empty()
-            && let Ok(runtime) = Handle::try_current()
-        {
-            let hired = take(&mut line.hired);
-            drop(line);
-            hired.into_iter().for_each(|seat| self.clone().spawn(&runtime, seat));
-        }
-        result
-    }
-
-    fn spawn(self: Arc<Self>, runtime: &Handle, seat: Seat) {
-        runtime.spawn(Scope::Untraced.around(async move {
-            let _leaving = Leaving(&self, &seat);
-            let leased = self.pool.lease().await.and_then(|lease| match lease.instance.entries.step {
-                Some(step) => Ok(Worker::new(&self, &seat, lease, step)),
-                None => Err(Fault::Start("it is not async, as the first one was".to_owned())),
-            });
-            match leased {
-                Ok(worker) => worker.run().await,
-                Err(fault) => {
-                    self.change(|line| line.fail_start(&seat, &fault)).into_iter().for_each(Waker::wake)
-                }
-            }
-        }));
-    }
-}
-
-/// Gives up a worker's seat, even after a panic.
-struct Leaving<'a>(&'a Arc<Stepper>, &'a Seat);
-
-impl Drop for Leaving<'_> {
-    fn drop(&mut self) {
-        let lost = thread::panicking().then(|| Fault::Trap(Reason::plain("the host failed in this call")));
-        self.0.change(|line| line.leave(self.1, lost)).into_iter().for_each(Waker::wake);
-    }
-}
-
-struct Worker<'a> {
+pub(super) struct Worker<'a> {
     stepper: &'a Arc<Stepper>,
     seat: &'a Seat,
     requests: Requests,
@@ -126,11 +65,7 @@ struct Worker<'a> {
     timeout: Duration,
     memory_bytes: usize,
     first_capacity: Capacity,
-    input: Input,
-    /// The calls that `input` cancels, with their numbers of messages.
-    cancelled: Vec<(u32, usize)>,
-    /// The call of each new call and completion in `input`.
-    moved: Vec<u32>,
+    input: StepInput,
     taken: Vec<Taken>,
     answers: Vec<(usize, Answer)>,
     wakers: Vec<Waker>,
@@ -153,7 +88,7 @@ struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    fn new(
+    pub fn new(
         stepper: &'a Arc<Stepper>,
         seat: &'a Seat,
         mut lease: HandlerLease<'a>,
@@ -171,14 +106,7 @@ impl<'a> Worker<'a> {
             timeout: stepper.pool.options.timeout,
             memory_bytes: stepper.pool.options.memory_bytes,
             first_capacity: stepper.line.lock().capacity,
-            input: Input {
-                cancelled: Vec::new(),
-                completions: Vec::new(),
-                calls: Vec::new(),
-                messages: Vec::new(),
-            },
-            cancelled: Vec::new(),
-            moved: Vec::new(),
+            input: StepInput::new(),
             taken: Vec::new(),
             answers: Vec::new(),
             wakers: Vec::new(),
@@ -202,7 +130,7 @@ impl<'a> Worker<'a> {
         self.lease.instance.store.data().stepped.len()
     }
 
-    async fn run(mut self) {
+    pub async fn run(mut self) {
         match self.serve().await {
             Ok(()) if self.is_retiring => {}
             Ok(()) => {
@@ -218,7 +146,7 @@ impl<'a> Worker<'a> {
         loop {
             let now = Instant::now();
             self.gather(now);
-            if !self.moved.is_empty() || !self.cancelled.is_empty() {
+            if !self.input.is_empty() {
                 let (output, busy) = self.step(now).await?;
                 self.take_output(output, busy)?;
                 self.review(now);
@@ -245,18 +173,13 @@ impl<'a> Worker<'a> {
     /// Fills the next step's input.
     fn gather(&mut self, now: Instant) {
         let stepper = self.stepper;
-        let (size, cancelled) = {
-            let line = stepper.line.lock();
-            let calls = &self.lease.instance.store.data().stepped;
-            let any = line.cancelled_calls(self.seat) > 0;
-            (line.capacity.step_size(), any.then(|| calls.ids_where(|call| line.is_cancelled(call.slot))))
-        };
-        cancelled.into_iter().flatten().for_each(|id| self.cancel(id, Fault::Interrupted));
+        let size = stepper.line.lock().capacity.step_size();
+        self.cancel_unwanted();
         self.time_out(now);
         self.abandon_orphans();
 
         let mut bytes = 0;
-        while self.moved.len() < size
+        while self.input.moved().len() < size
             && bytes < self.memory_bytes / MEMORY_DIVISOR
             && let Some((open, completion, answer_bytes)) = self.requests.next_completion(now)
             && let Some(call) = self.state().stepped.get(open.call)
@@ -265,12 +188,11 @@ impl<'a> Worker<'a> {
             call.unanswered_statements -= usize::from(open.is_statement);
             call.bytes += answer_bytes;
             bytes += answer_bytes;
-            self.moved.push(open.call);
-            self.input.completions.push(completion);
+            self.input.complete(open.call, completion);
         }
         self.bytes += bytes;
 
-        let (mut taken, most) = (take(&mut self.taken), (size - self.moved.len()).max(1));
+        let (mut taken, most) = (take(&mut self.taken), (size - self.input.moved().len()).max(1));
         let is_overdue = self.turn_ends.take_if(|end| *end <= now).is_some();
         stepper.change(|line| {
             if is_overdue {
@@ -278,7 +200,7 @@ impl<'a> Worker<'a> {
             }
             let mut room = self.room(line);
             // Only a call that has had the instance to itself is blamed, so none joins another's cancellation.
-            if !self.cancelled.is_empty() && line.calls_per_instance(self.seat) == 1 {
+            if !self.input.cancelled().is_empty() && line.calls_per_instance(self.seat) == 1 {
                 room.calls = 0;
             }
             line.take(self.seat, room, most, now, &mut taken);
@@ -287,12 +209,11 @@ impl<'a> Worker<'a> {
         self.taken = taken;
     }
 
-    fn begin(&mut self, Taken { slot, submission, since }: Taken, now: Instant) {
+    fn begin(&mut self, Taken { slot, mut submission, since }: Taken, now: Instant) {
         let (messages, deadline) = (submission.batch().len(), now + self.timeout);
-        packed::append(&mut self.input.messages, submission.batch());
         let call = SteppedCall {
-            call: Call::new(messages, submission.transaction, deadline),
-            scope: submission.scope,
+            call: Call::new(messages, submission.transaction.take(), deadline),
+            scope: take(&mut submission.scope),
             slot,
             queued: now.saturating_duration_since(since),
             busy: Duration::ZERO,
@@ -302,10 +223,9 @@ impl<'a> Worker<'a> {
             unanswered_statements: 0,
         };
         self.bytes += call.bytes;
-        self.has_shared = self.calls() + self.cancelled.len() > 0;
+        self.has_shared = self.calls() + self.input.cancelled().len() > 0;
         let id = self.state().stepped.insert(call);
-        self.input.calls.push(wit::Call { id, messages: messages as u32 });
-        self.moved.push(id);
+        self.input.begin(id, submission.batch());
         self.next_deadline.get_or_insert(deadline);
         self.turn_ends = self.seat.is_apart.then(|| now + APART_TURN);
     }
@@ -326,11 +246,20 @@ impl<'a> Worker<'a> {
         self.next_deadline = self.state().stepped.iter().map(|(_, call)| call.call.deadline).min();
     }
 
+    /// Those whose callers have gone. Their messages may belong to another host by now.
+    fn cancel_unwanted(&mut self) {
+        let line = self.stepper.line.lock();
+        if line.cancelled_calls(self.seat) > 0 {
+            let unwanted = self.state().stepped.ids_where(|call| line.is_cancelled(call.slot));
+            drop(line);
+            unwanted.into_iter().for_each(|id| self.cancel(id, Fault::Interrupted));
+        }
+    }
+
     /// Ends a call that the guest has not, and tells the guest in the next step.
     fn cancel(&mut self, id: u32, fault: Fault) {
         if let Some(messages) = self.end(id, Err(fault)) {
-            self.cancelled.push((id, messages));
-            self.input.cancelled.push(id);
+            self.input.cancel(id, messages);
         }
     }
 
@@ -395,7 +324,8 @@ impl<'a> Worker<'a> {
         *last_used = began;
         let state = store.data_mut();
         let (calls, log) = (state.stepped.len(), state.instance_log.clone());
-        let lone = (calls == 1 && input.cancelled.is_empty()).then(|| state.stepped.iter().next()).flatten();
+        let lone =
+            (calls == 1 && input.cancelled().is_empty()).then(|| state.stepped.iter().next()).flatten();
         let patience = SPIN_AFTER.min(*timeout);
         let cut = match lone {
             Some((_, call)) => call.call.deadline,
@@ -408,13 +338,19 @@ impl<'a> Worker<'a> {
         let mut has_stalled = false;
         let stepped = {
             let step: Step<'_> = self.step;
-            let mut guest = pin!(gauge.run(step.call_async(&mut *store, (&*input,))));
+            let mut guest = pin!(gauge.run(step.call_async(&mut *store, (input.for_guest(),))));
             let (mut cut, mut bell) = (pin!(clock::sleep_until(cut)), pin!(seat.bell.notified()));
             poll_fn(|context| {
                 if let Poll::Ready(stepped) = guest.as_mut().poll(context) {
                     return Poll::Ready(stepped);
                 }
                 has_stalled = true;
+                {
+                    let line = stepper.line.lock();
+                    if line.cancelled_calls(seat) > 0 {
+                        requests.abandon_where(|open| line.is_cancelled(open.slot));
+                    }
+                }
                 requests.poll(context);
                 gauge.check(context.waker(), *memory_bytes)?;
                 while bell.as_mut().poll(context).is_ready() {
@@ -452,21 +388,18 @@ impl<'a> Worker<'a> {
         let now = Instant::now();
         let Output { abandoned, requests, ended, outcomes } = output;
         let State { stepped: calls, grants, limiter, .. } = self.lease.instance.store.data_mut();
-        self.last_step = Some((self.moved.len(), busy)).filter(|(size, _)| *size > 0);
-        let share = busy / self.moved.len().max(1) as u32;
-        self.moved.iter().for_each(|id| calls.get(*id).into_iter().for_each(|call| call.busy += share));
+        self.last_step = Some((self.input.moved().len(), busy)).filter(|(size, _)| *size > 0);
+        let share = busy / self.input.moved().len().max(1) as u32;
+        self.input
+            .moved()
+            .iter()
+            .for_each(|id| calls.get(*id).into_iter().for_each(|call| call.busy += share));
 
-        let distinct = output::check_ended(&ended, outcomes.len(), calls, &self.cancelled)?;
+        let distinct = output::check_ended(&ended, outcomes.len(), calls, &self.input)?;
 
         for open in abandoned.into_iter().filter_map(|id| self.requests.abandon(id)) {
             calls.get(open.call).into_iter().for_each(|call| call.open_requests -= 1);
         }
-        // Calls that were cancelled during the step may belong to another host by now.
-        let unwanted = {
-            let line = self.stepper.line.lock();
-            let any = line.cancelled_calls(self.seat) > 0;
-            any.then(|| calls.ids_where(|call| line.is_cancelled(call.slot)))
-        };
         let mut flooders = Vec::new();
         for request in requests {
             let Some(call) = calls.get(request.call) else { continue };
@@ -478,45 +411,37 @@ impl<'a> Worker<'a> {
                 flooders.push(request.call);
                 continue;
             }
+            let slot = call.slot;
             let io = || (call.call.io(grants, limiter.gauge()), call.scope.clone());
-            self.requests.begin(request, now, io).map_err(|IdInUse| misuse("it gave two requests one id"))?;
+            self.requests
+                .begin(request, slot, now, io)
+                .map_err(|IdInUse| misuse("it gave two requests one id"))?;
             call.open_requests += 1;
             if self.requests.request_bytes() > self.memory_bytes {
                 return Err(Fault::Memory { limit_bytes: self.memory_bytes });
             }
         }
 
-        let (cancelled, mut outcomes) = (take(&mut self.cancelled), outcomes.into_iter());
+        let (has_cancelled, mut outcomes) = (!self.input.cancelled().is_empty(), outcomes.into_iter());
         for id in ended {
             if self.end(id, Ok(&mut outcomes)).is_none() {
-                let messages =
-                    cancelled.iter().find(|(other, _)| *other == id).map_or(0, |(_, count)| *count);
+                let messages = self.input.messages_of_cancelled(id).unwrap_or(0);
                 outcomes.by_ref().take(messages).for_each(drop);
             }
         }
-        self.clear_input();
-        unwanted.into_iter().flatten().for_each(|id| self.cancel(id, Fault::Interrupted));
+        self.input.clear();
+        self.cancel_unwanted();
         flooders.into_iter().for_each(|id| self.cancel(id, Fault::Requests));
         self.abandon_orphans();
         // These lines may be a cancelled call's last words, and no reason is left to keep them.
         let state = self.state();
         state.enter(None);
-        if cancelled.is_empty() {
-            state.instance_log.release([])
-        } else {
+        if has_cancelled {
             state.instance_log.forget_last_words()
+        } else {
+            state.instance_log.release([])
         }
         Ok(())
-    }
-
-    fn clear_input(&mut self) {
-        let Input { cancelled, completions, calls, messages } = &mut self.input;
-        cancelled.clear();
-        completions.clear();
-        calls.clear();
-        messages.clear();
-        messages.shrink_to(KEPT_BUFFER_BYTES);
-        self.moved.clear();
     }
 
     /// Looks at the instance's memory after a step.
@@ -551,7 +476,7 @@ impl<'a> Worker<'a> {
             has_more
         });
         self.wakers.drain(..).for_each(Waker::wake);
-        has_more || !self.cancelled.is_empty()
+        has_more || !self.input.cancelled().is_empty()
     }
 
     fn deliver(&mut self) {
@@ -604,8 +529,8 @@ impl<'a> Worker<'a> {
     async fn fail(mut self, fault: Fault) {
         let (stepper, calls) = (self.stepper, self.calls());
         // Time is a lone call's own, but the memory that it lacks may be what another has left.
-        let is_shared =
-            calls + self.cancelled.len() > 1 || self.has_shared && !matches!(fault, Fault::Timeout(_));
+        let is_shared = calls + self.input.cancelled().len() > 1
+            || self.has_shared && !matches!(fault, Fault::Timeout(_));
         let is_unwanted = stepper.change(|line| {
             let is_unwanted = line.cancelled_calls(self.seat) >= calls;
             if calls > 1 && !is_unwanted && fault != Fault::Evicted {

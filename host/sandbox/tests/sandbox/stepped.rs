@@ -108,6 +108,36 @@ async fn the_requests_of_a_failed_instance_end_before_its_calls_do() {
 }
 
 #[tokio::test]
+async fn a_cancelled_calls_request_is_closed_while_another_call_blocks_the_instance() {
+    use tokio::io::AsyncReadExt;
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let options = PluginOptions { max_instances: 1, ..with_http(json!({ "url": url }), vec![grant(&url)]) };
+    let handler = load("misbehave-async", options).await;
+    let shared_bytes = handler.instance_bytes();
+
+    let mut cancelled = Box::pin(run(&handler, delivery("sound")));
+    let (mut socket, _) = tokio::select! {
+        result = &mut cancelled => panic!("{result:?}"),
+        accepted = listener.accept() => accepted.unwrap(),
+    };
+    let cancel = async {
+        // That is how the host shows that it has seen the plugin block.
+        while handler.instance_bytes() < 100 * shared_bytes {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        drop(cancelled);
+        socket.read_to_end(&mut Vec::new()).await.ok();
+    };
+    tokio::select! {
+        biased;
+        result = run(&handler, delivery("block-at-once")) => panic!("the step ended first: {result:?}"),
+        () = cancel => {}
+    }
+}
+
+#[tokio::test]
 async fn calls_that_run_apart_take_turns_on_a_bounded_number_of_instances() {
     let budget = Budget::new(1024 * MIB);
     let handler = within(&budget, roomy(json!({ "ms": 100 }))).await;

@@ -137,7 +137,10 @@ impl CallSpans<'_> {
     pub fn scope(&self) -> Scope {
         match (self.batch.as_deref(), self.sampled.first(), self.deliveries) {
             (Some(span), ..) | (None, Some((_, span)), _) => Scope::under(span),
-            (None, None, [only]) => Scope::Passing(only.message.clone()),
+            // Only a header can hold a context.
+            (None, None, [only]) if !only.message.record.headers.is_empty() => {
+                Scope::Passing(only.message.clone())
+            }
             (None, None, _) => Scope::Untraced,
         }
     }
