@@ -62,8 +62,8 @@ async fn a_call_that_fails_among_others_is_blamed_only_when_it_runs_apart() {
     let fails = async |wrong: &str, class: &str| {
         let handler = load("misbehave-async", cramped(json!({ "ms": 60_000 }), timeout)).await;
         let wrong = format!("{wrong}-at-once");
-        let results = run_all(&handler, &["sound", "sound", "sound", &wrong]).await;
-        assert_eq!(results, vec![Err(Fault::Interrupted); 4], "{wrong}");
+        let results = run_all(&handler, &[&["sound"; 199][..], &[&wrong]].concat()).await;
+        assert_eq!(results, vec![Err(Fault::Interrupted); 200], "{wrong}");
         assert_says(run(&handler, apart(&wrong)).await.unwrap_err().reason().class(), class);
         assert_eq!(run(&handler, apart("sound-at-once")).await, DONE);
     };

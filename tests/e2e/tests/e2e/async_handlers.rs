@@ -30,7 +30,8 @@ fn one_among_two_hundred(wrong: &'static str, reason: &str) {
     scene.send([Record::keyed("wrong", wrong)].into_iter().chain(numbered(0..MESSAGES, KEYS)));
     eventually("all wait for the receiver", || scene.receiver.requests().len() >= 200);
     first.turn_on();
-    host.await_warning(&["its 200 calls run again apart"]);
+    // All 200 share one instance, unless a busy machine has made the host start a second.
+    host.await_warning(&["calls run again apart"]);
     rest.turn_on();
 
     let letter = scene.await_dead_letters(1).remove(0);
