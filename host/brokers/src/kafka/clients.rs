@@ -10,7 +10,7 @@ use super::{
     observer::Observer,
     properties,
 };
-use crate::{BrokerError, BrokerSettings, subscription::Traffic};
+use crate::{BrokerError, BrokerSettings};
 
 const SESSION_TIMEOUT: &str = "session.timeout.ms";
 const HEARTBEAT_INTERVAL: &str = "heartbeat.interval.ms";
@@ -48,10 +48,9 @@ impl Clients {
         let observer = Observer::new(&settings.servers, properties::secrets(&settings.properties), iam);
         let clients = Self { servers: settings.servers.clone(), properties, observer };
         // Properties that contradict each other, or name a missing file, show only when a client is made.
-        for (role, mut config) in [
-            (Role::Consumer, clients.member_config("check", Traffic::Main)),
-            (Role::Producer, clients.producer_config()),
-        ] {
+        for (role, mut config) in
+            [(Role::Consumer, clients.member_config("check")), (Role::Producer, clients.producer_config())]
+        {
             clients.create(role, config.remove("bootstrap.servers").set("log_level", "0"))?;
         }
         Ok(clients)
@@ -61,8 +60,8 @@ impl Clients {
         self.create(Role::Consumer, &self.groupless_config(&[]))
     }
 
-    pub fn member(&self, group: &str, traffic: Traffic) -> Result<Arc<Client>, BrokerError> {
-        self.create(Role::Consumer, &self.member_config(group, traffic))
+    pub fn member(&self, group: &str) -> Result<Arc<Client>, BrokerError> {
+        self.create(Role::Consumer, &self.member_config(group))
     }
 
     pub fn reader(&self, limits: FetchLimits) -> Result<Arc<Client>, BrokerError> {
@@ -121,17 +120,15 @@ impl Clients {
         self.properties.get(name)?.parse().ok().map(Duration::from_millis)
     }
 
-    fn member_config(&self, group: &str, traffic: Traffic) -> ClientConfig {
+    fn member_config(&self, group: &str) -> ClientConfig {
         let mut config = if self.uses_consumer_protocol() {
             let mut config = self.config(&[]);
             config.remove(SESSION_TIMEOUT).remove(HEARTBEAT_INTERVAL);
             config
         } else {
-            // A member learns of a rebalance from its next heartbeat. Heartbeats are most of what an idle
-            // pipeline costs, and what is in a side topic is waiting anyway.
-            let longest = if matches!(traffic, Traffic::Side) { 3000 } else { 1000 };
+            // A member learns of a rebalance from its next heartbeat.
             let heartbeat =
-                self.session_timeout().map_or(longest, |timeout| (timeout.as_millis() / 3).clamp(1, longest));
+                self.session_timeout().map_or(1000, |timeout| (timeout.as_millis() / 3).clamp(1, 1000));
             self.config(&[
                 ("partition.assignment.strategy", "cooperative-sticky"),
                 (HEARTBEAT_INTERVAL, &heartbeat.to_string()),

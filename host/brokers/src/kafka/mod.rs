@@ -37,7 +37,7 @@ use weir_core::Header;
 
 use crate::{
     Bookmarks, Broker, BrokerError, BrokerSettings, Browser, NewTopic, Replayed, Replayer, Sink, Source,
-    Start, StartingPoint, Stretch, Subscription, TopicInfo, subscription::Traffic,
+    Start, StartingPoint, Stretch, Subscription, TopicInfo,
 };
 
 /// How long a new topic or a new leader may take to be known everywhere.
@@ -64,11 +64,6 @@ impl Kafka {
         })
     }
 
-    fn with_own_admin(&self) -> Self {
-        let clients = self.clients.clone();
-        Self { admin: Arc::new(Renewable::new(move || clients.admin())), ..self.clone() }
-    }
-
     /// Runs blocking calls on the admin client. `action` completes "cannot …".
     async fn ask<T: Send + 'static>(
         &self,
@@ -87,7 +82,7 @@ impl Kafka {
     ) -> Result<T, BrokerError> {
         let (kafka, group, action) = (self.clone(), group.to_owned(), action.to_owned());
         offload(move || {
-            let member = kafka.clients.member(&group, Traffic::Main)?;
+            let member = kafka.clients.member(&group)?;
             kafka.ask_blocking(&action, |admin| calls(GroupAdmin { admin, member }))
         })
         .await
@@ -122,16 +117,7 @@ impl Broker for Kafka {
     async fn create(&self, topic: &NewTopic) -> Result<(), BrokerError> {
         let (topic, validated) = (topic.clone(), self.validated.clone());
         let action = format!("create topic `{}`", topic.name);
-        // A broker answers one request of a connection at a time, and this one waits for the controller.
-        let (own, kafka) = (self.with_own_admin(), self.clone());
-        offload(move || {
-            own.ask_blocking(&action, |admin| topics::create(admin, &topic, &validated))?;
-            kafka.ask_blocking(&action, |admin| {
-                settled(admin, &topic.name, |partitions| logs::spans(admin, partitions))
-            })
-        })
-        .await
-        .map(drop)
+        self.ask(&action, move |admin| topics::create(admin, &topic, &validated)).await
     }
 
     async fn rehearse(&self, topic: &NewTopic) -> Result<Option<TopicInfo>, BrokerError> {

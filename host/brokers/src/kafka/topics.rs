@@ -13,6 +13,7 @@ use super::{
     logs,
     native::{Client, Right},
     policy::{self, Model, Request},
+    settled,
 };
 use crate::{NewTopic, TopicInfo};
 
@@ -79,7 +80,7 @@ pub fn create(admin: &Arc<Client>, topic: &NewTopic, validated: &Validated) -> R
         }
         created.or_else(|fault| if fault.code == Code::TopicAlreadyExists { Ok(()) } else { Err(fault) })?;
     }
-    Ok(())
+    settled(admin, &topic.name, |partitions| logs::spans(admin, partitions)).map(drop)
 }
 
 fn request_for(

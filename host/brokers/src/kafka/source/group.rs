@@ -17,7 +17,6 @@ use crate::{
         native::{GroupEvent, Member, Partition},
     },
     source::new_epoch,
-    subscription::Traffic,
 };
 
 /// Kafka's default for `group.consumer.session.timeout.ms`.
@@ -56,8 +55,7 @@ impl Lease {
 }
 
 pub fn join(kafka: &Kafka, subscription: &Subscription, wake: &Arc<Notify>) -> Result<Member, BrokerError> {
-    let traffic = if subscription.topics.is_empty() { Traffic::Side } else { Traffic::Main };
-    let client = kafka.clients.member(&subscription.group, traffic)?;
+    let client = kafka.clients.member(&subscription.group)?;
     let topics = subscription.topics.iter().chain(&subscription.side_topics);
     Member::new(&client, wake.clone())
         .and_then(|member| member.subscribe(topics).map(|()| member))
