@@ -124,7 +124,8 @@ pub(crate) fn orphan(slot: usize, tell_host: bool) {
                 && owner == slot
             {
                 // The host does not run it, but must know that the transaction lacks it.
-                let statement = unsent_at.and_then(|at| table.unsent[at].take_if(|it| tell_host && is_statement(it)));
+                let statement =
+                    unsent_at.and_then(|at| table.unsent[at].take_if(|it| tell_host && is_statement(it)));
                 wakers.extend(table.close(id as u32, Entry::Settled(None), tell_host));
                 table.unsent.push(statement);
             }

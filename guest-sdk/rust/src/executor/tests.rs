@@ -32,7 +32,9 @@ async fn act(payload: &[u8]) -> Outcome {
         b"sleep" => sleep_async(SECOND).await,
         b"give-up" => _ = timeout(SECOND, kv::get_async("slow")).await,
         b"drop-at-once" => _ = kv::delete_async("kept").now_or_never(),
-        b"leave-statement" => _ = Box::leak(Box::new(sql::execute_async("DELETE", &[]).boxed_local())).now_or_never(),
+        b"leave-statement" => {
+            _ = Box::leak(Box::new(sql::execute_async("DELETE", &[]).boxed_local())).now_or_never()
+        }
         b"lock" => {
             let _guard = LOCK.lock().await;
             sleep_async(SECOND).await;
@@ -99,7 +101,9 @@ fn a_dropped_future_abandons_its_request_or_never_makes_it() {
 fn the_host_hears_of_a_statement_that_outlives_its_call() {
     let output = stepper()(&[], &[], &[(1, "leave-statement")]);
     assert_eq!(output.ended, [1]);
-    assert!(matches!(&output.requests[..], [it] if it.call == 1 && matches!(it.operation, Operation::SqlExecute(_))));
+    assert!(
+        matches!(&output.requests[..], [it] if it.call == 1 && matches!(it.operation, Operation::SqlExecute(_)))
+    );
 }
 
 #[test]
