@@ -113,9 +113,9 @@ test("the fakes answer the promise forms, for calls that run at once", async () 
     async handle(message) {
       await kv.setAsync(message.text(), (await http.postAsync(URL, { body: message.payload })).body);
       await sleep(60_000);
-      const [{ name }] = await sql.queryAsync("SELECT $1", [`${await kv.getTextAsync(message.text())}`]);
+      const [{ name }] = await sql.transaction(message).query("SELECT $1", [`${await kv.getTextAsync(message.text())}`]);
       await kv.deleteAsync(message.text());
-      return reject(`${name} ${await sql.executeAsync("DELETE")}`);
+      return reject(`${name} ${await sql.transaction(message).execute("DELETE")}`);
     },
   });
   const outcomes = await Promise.all(["a", "b"].map((text) => host.handle(plugin, message(text))));

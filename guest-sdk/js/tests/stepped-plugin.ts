@@ -1,6 +1,6 @@
 // The plugin of stepped.test.ts. A message's topic names what it does, and its statements tell whose they are.
 
-import { type Outcome, done, handler, kv, sleep, sql } from "weir-sdk";
+import { type Message, type Outcome, done, handler, kv, sleep, sql } from "weir-sdk";
 
 const delay = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
 // At the top level, `await` is still allowed.
@@ -43,7 +43,7 @@ async function* pages(write: () => Promise<unknown>): AsyncGenerator {
   yield write();
 }
 
-const cases: Record<string, (write: () => Promise<unknown>) => Promise<unknown>> = {
+const cases: Record<string, (write: () => Promise<unknown>, message: Message) => Promise<unknown>> = {
   async share(write) {
     const shared = (token ??= kv.getAsync("token"));
     const lazy = { then: (resolve: (value: unknown) => void) => resolve(write()) };
@@ -104,7 +104,7 @@ const cases: Record<string, (write: () => Promise<unknown>) => Promise<unknown>>
   "leave-short-timers": async () => times(2000, () => setTimeout(() => undefined, 5000)),
   "leave-like-timers": async () => times(2000, () => setTimeout(() => undefined, 60_000)),
   "leave-intervals": async () => times(2000, () => setInterval((own) => ticked.add(own), 5000, {})),
-  "count-intervals": () => delay(500).then(() => sql.executeAsync(`${ticked.size}`)),
+  "count-intervals": (_, message) => delay(500).then(() => sql.transaction(message).execute(`${ticked.size}`)),
   async abort() {
     clearTimeout(setTimeout(() => undefined, 1));
     const timer = setTimeout(() => undefined, 1);
@@ -121,7 +121,7 @@ const cases: Record<string, (write: () => Promise<unknown>) => Promise<unknown>>
 
 export default handler({
   async handle(message): Promise<Outcome> {
-    await cases[message.topic](() => sql.executeAsync(`${message.attempt}`));
+    await cases[message.topic](() => sql.transaction(message).execute(`${message.attempt}`), message);
     return done();
   },
 });

@@ -28,7 +28,8 @@ def test_every_capability_can_be_awaited_and_the_blocking_ones_still_work():
     async def handle(message):
         await kv.set("b", await kv.get("a"))
         await kv.delete("a")
-        assert await asyncio.gather(sql.query("SELECT $1", 1), sql.execute("DELETE")) == [[{"n": 1}], 1]
+        mine = sql.transaction(message)
+        assert await asyncio.gather(mine.query("SELECT $1", 1), mine.execute("DELETE")) == [[{"n": 1}], 1]
         assert weir_sdk.kv.get("b") == b"1"
         return (await http.post(URL, json={"id": 1})).outcome()
 
@@ -102,7 +103,7 @@ def test_a_task_groups_errors_give_the_outcome_that_costs_least(kinds, outcome):
     async def handle(message):
         async with asyncio.TaskGroup() as group:
             for kind in kinds.split():
-                group.create_task(sql.execute(kind))
+                group.create_task(sql.transaction(message).execute(kind))
 
     assert FakeHost(sql=refuse).handle(handle, message()) == outcome
 

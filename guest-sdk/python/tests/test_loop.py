@@ -13,6 +13,8 @@ from weir_sdk._async.requests import Timer
 from weir_sdk._plugin import Instance
 from weir_sdk.testing import FakeHost, message
 
+MESSAGE = contextvars.ContextVar("message")
+
 
 class Host:
     """A call's message is the coroutine that it runs."""
@@ -20,10 +22,13 @@ class Host:
     def __init__(self):
         self.entered, self.open, self.outcomes, self.now = None, {}, {}, 0.0
         self.loop = Loop(lambda: self.now, lambda call: setattr(self, "entered", call))
-        self.ask = self.loop.request
+
+    def ask(self, what, is_sql=False):
+        return self.loop.request(what, MESSAGE.get() if is_sql else None)
 
     def step(self, *coroutines, first=1, cancel=(), answer=()):
         async def handle(message):
+            MESSAGE.set(message)
             return await message.payload or Done()
 
         calls = [(id, [message()]) for id in range(first, first + len(coroutines))]
@@ -154,6 +159,23 @@ def test_a_shared_task_never_writes_in_another_calls_transaction(host, answer):
     host.step(answer=answer)
     assert (2, "write") not in host.step(cancel=[1])
     assert host.step(answer=["before"]) == []
+    assert isinstance(host.outcomes[2], Unavailable)
+
+
+def test_a_statement_is_its_messages_whoever_runs_it_and_never_a_later_calls(host):
+    lent = []
+
+    async def lend():
+        lent.append(MESSAGE.get())
+        await host.ask("wait")
+
+    async def borrow():
+        await host.loop.request("write", lent[0])
+
+    assert host.step(lend(), borrow()) == [(1, "wait"), (1, "write")]
+    assert host.step(cancel=[1]) == []
+    assert isinstance(host.outcomes.pop(2), Unavailable)
+    assert host.step(lend(), borrow()) == [(1, "wait")]
     assert isinstance(host.outcomes[2], Unavailable)
 
 

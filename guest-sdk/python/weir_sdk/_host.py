@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Literal, NoReturn
 
 if TYPE_CHECKING:
+    from ._message import Message
     from .http import Request, Response
     from .sql import Dialect, Parameter, Row
 
@@ -49,10 +50,10 @@ class Host:
     async def send_async(self, request: "Request") -> "Response":
         self._lacks("http")
 
-    async def execute_async(self, statement: str, params: "Sequence[Parameter]") -> int:
+    async def execute_async(self, message: "Message", statement: str, params: "Sequence[Parameter]") -> int:
         self._lacks("sql")
 
-    async def query_async(self, statement: str, params: "Sequence[Parameter]") -> "list[Row]":
+    async def query_async(self, message: "Message", statement: str, params: "Sequence[Parameter]") -> "list[Row]":
         self._lacks("sql")
 
     async def get_async(self, key: str) -> bytes | None:

@@ -1,7 +1,7 @@
 """What a plugin reads, and what it publishes."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Any
@@ -38,6 +38,8 @@ class Message:
     attempt: int
     """Counts from 1."""
     priority: Priority
+    # The serial number of the async call that has it.
+    _call: int = field(default=0, repr=False, compare=False)
 
     @property
     def id(self) -> UUID:

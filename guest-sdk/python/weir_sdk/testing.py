@@ -9,6 +9,7 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack
+from copy import copy
 from datetime import timedelta
 from typing import Any, Self, TypeVar
 from unittest import mock
@@ -133,15 +134,19 @@ class FakeHost(_host.Host):
         return None if self._sql is None else self._dialect
 
     def execute(self, statement: str, params: Sequence[Parameter]) -> int:
+        SIMULATION.loop.check_call(is_sql=True)
         return _changed(_at_once(self._run(statement, params)))
 
-    async def execute_async(self, statement: str, params: Sequence[Parameter]) -> int:
+    async def execute_async(self, message: Message, statement: str, params: Sequence[Parameter]) -> int:
+        SIMULATION.loop.check_transaction(message)
         return _changed(await _later(self._run(statement, params)))
 
     def query(self, statement: str, params: Sequence[Parameter]) -> list[Row]:
+        SIMULATION.loop.check_call(is_sql=True)
         return _rows(_at_once(self._run(statement, params)))
 
-    async def query_async(self, statement: str, params: Sequence[Parameter]) -> list[Row]:
+    async def query_async(self, message: Message, statement: str, params: Sequence[Parameter]) -> list[Row]:
+        SIMULATION.loop.check_transaction(message)
         return _rows(await _later(self._run(statement, params)))
 
     def get(self, key: str) -> bytes | None:
@@ -173,7 +178,8 @@ class FakeHost(_host.Host):
         with self:
             instance = _start(plugin, settings)
             if Plugin.of(plugin).is_async:
-                return SIMULATION.run(instance, batches, self._timeout)
+                # A message knows its call, and a test may give one message to many.
+                return SIMULATION.run(instance, [list(map(copy, batch)) for batch in batches], self._timeout)
             return list(map(instance.handle, batches))
 
     def _send(self, request: Request) -> Response | Awaitable[Response]:
@@ -184,7 +190,6 @@ class FakeHost(_host.Host):
         return self._http(request)
 
     def _run(self, statement: str, params: Sequence[Parameter]) -> _SqlAnswer | Awaitable[_SqlAnswer]:
-        SIMULATION.loop.check_call(is_sql=True)
         self.statements.append((statement, params))
         if self._sql is None:
             raise SqlError("denied", "FakeHost was given no `sql`")

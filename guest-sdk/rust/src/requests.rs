@@ -7,9 +7,10 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
+use crate::MessageId;
 pub(crate) use crate::bindings::stepped::{Answer, Operation, Request};
 
-/// Why a request has no answer. Another call can await it only through a shared future.
+/// Why a request has no answer, which another call may be waiting for.
 pub(crate) const CALL_IS_OVER: &str = "the call that made this request is over";
 
 thread_local! {
@@ -23,10 +24,28 @@ struct Table {
     /// Made in this step, in order. One that was dropped again leaves a gap.
     unsent: Vec<Option<Request>>,
     abandoned: Vec<u32>,
-    /// The id and the slot of the call whose code runs.
-    running: Option<(u32, usize)>,
-    /// Requests that are unsent or unanswered, by the slot of their call.
-    open: Vec<u32>,
+    /// The slot of the call whose code runs.
+    running: Option<usize>,
+    /// By slot.
+    calls: Vec<Call>,
+}
+
+#[derive(Default)]
+struct Call {
+    id: u32,
+    /// How many calls have ended in this slot.
+    generation: u64,
+    /// Empty in `testing::run`, which does not know them.
+    messages: Vec<MessageId>,
+    /// Requests that are unsent or unanswered.
+    open: u32,
+}
+
+/// Names one call, also after its slot has gone to another.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Owner {
+    slot: usize,
+    generation: u64,
 }
 
 enum Entry {
@@ -43,21 +62,26 @@ impl Table {
             unsent: Vec::new(),
             abandoned: Vec::new(),
             running: None,
-            open: Vec::new(),
+            calls: Vec::new(),
         }
     }
 
-    fn add(&mut self, operation: Operation, waker: Waker) -> u32 {
-        let (call, slot) =
-            self.running.expect("only an async handler, or `testing::run`, can await a request");
+    /// `None` if its owner is over.
+    fn add(&mut self, operation: Operation, owner: Option<Owner>, waker: Waker) -> Option<u32> {
+        let running = self.running.expect("only an async handler, or `testing::run`, can await a request");
+        let slot = owner.map_or(running, |owner| owner.slot);
+        let call = &mut self.calls[slot];
+        if owner.is_some_and(|owner| owner.generation != call.generation) {
+            return None;
+        }
         let id = self.free.pop().unwrap_or_else(|| {
             self.entries.push(Entry::Free);
             self.entries.len() as u32 - 1
         });
         self.entries[id as usize] = Entry::Open { slot, unsent_at: Some(self.unsent.len()), waker };
-        self.unsent.push(Some(Request { id, call, operation }));
-        self.open[slot] += 1;
-        id
+        self.unsent.push(Some(Request { id, call: call.id, operation }));
+        call.open += 1;
+        Some(id)
     }
 
     /// Returns the waker, which is foreign code and must not run while the table is borrowed.
@@ -66,7 +90,7 @@ impl Table {
         else {
             return None;
         };
-        self.open[slot] -= 1;
+        self.calls[slot].open -= 1;
         match unsent_at {
             Some(index) => self.unsent[index] = None,
             None if tell_host => self.abandoned.push(id),
@@ -76,14 +100,34 @@ impl Table {
     }
 }
 
-/// Requests belong to this call until [`leave`]. `slot` is small, and no other live call has it.
-pub(crate) fn enter(call: u32, slot: usize) {
+/// `slot` is small, and no other live call has it.
+pub(crate) fn begin(id: u32, slot: usize, messages: impl IntoIterator<Item = MessageId>) {
     TABLE.with_borrow_mut(|table| {
-        table.running = Some((call, slot));
-        if table.open.len() <= slot {
-            table.open.resize(slot + 1, 0);
+        if table.calls.len() <= slot {
+            table.calls.resize_with(slot + 1, Call::default);
         }
+        let call = &mut table.calls[slot];
+        call.id = id;
+        call.messages.clear();
+        call.messages.extend(messages);
     });
+}
+
+/// Until [`leave`], requests without an owner belong to the call in this slot.
+pub(crate) fn enter(slot: usize) {
+    TABLE.with_borrow_mut(|table| table.running = Some(slot));
+}
+
+/// The running call, which must be the message's. `None` in a test that has not begun to run.
+#[track_caller]
+pub(crate) fn owner_of(message: MessageId) -> Option<Owner> {
+    let (owner, has_it) = TABLE.with_borrow(|table| {
+        let slot = table.running?;
+        let Call { generation, messages, .. } = &table.calls[slot];
+        Some((Owner { slot, generation: *generation }, messages.is_empty() || messages.contains(&message)))
+    })?;
+    assert!(has_it, "the message is another call's; get its transaction in that call, and hand that over");
+    Some(owner)
 }
 
 pub(crate) fn leave() {
@@ -119,7 +163,8 @@ pub(crate) fn complete(id: u32, answer: Answer) {
 pub(crate) fn orphan(slot: usize, tell_host: bool) {
     let wakers = TABLE.with_borrow_mut(|table| {
         let (mut wakers, mut id) = (Vec::new(), 0);
-        while table.open[slot] > 0 {
+        table.calls[slot].generation += 1;
+        while table.calls[slot].open > 0 {
             if let Entry::Open { slot: owner, unsent_at, .. } = table.entries[id]
                 && owner == slot
             {
@@ -142,12 +187,21 @@ fn is_statement(request: &Request) -> bool {
 
 /// Asks when first polled, and abandons the request when dropped. `read` gets `None` for [`CALL_IS_OVER`].
 pub(crate) fn ask<T>(operation: Operation, read: fn(Option<Answer>) -> T) -> impl Future<Output = T> {
-    let mut asking = Asking::New(operation);
+    ask_as(None, operation, read)
+}
+
+/// Without an owner, it belongs to the call that first polls it.
+pub(crate) fn ask_as<T>(
+    owner: Option<Owner>,
+    operation: Operation,
+    read: fn(Option<Answer>) -> T,
+) -> impl Future<Output = T> {
+    let mut asking = Asking::New(operation, owner);
     poll_fn(move |context| asking.poll(context).map(read))
 }
 
 enum Asking {
-    New(Operation),
+    New(Operation, Option<Owner>),
     Waiting(u32),
     Done,
 }
@@ -156,10 +210,11 @@ impl Asking {
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Option<Answer>> {
         let mut waker = context.waker().clone();
         let id = match self {
-            Self::New(operation) => {
+            Self::New(operation, owner) => {
                 let operation = mem::replace(operation, Operation::Sleep(0));
-                *self = Self::Waiting(TABLE.with_borrow_mut(|table| table.add(operation, waker)));
-                return Poll::Pending;
+                let id = TABLE.with_borrow_mut(|table| table.add(operation, *owner, waker));
+                *self = id.map_or(Self::Done, Self::Waiting);
+                return id.map_or(Poll::Ready(None), |_| Poll::Pending);
             }
             Self::Waiting(id) => *id,
             Self::Done => panic!("a request was polled after its answer"),

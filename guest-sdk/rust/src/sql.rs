@@ -16,11 +16,11 @@
 
 pub use crate::bindings::sql::{Dialect, Error, OtherValue, Rows, Value};
 use crate::{
-    Outcome,
+    Message, Outcome,
     bindings::stepped::Statement,
     host,
     message::failure,
-    requests::{Answer, CALL_IS_OVER, Operation, ask},
+    requests::{Answer, CALL_IS_OVER, Operation, Owner, ask_as, owner_of},
 };
 
 /// `None` without a grant.
@@ -38,22 +38,41 @@ pub fn query(statement: &str, params: &[Value]) -> Result<Rows, Error> {
     host::sql::query(statement, params)
 }
 
-/// [`execute`] for an async handler. A call's statements run one at a time, in the order of their first polls.
-pub fn execute_async(statement: &str, params: &[Value]) -> impl Future<Output = Result<u64, Error>> + use<> {
-    let statement = Statement { text: statement.into(), params: params.into() };
-    ask(Operation::SqlExecute(statement), |answer| match answer {
-        Some(Answer::SqlChanged(result)) => result,
-        _ => Err(Error::Unavailable(CALL_IS_OVER.into())),
-    })
+/// Where an async handler runs a message's statements.
+///
+/// # Panics
+///
+/// If the message is not the running call's.
+#[track_caller]
+pub fn transaction(message: &Message) -> Transaction {
+    Transaction(owner_of(message.id))
 }
 
-/// [`query`] for an async handler.
-pub fn query_async(statement: &str, params: &[Value]) -> impl Future<Output = Result<Rows, Error>> + use<> {
-    let statement = Statement { text: statement.into(), params: params.into() };
-    ask(Operation::SqlQuery(statement), |answer| match answer {
-        Some(Answer::SqlRows(result)) => result,
-        _ => Err(Error::Unavailable(CALL_IS_OVER.into())),
-    })
+/// The transaction of one message's call, also in a future that another call takes from a queue and polls.
+///
+/// Its statements run one at a time, in the order of their first polls. Once its call is over, they are
+/// [`Error::Unavailable`].
+#[derive(Clone, Copy, Debug)]
+pub struct Transaction(Option<Owner>);
+
+impl Transaction {
+    /// Runs one statement, and gives how many rows it changed.
+    pub fn execute(self, statement: &str, params: &[Value]) -> impl Future<Output = Result<u64, Error>> + use<> {
+        let statement = Statement { text: statement.into(), params: params.into() };
+        ask_as(self.0, Operation::SqlExecute(statement), |answer| match answer {
+            Some(Answer::SqlChanged(result)) => result,
+            _ => Err(Error::Unavailable(CALL_IS_OVER.into())),
+        })
+    }
+
+    /// Runs one statement, and gives its rows.
+    pub fn query(self, statement: &str, params: &[Value]) -> impl Future<Output = Result<Rows, Error>> + use<> {
+        let statement = Statement { text: statement.into(), params: params.into() };
+        ask_as(self.0, Operation::SqlQuery(statement), |answer| match answer {
+            Some(Answer::SqlRows(result)) => result,
+            _ => Err(Error::Unavailable(CALL_IS_OVER.into())),
+        })
+    }
 }
 
 impl Error {

@@ -63,7 +63,8 @@ fn statements_run_one_after_another() {
     testing::sql::set_latency(SECOND);
     testing::sql::on_execute(|_| Ok(1));
     testing::sql::on_query(|statement| Ok(testing::sql::rows(["id"], [[statement.params[0].clone()]])));
-    let both = join(sql::execute_async("DELETE FROM t", &[]), sql::query_async("SELECT $1", &[7.into()]));
+    let transaction = sql::transaction(&testing::message(""));
+    let both = join(transaction.execute("DELETE FROM t", &[]), transaction.query("SELECT $1", &[7.into()]));
     let (changed, selected) = testing::run(both);
     assert_eq!((changed, selected.unwrap().rows), (Ok(1), vec![vec![sql::Value::Integer(7)]]));
     assert_eq!(testing::slept(), 2 * SECOND);

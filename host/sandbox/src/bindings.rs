@@ -3,7 +3,12 @@
 wasmtime::component::bindgen!({
     path: "wit",
     world: "stepped-handler",
-    imports: { "weir:worker/calls.enter": trappable, default: async },
+    imports: {
+        "weir:worker/calls.enter": trappable,
+        "weir:worker/sql.execute": async | trappable,
+        "weir:worker/sql.query": async | trappable,
+        default: async,
+    },
     exports: { default: async },
 });
 

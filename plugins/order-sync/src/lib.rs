@@ -110,25 +110,26 @@ async fn upsert(message: &Message, statements: &Statements) -> Result<Outcome, s
     let fields = [order.customer.into(), Value::Decimal(amount.into()), order.currency.into()];
     let row =
         |stored: Option<&Stored>| [&fields[..], &Version::of(message).into_columns(stored), &id].concat();
-    if sql::execute_async(statements.insert, &row(None)).await? > 0 {
+    let transaction = sql::transaction(message);
+    if transaction.execute(statements.insert, &row(None)).await? > 0 {
         return Ok(Outcome::done());
     }
-    let Some(columns) = sql::query_async(statements.lock, &id).await?.rows.pop() else {
+    let Some(columns) = transaction.query(statements.lock, &id).await?.rows.pop() else {
         return Err(sql::Error::Conflict("the order was deleted meanwhile".into()));
     };
     let stored = Stored::from_columns(&columns);
-    if_newer(message, stored.as_ref(), sql::execute_async(statements.update, &row(stored.as_ref()))).await
+    if_newer(message, stored.as_ref(), transaction.execute(statements.update, &row(stored.as_ref()))).await
 }
 
 async fn delete(message: &Message, statements: &Statements) -> Result<Outcome, sql::Error> {
     let Some(key) = message.key.as_deref().and_then(|key| std::str::from_utf8(key).ok()) else {
         return Ok(Outcome::reject("a tombstone needs the order's id as its key"));
     };
-    let id = [Value::from(key)];
-    let Some(columns) = sql::query_async(statements.lock, &id).await?.rows.pop() else {
+    let (transaction, id) = (sql::transaction(message), [Value::from(key)]);
+    let Some(columns) = transaction.query(statements.lock, &id).await?.rows.pop() else {
         return Ok(Outcome::done());
     };
-    if_newer(message, Stored::from_columns(&columns).as_ref(), sql::execute_async(statements.delete, &id))
+    if_newer(message, Stored::from_columns(&columns).as_ref(), transaction.execute(statements.delete, &id))
         .await
 }
 

@@ -7,6 +7,7 @@ import { INSERT, type Settings, act as actPlainly, explode, settings, typedRow }
 
 let [meetings, turns] = [0, 0];
 let lock: Promise<unknown> = Promise.resolve();
+const queued: (() => void)[] = [];
 
 export default bulkHandler({
   settings,
@@ -19,6 +20,7 @@ async function act(settings: Settings, message: Message, batch: number): Promise
   const answer = (value: unknown) => done({ topic: settings.answers, key, payload: JSON.stringify(value) });
   const post = async (body: string, signal?: AbortSignal) =>
     (await fetch(settings.url, { method: "POST", body, signal })).text();
+  const transaction = sql.transaction(message);
   switch (message.header("do") ?? "post") {
     case "post": {
       const headers = { "idempotency-key": message.id };
@@ -31,7 +33,7 @@ async function act(settings: Settings, message: Message, batch: number): Promise
       await http.postAsync(settings.url, { body: payload });
       return explode("after the request");
     case "sql-json":
-      return answer(await sql.executeAsync("INSERT INTO ids VALUES ($1)", [message.json<bigint>()]));
+      return answer(await transaction.execute("INSERT INTO ids VALUES ($1)", [message.json<bigint>()]));
     case "kv": {
       const seen = [await kv.getTextAsync("name")];
       await kv.setAsync("name", message.text(), { ttlMs: 3_600_000 });
@@ -40,14 +42,14 @@ async function act(settings: Settings, message: Message, batch: number): Promise
       return answer([...seen, await kv.getTextAsync("name")]);
     }
     case "sql":
-      return answer(await sql.executeAsync(message.text()));
+      return answer(await transaction.execute(message.text()));
     case "sql-then-throw":
-      await sql.executeAsync(message.text());
+      await transaction.execute(message.text());
       return explode("after the write");
     case "sql-types": {
-      await sql.executeAsync(INSERT, typedRow());
-      const [row] = await sql.queryAsync("SELECT * FROM typed");
-      return answer([sql.grantedDialect(), await sql.executeAsync(INSERT, Object.values(row))]);
+      await transaction.execute(INSERT, typedRow());
+      const [row] = await transaction.query("SELECT * FROM typed");
+      return answer([sql.grantedDialect(), await transaction.execute(INSERT, Object.values(row))]);
     }
     case "post-both":
       return answer(await Promise.all([post("first"), post("second")]));
@@ -70,11 +72,18 @@ async function act(settings: Settings, message: Message, batch: number): Promise
           message
             .text()
             .split("\n")
-            .map((line) => sql.executeAsync(line)),
+            .map((line) => transaction.execute(line)),
         ),
       );
+    case "sql-queued":
+      return answer(
+        await new Promise((resolve) => {
+          queued.push(() => resolve(sql.transaction(message).execute(message.text())));
+          if (queued.length === 2) queued.splice(0).forEach((job) => job());
+        }),
+      );
     case "sql-forget":
-      [message.text()].forEach(async (line) => await sql.executeAsync(line));
+      [message.text()].forEach(async (line) => await transaction.execute(line));
       return done();
     case "kv-at-once":
       await Promise.all([kv.setAsync("a", "1"), kv.setAsync("b", "2")]);

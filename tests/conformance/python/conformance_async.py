@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 import conformance
@@ -15,6 +16,7 @@ from weir_sdk.aio import http, kv, sql
 client = httpx.AsyncClient(timeout=20, follow_redirects=True)
 counts = Counter[str]()
 turn = asyncio.Lock()
+queued: list[Callable[[], Awaitable[None]]] = []
 
 
 @bulk_handler(settings=Settings)
@@ -29,6 +31,7 @@ async def act(settings: Settings, message: Message, batch: int) -> Outcome:
     async def post(body: str) -> str:
         return (await http.post(settings.url, body=body)).text()
 
+    transaction = sql.transaction(message)
     headers = {"idempotency-key": str(message.id)}
     match (message.header("do") or b"post").decode():
         case "post":
@@ -50,7 +53,7 @@ async def act(settings: Settings, message: Message, batch: int) -> Outcome:
         case "json":
             return answer([message.json(), (await http.post(settings.url, json=message.json())).json()])
         case "sql-json":
-            return answer(await sql.execute("INSERT INTO ids VALUES ($1)", message.json()))
+            return answer(await transaction.execute("INSERT INTO ids VALUES ($1)", message.json()))
         case "kv":
             seen = [await kv.get("name")]
             await kv.set("name", message.text(), ttl=timedelta(hours=1))
@@ -58,14 +61,14 @@ async def act(settings: Settings, message: Message, batch: int) -> Outcome:
             await kv.delete("name")
             return answer(texts([*seen, await kv.get("name")]))
         case "sql":
-            return answer(await sql.execute(message.text()))
+            return answer(await transaction.execute(message.text()))
         case "sql-then-throw":
-            await sql.execute(message.text())
+            await transaction.execute(message.text())
             return conformance.explode("after the write")
         case "sql-types":
-            await sql.execute(INSERT, *TYPED)
-            (row,) = await sql.query("SELECT * FROM typed")
-            return answer([sql.granted_dialect(), await sql.execute(INSERT, *row.values())])
+            await transaction.execute(INSERT, *TYPED)
+            (row,) = await transaction.query("SELECT * FROM typed")
+            return answer([sql.granted_dialect(), await transaction.execute(INSERT, *row.values())])
         case "entropy":
             await asyncio.sleep(0.001)
             return answer(conformance.entropy())
@@ -88,10 +91,20 @@ async def act(settings: Settings, message: Message, batch: int) -> Outcome:
             return answer(taken + 1)
         case "sql-at-once":
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(sql.execute(line)) for line in message.text().splitlines()]
+                tasks = [group.create_task(transaction.execute(line)) for line in message.text().splitlines()]
             return answer([task.result() for task in tasks])
+        case "sql-queued":
+            changed = asyncio.get_running_loop().create_future()
+
+            async def job() -> None:
+                changed.set_result(await sql.transaction(message).execute(message.text()))
+
+            queued.append(job)
+            if len(queued) == 2:
+                await asyncio.gather(queued.pop()(), queued.pop()())
+            return answer(await changed)
         case "sql-forget":
-            asyncio.create_task(sql.execute(message.text()))  # noqa: RUF006
+            asyncio.create_task(transaction.execute(message.text()))  # noqa: RUF006
             return Done()
         case "kv-at-once":
             await asyncio.gather(kv.set("a", "1"), kv.set("b", "2"))

@@ -21,7 +21,7 @@ export default handler({
     }
     if (order.amount > settings.maxAmount) return reject(`the amount is above ${settings.maxAmount}`);
 
-    // The work goes here: await `fetch`, `sql.executeAsync` or `kv.getAsync`, which reach what weir.toml allows.
+    // The work goes here: await `fetch`, `sql.transaction` or `kv.getAsync`, which reach what weir.toml allows.
     // The log is no place for what a message holds.
     log.info(`accepted message ${message.id}`);
     metrics.add("orders");

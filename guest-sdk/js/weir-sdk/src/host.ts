@@ -1,6 +1,7 @@
 // The seam between the capabilities and what serves them: Weir in a component, a fake in a test.
 
 import type * as http from "./http.ts";
+import type { Message } from "./message.ts";
 import type { Labels } from "./metrics.ts";
 import type * as sql from "./sql.ts";
 
@@ -35,24 +36,27 @@ export interface Requests {
 
 export type Eventually<T> = T | Promise<T>;
 
+/** A statement comes with its message. Any other request is the running call's. */
 export type AwaitedRequests = {
-  [Name in keyof Requests]: (...args: Parameters<Requests[Name]>) => Eventually<ReturnType<Requests[Name]>>;
+  [Name in keyof Requests]: (
+    ...args: [...Parameters<Requests[Name]>, ...(Name extends "execute" | "query" ? [Message] : [])]
+  ) => Eventually<ReturnType<Requests[Name]>>;
 };
 
-let find: () => Host | undefined = () => undefined;
+let find: (message?: Message) => Host | undefined = () => undefined;
 
-export function serveWith(finder: () => Host | undefined): void {
+export function serveWith(finder: (message?: Message) => Host | undefined): void {
   find = finder;
 }
 
-export function host(): Host {
-  const current = find();
+export function host(message?: Message): Host {
+  const current = find(message);
   if (!current) throw new Error("a capability can be used only while Weir or a FakeHost calls the plugin");
   return current;
 }
 
-export function outward(): Outward {
-  const { outward } = host();
+export function outward(message?: Message): Outward {
+  const { outward } = host(message);
   if (!outward) throw new Error("a policy is offered no http, sql or kv");
   return outward;
 }

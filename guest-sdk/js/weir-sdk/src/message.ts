@@ -35,6 +35,7 @@ const strictDecoder = new TextDecoder("utf-8", { fatal: true });
 // Fields that are only declared are set once and not twice, which counts in an interpreter.
 export class Message {
   readonly #id: RawMessage["id"];
+  readonly #call: unknown;
   declare readonly topic: string;
   declare readonly partition?: number;
   declare readonly offset?: number;
@@ -46,8 +47,14 @@ export class Message {
   declare readonly attempt: number;
   declare readonly priority: Priority;
 
-  constructor(raw: RawMessage) {
+  /** The async call that it was given to. */
+  static callOf(message: Message): unknown {
+    return message.#call;
+  }
+
+  constructor(raw: RawMessage, call?: unknown) {
     this.#id = raw.id;
+    this.#call = call;
     this.topic = raw.topic;
     this.partition = raw.position?.partition;
     this.offset = raw.position && Number(raw.position.offset);

@@ -2,6 +2,7 @@
 // host's transaction, which commits on `done` and so takes effect once for each message id.
 
 import { outward } from "./host.ts";
+import { Message } from "./message.ts";
 import { CapabilityError, type Outcome, failure } from "./outcome.ts";
 
 export type Dialect = "postgres" | "mysql";
@@ -52,12 +53,30 @@ export function query<T = Row>(statement: string, params: Value[] = []): T[] {
   return outward().blocking().query(statement, params) as T[];
 }
 
-/** As `execute`, but other calls run meanwhile. The statements of one call run in the order in which it makes them. */
-export async function executeAsync(statement: string, params: Value[] = []): Promise<number> {
-  return await outward().awaited.execute(statement, params);
+/**
+ * That of one message's call, also in a callback that another call takes from a queue and runs. Its statements run
+ * one at a time, in the order in which they are made, and other calls run meanwhile.
+ */
+export class Transaction {
+  readonly #message: Message;
+
+  constructor(message: Message) {
+    if (!(message instanceof Message)) throw new TypeError(`expected the handler's message, got ${typeof message}`);
+    this.#message = message;
+  }
+
+  /** Runs one statement, and gives how many rows it changed. */
+  async execute(statement: string, params: Value[] = []): Promise<number> {
+    return await outward(this.#message).awaited.execute(statement, params, this.#message);
+  }
+
+  /** Runs one statement, and gives its rows. Nothing checks that they are `T`s. */
+  async query<T = Row>(statement: string, params: Value[] = []): Promise<T[]> {
+    return (await outward(this.#message).awaited.query(statement, params, this.#message)) as T[];
+  }
 }
 
-/** As `query`, but other calls run meanwhile. */
-export async function queryAsync<T = Row>(statement: string, params: Value[] = []): Promise<T[]> {
-  return (await outward().awaited.query(statement, params)) as T[];
+/** Where an async handler runs a message's statements. */
+export function transaction(message: Message): Transaction {
+  return new Transaction(message);
 }

@@ -73,6 +73,7 @@ export interface Fakes {
 
 /** Holds no host once its call has ended. */
 const served = new AsyncLocalStorage<{ host?: Host }>();
+const callOf = new WeakMap<Message, { host?: Host } | undefined>();
 const fakeFetch = completed(fetchThroughHost);
 let [serving, fetchBefore] = [0, globalThis.fetch];
 
@@ -98,7 +99,10 @@ export class FakeHost {
 
   /** Throws `CallFailed` where Weir would rerun the batch singly. */
   handleBatch(plugin: Handler, batch: Message[], settings: Settings = {}): Promise<Outcome[]> {
-    return this.serve(async () => (await plugin.start(settings))(batch));
+    return this.serve(async () => {
+      batch.forEach((message) => callOf.set(message, served.getStore()));
+      return (await plugin.start(settings))(batch);
+    });
   }
 
   /** Throws `CallFailed` if the policy throws. */
@@ -122,7 +126,7 @@ export class FakeHost {
       outward,
     };
     const call: { host?: Host } = { host };
-    serveWith(() => served.getStore()?.host);
+    serveWith((message) => (message && callOf.get(message)?.host) ?? served.getStore()?.host);
     if (serving++ === 0) [fetchBefore, globalThis.fetch] = [globalThis.fetch, fakeFetch];
     try {
       return await served.run(call, action);

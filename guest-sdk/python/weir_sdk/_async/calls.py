@@ -13,10 +13,12 @@ NO_CALL = 0xFFFF_FFFF
 
 
 class Call:
-    __slots__ = ("cancellations", "id", "is_over", "main", "requests", "tasks")
+    __slots__ = ("cancellations", "id", "is_over", "main", "requests", "serial", "tasks")
 
-    def __init__(self, id: int) -> None:
+    def __init__(self, id: int, number: int = 0) -> None:
         self.id = id
+        self.serial = number << 32 | id
+        """Unlike the id, it is never used again."""
         self.is_over = id == NO_CALL
         self.main: asyncio.Task[None] | None = None
         # Dicts as sets that keep their order.
@@ -33,7 +35,7 @@ class Scope:
     def __init__(self, call: Call, is_inherited: bool = False) -> None:
         self.call = call
         self.is_inherited = is_inherited
-        """It began in another call, and so must not touch this one's transaction."""
+        """It began in another call, and so may touch this one's transaction only by naming its message."""
 
 
 NO_SCOPE = Scope(Call(NO_CALL))

@@ -61,6 +61,7 @@ class Loop(asyncio.AbstractEventLoop):
         self._ready: deque[Handle] = deque()
         self._requests = Requests()
         self._calls: dict[int, Call] = {}
+        self._started = 0
         self._ended: dict[int, list[Outcome] | CallFailed] = {}
         # Calls that are over, and whose code has run since their tasks were last cancelled.
         self._unwinding: dict[Call, None] = {}
@@ -102,16 +103,29 @@ class Loop(asyncio.AbstractEventLoop):
         ended, self._ended = self._ended, {}
         return Output(*self._requests.take_changes(), ended)
 
-    async def request(self, operation: Any, *, is_sql: bool = False) -> Any:
-        scope = SCOPE.get()
-        if is_sql and scope.is_inherited:
-            raise no_transaction()
-        request = Io(operation, is_sql, scope, asyncio.Future(loop=self))
+    async def request(self, operation: Any, message: Message | None = None) -> Any:
+        """A statement comes with its message. Any other request is the running call's."""
+        scope = SCOPE.get() if message is None else self._scope_of(message)
+        request = Io(operation, message is not None, scope, asyncio.Future(loop=self))
         self._requests.open(request)
         try:
             return await request.future
         finally:
             self._requests.abandon(request)
+
+    def _scope_of(self, message: Message) -> Scope:
+        scope = SCOPE.get()
+        if scope.call.serial == message._call:
+            return scope
+        call = self._calls.get(message._call & NO_CALL)
+        if call is None or call.serial != message._call:
+            raise no_transaction()
+        return Scope(call, is_inherited=True)
+
+    def check_transaction(self, message: Message) -> None:
+        """Before a fake serves a statement. Outside a step there is no call."""
+        if self._entered is not None and self._scope_of(message).call.is_over:
+            raise asyncio.CancelledError(_ENDED)
 
     def check_call(self, *, is_sql: bool) -> None:
         """Before I/O that is served as the call that was last entered. Outside a step there is none."""
@@ -126,7 +140,10 @@ class Loop(asyncio.AbstractEventLoop):
             self._switch(scope.call)
 
     def _start(self, id: int, instance: Instance, batch: list[Message]) -> None:
-        call = self._calls[id] = Call(id)
+        self._started += 1
+        call = self._calls[id] = Call(id, self._started)
+        for message in batch:
+            message._call = call.serial
         context = copy_context()
         context.run(SCOPE.set, Scope(call))
         call.main = asyncio.Task(self._serve(call, instance, batch), loop=self, context=context)

@@ -14,7 +14,7 @@ WHEN = attrgetter("at")
 
 
 def no_transaction() -> sql.Error:
-    return sql.Error("unavailable", "the call that started this task has ended, and its transaction with it")
+    return sql.Error("unavailable", "the message's call has ended, and its transaction with it")
 
 
 class Handle:
@@ -127,7 +127,7 @@ class Requests:
                 # The host must hear of a statement that was not awaited, or it would commit without it.
                 if is_unsent:
                     self._unsent[id] = Io(request.operation, True, Scope(call), request.future)
-                if has_passed_on and not request.future.done():
+                if request.scope.is_inherited and not request.future.done():
                     request.future.set_exception(no_transaction())
             elif has_passed_on:
                 self.open(request)

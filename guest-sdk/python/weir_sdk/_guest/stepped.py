@@ -14,6 +14,7 @@ from wit_world.imports import calls, types
 from .. import http, kv, sql
 from .._async.loop import Loop
 from .._async.requests import Request, Timer
+from .._message import Message
 from .._outcome import CapabilityError
 from .._plugin import CallFailed, Plugin
 from . import common, handler, packed, values
@@ -33,14 +34,14 @@ class SteppedHost(handler.HandlerHost):
         answer = await _loop.request(wit.Operation_HttpSend(values.request(request)))
         return values.response(_value(http.Error, answer))
 
-    async def execute_async(self, statement: str, params: Sequence[sql.Parameter]) -> int:
+    async def execute_async(self, message: Message, statement: str, params: Sequence[sql.Parameter]) -> int:
         operation = wit.Operation_SqlExecute(wit.Statement(*values.statement(statement, params)))
-        changed: int = _value(sql.Error, await _loop.request(operation, is_sql=True))
+        changed: int = _value(sql.Error, await _loop.request(operation, message))
         return changed
 
-    async def query_async(self, statement: str, params: Sequence[sql.Parameter]) -> list[sql.Row]:
+    async def query_async(self, message: Message, statement: str, params: Sequence[sql.Parameter]) -> list[sql.Row]:
         operation = wit.Operation_SqlQuery(wit.Statement(*values.statement(statement, params)))
-        return values.rows(_value(sql.Error, await _loop.request(operation, is_sql=True)))
+        return values.rows(_value(sql.Error, await _loop.request(operation, message)))
 
     async def get_async(self, key: str) -> bytes | None:
         value: bytes | None = _value(kv.Error, await _loop.request(wit.Operation_KvGet(values.text(key))))

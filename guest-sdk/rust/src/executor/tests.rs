@@ -1,5 +1,5 @@
 use std::{
-    cell::{LazyCell, RefCell},
+    cell::{Cell, LazyCell, RefCell},
     time::Duration,
 };
 
@@ -11,7 +11,7 @@ use futures::{
 
 use super::{Batch, Executor};
 use crate::{
-    Outcome,
+    Message, Outcome,
     bindings::stepped::{Answer, Call, Completion, Input, Operation, Output},
     kv, sleep_async, sql, timeout,
 };
@@ -24,16 +24,26 @@ type Lookup = Shared<LocalBoxFuture<'static, Result<Option<Vec<u8>>, kv::Error>>
 
 thread_local! {
     static ENTERED: RefCell<Vec<u32>> = RefCell::default();
+    static LENT: Cell<Option<sql::Transaction>> = Cell::default();
     static LOOKUP: LazyCell<Lookup> = LazyCell::new(|| kv::get_async("shared").boxed_local().shared());
 }
 
-async fn act(payload: &[u8]) -> Outcome {
-    match payload {
+async fn act(message: &Message) -> Outcome {
+    match message.payload() {
         b"sleep" => sleep_async(SECOND).await,
         b"give-up" => _ = timeout(SECOND, kv::get_async("slow")).await,
         b"drop-at-once" => _ = kv::delete_async("kept").now_or_never(),
         b"leave-statement" => {
-            _ = Box::leak(Box::new(sql::execute_async("DELETE", &[]).boxed_local())).now_or_never()
+            _ = Box::leak(Box::new(sql::transaction(message).execute("DELETE", &[]).boxed_local())).now_or_never()
+        }
+        b"lend" => {
+            LENT.set(Some(sql::transaction(message)));
+            sleep_async(SECOND).await;
+        }
+        b"borrow" => {
+            if let Err(error) = LENT.get().unwrap().execute("DELETE", &[]).await {
+                return error.outcome();
+            }
         }
         b"lock" => {
             let _guard = LOCK.lock().await;
@@ -58,7 +68,7 @@ async fn act(payload: &[u8]) -> Outcome {
 fn stepper() -> impl FnMut(&[u32], &[u32], &[NewCall]) -> Output {
     let start = |mut batch: Batch| async move {
         if batch.messages[0].payload() != b"too-few" {
-            batch.outcomes.push(act(batch.messages[0].payload()).await);
+            batch.outcomes.push(act(&batch.messages[0]).await);
         }
         batch
     };
@@ -122,6 +132,17 @@ fn a_shared_request_fails_when_the_call_that_made_it_is_over() {
     let second = step(&[1], &[], &[]);
     assert_eq!(second.ended, [2]);
     assert_eq!(second.outcomes, [Outcome::unavailable("the call that made this request is over")]);
+}
+
+#[test]
+fn a_statement_is_its_messages_whoever_polls_it_and_never_a_later_calls() {
+    let mut step = stepper();
+    let first = step(&[], &[], &[(1, "lend"), (2, "borrow")]);
+    assert_eq!(Vec::from_iter(first.requests.iter().map(|request| request.call)), [1, 1]);
+    assert_eq!(step(&[1], &[], &[]).ended, [2]);
+    let later = step(&[], &[], &[(2, "sleep"), (1, "sleep"), (3, "borrow")]);
+    assert_eq!((later.requests.len(), later.ended), (2, vec![3]));
+    assert_eq!(later.outcomes, [Outcome::unavailable("the call that made this request is over")]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use weir_core::{Reason, Target};
 use weir_sql::{Answer, Dialect, OtherValue, SqlError, Statement, Value};
 
 use crate::{
+    Fault,
     bindings::weir::worker::sql::{self as wit, OtherValue as WitOtherValue},
     calls::Io,
     capabilities::answers::Failure,
@@ -19,13 +20,22 @@ impl wit::Host for State {
         })
     }
 
-    async fn execute(&mut self, text: String, params: Vec<wit::Value>) -> Result<u64, wit::Error> {
-        self.io().execute(&text, params).await
+    async fn execute(&mut self, text: String, params: Vec<wit::Value>) -> wasmtime::Result<Result<u64, wit::Error>> {
+        Ok(blocking_io(self)?.execute(&text, params).await)
     }
 
-    async fn query(&mut self, text: String, params: Vec<wit::Value>) -> Result<wit::Rows, wit::Error> {
-        self.io().query(&text, params).await
+    async fn query(&mut self, text: String, params: Vec<wit::Value>) -> wasmtime::Result<Result<wit::Rows, wit::Error>> {
+        Ok(blocking_io(self)?.query(&text, params).await)
     }
+}
+
+/// A blocking statement names no message, and one call may be running another's code. So it runs only apart.
+fn blocking_io(state: &mut State) -> Result<Io, Fault> {
+    let io = state.io();
+    if io.transaction.is_some() && state.stepped.len() > 1 {
+        return Err(Fault::Trap(Reason::plain("it used a blocking SQL function beside other calls")));
+    }
+    Ok(io)
 }
 
 impl Io {

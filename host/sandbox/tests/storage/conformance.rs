@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use serde_json::{Value as Json, json};
-use weir_core::{Header, Outcome};
-use weir_sandbox::Grants;
+use weir_core::{Header, Message, Outcome};
+use weir_sandbox::{Fault, Grants};
 use weir_sql::{Database, Transaction};
 use weir_store::{Location, Store};
 
@@ -14,10 +14,14 @@ use crate::rig::{CREDIT, Plugin, Server, begin, message};
 const TYPED: &str = "CREATE TABLE typed (a bool, b bigint, c float8, d numeric, e text, f bytea, \
                      g timestamptz, h uuid, i jsonb, j date, k int)";
 
-async fn run(plugin: &Plugin, case: &str, payload: &str, transaction: Option<&Transaction>) -> Outcome {
+fn asking(case: &str, payload: &str) -> Message {
     let mut message = message(payload);
     message.record.headers = vec![Header { name: b"do"[..].into(), value: Some(case.as_bytes().into()) }];
-    plugin.deliver(message, transaction).await.unwrap()
+    message
+}
+
+async fn run(plugin: &Plugin, case: &str, payload: &str, transaction: Option<&Transaction>) -> Outcome {
+    plugin.deliver(asking(case, payload), transaction).await.unwrap()
 }
 
 #[track_caller]
@@ -78,6 +82,57 @@ async fn sql_and_kv_can_be_awaited_in_python() {
 #[tokio::test]
 async fn sql_and_kv_can_be_awaited_in_javascript() {
     sql_and_kv_can_be_awaited("conformance-async-js").await;
+}
+
+/// The first call leaves its write in a queue, and the second runs both.
+async fn a_queued_statement_stays_in_its_messages_transaction(name: &str) {
+    let server = Server::postgres();
+    let database = Arc::new(Database::new(server.grant()).unwrap());
+    let grants = Grants { sql: Some(database.clone()), ..Grants::default() };
+    let plugin = Plugin::load_once(name, json!({ "answers": "answers" }), grants).await;
+
+    let (kept, dropped) = (begin(&database, 1).await, begin(&database, 2).await);
+    let (first, second) = tokio::join!(
+        run(&plugin, "sql-queued", "INSERT INTO accounts VALUES (3, 1)", Some(&kept)),
+        run(&plugin, "sql-queued", "INSERT INTO accounts VALUES (4, 10)", Some(&dropped)),
+    );
+    assert_eq!([first, second].map(answer), [1, 1]);
+    dropped.rollback().await;
+    assert_eq!(kept.commit().await, Ok(()));
+    assert_eq!(server.total(), 1);
+}
+
+#[tokio::test]
+async fn a_queued_statement_stays_in_its_messages_transaction_in_rust() {
+    a_queued_statement_stays_in_its_messages_transaction("conformance-async").await;
+}
+
+#[tokio::test]
+async fn a_queued_statement_stays_in_its_messages_transaction_in_python() {
+    a_queued_statement_stays_in_its_messages_transaction("conformance-async-python").await;
+}
+
+#[tokio::test]
+async fn a_queued_statement_stays_in_its_messages_transaction_in_javascript() {
+    a_queued_statement_stays_in_its_messages_transaction("conformance-async-js").await;
+}
+
+#[tokio::test]
+async fn a_blocking_statement_runs_only_in_an_instance_that_holds_no_other_call() {
+    let server = Server::postgres();
+    let database = Arc::new(Database::new(server.grant()).unwrap());
+    let grants = Grants { sql: Some(database.clone()), ..Grants::default() };
+    let plugin = Plugin::load_once("conformance-async-js", json!({ "answers": "answers" }), grants).await;
+
+    let (waiting, blocking) = (begin(&database, 1).await, begin(&database, 2).await);
+    let (first, second) = tokio::join!(
+        plugin.deliver(asking("sql-queued", CREDIT), Some(&waiting)),
+        plugin.deliver(asking("sql-blocking", CREDIT), Some(&blocking)),
+    );
+    assert_eq!((first, second), (Err(Fault::Interrupted), Err(Fault::Interrupted)));
+    assert_eq!(answer(run(&plugin, "sql-blocking", CREDIT, Some(&blocking)).await), json!(1));
+    assert_eq!(blocking.commit().await, Ok(()));
+    assert_eq!(server.total(), 1);
 }
 
 async fn a_statement_that_is_not_awaited_stops_the_commit(name: &str) {

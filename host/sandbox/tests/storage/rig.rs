@@ -125,21 +125,30 @@ impl Plugin {
         Self::try_load(name, settings, grants, timeout).await.unwrap()
     }
 
+    /// With one instance, which all calls share.
+    pub async fn load_once(name: &str, settings: Json, grants: Grants) -> Self {
+        let options = PluginOptions { max_instances: 1, ..Self::options(settings, grants, Duration::from_secs(60)) };
+        Self(Handler::load(&SANDBOX, &compiled(name).await, options).await.unwrap())
+    }
+
     pub async fn try_load(
         name: &str,
         settings: Json,
         grants: Grants,
         timeout: Duration,
     ) -> Result<Self, LoadError> {
-        let options = PluginOptions {
+        Handler::load(&SANDBOX, &compiled(name).await, Self::options(settings, grants, timeout)).await.map(Self)
+    }
+
+    fn options(settings: Json, grants: Grants, timeout: Duration) -> PluginOptions {
+        PluginOptions {
             pipeline: "test".into(),
             settings,
             timeout,
             memory_bytes: 256 << 20,
             max_instances: 8,
             grants: Grants { publish: vec!["answers".into()], ..grants },
-        };
-        Handler::load(&SANDBOX, &compiled(name).await, options).await.map(Self)
+        }
     }
 
     pub async fn handle(&self, payload: &str, transaction: Option<&Transaction>) -> Outcome {

@@ -5,12 +5,14 @@ mod cases;
 mod waits;
 
 use std::{
+    cell::Cell,
     sync::atomic::{AtomicU32, Ordering::Relaxed},
     time::Duration,
 };
 
 use futures::{
-    future::{join_all, try_join_all},
+    FutureExt,
+    future::{LocalBoxFuture, join_all, try_join_all},
     join,
     lock::Mutex,
     try_join,
@@ -22,6 +24,10 @@ use crate::cases::{Settings, lossy};
 
 static MET: AtomicU32 = AtomicU32::new(0);
 static TURNS: Mutex<u32> = Mutex::new(0);
+
+thread_local! {
+    static QUEUED: Cell<Option<LocalBoxFuture<'static, ()>>> = Cell::default();
+}
 
 async fn handle(settings: &Settings, batch: &[Message]) -> Vec<Outcome> {
     join_all(batch.iter().map(|message| act(settings, message, batch.len()))).await
@@ -54,8 +60,18 @@ async fn act(settings: &Settings, message: &Message, batch: usize) -> Outcome {
             json!(*turns)
         }
         b"sql-at-once" => {
-            let changed = try_join_all(text().lines().map(|line| sql::execute_async(line, &[]))).await;
+            let changed = try_join_all(text().lines().map(|line| sql::transaction(message).execute(line, &[]))).await;
             json!(changed.expect("the writes"))
+        }
+        b"sql-queued" => {
+            let (transaction, statement) = (sql::transaction(message), text());
+            let (job, changed) = async move { transaction.execute(&statement, &[]).await }.remote_handle();
+            if let Some(first) = QUEUED.take() {
+                join!(first, job);
+            } else {
+                QUEUED.set(Some(job.boxed_local()));
+            }
+            json!(changed.await.expect("the write"))
         }
         b"kv-at-once" => {
             try_join!(kv::set_async("a", b"1", None), kv::set_async("b", b"2", None)).expect("the writes");

@@ -85,7 +85,7 @@ pub async fn act(settings: &Settings, message: &Message, batch: usize) -> Outcom
         }
         b"sql-json" => {
             let id: u64 = message.json().expect("an id");
-            answer(json!(execute("INSERT INTO ids VALUES ($1)", &[id.into()]).await.expect("the write")))
+            answer(json!(execute(message, "INSERT INTO ids VALUES ($1)", &[id.into()]).await.expect("the write")))
         }
         b"report" => {
             // As a runtime does that logs an uncaught exception, and marks no origin.
@@ -95,12 +95,12 @@ pub async fn act(settings: &Settings, message: &Message, batch: usize) -> Outcom
             Outcome::Retry(Failure { reason: text, after_ms: None })
         }
         b"kv" => set_and_delete(&text).await.map_or_else(|error| error.outcome(), answer),
-        b"sql" => execute(&text, &[]).await.map_or_else(|error| error.outcome(), |rows| answer(json!(rows))),
+        b"sql" => execute(message, &text, &[]).await.map_or_else(|error| error.outcome(), |rows| answer(json!(rows))),
         b"sql-then-throw" => {
-            execute(&text, &[]).await.expect("the write");
+            execute(message, &text, &[]).await.expect("the write");
             panic!("after the write")
         }
-        b"sql-types" => write_and_copy().await.map_or_else(|error| error.outcome(), answer),
+        b"sql-types" => write_and_copy(message).await.map_or_else(|error| error.outcome(), answer),
         other => Outcome::reject(format_args!("no case is named {}", lossy(other))),
     }
 }
@@ -118,7 +118,7 @@ async fn set_and_delete(value: &str) -> Result<Value, kv::Error> {
     Ok(json!([before, between, read().await?]))
 }
 
-async fn write_and_copy() -> Result<Value, sql::Error> {
+async fn write_and_copy(message: &Message) -> Result<Value, sql::Error> {
     let row = [
         true.into(),
         i64::MIN.into(),
@@ -132,7 +132,7 @@ async fn write_and_copy() -> Result<Value, sql::Error> {
         "2024-02-29".into(),
         sql::Value::Null,
     ];
-    execute(INSERT, &row).await?;
-    let copied = execute(INSERT, &query("SELECT * FROM typed", &[]).await?.rows[0]).await?;
+    execute(message, INSERT, &row).await?;
+    let copied = execute(message, INSERT, &query(message, "SELECT * FROM typed", &[]).await?.rows[0]).await?;
     Ok(json!([sql::granted_dialect().map(|dialect| ["postgres", "mysql"][dialect as usize]), copied]))
 }

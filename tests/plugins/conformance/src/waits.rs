@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use weir_sdk::{http, kv, sql};
+use weir_sdk::{Message, http, kv, sql};
 
 pub async fn send(request: http::Request) -> Result<http::Response, http::Error> {
     request.send()
 }
 
-pub async fn execute(statement: &str, params: &[sql::Value]) -> Result<u64, sql::Error> {
+pub async fn execute(_: &Message, statement: &str, params: &[sql::Value]) -> Result<u64, sql::Error> {
     sql::execute(statement, params)
 }
 
-pub async fn query(statement: &str, params: &[sql::Value]) -> Result<sql::Rows, sql::Error> {
+pub async fn query(_: &Message, statement: &str, params: &[sql::Value]) -> Result<sql::Rows, sql::Error> {
     sql::query(statement, params)
 }
 

@@ -19,7 +19,7 @@ async fn count(settings: &Settings, message: &Message) -> Outcome {
         }
     }
     let customer = String::from_utf8_lossy(message.key.as_deref().unwrap_or_default());
-    let counted = sql::execute_async(UPSERT, &[customer.as_ref().into()]).await;
+    let counted = sql::transaction(message).execute(UPSERT, &[customer.as_ref().into()]).await;
     counted.map_or_else(|error| error.outcome(), |_| Outcome::done())
 }
 

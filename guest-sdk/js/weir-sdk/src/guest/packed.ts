@@ -19,11 +19,11 @@ export class Unpacker {
     this.#view = new DataView(buffer, byteOffset, byteLength);
   }
 
-  next(): Message {
+  next(call: unknown): Message {
     const view = this.#view;
     const at = this.#at;
     this.#at += FIXED_BYTES;
-    return new Message({
+    const raw = {
       id: { high: view.getBigUint64(at, true), low: view.getBigUint64(at + 8, true) },
       timestampMs: view.getBigInt64(at + 16, true),
       attempt: view.getUint32(at + 24, true),
@@ -35,7 +35,8 @@ export class Unpacker {
       key: this.#field(),
       payload: this.#field(),
       headers: this.#headers(),
-    });
+    };
+    return new Message(raw, call);
   }
 
   #headers(): Header[] {

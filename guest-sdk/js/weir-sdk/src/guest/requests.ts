@@ -6,9 +6,9 @@ import type { Operation, Statement } from "weir:worker/stepped@1.0.0";
 import type { AwaitedRequests, Requests } from "../host.ts";
 import { HttpError, Response } from "../http.ts";
 import { KvError } from "../kv.ts";
-import { optionalBytes } from "../message.ts";
+import { Message, optionalBytes } from "../message.ts";
 import { SqlError, type Value } from "../sql.ts";
-import { CallEnded, abandon, runningCall } from "./calls.ts";
+import { type Call, CallEnded, abandon, runningCall } from "./calls.ts";
 import { lower } from "./sql-values.ts";
 import { liftRows, lowerRequest, lowerTtl } from "./wire.ts";
 
@@ -26,10 +26,10 @@ export const requests: AwaitedRequests = {
       val.headers[at] = { name: text(name), value: value && copy(value) };
     }
     val.body = copy(val.body);
-    return ask({ tag: "http-send", val }, HttpError, (parts: RawResponse) => new Response(parts), signal);
+    return ask({ tag: "http-send", val }, HttpError, (parts: RawResponse) => new Response(parts), undefined, signal);
   },
-  execute: (text, params) => ask({ tag: "sql-execute", val: statement(text, params) }, SqlError, Number),
-  query: (text, params) => ask({ tag: "sql-query", val: statement(text, params) }, SqlError, liftRows),
+  execute: (text, params, message) => ask({ tag: "sql-execute", val: statement(text, params) }, SqlError, Number, message),
+  query: (text, params, message) => ask({ tag: "sql-query", val: statement(text, params) }, SqlError, liftRows, message),
   get: (key) => ask({ tag: "kv-get", val: text(key) }, KvError, optionalBytes),
   set(key, value, ttlMs) {
     const val = { key: text(key), value: copy(value), ttlMs: lowerTtl(ttlMs) };
@@ -61,10 +61,11 @@ function ask<Raw, T>(
   operation: Operation,
   Failure: new (kind: never, cause: string) => Error,
   lift: (raw: Raw) => T,
+  message?: Message,
   signal?: AbortSignal,
 ): Promise<T> {
   return new Promise((resolve, reject) => {
-    const call = runningCall();
+    const call = message ? (Message.callOf(message) as Call) : runningCall();
     if (call.isOver) {
       call.drop(operation);
       if ((call.refusals = (call.refusals ?? 0) + 1) <= REFUSALS) reject(new CallEnded());

@@ -36,14 +36,14 @@ export function exportsOf(plugin: Handler) {
     // The short way saves an async function for each message.
     if (call.messages === 1 && handle.one) {
       plainThen.call(
-        within(call, handle.one, messages.next()),
+        within(call, handle.one, messages.next(call)),
         (answer) => finishOne(call, answer),
         (error) => failOne(call, error),
       );
       return;
     }
     const batch: Message[] = [];
-    while (batch.length < call.messages) batch.push(messages.next());
+    while (batch.length < call.messages) batch.push(messages.next(call));
     plainThen.call(
       within(call, handle, batch),
       (outcomes) => call.finish(outcomes),
