@@ -169,6 +169,12 @@ impl Gated {
     /// Duplicates, failures, rows and published records.
     fn results(&self) -> [u64; 4] {
         self.scene.group.await_no_lag();
+        // The status can be a moment behind the commit.
+        eventually("the status counts every message", || {
+            let counters = self.host.status()["counters"].take();
+            let finished = ["done", "duplicates"].map(|name| counters[name].as_u64().unwrap());
+            finished.iter().sum::<u64>() >= self.scene.kafka.count(&self.scene.topic)
+        });
         let rows = self.database.query("SELECT count(*) FROM ledger").parse().unwrap();
         [
             self.host.counter("duplicates"),
