@@ -77,10 +77,11 @@ const cases: Record<string, (write: () => Promise<unknown>, message: Message) =>
       .read();
     await locked(write);
   },
-  async ownerless(write) {
+  async ownerless() {
     await sleep(1);
     // The engine calls this `then` in a job that no one can trace.
-    await new Promise((resolve) => resolve({ then: (settle: (value: unknown) => void) => settle(write()) }));
+    const then = (settle: (value: unknown) => void) => settle(kv.getAsync("key"));
+    await new Promise((resolve) => resolve({ then }));
   },
   token: async () => (token ??= kv.getAsync("token")),
   "sleep-locked": (write) => locked(() => sleep(500).then(write)),

@@ -53,7 +53,9 @@ class Host:
     async def execute_async(self, message: "Message", statement: str, params: "Sequence[Parameter]") -> int:
         self._lacks("sql")
 
-    async def query_async(self, message: "Message", statement: str, params: "Sequence[Parameter]") -> "list[Row]":
+    async def query_async(
+        self, message: "Message", statement: str, params: "Sequence[Parameter]"
+    ) -> "list[Row]":
         self._lacks("sql")
 
     async def get_async(self, key: str) -> bytes | None:

@@ -138,7 +138,7 @@ impl<S: Fn(Batch) -> F, F: Future<Output = Batch>> Executor<S, F> {
         batch.messages.resize_with(call.messages as usize, packed::blank);
         batch.messages.iter_mut().for_each(|message| rest.message(message));
         slot.call = call.id;
-        requests::begin(call.id, index, batch.messages.iter().map(|message| message.id));
+        requests::begin(call.id, index, &batch.messages);
         slot.future.set(Some((self.start)(batch)));
         index
     }

@@ -4,10 +4,11 @@ use std::{
     cell::RefCell,
     future::poll_fn,
     mem,
+    ops::Range,
     task::{Context, Poll, Waker},
 };
 
-use crate::MessageId;
+use crate::Message;
 pub(crate) use crate::bindings::stepped::{Answer, Operation, Request};
 
 /// Why a request has no answer, which another call may be waiting for.
@@ -35,8 +36,8 @@ struct Call {
     id: u32,
     /// How many calls have ended in this slot.
     generation: u64,
-    /// Empty in `testing::run`, which does not know them.
-    messages: Vec<MessageId>,
+    /// Their addresses, since a copy may be of an earlier attempt. Empty in `testing::run`, which does not know them.
+    messages: Range<*const Message>,
     /// Requests that are unsent or unanswered.
     open: u32,
 }
@@ -101,15 +102,13 @@ impl Table {
 }
 
 /// `slot` is small, and no other live call has it.
-pub(crate) fn begin(id: u32, slot: usize, messages: impl IntoIterator<Item = MessageId>) {
+pub(crate) fn begin(id: u32, slot: usize, messages: &[Message]) {
     TABLE.with_borrow_mut(|table| {
         if table.calls.len() <= slot {
             table.calls.resize_with(slot + 1, Call::default);
         }
         let call = &mut table.calls[slot];
-        call.id = id;
-        call.messages.clear();
-        call.messages.extend(messages);
+        (call.id, call.messages) = (id, messages.as_ptr_range());
     });
 }
 
@@ -120,13 +119,19 @@ pub(crate) fn enter(slot: usize) {
 
 /// The running call, which must be the message's. `None` in a test that has not begun to run.
 #[track_caller]
-pub(crate) fn owner_of(message: MessageId) -> Option<Owner> {
+pub(crate) fn owner_of(message: &Message) -> Option<Owner> {
     let (owner, has_it) = TABLE.with_borrow(|table| {
         let slot = table.running?;
         let Call { generation, messages, .. } = &table.calls[slot];
-        Some((Owner { slot, generation: *generation }, messages.is_empty() || messages.contains(&message)))
+        Some((
+            Owner { slot, generation: *generation },
+            messages.is_empty() || messages.contains(&&raw const *message),
+        ))
     })?;
-    assert!(has_it, "the message is another call's; get its transaction in that call, and hand that over");
+    assert!(
+        has_it,
+        "`sql::transaction` needs the handler's own message, not a copy; its result can be moved"
+    );
     Some(owner)
 }
 

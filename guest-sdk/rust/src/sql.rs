@@ -42,10 +42,10 @@ pub fn query(statement: &str, params: &[Value]) -> Result<Rows, Error> {
 ///
 /// # Panics
 ///
-/// If the message is not the running call's.
+/// If the message is a copy, and not the one that the handler was given.
 #[track_caller]
 pub fn transaction(message: &Message) -> Transaction {
-    Transaction(owner_of(message.id))
+    Transaction(owner_of(message))
 }
 
 /// The transaction of one message's call, also in a future that another call takes from a queue and polls.
@@ -57,7 +57,11 @@ pub struct Transaction(Option<Owner>);
 
 impl Transaction {
     /// Runs one statement, and gives how many rows it changed.
-    pub fn execute(self, statement: &str, params: &[Value]) -> impl Future<Output = Result<u64, Error>> + use<> {
+    pub fn execute(
+        self,
+        statement: &str,
+        params: &[Value],
+    ) -> impl Future<Output = Result<u64, Error>> + use<> {
         let statement = Statement { text: statement.into(), params: params.into() };
         ask_as(self.0, Operation::SqlExecute(statement), |answer| match answer {
             Some(Answer::SqlChanged(result)) => result,
@@ -66,7 +70,11 @@ impl Transaction {
     }
 
     /// Runs one statement, and gives its rows.
-    pub fn query(self, statement: &str, params: &[Value]) -> impl Future<Output = Result<Rows, Error>> + use<> {
+    pub fn query(
+        self,
+        statement: &str,
+        params: &[Value],
+    ) -> impl Future<Output = Result<Rows, Error>> + use<> {
         let statement = Statement { text: statement.into(), params: params.into() };
         ask_as(self.0, Operation::SqlQuery(statement), |answer| match answer {
             Some(Answer::SqlRows(result)) => result,

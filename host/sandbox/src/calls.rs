@@ -101,6 +101,10 @@ impl SteppedCalls {
         self.places.len()
     }
 
+    pub fn has_been_shared(&self) -> bool {
+        self.most_at_once > 1
+    }
+
     /// Whether the instance has held most of its calls so far at the same time.
     pub fn is_first_generation(&self) -> bool {
         self.begun <= 2 * self.most_at_once

@@ -126,7 +126,7 @@ export class FakeHost {
       outward,
     };
     const call: { host?: Host } = { host };
-    serveWith((message) => (message && callOf.get(message)?.host) ?? served.getStore()?.host);
+    serveWith((message) => ((message && callOf.get(message)) ?? served.getStore())?.host);
     if (serving++ === 0) [fetchBefore, globalThis.fetch] = [globalThis.fetch, fakeFetch];
     try {
       return await served.run(call, action);

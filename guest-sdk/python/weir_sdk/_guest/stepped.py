@@ -39,7 +39,9 @@ class SteppedHost(handler.HandlerHost):
         changed: int = _value(sql.Error, await _loop.request(operation, message))
         return changed
 
-    async def query_async(self, message: Message, statement: str, params: Sequence[sql.Parameter]) -> list[sql.Row]:
+    async def query_async(
+        self, message: Message, statement: str, params: Sequence[sql.Parameter]
+    ) -> list[sql.Row]:
         operation = wit.Operation_SqlQuery(wit.Statement(*values.statement(statement, params)))
         return values.rows(_value(sql.Error, await _loop.request(operation, message)))
 

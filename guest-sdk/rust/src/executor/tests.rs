@@ -34,12 +34,14 @@ async fn act(message: &Message) -> Outcome {
         b"give-up" => _ = timeout(SECOND, kv::get_async("slow")).await,
         b"drop-at-once" => _ = kv::delete_async("kept").now_or_never(),
         b"leave-statement" => {
-            _ = Box::leak(Box::new(sql::transaction(message).execute("DELETE", &[]).boxed_local())).now_or_never()
+            _ = Box::leak(Box::new(sql::transaction(message).execute("DELETE", &[]).boxed_local()))
+                .now_or_never()
         }
         b"lend" => {
             LENT.set(Some(sql::transaction(message)));
             sleep_async(SECOND).await;
         }
+        b"copy" => _ = sql::transaction(&message.clone()),
         b"borrow" => {
             if let Err(error) = LENT.get().unwrap().execute("DELETE", &[]).await {
                 return error.outcome();
@@ -143,6 +145,12 @@ fn a_statement_is_its_messages_whoever_polls_it_and_never_a_later_calls() {
     let later = step(&[], &[], &[(2, "sleep"), (1, "sleep"), (3, "borrow")]);
     assert_eq!((later.requests.len(), later.ended), (2, vec![3]));
     assert_eq!(later.outcomes, [Outcome::unavailable("the call that made this request is over")]);
+}
+
+#[test]
+#[should_panic = "not a copy"]
+fn a_copy_of_a_message_has_no_transaction() {
+    stepper()(&[], &[], &[(1, "copy")]);
 }
 
 #[test]

@@ -50,7 +50,7 @@ pub fn run<F: Future>(future: F) -> F::Output {
     let woken = Arc::new(Woken(AtomicBool::new(false)));
     let (mut future, waker) = (pin!(future), Waker::from(woken.clone()));
     let (mut pending, mut last_statement) = (Vec::<Due>::new(), Duration::ZERO);
-    requests::begin(0, 0, []);
+    requests::begin(0, 0, &[]);
     loop {
         requests::enter(0);
         let polled = future.as_mut().poll(&mut Context::from_waker(&waker));

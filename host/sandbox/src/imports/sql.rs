@@ -20,11 +20,19 @@ impl wit::Host for State {
         })
     }
 
-    async fn execute(&mut self, text: String, params: Vec<wit::Value>) -> wasmtime::Result<Result<u64, wit::Error>> {
+    async fn execute(
+        &mut self,
+        text: String,
+        params: Vec<wit::Value>,
+    ) -> wasmtime::Result<Result<u64, wit::Error>> {
         Ok(blocking_io(self)?.execute(&text, params).await)
     }
 
-    async fn query(&mut self, text: String, params: Vec<wit::Value>) -> wasmtime::Result<Result<wit::Rows, wit::Error>> {
+    async fn query(
+        &mut self,
+        text: String,
+        params: Vec<wit::Value>,
+    ) -> wasmtime::Result<Result<wit::Rows, wit::Error>> {
         Ok(blocking_io(self)?.query(&text, params).await)
     }
 }
@@ -32,10 +40,14 @@ impl wit::Host for State {
 /// A blocking statement names no message, and one call may be running another's code. So it runs only apart.
 fn blocking_io(state: &mut State) -> Result<Io, Fault> {
     let io = state.io();
-    if io.transaction.is_some() && state.stepped.len() > 1 {
-        return Err(Fault::Trap(Reason::plain("it used a blocking SQL function beside other calls")));
+    if io.transaction.is_none() || !state.stepped.has_been_shared() {
+        Ok(io)
+    } else if state.stepped.len() > 1 {
+        Err(Fault::Trap(Reason::plain("it used a blocking SQL function beside other calls")))
+    } else {
+        // The others have gone, and may have left work behind.
+        Err(Fault::Interrupted)
     }
-    Ok(io)
 }
 
 impl Io {

@@ -118,7 +118,7 @@ async fn a_queued_statement_stays_in_its_messages_transaction_in_javascript() {
 }
 
 #[tokio::test]
-async fn a_blocking_statement_runs_only_in_an_instance_that_holds_no_other_call() {
+async fn a_blocking_statement_runs_only_in_an_instance_that_calls_have_not_shared() {
     let server = Server::postgres();
     let database = Arc::new(Database::new(server.grant()).unwrap());
     let grants = Grants { sql: Some(database.clone()), ..Grants::default() };
@@ -130,6 +130,13 @@ async fn a_blocking_statement_runs_only_in_an_instance_that_holds_no_other_call(
         plugin.deliver(asking("sql-blocking", CREDIT), Some(&blocking)),
     );
     assert_eq!((first, second), (Err(Fault::Interrupted), Err(Fault::Interrupted)));
+
+    tokio::join!(
+        run(&plugin, "sql-queued", "SELECT 1", Some(&waiting)),
+        run(&plugin, "sql-queued", "SELECT 1", Some(&waiting))
+    );
+    let after_others = plugin.deliver(asking("sql-blocking", CREDIT), Some(&blocking)).await;
+    assert_eq!(after_others, Err(Fault::Interrupted));
     assert_eq!(answer(run(&plugin, "sql-blocking", CREDIT, Some(&blocking)).await), json!(1));
     assert_eq!(blocking.commit().await, Ok(()));
     assert_eq!(server.total(), 1);

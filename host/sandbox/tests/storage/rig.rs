@@ -127,7 +127,8 @@ impl Plugin {
 
     /// With one instance, which all calls share.
     pub async fn load_once(name: &str, settings: Json, grants: Grants) -> Self {
-        let options = PluginOptions { max_instances: 1, ..Self::options(settings, grants, Duration::from_secs(60)) };
+        let options =
+            PluginOptions { max_instances: 1, ..Self::options(settings, grants, Duration::from_secs(60)) };
         Self(Handler::load(&SANDBOX, &compiled(name).await, options).await.unwrap())
     }
 
@@ -137,7 +138,9 @@ impl Plugin {
         grants: Grants,
         timeout: Duration,
     ) -> Result<Self, LoadError> {
-        Handler::load(&SANDBOX, &compiled(name).await, Self::options(settings, grants, timeout)).await.map(Self)
+        Handler::load(&SANDBOX, &compiled(name).await, Self::options(settings, grants, timeout))
+            .await
+            .map(Self)
     }
 
     fn options(settings: Json, grants: Grants, timeout: Duration) -> PluginOptions {

@@ -60,7 +60,8 @@ async fn act(settings: &Settings, message: &Message, batch: usize) -> Outcome {
             json!(*turns)
         }
         b"sql-at-once" => {
-            let changed = try_join_all(text().lines().map(|line| sql::transaction(message).execute(line, &[]))).await;
+            let changed =
+                try_join_all(text().lines().map(|line| sql::transaction(message).execute(line, &[]))).await;
             json!(changed.expect("the writes"))
         }
         b"sql-queued" => {

@@ -11,6 +11,10 @@ pub async fn execute(message: &Message, statement: &str, params: &[sql::Value]) 
     sql::transaction(message).execute(statement, params).await
 }
 
-pub async fn query(message: &Message, statement: &str, params: &[sql::Value]) -> Result<sql::Rows, sql::Error> {
+pub async fn query(
+    message: &Message,
+    statement: &str,
+    params: &[sql::Value],
+) -> Result<sql::Rows, sql::Error> {
     sql::transaction(message).query(statement, params).await
 }

@@ -85,7 +85,9 @@ pub async fn act(settings: &Settings, message: &Message, batch: usize) -> Outcom
         }
         b"sql-json" => {
             let id: u64 = message.json().expect("an id");
-            answer(json!(execute(message, "INSERT INTO ids VALUES ($1)", &[id.into()]).await.expect("the write")))
+            answer(json!(
+                execute(message, "INSERT INTO ids VALUES ($1)", &[id.into()]).await.expect("the write")
+            ))
         }
         b"report" => {
             // As a runtime does that logs an uncaught exception, and marks no origin.
@@ -95,7 +97,9 @@ pub async fn act(settings: &Settings, message: &Message, batch: usize) -> Outcom
             Outcome::Retry(Failure { reason: text, after_ms: None })
         }
         b"kv" => set_and_delete(&text).await.map_or_else(|error| error.outcome(), answer),
-        b"sql" => execute(message, &text, &[]).await.map_or_else(|error| error.outcome(), |rows| answer(json!(rows))),
+        b"sql" => execute(message, &text, &[])
+            .await
+            .map_or_else(|error| error.outcome(), |rows| answer(json!(rows))),
         b"sql-then-throw" => {
             execute(message, &text, &[]).await.expect("the write");
             panic!("after the write")

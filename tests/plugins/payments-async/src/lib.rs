@@ -9,7 +9,9 @@ use crate::payment::{Settings, credit, outcome};
 
 async fn pay(settings: &Settings, message: &Message) -> Outcome {
     match credit(settings, message) {
-        Ok((statement, params)) => outcome(settings, message, sql::transaction(message).execute(statement, &params).await),
+        Ok((statement, params)) => {
+            outcome(settings, message, sql::transaction(message).execute(statement, &params).await)
+        }
         Err(refusal) => refusal,
     }
 }

@@ -9,6 +9,7 @@ import { KvError } from "../kv.ts";
 import { Message, optionalBytes } from "../message.ts";
 import { SqlError, type Value } from "../sql.ts";
 import { type Call, CallEnded, abandon, runningCall } from "./calls.ts";
+import { owner } from "./context.ts";
 import { lower } from "./sql-values.ts";
 import { liftRows, lowerRequest, lowerTtl } from "./wire.ts";
 
@@ -68,7 +69,8 @@ function ask<Raw, T>(
     const call = message ? (Message.callOf(message) as Call) : runningCall();
     if (call.isOver) {
       call.drop(operation);
-      if ((call.refusals = (call.refusals ?? 0) + 1) <= REFUSALS) reject(new CallEnded());
+      const runner = (owner() ?? call) as Call;
+      if (!runner.isOver || (runner.refusals = (runner.refusals ?? 0) + 1) <= REFUSALS) reject(new CallEnded());
       return;
     }
     const abort = () => {
