@@ -11,7 +11,7 @@ use tokio::{sync::Semaphore, time::timeout};
 use weir_core::Publish;
 
 use super::{
-    amqp::{Channel, Connection, Fault, PRECONDITION_FAILED, Properties},
+    amqp::{ACCESS_REFUSED, BLOCKED, Channel, Connection, Fault, PRECONDITION_FAILED, Properties},
     link::Link,
     message::encode,
 };
@@ -19,7 +19,6 @@ use crate::{SendError, Sink};
 
 const CHANNELS: usize = 128;
 const PATIENCE: Duration = Duration::from_secs(30);
-const BLOCKED: &str = "the broker blocks publishers, for want of memory or disk";
 
 type Results = Vec<Result<(), SendError>>;
 
@@ -45,6 +44,18 @@ impl RabbitSink {
         .await
     }
 
+    /// False if the broker takes no such record from this host for now, whatever the queue.
+    pub async fn offer(&self, record: &Publish) -> Result<bool, Fault> {
+        match self.on_channel(async |channel| write(channel, std::slice::from_ref(record)).await).await {
+            Ok(results) => match results.into_iter().find_map(Result::err) {
+                None => Ok(true),
+                Some(error) => Err(Fault::new(format!("cannot publish to `{}`: {error}", record.topic))),
+            },
+            Err(Fault { code: Some(ACCESS_REFUSED | PRECONDITION_FAILED | BLOCKED), .. }) => Ok(false),
+            Err(fault) => Err(fault),
+        }
+    }
+
     pub async fn close(&self) {
         self.link.close().await;
     }
@@ -62,7 +73,7 @@ impl RabbitSink {
         };
         let done = tokio::select! {
             biased;
-            () = connection.blocked() => return Err(Fault::new(BLOCKED)),
+            () = connection.blocked() => return Err(Fault::blocked()),
             done = timeout(PATIENCE, work) => done,
         };
         done.map_err(|_| {

@@ -207,6 +207,19 @@ fn keys_keep_their_order_when_the_leader_dies_and_when_the_owner_dies_with_the_n
     stage.finish();
 }
 
+/// The owner keeps its connection, and its node goes on answering for the queues that it led.
+#[test]
+fn an_owner_whose_node_is_cut_off_gives_up_before_another_takes_over() {
+    let mut stage = Stage::new(&[DOOMED]);
+    let [owner, _standby] = stage.owner_and_standby(6000);
+    stage.cluster.nodes[DOOMED].cut_off().unwrap();
+    stage.await_progress_of("/standby");
+    assert!(owner.log().contains("lost; what was not committed"), "the first host still owns the queue");
+    stage.cluster.nodes[DOOMED].rejoin().unwrap();
+    (0..3).for_each(|_| stage.await_progress());
+    stage.finish();
+}
+
 /// The frozen node leads the queue too. The others keep the owner's messages from everyone until they give up on it.
 #[test]
 fn another_host_takes_over_in_order_while_the_owners_node_is_frozen() {

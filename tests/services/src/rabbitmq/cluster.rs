@@ -127,6 +127,20 @@ impl Node {
         self.server.as_ref().context("the node is not running")?.signal(signal)
     }
 
+    /// It refuses the other nodes, and still serves its clients.
+    pub fn cut_off(&self) -> Result<()> {
+        self.for_each_peer("erlang:set_cookie(Peer, cut_off), erlang:disconnect_node(Peer)")
+    }
+
+    pub fn rejoin(&self) -> Result<()> {
+        self.for_each_peer("erlang:set_cookie(Peer, erlang:get_cookie()), net_kernel:connect_node(Peer)")
+    }
+
+    fn for_each_peer(&self, action: &str) -> Result<()> {
+        let peers = NAMES.map(|name| format!("'{name}'")).join(", ");
+        self.evaluate(&format!("[begin {action} end || Peer <- [{peers}], Peer =/= node()]")).map(drop)
+    }
+
     /// Of all its runs.
     pub fn log(&self) -> String {
         self.earlier_logs.clone() + &fs::read_to_string(self.site.log()).unwrap_or_default()

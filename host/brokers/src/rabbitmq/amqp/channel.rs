@@ -94,7 +94,7 @@ impl Channel {
     fn request(&self, state: &mut State, method: Method) -> Result<oneshot::Receiver<Vec<u8>>, Fault> {
         let (sender, answer) = oneshot::channel();
         self.line.send(state, method.frame(self.line.number))?;
-        state.answers.push_back(sender);
+        state.answers.extend(method.answer().map(|awaited| (awaited, sender)));
         Ok(answer)
     }
 
@@ -138,16 +138,17 @@ impl Channel {
         self.set_prefetch(prefetch).await?;
         let (sender, receiver) = mpsc::unbounded_channel();
         self.line.state.lock().consumers.insert(tag.as_bytes().into(), sender);
-        self.ask(
-            Method::new(wire::BASIC_CONSUME)
-                .u16(0)
-                .short(queue)
-                .short(tag)
-                .flags(&[])
-                .long(arguments.bytes()),
-        )
-        .await?;
+        self.ask(consume(queue, tag, arguments)).await?;
         Ok(Deliveries { line: self.line.clone(), receiver })
+    }
+
+    /// Ends once a majority of a quorum queue's members has heard from this node, which no count shows.
+    ///
+    /// It adds a consumer and cancels it. So this channel must be the queue's single active consumer already.
+    pub async fn reach_quorum(&self, queue: &str) -> Result<(), Fault> {
+        const TAG: &str = "weir probe";
+        drop(self.request(&mut self.line.state.lock(), consume(queue, TAG, &Table::default()))?);
+        self.cancel(TAG).await
     }
 
     /// A quorum queue takes back what is on its way to the consumer, ahead of what the channel holds.
@@ -254,6 +255,10 @@ impl Channel {
         self.line.close(Fault::new("the channel was closed"));
         self.in_time(self.line.ended.cancelled()).await
     }
+}
+
+fn consume(queue: &str, tag: &str, arguments: &Table) -> Method {
+    Method::new(wire::BASIC_CONSUME).u16(0).short(queue).short(tag).flags(&[]).long(arguments.bytes())
 }
 
 impl Drop for Channel {

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Content, Fault, Spool,
     spool::Spooled,
-    wire::{self, Cursor, Method},
+    wire::{self, Cursor, Method, MethodId},
 };
 
 pub struct Line {
@@ -30,8 +30,8 @@ pub struct State {
     /// Why nothing more may be sent.
     pub fault: Option<Fault>,
     awaits_close_ok: bool,
-    /// The broker answers in the order of the requests.
-    pub answers: VecDeque<oneshot::Sender<Vec<u8>>>,
+    /// The broker answers the requests of one method in their order. Another's answer may overtake them.
+    pub answers: VecDeque<(MethodId, oneshot::Sender<Vec<u8>>)>,
     /// Each holds a prefetch at most.
     pub consumers: HashMap<Box<[u8]>, mpsc::UnboundedSender<Delivery>>,
     /// When each delivery came.
@@ -147,7 +147,12 @@ impl Line {
             }
             wire::TX_COMMIT_OK => {}
             wire::CHANNEL_CLOSE_OK => self.ended.cancel(),
-            _ => _ = state.answers.pop_front().map(|answer| answer.send(arguments.0.to_vec())),
+            method => {
+                let first = state.answers.iter().position(|(awaited, _)| *awaited == method);
+                if let Some((_, answer)) = first.and_then(|index| state.answers.remove(index)) {
+                    let _ = answer.send(arguments.0.to_vec());
+                }
+            }
         }
         Some(())
     }

@@ -31,8 +31,9 @@ pub const NOT_FOUND: u16 = 404;
 pub const RESOURCE_LOCKED: u16 = 405;
 pub const PRECONDITION_FAILED: u16 = 406;
 const NOT_ALLOWED: u16 = 530;
-/// The protocol has no code for it.
+// The protocol has no codes for these.
 pub const CANCELLED: u16 = 0;
+pub const BLOCKED: u16 = 1;
 
 #[derive(Clone, Debug)]
 pub struct Fault {
@@ -44,6 +45,13 @@ pub struct Fault {
 impl Fault {
     pub fn new(detail: impl Into<String>) -> Self {
         Self { code: None, detail: detail.into() }
+    }
+
+    pub fn blocked() -> Self {
+        Self {
+            code: Some(BLOCKED),
+            detail: "the broker blocks publishers, for want of memory or disk".into(),
+        }
     }
 
     fn garbled() -> Self {

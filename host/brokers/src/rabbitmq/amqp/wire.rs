@@ -89,6 +89,11 @@ pub fn put_long(out: &mut Vec<u8>, bytes: &[u8]) {
 pub struct Method(Vec<u8>);
 
 impl Method {
+    /// Each request that Weir makes is answered by the method with the next number.
+    pub fn answer(&self) -> Option<MethodId> {
+        Cursor(&self.0).method().map(|(class, method)| (class, method + 1))
+    }
+
     pub fn new((class, method): MethodId) -> Self {
         Self(Vec::with_capacity(32)).u16(class).u16(method)
     }

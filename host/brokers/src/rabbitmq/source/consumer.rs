@@ -1,8 +1,9 @@
 //! Consumes one queue, on one channel after another.
 //!
 //! Where order matters, the queue has one owner at a time: the host that holds the lock
-//! `<group>.owner.<queue>`. A channel is given up, with a handover as in a rebalance, when another
-//! host is due the queue, and when the broker would soon time a delivery out.
+//! `<group>.owner.<queue>`, and is the active consumer of its saved messages. A channel is given up,
+//! with a handover as in a rebalance, when another host is due the queue, and when the broker would
+//! soon time a delivery out.
 
 use std::{
     pin::pin,
@@ -30,8 +31,6 @@ use crate::{
 const TICK: Duration = Duration::from_millis(500);
 /// The broker logs each failed try at a lock.
 const LOCK_RETRY: Duration = Duration::from_secs(2);
-/// How much later than another a node may notice that a third has gone silent.
-const NOTICE_SPREAD: Duration = Duration::from_secs(20);
 /// A channel may hold acknowledgements to a quorum queue back for a moment, and forgets them if it
 /// closes. A cancel would send them, but could put a later message ahead of those that go back.
 const SETTLING: Duration = Duration::from_millis(400);
@@ -44,6 +43,8 @@ pub struct Consumer {
     is_side: bool,
     consumer_timeout: Duration,
     next_lock_try: Instant,
+    /// The last owner's node has gone silent, and this host has yet to wait for its messages.
+    follows_silent_node: bool,
     has_waited_for_lost_node: bool,
 }
 
@@ -52,7 +53,15 @@ impl Consumer {
         let subscription = &shared.subscription;
         let queue = Arc::new(Queue::new(subscription, name, room));
         let (is_side, next_lock_try) = (subscription.is_side(name), Instant::now());
-        Self { shared, queue, is_side, consumer_timeout, next_lock_try, has_waited_for_lost_node: false }
+        Self {
+            shared,
+            queue,
+            is_side,
+            consumer_timeout,
+            next_lock_try,
+            follows_silent_node: false,
+            has_waited_for_lost_node: false,
+        }
     }
 
     pub async fn run(mut self) {
@@ -100,17 +109,12 @@ impl Consumer {
             self.next_lock_try = Instant::now() + LOCK_RETRY;
             return Ok(());
         };
-        let is_news = lock.is_spare && !self.has_waited_for_lost_node;
-        self.has_waited_for_lost_node = lock.is_spare;
-        if is_news && !shared.link.dialler.finds_a_node_stopped().await {
-            info!(
-                queue = queue.name,
-                "the last owner's node is silent; waiting {NOTICE_SPREAD:?} for its messages to come back"
-            );
-            shared.closing.run_until_cancelled(sleep(NOTICE_SPREAD)).await;
-        }
+        self.follows_silent_node = lock.is_spare
+            && !self.has_waited_for_lost_node
+            && !shared.link.dialler.finds_a_node_stopped().await;
         let result =
             if shared.closing.is_cancelled() { Ok(()) } else { self.consume(connection, counts).await };
+        self.has_waited_for_lost_node = lock.is_spare && !self.follows_silent_node;
         lock.release(&shared.link).await;
         result
     }
@@ -131,6 +135,7 @@ impl Consumer {
         sleep(SETTLING).await;
         if inbox.is_consuming() {
             queue.fit_prefetch_to_disk();
+            self.follows_silent_node = false;
         }
         if inbox.channel.close().await.is_err() || (has_lapsed && result.is_ok()) {
             shared.link.retire(connection);
@@ -157,7 +162,7 @@ impl Consumer {
         let sharers = (!shared.subscription.ordered).then_some(counts.consumers + 1);
         let (end, _) = inbox.note_depth(counts.ready, sharers);
         let (topic, start) = (queue.name.as_str().into(), Checkpoint::default());
-        inbox.renew_lease(Instant::now());
+        inbox.note_quorum(Instant::now());
         shared.mailbox.post(SourceEvent::Assigned(vec![Assignment {
             epoch,
             topic,
@@ -169,7 +174,8 @@ impl Consumer {
         shared.inboxes.lock().insert(epoch, inbox.clone());
         shared.mailbox.set_problem(&queue.name, inbox.standing_problem());
 
-        let (mut intake, mut feed) = (pin!(intake.run().fuse()), pin!(inbox.feed(shared)));
+        let (mut intake, mut feed) =
+            (pin!(intake.run(self.follows_silent_node).fuse()), pin!(inbox.feed(shared)));
         let (mut ticks, mut traffic) = (interval(TICK), 0);
         loop {
             let why = tokio::select! {
@@ -181,7 +187,7 @@ impl Consumer {
                 _ = ticks.tick() => {
                     // The answers for `depths.rs` come behind the deliveries, which may be many.
                     if std::mem::replace(&mut traffic, inbox.channel.traffic()) < traffic && !inbox.has_lapsed() {
-                        inbox.renew_lease(Instant::now());
+                        inbox.note_quorum(Instant::now());
                     }
                     self.reason_to_leave(inbox)
                 }

@@ -40,6 +40,13 @@ async fn measure(inbox: &Inbox, ordered: bool) -> Option<(Offset, QueueDepth)> {
     // A quorum queue without a leader, as seen from a node that is cut off, reports nothing at all.
     let saved = inbox.channel.count(&queue.saved).await.ok().filter(|saved| saved.consumers > 0)?;
     inbox.renew_lease(asked_at);
+    // If that node was the leader, it goes on reporting what it knew. Without order, nobody owns the queue.
+    if !ordered || inbox.needs_quorum() {
+        if ordered {
+            inbox.channel.reach_quorum(&queue.saved).await.ok()?;
+        }
+        inbox.note_quorum(asked_at);
+    }
     let source =
         if inbox.is_hidden { Counts::default() } else { inbox.channel.count(&queue.name).await.ok()? };
     if source.consumers == 0 && inbox.is_consuming() && !inbox.is_hidden {

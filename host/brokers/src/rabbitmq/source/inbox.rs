@@ -20,6 +20,8 @@ use crate::rabbitmq::{
 };
 
 const LEASE: RangeInclusive<Duration> = Duration::from_secs(3)..=Duration::from_secs(15);
+/// Shorter than the time that a new owner waits after the last one's node has gone silent.
+const QUORUM_LEASE: Duration = Duration::from_secs(15);
 const MAX_BETWEEN_WAKES: usize = 256;
 
 pub struct Inbox {
@@ -43,6 +45,8 @@ struct State {
     arrivals: Arrivals,
     /// When the channel was last known to be the broker's.
     heard_at: Instant,
+    /// When its node was last known to reach most of the cluster.
+    quorum_at: Instant,
     is_consuming: bool,
     is_revoked: bool,
     /// The broker's last answer was that nothing waits.
@@ -61,6 +65,7 @@ impl Inbox {
             next: Offset(0),
             arrivals: Arrivals::default(),
             heard_at: Instant::now(),
+            quorum_at: Instant::now(),
             is_consuming: false,
             is_revoked: false,
             is_drained: false,
@@ -189,11 +194,22 @@ impl Inbox {
         state.heard_at = state.heard_at.max(heard_at);
     }
 
+    pub fn note_quorum(&self, at: Instant) {
+        let state = &mut *self.state.lock();
+        (state.heard_at, state.quorum_at) = (state.heard_at.max(at), state.quorum_at.max(at));
+    }
+
+    pub fn needs_quorum(&self) -> bool {
+        self.state.lock().quorum_at.elapsed() > QUORUM_LEASE / 4
+    }
+
     pub fn has_lapsed(&self) -> bool {
         // Shorter than the two heartbeats after which the broker gives the messages to another host.
         let lease =
             self.channel.connection().heartbeat().map_or(Duration::MAX, |heartbeat| heartbeat * 3 / 2);
-        self.state.lock().heard_at.elapsed() > lease.clamp(*LEASE.start(), *LEASE.end())
+        let state = self.state.lock();
+        state.heard_at.elapsed() > lease.clamp(*LEASE.start(), *LEASE.end())
+            || state.quorum_at.elapsed() > QUORUM_LEASE
     }
 
     /// The queue itself now has this channel's consumer, and not only its saved messages.

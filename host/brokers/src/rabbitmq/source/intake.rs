@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout, timeout_at};
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::{
     Shared,
@@ -26,6 +26,8 @@ use crate::rabbitmq::{
 /// From this many returns on, a message is not taken while it cannot be saved.
 const RISKY_RETURNS: u64 = 3;
 const LONGEST_CAUTION: Duration = Duration::from_secs(30);
+/// How much later than another a node may notice that a third has gone silent.
+const NOTICE_SPREAD: Duration = Duration::from_secs(20);
 
 /// Why the channel should be given up.
 type Leave = &'static str;
@@ -45,8 +47,12 @@ impl<'a> Intake<'a> {
         Self { shared, inbox, queue: &inbox.queue, channel: &inbox.channel, saver, is_classic: false }
     }
 
-    pub async fn run(self) -> Result<Leave, Fault> {
-        if self.shared.subscription.ordered { self.in_order().await } else { self.in_any_order().await }
+    pub async fn run(self, follows_silent_node: bool) -> Result<Leave, Fault> {
+        if self.shared.subscription.ordered {
+            self.in_order(follows_silent_node).await
+        } else {
+            self.in_any_order().await
+        }
     }
 
     /// Of the queue itself.
@@ -62,13 +68,14 @@ impl<'a> Intake<'a> {
     async fn in_any_order(mut self) -> Result<Leave, Fault> {
         while true_counts(self.channel, &self.queue.saved).await?.ready > 0 {
             if let Ok(saved) = timeout(POLL, self.saver.next()).await {
-                self.saver.save_returned(Arrival::all(saved?, true).await?).await?;
+                let saved = self.saver.arrivals(saved?).await?;
+                self.saver.save_returned(saved).await?;
             }
         }
         let mut source = self.consume_source(&Table::default(), true).await?;
         loop {
             let mut arrivals = tokio::select! {
-                saved = self.saver.next() => Arrival::all(saved?, true).await?,
+                saved = self.saver.next() => self.saver.arrivals(saved?).await?,
                 deliveries = source.next(MAX_AT_ONCE) => self.arrivals(deliveries?).await?,
             };
             // Those that come back together are saved together.
@@ -83,8 +90,16 @@ impl<'a> Intake<'a> {
         }
     }
 
-    async fn in_order(mut self) -> Result<Leave, Fault> {
+    async fn in_order(mut self, follows_silent_node: bool) -> Result<Leave, Fault> {
         self.saver.take_saved().await?;
+        // Only now is it certain that the leader of the saved messages has noticed.
+        if follows_silent_node {
+            info!(
+                queue = self.queue.name,
+                "the last owner's node is silent; waiting {NOTICE_SPREAD:?} for its messages to come back"
+            );
+            sleep(NOTICE_SPREAD).await;
+        }
         while self.inbox.unfinished() >= self.queue.prefetch().into() {
             sleep(POLL).await;
         }
@@ -168,7 +183,8 @@ impl<'a> Intake<'a> {
                 saved = self.saver.next() => saved?,
                 deliveries = source.next(MAX_AT_ONCE) => return self.arrivals(deliveries?).await,
             };
-            self.saver.admit_strays(Arrival::all(saved, true).await?)?;
+            let strays = self.saver.arrivals(saved).await?;
+            self.saver.admit_strays(strays)?;
         }
     }
 

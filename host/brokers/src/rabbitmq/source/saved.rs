@@ -50,6 +50,19 @@ impl fmt::Display for Stamp {
 }
 
 impl Stamp {
+    /// Of an empty message that a new owner sends to itself. No saved message has place 0.
+    pub fn claim(writer: u64) -> Self {
+        Self { place: 0, writer, timestamp_ms: -1 }
+    }
+
+    pub fn is_claim(self) -> bool {
+        self.place == 0
+    }
+
+    pub fn header(self) -> Header {
+        Header::text(SAVED, &self.to_string())
+    }
+
     fn read(text: &[u8]) -> Option<Self> {
         fn next<'a, T: FromStr>(words: &mut impl Iterator<Item = &'a str>) -> Option<T> {
             words.next()?.parse().ok()
@@ -114,7 +127,7 @@ impl Arrival {
         let Record { timestamp_ms, key, payload, mut headers, .. } =
             decode(self.delivery.message.content().await?.into_owned(), key_header).record;
         let stamp = self.history.stamp.unwrap_or(Stamp { place, writer, timestamp_ms });
-        headers.push(Header::text(SAVED, &stamp.to_string()));
+        headers.push(stamp.header());
         Ok((stamp, Publish { topic: topic.to_owned(), key, payload, headers }))
     }
 }
@@ -143,15 +156,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_frozen_stamp_is_read_and_written_alike() {
+    fn the_frozen_stamps_are_read_and_written_alike() {
         let path =
             concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/frozen/0.2.0-dev.1/rabbitmq-saved-header.txt");
         let frozen = std::fs::read_to_string(path).unwrap();
         let stamp = Stamp { place: 1_798_000_000_000_007, writer: u64::MAX, timestamp_ms: -1 };
-        assert_eq!(
-            (Stamp::read(frozen.trim().as_bytes()), &*stamp.to_string()),
-            (Some(stamp), frozen.trim())
-        );
+        let stamps = [stamp, Stamp::claim(7)];
+        assert_eq!(Vec::from_iter(frozen.lines().map(|line| Stamp::read(line.as_bytes()))), stamps.map(Some));
+        assert_eq!(Vec::from_iter(frozen.lines()), stamps.map(|stamp| stamp.to_string()));
     }
 
     #[test]

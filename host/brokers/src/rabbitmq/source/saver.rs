@@ -8,6 +8,7 @@ use std::{
 
 use tokio::{sync::Mutex, time::timeout};
 use tracing::{info, warn};
+use weir_core::Publish;
 
 use super::{
     Shared,
@@ -43,6 +44,7 @@ pub struct Saver<'a> {
     /// Locked between writing copies and acknowledging their originals.
     pub saving: Arc<Mutex<()>>,
     writer: u64,
+    is_claim_back: bool,
     next_place: u64,
     /// Copies that may still turn up, of messages that run already.
     abandoned: HashSet<Stamp>,
@@ -73,6 +75,7 @@ impl<'a> Saver<'a> {
             expected,
             saving: Arc::default(),
             writer: fastrand::u64(..),
+            is_claim_back: false,
             next_place: unix_us().cast_unsigned(),
             abandoned: HashSet::new(),
             has_given_up: false,
@@ -85,9 +88,24 @@ impl<'a> Saver<'a> {
         self.saved.next(MAX_AT_ONCE).await
     }
 
+    /// Acknowledges the claims among them, and leaves those out.
+    pub async fn arrivals(&mut self, deliveries: Vec<Delivery>) -> Result<Vec<Arrival>, Fault> {
+        let mut arrivals = Arrival::all(deliveries, true).await?;
+        for claim in arrivals.extract_if(.., |it| it.history.stamp.is_some_and(Stamp::is_claim)) {
+            if claim.history.stamp == Some(Stamp::claim(self.writer)) {
+                self.is_claim_back = true;
+            } else {
+                self.expected = self.expected.saturating_sub(1);
+            }
+            self.channel.ack([claim.delivery.tag])?;
+        }
+        Ok(arrivals)
+    }
+
     /// Saves them anew if they have been given back, since a policy may limit this queue's deliveries too.
     pub async fn take_saved(&mut self) -> Result<(), Fault> {
-        let (mut saved, began) = (Vec::new(), Instant::now());
+        let mut saved = Vec::new();
+        let (claimed, began) = (self.claim(&mut saved).await, Instant::now());
         true_counts(self.channel, &self.queue.saved).await?;
         // A queue without a leader has said that it is empty.
         let doubt = POLL.max(began.elapsed() * 2);
@@ -98,6 +116,10 @@ impl<'a> Saver<'a> {
                 Some(more) => saved.extend(more),
                 None => break,
             }
+        }
+        // Any delivery shows that no other host consumes.
+        if saved.is_empty() {
+            claimed?;
         }
         let copies = sort_saved(&mut saved, |it| it.history);
         self.channel.ack(copies.into_iter().map(|copy| copy.delivery.tag))?;
@@ -111,12 +133,26 @@ impl<'a> Saver<'a> {
         }
     }
 
+    /// Sends a message through the queue, which only its active consumer gets, and only after the saved ones.
+    ///
+    /// Neither the lock nor the counts prove that: a node that has just come back finds its own lock free, and
+    /// may report an empty queue without consumers. They must do while the broker refuses publishers.
+    async fn claim(&mut self, saved: &mut Vec<Arrival>) -> Result<(), Fault> {
+        let (topic, headers) = (self.queue.saved.clone(), vec![Stamp::claim(self.writer).header()]);
+        let is_sent = self.shared.sink.offer(&Publish { topic, key: None, payload: None, headers }).await?;
+        while is_sent && !self.is_claim_back {
+            let taken = Fault::new(format!("another host still consumes `{}`", self.queue.saved));
+            saved.extend(self.next_within(PATIENCE).await?.ok_or(taken)?);
+        }
+        Ok(())
+    }
+
     /// The next saved messages. One that is large may take longer, as long as it keeps coming.
     async fn next_within(&mut self, patience: Duration) -> Result<Option<Vec<Arrival>>, Fault> {
         loop {
             let traffic = self.channel.traffic();
             match timeout(patience, self.next()).await {
-                Ok(deliveries) => return Arrival::all(deliveries?, true).await.map(Some),
+                Ok(deliveries) => return self.arrivals(deliveries?).await.map(Some),
                 Err(_) if self.channel.traffic() > traffic => {}
                 Err(_) => return Ok(None),
             }

@@ -298,6 +298,40 @@ fn more_returns_than_a_prefetch_keep_their_order_while_the_queue_counts_another_
     assert_first_deliveries(&stage.receiver, 1..COUNT, KEYS);
 }
 
+/// A node that has just come back finds its own lock free, and may say that a queue has no consumer.
+#[test]
+fn a_host_runs_nothing_beside_an_owner_that_its_node_does_not_know_of() {
+    const DECLARE_OK: [u8; 4] = [0, 50, 0, 11];
+    let (stage, recovery) = in_an_outage(Rabbitmq::shared("quorum"), None);
+    let saved = format!("{}.saved.{}", stage.group, stage.topic);
+    stage.broker.create_queue(&saved, &[("x-single-active-consumer", AMQPValue::Boolean(true))]);
+    let owner = Rabbitmq::at(stage.broker.url(), "quorum");
+    let _held = owner.with_channel(async |channel| {
+        channel.basic_consume(saved.as_str().into(), "".into(), Default::default(), Default::default()).await
+    });
+    eventually("the owner consumes", || stage.broker.consumers(&saved) == 1);
+
+    let (name, has_caught_up) = ([&[saved.len() as u8], saved.as_bytes()].concat(), Switch::default());
+    let (counts, consume) = ([&DECLARE_OK, &name[..]].concat(), [&name[..], b"\x0aweir saved"].concat());
+    let relay = Relay::editing(stage.broker.port(), move |piece, _| {
+        let end_of = |part: &[u8]| Some(piece.windows(part.len()).rposition(|it| it == part)? + part.len());
+        if end_of(&consume).is_some() {
+            has_caught_up.turn_on();
+        } else if let Some(end) = end_of(&counts).filter(|_| !has_caught_up.is_on()) {
+            piece[end..end + 8].fill(0);
+        }
+    });
+    let mut host = Host::start(&through(&relay, &stage, json!({})));
+    eventually("the host backs off, or runs one", || {
+        host.log().contains("another host still consumes") || stage.receiver.refused_count() > 0
+    });
+    assert_eq!(stage.receiver.requests().len(), 0);
+
+    owner.with_channel(async |channel| channel.close(200, "gone".into()).await);
+    recovery.turn_on();
+    assert_all_arrive(&stage, &mut host);
+}
+
 /// `E2E_FULL_SIZE` makes it 1,500 messages, against the default window of 128 MiB.
 #[test]
 fn large_messages_stay_within_the_window_and_keep_their_order_through_a_kill() {
