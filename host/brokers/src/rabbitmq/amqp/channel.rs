@@ -138,7 +138,7 @@ impl Channel {
         self.set_prefetch(prefetch).await?;
         let (sender, receiver) = mpsc::unbounded_channel();
         self.line.state.lock().consumers.insert(tag.as_bytes().into(), sender);
-        self.ask(consume(queue, tag, arguments)).await?;
+        self.ask(consume(queue, tag, arguments, false)).await?;
         Ok(Deliveries { line: self.line.clone(), receiver })
     }
 
@@ -147,7 +147,9 @@ impl Channel {
     /// It adds a consumer and cancels it. So this channel must be the queue's single active consumer already.
     pub async fn reach_quorum(&self, queue: &str) -> Result<(), Fault> {
         const TAG: &str = "weir probe";
-        drop(self.request(&mut self.line.state.lock(), consume(queue, TAG, &Table::default()))?);
+        // The broker fails if a cancel comes before it has answered, so it is not asked to answer.
+        let frame = consume(queue, TAG, &Table::default(), true).frame(self.line.number);
+        self.line.send(&self.line.state.lock(), frame)?;
         self.cancel(TAG).await
     }
 
@@ -257,8 +259,9 @@ impl Channel {
     }
 }
 
-fn consume(queue: &str, tag: &str, arguments: &Table) -> Method {
-    Method::new(wire::BASIC_CONSUME).u16(0).short(queue).short(tag).flags(&[]).long(arguments.bytes())
+fn consume(queue: &str, tag: &str, arguments: &Table, no_wait: bool) -> Method {
+    let flags = [false, false, false, no_wait];
+    Method::new(wire::BASIC_CONSUME).u16(0).short(queue).short(tag).flags(&flags).long(arguments.bytes())
 }
 
 impl Drop for Channel {
