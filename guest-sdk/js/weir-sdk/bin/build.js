@@ -18,7 +18,7 @@ const JCO = fileURLToPath(new URL("jco.js", import.meta.resolve("@bytecodeallian
 /** src/failure.ts knows the bundle's frames by this name. */
 const BUNDLE = "bundle.js";
 const STEPPED = "stepped-handler";
-const ENTRY_POINTS = { handler: "handle", [STEPPED]: "handle, stepped", policy: "decide" };
+const ENTRY_POINTS = { handler: "handle, packed", [STEPPED]: "handle, stepped", policy: "decide" };
 
 /**
  * @param {string} source
@@ -44,7 +44,7 @@ async function build(source, out, wit) {
       "--wit",
       wit,
       "--world-name",
-      world,
+      world === "handler" ? "packed-handler" : world,
       "--out",
       "plugin.wasm",
       "--disable",

@@ -1,4 +1,4 @@
-// The world `handler`.
+// The world `packed-handler`.
 
 import { send } from "weir:worker/http@1.0.0";
 import * as kv from "weir:worker/kv@1.0.0";
@@ -12,6 +12,7 @@ import { Message, type RawMessage, optionalBytes } from "../message.ts";
 import type { Handle, Handler } from "../plugin.ts";
 import { SqlError } from "../sql.ts";
 import { commonHost, start, trap } from "./common.ts";
+import { Unpacker } from "./packed.ts";
 import { lower } from "./sql-values.ts";
 import { liftRows, lowerOutcome, lowerRequest, lowerTtl } from "./wire.ts";
 
@@ -32,14 +33,15 @@ export const blockingHost: Host = {
 
 export function exportsOf(plugin: Handler) {
   let handle: Handle;
+  const answer = async (batch: Message[]): Promise<RawOutcome[]> =>
+    (await handle(batch).catch(trap)).map(lowerOutcome);
   return {
     async init(settings: string): Promise<void> {
       handle = await start(plugin, blockingHost, settings);
     },
 
-    async handle(batch: RawMessage[]): Promise<RawOutcome[]> {
-      return (await handle(batch.map((message) => new Message(message))).catch(trap)).map(lowerOutcome);
-    },
+    handle: (batch: RawMessage[]) => answer(batch.map((message) => new Message(message))),
+    packed: { handle: (batch: Uint8Array) => answer(new Unpacker(batch).all()) },
   };
 }
 

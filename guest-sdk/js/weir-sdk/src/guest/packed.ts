@@ -19,7 +19,13 @@ export class Unpacker {
     this.#view = new DataView(buffer, byteOffset, byteLength);
   }
 
-  next(call: unknown): Message {
+  all(): Message[] {
+    const messages = [];
+    while (this.#at < this.#bytes.length) messages.push(this.next());
+    return messages;
+  }
+
+  next(call?: unknown): Message {
     const view = this.#view;
     const at = this.#at;
     this.#at += FIXED_BYTES;
