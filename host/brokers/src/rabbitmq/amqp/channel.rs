@@ -144,7 +144,7 @@ impl Channel {
 
     /// Ends once a majority of a quorum queue's members has heard from this node, which no count shows.
     ///
-    /// It adds a consumer and cancels it. So this channel must be the queue's single active consumer already.
+    /// It adds a consumer and cancels it. So the queue must have a single active consumer already.
     pub async fn reach_quorum(&self, queue: &str) -> Result<(), Fault> {
         const TAG: &str = "weir probe";
         // The broker fails if a cancel comes before it has answered, so it is not asked to answer.

@@ -41,10 +41,9 @@ async fn measure(inbox: &Inbox, ordered: bool) -> Option<(Offset, QueueDepth)> {
     let saved = inbox.channel.count(&queue.saved).await.ok().filter(|saved| saved.consumers > 0)?;
     inbox.renew_lease(asked_at);
     // If that node was the leader, it goes on reporting what it knew. Without order, nobody owns the queue.
-    if !ordered || inbox.needs_quorum() {
-        if ordered {
-            inbox.channel.reach_quorum(&queue.saved).await.ok()?;
-        }
+    if ordered {
+        inbox.check_quorum().await.ok()?;
+    } else {
         inbox.note_quorum(asked_at);
     }
     let source =

@@ -9,7 +9,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OnceCell};
 use tokio_util::sync::CancellationToken;
 use weir_core::{Checkpoint, Offset, QueueDepth, Record, Room};
 
@@ -27,6 +27,8 @@ const MAX_BETWEEN_WAKES: usize = 256;
 pub struct Inbox {
     pub queue: Arc<Queue>,
     pub channel: Channel,
+    /// A channel that waits for a quorum cannot close, and its consumers would come to life when the node is back.
+    probe: OnceCell<Channel>,
     /// The broker does not let this user count the queue's messages.
     pub is_hidden: bool,
     pub ended: CancellationToken,
@@ -71,8 +73,8 @@ impl Inbox {
             is_drained: false,
             last_unsaved: None,
         };
-        let (ended, changed) = Default::default();
-        Self { queue, channel, is_hidden, ended, changed, state: Mutex::new(state) }
+        let (probe, ended, changed) = Default::default();
+        Self { queue, channel, probe, is_hidden, ended, changed, state: Mutex::new(state) }
     }
 
     /// They run in the order of these calls.
@@ -199,8 +201,15 @@ impl Inbox {
         (state.heard_at, state.quorum_at) = (state.heard_at.max(at), state.quorum_at.max(at));
     }
 
-    pub fn needs_quorum(&self) -> bool {
-        self.state.lock().quorum_at.elapsed() > QUORUM_LEASE / 4
+    /// Asks only when the last proof is getting old.
+    pub async fn check_quorum(&self) -> Result<(), Fault> {
+        let asked_at = Instant::now();
+        if asked_at > self.state.lock().quorum_at + QUORUM_LEASE / 4 {
+            let probe = self.probe.get_or_try_init(|| Channel::open(self.channel.connection(), None)).await?;
+            probe.reach_quorum(&self.queue.saved).await?;
+            self.note_quorum(asked_at);
+        }
+        Ok(())
     }
 
     pub fn has_lapsed(&self) -> bool {
