@@ -265,6 +265,7 @@ impl Driver {
                     if let Some(work) = work {
                         self.ran(call, work);
                     }
+                    self.dispatcher.workers.note_settled(call);
                     self.engine.contacted(call, contacts);
                     self.engine.settle(call, verdicts, now);
                 }

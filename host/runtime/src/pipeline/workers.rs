@@ -1,9 +1,10 @@
 //! Runs a pipeline's calls in a few long-lived tasks. Calls go there, and their ends come back, in batches.
 //!
-//! A task and a wake-up of the driver for each call would cost more than many calls do.
+//! A task and a wake-up of the driver for each call would cost more than many calls do. Only a plain handler that
+//! waits gets them: its calls cost far more, and wake at any time, so they gain from moving between threads.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashMap, VecDeque},
     convert::Infallible,
     future::poll_fn,
     mem,
@@ -34,6 +35,10 @@ pub struct Workers {
     /// Not yet handed over.
     starting: Vec<Call>,
     cancelled: Vec<CallId>,
+    /// The calls that have a task of their own.
+    tasks: HashMap<CallId, AbortOnDropHandle<()>>,
+    runner: Arc<Runner>,
+    events: mpsc::UnboundedSender<Event>,
 }
 
 struct Worker {
@@ -65,7 +70,8 @@ impl Workers {
         };
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let workers = (0..WORKERS_PER_CORE * cores).map(start).collect();
-        Self { workers, cores, starting: Vec::new(), cancelled: Vec::new() }
+        let (starting, cancelled, tasks) = Default::default();
+        Self { workers, cores, starting, cancelled, tasks, runner: runner.clone(), events: events.clone() }
     }
 
     pub fn call(&mut self, call: Call) {
@@ -76,9 +82,16 @@ impl Workers {
         self.cancelled.push(call);
     }
 
+    pub fn note_settled(&mut self, call: CallId) {
+        if !self.tasks.is_empty() {
+            self.tasks.remove(&call);
+        }
+    }
+
     /// Hands over what has been asked for since the last time, and says whether that starts any call.
     pub fn flush(&mut self, plugins: &PluginSet) -> bool {
         let starts_calls = !self.starting.is_empty();
+        self.spawn_waiting(plugins);
         // An async handler's code runs on its instances' tasks, and more workers would only contend for their line.
         let is_async = self.starting.iter().all(|call| plugins.on(call.route).is_async());
         let workers =
@@ -92,6 +105,7 @@ impl Workers {
             worker.load.fetch_add(calls.len(), Ordering::Relaxed);
             worker.orders.send(Order::Start(plugins.clone(), calls)).ok();
         }
+        self.cancelled.retain(|call| self.tasks.remove(call).is_none());
         if !self.cancelled.is_empty() {
             self.cancelled.sort_unstable();
             let cancelled: Arc<[_]> = mem::take(&mut self.cancelled).into();
@@ -102,9 +116,23 @@ impl Workers {
         starts_calls
     }
 
+    fn spawn_waiting(&mut self, plugins: &PluginSet) {
+        let waits_plainly = |call: &mut Call| {
+            let handler = plugins.on(call.route);
+            !handler.is_async() && handler.waits()
+        };
+        for call in self.starting.extract_if(.., waits_plainly) {
+            let (id, handler, runner) = (call.id, plugins.on(call.route).clone(), self.runner.clone());
+            let run = async move { Event::Settled(vec![runner.run(handler, call).await]) };
+            let task = spawn_reporting(&self.events, run, Event::Crashed("a task that runs a call"));
+            self.tasks.insert(id, AbortOnDropHandle::new(task));
+        }
+    }
+
     /// Cancels every call.
     pub fn stop(&mut self) {
         self.workers.clear();
+        self.tasks.clear();
     }
 }
 
