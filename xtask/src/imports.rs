@@ -21,7 +21,7 @@ const LAYERS: [&[&str]; 9] = [
     &["core"],
     &["engine"],
     &["insight"],
-    &["brokers", "store"],
+    &["brokers", "formats", "store"],
     &["sql"],
     &["sandbox"],
     &["api", "config"],

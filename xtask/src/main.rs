@@ -52,9 +52,9 @@ enum Task {
     Imports,
     /// Build the sample and test plugins into target/plugins
     Plugins {
-        /// Also replace the prebuilt components that `weir demo` carries
+        /// Also replace the components that the binary carries as `builtin:NAME`
         #[arg(long)]
-        refresh_demo: bool,
+        refresh_builtins: bool,
         /// Also run the unit tests of the Rust SDK and the samples
         #[arg(long)]
         test: bool,
@@ -102,12 +102,12 @@ fn run(task: Task) -> Result<()> {
         Task::OldHost => old_host::build().map(|path| println!("{}", path.display())),
         Task::Lint => lint(),
         Task::Imports => imports::check(),
-        Task::Plugins { refresh_demo, test } => {
+        Task::Plugins { refresh_builtins, test } => {
             plugins::build()?;
             if test {
                 plugins::test()?;
             }
-            if refresh_demo { copy_demo_components() } else { Ok(()) }
+            if refresh_builtins { copy_builtins() } else { Ok(()) }
         }
         Task::Dist { binary } => dist(binary),
         Task::Up { service } => {
@@ -128,7 +128,8 @@ fn test(args: &[String]) -> Result<()> {
         execute(cargo("test")?.args(["-p", "xtask"]))?;
         plugins::test()?;
     }
-    let _services = services::start(&[Service::Kafka, Service::Rabbitmq, Service::Rocketmq])?;
+    let _services =
+        services::start(&[Service::Kafka, Service::Rabbitmq, Service::Rocketmq, Service::Registry])?;
     execute(cargo("build")?.args(WORKSPACE))?;
     execute(cargo("test")?.args(WORKSPACE).args(args).env("RUST_TEST_THREADS", test_threads()))?;
     if args.is_empty() { sdks::test() } else { Ok(()) }
@@ -177,10 +178,10 @@ fn dist(binary: Option<PathBuf>) -> Result<()> {
     Ok(())
 }
 
-fn copy_demo_components() -> Result<()> {
-    for name in ["webhook", "shed"] {
+fn copy_builtins() -> Result<()> {
+    for name in ["push", "webhook", "lite", "shed", "sample"] {
         let (built, carried) =
-            (format!("target/plugins/{name}.wasm"), format!("host/weir/assets/{name}.wasm"));
+            (format!("target/plugins/{name}.wasm"), format!("host/runtime/assets/{name}.wasm"));
         std::fs::copy(root().join(built), root().join(&carried))
             .with_context(|| format!("cannot write {carried}"))?;
     }

@@ -1,13 +1,15 @@
 //! The shared servers, and stopping those that a task started.
 
 use anyhow::{Context, Result};
-use weir_services::{kafka, mariadb, mysql, pgbouncer, postgres, rabbitmq, rocketmq};
+use weir_services::{kafka, mariadb, mysql, pgbouncer, postgres, rabbitmq, registry, rocketmq};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Service {
     Kafka,
     Rabbitmq,
     Rocketmq,
+    /// A schema registry
+    Registry,
     Postgres,
     /// In transaction mode, in front of `postgres`, which it starts too
     Pgbouncer,
@@ -22,6 +24,7 @@ impl Service {
             Self::Kafka => kafka::up(),
             Self::Rabbitmq => rabbitmq::up(),
             Self::Rocketmq => rocketmq::up(),
+            Self::Registry => registry::up(),
             Self::Postgres => postgres::up(),
             Self::Pgbouncer => pgbouncer::up(),
             Self::Mariadb => mariadb::up(),
@@ -35,6 +38,7 @@ impl Service {
             Self::Kafka => kafka::down(),
             Self::Rabbitmq => rabbitmq::down(),
             Self::Rocketmq => rocketmq::down(),
+            Self::Registry => registry::down(),
             Self::Postgres => postgres::down(),
             Self::Pgbouncer => pgbouncer::down(),
             Self::Mariadb => mariadb::down(),
@@ -48,6 +52,7 @@ impl Service {
             Self::Kafka => kafka::SERVERS.to_owned(),
             Self::Rabbitmq => rabbitmq::URL.to_owned(),
             Self::Rocketmq => rocketmq::SERVERS.to_owned(),
+            Self::Registry => registry::url(registry::PORT),
             Self::Postgres => postgres::url(postgres::PORT),
             Self::Pgbouncer => postgres::url(pgbouncer::PORT),
             Self::Mariadb => mariadb::url(mariadb::PORT),

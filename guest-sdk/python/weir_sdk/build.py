@@ -22,6 +22,8 @@ class WitWorld(Exports):
 """
 # The module of `_guest` that serves each world.
 GUESTS = {"handler": "handler", "stepped-handler": "stepped", "policy": "policy"}
+# A custom section. By it `weir check` knows that `batch` gains the handler nothing.
+ONE_AT_A_TIME = b"\x00\x13\x12weir-one-at-a-time"
 
 
 class BuildError(Exception):
@@ -36,7 +38,8 @@ def build(source: Path, out: Path, wit: Path) -> None:
         raise BuildError(
             f"componentize-py is missing; run `{sys.executable} -m pip install -r requirements.txt`"
         )
-    source, world = source.resolve(), _world_of(source)
+    source, plugin = source.resolve(), _plugin_in(source)
+    world = "policy" if plugin.kind == "policy" else "stepped-handler" if plugin.is_async else "handler"
     clients = [name for name in PATCHED_EARLY if name in sys.modules]
     entry = ENTRY.format(guest=GUESTS[world], module=source.stem, clients=clients)
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -51,22 +54,22 @@ def build(source: Path, out: Path, wit: Path) -> None:
         command += [f"--output={built}", *(f"--python-path={folder}" for folder in folders)]
         if subprocess.run(command, check=False).returncode != 0:
             raise BuildError("componentize-py failed. A package with native code cannot be part of a plugin")
+        if plugin.kind == "handler":
+            with built.open("ab") as component:
+                component.write(ONE_AT_A_TIME)
         os.replace(built, out)
 
 
-def _world_of(source: Path) -> str:
+def _plugin_in(source: Path) -> Plugin:
     """Importing the plugin natively also shows its mistakes sooner, and with Python's own traceback."""
     if source.stem in sys.stdlib_module_names:
         raise BuildError(f"{source} has the name of a standard module; rename it")
     sys.path.insert(0, str(source.resolve().parent))
     module = importlib.import_module(source.stem)
     try:
-        plugin = Plugin.within(module)
+        return Plugin.within(module)
     except LookupError as error:
         raise BuildError(error) from None
-    if plugin.kind == "policy":
-        return "policy"
-    return "stepped-handler" if plugin.is_async else "handler"
 
 
 def main() -> None:

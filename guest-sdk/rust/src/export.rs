@@ -18,6 +18,21 @@ macro_rules! handler {
     };
     ($handle:expr, settings = $settings:ty $(,)?) => {
         $crate::export_handler_as!($crate::export::Each($handle), $crate::export::Each<$settings>, $settings);
+        $crate::mark_one_at_a_time!();
+    };
+}
+
+/// By this section `weir check` knows that `batch` gains the handler nothing.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! mark_one_at_a_time {
+    () => {
+        #[cfg(target_family = "wasm")]
+        const _: () = {
+            #[used]
+            #[unsafe(link_section = "weir-one-at-a-time")]
+            static WEIR_MARK: [u8; 1] = [1];
+        };
     };
 }
 

@@ -22,6 +22,7 @@ macro_rules! async_handler {
     };
     ($handle:expr, settings = $settings:ty $(,)?) => {
         $crate::export_async_handler_as!(each, $handle, $settings);
+        $crate::mark_one_at_a_time!();
     };
 }
 

@@ -50,7 +50,7 @@ pub struct SwapQuery {
     pub by: String,
     /// Why, for the journal.
     pub reason: Option<String>,
-    /// The file's name, for the status and the journal.
+    /// The file's name, for the status and the journal. A name such as `builtin:shed` needs no body.
     pub name: Option<String>,
     /// Send no body, and give the running plugin new settings.
     #[serde(default)]

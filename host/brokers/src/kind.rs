@@ -22,6 +22,8 @@ pub enum Ability {
     KeyFromHeader,
     FilterByTag,
     RetentionPerTopic,
+    /// A group can follow topics as they come and go.
+    ListTopics,
 }
 
 /// The names that a broker takes for a topic.
@@ -63,6 +65,8 @@ impl BrokerKind {
             (Self::Rocketmq, Ability::RetentionPerTopic) => {
                 "keeps every topic for the broker's `fileReservedTime`"
             }
+            (Self::Rabbitmq, Ability::ListTopics) => "does not list its queues to a client",
+            (Self::Rocketmq, Ability::ListTopics) => "needs all members of a group to name the same topics",
             _ => return None,
         };
         Some(format!("{self} {why}"))

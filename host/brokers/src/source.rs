@@ -42,6 +42,11 @@ pub trait Source: Send {
     /// Reads these side topics from now on. An empty list changes nothing.
     fn resubscribe(&mut self, side_topics: Vec<String>) -> Result<(), BrokerError>;
 
+    /// Reads these source topics from now on, which may be none. One that is new is read from its start.
+    fn follow(&mut self, _topics: Vec<String>) -> Result<(), BrokerError> {
+        Err(BrokerError::Config("this broker cannot follow a pattern of topics".to_owned()))
+    }
+
     /// Leaves the group, or gives up on that after `deadline`.
     async fn close(self: Box<Self>, deadline: Duration);
 }

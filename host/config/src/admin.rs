@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::PathBuf};
 
 use crate::{
     reader::{Reader, table},
-    secret::{Secret, secret},
+    secret::{Secret, bearer_token},
     values::{path, text},
 };
 
@@ -64,10 +64,5 @@ fn address() -> Reader<SocketAddr> {
 }
 
 fn token() -> Reader<Option<Secret>> {
-    secret().unless_set("generated in `data_dir`").then(|token, node| match token {
-        Some(token) if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
-            Err(node.error("cannot go in an Authorization header; use printable ASCII without spaces"))
-        }
-        token => Ok(token.map(Secret)),
-    })
+    bearer_token().unless_set("generated in `data_dir`").map(|token| token.map(Secret))
 }

@@ -3,15 +3,15 @@
 use std::{fmt, time::Duration};
 
 use url::Url;
-use weir_sandbox::HttpGrant;
+use weir_sandbox::{HttpGrant, OAuth2};
 use weir_sql::SqlGrant;
 
 use crate::{
-    reader::{Reader, list_of, table},
-    secret::{database_url, headers, pem, web_url},
+    reader::{Reader, list_of, map_of, table},
+    secret::{client_identity, database_url, headers, pem, secret, web_url},
     topics::topic_list,
     units::{GIB, HOUR, KIB},
-    values::{count, duration, flag, size},
+    values::{choice, count, duration, flag, size, text},
 };
 
 #[derive(Clone, PartialEq)]
@@ -77,22 +77,45 @@ fn http_grant() -> Reader<HttpGrant> {
         certificate: pem("CERTIFICATE"),
         /// The unencrypted key of the client certificate.
         key: pem("PRIVATE KEY"),
+        /// Sends a [bearer token](push.md#oauth2), which the host gets with client credentials.
+        oauth2: oauth2().optional().unless_set("off"),
+        /// An HTTP proxy for these requests and their tokens. It may hold a user and password.
+        proxy: web_url("expected a URL such as \"http://proxy.example.com:3128\"".to_owned()).optional(),
         => |node| {
-            let tls = ["ca", "certificate", "key"].map(|key| node.get(key));
-            if let Some(unused) = tls.iter().find(|key| key.is_set() && url.scheme() != "https") {
-                return Err(unused.error("has no effect without TLS; use an https:// URL, or remove it"));
+            let identity = client_identity(node, &url, certificate, key)?;
+            if oauth2.is_some() && headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("authorization")) {
+                return Err(node.get("oauth2").error("sets the Authorization header, as `headers` does; remove one"));
             }
-            match (node.get("certificate").is_set(), node.get("key").is_set()) {
-                (true, false) => return Err(node.get("key").missing("\"client.key\"")),
-                (false, true) => return Err(node.get("certificate").missing("\"client.pem\"")),
-                _ => {}
-            }
-            let identity = certificate.zip(key).map(|(certificate, key)| format!("{certificate}\n{key}\n"));
             let (ca_pem, identity_pem) = (ca.map(String::into_bytes), identity.map(String::into_bytes));
-            Ok(HttpGrant { url, headers, ca_pem, identity_pem })
+            Ok(HttpGrant { url, headers, ca_pem, identity_pem, oauth2, proxy })
         }
     };
     grant.or_just("url")
+}
+
+fn oauth2() -> Reader<OAuth2> {
+    const EXAMPLE: &str = "\"https://login.example.com/token\"";
+    let required = |example| secret().required(example).map(Option::unwrap_or_default);
+    table! {
+        /// The identity provider's token endpoint.
+        token_url: web_url(format!("expected an http:// or https:// URL, such as {EXAMPLE}")).required(EXAMPLE),
+        /// The name that the provider knows Weir by.
+        client_id: required("\"weir\""),
+        /// Its secret.
+        client_secret: required("{ env = \"CLIENT_SECRET\" }"),
+        /// The scopes to ask for.
+        scopes: list_of(text()),
+        /// Further members of the request, as in `{ audience = "https://shop.example.com" }`.
+        parameters: map_of(secret().map(Option::unwrap_or_default)).takes("table of secrets"),
+        /// Where the id and the secret go. Some providers take them only in the body.
+        credentials_in: choice(&[("header", false), ("body", true)]).or("header"),
+        /// The certificates to trust for `token_url`.
+        ca: pem("CERTIFICATE").unless_set("the system's roots and the grant's `ca`"),
+        => |_| {
+            let (credentials_in_body, ca_pem) = (credentials_in, ca.map(String::into_bytes));
+            Ok(OAuth2 { token_url, client_id, client_secret, scopes, parameters, credentials_in_body, ca_pem })
+        }
+    }
 }
 
 fn http_url() -> Reader<Url> {

@@ -8,13 +8,14 @@ use std::{
 };
 
 use weir_brokers::BrokerSettings;
+use weir_formats::RegistrySettings;
 use weir_store::Location;
 
 use crate::{
     admin::{Admin, admin},
     alerts::{Alerts, alerts},
     broker::{Broker, broker},
-    document::{Document, UnreadSecrets},
+    document::{Document, UnreadSecrets, read_text},
     environment::Environment,
     error::{ConfigError, Result, suggest},
     log::{Log, log},
@@ -23,6 +24,7 @@ use crate::{
     pipelines::pipelines,
     prometheus::{BrokerQueries, prometheus},
     reader::{Reader, table},
+    registry::schema_registry,
     secret::{Secret, database_url},
     shape::Shape,
     units::HOUR,
@@ -40,10 +42,14 @@ pub struct Config {
     pub alerts: Option<Alerts>,
     pub prometheus_url: Option<Secret>,
     pub broker_queries: BrokerQueries,
+    pub schema_registry: Option<RegistrySettings>,
     pub pipelines: BTreeMap<String, Pipeline>,
     broker: Broker,
     store_url: Option<Secret>,
     unread_secrets: UnreadSecrets,
+    /// The file as it was read, and likewise each file that holds a secret.
+    text: Secret,
+    secret_files: Vec<(PathBuf, Secret)>,
 }
 
 pub fn config() -> Reader<Config> {
@@ -57,6 +63,8 @@ pub fn config() -> Reader<Config> {
         drain_timeout: duration(Duration::ZERO..=HOUR).or("20s"),
         /// Where the messages are.
         broker: broker(),
+        /// Where the schemas of Avro, Protobuf and JSON Schema records are.
+        schema_registry: schema_registry(),
         /// What hosts share.
         store: table! {
             /// A `postgres://` URL, for hosts that share overrides, the journal, an idempotency log or `kv`.
@@ -79,7 +87,9 @@ pub fn config() -> Reader<Config> {
                 path: node.document.path.clone(),
                 store_url: store,
                 unread_secrets: node.document.unread_secrets.as_ref().map(RefCell::take).unwrap_or_default(),
-                data_dir, drain_timeout, admin, log, alerts, prometheus_url, broker_queries, pipelines,
+                text: Secret(node.document.text().to_owned()),
+                secret_files: node.document.secret_files.take().into_iter().map(|(path, text)| (path, Secret(text))).collect(),
+                schema_registry, data_dir, drain_timeout, admin, log, alerts, prometheus_url, broker_queries, pipelines,
                 broker,
             })
         }
@@ -102,6 +112,17 @@ impl Config {
     /// Call [`Self::require_secrets`] before using a part that may hold one.
     pub fn load_lenient(path: &Path) -> Result<Self> {
         Self::read(path, Environment::of_process(), true)
+    }
+
+    pub fn has_secret_files(&self) -> bool {
+        !self.secret_files.is_empty()
+    }
+
+    /// `None` unless a file that holds a secret has changed. Edits to the configuration itself are not taken.
+    pub fn with_changed_secrets(&self) -> Option<Result<Self>> {
+        let is_same = |(path, held): &(PathBuf, Secret)| read_text(path).is_ok_and(|text| text == held.0);
+        let read_again = || Self::parse(&self.path, Some(&self.text.0), Environment::of_process(), false);
+        (!self.secret_files.iter().all(is_same)).then(read_again)
     }
 
     /// Refuses, as [`Self::load`] does, a secret at or below these keys that could not be read.
@@ -131,8 +152,10 @@ impl Config {
 
     /// Whether all but the pipelines is the same.
     pub fn same_host_as(&self, other: &Self) -> bool {
-        let host =
-            |config: &Self| Self { path: PathBuf::new(), pipelines: BTreeMap::new(), ..config.clone() };
+        let host = |config: &Self| {
+            let (path, pipelines, secret_files) = Default::default();
+            Self { path, pipelines, secret_files, text: Secret(String::new()), ..config.clone() }
+        };
         host(self) == host(other)
     }
 
@@ -145,8 +168,12 @@ impl Config {
     }
 
     pub(crate) fn read(path: &Path, environment: Environment, is_lenient: bool) -> Result<Self> {
+        Self::parse(path, None, environment, is_lenient)
+    }
+
+    fn parse(path: &Path, text: Option<&str>, environment: Environment, is_lenient: bool) -> Result<Self> {
         let reader = config();
-        let mut document = Document::read(path, environment, &reader.shape)?;
+        let mut document = Document::read(path, text, environment, &reader.shape)?;
         document.unread_secrets = is_lenient.then(RefCell::default);
         let root = Node::root(&document);
         check_placement(&root, &reader.shape)?;

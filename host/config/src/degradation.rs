@@ -57,6 +57,6 @@ pub fn keep_latest() -> Reader<Option<KeepLatest>> {
     })
 }
 
-fn field() -> Reader<Field> {
+pub fn field() -> Reader<Field> {
     parsed().takes("`header:NAME`, `json:/POINTER`, `key`")
 }

@@ -35,19 +35,22 @@ pub struct Document {
     pub merged: Value,
     /// Collects them in a lenient load. Without it, the first is a refusal.
     pub unread_secrets: Option<RefCell<UnreadSecrets>>,
+    /// Each file from which a secret was read, with what it held.
+    pub secret_files: RefCell<Vec<(PathBuf, String)>>,
     syntax: ImDocument<String>,
     overrides: Vec<Override>,
 }
 
 impl Document {
-    pub fn read(path: &Path, environment: Environment, root: &Shape) -> Result<Self> {
+    /// Without `text`, it comes from the file.
+    pub fn read(path: &Path, text: Option<&str>, environment: Environment, root: &Shape) -> Result<Self> {
         let unreadable = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound => {
                 ConfigError::at(path.display(), "no such file; create it, or name another with --config FILE")
             }
             _ => ConfigError::at(path.display(), format!("cannot be read: {error}")),
         };
-        let text = read_text(path).map_err(unreadable)?;
+        let text = text.map_or_else(|| read_text(path), |text| Ok(text.to_owned())).map_err(unreadable)?;
         let mut directory = std::path::absolute(path).map_err(unreadable)?;
         directory.pop();
         let syntax = ImDocument::parse(text.clone()).map_err(|error| not_toml(path, &text, &error))?;
@@ -69,9 +72,14 @@ impl Document {
             environment,
             merged,
             unread_secrets: None,
+            secret_files: RefCell::default(),
             syntax,
             overrides,
         })
+    }
+
+    pub fn text(&self) -> &str {
+        self.syntax.raw()
     }
 
     /// The variable that set this key; or else the file, with the line of the key or of its nearest parent.

@@ -28,9 +28,12 @@ mod playbook;
 pub mod plugin;
 mod prometheus;
 mod reader;
+mod registry;
 mod retry;
 mod schema;
 mod secret;
+mod selection;
+mod settings;
 mod shape;
 mod source;
 #[cfg(test)]
@@ -54,4 +57,6 @@ pub use self::{
     prometheus::BrokerQueries,
     schema::schema_text,
     secret::{Secret, UNREAD_HOST},
+    selection::TopicPattern,
+    settings::Settings,
 };

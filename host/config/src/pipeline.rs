@@ -2,9 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use serde_json::{Value, json};
 use weir_brokers::{Ability, BrokerKind, Start};
-use weir_core::{PriorityRule, Room, side::SideTopic};
+use weir_core::{Filter, PriorityRule, Room, side::SideTopic};
 use weir_engine::{
     FlowRules, KeepLatest, Ordering, RetrySettings, backlog::Thresholds, control::MAX_CONCURRENCY,
 };
@@ -21,9 +20,10 @@ use crate::{
     playbook::{Playbook, playbook},
     plugin::Source,
     prometheus::query,
-    reader::{Reader, list_of, map_of, table},
+    reader::{Reader, list_of, table},
     retry::retry,
-    shape::Shape,
+    selection::{TopicPattern, filter, topic_pattern},
+    settings::{Settings, settings},
     source::source,
     topics::{SideTopics, side_topic_keys, topic_list},
     units::{DAY, GIB, HOUR, KIB, MIB, MILLISECOND, MINUTE, SECOND, duration_name},
@@ -35,7 +35,12 @@ pub struct Pipeline {
     pub name: String,
     pub group: String,
     pub broker: BrokerKind,
+    /// Empty under a pattern, until the broker has been asked.
     pub topics: Vec<String>,
+    pub topic_pattern: Option<TopicPattern>,
+    /// There is a schema registry, and this pipeline uses it.
+    pub decodes: bool,
+    pub filter: Option<Filter>,
     pub tags: Vec<String>,
     pub handler: Source,
     pub degraded_handler: Option<Source>,
@@ -48,8 +53,7 @@ pub struct Pipeline {
     pub deferred: Deferred,
     pub playbook: Playbook,
     pub backlog: Option<Thresholds>,
-    /// Always an object.
-    pub settings: Value,
+    pub settings: Settings,
     pub start: Start,
     pub ordering: Ordering,
     pub key_header: Option<String>,
@@ -105,15 +109,21 @@ pub fn pipeline() -> Reader<Pipeline> {
     const ORDERINGS: [(&str, Ordering); 3] =
         [("key", Ordering::Key), ("partition", Ordering::Partition), ("none", Ordering::None)];
     table! {
-        /// The topics or queues to read. Give names, not patterns.
-        topics: topics(),
-        /// The [WebAssembly component](plugins.md#from-a-file-or-a-url) that does the work.
-        handler: source().required("\"plugins/webhook.wasm\""),
+        /// The names of the topics or queues to read.
+        topics: topic_list().unless_set("required, or `topic_pattern`"),
+        /// Reads every topic whose whole name matches, [as topics come and go](topics.md#following-a-pattern). Kafka only.
+        topic_pattern: topic_pattern().optional(),
+        /// Finishes the messages that are [not wanted](topics.md#filtering), without a call.
+        filter: filter().optional().unless_set("off"),
+        /// Whether a `schema_registry` decodes what this pipeline reads, and encodes what it publishes.
+        decode: flag().or(true),
+        /// The [WebAssembly component](plugins.md#from-a-file-or-a-url) or [built-in plugin](samples.md) that does the work.
+        handler: source().required("\"builtin:push\""),
         /// The consumer group. No two pipelines share one. On Kafka, side topics are read in a second group,
         /// [`<group>.side`](kafka.md#groups). On RocketMQ, use up to 90 letters, digits, `_`, `-`, `%`
         /// and `|`.
         group: text().optional().unless_set("the pipeline's name"),
-        /// The plugin receives this table as JSON. Weir reads no secrets here, so put credentials in a grant.
+        /// The plugin receives this table as JSON. A value may be a [secret](#secrets).
         settings: settings(),
         /// Where a group begins if it has never committed. With `committed`, Weir then refuses to start.
         start: start().or("earliest"),
@@ -177,20 +187,23 @@ pub fn pipeline() -> Reader<Pipeline> {
         => |node| {
             let (name, broker) = (checked_name(node)?, kind_for(node)?);
             let group = checked_group(group.unwrap_or_else(|| name.clone()), &node.get("group"))?;
+            check_sources(node, &topics)?;
             check_reorder(node, &allow, &retry)?;
+            let has_registry = Node::root(node.document).get("schema_registry").get("url").is_set();
             let (is_auto, interval) = (rate == Some(Rate::Auto), node.get("rate_interval"));
             if interval.is_set() && !is_auto {
                 return Err(interval.error("has no effect; set rate = \"auto\", or remove it"));
             }
             let rules = FlowRules { adaptive, auto_rate: is_auto.then_some(rate_interval), max_reject_share };
             Ok(Pipeline {
+                decodes: decode && has_registry,
                 rate: rate.and_then(Rate::fixed),
                 flow: Flow { rules, downstream_load },
                 idempotency: idempotency.resolve(allow.writes_sql(), &node.get("idempotency"))?,
                 dead_letters_keep: side_topics.keep_dead_letters,
                 side_topics: SideTopics::new(side_topics, &group, &node.get("side_topics"))?,
                 origins: origins(node)?,
-                name, group, broker, topics, tags, handler, degraded_handler, policy, priority, sla,
+                name, group, broker, topics, topic_pattern, filter, tags, handler, degraded_handler, policy, priority, sla,
                 keep_latest, deferred, playbook, backlog, settings, start, ordering, key_header, concurrency,
                 timeout, memory, memory_budget, window, commit_interval, retry, batch, allow,
             })
@@ -245,10 +258,14 @@ fn check_reorder(node: &Node, allow: &Allow, retry: &RetrySettings) -> Result<()
     Ok(())
 }
 
-fn topics() -> Reader<Vec<String>> {
-    const EXAMPLE: &str = "[\"orders\"]";
-    let topics = topic_list().required(EXAMPLE);
-    topics.then(|topics, node| if topics.is_empty() { Err(node.missing(EXAMPLE)) } else { Ok(topics) })
+fn check_sources(node: &Node, topics: &[String]) -> Result<()> {
+    match node.get("topic_pattern").is_set() {
+        true if node.get("topics").is_set() => {
+            Err(node.get("topic_pattern").error("cannot go with `topics`; remove one"))
+        }
+        false if topics.is_empty() => Err(node.get("topics").missing("[\"orders\"]")),
+        _ => Ok(()),
+    }
 }
 
 fn start() -> Reader<Start> {
@@ -276,23 +293,6 @@ fn tags() -> Reader<Vec<String>> {
     });
     let tags = list_of(item).map(|items| items.concat());
     tags.map(|tags| if tags.iter().any(|tag| tag == "*") { Vec::new() } else { tags })
-}
-
-fn settings() -> Reader<Value> {
-    /// JSON has no dates, so a plugin gets TOML's as text.
-    fn plain(value: &Value) -> Value {
-        match value {
-            Value::Object(table) => match table.get("$__toml_private_datetime") {
-                Some(date) => date.clone(),
-                None => table.iter().map(|(key, inner)| (key.as_str(), plain(inner))).collect(),
-            },
-            Value::Array(items) => items.iter().map(plain).collect(),
-            other => other.clone(),
-        }
-    }
-    let setting =
-        Reader::new(Shape::new("", json!(true)), |node| Ok(node.value.map(plain).unwrap_or_default()));
-    map_of(setting).map(Value::from_iter)
 }
 
 fn window() -> Reader<Room> {

@@ -17,13 +17,19 @@ use crate::{
 pub fn pipelines() -> Reader<BTreeMap<String, Pipeline>> {
     let mut all = map_of(pipeline()).unless_set("");
     all.shape.schema["minProperties"] = 1.into();
-    all.map(BTreeMap::from_iter).then(|pipelines, node| {
+    all.map(BTreeMap::from_iter).then(|mut pipelines, node| {
         if pipelines.is_empty() {
             let problem =
                 "there are none; add a table such as [pipelines.orders], with `topics` and `handler`";
             return Err(node.error(problem));
         }
         check_ownership(node, &pipelines)?;
+        let side_topics = Vec::from_iter(pipelines.values().map(|it| it.side_topics.clone()));
+        for Pipeline { topic_pattern, allow, .. } in pipelines.values_mut() {
+            if let Some(pattern) = topic_pattern {
+                (pattern.side_topics, pattern.published) = (side_topics.clone(), allow.publish.clone());
+            }
+        }
         Ok(pipelines)
     })
 }

@@ -1,4 +1,4 @@
-//! Where a plugin's bytes come from: a file or an HTTPS address, perhaps pinned to a digest.
+//! Where a plugin's bytes come from: a file or an HTTPS address, perhaps pinned to a digest, or the binary itself.
 //!
 //! An address is shown without its user, password and query, which is where tokens are.
 
@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use bytesize::ByteSize;
 use url::{Position, Url};
+use weir_engine::control::Choice;
 use weir_sandbox::{Digest, MAX_PLUGIN_BYTES};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,11 +25,40 @@ pub struct Source {
 pub enum Place {
     File(PathBuf),
     Url(Url),
+    Builtin(Builtin),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Builtin {
+    Push,
+    Webhook,
+    Lite,
+    Shed,
+    Sample,
+}
+
+impl Builtin {
+    pub const ALL: [Self; 5] = [Self::Push, Self::Webhook, Self::Lite, Self::Shed, Self::Sample];
+
+    /// As in `builtin:push`.
+    pub fn named(name: &str) -> Result<Self, &'static str> {
+        let found = Self::ALL.into_iter().find(|builtin| builtin.to_string().eq_ignore_ascii_case(name));
+        found.ok_or("the built-in plugins are builtin:push, builtin:webhook, builtin:lite, builtin:shed and builtin:sample")
+    }
+}
+
+impl fmt::Display for Builtin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", Choice::BUILTIN, format!("{self:?}").to_lowercase())
+    }
 }
 
 impl Place {
     /// Text with `://` is an address, and any other a path from `directory`.
     pub fn parse(text: &str, directory: &Path) -> Result<Self, &'static str> {
+        if text.to_lowercase().starts_with(Choice::BUILTIN) {
+            return Builtin::named(text).map(Self::Builtin);
+        }
         if text.contains("://") { Self::url(text) } else { Ok(Self::File(directory.join(text))) }
     }
 
@@ -42,7 +72,7 @@ impl Place {
     pub fn path(&self) -> Option<&Path> {
         match self {
             Self::File(path) => Some(path),
-            Self::Url(_) => None,
+            Self::Url(_) | Self::Builtin(_) => None,
         }
     }
 
@@ -54,6 +84,7 @@ impl Place {
                 let last = url.path().rsplit('/').find(|segment| !segment.is_empty());
                 last.or(url.host_str()).unwrap_or_default().to_owned()
             }
+            Self::Builtin(builtin) => builtin.to_string(),
         }
     }
 }
@@ -63,6 +94,7 @@ impl fmt::Display for Place {
         match self {
             Self::File(path) => write!(f, "{}", path.display()),
             Self::Url(url) => write!(f, "https://{}", &url[Position::BeforeHost..Position::AfterPath]),
+            Self::Builtin(builtin) => builtin.fmt(f),
         }
     }
 }

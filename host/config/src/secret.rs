@@ -2,7 +2,7 @@
 //!
 //! No error here quotes the value, and [`Secret`] hides it from `Debug`.
 
-use std::fmt;
+use std::{fmt, io, path::Path};
 
 use reqwest::header::{HeaderName, HeaderValue};
 use serde_json::{Value, json};
@@ -79,6 +79,33 @@ pub fn headers() -> Reader<Vec<(String, String)>> {
         .map(|headers| headers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
 }
 
+pub fn bearer_token() -> Reader<Option<String>> {
+    secret().then(|token, node| match token {
+        Some(token) if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) => {
+            Err(node.error("cannot go in an Authorization header; use printable ASCII without spaces"))
+        }
+        token => Ok(token),
+    })
+}
+
+/// Checks the table's `ca`, `certificate` and `key`, and joins the last two.
+pub fn client_identity(
+    node: &Node,
+    url: &Url,
+    certificate: Option<String>,
+    key: Option<String>,
+) -> Result<Option<String>> {
+    let tls = ["ca", "certificate", "key"].map(|key| node.get(key));
+    if let Some(unused) = tls.iter().find(|key| key.is_set() && url.scheme() != "https") {
+        return Err(unused.error("has no effect without TLS; use an https:// URL, or remove it"));
+    }
+    match (node.get("certificate").is_set(), node.get("key").is_set()) {
+        (true, false) => Err(node.get("key").missing("\"client.key\"")),
+        (false, true) => Err(node.get("certificate").missing("\"client.pem\"")),
+        _ => Ok(certificate.zip(key).map(|(certificate, key)| format!("{certificate}\n{key}\n"))),
+    }
+}
+
 /// Like a secret, except that plain text is a path unless it is itself PEM.
 pub fn pem(label: &'static str) -> Reader<Option<String>> {
     secret().takes("PEM").then(move |text, node| {
@@ -86,7 +113,7 @@ pub fn pem(label: &'static str) -> Reader<Option<String>> {
         let pem = match node.value {
             Some(Value::String(path)) if !path.contains("-----BEGIN ") => {
                 // Not quoted, since it may be a key that lacks its first line.
-                let read = read_text(&directory.join(path)).map_err(|error| {
+                let read = read_secret(node, &directory.join(path)).map_err(|error| {
                     format!("cannot read this file: {error}; relative paths start at {}", directory.display())
                 });
                 unless_unread(node, read)?
@@ -110,7 +137,7 @@ pub fn reference() -> Reader<Option<String>> {
         => |node| {
             let read = match (env, file) {
                 (Some(name), None) => variable(node, &name),
-                (None, Some(path)) => read_text(&path)
+                (None, Some(path)) => read_secret(node, &path)
                     .map_err(|error| format!("cannot read {}: {error}; check the path", path.display())),
                 _ => return Err(node.error("needs exactly one of `env` and `file`")),
             };
@@ -125,6 +152,13 @@ pub fn reference() -> Reader<Option<String>> {
     reference.shape.schema["minProperties"] = 1.into();
     reference.shape.schema["maxProperties"] = 1.into();
     reference.unlisted()
+}
+
+/// Notes what the file held, so that a host can tell when it has changed.
+fn read_secret(node: &Node, path: &Path) -> io::Result<String> {
+    let text = read_text(path)?;
+    node.document.secret_files.borrow_mut().push((path.to_owned(), text.clone()));
+    Ok(text)
 }
 
 fn variable(node: &Node, name: &str) -> Result<String, String> {

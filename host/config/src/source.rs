@@ -10,7 +10,7 @@ use crate::{
 };
 
 pub fn source() -> Reader<Source> {
-    let short = text().takes("path, `https://` URL").then(|text, node| {
+    let short = text().takes("path, `https://` URL, `builtin:NAME`").then(|text, node| {
         let place = Place::parse(&text, &node.document.directory).map_err(|problem| node.error(problem))?;
         Ok(Source { place: existing(node, place)?, sha256: None, ca_pem: None })
     });

@@ -74,6 +74,12 @@ impl SideTopics {
         Ok(topics)
     }
 
+    /// On Kafka, with no name changed.
+    pub fn usual(prefix: &str) -> Self {
+        let (dead_letters, replay) = (format!("{prefix}.dlq"), format!("{prefix}.replay"));
+        Self { prefix: prefix.to_owned(), separator: '.', dead_letters, replay }
+    }
+
     pub fn name(&self, which: SideTopic) -> String {
         match which {
             SideTopic::DeadLetters => self.dead_letters.clone(),

@@ -28,13 +28,35 @@ pub(crate) enum Reading<'a> {
     Unreadable,
 }
 
+/// How a rule on this field fares with a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    Found,
+    Absent,
+    Unreadable,
+}
+
 impl Field {
+    /// `None` for a tombstone, if the field is in the payload.
+    pub fn presence(&self, record: &Record) -> Option<Presence> {
+        match self.look_up(record) {
+            Reading::Value(_) | Reading::Boolean(_) => Some(Presence::Found),
+            Reading::Absent => Some(Presence::Absent),
+            Reading::Unreadable => Some(Presence::Unreadable),
+            Reading::Tombstone => None,
+        }
+    }
+
     pub(crate) fn look_up<'a>(&self, record: &'a Record) -> Reading<'a> {
         let bytes =
             |value: Option<&'a [u8]>| value.map_or(Reading::Absent, |value| Reading::Value(value.into()));
-        match (self, &record.payload) {
+        match (self, record.plain_payload()) {
             (Self::Header(name), _) => bytes(record.header(name)),
-            (Self::Key, _) => bytes(record.key.as_deref()),
+            // A decoded key that is one string reads as that text, without its quotes.
+            (Self::Key, _) => match record.decoded_key().map(|key| json::find(key, "")) {
+                Some(Found::Text(text)) => Reading::Value(text.into_bytes().into()),
+                _ => bytes(record.plain_key()),
+            },
             (Self::Json(_), None) => Reading::Tombstone,
             (Self::Json(pointer), Some(payload)) => match json::find(payload, pointer) {
                 Found::Text(text) => Reading::Value(text.into_bytes().into()),

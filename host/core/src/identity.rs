@@ -109,6 +109,8 @@ impl Namespace {
     /// `None` if the record lacks its id. An empty one is none: all such records would be duplicates.
     pub fn by_source(&self, source: &IdSource, partition: i32, record: &Record) -> Option<MessageId> {
         let value = match source {
+            // As it came, so that turning on a schema registry changes no id.
+            IdSource::Field(Field::Key) => record.key.as_deref()?.into(),
             IdSource::Field(field) if !source.is_position_for(record) => field.read(record)?,
             _ => return Some(self.by_position(partition, record)),
         };

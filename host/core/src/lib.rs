@@ -2,7 +2,9 @@
 
 mod checkpoint;
 mod contacts;
+mod decoded;
 mod field;
+mod filter;
 mod identity;
 mod json;
 mod message;
@@ -18,7 +20,9 @@ pub mod text;
 
 pub use checkpoint::{Checkpoint, Epoch, Offset, Reader};
 pub use contacts::{Contacts, Target};
-pub use field::Field;
+pub use decoded::{Decoded, FRAME_BYTES, FormatError, unframe};
+pub use field::{Field, Presence};
+pub use filter::Filter;
 pub use identity::{IdSource, Incarnation, MESSAGE_ID_HEADER, Namespace};
 pub use message::{Delivery, Message, MessageId, Priority};
 pub use outcome::{Decision, Outcome, Publish};

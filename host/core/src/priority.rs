@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Field, Priority, Record, field::Reading};
+use crate::{Field, Presence, Priority, Record, field::Reading};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -20,7 +20,7 @@ pub struct PriorityRule {
 
 impl PriorityRule {
     pub fn finds_its_field(&self, record: &Record) -> bool {
-        matches!(self.from.look_up(record), Reading::Value(_) | Reading::Boolean(_))
+        self.from.presence(record) == Some(Presence::Found)
     }
 
     /// Without a rule, and where it cannot read the record, everything is critical: nothing is shed by accident.

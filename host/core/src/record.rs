@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::Offset;
+use crate::{Decoded, Offset, unframe};
 
 /// What a record costs beyond its own bytes: its entry, lane, ledger and queue nodes.
 const BOOKKEEPING_BYTES: usize = 384;
@@ -33,9 +33,44 @@ pub struct Record {
     pub key: Option<Box<[u8]>>,
     pub payload: Option<Box<[u8]>>,
     pub headers: Vec<Header>,
+    /// Beside the bytes above, which lanes, ids and side topics go on using.
+    pub decoded: Option<Box<Decoded>>,
 }
 
 impl Record {
+    /// The key as plugins, rules and people see it.
+    #[inline]
+    pub fn plain_key(&self) -> Option<&[u8]> {
+        self.decoded_key().or(self.key.as_deref())
+    }
+
+    #[inline]
+    pub fn plain_payload(&self) -> Option<&[u8]> {
+        self.decoded.as_ref().and_then(|decoded| decoded.payload.as_deref()).or(self.payload.as_deref())
+    }
+
+    #[inline]
+    pub fn decoded_key(&self) -> Option<&[u8]> {
+        self.decoded.as_ref()?.key.as_deref()
+    }
+
+    /// Whether its key or its payload looks like a schema registry's.
+    #[inline]
+    pub fn is_framed(&self) -> bool {
+        [&self.payload, &self.key].into_iter().flatten().any(|bytes| unframe(bytes).is_some())
+    }
+
+    /// The same record with a payload that needs no decoding.
+    pub fn with_payload(&self, payload: Box<[u8]>) -> Self {
+        Self {
+            key: self.key.clone(),
+            payload: Some(payload),
+            headers: self.headers.clone(),
+            decoded: self.decoded_key().map(|key| Box::new(Decoded { key: Some(key.into()), payload: None })),
+            ..*self
+        }
+    }
+
     /// The value of the last header with this name.
     pub fn header(&self, name: &str) -> Option<&[u8]> {
         let found = self.headers.iter().rfind(|header| *header.name == *name.as_bytes())?;
@@ -45,7 +80,12 @@ impl Record {
     /// The memory that this record takes in the window.
     #[inline]
     pub fn weight(&self) -> usize {
-        weight(&self.key, &self.payload, &self.headers)
+        weight(&self.key, &self.payload, &self.headers) + self.decoded_weight()
+    }
+
+    #[inline]
+    pub fn decoded_weight(&self) -> usize {
+        self.decoded.as_deref().map_or(0, Decoded::weight)
     }
 }
 

@@ -18,6 +18,8 @@ pub enum Action {
     Cancel(CallId),
     /// Answer each with [`Engine::copied`](crate::Engine::copied).
     Copy(Vec<SideCopy>),
+    /// Answer with [`Engine::decoded`](crate::Engine::decoded).
+    Decode(Decode),
     /// Ask the policy, and answer with [`Engine::evaluated`](crate::Engine::evaluated).
     Review(Review),
     /// Write these to the journal, and then call [`Engine::drops_recorded`](crate::Engine::drops_recorded).
@@ -57,6 +59,14 @@ pub struct Call {
     pub route: Route,
     /// No two share a lane.
     pub deliveries: PerMessage<Delivery>,
+}
+
+/// Framed messages of one partition. At least the first is to be answered, and more until the JSON reaches `most_bytes`.
+#[derive(Debug)]
+pub struct Decode {
+    pub epoch: Epoch,
+    pub messages: Vec<Arc<Message>>,
+    pub most_bytes: usize,
 }
 
 #[derive(Debug)]

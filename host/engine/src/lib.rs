@@ -10,6 +10,7 @@ mod canary;
 mod commits;
 mod context;
 pub mod control;
+mod decoding;
 mod dispatch;
 mod engine;
 mod failures;
@@ -29,7 +30,7 @@ mod status;
 mod steering;
 mod window;
 
-pub use action::{Action, Call, DropCause, Dropped, Notice, PerMessage, Review, SideCopy, Verdict};
+pub use action::{Action, Call, Decode, DropCause, Dropped, Notice, PerMessage, Review, SideCopy, Verdict};
 pub use canary::{CanaryResult, Tally};
 pub use dispatch::Batching;
 pub use engine::Engine;

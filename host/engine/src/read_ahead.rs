@@ -37,12 +37,20 @@ impl ReadAhead {
     }
 
     /// The most messages that are worth taking from a partition, if `startable` could start now.
-    pub fn wanted(&self, partition: &Partition, startable: usize, window: &Window, cx: &Context) -> usize {
+    pub fn wanted(
+        &self,
+        partition: &Partition,
+        startable: usize,
+        decoding: usize,
+        window: &Window,
+        cx: &Context,
+    ) -> usize {
         if !self.is_fast || !is_plain_log(partition) || chooses_among_waiting(window, cx) {
             return usize::MAX;
         }
         let spare = (cx.settings.window.messages * SPARE_PERCENT).div_ceil(100);
-        let missing = startable.saturating_add(spare).saturating_sub(window.ready(Queue::Handler).len());
+        let at_hand = window.ready(Queue::Handler).len() + decoding;
+        let missing = startable.saturating_add(spare).saturating_sub(at_hand);
         let for_calls = if missing > spare * 3 / 4 { missing } else { 0 };
         // Each partition's age is read from its first few messages.
         let for_age = if partition.held().messages < TIMESTAMPS_COMPARED { TIMESTAMPS_COMPARED } else { 0 };

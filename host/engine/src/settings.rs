@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use weir_core::{Field, IdSource, Room};
+use weir_core::{Field, Filter, IdSource, Room};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub group: String,
     pub ordering: Ordering,
     pub id_source: IdSource,
+    /// Framed records wait to be decoded. Their JSON may take as many bytes again as `window` has.
+    pub decodes: bool,
+    pub filter: Option<Filter>,
     /// How old a message may get. The pressure level is the oldest one's age against this.
     pub sla: Duration,
     pub keep_latest: Option<KeepLatest>,

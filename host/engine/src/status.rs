@@ -23,6 +23,8 @@ pub struct Counters {
     pub degraded: u64,
     pub deferred: u64,
     pub dropped: u64,
+    /// Finished without a call, since the filter does not want them.
+    pub filtered: u64,
     /// Of `fetched`, those that count as critical because the priority rule could not read them.
     pub unreadable: u64,
     /// Tries that the memory budget stopped.
@@ -79,6 +81,9 @@ pub struct Status {
     pub too_many_rejects: Option<Rejects>,
     #[serde(skip)]
     pub all_failing: Option<AllFailing>,
+    /// Why messages wait for the schema registry.
+    #[serde(skip)]
+    pub registry_problem: Option<Reason>,
     #[schema(value_type = BTreeMap<String, u64>)]
     pub counters: Counters,
     #[serde(skip)]
@@ -116,5 +121,6 @@ impl Counters {
             + self.sent_to_retry_topics
             + self.deferred
             + self.dropped
+            + self.filtered
     }
 }

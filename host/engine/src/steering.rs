@@ -61,7 +61,7 @@ impl Steering {
 
     /// What would really happen if the policy answered so.
     pub fn allowed(&self, message: &Message, decision: Decision) -> Decision {
-        let original_len = message.record.payload.as_deref().map_or(0, <[u8]>::len);
+        let original_len = message.record.plain_payload().map_or(0, <[u8]>::len);
         match decision {
             _ if message.priority == Priority::Critical => Decision::Run,
             Decision::RunDegraded if !self.has_degraded_handler => Decision::Run,

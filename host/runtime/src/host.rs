@@ -23,7 +23,8 @@ use crate::{
     metrics::Metrics,
     open_files,
     plugins::loggable,
-    services::{Services, connect},
+    secrets::{self, SecretWatch},
+    services::{Services, connect, open_registry},
     startup::{self, Latecomers, Ready},
     supervisor::Supervisor,
     tasks,
@@ -38,6 +39,7 @@ pub struct Host {
     services: Arc<Services>,
     control: Arc<Control>,
     latecomers: Latecomers,
+    secrets: SecretWatch,
     admin: Admin,
     metrics: Metrics,
     tasks: AbortOnDropHandle<()>,
@@ -69,6 +71,7 @@ impl Host {
             host: name,
             fleet: store.fleet(&config.data_dir).await.context("cannot open the store")?,
             broker,
+            registry: open_registry(&config)?,
             library: Library::new(sandbox.with_meters(metrics.of_plugins())),
             store,
             data_dir: config.data_dir.clone(),
@@ -88,7 +91,9 @@ impl Host {
         let (ready, latecomers) = startup::prepare_start(&services, &control.pipelines, &config).await?;
         let pipelines = ready.len();
         startup::start(&control.pipelines, ready).await?;
-        let host = Self { config, services, control, latecomers, admin, metrics, tasks, _saving_alerts };
+        let secrets = SecretWatch::default();
+        let host =
+            Self { config, services, control, latecomers, secrets, admin, metrics, tasks, _saving_alerts };
         host.admin.attach(host.control());
         host.admin.serve_metrics(host.metrics.watch(&host.control));
         host.note_readiness();
@@ -96,16 +101,17 @@ impl Host {
         Ok(host)
     }
 
-    /// Starts each pipeline whose `init` ends late, and reloads at each signal. Ends only with an error.
+    /// Starts each pipeline whose `init` ends late, follows secrets, and reloads at each signal. Ends only with an error.
     pub async fn serve(&mut self, hang_up: &mut Signal) -> anyhow::Result<()> {
         loop {
             tokio::select! {
                 Some(prepared) = self.latecomers.next() => {
                     let Ready { prepared, topics } = Ready::open(&self.services, prepared?).await?;
                     self.control.pipelines.start(prepared, topics).await?;
+                    secrets::renew(&self.config, &self.control)?;
                 }
                 Some(()) = hang_up.recv() => self.reload().await?,
-                else => std::future::pending().await,
+                () = tokio::time::sleep(secrets::LOOK_INTERVAL) => self.secrets.look(&mut self.config, &self.control).await,
             }
             self.note_readiness();
         }
@@ -113,6 +119,7 @@ impl Host {
 
     /// Reads the file again, and restarts the pipelines that it changes. A bad file changes nothing.
     async fn reload(&mut self) -> anyhow::Result<()> {
+        self.secrets.look(&mut self.config, &self.control).await;
         let (config, ready) = match self.plan_reload().await {
             Ok(plan) => plan,
             Err(error) => {

@@ -17,10 +17,15 @@ pub mod pace;
 pub mod pipeline;
 pub mod plugins;
 mod probes;
+mod secrets;
 mod services;
 mod startup;
 mod supervisor;
 mod tasks;
 pub mod telemetry;
 
-pub use self::{host::Host, library::Library, services::connect};
+pub use self::{
+    host::Host,
+    library::Library,
+    services::{connect, open_registry},
+};

@@ -17,6 +17,7 @@ mod limiter;
 mod limits;
 mod linker;
 mod locator;
+mod marks;
 mod options;
 mod packed;
 mod page_faults;
@@ -36,7 +37,7 @@ mod wire;
 
 pub use budget::{Budget, HeldResults};
 pub use capabilities::{
-    http::{Http, HttpGrant},
+    http::{Http, HttpGrant, OAuth2},
     metrics::{Meters, PluginMetrics, Refusal},
 };
 pub use digest::{Digest, ParseDigestError};
@@ -45,6 +46,7 @@ pub use handled::Handled;
 pub use handler::Handler;
 pub use limits::MAX_PLUGIN_BYTES;
 pub use linker::World;
+pub use marks::handles_one_at_a_time;
 pub use options::{Grants, PluginOptions};
 pub use policy::Policy;
 pub use sandbox::{Compiled, Sandbox};

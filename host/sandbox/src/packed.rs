@@ -43,8 +43,8 @@ pub(crate) fn append(bytes: &mut Vec<u8>, batch: &[Delivery]) {
         bytes.extend(partition.to_le_bytes());
         bytes.extend(offset.0.to_le_bytes());
         put(bytes, Some(message.topic.as_bytes()));
-        put(bytes, record.key.as_deref());
-        put(bytes, record.payload.as_deref());
+        put(bytes, record.plain_key());
+        put(bytes, record.plain_payload());
         bytes.extend((record.headers.len() as u32).to_le_bytes());
         for header in &record.headers {
             put(bytes, Some(String::from_utf8_lossy(&header.name).as_bytes()));

@@ -56,8 +56,8 @@ pub(crate) fn messages<'a>(batch: &'a [Delivery], mut headers: &'a [Header<'a>])
                 .position
                 .map(|(partition, offset)| wit::Position { partition, offset: offset.0 }),
             timestamp_ms: message.timestamp_ms,
-            key: message.record.key.as_deref(),
-            payload: message.record.payload.as_deref(),
+            key: message.record.plain_key(),
+            payload: message.record.plain_payload(),
             headers: headers.split_off(..message.record.headers.len()).unwrap_or_default(),
             attempt: *attempt,
             priority: match message.priority {

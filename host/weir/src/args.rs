@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use weir_config::{Config, ConfigError};
+use weir_config::{Config, ConfigError, Pipeline};
+use weir_formats::Registry;
 
 #[derive(Clone, Debug, PartialEq, clap::Args)]
 pub struct ConfigArg {
@@ -27,4 +28,13 @@ impl ConfigArg {
         config.require_secrets(&["broker"])?;
         Ok(config)
     }
+}
+
+/// For a command that shows or judges messages as the pipeline sees them.
+pub fn registry_for(config: &Config, pipeline: &Pipeline) -> Result<Option<Registry>, ConfigError> {
+    if !pipeline.decodes {
+        return Ok(None);
+    }
+    config.require_secrets(&["schema_registry"])?;
+    weir_runtime::open_registry(config)
 }

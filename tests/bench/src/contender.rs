@@ -18,6 +18,7 @@ pub const LIBRDKAFKA: &str = "rdk:";
 
 pub enum Contender {
     BareLoop,
+    BareAvro,
     /// `validate` with the defaults, changed by these keys of the pipeline and these variables.
     Weir(Value, Vec<(&'static str, String)>),
     Java {
@@ -94,7 +95,7 @@ impl Contender {
         process.wait();
 
         match self {
-            Self::BareLoop | Self::Bento { .. } => {}
+            Self::BareLoop | Self::BareAvro | Self::Bento { .. } => {}
             Self::Weir(..) => stage.ensure_no_dead_letters(&group)?,
             Self::Java { name, .. } => {
                 let handled = printed().lines().last().unwrap_or_default().parse::<u64>()?;
@@ -120,6 +121,7 @@ impl Contender {
         let subscription = [stage.kafka.servers(), &topic.name, &group.name];
         Ok(match self {
             Self::BareLoop => (yardstick("bare-loop", &subscription)?, None),
+            Self::BareAvro => (yardstick("bare-avro", &subscription)?, None),
             Self::Weir(keys, variables) => {
                 let config = |topic, group| {
                     stage

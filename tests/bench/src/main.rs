@@ -3,6 +3,7 @@
 //! A run fails if a count is wrong. A missed target is reported, since it depends on the machine.
 
 mod autoscale;
+mod avro;
 mod bare_loop;
 mod bento;
 mod chart;
@@ -24,6 +25,7 @@ mod other_brokers;
 mod pacer;
 mod peers;
 mod progress;
+mod push;
 mod rabbitmq;
 mod race;
 mod report;
@@ -78,6 +80,8 @@ enum Yardstick {
     #[command(hide = true)]
     BareLoop(bare_loop::Subscription),
     #[command(hide = true)]
+    BareAvro(bare_loop::Subscription),
+    #[command(hide = true)]
     BareDelays(bare_loop::Subscription),
     #[command(hide = true)]
     NativeClient(native_client::Load),
@@ -99,6 +103,10 @@ enum Benchmark {
     Skew,
     /// `webhook` beside a native HTTP client and Bento
     Webhook,
+    /// `builtin:push` singly and in batches of 100
+    Push,
+    /// Avro through `validate`, beside a bare loop that decodes it
+    Avro,
     /// Exactly-once upserts on PostgreSQL, beside a native loop and behind a slow HTTP request
     ExactlyOnce,
     /// The delay from producer to handler, beside a bare consumer's
@@ -141,6 +149,8 @@ impl Benchmark {
             Self::Incident => incident::run(stage),
             Self::Skew => skew::run(stage),
             Self::Webhook => webhook::run(stage),
+            Self::Push => push::run(stage),
+            Self::Avro => avro::run(stage),
             Self::ExactlyOnce => exactly_once::run(stage),
             Self::Latency => latency::run(stage),
             Self::Surge => surge::run(stage),
@@ -165,6 +175,7 @@ fn main() -> Result<()> {
     let args = Args::parse();
     match &args.yardstick {
         Some(Yardstick::BareLoop(from)) => return bare_loop::consume(from, bare_loop::parse),
+        Some(Yardstick::BareAvro(from)) => return avro::consume(from),
         Some(Yardstick::BareDelays(from)) => return bare_loop::consume(from, latency::delay_printer()),
         Some(Yardstick::NativeClient(load)) => return native_client::post(load),
         Some(Yardstick::BareRabbitmq(from)) => return rabbitmq::consume(from),

@@ -29,6 +29,8 @@ export async function act(settings: Settings, message: Message, batch: number): 
   switch (name) {
     case "echo":
       return done({ topic: settings.answers, key, payload, headers: message.headers });
+    case "rewrite-json":
+      return answer(message.json());
     case "describe": {
       const { id, topic, partition, offset, timestampMs, attempt, priority } = message;
       return answer({ id, topic, partition, offset, timestamp_ms: timestampMs, attempt, priority, batch });

@@ -56,6 +56,8 @@ def act(settings: Settings, message: Message, batch: int) -> Outcome:
     match (message.header("do") or b"post").decode():
         case "echo":
             return Done(Publish(settings.answers, message.payload, key=message.key, headers=message.headers))
+        case "rewrite-json":
+            return answer(message.json())
         case "describe":
             fields = ["topic", "partition", "offset", "timestamp_ms", "attempt", "priority"]
             return answer({"id": str(message.id), "batch": batch} | {f: getattr(message, f) for f in fields})

@@ -60,6 +60,19 @@ pub fn jars(dir: &Path, pom: &str, options: &[&str]) -> Result<()> {
     run(maven.arg("org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies")).map(drop)
 }
 
+/// Python, and a folder for its `PYTHONPATH` that has these packages.
+pub fn python_with(stem: &str, requirements: &str) -> Result<(PathBuf, PathBuf)> {
+    let python = program("python3", "python3")?;
+    let packages = cached(&name_for(stem, requirements), |dir| {
+        if run(Command::new(&python).args(["-m", "pip", "--version"])).is_err() {
+            debian_packages(&["python3-pip"])?;
+        }
+        let install = ["-m", "pip", "install", "--quiet", "--target"];
+        run(Command::new(&python).args(install).arg(dir).args(requirements.lines())).map(drop)
+    })?;
+    Ok((python, packages))
+}
+
 /// A name for [`cached`] that changes with what the folder is made from.
 pub fn name_for(stem: &str, sources: impl Hash) -> String {
     format!("{stem}-{:016x}", BuildHasherDefault::<DefaultHasher>::new().hash_one(sources))

@@ -17,6 +17,7 @@ pub mod postgres;
 pub mod process;
 pub mod prometheus;
 pub mod rabbitmq;
+pub mod registry;
 pub mod rocketmq;
 pub mod rust;
 

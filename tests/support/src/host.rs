@@ -167,6 +167,10 @@ impl Host {
         self.dir.path()
     }
 
+    pub fn admin_address(&self) -> &str {
+        &self.admin_address
+    }
+
     pub fn config_path(&self) -> PathBuf {
         self.dir().join("weir.toml")
     }

@@ -17,6 +17,8 @@ const SDK = fileURLToPath(new URL("..", import.meta.url));
 const JCO = fileURLToPath(new URL("jco.js", import.meta.resolve("@bytecodealliance/jco")));
 /** src/failure.ts knows the bundle's frames by this name. */
 const BUNDLE = "bundle.js";
+/** A custom section. By it `weir check` knows that `batch` gains the handler nothing. */
+const ONE_AT_A_TIME = "\x00\x13\x12weir-one-at-a-time";
 const STEPPED = "stepped-handler";
 const ENTRY_POINTS = { handler: "handle, packed", [STEPPED]: "handle, stepped", policy: "decide" };
 
@@ -31,7 +33,7 @@ async function build(source, out, wit) {
   // Beside `out`, so that a host which watches it never sees half a file.
   const scratch = fs.mkdtempSync(path.join(path.dirname(out), ".weir-build-"));
   try {
-    const world = await worldOf(source, scratch);
+    const { world, isBulk } = await pluginIn(source, scratch);
     const isStepped = world === STEPPED;
     const entry = `
       import ${JSON.stringify(path.join(SDK, "src/guest", isStepped ? "stepped-globals.ts" : "globals.ts"))};
@@ -55,6 +57,7 @@ async function build(source, out, wit) {
       stdio: ["ignore", "ignore", "inherit"],
     });
     if (jco.status !== 0) throw new Error("jco could not make a component");
+    if (world !== "policy" && !isBulk) fs.appendFileSync(path.join(scratch, "plugin.wasm"), ONE_AT_A_TIME);
     fs.renameSync(path.join(scratch, "plugin.wasm"), out);
   } finally {
     fs.rmSync(scratch, { recursive: true });
@@ -65,9 +68,9 @@ async function build(source, out, wit) {
  * Running the plugin's top level in Node also shows its mistakes sooner.
  * @param {string} source
  * @param {string} scratch
- * @returns {Promise<keyof typeof ENTRY_POINTS>}
+ * @returns {Promise<{ world: keyof typeof ENTRY_POINTS, isBulk?: boolean }>}
  */
-async function worldOf(source, scratch) {
+async function pluginIn(source, scratch) {
   const probe = path.join(scratch, "probe.mjs");
   fs.writeFileSync(
     probe,
@@ -79,7 +82,7 @@ async function worldOf(source, scratch) {
   if (!Object.hasOwn(ENTRY_POINTS, plugin?.world)) {
     throw new Error("the default export must be made by handler(), bulkHandler() or policy()");
   }
-  return plugin.world;
+  return plugin;
 }
 
 /**

@@ -26,6 +26,7 @@ export type Decide = (pressure: Pressure, batch: Message[]) => Promise<Decision[
 export interface Handler {
   /** A handler whose `handle` is declared `async` is stepped: many of its calls share an instance. */
   readonly world: "handler" | "stepped-handler";
+  readonly isBulk?: boolean;
   start(settings: Settings): Promise<Handle>;
 }
 
@@ -94,7 +95,7 @@ export function bulkHandler<S = Settings>(
       return new Array<Outcome>(count).fill(outcome);
     }
   });
-  return { world: worldOf(plugin.handle), start };
+  return { world: worldOf(plugin.handle), isBulk: true, start };
 }
 
 /** Decides what to shed under pressure. Make it the default export. */

@@ -107,8 +107,14 @@ pub fn decode(mut content: Content, key_header: Option<&str>) -> Decoded {
         .number(Property::Timestamp)
         .and_then(|seconds| i64::try_from(seconds).ok()?.checked_mul(1000));
     let timestamp_ms = written_us.map(|us| us / 1000).or(sent_ms).unwrap_or(-1);
-    let mut record =
-        Record { offset: Offset(0), timestamp_ms, key: None, payload: Some(body.into()), headers };
+    let mut record = Record {
+        offset: Offset(0),
+        timestamp_ms,
+        key: None,
+        payload: Some(body.into()),
+        headers,
+        decoded: None,
+    };
     record.key = match key_header {
         Some(name) => record.header(name).map(Into::into).or(own_key),
         None => own_key.or_else(|| (is_routed && !routing_key.is_empty()).then(|| routing_key.into())),

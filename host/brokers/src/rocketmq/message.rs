@@ -149,7 +149,8 @@ impl Stored {
         let escaped_key = headers.extract_if(.., |header| *header.name == *KEY.as_bytes()).last();
         let own_key = escaped_key.and_then(|header| header.value).or(sharding_key);
         let payload = Some(self.body[..].into());
-        let mut record = Record { offset: self.offset, timestamp_ms, key: None, payload, headers };
+        let mut record =
+            Record { offset: self.offset, timestamp_ms, key: None, payload, headers, decoded: None };
         record.key = match key_header {
             Some(name) => record.header(name).map(Into::into).or(own_key),
             None => own_key.or_else(|| record.header(KEYS).map(Into::into)),

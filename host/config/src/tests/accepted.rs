@@ -32,7 +32,7 @@ fn three_keys_are_enough_and_the_rest_have_the_documented_defaults() {
     );
     assert_eq!((orders.concurrency, orders.timeout, orders.memory), (256, 30 * SECOND, 64 * MIB));
     assert_eq!(orders.window, Room { messages: 100_000, bytes: 128 * MIB });
-    assert_eq!(orders.settings, serde_json::json!({}));
+    assert_eq!(orders.settings.0, serde_json::json!({}));
     let retry = RetrySettings {
         attempts: 5,
         backoff: 200 * MILLISECOND,
@@ -194,7 +194,7 @@ fn settings_reach_the_plugin_as_written() {
     let config =
         Site::new().with("settings = { \"a.b\" = 1.5, Since = 2024-05-01, list = [{ env = \"X\" }] }");
     let expected = serde_json::json!({ "a.b": 1.5, "Since": "2024-05-01", "list": [{ "env": "X" }] });
-    assert_eq!(config.pipelines["orders"].settings, expected);
+    assert_eq!(config.pipelines["orders"].settings.0, expected);
 }
 
 #[test]

@@ -47,7 +47,7 @@ fn a_setting_is_typed_by_its_text_unless_the_file_has_text_there() {
         .variable("WEIR_PIPELINES__ORDERS__SETTINGS__URL", "http://shop.test");
     let config = site.with("settings = { shopId = \"1\", kept = true }");
     let expected = serde_json::json!({ "limit": 5, "shopId": "42", "url": "http://shop.test", "kept": true });
-    assert_eq!(config.pipelines["orders"].settings, expected);
+    assert_eq!(config.pipelines["orders"].settings.0, expected);
 }
 
 #[test]

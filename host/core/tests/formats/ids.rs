@@ -6,6 +6,7 @@ use weir_core::{Header, IdSource, Incarnation, Namespace, Offset, Record};
 fn only_ids_by_position_tell_a_topic_from_an_earlier_one_of_its_name() {
     let headers = vec![Header::text("id", "o-1")];
     let record = Record {
+decoded: None,
         offset: Offset(42),
         timestamp_ms: 1_700_000_000_000,
         headers,

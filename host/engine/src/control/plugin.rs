@@ -38,6 +38,14 @@ pub struct Choice {
 }
 
 impl Choice {
+    /// Begins the name of a plugin that comes with Weir.
+    pub const BUILTIN: &str = "builtin:";
+
+    /// What a swap stands in for. A built-in plugin goes by its name, so that upgrading Weir ends no swap.
+    pub fn release(&self) -> &String {
+        if self.name.starts_with(Self::BUILTIN) { &self.name } else { &self.digest }
+    }
+
     pub fn label(&self) -> String {
         format!("{} ({})", self.name, self.digest.get(..12).unwrap_or(&self.digest))
     }
@@ -60,7 +68,7 @@ pub struct Swap {
     pub id: Uuid,
     pub role: Role,
     pub plugin: Choice,
-    /// The digest of the configured plugin that it stands in for. A release with another supersedes it.
+    /// The [release](Choice::release) of the configured plugin that it stands in for. Another supersedes it.
     #[serde(rename = "overrides")]
     pub replaces: Option<String>,
     pub canary: Option<CanaryTerms>,
@@ -76,6 +84,6 @@ impl Swap {
     }
 
     pub fn applies(&self, configured: &Plugins, now: Timestamp) -> bool {
-        !self.has_expired(now) && self.replaces.as_ref() == configured.get(&self.role).map(|it| &it.digest)
+        !self.has_expired(now) && self.replaces.as_ref() == configured.get(&self.role).map(Choice::release)
     }
 }

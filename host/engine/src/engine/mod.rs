@@ -1,5 +1,6 @@
 //! The parts of one pipeline's state machine, and the order in which they hear of each event.
 
+mod admit;
 mod report;
 mod settle;
 mod steer;
@@ -7,8 +8,7 @@ mod steer;
 use std::time::{Duration, Instant};
 
 use weir_core::{
-    Contacts, Decision, Delivery, Epoch, Incarnation, Offset, QueueDepth, Reader, Reason, Record, Room,
-    side::SideTopic,
+    Contacts, Decision, Delivery, Epoch, Incarnation, Offset, QueueDepth, Reader, Room, side::SideTopic,
 };
 
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
     action::Outbox,
     commits::Commits,
     context::Context,
+    decoding::DecodeQueue,
     dispatch::{Conditions, Dispatcher},
     failures::Failures,
     measure::Monitor,
@@ -35,6 +36,7 @@ pub struct Engine {
     /// The partitions and their unfinished messages.
     window: Window,
     read_ahead: ReadAhead,
+    decoding: DecodeQueue,
     /// The messages that wait for the policy.
     policy: PolicyQueue,
     /// The running calls, and what limits the next.
@@ -57,6 +59,7 @@ impl Engine {
             },
             window: Window::new(seed),
             read_ahead: ReadAhead::new(now),
+            decoding: DecodeQueue::default(),
             policy: PolicyQueue::default(),
             dispatcher: Dispatcher::new(steering.concurrency, now),
             failures: Failures::default(),
@@ -93,6 +96,7 @@ impl Engine {
                     .map(Action::Commit)
             })
             .or_else(|| self.window.next_drops(now).map(Action::RecordDrops))
+            .or_else(|| self.decoding.next_batch(&self.window, &self.cx, now).map(Action::Decode))
             .or_else(|| {
                 let deliveries = self.policy.next_review(&self.window, &self.cx, now)?;
                 Some(Action::Review(Review { pressure: self.pressure(now), deliveries }))
@@ -108,7 +112,7 @@ impl Engine {
         let partitions = self.window.partitions();
         let survey = (!self.window.is_empty() || partitions.has_cut()).then_some(self.gauge.next_survey_at());
         let call = self.dispatcher.next_wake(self.conditions(now));
-        [self.window.next_wake(), survey, self.commits.next_wake(partitions), call]
+        [self.window.next_wake(), self.decoding.next_wake(), survey, self.commits.next_wake(partitions), call]
             .into_iter()
             .flatten()
             .min()
@@ -117,6 +121,11 @@ impl Engine {
     pub fn assign(&mut self, new: NewPartition) {
         self.dispatcher.throttle_mut().gained_partition();
         self.window.assign(new, &self.cx);
+    }
+
+    /// The pipeline's topics have changed, and now have this many partitions in the whole group.
+    pub fn set_group_partitions(&mut self, partitions: usize) {
+        self.cx.settings.partitions = partitions;
     }
 
     /// Comes before the partition's first record.
@@ -144,6 +153,7 @@ impl Engine {
     pub fn lose(&mut self, epochs: &[Epoch]) {
         self.window.lose(epochs);
         self.commits.forget(epochs);
+        self.decoding.forget(epochs);
         self.dispatcher.cancel_lost(&self.window, &mut self.outbox);
         self.policy.forget_lost(&self.window);
     }
@@ -157,7 +167,8 @@ impl Engine {
         let (reader, partitions) = (reader.into(), self.window.partitions());
         let Some(partition) = partitions.get(reader.epoch) else { return Room::default() };
         let startable = self.dispatcher.startable(&self.cx.steering);
-        let wanted = self.read_ahead.wanted(partition, startable, &self.window, &self.cx);
+        let wanted =
+            self.read_ahead.wanted(partition, startable, self.decoding.queued(), &self.window, &self.cx);
         if wanted == 0 || (partition.side == Some(SideTopic::Replay) && self.gauge.replays_wait(partitions)) {
             return Room::default();
         }
@@ -169,35 +180,6 @@ impl Engine {
     /// doing so after each would cost as much as there are partitions. Calls that start can make it so too.
     pub fn wants_records(&mut self) -> bool {
         self.window.wants_records()
-    }
-
-    /// Takes in records that fit the last [`room`](Self::room).
-    pub fn admit(
-        &mut self,
-        reader: impl Into<Reader>,
-        records: impl IntoIterator<Item = Record>,
-        now: Instant,
-    ) {
-        let Self { cx, window, policy, dispatcher, failures, .. } = self;
-        window.admit(reader.into(), records, cx, now, |window, index| {
-            policy.offer_to_sample(&window[index], cx);
-            if window.skip_if_asked(index, cx, now) {
-                return;
-            }
-            if window[index].message.lacks_id {
-                let reason = format!("the message has no idempotency id at {}", cx.settings.id_source);
-                return failures.dead_letter(
-                    index,
-                    Reason::plain(reason),
-                    dispatcher.calls().latest(),
-                    window,
-                    now,
-                );
-            }
-            window.supersede(index, cx, now);
-            policy.enqueue(index, window, cx, now);
-            window.unblock(index, cx, now);
-        });
     }
 
     /// No record below `offset` is still to come: the rest were markers, compacted or expired.

@@ -40,6 +40,7 @@ impl Engine {
             sql_pool,
             too_many_rejects: throttle.too_many_rejects(),
             all_failing: failures.all_failing(window, cx, now),
+            registry_problem: self.decoding.problem(now),
             counters: Counters {
                 failures: failures.failed_tries(),
                 evicted: monitor.evicted(),

@@ -9,7 +9,7 @@ use crate::{retry::RetryState, route::Queue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
-    /// Behind another message of its lane, not yet seen by the policy, or deferred until an operator says.
+    /// Behind another message of its lane, not yet decoded or seen by the policy, or deferred until an operator says.
     Blocked,
     Ready,
     Running,
@@ -78,6 +78,8 @@ pub(crate) struct Entry {
     pub origin: Origin,
     /// The fresh reader brought it, and has not merged yet.
     pub fresh: bool,
+    /// It is framed, and no rule can read it yet. Until then it counts as critical.
+    pub is_undecoded: bool,
     pub ruling: Ruling,
     pub rewritten: Option<Arc<Message>>,
     /// Where it waits while it is ready, or last did.

@@ -27,6 +27,11 @@ impl Window {
         self.finish(index, cx, now);
     }
 
+    pub fn finish_filtered(&mut self, index: EntryIndex, cx: &Context, now: Instant) {
+        self.counters.filtered += 1;
+        self.finish(index, cx, now);
+    }
+
     pub fn copy(&mut self, index: EntryIndex, to: SideTopic) {
         self.set_state(index, State::Copying(to));
         let entry = &self.entries[index];
@@ -105,7 +110,7 @@ impl Window {
             let end = source.and_then(|partition| purge.end_of(&partition.topic, partition.number));
             // A held message keeps the class that it came in with, and the rule may have changed since.
             let class = PriorityRule::classify(cx.steering.priority.as_ref(), record);
-            purge.takes(class, record.timestamp_ms) && Some(record.offset) < end
+            !entry.is_undecoded && purge.takes(class, record.timestamp_ms) && Some(record.offset) < end
         });
         let Some(reason) = purge.map(|purge| Reason::plain(&purge.reason)) else { return false };
         self.drop_message(index, DropCause::Purged, reason, now);
@@ -188,6 +193,7 @@ impl Window {
             partition.latest.remove(&hash);
         }
         partition.valve_of(entry.fresh).held.spend(entry.weight);
+        partition.decoded_bytes -= entry.message.record.decoded_weight();
         self.evict(index);
         if let Some(next) = next_in_lane {
             self.unblock(next, cx, now);

@@ -23,16 +23,11 @@ impl Window {
 
     pub fn room(&mut self, Reader { epoch, fresh }: Reader, cx: &Context) -> Room {
         let settings = &cx.settings;
-        let (sources, sides) = (self.partitions.source_count(), self.partitions.side_count());
-        let Some(partition) = self.partitions.get_mut(epoch).filter(|it| it.ownership == Ownership::Owned)
-        else {
+        let owned = self.partitions.get(epoch).filter(|it| it.ownership == Ownership::Owned);
+        let share = owned.map(|partition| self.share_of(partition, cx));
+        let Some((share, partition)) = share.zip(self.partitions.get_mut(epoch)) else {
             return Room::default();
         };
-        let sharers = match partition.side {
-            Some(_) => settings.side_partitions.max(sides),
-            None => settings.partitions.max(sources),
-        };
-        let share = valve::share(settings.window, partition.side.is_some(), sharers);
         let share = match (cx.steering.serves_fresh_first() && partition.cut().is_some(), fresh) {
             (_, false) if partition.ledger.readers_met() => return Room::default(),
             (true, _) => valve::reader_share(share, fresh),
@@ -43,6 +38,14 @@ impl Window {
         // Each share admits one record of any size, and a side topic's may wait for days.
         let side_room = valve::pool(settings.window, true).less(self.side_held);
         if partition.side.is_some() { room.min(side_room) } else { room }
+    }
+
+    pub(super) fn share_of(&self, partition: &Partition, Context { settings, .. }: &Context) -> Room {
+        let sharers = match partition.side {
+            Some(_) => settings.side_partitions.max(self.partitions.side_count()),
+            None => settings.partitions.max(self.partitions.source_count()),
+        };
+        valve::share(settings.window, partition.side.is_some(), sharers)
     }
 
     pub fn wants_records(&mut self) -> bool {
@@ -80,9 +83,10 @@ impl Window {
             partition.meter.count_fetched();
 
             let lane = partition.lanes.lane_of(record.key.as_deref(), fresh);
+            let is_undecoded = cx.settings.decodes && record.is_framed();
             let Arrival { message, attempts_spent, is_unreadable } = arrival(
                 &cx.settings,
-                cx.steering.priority.as_ref(),
+                cx.steering.priority.as_ref().filter(|_| !is_undecoded),
                 partition,
                 record,
                 &mut self.rng,
@@ -104,6 +108,7 @@ impl Window {
                 link: Link::default(),
                 origin,
                 fresh,
+                is_undecoded,
                 ruling: Ruling::Run,
                 rewritten: None,
                 queue: Queue::Handler,
@@ -139,6 +144,11 @@ impl Window {
         // A hash is enough to share a lane, but not to lose a message.
         let (key, value, class) = (key.to_vec(), value.into_owned(), entry.message.priority);
         entry.collapse = Some(hash);
+        // One that waited for its schema must not replace a newer one.
+        let serial = entry.serial;
+        if partition.latest.get(&hash).is_some_and(|latest| self.entries[*latest].serial > serial) {
+            return;
+        }
         let Some(older) = partition.latest.insert(hash, index) else { return };
         let entry = &self.entries[older];
         let record = &entry.message.record;

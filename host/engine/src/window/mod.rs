@@ -2,9 +2,11 @@
 //!
 //! Other parts read entries and partitions, and ask the window to change them. Every change of state
 //! passes through `set_state`, which keeps the queues, timers and counts true. `intake` has the way
-//! in, `exits` the ways out, and `readers` what fresh-first and unordered do to a partition.
+//! in, `decoding` what a framed message still lacks then, `exits` the ways out, and `readers` what fresh-first and
+//! unordered do to a partition.
 
 mod arrival;
+mod decoding;
 mod drops;
 mod entry;
 mod exits;
@@ -27,7 +29,7 @@ use std::{
 
 use fastrand::Rng;
 use slab::Slab;
-use weir_core::{Epoch, Message, PriorityRule, Record, Room, side::SideTopic};
+use weir_core::{Epoch, Message, PriorityRule, Room, side::SideTopic};
 
 pub use self::partition::NewPartition;
 use self::{drops::Drops, ready::Ready, schedule::Schedule};
@@ -179,7 +181,8 @@ impl Window {
     /// Lets a blocked message go if nothing holds it any more: at once, or when its retry topic's delay is over.
     pub fn unblock(&mut self, index: EntryIndex, cx: &Context, now: Instant) {
         let entry = &self.entries[index];
-        if entry.state != State::Blocked || !entry.link.is_head() || entry.ruling == Ruling::Pending {
+        let is_unread = entry.is_undecoded || entry.ruling == Ruling::Pending;
+        if entry.state != State::Blocked || !entry.link.is_head() || is_unread {
             return;
         }
         let copied_at_ms = entry.message.record.timestamp_ms;
@@ -297,6 +300,7 @@ impl Window {
         let entry = &self.entries[index];
         let class = PriorityRule::classify(rule, &entry.message.record);
         if entry.origin != Origin::Source
+            || entry.is_undecoded
             || !(entry.state.is_waiting() || entry.state == State::Running)
             || class == entry.message.priority
         {
@@ -315,20 +319,23 @@ impl Window {
         if payload.is_none() && entry.rewritten.is_none() {
             return;
         }
-        let Some(partition) = self.partitions.get_mut(entry.epoch) else { return };
         let original = &entry.message;
         entry.rewritten = payload.map(|payload| {
-            let Record { offset, timestamp_ms, key, headers, .. } = &original.record;
-            let (key, headers) = (key.clone(), headers.clone());
-            let record =
-                Record { offset: *offset, timestamp_ms: *timestamp_ms, key, headers, payload: Some(payload) };
+            let record = original.record.with_payload(payload);
             Arc::new(Message { record, topic: original.topic.clone(), ..**original })
         });
         let weight =
             original.record.weight() + entry.rewritten.as_ref().map_or(0, |message| message.record.weight());
+        self.set_weight(index, weight);
+    }
+
+    fn set_weight(&mut self, index: EntryIndex, weight: usize) {
+        let entry = &mut self.entries[index];
+        let Some(partition) = self.partitions.get_mut(entry.epoch) else { return };
         let valve = partition.valve_of(entry.fresh);
         let active = entry.state.is_active().then_some(&mut valve.active);
-        for room in [&mut self.held, &mut valve.held].into_iter().chain(active) {
+        let side = (entry.origin != Origin::Source).then_some(&mut self.side_held);
+        for room in [&mut self.held, &mut valve.held].into_iter().chain(active).chain(side) {
             room.bytes = room.bytes - entry.weight + weight;
         }
         entry.weight = weight;

@@ -51,6 +51,8 @@ pub(crate) struct Partition {
     pub(super) lanes: Lanes,
     /// For `keep_latest`: the newest message of each key and field.
     pub(super) latest: HashMap<u64, EntryIndex>,
+    /// The JSON that its messages hold beside their own bytes.
+    pub(super) decoded_bytes: usize,
     valve: Valve,
     fresh_valve: Valve,
     in_flight: usize,
@@ -71,6 +73,7 @@ impl Partition {
             ledger: Ledger::new(new.start),
             lanes,
             latest: HashMap::default(),
+            decoded_bytes: 0,
             valve: Valve::default(),
             fresh_valve: Valve::default(),
             in_flight: 0,

@@ -6,6 +6,7 @@ mod backlog;
 mod batches;
 mod canaries;
 mod decoders;
+mod decoding;
 mod failures;
 mod formats;
 mod guidance;

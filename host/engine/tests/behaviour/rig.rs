@@ -12,6 +12,7 @@ pub struct Rig {
     pub engine: Engine,
     steering: Steering,
     pub policy: fn(&Pressure, &Message) -> Decision,
+    pub registry: fn(&Record) -> Result<Decoded, FormatError>,
     pub drops: Vec<(DropCause, i64)>,
     began: Instant,
     pub now: Instant,
@@ -58,6 +59,8 @@ impl Rig {
             group: "group".to_owned(),
             ordering: Ordering::Key,
             id_source: IdSource::Position,
+            decodes: false,
+            filter: None,
             sla: 300 * SECOND,
             keep_latest: None,
             deferred_max_age: None,
@@ -82,6 +85,7 @@ impl Rig {
             engine: Engine::new(settings, Steering::new(64), 7, now, 0),
             steering: Steering::new(64),
             policy: |_, _| Decision::Run,
+            registry: |_| Ok(Decoded::default()),
             drops: Vec::new(),
             began: now,
             now,
@@ -150,6 +154,18 @@ impl Rig {
                 Action::Commit(mut checkpoints) => {
                     self.commit = checkpoints.remove(0).1;
                     self.engine.committed(true, self.now);
+                }
+                Action::Decode(Decode { epoch, messages, most_bytes }) => {
+                    let (mut results, mut bytes) = (Vec::new(), 0);
+                    for message in messages {
+                        let result = (self.registry)(&message.record);
+                        bytes += result.as_ref().map_or(0, Decoded::weight);
+                        results.push(result.map(Box::new));
+                        if bytes >= most_bytes {
+                            break;
+                        }
+                    }
+                    self.engine.decoded(epoch, results, self.now);
                 }
                 Action::Review(review) => {
                     let decide = |delivery: &Delivery| (self.policy)(&review.pressure, &delivery.message);

@@ -68,6 +68,8 @@ impl Plant {
             group: "group".to_owned(),
             ordering: Ordering::None,
             id_source: IdSource::Position,
+            decodes: false,
+            filter: None,
             sla: 100_000 * SECOND,
             keep_latest: None,
             deferred_max_age: None,

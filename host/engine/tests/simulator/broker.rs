@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use weir_core::{Checkpoint, Epoch, Header, Offset, Priority, Record, Room, side::SideTopic};
 
-use crate::scenario::{LARGEST_PAYLOAD, Scenario, pick};
+use crate::scenario::{LARGEST_PAYLOAD, Scenario, UNWANTED, pick};
 
 /// Names a source message wherever its copies go.
 pub type Number = usize;
@@ -16,6 +16,11 @@ pub fn number_of(record: &Record) -> Number {
 
 pub fn is_critical(record: &Record) -> bool {
     record.header("class") == Some(b"critical")
+}
+
+/// No call may carry it, and a commit may pass it.
+pub fn is_filtered(record: &Record, scenario: &Scenario) -> bool {
+    scenario.settings.filter.is_some() && record.header(UNWANTED).is_some()
 }
 
 pub struct Log {
@@ -85,6 +90,7 @@ pub fn logs(scenario: &Scenario, rng: &mut Rng) -> Vec<Log> {
             headers: vec![
                 Header::text("number", &number.to_string()),
                 Header::text("class", pick(rng, Priority::ALL).name()),
+                Header::text(if number % 5 == 2 { UNWANTED } else { "wanted" }, "yes"),
             ],
             ..Record::default()
         });

@@ -6,9 +6,9 @@ use weir_core::{Checkpoint, Epoch, Offset, Record, Room};
 use weir_engine::Ordering;
 
 use crate::{
-    broker::{Log, is_critical, number_of},
+    broker::{Log, is_critical, is_filtered, number_of},
     downstream::Outage,
-    scenario::{LARGEST_PAYLOAD, Scenario},
+    scenario::{JSON_GROWTH, LARGEST_PAYLOAD, Scenario},
 };
 
 /// A record: the index of its log, and its offset there.
@@ -71,6 +71,9 @@ impl Checker {
 
     /// Promise 2: all before it in its lane is finished, and an owner runs an unbroken tail of the lane.
     pub fn dispatched(&mut self, index: usize, log: &Log, epoch: Epoch, record: &Record, licence: Licence) {
+        assert!(!is_filtered(record, &self.scenario), "a filtered message ran");
+        let is_read = record.decoded.is_some() || !(self.scenario.settings.decodes && record.is_framed());
+        assert!(is_read || self.scenario.steered, "a framed message ran without its JSON");
         let Some(lane) = self.lane(epoch, record) else { return };
         let binds = |other: Offset| licence.binds(other, record.offset);
         let running = self.running.entry(lane.clone()).or_default();
@@ -79,7 +82,9 @@ impl Checker {
         let earlier =
             log.records.iter().rev().filter(|other| other.offset < record.offset && binds(other.offset));
         let before: Vec<_> = earlier
-            .filter(|other| self.lane(epoch, other).as_ref() == Some(&lane))
+            .filter(|other| {
+                self.lane(epoch, other).as_ref() == Some(&lane) && !is_filtered(other, &self.scenario)
+            })
             .map(|other| other.offset)
             .collect();
         for before in &before {
@@ -134,7 +139,7 @@ impl Checker {
     pub fn committing(&self, index: usize, log: &Log, checkpoint: &Checkpoint) {
         assert!(checkpoint.next >= log.commit.0, "the commit went backwards");
         assert!(checkpoint.next <= log.end, "the commit is past the log's end");
-        for record in &log.records {
+        for record in log.records.iter().filter(|record| !is_filtered(record, &self.scenario)) {
             let offset = record.offset;
             if offset < checkpoint.next || checkpoint.finished.iter().any(|range| range.contains(&offset)) {
                 assert!(self.finished.contains(&(index, offset)), "message {} is lost", number_of(record));
@@ -148,8 +153,12 @@ impl Checker {
         assert!(held.messages <= settings.window.messages, "{held:?} is over the window");
         // A rewrite is held beside its original, and the degraded handler has permits of its own.
         let factor = 1 + usize::from(self.scenario.steered);
+        // JSON takes as much again, and each partition may pass its share by one batch's last message and its oldest.
+        let json = usize::from(settings.decodes)
+            * (settings.window.bytes
+                + 2 * JSON_GROWTH * LARGEST_PAYLOAD * (settings.partitions + settings.side_partitions));
         assert!(
-            held.bytes <= factor * (settings.window.bytes + 2 * LARGEST_PAYLOAD),
+            held.bytes <= factor * (settings.window.bytes + 2 * LARGEST_PAYLOAD) + json,
             "{held:?} is over the window"
         );
         assert!(calls <= factor * self.scenario.concurrency, "{calls} calls at once");

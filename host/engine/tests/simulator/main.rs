@@ -9,6 +9,7 @@ mod checker;
 mod downstream;
 mod monitor;
 mod operator;
+mod registry;
 mod scenario;
 mod world;
 

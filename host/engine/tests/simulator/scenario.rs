@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use weir_core::{IdSource, Room};
+use weir_core::{Field, Filter, IdSource, Room};
 use weir_engine::{Batching, Exhausted, KeepLatest, Ordering, RetrySettings, Settings};
 
 pub const LARGEST_PAYLOAD: usize = 3000;
+/// The header of a message that the filter does not want.
+pub const UNWANTED: &str = "unwanted";
+pub const JSON_GROWTH: usize = 3;
 pub const LONGEST_OUTAGE_MS: u64 = 5000;
 
 #[derive(Clone, Debug)]
@@ -48,6 +51,12 @@ impl Scenario {
             group: "group".to_owned(),
             ordering: pick(rng, [Ordering::Key, Ordering::Key, Ordering::Partition, Ordering::None]),
             id_source: IdSource::Position,
+            decodes: seed % 4 == 2,
+            filter: (seed % 7 == 3).then(|| Filter {
+                from: Field::Header(UNWANTED.to_owned()),
+                only: Vec::new(),
+                except: vec!["*".to_owned()],
+            }),
             sla: ms(pick(rng, [500, 10_000_000])),
             keep_latest: (steered && rng.u8(..3) == 0).then_some(KeepLatest { field: None }),
             deferred_max_age: pick(rng, [None, Some(ms(8000))]),

@@ -11,15 +11,15 @@ use weir_core::{
     side::{Provenance, SideTopic},
 };
 use weir_engine::{
-    Action, Call, DropCause, Dropped, Engine, NewPartition, Notice, Review, Route, SideCopy, Steering,
-    Verdict, backlog::Strategy,
+    Action, Call, Decode, DropCause, Dropped, Engine, NewPartition, Notice, Review, Route, SideCopy,
+    Steering, Verdict, backlog::Strategy,
 };
 
 use crate::{
     broker::{self, Log, Owner, is_critical, number_of},
     checker::{Checker, Licence},
     downstream::{Downstream, Outage},
-    operator,
+    operator, registry,
     scenario::{LONGEST_OUTAGE_MS, Scenario},
 };
 
@@ -38,6 +38,7 @@ enum Answer {
     Call(Call, Vec<Source>),
     Copy(SideCopy, Source),
     Commit(Vec<(Epoch, Checkpoint)>),
+    Decode(Decode),
     Review(Review),
     Drops(Vec<Dropped>),
 }
@@ -287,6 +288,7 @@ impl World {
                 }
                 self.schedule(30, event(Answer::Commit(checkpoints)));
             }
+            Action::Decode(batch) => self.schedule(5, event(Answer::Decode(batch))),
             Action::Review(review) => self.schedule(150, event(Answer::Review(review))),
             Action::RecordDrops(drops) => self.schedule(30, event(Answer::Drops(drops))),
             Action::Release(epochs) => {
@@ -368,7 +370,11 @@ impl World {
                 let decisions = operator::decide(&review, &mut self.rng);
                 self.hosts[host].engine.evaluated(decisions, now);
             }
-            Answer::Review(_) => {}
+            Answer::Decode(batch) if alive => {
+                let (epoch, is_down) = (batch.epoch, self.refuses());
+                self.hosts[host].engine.decoded(epoch, registry::decode(batch, is_down, &mut self.rng), now);
+            }
+            Answer::Review(_) | Answer::Decode(_) => {}
             Answer::Drops(drops) => {
                 for Dropped { topic, partition, offset, cause, .. } in drops {
                     let index = self

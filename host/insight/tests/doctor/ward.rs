@@ -76,6 +76,8 @@ impl Ward {
             group: "group".to_owned(),
             ordering: Ordering::Key,
             id_source: IdSource::Position,
+            decodes: false,
+            filter: None,
             sla: 300 * SECOND,
             keep_latest: None,
             deferred_max_age: None,
@@ -146,6 +148,7 @@ impl Ward {
             let (key, partitions) = ((self.key)(number), self.logs.len());
             let log = &mut self.logs[key as usize % partitions];
             log.unread.push_back(Record {
+decoded: None,
                 offset: Offset(log.end),
                 timestamp_ms: (STEP * self.steps as u32).as_millis() as i64,
                 key: Some(key.to_le_bytes().into()),

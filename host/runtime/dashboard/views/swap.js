@@ -8,6 +8,7 @@ import { roleName, sentence } from "../format.js";
 import { field, typed } from "../parts.js";
 
 const ROLES = ["handler", "degraded_handler", "policy"];
+const BUILTINS = ["push", "webhook", "lite", "shed", "sample"].map((name) => `builtin:${name}`);
 /** The host's own limit. It would close the connection, and the browser would not show its answer. */
 const MAX_PLUGIN_MIB = 64;
 
@@ -28,6 +29,9 @@ export function proposeSwap(pipeline) {
         field("Role", h("select", { name: "role", onchange }, ROLES.map((value) => h("option", { value }, sentence(roleName(value)))))),
         field("Plugin", h("input", { name: "plugin", type: "file", accept: ".wasm" }), "Leave it out to change only settings."),
       ),
+      field("Or a built-in plugin",
+        h("select", { name: "builtin" }, ["", ...BUILTINS].map((value) => h("option", { value }, value || "None"))),
+      ),
       field("Settings",
         h("textarea", { name: "settings", rows: 2, spellcheck: "false", placeholder: '{"url": "https://standby.example.com/hook"}' }),
         "A JSON object, laid over the pipeline's settings.",
@@ -44,10 +48,12 @@ export function proposeSwap(pipeline) {
       const file = values.get("plugin");
       const plugin = file instanceof File && file.name ? file : null;
       if (plugin && plugin.size > MAX_PLUGIN_MIB * 2 ** 20) throw new Error(`A plugin has ${MAX_PLUGIN_MIB} MiB at most.`);
+      const builtin = typed(values, "builtin");
+      if (plugin && builtin) throw new Error("Choose a file or a built-in plugin, not both.");
       const terms = query({
         role,
-        name: plugin?.name,
-        settings_only: String(!plugin),
+        name: plugin?.name ?? builtin,
+        settings_only: String(!plugin && !builtin),
         canary: typed(values, "canary"),
         // In lower case, so that "5M" is five minutes and not five months.
         for: typed(values, "for").toLowerCase(),

@@ -146,6 +146,7 @@ fn letters_of(control: &Control, pipeline: &str) -> Result<dead_letters::DeadLet
     Ok(dead_letters::DeadLetters::of(
         &control.pipelines.get(pipeline)?.config,
         control.services.broker.clone(),
+        control.services.registry.clone(),
     ))
 }
 

@@ -8,8 +8,8 @@ use axum::{Json, body::Body, extract::State, http::HeaderMap};
 use serde_json::Value;
 use utoipa::ToSchema;
 use weir_api::{Change, SETTINGS_HEADER, SwapQuery, SwapRequest};
-use weir_config::durations;
-use weir_engine::control::CanaryTerms;
+use weir_config::{durations, plugin::Builtin};
+use weir_engine::control::{CanaryTerms, Choice};
 use weir_sandbox::MAX_PLUGIN_BYTES;
 
 use super::{
@@ -18,7 +18,7 @@ use super::{
     input,
     input::{MAX_NAME_BYTES, Order, Path, Query, within},
 };
-use crate::control::swap;
+use crate::{control::swap, plugins::builtin};
 
 /// Each holds a plugin in memory until it ends.
 pub const SWAPS_AT_ONCE: usize = 4;
@@ -53,7 +53,7 @@ pub async fn swap(
     let Order { pipeline, intent } = Order::new(pipeline, query.by, query.reason)?;
     api.control()?;
     let turn = api.swaps.clone().try_acquire_owned().map_err(|_| ApiError::busy(SWAPS_AT_ONCE, "swaps"))?;
-    let plugin = plugin(body, query.settings_only).await?.map(|plugin| plugin.0);
+    let plugin = plugin(body, query.name.as_deref(), query.settings_only).await?.map(|plugin| plugin.0);
     let swapped = api.change(|control| async move {
         let _turn = turn;
         swap::swap(&control, &pipeline, request, plugin, intent).await
@@ -99,11 +99,14 @@ fn settings(headers: &HeaderMap) -> Result<BTreeMap<String, Value>, ApiError> {
 }
 
 /// An empty file must not pass for a change of settings.
-async fn plugin(body: Body, settings_only: bool) -> Result<Option<Plugin>, ApiError> {
+async fn plugin(body: Body, name: Option<&str>, settings_only: bool) -> Result<Option<Plugin>, ApiError> {
     let bytes = input::body(body, "the plugin", MAX_PLUGIN_BYTES, UPLOAD_TIMEOUT).await?;
     match (bytes.is_empty(), settings_only) {
         (false, false) => Ok(Some(Plugin(bytes.into()))),
         (true, true) => Ok(None),
+        (true, false) if let Some(name) = name.filter(|name| name.starts_with(Choice::BUILTIN)) => {
+            Ok(Some(Plugin(builtin::bytes(Builtin::named(name).map_err(ApiError::bad)?).into())))
+        }
         (true, false) => {
             Err(ApiError::bad("the plugin is empty; send a component, or add settings_only=true"))
         }

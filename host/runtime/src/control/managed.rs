@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use weir_brokers::Ability;
+use weir_config::ConfigError;
 use weir_engine::{
     Steering,
     control::{Configured, Desired, Plan},
@@ -18,6 +19,8 @@ use crate::{
 
 pub struct ManagedPipeline {
     pub config: Arc<weir_config::Pipeline>,
+    /// The same with its secrets as they are now.
+    pub(super) renewed: Mutex<Arc<weir_config::Pipeline>>,
     pub(crate) loader: Loader,
     pub(crate) adviser: Adviser,
     /// The most calls that this host's limit of open files affords.
@@ -64,6 +67,16 @@ impl ManagedPipeline {
 
     pub fn swaps_made(&self) -> u64 {
         self.in_force.borrow().swaps_made
+    }
+
+    /// `config` differs from its own in secrets alone.
+    pub(crate) fn renew(&self, config: &weir_config::Pipeline) -> Result<(), ConfigError> {
+        if !self.renewed.lock().same_as(config) {
+            self.loader.renew(config)?;
+            *self.renewed.lock() = Arc::new(config.clone());
+            self.reconcile();
+        }
+        Ok(())
     }
 
     /// Has the reconciler look again.

@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{managed::ManagedPipeline, pipelines::Pipelines};
-use crate::services::Services;
+use crate::{pipeline::source_topics, services::Services};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 const BROKER_INTERVAL: Duration = Duration::from_secs(30);
@@ -36,7 +36,7 @@ pub async fn find(services: &Services, pipeline: &ManagedPipeline) -> Option<Str
 
 async fn count_partitions(services: &Services, pipeline: &ManagedPipeline) -> Option<usize> {
     let mut count = 0;
-    for topic in &pipeline.config.topics {
+    for topic in &source_topics(&*services.broker, &pipeline.config).await.ok()? {
         count += services.broker.describe(topic).await.ok()??.partitions as usize;
     }
     Some(count)

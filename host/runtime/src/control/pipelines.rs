@@ -74,7 +74,7 @@ impl Pipelines {
     pub(crate) fn runs(&self, config: &weir_config::Pipeline, loader: &Loader) -> bool {
         let digests = |loader: &Loader| Vec::from_iter(loader.files().into_values().map(|file| file.digest));
         self.get(&config.name)
-            .is_ok_and(|it| it.config.same_as(config) && digests(&it.loader) == digests(loader))
+            .is_ok_and(|it| it.renewed.lock().same_as(config) && digests(&it.loader) == digests(loader))
     }
 
     /// The orders are in force before the first message is fetched.
@@ -94,6 +94,7 @@ impl Pipelines {
         let name = config.name.clone();
         let pipeline = Arc::new(ManagedPipeline {
             adviser: Adviser::start(&self.services.fleet, &name).await,
+            renewed: Mutex::new(config.clone()),
             config,
             loader,
             most_calls,

@@ -8,8 +8,10 @@ use weir_api::{Change, ControlError, DropRequest, Intent};
 use weir_brokers::{Ability, Broker, BrokerError, StartingPoint, Stretch};
 use weir_core::{Priority, PriorityRule};
 use weir_engine::{backlog::Purge, control::Command};
+use weir_formats::{Decoder, Registry};
 
 use super::{Control, commands};
+use crate::pipeline::source_topics;
 
 const LONGEST_COUNT: Duration = Duration::from_secs(120);
 
@@ -46,7 +48,7 @@ pub async fn drop_backlog(
         return refuse("no message is that old; give a shorter age");
     };
     let mut backlog = Backlog::new();
-    for topic in &config.topics {
+    for topic in &source_topics(broker, config).await.map_err(unavailable)? {
         let points = broker.starting_points(&config.group, topic, config.start).await;
         backlog.insert(topic.clone(), points.map_err(unavailable)?);
     }
@@ -62,7 +64,8 @@ pub async fn drop_backlog(
         reason: format!("older than {}", humantime::format_duration(older_than)),
     };
     if request.dry_run {
-        return count(broker, &backlog, &purge, &rule, &what).await.map_err(unavailable);
+        let registry = control.services.registry_of(config);
+        return count(broker, registry.as_ref(), &backlog, &purge, &rule, &what).await.map_err(unavailable);
     }
     commands::give(control, pipeline, Command::Purge { purge, what }, intent).await
 }
@@ -70,12 +73,14 @@ pub async fn drop_backlog(
 /// Reads the backlog outside the group.
 async fn count(
     broker: &dyn Broker,
+    registry: Option<&Registry>,
     backlog: &Backlog,
     purge: &Purge,
     rule: &PriorityRule,
     what: &str,
 ) -> Result<Change, BrokerError> {
     let deadline = Instant::now() + LONGEST_COUNT;
+    let mut decoder = registry.map(Decoder::patient);
     let mut counts = BTreeMap::<(Priority, bool), u64>::new();
     let (mut read, mut offsets, mut is_whole) = (0, 0, true);
     for (topic, points) in backlog {
@@ -85,12 +90,18 @@ async fn count(
         let stretches: Vec<_> = points.iter().filter_map(stretch).collect();
         let mut browser = broker.browse_stretches(topic, &stretches).await?;
         offsets += browser.offsets();
-        while is_whole && let Some((partition, record)) = browser.next().await? {
+        while is_whole && let Some((partition, mut record)) = browser.next().await? {
             let point = points
                 .binary_search_by_key(&partition, |point| point.partition)
                 .ok()
                 .map(|index| &points[index]);
             if !point.is_some_and(|point| point.has_finished(record.offset)) {
+                if let Some(decoder) = &mut decoder {
+                    decoder
+                        .fill_in(topic, &mut record)
+                        .await
+                        .map_err(|why| BrokerError::Unavailable(why.detail().to_owned()))?;
+                }
                 let class = PriorityRule::classify(Some(rule), &record);
                 *counts.entry((class, purge.takes(class, record.timestamp_ms))).or_default() += 1;
             }

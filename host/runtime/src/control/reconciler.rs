@@ -15,6 +15,7 @@ use tokio::{
     time::sleep,
 };
 use tracing::{info, warn};
+use weir_config::Settings;
 use weir_engine::{
     Steering,
     control::{Choice, Loaded, Plan, Role, reconcile},
@@ -32,6 +33,7 @@ use crate::{
 };
 
 const RETRY: Duration = Duration::from_secs(5);
+const RENEWAL_RETRY: Duration = Duration::from_secs(30);
 
 /// Something that a plan needs, and that takes time.
 #[derive(Clone, PartialEq)]
@@ -65,6 +67,8 @@ pub struct Reconciler {
     tries: FuturesUnordered<Try>,
     ceiling: Ceiling,
     next_expiry: Option<Timestamp>,
+    /// Those with which its plugins are loaded.
+    settings: Settings,
 }
 
 impl Reconciler {
@@ -76,7 +80,19 @@ impl Reconciler {
         has_news: Arc<Notify>,
     ) -> Self {
         let (jobs, tries, ceiling) = Default::default();
-        Self { services, known, pipeline, topics, has_news, jobs, tries, ceiling, next_expiry: None }
+        let settings = pipeline.config.settings.clone();
+        Self {
+            services,
+            known,
+            pipeline,
+            topics,
+            has_news,
+            jobs,
+            tries,
+            ceiling,
+            next_expiry: None,
+            settings,
+        }
     }
 
     /// Returns once the pipeline runs what its orders say, or it is known why it cannot.
@@ -105,6 +121,7 @@ impl Reconciler {
         self.next_expiry = desired.as_ref().ok().and_then(|desired| desired.next_expiry(now));
         let plugins = self.plugins_of(&plan, &before.plugins);
         self.start_jobs(&plan);
+        self.follow_secrets();
 
         let affordable_calls = budget::affordable_calls(&pipeline.loader.budget, &plugins);
         let concurrency = plan.steering.concurrency.min(affordable_calls).min(pipeline.most_calls);
@@ -212,6 +229,21 @@ impl Reconciler {
         }
     }
 
+    /// Loads each plugin again, beside the one that runs, once a secret in the settings has changed.
+    fn follow_secrets(&mut self) {
+        let renewed = self.pipeline.renewed.lock().clone();
+        if renewed.settings == self.settings {
+            return;
+        }
+        self.settings = renewed.settings.clone();
+        for index in 0..self.jobs.len() {
+            if let need @ Need::Plugin(..) = self.jobs[index].need.clone() {
+                self.jobs[index].running.abort();
+                self.jobs[index].running = self.try_after(Duration::ZERO, need);
+            }
+        }
+    }
+
     fn try_after(&mut self, pause: Duration, need: Need) -> AbortHandle {
         let (services, pipeline) = (self.services.clone(), self.pipeline.clone());
         let attempt = async move {
@@ -237,6 +269,13 @@ impl Reconciler {
     fn finish_try(&mut self, need: Need, result: Result<Gain, String>) {
         let Some(index) = self.jobs.iter().position(|job| job.need == need) else { return };
         match &result {
+            Err(cause) if matches!(self.jobs[index].result, Some(Ok(_))) => {
+                warn!(
+                    pipeline = self.pipeline.name(),
+                    cause, "a plugin refuses a changed secret, and keeps the old one"
+                );
+                return self.jobs[index].running = self.try_after(RENEWAL_RETRY, need);
+            }
             Err(_) => self.jobs[index].running = self.try_after(RETRY, need),
             Ok(Gain::Topics(topics)) => {
                 self.topics.redeliveries.extend(topics.redeliveries.clone());

@@ -99,7 +99,7 @@ impl StatusBoard {
         PipelineStatus {
             name: config.name.clone(),
             group: config.group.clone(),
-            topics: config.topics.clone(),
+            topics: report.topics.map_or_else(|| config.topics.clone(), |topics| topics.to_vec()),
             sla_ms: millis(config.sla),
             mode_choice: in_force.desired.mode.filter(|mode| *mode != ModeChoice::Auto),
             paused: in_force.desired.paused,

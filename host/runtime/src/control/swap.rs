@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use weir_api::{Change, ControlError, Intent, PipelineStatus, SwapRequest};
+use weir_config::plugin::Builtin;
 use weir_core::{Delivery, Pressure, Priority, PriorityRule};
 use weir_engine::{
     Steering,
@@ -16,7 +17,7 @@ use super::{
     commands::{ALL_CRITICAL, await_hosts},
     managed::ManagedPipeline,
 };
-use crate::plugins::Plugin;
+use crate::plugins::{Plugin, builtin};
 
 /// How long a dry run watches for arrivals, beside what is in the window.
 const SAMPLE_TIME: Duration = Duration::from_secs(1);
@@ -40,7 +41,10 @@ pub async fn swap(
     if request.dry_run {
         return Ok(preview);
     }
-    if let Some(bytes) = bytes {
+    // New settings for a built-in plugin must find its bytes after an upgrade too.
+    let carried = Builtin::named(&new.plugin.name).ok().map(builtin::bytes);
+    let carried = carried.filter(|bytes| Digest::of(bytes).to_string() == new.plugin.digest);
+    if let Some(bytes) = bytes.or_else(|| carried.map(Arc::from)) {
         control.fleet().put_plugin(&new.plugin.digest, bytes).await?;
     }
     let (role, ends) = (new.role, new.lasts.and_then(|lasts| Timestamp::now().checked_add(lasts).ok()));
@@ -88,7 +92,7 @@ fn resolve(
     Ok(NewSwap {
         role,
         plugin,
-        replaces: files.get(&role).map(|file| file.digest.clone()),
+        replaces: files.get(&role).map(|file| file.release().clone()),
         based_on,
         keys_set: request.settings.keys().cloned().collect(),
         canary: request.canary,

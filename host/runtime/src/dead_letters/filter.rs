@@ -1,10 +1,11 @@
 //! Which dead letters a request is about. A letter must meet every condition that is given.
 
 use jiff::Timestamp;
+use serde_json::Value;
 use weir_brokers::{BrokerError, Browser};
-use weir_core::MessageId;
+use weir_core::{MessageId, Record};
 
-use super::letters::Letter;
+use super::letters::{DeadLetters, Letter};
 
 #[derive(Default)]
 pub struct Filter {
@@ -18,7 +19,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn matches(&self, letter: &Letter) -> bool {
+    fn matches_all_but_key(&self, letter: &Letter) -> bool {
         let at = letter.record.timestamp_ms;
         self.since.is_none_or(|since| at >= since.as_millisecond())
             && self.until.is_none_or(|until| at < until.as_millisecond())
@@ -27,20 +28,43 @@ impl Filter {
                 .as_ref()
                 .is_none_or(|text| letter.reason().contains(text) || letter.class().contains(text))
             && self.class.as_ref().is_none_or(|class| letter.class() == class)
-            && self.key.as_ref().is_none_or(|key| letter.record.key.as_deref() == Some(key.as_bytes()))
             && self
                 .id
                 .is_none_or(|id| letter.provenance.as_ref().is_some_and(|provenance| provenance.id == id))
     }
 
-    pub async fn next_in(&self, browser: &mut dyn Browser) -> Result<Option<Letter>, BrokerError> {
-        loop {
-            match Letter::next(browser).await? {
-                Some(letter) if !self.matches(&letter) => {}
-                found => return Ok(found),
-            }
+    /// Decodes the letter if its key is to be compared.
+    pub async fn takes(&self, letters: &DeadLetters, letter: &mut Letter) -> Result<bool, BrokerError> {
+        let matches = self.matches_all_but_key(letter);
+        let Some(key) = self.key.as_ref().filter(|_| matches) else { return Ok(matches) };
+        letters.decode(letter).await;
+        match &letter.undecoded {
+            // To go on would leave out letters that have this key.
+            Some(why) => Err(BrokerError::Unavailable(format!("cannot compare keys: {why}"))),
+            None => Ok(has_key(&letter.record, key)),
         }
     }
+
+    pub async fn next_in(
+        &self,
+        letters: &DeadLetters,
+        browser: &mut dyn Browser,
+    ) -> Result<Option<Letter>, BrokerError> {
+        while let Some(mut letter) = Letter::next(browser).await? {
+            if self.takes(letters, &mut letter).await? {
+                return Ok(Some(letter));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// A decoded key may be typed with other spacing or order, and a lone string without its quotes.
+fn has_key(record: &Record, key: &str) -> bool {
+    let decoded = record.decoded_key().and_then(|json| serde_json::from_slice::<Value>(json).ok());
+    record.plain_key() == Some(key.as_bytes())
+        || decoded
+            .is_some_and(|decoded| decoded == key || key.parse::<Value>().is_ok_and(|typed| typed == decoded))
 }
 
 pub fn parse_id(text: &str) -> Result<MessageId, &'static str> {

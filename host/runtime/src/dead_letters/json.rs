@@ -17,13 +17,14 @@ pub fn summary(letter: &Letter, replayed: bool) -> Value {
         "class": letter.class(),
         "replayed": replayed,
         "omitted": omitted(&record.headers).map(bytes),
-        "key": record.key.as_deref().map(bytes),
+        "key": record.plain_key().map(bytes),
         "topic": from.map(|from| &from.topic),
         "partition": position.map(|(partition, _)| partition),
         "offset": position.map(|(_, offset)| offset),
         "produced": from.map(|from| time(from.timestamp_ms)),
         "attempts": from.map(|from| from.attempts),
         "plugin": from.map(|from| &from.plugin),
+        "undecoded": letter.undecoded,
     })
 }
 
@@ -33,7 +34,7 @@ pub fn whole(letter: &Letter, replayed: bool) -> Value {
     value["headers"] = headers
         .map(|header| json!({ "name": bytes(&header.name), "value": header.value.as_deref().map(bytes) }))
         .collect();
-    value["payload"] = letter.record.payload.as_deref().map(bytes).into();
+    value["payload"] = letter.record.plain_payload().map(bytes).into();
     value
 }
 

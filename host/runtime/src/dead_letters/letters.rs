@@ -8,11 +8,13 @@ use weir_core::{
     Reason, Record,
     side::{Provenance, SideTopic},
 };
+use weir_formats::{Decoder, Registry};
 
 use crate::pipeline::keep;
 
 pub struct DeadLetters {
     pub broker: Arc<dyn Broker>,
+    registry: Option<Registry>,
     pub topic: String,
     pub replay_topic: String,
     /// How long the pipeline keeps the ids of letters' duplicates, if it has ids.
@@ -25,16 +27,27 @@ pub struct Letter {
     pub record: Record,
     /// `None` for a record that something other than Weir put there.
     pub provenance: Option<Provenance>,
+    /// Why it is shown as it is stored, if the registry is at fault.
+    pub undecoded: Option<String>,
 }
 
 impl DeadLetters {
-    pub fn of(pipeline: &weir_config::Pipeline, broker: Arc<dyn Broker>) -> Self {
+    pub fn of(pipeline: &weir_config::Pipeline, broker: Arc<dyn Broker>, registry: Option<Registry>) -> Self {
         Self {
             broker,
+            registry: registry.filter(|_| pipeline.decodes),
             topic: pipeline.side_topic(SideTopic::DeadLetters),
             replay_topic: pipeline.side_topic(SideTopic::Replay),
             ids_kept: keep::for_dead_letters(pipeline),
         }
+    }
+
+    /// Gives the letter the JSON that its handler saw. A part that does not fit its schema stays as it is.
+    pub async fn decode(&self, letter: &mut Letter) {
+        let Some(registry) = self.registry.as_ref().filter(|_| letter.record.is_framed()) else { return };
+        let topic = letter.provenance.as_ref().map_or(&self.topic, |provenance| &provenance.topic);
+        let filled = Decoder::patient(registry).fill_in(topic, &mut letter.record).await;
+        letter.undecoded = filled.err().map(|reason| reason.class().to_owned());
     }
 
     pub async fn require(&self, topic: &str) -> anyhow::Result<()> {
@@ -47,7 +60,7 @@ impl DeadLetters {
 
 impl Letter {
     pub fn new(partition: i32, record: Record) -> Self {
-        Self { partition, provenance: Provenance::read(&record), record }
+        Self { partition, provenance: Provenance::read(&record), record, undecoded: None }
     }
 
     pub async fn next(browser: &mut dyn Browser) -> Result<Option<Self>, BrokerError> {
@@ -69,7 +82,18 @@ impl Letter {
     pub fn hide_contents(&mut self) {
         let reason = Reason::plain(self.named_class().unwrap_or("(no class)"));
         self.provenance.iter_mut().for_each(|provenance| provenance.reason = reason.clone());
-        (self.record.key, self.record.payload, self.record.headers) = (None, None, Vec::new());
+        self.record = Record {
+            offset: self.record.offset,
+            timestamp_ms: self.record.timestamp_ms,
+            ..Record::default()
+        };
+    }
+
+    /// For showing alone: the original bytes go.
+    pub fn keep_only_plain(&mut self) {
+        let Some(plain) = self.record.decoded.take() else { return };
+        self.record.key = plain.key.or(self.record.key.take());
+        self.record.payload = plain.payload.or(self.record.payload.take());
     }
 
     fn named_class(&self) -> Option<&str> {

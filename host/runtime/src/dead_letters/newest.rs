@@ -65,13 +65,16 @@ pub async fn list(
         if !with_contents {
             letter.hide_contents();
         }
-        if !filter.matches(&letter) {
+        if !filter.takes(letters, &mut letter).await? {
             continue;
         }
         let (partition, offset) = (letter.partition, letter.record.offset);
         reasons.add(&letter, replayed.contains(partition, offset));
-        letter.record.key = letter.record.key.take().map(|key| clip(&key, KEY_BYTES_LISTED));
         (letter.record.payload, letter.record.headers) = (None, Vec::new());
+        letters.decode(&mut letter).await;
+        letter.keep_only_plain();
+        letter.record.key = letter.record.key.take().map(|key| clip(&key, KEY_BYTES_LISTED));
+        letter.record.payload = None;
         newest.insert((letter.record.timestamp_ms, partition, offset), letter);
         if newest.len() > LETTERS_LISTED {
             newest.pop_first();
@@ -105,6 +108,8 @@ pub async fn one(
     let found = letters.broker.find(&letters.topic, (partition, offset), OFFSETS_READ).await?;
     let Some(mut letter) = found.map(|record| Letter::new(partition, record)) else { return Ok(None) };
     let replayed = letters.broker.replayed(&letters.topic).await?.contains(partition, offset);
+    letters.decode(&mut letter).await;
+    letter.keep_only_plain();
     let payload = letter.record.payload.take();
     let bytes = payload.as_ref().map_or(0, |payload| payload.len());
     letter.record.payload = payload.map(|payload| clip(&payload, PAYLOAD_BYTES_SHOWN));

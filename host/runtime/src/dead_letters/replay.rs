@@ -106,10 +106,10 @@ impl<'a> Replay<'a> {
             Mode::Real(replayer) => replayer.browse().await?,
         };
         let (mut read, all) = (0, browser.offsets());
-        while let Some(letter) = unless_stopped(stop, Letter::next(&mut *browser)).await?? {
+        while let Some(mut letter) = unless_stopped(stop, Letter::next(&mut *browser)).await?? {
             read += 1;
             on_progress(read, all);
-            if filter.matches(&letter) {
+            if unless_stopped(stop, filter.takes(self.letters, &mut letter)).await?? {
                 self.add(letter);
             }
             if self.pace.is_full_batch(self.batch.letters.len(), self.batch.bytes) {
@@ -120,7 +120,7 @@ impl<'a> Replay<'a> {
         self.too_old.take().filter(|old| old.letters > 0).map_or(Ok(()), |old| Err(old.into()))
     }
 
-    fn add(&mut self, Letter { partition, record, provenance }: Letter) {
+    fn add(&mut self, Letter { partition, record, provenance, .. }: Letter) {
         let replayed = match &self.mode {
             Mode::Rehearsal(replayed) => replayed,
             Mode::Real(replayer) => replayer.replayed(),

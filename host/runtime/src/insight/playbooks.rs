@@ -136,7 +136,8 @@ async fn add_partitions(
     wanted: usize,
 ) -> anyhow::Result<()> {
     let mut counts = Vec::new();
-    for topic in &config.topics {
+    let topics = crate::pipeline::source_topics(&*control.services.broker, config).await?;
+    for topic in &topics {
         counts.extend(
             control.services.broker.describe(topic).await?.map(|info| (topic, info.partitions as usize)),
         );

@@ -25,6 +25,7 @@ fn messages(all: &Catalogue) {
                 ("retry_topic", counters.sent_to_retry_topics),
                 ("deferred", counters.deferred),
                 ("dropped", counters.dropped),
+                ("filtered", counters.filtered),
             ],
         )
     });

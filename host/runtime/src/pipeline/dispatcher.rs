@@ -1,15 +1,18 @@
-//! Gives the engine's calls to the workers, and its reviews, copies and drops to tasks. All report to the driver.
+//! Gives the engine's calls to the workers, and its decoding, reviews, copies and drops to tasks. All report to the driver.
 
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 use weir_brokers::SendError;
-use weir_engine::{Batching, Dropped, Review, Route, SideCopy};
+use weir_core::{FormatError, Reason};
+use weir_engine::{Batching, Decode, Dropped, Review, Route, SideCopy};
+use weir_formats::Registry;
 
 use super::{
     Event, PluginSet,
     copier::Copier,
+    decoding,
     journal::JournalWriter,
     log::{PipelineLog, Subject},
     reporting::spawn_reporting,
@@ -19,6 +22,7 @@ use super::{
 
 pub struct Dispatcher {
     pub plugins: PluginSet,
+    pub registry: Option<Registry>,
     pub runner: Arc<Runner>,
     pub copier: Arc<Copier>,
     pub journal: Arc<JournalWriter>,
@@ -43,6 +47,14 @@ impl Dispatcher {
         let recording = self.journal.clone().record_drops(drops);
         let task = spawn_reporting(&self.events, recording, Event::Crashed("the task that journals drops"));
         self.recording = Some(AbortOnDropHandle::new(task));
+    }
+
+    pub fn decode(&self, batch: Decode) {
+        let Some(registry) = self.registry.clone() else { return };
+        // Nothing says which message made the host fail, so the first waits and the others are tried again.
+        let failed = FormatError::Unavailable(Reason::plain("the host failed to decode a message"));
+        let on_panic = Event::Decoded(batch.epoch, vec![Err(failed)]);
+        spawn_reporting(&self.events, decoding::decode(registry, batch), on_panic);
     }
 
     pub fn review(&self, review: Review) {

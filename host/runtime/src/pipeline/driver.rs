@@ -12,13 +12,14 @@ use futures_util::FutureExt;
 use tokio::sync::{Notify, mpsc, watch};
 use tracing::{info, warn};
 use weir_brokers::{Assignment, BrokerError, SendError, Source, SourceEvent};
-use weir_core::{Checkpoint, Epoch, Reader, Record, Room, side::SideTopic};
+use weir_core::{Checkpoint, Epoch, Reader, Reason, Record, Room, side::SideTopic};
 use weir_engine::{Action, CallId, Engine, NewPartition, Notice, Route};
 
 use super::{
     Event, Report, Settled, Work,
     dispatcher::Dispatcher,
     log::{PipelineLog, Subject},
+    pattern::Sources,
     unix_ms,
 };
 use crate::probes::Probes;
@@ -175,6 +176,7 @@ impl Driver {
         if status.lag > 0 || status.window.messages > 0 || status.partitions == 0 {
             self.active_at = now;
         }
+        self.log.condition(Subject::Registry, status.registry_problem.as_ref().map(Reason::class));
         self.log.review(&status, now);
         self.report.send_modify(|report| report.update(&self.log.pipeline, status, self.log.problems(), now));
     }
@@ -278,6 +280,7 @@ impl Driver {
                     }
                 }
             }
+            Event::Decoded(epoch, results) => self.engine.decoded(epoch, results, now),
             Event::Evaluated(decisions) => self.engine.evaluated(decisions, now),
             Event::Crashed(task) => bail!("{task} crashed"),
             Event::DropsRecorded => self.engine.drops_recorded(now),
@@ -292,6 +295,7 @@ impl Driver {
                 self.side_topics.extend(side_topics);
                 self.source.resubscribe(self.side_topics.keys().cloned().collect())?;
             }
+            Event::Sources(sources) => self.follow(sources)?,
             Event::HoldReturns => self.engine.hold_returns(now),
             Event::Guide(guidance) => self.engine.guide(guidance),
             Event::BeginSample => self.engine.begin_sample(),
@@ -304,6 +308,21 @@ impl Driver {
             }
         }
         Ok(())
+    }
+
+    fn follow(&mut self, Sources { topics, partitions, retention }: Sources) -> Result<(), BrokerError> {
+        if self.draining {
+            return Ok(());
+        }
+        info!(
+            pipeline = self.log.pipeline,
+            topics = topics.join(" "),
+            "the pattern now matches these topics"
+        );
+        self.engine.set_group_partitions(partitions);
+        self.engine.set_retention(retention);
+        self.report.send_modify(|report| report.topics = Some(topics.as_slice().into()));
+        self.source.follow(topics)
     }
 
     fn ran(&mut self, call: CallId, work: Work) {
@@ -358,6 +377,7 @@ impl Driver {
             Action::Call(call) => self.dispatcher.workers.call(call),
             Action::Cancel(call) => self.dispatcher.workers.cancel(call),
             Action::Copy(copies) => self.dispatcher.copy(copies),
+            Action::Decode(batch) => self.dispatcher.decode(batch),
             Action::Review(review) => self.dispatcher.review(review),
             Action::RecordDrops(drops) => self.dispatcher.record_drops(drops),
             Action::Commit(checkpoints) => {

@@ -31,6 +31,8 @@ pub enum Subject {
     Drops,
     Policy,
     Load,
+    Registry,
+    Pattern,
 }
 
 impl Subject {
@@ -46,6 +48,8 @@ impl Subject {
             Self::Drops => "commits wait until the store has the record of what was dropped",
             Self::Policy => "the policy fails, so its messages run",
             Self::Load => "downstream_load has no answer, so the load is unknown",
+            Self::Registry => "messages wait for their schema",
+            Self::Pattern => "there is nothing to read",
         }
     }
 
@@ -61,6 +65,8 @@ impl Subject {
             Self::Drops => "the store has the record of all drops",
             Self::Policy => "the policy answers again",
             Self::Load => "downstream_load has an answer again",
+            Self::Registry => "no message waits for a schema any more",
+            Self::Pattern => "topic_pattern has found a topic",
         }
     }
 }

@@ -1,17 +1,19 @@
 //! One pipeline: an engine, and the I/O that it asks for.
 //!
 //! The `driver` has a thread of its own, so busy plugins never delay polling or commits. Calls
-//! (`runner`, in `workers`), side copies (`copier`) and journal writes (`journal`) run on the shared runtime. The
-//! `dispatcher` starts them, and they report to the driver.
+//! (`runner`, in `workers`), `decoding`, side copies (`copier`) and journal writes (`journal`) run on the shared
+//! runtime. The `dispatcher` starts them, and they report to the driver.
 
 mod bookmarks;
 mod copier;
+mod decoding;
 mod dispatcher;
 mod driver;
 mod future_set;
 mod journal;
 mod log;
 mod once;
+mod pattern;
 mod plugin_set;
 mod report;
 mod reporting;
@@ -34,7 +36,7 @@ use anyhow::Context;
 use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 use weir_brokers::{SideRules, Subscription};
-use weir_core::{Decision, Delivery, Pressure, side::SideTopic};
+use weir_core::{Decision, Decoded, Delivery, Epoch, FormatError, Pressure, Room, side::SideTopic};
 use weir_engine::{CallId, CanaryResult, Engine, Ordering, Rejects, Settings, Steering, Ticket, Verdict};
 use weir_sql::Database;
 
@@ -45,8 +47,10 @@ use self::{
 pub use self::{
     journal::{AUTOMATIC, journal_entry},
     once::keep,
+    pattern::{source_topics, with_source_topics},
     plugin_set::{Loaded, PluginSet},
     report::Report,
+    run::encode,
     start::Starts,
     topics::Topics,
 };
@@ -64,6 +68,7 @@ enum Event {
     },
     Settled(Vec<Settled>),
     Copied(Vec<(Ticket, Result<(), weir_brokers::SendError>)>),
+    Decoded(Epoch, Vec<Result<Box<Decoded>, FormatError>>),
     Evaluated(Option<Vec<Decision>>),
     DropsRecorded,
     /// A task panicked, and nothing can stand in for its result.
@@ -74,6 +79,7 @@ enum Event {
         done: oneshot::Sender<()>,
     },
     SideTopics(BTreeMap<String, SideTopic>),
+    Sources(pattern::Sources),
     Guide(weir_engine::Guidance),
     BeginSample,
     HoldReturns,
@@ -164,7 +170,7 @@ pub fn start(
     topics: &Topics,
 ) -> anyhow::Result<Pipeline> {
     let (events, inbox) = mpsc::unbounded_channel();
-    let (report_sender, report) = watch::channel(Report::default());
+    let (report_sender, report) = watch::channel(Report::new(&topics.sources));
     let (ended_sender, ended) = oneshot::channel();
     let wake = Arc::new(Notify::new());
     let log = Arc::new(PipelineLog::new(&config.name));
@@ -173,10 +179,27 @@ pub fn start(
     let probes = Probes::start(&config.flow, services.prometheus_url.as_ref(), database.clone());
     let once = Once::new(&config, services, database, topics);
     let spans = services.traces.of_pipeline(&config);
-    let outputs = Outputs::new(sink.clone(), log.clone(), events.clone());
+    let registry = services.registry_of(&config);
+    let outputs = Outputs::new(sink.clone(), registry.clone(), log.clone(), events.clone());
+    let following = config.topic_pattern.is_some().then(|| {
+        let (broker, known) = (services.broker.clone(), topics.sources.clone());
+        AbortOnDropHandle::new(tokio::spawn(pattern::follow(
+            broker,
+            config.clone(),
+            known,
+            log.clone(),
+            events.clone(),
+        )))
+    });
+    for (registry, topic) in
+        registry.iter().flat_map(|it| config.allow.publish.iter().map(|topic| (it.clone(), topic.clone())))
+    {
+        tokio::spawn(async move { registry.look_up_subjects(&topic).await });
+    }
     let runner = Arc::new(Runner::new(config.clone(), once, spans.clone(), outputs));
     let dispatcher = Dispatcher {
         plugins,
+        registry,
         workers: Workers::start(&runner, &events),
         runner,
         copier: Arc::new(Copier::new(config.clone(), spans, sink, log.clone())),
@@ -199,7 +222,7 @@ pub fn start(
     let drive = move || {
         let unless_drained = failed.drop_guard();
         let result = runtime.block_on(driver.run(inbox, wake, close_timeout));
-        drop(saving);
+        drop((saving, following));
         runtime
             .block_on(async { tokio::time::timeout(close_timeout / 2, store.save(&bookmarks)).await.ok() });
         if result.is_ok() {
@@ -218,14 +241,18 @@ pub fn start(
 }
 
 fn engine_settings(config: &weir_config::Pipeline, topics: &Topics, drain_timeout: Duration) -> Settings {
+    let window = config.window.percent(100 - PREFETCH_PERCENT);
     Settings {
+        decodes: config.decodes,
+        filter: config.filter.clone(),
         group: config.group.clone(),
         ordering: config.ordering,
         id_source: config.idempotency.as_ref().map(|idempotency| idempotency.id.clone()).unwrap_or_default(),
         sla: config.sla,
         keep_latest: config.keep_latest.clone(),
         deferred_max_age: config.deferred.max_age,
-        window: config.window.percent(100 - PREFETCH_PERCENT),
+        // The other half is for their JSON.
+        window: if config.decodes { Room { bytes: window.bytes / 2, ..window } } else { window },
         partitions: topics.partitions as usize,
         side_partitions: topics.side_partitions as usize,
         // A guest holds a batch several times over: as it came, parsed, and as what it sends on.
@@ -240,7 +267,7 @@ fn subscription(config: &weir_config::Pipeline, topics: &Topics, services: &Serv
     Subscription {
         group: config.group.clone(),
         member: services.host.clone(),
-        topics: config.topics.clone(),
+        topics: topics.sources.clone(),
         ordered: config.ordering != Ordering::None,
         key_header: config.key_header.clone(),
         tags: config.tags.clone(),

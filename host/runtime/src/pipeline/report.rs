@@ -10,6 +10,8 @@ const FEWEST_DEAD_LETTERS: u64 = 10;
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     pub status: Status,
+    /// The source topics, once it has joined its group.
+    pub topics: Option<std::sync::Arc<[String]>>,
     pub figures: std::sync::Arc<weir_engine::monitor::HostFigures>,
     pub measured_at: Option<Instant>,
     pub problems: Vec<String>,
@@ -29,6 +31,10 @@ pub struct Report {
 }
 
 impl Report {
+    pub(super) fn new(topics: &[String]) -> Self {
+        Self { topics: Some(topics.into()), ..Self::default() }
+    }
+
     pub(super) fn update(&mut self, pipeline: &str, status: Status, mut problems: Vec<String>, now: Instant) {
         self.updated_at = Some(now);
         let counters = status.counters;

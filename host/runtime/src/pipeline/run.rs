@@ -4,8 +4,9 @@ use std::{sync::Arc, time::Instant};
 
 use tokio::sync::{Semaphore, mpsc};
 use weir_brokers::{SendError, Sink};
-use weir_core::{Contacts, Delivery, Outcome, Reason};
+use weir_core::{Contacts, Delivery, FormatError, Outcome, Publish, Reason};
 use weir_engine::{CallId, Verdict, monitor::Timing};
+use weir_formats::Registry;
 use weir_sandbox::{Fault, Handler, HeldResults};
 use weir_sql::Transaction;
 
@@ -18,14 +19,20 @@ const PUBLISHING_BYTES: usize = 32 << 20;
 /// What all calls of a pipeline write to.
 pub struct Outputs {
     sink: Arc<dyn Sink>,
+    registry: Option<Registry>,
     log: Arc<PipelineLog>,
     events: mpsc::UnboundedSender<Event>,
     publishing: Semaphore,
 }
 
 impl Outputs {
-    pub fn new(sink: Arc<dyn Sink>, log: Arc<PipelineLog>, events: mpsc::UnboundedSender<Event>) -> Self {
-        Self { sink, log, events, publishing: Semaphore::new(PUBLISHING_BYTES) }
+    pub fn new(
+        sink: Arc<dyn Sink>,
+        registry: Option<Registry>,
+        log: Arc<PipelineLog>,
+        events: mpsc::UnboundedSender<Event>,
+    ) -> Self {
+        Self { sink, registry, log, events, publishing: Semaphore::new(PUBLISHING_BYTES) }
     }
 }
 
@@ -102,6 +109,12 @@ impl<'a> Run<'a> {
         let mut verdicts = Vec::with_capacity(outcomes.len());
         for (index, mut outcome) in outcomes.into_iter().enumerate() {
             if let Outcome::Done(published) = &mut outcome {
+                if let Some(registry) = self.outputs.registry.as_ref().filter(|_| !published.is_empty())
+                    && let Err(failure) = Box::pin(encode(registry, published)).await
+                {
+                    verdicts.push(failure.into());
+                    continue;
+                }
                 records.append(published);
                 publishers.resize(records.len(), index);
             }
@@ -123,6 +136,21 @@ impl<'a> Run<'a> {
         }
         verdicts
     }
+}
+
+/// A misfit spends an attempt, so that a release whose every record is one opens the breaker.
+pub async fn encode(registry: &Registry, records: &mut [Publish]) -> Result<(), Outcome> {
+    for record in records {
+        let Err(error) = weir_formats::encode(registry, record).await else { continue };
+        let in_topic = |why| format!("cannot publish to {}: {why}", record.topic);
+        let (reason, after) =
+            (Reason::new(in_topic(error.reason().class()), in_topic(error.reason().detail())), None);
+        return Err(match error {
+            FormatError::Misfit(_) => Outcome::Retry { reason, after },
+            _ => Outcome::Unavailable { reason, after },
+        });
+    }
+    Ok(())
 }
 
 pub fn faulted(fault: Fault, deliveries: &[Delivery]) -> Vec<Verdict> {

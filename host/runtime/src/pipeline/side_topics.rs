@@ -37,7 +37,11 @@ pub fn wanted(
     NewTopic {
         name: name.to_owned(),
         partitions,
-        replication: largest(|source| source.replication),
+        replication: sources
+            .iter()
+            .map(|source| source.replication)
+            .max()
+            .unwrap_or(NewTopic::BROKER_DEFAULT),
         max_record_bytes: (uncompressed + MAX_HEADER_BYTES).min(i32::MAX as usize),
         retention,
         beside: most_durable.map(|(name, _)| name.clone()),
@@ -80,9 +84,9 @@ pub fn shortfall(wanted: &NewTopic, allowed: &TopicInfo) -> Option<String> {
         keep.map(|keep| format!("keeps messages for {}", format_duration(keep))),
         allowed.retention_bytes.map(|bytes| format!("keeps {bytes} bytes a partition")),
         bytes.map(|bytes| format!("takes records of up to {bytes} bytes")),
-        (1..wanted.replication)
-            .contains(&allowed.replication)
-            .then(|| format!("has {} replicas", allowed.replication)),
+        (wanted.replication != NewTopic::BROKER_DEFAULT
+            && (1..wanted.replication).contains(&allowed.replication))
+        .then(|| format!("has {} replicas", allowed.replication)),
     ];
     let limits: Vec<_> = limits.into_iter().flatten().collect();
     (!limits.is_empty())

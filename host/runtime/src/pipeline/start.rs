@@ -18,10 +18,11 @@ impl Starts {
         let from_first = Self::under(Start::Earliest, broker, config).await?;
         let mut has_committed = from_first.has_commits();
         // A missing right on the side group must refuse the start, not strand what is retried or deferred.
-        for (group, source) in config.broker.groups(&config.group).iter().skip(1).zip(&config.topics) {
+        for group in config.broker.groups(&config.group).iter().skip(1) {
             // Its commit there outlasts a source topic that is deleted.
             let replay = config.side_topic(SideTopic::Replay);
-            let topic = if broker.describe(&replay).await?.is_some() { &replay } else { source };
+            let known = broker.describe(&replay).await?.map(|_| &replay);
+            let Some(topic) = known.or(config.topics.first()) else { continue };
             let points = broker.starting_points(group, topic, Start::Earliest).await?;
             has_committed |= points.iter().any(|point| point.committed.is_some());
         }

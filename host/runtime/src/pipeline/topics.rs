@@ -8,10 +8,17 @@ use weir_brokers::{Ability, Bookmarks, Broker, BrokerError, NewTopic, Start, Top
 use weir_config::ConfigError;
 use weir_core::{Priority, side::SideTopic};
 
-use super::{bookmarks::BookmarkStore, side_topics, start::Starts};
+use super::{
+    bookmarks::BookmarkStore,
+    pattern::{no_match, with_source_topics},
+    side_topics,
+    start::Starts,
+};
 use crate::services::Services;
 
 pub struct Topics {
+    /// Under a pattern, those that it matched.
+    pub sources: Vec<String>,
     pub partitions: u32,
     pub side_partitions: u32,
     /// The shortest of the source topics'.
@@ -46,6 +53,7 @@ impl Topics {
         config: &weir_config::Pipeline,
         reorder: bool,
     ) -> anyhow::Result<Self> {
+        let (no_match, config) = (no_match(config), &*with_source_topics(broker, config).await?);
         let existing = broker.topics().await?;
         let (mut sources, mut read) = (Vec::new(), Vec::new());
         for topic in &config.topics {
@@ -98,10 +106,12 @@ impl Topics {
                 warnings.extend(side_topics::shortfall(topic, &allowed));
             }
         }
+        warnings.extend(no_match.filter(|_| config.topics.is_empty()));
         sides.retain(|_, side| side.comes_back());
         let partitions = sources.iter().map(|source| source.partitions).sum();
         let bookmarks = Bookmarks::default();
         Ok(Self {
+            sources: config.topics.clone(),
             partitions,
             side_partitions,
             retention,
@@ -151,7 +161,9 @@ impl Topics {
         if let Err(error) = broker.remember_topics(&config.group, &retries).await {
             warn!(pipeline = config.name, %error, "cannot note the retry queues; keep their delays until a later start has");
         }
-        broker.begin(&config.group, &config.topics, topics.starts.start, &topics.bookmarks).await?;
+        if !topics.sources.is_empty() {
+            broker.begin(&config.group, &topics.sources, topics.starts.start, &topics.bookmarks).await?;
+        }
         Ok(topics)
     }
 

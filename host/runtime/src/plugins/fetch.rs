@@ -1,4 +1,4 @@
-//! Reads a plugin's bytes from a file or an HTTPS address.
+//! Reads a plugin's bytes from a file, an HTTPS address or the binary.
 
 use std::{fs::File, io::Read, path::Path, sync::Arc, time::Duration};
 
@@ -19,6 +19,7 @@ pub async fn read(source: &Source) -> Result<Arc<[u8]>> {
         Place::File(path) => {
             read_file(path).with_context(|| format!("cannot read the plugin {}", source.place))
         }
+        Place::Builtin(builtin) => Ok(super::builtin::bytes(*builtin).into()),
         Place::Url(url) => {
             download(source, url).await.with_context(|| format!("cannot fetch the plugin {}", source.place))
         }

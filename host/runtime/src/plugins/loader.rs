@@ -11,7 +11,10 @@ use std::{
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use tracing::info;
-use weir_config::{ConfigError, plugin::Source};
+use weir_config::{
+    ConfigError,
+    plugin::{Builtin, Source},
+};
 use weir_engine::control::{Choice, MAX_CONCURRENCY, Plugins, Role};
 use weir_sandbox::{Budget, Compiled, Grants, Handler, Http, LoadError, PluginOptions, Policy, Sandbox};
 use weir_sql::Database;
@@ -39,7 +42,10 @@ pub struct Loader {
     library: Library,
     sandbox: Sandbox,
     fleet: Fleet,
-    options: PluginOptions,
+    pipeline: String,
+    /// Their settings change when a secret in them does.
+    options: Mutex<PluginOptions>,
+    has_batches: bool,
     pub budget: Arc<Budget>,
     data_dir: PathBuf,
     configured: Mutex<BTreeMap<Role, Configured>>,
@@ -97,7 +103,7 @@ impl Loader {
         }
         let options = PluginOptions {
             pipeline: config.name.as_str().into(),
-            settings: config.settings.clone(),
+            settings: config.settings.0.clone(),
             timeout: config.timeout,
             memory_bytes: config.memory,
             // The engine bounds the calls, and an operator may raise that bound.
@@ -109,7 +115,9 @@ impl Loader {
             library: library.clone(),
             sandbox: library.sandbox.within(budget.clone()),
             fleet: fleet.clone(),
-            options,
+            pipeline: config.name.clone(),
+            options: Mutex::new(options),
+            has_batches: config.batch.is_some(),
             budget,
             data_dir: data_dir.to_owned(),
             configured: Mutex::new(configured),
@@ -123,15 +131,32 @@ impl Loader {
     }
 
     pub fn ungranted_addresses(&self, choice: &Choice) -> Vec<String> {
-        settings::ungranted_addresses(&self.options, choice)
+        settings::ungranted_addresses(&self.options.lock(), choice)
     }
 
     pub fn unknown_settings<'a>(&self, keys: impl Iterator<Item = &'a String>) -> Vec<String> {
-        settings::unknown_settings(&self.options, keys)
+        settings::unknown_settings(&self.options.lock(), keys)
     }
 
     pub fn database(&self) -> Option<Arc<Database>> {
-        self.options.grants.sql.clone()
+        self.options.lock().grants.sql.clone()
+    }
+
+    /// Whether the file's handler is known to take the messages of a batch one by one.
+    pub fn handles_one_at_a_time(&self) -> bool {
+        let configured = self.configured.lock();
+        configured.get(&Role::Handler).is_some_and(|it| weir_sandbox::handles_one_at_a_time(&it.code.bytes))
+    }
+
+    /// Takes the secrets of `config`. Grants follow at once, and plugins that are loaded from now on get its settings.
+    pub fn renew(&self, config: &weir_config::Pipeline) -> Result<(), ConfigError> {
+        let grants = self.options.lock().grants.clone();
+        if let Some(http) = grants.http {
+            http.renew(config.allow.http.clone())
+                .map_err(|error| ConfigError::at(config.key("allow.http"), error))?;
+        }
+        self.options.lock().settings = config.settings.0.clone();
+        Ok(())
     }
 
     /// Runs none of them.
@@ -176,7 +201,7 @@ impl Loader {
         if self.files().get(&role).is_some_and(|old| old.digest == choice.digest) {
             return Ok(None);
         }
-        info!(pipeline = &*self.options.pipeline, file = %source.place, "loading a file that has changed");
+        info!(pipeline = self.pipeline, file = %source.place, "loading a file that has changed");
         let loaded = self.load(role, &choice, Some(plugin.code.bytes.clone())).await?;
         self.configured.lock().insert(role, plugin);
         Ok(Some((choice, loaded)))
@@ -224,14 +249,21 @@ impl Loader {
         bytes: Option<Arc<[u8]>>,
         load: impl FnOnce(Compiled, PluginOptions) -> Loading,
     ) -> anyhow::Result<Arc<Loaded<Kind>>> {
-        let settings = overlay(&self.options.settings, choice)?;
+        let mut options = self.options.lock().clone();
+        // A plugin cannot tell a batch of one from a single call.
+        if let Some(settings) =
+            options.settings.as_object_mut().filter(|_| Builtin::named(&choice.name) == Ok(Builtin::Push))
+        {
+            settings.entry("batch").or_insert(self.has_batches.into());
+        }
+        let settings = overlay(&options.settings, choice)?;
         let key = (choice.digest.clone(), settings.to_string());
         if let Some(loaded) = cache.lock().get(&key).and_then(Weak::upgrade) {
             return Ok(loaded);
         }
         let compiled = self.compile(&choice.digest, bytes).await?;
         ensure!(compiled.digest().to_string() == choice.digest, "the stored bytes do not match their digest");
-        let loaded = Loaded::new(load(compiled, PluginOptions { settings, ..self.options.clone() }).await?);
+        let loaded = Loaded::new(load(compiled, PluginOptions { settings, ..options }).await?);
         let mut cache = cache.lock();
         cache.retain(|_, other| other.strong_count() > 0);
         cache.insert(key, Arc::downgrade(&loaded));

@@ -1,5 +1,6 @@
 //! Finds, compiles and starts the plugins of a pipeline.
 
+pub mod builtin;
 pub mod fetch;
 mod fetched;
 mod loader;

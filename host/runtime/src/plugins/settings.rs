@@ -3,6 +3,7 @@
 use anyhow::{Context, ensure};
 use serde_json::{Map, Value};
 use url::Url;
+use weir_config::UNREAD_HOST;
 use weir_engine::control::Choice;
 use weir_sandbox::PluginOptions;
 
@@ -36,6 +37,7 @@ pub fn ungranted_addresses(options: &PluginOptions, choice: &Choice) -> Vec<Stri
     let is_granted = |url: &Url| options.grants.http.as_ref().is_some_and(|http| http.covers(url));
     let is_out_of_reach = |value: &Value| {
         let url = value.as_str().and_then(|text| Url::parse(text).ok());
+        let url = url.filter(|url| url.host_str() != Some(UNREAD_HOST));
         url.is_some_and(|url| matches!(url.scheme(), "http" | "https") && !is_granted(&url))
     };
     let keys = settings.iter().filter(|(_, value)| is_out_of_reach(value)).map(|(key, _)| key);

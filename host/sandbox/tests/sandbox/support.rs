@@ -30,7 +30,7 @@ pub fn options(settings: Value) -> PluginOptions {
 }
 
 pub fn grant(url: &str) -> HttpGrant {
-    HttpGrant { url: url.parse().unwrap(), headers: Vec::new(), ca_pem: None, identity_pem: None }
+    HttpGrant::new(url.parse().unwrap())
 }
 
 pub fn with_http(settings: Value, grants: Vec<HttpGrant>) -> PluginOptions {

@@ -166,6 +166,7 @@ impl Spread<'_> {
             count("degraded", |counters| counters.degraded),
             count("deferred", |counters| counters.deferred),
             count("dropped", |counters| counters.dropped),
+            count("filtered", |counters| counters.filtered),
             count("unreadable to the priority rule", |counters| counters.unreadable),
             count("stopped by memory_budget", |counters| counters.evicted),
         ];

@@ -31,13 +31,13 @@ const CHANGES: [&str; 4] = ["handler", "degraded_handler", "policy", "set"];
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true).args(CHANGES))]
 pub struct Args {
-    /// The new handler
+    /// The new handler, or a built-in one such as builtin:push
     #[arg(long, value_name = "FILE|URL", groups = ["plugin", "source"], value_parser = place)]
     handler: Option<Place>,
     /// The new degraded handler
     #[arg(long, value_name = "FILE|URL", groups = ["plugin", "source"], value_parser = place)]
     degraded_handler: Option<Place>,
-    /// The new policy
+    /// The new policy, or a built-in one such as builtin:shed
     #[arg(long, value_name = "FILE|URL", groups = ["plugin", "source"], value_parser = place)]
     policy: Option<Place>,
     /// Refuse the plugin unless it has this SHA-256

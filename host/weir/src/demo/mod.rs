@@ -148,7 +148,7 @@ impl Demo<'_> {
 
         let is_shedding = !stop.is_cancelled();
         if is_shedding {
-            self.progress.say("$ weir swap orders --policy shed.wasm");
+            self.progress.say("$ weir swap orders --policy builtin:shed");
             self.operator.start_shedding(tenth / 3).await?;
         }
         let story =

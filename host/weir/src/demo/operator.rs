@@ -8,9 +8,12 @@ use weir_engine::control::{Command, Role};
 use weir_runtime::control::{Control, commands, swap};
 use weir_store::JournalQuery;
 
+use weir_config::plugin::Builtin;
+use weir_runtime::plugins::builtin;
+
 use super::{
     orders::{Order, TOPIC},
-    stage::{Log, PIPELINE, SHED},
+    stage::{Log, PIPELINE},
 };
 
 /// Far more than the demo writes.
@@ -26,13 +29,20 @@ impl Operator {
             thresholds.map(|(key, late)| (key.to_owned(), format!("{}ms", late.as_millis()).into()));
         let request = SwapRequest {
             role: Role::Policy,
-            name: Some("shed.wasm".to_owned()),
+            name: Some(Builtin::Shed.to_string()),
             settings: settings.into(),
             canary: None,
             lasts: None,
             dry_run: false,
         };
-        swap::swap(&self.0, PIPELINE, request, Some(SHED.into()), intent("the shop cannot keep up")).await?;
+        swap::swap(
+            &self.0,
+            PIPELINE,
+            request,
+            Some(builtin::bytes(Builtin::Shed).into()),
+            intent("the shop cannot keep up"),
+        )
+        .await?;
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! All that the demo's host needs around it: a broker, a shop, a plugin and a configuration file.
+//! All that the demo's host needs around it: a broker, a shop and a configuration file.
 
 use std::{collections::HashMap, fs, sync::Arc};
 
@@ -13,9 +13,6 @@ use super::{
     shop::Shop,
 };
 
-/// Prebuilt, so that a newcomer needs no WebAssembly toolchain. `cargo xtask plugins --refresh-demo` renews both.
-const WEBHOOK: &[u8] = include_bytes!("../../assets/webhook.wasm");
-pub const SHED: &[u8] = include_bytes!("../../assets/shed.wasm");
 pub const PIPELINE: &str = "orders";
 const PARTITIONS: i32 = 4;
 
@@ -40,7 +37,6 @@ impl Stage {
         let shop = Shop::open().await.context("cannot listen on 127.0.0.1")?;
 
         let path = directory.path().join("weir.toml");
-        fs::write(directory.path().join("webhook.wasm"), WEBHOOK)?;
         fs::write(&path, configuration(&cluster.servers(), &shop.url))?;
         let config = Config::load_file_only(&path)?;
 
@@ -100,7 +96,7 @@ fn configuration(servers: &str, url: &str) -> String {
 
         [pipelines.{PIPELINE}]
         topics = ["{TOPIC}"]
-        handler = "webhook.wasm"
+        handler = "builtin:webhook"
         settings.url = "{url}"
         allow = {{ http = ["{url}"], reorder = true }}
         priority.from = "json:/priority"

@@ -1,6 +1,6 @@
 //! `weir dlq`: looks at a pipeline's dead letters, and sends them back to it.
 //!
-//! It talks only to the broker, so it needs no running host.
+//! It talks only to the broker and the schema registry, so it needs no running host.
 
 mod filter;
 mod replay;
@@ -12,7 +12,10 @@ use weir_core::MessageId;
 use weir_runtime::dead_letters::{DeadLetters, parse_id, replay::Options};
 
 use self::filter::Filter;
-use crate::{args::ConfigArg, terminal::ignore_closed_pipe};
+use crate::{
+    args::{ConfigArg, registry_for},
+    terminal::ignore_closed_pipe,
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -100,7 +103,8 @@ impl Target {
     async fn open(&self) -> anyhow::Result<DeadLetters> {
         let config = self.config.load_for_broker()?;
         let pipeline = config.pipeline(&self.pipeline)?;
-        let letters = DeadLetters::of(pipeline, weir_runtime::connect(&config)?);
+        let letters =
+            DeadLetters::of(pipeline, weir_runtime::connect(&config)?, registry_for(&config, pipeline)?);
         letters.require(&letters.topic).await?;
         Ok(letters)
     }

@@ -28,7 +28,7 @@ pub async fn list(letters: &DeadLetters, filter: &Filter, json: bool) -> Result<
         };
         let id = letter.provenance.as_ref().map_or("-".to_owned(), |provenance| provenance.id.to_string());
         let time = time(letter.record.timestamp_ms);
-        let key = cut(printable(letter.record.key.as_deref().unwrap_or(b"-")), KEY_COLUMN);
+        let key = cut(printable(letter.record.plain_key().unwrap_or(b"-")), KEY_COLUMN);
         heading + &row([&id, &time, state(letter, replayed), &key, &printable(letter.reason().as_bytes())])
     })
     .await?;
@@ -55,7 +55,7 @@ pub async fn reasons(letters: &DeadLetters, filter: &Filter, json: bool) -> Resu
     let replayed = letters.broker.replayed(&letters.topic).await?;
     let mut browser = letters.broker.browse(&letters.topic).await?;
     let mut reasons = Reasons::default();
-    while let Some(letter) = filter.next_in(&mut *browser).await? {
+    while let Some(letter) = filter.next_in(letters, &mut *browser).await? {
         reasons.add(&letter, replayed.contains(letter.partition, letter.record.offset));
     }
     let tallies = reasons.commonest_first();
@@ -89,8 +89,12 @@ async fn for_each(
 ) -> Result<u64> {
     let replayed = letters.broker.replayed(&letters.topic).await?;
     let mut browser = letters.broker.browse(&letters.topic).await?;
-    let mut count = 0;
-    while let Some(letter) = filter.next_in(&mut *browser).await? {
+    let (mut count, mut has_warned) = (0, false);
+    while let Some(mut letter) = filter.next_in(letters, &mut *browser).await? {
+        letters.decode(&mut letter).await;
+        if let Some(why) = letter.undecoded.as_ref().filter(|_| !std::mem::replace(&mut has_warned, true)) {
+            eprintln!("warning: letters are shown as they are stored: {}", printable(why.as_bytes()));
+        }
         writeln!(stdout(), "{}", view(&letter, replayed.contains(letter.partition, letter.record.offset)))?;
         count += 1;
     }
@@ -121,11 +125,11 @@ fn page(letter: &Letter, replayed: bool) -> String {
     }
     line("reason", letter.reason().as_bytes());
     line("class", letter.class().as_bytes());
-    line("key", record.key.as_deref().unwrap_or(b"(none)"));
+    line("key", record.plain_key().unwrap_or(b"(none)"));
     for header in record.headers.iter().filter(|header| !is_ours(header)) {
         line("header", &[&header.name[..], header.value.as_deref().unwrap_or(b"(none)")].join(&b": "[..]));
     }
-    line("payload", record.payload.as_deref().unwrap_or(b"(none)"));
+    line("payload", record.plain_payload().unwrap_or(b"(none)"));
     page
 }
 

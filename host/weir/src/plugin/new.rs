@@ -18,8 +18,6 @@ use crate::terminal::say;
 const ASSETS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/projects.rs"));
 /// Keeps cargo from taking a manifest among the assets for a crate, which it would not pack.
 const DISGUISE: &str = ".in";
-/// A policy needs a handler beside it to run.
-const WEBHOOK: &[u8] = include_bytes!("../../assets/webhook.wasm");
 const MAX_NAME_CHARS: usize = 100;
 
 #[derive(clap::Args)]
@@ -125,9 +123,6 @@ fn files(name: &str, layout: &Layout, world: World) -> Vec<(PathBuf, Vec<u8>)> {
     files.extend(own.map(|(path, text)| (path.into(), filled(text).into_bytes())));
     files.push((".gitignore".into(), format!("/{COMPONENT}\n/weir-data\n{ignored}\n").into()));
     files.push(("weir.schema.json".into(), schema_text().into()));
-    if world == World::Policy {
-        files.push(("webhook.wasm".into(), WEBHOOK.into()));
-    }
     files
 }
 

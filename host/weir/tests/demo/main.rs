@@ -1,5 +1,5 @@
-//! `weir demo` through the binary, and the components that it carries.
+//! `weir demo` through the binary, and the components that the binary carries.
 
+mod builtin_handlers;
+mod builtin_policies;
 mod command;
-mod prebuilt;
-mod prebuilt_shed;

@@ -33,7 +33,7 @@ const TYPED_ROWS: &str = r#"
     AND e = 'it''s 🌊' AND f = '\x00ff' AND g = '2023-11-14 22:13:20.123Z'
     AND h = '0b5a1c1e-7d0f-4c53-9a55-3f2f6d1e8c44' AND i = '{"a": 1}' AND j = '2024-02-29' AND k IS NULL"#;
 
-fn start(host: &mut Host) {
+pub fn start(host: &mut Host) {
     host.run();
     eventually_within(COMPILE_DEADLINE, "the host is ready", || {
         host.assert_running();

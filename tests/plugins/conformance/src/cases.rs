@@ -36,6 +36,7 @@ pub async fn act(settings: &Settings, message: &Message, batch: usize) -> Outcom
             let Message { key, payload, headers, .. } = message.clone();
             Outcome::publish(Publish { topic: settings.answers.clone(), key, payload, headers })
         }
+        b"rewrite-json" => answer(message.json().expect("JSON")),
         b"describe" => answer(json!({
             "id": message.id.to_string(),
             "topic": message.topic,

@@ -48,6 +48,9 @@ impl Member {
     pub fn subscribe<'a>(&self, topics: impl Iterator<Item = &'a String>) -> Result<(), Fault> {
         let topics: Vec<_> =
             topics.map(|topic| Partition { topic: topic.as_str().into(), index: -1 }).collect();
+        if topics.is_empty() {
+            return self.unsubscribe();
+        }
         let topics = list(&topics, sys::RD_KAFKA_OFFSET_INVALID.into())?;
         // SAFETY: the list is copied.
         check(unsafe { sys::rd_kafka_subscribe(self.client().raw(), topics.ptr()) })

@@ -72,6 +72,7 @@ impl Message {
         unsafe {
             match message.err {
                 _ if self.is_record() => Item::Record(Record {
+                    decoded: None,
                     offset,
                     timestamp_ms: sys::rd_kafka_message_timestamp(message, ptr::null_mut()),
                     key: copy(message.key, message.key_len),

@@ -244,6 +244,15 @@ impl Source for KafkaSource {
         Ok(())
     }
 
+    fn follow(&mut self, topics: Vec<String>) -> Result<(), BrokerError> {
+        let all = topics.iter().chain(&self.subscription.side_topics);
+        self.member.subscribe(all).map_err(|fault| self.explain_group("change the topics of", &fault))?;
+        self.first_seen.retain(|name, _| topics.contains(name));
+        self.subscription.topics = topics;
+        self.problems.metadata = None;
+        Ok(())
+    }
+
     async fn close(self: Box<Self>, deadline: Duration) {
         let give_up_at = Instant::now() + deadline;
         let leaving = offload(move || {

@@ -132,6 +132,10 @@ impl Source for Pair {
         Ok(())
     }
 
+    fn follow(&mut self, topics: Vec<String>) -> Result<(), BrokerError> {
+        self.main.follow(topics)
+    }
+
     async fn close(self: Box<Self>, deadline: Duration) {
         let Self { main, side, .. } = *self;
         let close = async |source: Option<KafkaSource>| {

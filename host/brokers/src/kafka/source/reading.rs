@@ -38,7 +38,9 @@ type Topics = HashMap<String, Result<TopicState, Fault>>;
 impl KafkaSource {
     pub(super) fn poll_metadata_if_due(&mut self) {
         let now = Instant::now();
-        if self.poller.is_busy() {
+        if self.poller.is_busy()
+            || self.subscription.topics.is_empty() && self.subscription.side_topics.is_empty()
+        {
             return;
         }
         if now >= self.next_poll {
@@ -299,7 +301,9 @@ impl KafkaSource {
         let Some(partition) = self.partitions.get(&epoch).map(|owned| owned.partition.clone()) else {
             return Ok(());
         };
-        let traffic = if self.subscription.is_side(&partition.topic) { Traffic::Side } else { Traffic::Main };
+        // A source topic that has just left the subscription is still one.
+        let is_side = self.subscription.side_topics.iter().any(|name| **name == *partition.topic);
+        let traffic = if is_side { Traffic::Side } else { Traffic::Main };
         let feed = self.start_feed(traffic, &partition, next)?;
         self.partitions.entry(epoch).and_modify(|owned| owned.stage = Stage::Reading { feed, next });
         Ok(())

@@ -111,6 +111,7 @@ impl Arrival {
     pub async fn into_record(self, key_header: Option<&str>) -> Result<Record, Fault> {
         let record = decode(self.delivery.message.into_content().await?, key_header).record;
         Ok(Record {
+            decoded: None,
             timestamp_ms: self.history.stamp.map_or(record.timestamp_ms, |it| it.timestamp_ms),
             ..record
         })

@@ -9,6 +9,8 @@ use jiff::Timestamp;
 use weir_brokers::{Ability, Broker, BrokerError, Start};
 use weir_core::side::SideTopic;
 
+use crate::pipeline::pattern::source_topics;
+
 const DAY: Duration = Duration::from_hours(24);
 const WEEK: Duration = Duration::from_hours(7 * 24);
 pub const SHORTEST: Duration = WEEK;
@@ -58,7 +60,7 @@ pub async fn by_default(
         }
         return Ok(keep.min(LONGEST));
     }
-    for topic in &config.topics {
+    for topic in &source_topics(broker, config).await? {
         let Some(info) = broker.describe(topic).await? else { continue };
         let retention = if info.keeps_for_ever() { LONGEST } else { info.retention.unwrap_or_default() };
         keep = outlasting(broker, topic, keep.max(retention.saturating_add(DAY)), LONGEST).await?;

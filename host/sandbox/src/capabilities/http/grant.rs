@@ -1,9 +1,9 @@
 //! One entry of the allow-list. Each has its own clients, so its certificate and connections serve no other.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use reqwest::{
-    Certificate, Client, Identity,
+    Certificate, Client, ClientBuilder, Identity, Proxy,
     header::{HeaderMap, HeaderName, HeaderValue},
     redirect,
 };
@@ -12,6 +12,7 @@ use url::Url;
 use super::{
     connections::Connections,
     failure::{describe, origin},
+    oauth2::{OAuth2, Tokens},
 };
 use crate::LoadError;
 
@@ -29,10 +30,21 @@ pub struct HttpGrant {
     pub ca_pem: Option<Vec<u8>>,
     /// A client certificate and its key.
     pub identity_pem: Option<Vec<u8>>,
+    pub oauth2: Option<OAuth2>,
+    /// For its tokens too. It may hold a user and a password.
+    pub proxy: Option<Url>,
+}
+
+impl HttpGrant {
+    /// With no credentials.
+    pub fn new(url: Url) -> Self {
+        Self { url, headers: Vec::new(), ca_pem: None, identity_pem: None, oauth2: None, proxy: None }
+    }
 }
 
 pub(super) struct Route {
-    base: Url,
+    pub grant: HttpGrant,
+    pub tokens: Option<Arc<Tokens>>,
     pub headers: HeaderMap,
     pub connections: Connections,
 }
@@ -44,17 +56,19 @@ impl Route {
         let headers = secret_headers(&grant.headers).map_err(unusable)?;
         let kept = grant.clone();
         let connections = Connections::new(move || client(&kept)).map_err(unusable)?;
-        Ok(Self { base: grant.url, headers, connections })
+        let tokens =
+            grant.oauth2.as_ref().map(|oauth2| tokens(&grant, oauth2)).transpose().map_err(unusable)?;
+        Ok(Self { grant, tokens, headers, connections })
     }
 
     pub fn prefix(&self) -> &str {
-        self.base.path().trim_end_matches('/')
+        self.grant.url.path().trim_end_matches('/')
     }
 
     /// The prefix ends at a whole segment: `/v1` covers `/v1/orders` and not `/v10`.
     pub fn covers(&self, url: &Url) -> bool {
         let beneath = |rest: &str| rest.is_empty() || rest.starts_with('/') && !climbs(rest);
-        same_origin(&self.base, url)
+        same_origin(&self.grant.url, url)
             && (self.prefix().is_empty() || url.path().strip_prefix(self.prefix()).is_some_and(beneath))
     }
 }
@@ -105,23 +119,39 @@ fn client(grant: &HttpGrant) -> Result<Client, String> {
     if !secure && (grant.ca_pem.is_some() || grant.identity_pem.is_some()) {
         return Err("it has a CA or client certificate, so it must start with https://".into());
     }
-    let mut builder = Client::builder()
-        .no_proxy()
-        .redirect(redirect::Policy::none())
-        .user_agent(concat!("weir/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(CONNECT_TIMEOUT)
-        .pool_idle_timeout(IDLE_TIMEOUT)
-        .tls_built_in_root_certs(secure && grant.ca_pem.is_none());
-    if let Some(pem) = &grant.ca_pem {
-        let roots = Certificate::from_pem_bundle(pem).ok().filter(|roots| !roots.is_empty());
-        for root in roots.ok_or("its CA is not a certificate in PEM form")? {
-            builder = builder.add_root_certificate(root);
-        }
-    }
+    let mut builder = builder(grant, secure && grant.ca_pem.is_none(), grant.ca_pem.as_deref())?;
     if let Some(pem) = &grant.identity_pem {
         let identity = Identity::from_pem(pem)
             .map_err(|_| "its client identity is not a certificate and an unencrypted key in PEM form")?;
         builder = builder.identity(identity);
     }
     builder.build().map_err(describe)
+}
+
+/// The identity provider may be public while the service is not, so both kinds of roots vouch for it.
+fn tokens(grant: &HttpGrant, oauth2: &OAuth2) -> Result<Arc<Tokens>, String> {
+    let trusts_system = oauth2.token_url.scheme() == "https" && oauth2.ca_pem.is_none();
+    let builder = builder(grant, trusts_system, oauth2.ca_pem.as_deref().or(grant.ca_pem.as_deref()))?;
+    Ok(Tokens::new(oauth2.clone(), builder.pool_max_idle_per_host(0).build().map_err(describe)?))
+}
+
+fn builder(grant: &HttpGrant, trusts_system: bool, ca_pem: Option<&[u8]>) -> Result<ClientBuilder, String> {
+    let is_proxy_secure = grant.proxy.as_ref().is_some_and(|proxy| proxy.scheme() == "https");
+    let mut builder = Client::builder()
+        .no_proxy()
+        .redirect(redirect::Policy::none())
+        .user_agent(concat!("weir/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .tls_built_in_root_certs(trusts_system || is_proxy_secure && ca_pem.is_none());
+    if let Some(proxy) = &grant.proxy {
+        builder = builder.proxy(Proxy::all(proxy.clone()).map_err(|_| "its proxy is not an HTTP address")?);
+    }
+    if let Some(pem) = ca_pem {
+        let roots = Certificate::from_pem_bundle(pem).ok().filter(|roots| !roots.is_empty());
+        for root in roots.ok_or("its CA is not a certificate in PEM form")? {
+            builder = builder.add_root_certificate(root);
+        }
+    }
+    Ok(builder)
 }

@@ -4,6 +4,7 @@
 mod connections;
 mod failure;
 mod grant;
+mod oauth2;
 mod redirect;
 mod wasi;
 
@@ -14,7 +15,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use reqwest::{
     Client, Method, Response, StatusCode,
     header::{self, HeaderMap, HeaderName, HeaderValue},
@@ -23,13 +24,14 @@ use tokio::time::timeout_at;
 use url::Url;
 use weir_core::Target;
 
-pub use self::grant::HttpGrant;
 pub(crate) use self::wasi::WasiHttp;
 use self::{
     failure::{Failed, origin},
     grant::{Route, has_credentials},
+    oauth2::{Token, Tokens},
     redirect::Unfollowed,
 };
+pub use self::{grant::HttpGrant, oauth2::OAuth2};
 use super::{allowance::Allowance, answers::Answers, flights::Flights};
 use crate::{
     LoadError,
@@ -62,7 +64,7 @@ const REDIRECT_HEADER: &str = "weir-redirect";
 /// A pipeline's allow-list and connection pools.
 pub struct Http {
     /// Longest prefix first.
-    routes: Vec<Route>,
+    routes: RwLock<Vec<Arc<Route>>>,
     max_response_bytes: usize,
 }
 
@@ -140,7 +142,13 @@ impl Caller {
             if reached.is_none() {
                 self.answers.reach(*reached.insert(Target::http(grant, !hop.only_reads())));
             }
-            let reply = http.send(route, &hop, deadline, &self.gauge).await?;
+            let reply = match &route.tokens {
+                // Boxed, so that the futures of other requests stay small.
+                Some(tokens) => {
+                    Box::pin(http.send_with_token(&route, tokens, &hop, deadline, &self.gauge)).await
+                }
+                None => http.send(&route, &hop, None, deadline, &self.gauge).await,
+            }?;
             let Some(target) = reply.target.clone() else { return Ok(reply) };
             if !hop.follows(reply.status) {
                 let unfollowed =
@@ -156,22 +164,56 @@ impl Caller {
 
 impl Http {
     pub fn covers(&self, url: &Url) -> bool {
-        self.routes.iter().any(|route| route.covers(url))
+        self.routes.read().iter().any(|route| route.covers(url))
     }
 
     pub fn new(grants: Vec<HttpGrant>, max_response_bytes: usize) -> Result<Self, LoadError> {
-        let mut routes = grants.into_iter().map(Route::new).collect::<Result<Vec<_>, _>>()?;
-        routes.sort_by_key(|route| Reverse(route.prefix().len()));
-        Ok(Self { routes, max_response_bytes })
+        let http = Self { routes: RwLock::default(), max_response_bytes };
+        http.renew(grants).map(|()| http)
     }
 
-    fn route(&self, url: &Url) -> Result<(usize, &Route), Error> {
+    /// Requests from now on go by these grants. One that has not changed keeps its connections and its token.
+    pub fn renew(&self, grants: Vec<HttpGrant>) -> Result<(), LoadError> {
+        let old = self.routes.read().clone();
+        let route = |grant| match old.iter().find(|route| route.grant == grant) {
+            Some(route) => Ok(route.clone()),
+            None => Route::new(grant).map(Arc::new),
+        };
+        let mut routes = grants.into_iter().map(route).collect::<Result<Vec<_>, _>>()?;
+        routes.sort_by_key(|route| Reverse(route.prefix().len()));
+        *self.routes.write() = routes;
+        Ok(())
+    }
+
+    fn route(&self, url: &Url) -> Result<(usize, Arc<Route>), Error> {
         if has_credentials(url) {
             return Err(Error::Denied("a URL may not hold a user or password; use a header".into()));
         }
         let uncovered =
             || Error::Denied(format!("allow.http does not cover this address on {}", origin(url)));
-        self.routes.iter().enumerate().find(|(_, route)| route.covers(url)).ok_or_else(uncovered)
+        let routes = self.routes.read();
+        let grant = routes.iter().position(|route| route.covers(url)).ok_or_else(uncovered)?;
+        Ok((grant, routes[grant].clone()))
+    }
+
+    /// After a 401 the hop is sent once more, with a new token.
+    async fn send_with_token(
+        &self,
+        route: &Route,
+        tokens: &Arc<Tokens>,
+        hop: &Hop,
+        deadline: Instant,
+        gauge: &Gauge,
+    ) -> Result<Reply, Failed> {
+        let mut is_first = true;
+        loop {
+            let token = tokens.current(deadline).await?;
+            let mut reply = self.send(route, hop, Some(&token), deadline, gauge).await?;
+            if !(tokens.note_answer(&token, reply.status) && std::mem::take(&mut is_first)) {
+                token.hide_in(&mut reply.response);
+                return Ok(reply);
+            }
+        }
     }
 
     /// One hop. If its connection breaks or stays silent, no later request gets one that is kept now.
@@ -179,6 +221,7 @@ impl Http {
         &self,
         route: &Route,
         hop: &Hop,
+        token: Option<&Token>,
         deadline: Instant,
         gauge: &Gauge,
     ) -> Result<Reply, Failed> {
@@ -186,8 +229,16 @@ impl Http {
         let pool = pool.map_err(|_| Error::Timeout)?.map_err(Error::Connect)?;
         let began = Instant::now();
         let exchange = async {
-            let response = Self::start(&pool.client, route, hop).await?;
+            let response = Self::start(&pool.client, route, hop, token).await?;
             pool.note_answer();
+            // The proxy's own answer, which says nothing of the message.
+            if let (StatusCode::PROXY_AUTHENTICATION_REQUIRED, Some(proxy)) =
+                (response.status(), &route.grant.proxy)
+            {
+                return Err(
+                    Error::Connect(format!("{}: the proxy wants other credentials", origin(proxy))).into()
+                );
+            }
             self.read(hop, response, gauge).await
         };
         let result = timeout_at(deadline.into(), exchange).await.unwrap_or_else(|_| {
@@ -204,8 +255,16 @@ impl Http {
         result
     }
 
-    async fn start(client: &Client, route: &Route, hop: &Hop) -> reqwest::Result<Response> {
+    async fn start(
+        client: &Client,
+        route: &Route,
+        hop: &Hop,
+        token: Option<&Token>,
+    ) -> reqwest::Result<Response> {
         let mut headers = hop.headers.clone();
+        if let Some(token) = token {
+            headers.insert(header::AUTHORIZATION, token.header.clone());
+        }
         let span = crate::trace::http::Request::begin(&hop.method, &hop.url, &mut headers);
         let mut request = client.request(hop.method.clone(), hop.url.clone());
         request = request.headers(headers).headers(route.headers.clone());

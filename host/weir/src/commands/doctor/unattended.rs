@@ -10,7 +10,7 @@ use weir_brokers::{Ability, Broker};
 use weir_config::{Config, Pipeline};
 use weir_core::Offset;
 use weir_insight::{GroupFigures, doctor};
-use weir_runtime::pipeline::Starts;
+use weir_runtime::pipeline::{Starts, with_source_topics};
 
 /// Between the looks: two of the pipeline's commit intervals, within these.
 const WAITS: (Duration, Duration) = (Duration::from_secs(3), Duration::from_secs(20));
@@ -35,6 +35,7 @@ pub async fn examine(config: &Config, only: Option<&str>, address: &Url) -> Resu
 }
 
 async fn examine_group(broker: &dyn Broker, pipeline: &Pipeline, address: &Url) -> Result<Examination> {
+    let pipeline = &*with_source_topics(broker, pipeline).await?;
     let (first, group) = (look(broker, pipeline).await?, &pipeline.group);
     let wait = (pipeline.commit_interval * 2).clamp(WAITS.0, WAITS.1);
     tokio::time::sleep(wait).await;

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, mem::take, sync::Arc};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::ProgressBar;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
@@ -12,6 +12,7 @@ use weir_core::{
     IdSource, Incarnation, Namespace, Priority, Publish, Record,
     side::{Provenance, SideTopic},
 };
+use weir_formats::{Decoder, Registry};
 use weir_runtime::pace::Pace;
 
 use super::Args;
@@ -33,6 +34,8 @@ pub struct Copier<'a> {
     pub tally: Tally,
     /// `None` in a dry run.
     sink: Option<Arc<dyn Sink>>,
+    /// Ids, classes and the filter go by the JSON.
+    decoder: Option<Decoder<'a>>,
     replay_topic: String,
     id_source: IdSource,
     incarnations: HashMap<(String, i32), Incarnation>,
@@ -44,7 +47,12 @@ pub struct Copier<'a> {
 }
 
 impl<'a> Copier<'a> {
-    pub async fn new(broker: &'a dyn Broker, pipeline: &'a Pipeline, args: &Args) -> Result<Self> {
+    pub async fn new(
+        broker: &'a dyn Broker,
+        registry: Option<&'a Registry>,
+        pipeline: &'a Pipeline,
+        args: &Args,
+    ) -> Result<Self> {
         let replay_topic = pipeline.side_topic(SideTopic::Replay);
         ensure!(
             broker.describe(&replay_topic).await?.is_some(),
@@ -58,6 +66,7 @@ impl<'a> Copier<'a> {
         }
         Ok(Self {
             incarnations,
+            decoder: registry.map(Decoder::patient),
             broker,
             pipeline,
             bar: progress_bar()?,
@@ -78,13 +87,17 @@ impl<'a> Copier<'a> {
     }
 
     pub async fn add(&mut self, topic: &str, partition: i32, record: &Record) -> Result<()> {
-        let Pipeline { group, priority, tags, key_header, .. } = self.pipeline;
-        if !self.is_side_topic(topic) && !has_one_of(tags, record) {
+        let Pipeline { group, priority, tags, key_header, filter, .. } = self.pipeline;
+        let (record, is_source) = (&mut record.clone(), !self.is_side_topic(topic));
+        if let Some(key) = key_header.as_ref().and_then(|name| record.header(name)) {
+            record.key = Some(key.into());
+        }
+        if let Some(decoder) = self.decoder.as_mut().filter(|_| is_source) {
+            decoder.fill_in(topic, record).await.map_err(|why| anyhow!("{}", why.detail()))?;
+        }
+        if is_source && !(has_one_of(tags, record) && filter.as_ref().is_none_or(|it| it.wants(record))) {
             return Ok(());
         }
-        let key = key_header.as_ref().and_then(|name| record.header(name));
-        let rekeyed = key.map(|key| Record { key: Some(key.into()), ..record.clone() });
-        let record = rekeyed.as_ref().unwrap_or(record);
         // Anyone can put Weir's headers on a record of a source topic.
         let carried = self.is_side_topic(topic).then(|| Provenance::read(record)).flatten();
         let origin = carried.unwrap_or_else(|| {

@@ -70,7 +70,9 @@ pub async fn run(args: Args) -> Result<()> {
     pipeline.priority = priority_in_force(&client, &pipeline).await?;
     let selection = args.selection(&client).await?;
     let broker = weir_runtime::connect(&config)?;
-    let mut copier = Copier::new(&*broker, &pipeline, &args).await?;
+    pipeline.topics = weir_runtime::pipeline::source_topics(&*broker, &pipeline).await?;
+    let registry = crate::args::registry_for(&config, &pipeline)?;
+    let mut copier = Copier::new(&*broker, registry.as_ref(), &pipeline, &args).await?;
     let horizon = if args.force { None } else { Horizon::of(&client, &pipeline).await? };
     match (&horizon, &selection) {
         (Some(horizon), Selection::Period { since, until }) => {

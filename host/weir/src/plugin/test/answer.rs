@@ -16,6 +16,7 @@ pub enum Kind {
     Unavailable,
     Reject,
     Duplicate,
+    Filtered,
     Run,
     Degrade,
     Rewrite,

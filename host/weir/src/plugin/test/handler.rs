@@ -6,6 +6,8 @@ use anyhow::{Context, Result};
 use weir_config::Pipeline;
 use weir_core::MessageId;
 use weir_engine::Ordering;
+use weir_formats::Registry;
+use weir_runtime::pipeline::encode;
 use weir_sandbox::{Handled, Handler};
 use weir_sql::{Database, SqlError};
 
@@ -20,6 +22,8 @@ pub struct Harness<'a> {
     pub pipeline: &'a Pipeline,
     /// If the handler may write to it.
     pub database: Option<Arc<Database>>,
+    /// What the handler publishes must fit its schemas.
+    pub registry: Option<Registry>,
     pub commits: bool,
 }
 
@@ -49,7 +53,7 @@ impl Harness<'_> {
     }
 
     fn without_a_call(&self, sample: &Sample, done: &HashSet<MessageId>) -> Option<Answer> {
-        let refused = sample.refusal.as_ref().map(|reason| Answer::because(Kind::Reject, reason));
+        let refused = sample.refusal.as_ref().map(|(kind, reason)| Answer::because(*kind, reason));
         refused.or_else(|| done.contains(&sample.delivery.message.id).then(|| Answer::plain(Kind::Duplicate)))
     }
 
@@ -103,6 +107,14 @@ impl Harness<'_> {
             Ok(handled) => priced(handled),
             Err(fault) => batch.iter().map(|_| Answer::failed(Kind::Fault, &fault.reason())).collect(),
         };
+        for answer in &mut answers {
+            // On a copy, so that the report and `expect` have the JSON.
+            if let Some(registry) = &self.registry
+                && let Err(failure) = encode(registry, &mut answer.published.clone()).await
+            {
+                *answer = Answer { cost: answer.cost, ..failure.into() };
+            }
+        }
         let Some(transaction) = transaction else { return Ok(answers) };
         let all_done = answers.iter().all(|answer| answer.kind == Kind::Done);
         let failure = if all_done && self.commits {

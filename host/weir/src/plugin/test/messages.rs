@@ -1,4 +1,4 @@
-//! Reads message files whole, before any message runs, and makes each line what the pipeline would make of it.
+//! Reads message files whole, before any message runs.
 
 use std::{
     borrow::Cow,
@@ -12,9 +12,10 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use weir_config::{Pipeline, durations};
-use weir_core::{Delivery, IdSource, Message, Offset, Pressure, PriorityRule, Record, text::printable};
+use weir_core::{Delivery, Message, Namespace, Offset, Pressure, Priority, Record, text::printable};
 
 use super::{
+    answer::Kind,
     bytes::{Bytes, Captured, Written, either},
     expect::Expect,
     line::Line,
@@ -34,8 +35,10 @@ pub struct Sample {
     pub line: usize,
     pub name: Option<String>,
     pub delivery: Delivery,
-    /// Why the pipeline would reject it without calling a plugin.
-    pub refusal: Option<String>,
+    /// The class that the line itself gives.
+    pub priority: Option<Priority>,
+    /// What the pipeline would make of it without calling a plugin, and why.
+    pub refusal: Option<(Kind, String)>,
     pub pressure: Pressure,
     pub expect: Option<Expect>,
 }
@@ -131,22 +134,19 @@ impl Reader<'_> {
             key: either("key", line.key, line.key_base64)?,
             payload: either("payload", line.payload, line.payload_base64)?,
             headers: line.headers.map(|headers| headers.0).unwrap_or_default(),
+            decoded: None,
         };
-        let topic = line.topic.or_else(|| pipeline.topics.first().cloned()).unwrap_or_default();
+        let topic =
+            line.topic.or_else(|| pipeline.topics.first().cloned()).unwrap_or_else(|| pipeline.name.clone());
         let partition = line.partition.unwrap_or(0);
-        let source = pipeline.idempotency.as_ref().map_or(&IdSource::Position, |idempotency| &idempotency.id);
-        let (id, lacks_id) =
-            source.identify(&weir_core::Namespace::new(&pipeline.group, &topic), partition, &record);
         let message = Message {
-            id,
-            lacks_id,
+            id: Namespace::new(&pipeline.group, &topic).by_position(partition, &record),
+            lacks_id: false,
             topic: topic.into(),
             position: Some((partition, record.offset)),
             // Negative is Kafka's way to say that there is none.
             timestamp_ms: if line.ts.is_some_and(|ts| ts < 0) { now_ms } else { timestamp_ms },
-            priority: line
-                .priority
-                .unwrap_or_else(|| PriorityRule::classify(pipeline.priority.as_ref(), &record)),
+            priority: Priority::Critical,
             forced: None,
             record,
         };
@@ -161,7 +161,8 @@ impl Reader<'_> {
                 attempt: line.attempt.map_or(1, u32::from),
                 runs_apart: false,
             },
-            refusal: lacks_id.then(|| format!("the message has no idempotency id at {source}")),
+            priority: line.priority,
+            refusal: None,
             pressure: Pressure {
                 level: given.level,
                 mode: given.mode,

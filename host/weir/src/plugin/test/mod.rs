@@ -4,6 +4,7 @@ mod answer;
 mod bytes;
 mod expect;
 mod handler;
+mod intake;
 mod line;
 mod messages;
 mod policy;
@@ -28,7 +29,7 @@ use super::{
     component::Component,
     project::{self, COMPONENT, CONFIGURATION, Language, MESSAGES},
 };
-use crate::commands::setting;
+use crate::{args::registry_for, commands::setting};
 
 const SLOW_TO_COMPILE_BYTES: usize = 4 << 20;
 
@@ -77,7 +78,8 @@ pub async fn run(args: Args) -> Result<()> {
         None => default_config(scratch.path())?,
     };
     let pipeline = choose_pipeline(&config, args.pipeline.as_deref())?;
-    let samples = messages::read(&files, pipeline)?;
+    let (mut samples, registry) = (messages::read(&files, pipeline)?, registry_for(&config, pipeline)?);
+    intake::admit(&mut samples, pipeline, registry.as_ref()).await?;
     logging::init(&config.log);
 
     if component.as_ref().is_some_and(|component| component.bytes.len() > SLOW_TO_COMPILE_BYTES) {
@@ -102,7 +104,8 @@ pub async fn run(args: Args) -> Result<()> {
             let handler = loader.handler(&choice, bytes).await.with_context(not_loaded)?;
             let mut report = Report::new(args.json, began.elapsed());
             let database = loader.database().filter(|database| !database.is_read_only());
-            let harness = Harness { handler: &handler, pipeline, database, commits: args.commit_sql };
+            let harness =
+                Harness { handler: &handler, pipeline, database, registry, commits: args.commit_sql };
             harness.run(&samples, &mut report).await?;
             report
         }

@@ -17,8 +17,8 @@ use super::{
 
 pub async fn answer(policy: &Policy, pipeline: &Pipeline, sample: &Sample) -> Answer {
     let message = &sample.delivery.message;
-    if let Some(reason) = &sample.refusal {
-        return Answer::because(Kind::Reject, reason);
+    if let Some((kind, reason)) = &sample.refusal {
+        return Answer::because(*kind, reason);
     }
     if message.priority == Priority::Critical {
         return Answer::because(Kind::Run, "its priority is critical, so the policy is not asked");

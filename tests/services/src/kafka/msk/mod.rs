@@ -99,14 +99,7 @@ impl Msk {
 
 /// The token that AWS's signer for Python makes at `time`, written as in `X-Amz-Date`.
 pub fn token_by_aws(key: &Key, time: &str) -> Result<String> {
-    let python = install::program("python3", "python3")?;
-    let signer = install::cached(&install::name_for("msk-signer", REQUIREMENTS), |dir| {
-        if run(Command::new(&python).args(["-m", "pip", "--version"])).is_err() {
-            install::debian_packages(&["python3-pip"])?;
-        }
-        let install = ["-m", "pip", "install", "--quiet", "--target"];
-        run(Command::new(&python).args(install).arg(dir).args(REQUIREMENTS.lines())).map(drop)
-    })?;
+    let (python, signer) = install::python_with("msk-signer", REQUIREMENTS)?;
     let mut sign = Command::new(python);
     sign.env_clear().env("PATH", std::env::var_os("PATH").context("set PATH")?);
     sign.env("PYTHONPATH", &signer).env("HOME", &signer).envs([

@@ -1,18 +1,24 @@
 //! `weir check`: everything that a start would verify, with nothing created and no group joined.
 
+mod sampling;
+
 use std::fmt;
 
 use anyhow::Context;
 use serde::Serialize;
 use weir_brokers::{Ability, Broker};
 use weir_config::{Config, UNREAD_HOST};
-use weir_core::{Field, IdSource, Offset, side::SideTopic};
+use weir_core::{Field, IdSource, Offset, side::SideTopic, text::printable};
 use weir_engine::control::Role;
+use weir_formats::Registry;
 use weir_runtime::{Library, pipeline::Topics, plugins::Loader};
 use weir_sandbox::{Digest, Sandbox};
 use weir_store::{Location, Store};
 
 use crate::args::ConfigArg;
+
+const NO_GAIN_FROM_BATCH: &str = "`batch` gains nothing, since this handler takes one message at a time: those of \
+    a batch only wait for each other; remove it, or use a bulk handler such as builtin:push";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -82,12 +88,17 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         if pipeline.allow.http.iter().all(|grant| grant.url.host_str() != Some(UNREAD_HOST)) {
             report.warnings.extend(loader.ungranted_addresses(&loader.files()[&Role::Handler]));
         }
+        // Under exactly-once SQL a batch shares a transaction, whatever the handler.
+        if pipeline.batch.is_some() && !pipeline.allow.writes_sql() && loader.handles_one_at_a_time() {
+            report.warnings.push(NO_GAIN_FROM_BATCH.to_owned());
+        }
         reports.push(report);
     }
+    let registry = if args.offline { None } else { weir_runtime::open_registry(&config)? };
     for (pipeline, mut report) in config.pipelines.values().zip(reports) {
         if let Some(broker) = broker.as_deref().filter(|_| !args.offline) {
             report
-                .ask(broker, pipeline)
+                .ask(broker, registry.as_ref(), pipeline)
                 .await
                 .context("the file and plugins pass, but not the broker's side")?;
         }
@@ -173,12 +184,21 @@ impl Report {
         }
     }
 
-    async fn ask(&mut self, broker: &dyn Broker, config: &weir_config::Pipeline) -> anyhow::Result<()> {
+    async fn ask(
+        &mut self,
+        broker: &dyn Broker,
+        registry: Option<&Registry>,
+        config: &weir_config::Pipeline,
+    ) -> anyhow::Result<()> {
         let topics = Topics::survey(broker, config, config.allow.reorder).await?;
+        if config.topic_pattern.is_some() {
+            self.reads.splice(..0, topics.sources.iter().cloned());
+        }
         topics.starts.check(config)?;
         broker.check_rights(&self.groups, &self.reads, &self.writes).await?;
         self.creates = topics.missing.into_iter().map(|topic| topic.name).collect();
         self.warnings.extend(topics.warnings);
+        self.warnings.extend(sampling::warnings(broker, registry, config, &topics.sources).await);
         for (topic, point) in topics.starts.points {
             let offset = point.start.unwrap_or(point.end);
             let has_position = config.broker.can(Ability::KeepLog);
@@ -226,6 +246,8 @@ impl fmt::Display for Report {
                 writeln!(f, "  needs    {right} on {}", topics.join(", "))?;
             }
         }
-        self.warnings.iter().try_for_each(|warning| writeln!(f, "  warning  {warning}"))
+        self.warnings
+            .iter()
+            .try_for_each(|warning| writeln!(f, "  warning  {}", printable(warning.as_bytes())))
     }
 }

@@ -1,21 +1,19 @@
-//! The carried `shed` is compared with a fresh build by what it decides.
+//! The carried policies are compared with fresh builds by what they decide.
 
-use std::{fs, path::Path, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
+use weir_config::plugin::Builtin;
 use weir_core::{Decision, Delivery, Message, MessageId, Pressure, Priority, Record};
+use weir_runtime::plugins::builtin::bytes;
 use weir_sandbox::{Grants, PluginOptions, Policy, Sandbox};
 
-const PREBUILT: &[u8] = include_bytes!("../../assets/shed.wasm");
+use crate::builtin_handlers::{STALE, fresh};
+
 const NOW_MS: i64 = 1_000_000;
 const CLASSES: [Priority; 4] =
     [Priority::Critical, Priority::Important, Priority::Normal, Priority::Background];
 const LATE_MS: [i64; 7] = [-1_000, 2_000, 2_001, 5_000, 5_001, 10_000, 10_001];
-
-fn fresh() -> Vec<u8> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/plugins/shed.wasm");
-    fs::read(path).expect("a fresh build: run `cargo xtask plugins`")
-}
 
 /// For each class, one decision for each lateness.
 async fn decisions(component: &[u8], settings: Value) -> Vec<Decision> {
@@ -57,20 +55,18 @@ async fn shed_acts_on_each_class_only_past_its_default_threshold() {
         Decision::Drop { .. } => 'x',
         _ => '?',
     };
-    let decisions = decisions(&fresh(), json!({})).await;
+    let decisions = decisions(&fresh(Builtin::Shed), json!({})).await;
     let rows: Vec<String> =
         decisions.chunks(LATE_MS.len()).map(|row| row.iter().map(letter).collect()).collect();
     assert_eq!(rows, [".......", "....ggg", "......f", "..xxxxx"]);
 }
 
 #[tokio::test]
-async fn the_prebuilt_shed_decides_what_a_fresh_build_does() {
+async fn each_built_in_policy_decides_what_a_fresh_build_does() {
     let changed = json!({ "shed": { "drop_after": "5s", "defer_after": "2s", "strip": ["photo"] } });
-    for settings in [json!({}), changed] {
-        assert_eq!(
-            decisions(PREBUILT, settings.clone()).await,
-            decisions(&fresh(), settings).await,
-            "the demo's shed.wasm is stale; run `cargo xtask plugins --refresh-demo`"
-        );
+    let sample = |percent: u8| (Builtin::Sample, json!({ "sample": { "percent": percent } }));
+    for (builtin, settings) in [(Builtin::Shed, json!({})), (Builtin::Shed, changed), sample(1), sample(99)] {
+        let expected = decisions(&fresh(builtin), settings.clone()).await;
+        assert_eq!(decisions(bytes(builtin), settings).await, expected, "{builtin} {STALE}");
     }
 }

@@ -1,0 +1,97 @@
+//! What becomes of a message once it is in its lane: decoding, the filter, and the checks before it may run.
+
+use std::time::Instant;
+
+use weir_core::{Decoded, Epoch, Field, Filter, FormatError, Reader, Reason, Record, side::SideTopic};
+
+use super::Engine;
+use crate::{
+    CallId, context::Context, failures::Failures, ids::EntryIndex, policy::PolicyQueue, window::Window,
+};
+
+impl Engine {
+    /// Takes in records that fit the last [`room`](Self::room).
+    pub fn admit(
+        &mut self,
+        reader: impl Into<Reader>,
+        records: impl IntoIterator<Item = Record>,
+        now: Instant,
+    ) {
+        let Self { cx, window, decoding, policy, dispatcher, failures, .. } = self;
+        let mut admission = Admission { cx, policy, failures, latest_call: dispatcher.calls().latest(), now };
+        let by_header = cx.settings.filter.as_ref().filter(|filter| matches!(filter.from, Field::Header(_)));
+        window.admit(reader.into(), records, cx, now, |window, index| {
+            if !window[index].is_undecoded {
+                admission.place(index, window);
+            } else if by_header.is_some_and(|filter| is_unwanted(filter, index, window)) {
+                window.finish_filtered(index, cx, now);
+            } else if !window.skip_if_asked(index, cx, now) {
+                decoding.enqueue(window.ticket(index), window[index].epoch);
+            }
+        });
+    }
+
+    /// The answers for the first messages of the partition's last [`Action::Decode`](crate::Action::Decode).
+    pub fn decoded(&mut self, epoch: Epoch, results: Vec<Result<Box<Decoded>, FormatError>>, now: Instant) {
+        let Self { cx, window, decoding, policy, dispatcher, failures, .. } = self;
+        let mut admission = Admission { cx, policy, failures, latest_call: dispatcher.calls().latest(), now };
+        for (ticket, result) in decoding.end_batch(epoch, results.len()).into_iter().zip(results) {
+            let Some(index) = window.awaits_decoding(ticket) else { continue };
+            match result {
+                Ok(decoded) => {
+                    decoding.succeeded();
+                    window.set_decoded(index, decoded, cx);
+                    admission.place(index, window);
+                }
+                Err(error) => {
+                    if let Some(reason) = decoding.failed(index, error, window, cx, now) {
+                        admission.dead_letter(index, reason, window);
+                    }
+                }
+            }
+        }
+    }
+}
+
+struct Admission<'a> {
+    cx: &'a Context,
+    policy: &'a mut PolicyQueue,
+    failures: &'a Failures,
+    latest_call: CallId,
+    now: Instant,
+}
+
+impl Admission<'_> {
+    #[inline]
+    fn place(&mut self, index: EntryIndex, window: &mut Window) {
+        let (cx, now) = (self.cx, self.now);
+        if cx.settings.filter.as_ref().is_some_and(|filter| is_unwanted(filter, index, window)) {
+            return window.finish_filtered(index, cx, now);
+        }
+        self.policy.offer_to_sample(&window[index], cx);
+        if window.skip_if_asked(index, cx, now) {
+            return;
+        }
+        if window[index].message.lacks_id {
+            let reason = format!("the message has no idempotency id at {}", cx.settings.id_source);
+            return self.dead_letter(index, Reason::plain(reason), window);
+        }
+        window.supersede(index, cx, now);
+        self.policy.enqueue(index, window, cx, now);
+        window.unblock(index, cx, now);
+    }
+
+    fn dead_letter(&self, index: EntryIndex, reason: Reason, window: &mut Window) {
+        self.failures.dead_letter(index, reason, self.latest_call, window, self.now);
+    }
+}
+
+fn is_unwanted(filter: &Filter, index: EntryIndex, window: &Window) -> bool {
+    let (entry, partitions) = (&window[index], window.partitions());
+    match partitions.side_of(entry.epoch) {
+        None => !filter.wants(&entry.message.record),
+        // It may have become a dead letter before the filter could read it, or a policy may have cut the field.
+        Some(SideTopic::Replay) => filter.wants_value_of(&entry.message.record) == Some(false),
+        Some(_) => false,
+    }
+}

@@ -1,0 +1,51 @@
+//! Gives a framed message its JSON, and with that its id and its class.
+
+use std::sync::Arc;
+
+use weir_core::{Decoded, Epoch, Namespace, Priority, PriorityRule};
+
+use super::{Origin, State, Window};
+use crate::{Ticket, context::Context, ids::EntryIndex};
+
+impl Window {
+    /// `None` if it has gone, or an operator has skipped it, or its partition is going.
+    #[inline]
+    pub fn awaits_decoding(&self, ticket: Ticket) -> Option<EntryIndex> {
+        let entry = self.find(ticket)?;
+        (entry.is_undecoded && entry.state == State::Blocked).then_some(ticket.index)
+    }
+
+    /// A partition's JSON may take as many bytes as its share of the window.
+    pub fn room_to_decode(&self, epoch: Epoch, cx: &Context) -> usize {
+        let Some(partition) = self.partitions.get(epoch) else { return 0 };
+        self.share_of(partition, cx).bytes.saturating_sub(partition.decoded_bytes)
+    }
+
+    pub fn oldest_of(&self, epoch: Epoch) -> Option<Ticket> {
+        Some(self.ticket(self.partitions.get(epoch)?.ledger.unfinished().next()?))
+    }
+
+    pub fn set_decoded(&mut self, index: EntryIndex, decoded: Box<Decoded>, cx: &Context) {
+        let entry = &mut self.entries[index];
+        let Some(partition) = self.partitions.get_mut(entry.epoch) else { return };
+        let (message, bytes) = (Arc::make_mut(&mut entry.message), decoded.weight());
+        message.record.decoded = Some(decoded);
+        entry.is_undecoded = false;
+        partition.decoded_bytes += bytes;
+        if message.lacks_id {
+            let of_origin =
+                (entry.origin != Origin::Source).then(|| Namespace::new(&cx.settings.group, &message.topic));
+            let ids = of_origin.as_ref().unwrap_or(&partition.ids);
+            if let Some(id) = ids.by_source(&cx.settings.id_source, 0, &message.record) {
+                (message.id, message.lacks_id) = (id, false);
+            }
+        }
+        if entry.origin == Origin::Source {
+            let class = PriorityRule::read(cx.steering.priority.as_ref(), &message.record);
+            self.counters.unreadable += u64::from(class.is_none());
+            message.priority = class.unwrap_or(Priority::Critical);
+        }
+        let weight = entry.weight + bytes;
+        self.set_weight(index, weight);
+    }
+}

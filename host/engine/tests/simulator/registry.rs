@@ -1,0 +1,26 @@
+//! A schema registry that fails now and then, and a decoder that stops early.
+
+use fastrand::Rng;
+use weir_core::{Decoded, FormatError, Reason};
+use weir_engine::Decode;
+
+use crate::scenario::JSON_GROWTH;
+
+pub fn decode(batch: Decode, is_down: bool, rng: &mut Rng) -> Vec<Result<Box<Decoded>, FormatError>> {
+    let (mut results, mut bytes) = (Vec::new(), 0);
+    for message in &batch.messages[..rng.usize(1..=batch.messages.len())] {
+        // Some schemas are cached.
+        if is_down && rng.bool() {
+            results.push(Err(FormatError::Unavailable(Reason::plain("down"))));
+            continue;
+        }
+        let length = message.record.payload.as_deref().map_or(0, <[u8]>::len);
+        let decoded = Decoded { key: None, payload: Some(vec![b' '; JSON_GROWTH * length].into()) };
+        bytes += decoded.weight();
+        results.push(Ok(decoded.into()));
+        if bytes >= batch.most_bytes {
+            break;
+        }
+    }
+    results
+}
