@@ -9,7 +9,7 @@ use crate::{
     broker::kind_for,
     error::Result,
     node::Node,
-    reader::{Reader, table},
+    reader::{Reader, list_of, table},
     units::{SECOND, TEN_YEARS},
     values::{duration, parsed},
 };
@@ -30,9 +30,9 @@ pub struct IdempotencyKeys {
 pub fn idempotency_keys() -> Reader<IdempotencyKeys> {
     table! {
         /// Skips a message whose id was handled before. With `key`, later updates of the same entity are
-        /// skipped too.
-        id: parsed()
-            .takes("`header:NAME`, `json:/POINTER`, `position`, `key`")
+        /// skipped too. With a list, two messages are the same if all its fields are.
+        id: id_source()
+            .takes("`header:NAME`, `json:/POINTER`, `position`, `key`, or a list")
             .optional()
             .unless_set("off; `position` if `allow.sql` may write"),
         /// How long an id is remembered. By default,
@@ -40,6 +40,17 @@ pub fn idempotency_keys() -> Reader<IdempotencyKeys> {
         keep: duration(SECOND..=TEN_YEARS).optional().unless_set("7 to 90 days"),
         => |_| Ok(IdempotencyKeys { id, keep })
     }
+}
+
+fn id_source() -> Reader<IdSource> {
+    list_of(parsed::<IdSource>()).then(|sources, node| match &sources[..] {
+        [] => Err(node.error("is empty; name a field, or remove it")),
+        [source] => Ok(source.clone()),
+        _ if sources.contains(&IdSource::Position) => {
+            Err(node.error("\"position\" tells every record apart by itself; remove it, or the others"))
+        }
+        _ => Ok(IdSource::Fields(sources.iter().flat_map(IdSource::fields).cloned().collect())),
+    })
 }
 
 impl IdempotencyKeys {

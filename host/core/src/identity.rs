@@ -3,7 +3,7 @@
 //! An id is the first 128 bits of a SHA-256, marked as a version 8 UUID. Logs and downstreams
 //! store ids, so what is hashed here can never change under the same version tag.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, slice, str::FromStr, sync::Arc};
 
 use sha2::{Digest, Sha256};
 
@@ -23,16 +23,24 @@ pub enum IdSource {
     #[default]
     Position,
     Field(Field),
+    /// All of two or more fields.
+    Fields(Vec<Field>),
 }
 
 impl IdSource {
+    pub fn fields(&self) -> &[Field] {
+        match self {
+            Self::Position => &[],
+            Self::Field(field) => slice::from_ref(field),
+            Self::Fields(fields) => fields,
+        }
+    }
+
     /// A tombstone has no payload to hold an id, so it goes by its position.
     #[inline]
     pub fn is_position_for(&self, record: &Record) -> bool {
-        match self {
-            Self::Position => true,
-            Self::Field(field) => matches!(field, Field::Json(_)) && record.payload.is_none(),
-        }
+        let is_in_payload = |field: &Field| matches!(field, Field::Json(_));
+        matches!(self, Self::Position) || record.payload.is_none() && self.fields().iter().any(is_in_payload)
     }
 
     /// The id that a pipeline gives this record, and whether that is a stand-in for one that it lacks.
@@ -58,6 +66,9 @@ impl fmt::Display for IdSource {
         match self {
             Self::Position => f.write_str("position"),
             Self::Field(field) => field.fmt(f),
+            Self::Fields(fields) => {
+                f.write_str(&Vec::from_iter(fields.iter().map(Field::to_string)).join(" and "))
+            }
         }
     }
 }
@@ -108,13 +119,25 @@ impl Namespace {
 
     /// `None` if the record lacks its id. An empty one is none: all such records would be duplicates.
     pub fn by_source(&self, source: &IdSource, partition: i32, record: &Record) -> Option<MessageId> {
-        let value = match source {
-            // As it came, so that turning on a schema registry changes no id.
-            IdSource::Field(Field::Key) => record.key.as_deref()?.into(),
-            IdSource::Field(field) if !source.is_position_for(record) => field.read(record)?,
-            _ => return Some(self.by_position(partition, record)),
+        if source.is_position_for(record) {
+            return Some(self.by_position(partition, record));
+        }
+        let value_of = |field: &Field| {
+            // A key as it came, so that turning on a schema registry changes no id.
+            let value =
+                if *field == Field::Key { record.key.as_deref()?.into() } else { field.read(record)? };
+            Some(value).filter(|value| !value.is_empty())
         };
-        (!value.is_empty()).then(|| self.id(&[b"v", &value]))
+        if let [field] = source.fields() {
+            return Some(self.id(&[b"v", &value_of(field)?]));
+        }
+        let mut joined = Vec::new();
+        for field in source.fields() {
+            let value = value_of(field)?;
+            joined.extend((value.len() as u64).to_be_bytes());
+            joined.extend_from_slice(&value);
+        }
+        Some(self.id(&[b"j", &joined]))
     }
 
     fn id(&self, parts: &[&[u8]]) -> MessageId {

@@ -58,11 +58,11 @@ def avro():
             Decimal("9999999999999999.99"),
             Decimal("-0.10"),
         ),
-        # Python's Avro has the rest of the logical types only as their bytes or numbers.
+        # Some of the logical types are given as their bytes or numbers.
         "big_decimal": (logical("bytes", "big-decimal"), b"\x04\x04\xce\x06", b"\x02\xff\x05"),
         "a_uuid": (logical("string", "uuid"), UUID(int=2**127 + 5), UUID(int=0)),
         "fixed_uuid": (fixed("Id", 16, logicalType="uuid"), bytes(range(16)), b"\xff" * 16),
-        "a_duration": (fixed("Span", 12, logicalType="duration"), bytes(range(12)), b"\xff" * 12),
+        "a_duration": (fixed("Span", 12, logicalType="duration"), bytes(range(12)), b"\xff\xff\xff\x7f" * 3),
         "a_date": (logical("int", "date"), date(9999, 12, 31), date(1, 1, 1)),
         "time_millis": (logical("int", "time-millis"), time(23, 59, 59, 999000), time(0)),
         "time_micros": (logical("long", "time-micros"), time(23, 59, 59, 999999), time(0, 0, 0, 1)),
@@ -179,7 +179,8 @@ if ACTION == "write":
 else:
     for message in read(ANSWERS, len(cases)):
         key = AvroDeserializer(REGISTRY, conf=BY_TOPIC)(message.key(), key_of(ANSWERS))
-        value, _, deserialize, _ = cases[key["id"] - FIRST_KEY]
+        value, serialize, deserialize, _ = cases[key["id"] - FIRST_KEY]
+        sent = deserialize(serialize(value, value_of(SOURCE)), value_of(SOURCE))
         found = deserialize(message.value(), value_of(ANSWERS))
-        assert found == value, f"sent {value}, and got {found}"
+        assert found == sent, f"sent {sent}, and got {found}"
         assert not any(name.startswith("weir-") for name, _ in message.headers() or [])

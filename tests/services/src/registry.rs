@@ -1,6 +1,6 @@
 //! Apicurio Registry, which serves Confluent's API, with its schemas in memory. All tests share one.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{fs::{self, File}, path::PathBuf, process::Command};
 
 use anyhow::{Context, Result};
 
@@ -32,6 +32,11 @@ pub fn up() -> Result<bool> {
     let is_ready = || fs::read_to_string(&log).is_ok_and(|log| log.contains("Listening on"));
     Server::start_detached(SHARED, &mut java, &log, is_ready)?;
     Ok(true)
+}
+
+/// To be held while registering a schema: its database fails two writes at once.
+pub fn turn_to_write() -> Result<File> {
+    install::lock("registry-writes")
 }
 
 pub fn down() -> Result<()> {

@@ -55,7 +55,7 @@ fn a_refusal_names_the_variable() {
     for (variable, value, problem) in [
         ("WEIR_BROKER__SERVRS", "a:1", "broker.servrs: unknown key; did you mean `servers`?"),
         ("WEIR_PIPELINES__ORDERS__TIMEOUT", "soon", "pipelines.orders.timeout: \"soon\" is not a duration"),
-        ("WEIR_PIPELINES__ODRERS__TIMEOUT", "1s", "pipelines.odrers.topics: is missing"),
+        ("WEIR_PIPELINES__ODRERS__TIMEOUT", "1s", "pipelines.odrers.handler: is missing"),
     ] {
         let refusal = Site::new().variable(variable, value).refusal(MINIMAL);
         assert!(refusal.starts_with(&format!("{variable}: {problem}")), "{refusal}");

@@ -1,6 +1,7 @@
 mod accepted;
 mod alerts;
 mod brokers;
+mod edges;
 mod environment;
 mod generated;
 mod lenient;

@@ -24,7 +24,7 @@ fn an_unknown_key_gets_its_line_and_the_nearest_known_one() {
             "8: allow.http.1.header:",
             "`headers`?",
         ),
-        ("zzz = 1", "6: zzz: unknown key", "use one of: topics, handler"),
+        ("zzz = 1", "6: zzz: unknown key", "use one of: topics, topic_pattern"),
         ("data_dir = \"d\"", "6: data_dir:", "move it above"),
         ("\"\\u001b[2J\" = 1", "6: \\u{1b}[2J:", "unknown key"),
     ]);

@@ -13,7 +13,10 @@ const NONSENSE: &str = "0000";
 /// Valid, and with every key that the parser wants before it looks at another.
 fn base() -> Value {
     let plugin = json!({ "url": "https://127.0.0.1/plugin.wasm" });
+    let oauth2 = json!({ "token_url": "https://127.0.0.1", "client_id": "a", "client_secret": "b" });
+    let grant = json!({ "url": "https://127.0.0.1", "oauth2": oauth2 });
     json!({
+        "schema_registry": { "url": "https://127.0.0.1" },
         "broker": { "servers": "127.0.0.1:9092" },
         "admin": { "tls": { "certificate": "c", "key": "k" } },
         "prometheus": { "url": "http://127.0.0.1:9090" },
@@ -24,11 +27,12 @@ fn base() -> Value {
             "degraded_handler": plugin,
             "policy": plugin,
             "rate": "auto",
+            "filter": { "from": "key", "only": "a" },
             "batch": { "max": 1 },
             "idempotency": { "id": "position" },
             "priority": { "from": "key" },
             "backlog": { "on_at": 2 },
-            "allow": { "reorder": true, "http": { "url": "https://127.0.0.1" }, "sql": { "url": "postgres://db" } },
+            "allow": { "reorder": true, "http": grant, "sql": { "url": "postgres://db" } },
         } },
     })
 }

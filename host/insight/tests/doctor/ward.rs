@@ -148,7 +148,7 @@ impl Ward {
             let (key, partitions) = ((self.key)(number), self.logs.len());
             let log = &mut self.logs[key as usize % partitions];
             log.unread.push_back(Record {
-decoded: None,
+                decoded: None,
                 offset: Offset(log.end),
                 timestamp_ms: (STEP * self.steps as u32).as_millis() as i64,
                 key: Some(key.to_le_bytes().into()),

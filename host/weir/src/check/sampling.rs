@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 use tokio::time::timeout;
 use weir_brokers::{Ability, Broker, BrokerError};
 use weir_config::Pipeline;
-use weir_core::{Field, FormatError, IdSource, Presence, Record, unframe};
+use weir_core::{Field, FormatError, Presence, Record, unframe};
 use weir_formats::{Decoder, Registry};
 
 const RECORDS: u64 = 50;
@@ -103,7 +103,7 @@ async fn examine(
     if let Some(rule) = &config.priority {
         check("priority", &rule.from, "count as critical", false, &readable);
     }
-    if let Some(IdSource::Field(field)) = config.idempotency.as_ref().map(|it| &it.id) {
+    for field in config.idempotency.iter().flat_map(|it| it.id.fields()) {
         check("idempotency.id", field, "become dead letters", true, &readable);
     }
     if let Some(field) = config.keep_latest.as_ref().and_then(|it| it.field.as_ref()) {

@@ -20,6 +20,7 @@ fn python(script: &str) -> Command {
 pub fn confluent(script: &str, kafka: &Kafka, args: &[&str]) -> String {
     let (mut command, scratch) = (python(script), tempfile::tempdir().unwrap());
     command.args([kafka.servers(), &registry::url(registry::PORT)]).args(args).current_dir(&scratch);
+    let _turn = registry::turn_to_write().unwrap();
     let output = output_of(command);
     assert_eq!(output.code, Some(0), "{}", output.text());
     output.stdout

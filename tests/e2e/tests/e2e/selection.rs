@@ -42,7 +42,7 @@ fn a_pattern_follows_topics_as_they_come_and_go_on_two_hosts_and_matches_no_side
     kafka.delete_topic(&second);
     all_read(json!([]));
 
-    kafka.create_topic(&first, 1, &[]);
+    kafka.create_topic(&first, 2, &[]);
     kafka.produce(&first, numbered(100..150, 5));
     eventually("a topic that is back is read from its start", || receiver.accepted_count() >= 150);
     assert_first_deliveries(&receiver, 0..150, 5);

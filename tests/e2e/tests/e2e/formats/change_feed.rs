@@ -51,7 +51,7 @@ fn a_change_feed_reaches_a_protected_service_in_key_order_through_a_kill_and_a_r
     let keys = json!({
         "topic_pattern": format!(r"{}\.shop\..*", kafka.name("cdc")),
         "group": topic("sync"),
-        "idempotency": { "id": "json:/source/lsn" },
+        "idempotency": { "id": ["key", "json:/source/lsn"] },
         "rate": 200,
     });
     let config = kafka.config().client_properties(quick_rebalances()).pipeline(PIPELINE, service.keys());

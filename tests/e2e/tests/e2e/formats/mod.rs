@@ -18,6 +18,7 @@ fn with_registry(config: Config, port: u16) -> Config {
 /// Gives its id.
 #[tokio::main(flavor = "current_thread")]
 async fn register(subject: &str, kind: &str, schema: &str) -> u32 {
+    let _turn = registry::turn_to_write().unwrap();
     let url = format!("{}/subjects/{subject}/versions", registry::url(registry::PORT));
     let request = reqwest::Client::builder().no_proxy().build().unwrap().post(url);
     let answer = request.json(&json!({ "schemaType": kind, "schema": schema })).send().await.unwrap();
