@@ -7,13 +7,16 @@ use tokio::sync::Notify;
 use weir_core::{Incarnation, Offset, Publish, Record};
 
 use crate::{
-    Bookmarks, BrokerError, Browser, Glance, Replayed, Replayer, SendError, Source, Start, Stretch,
-    Subscription,
+    Bookmarks, BrokerError, BrokerSettings, Browser, Glance, Replayed, Replayer, SendError, Source, Start,
+    Stretch, Subscription,
 };
 
 /// Every wait in here has a deadline.
 #[async_trait]
 pub trait Broker: Send + Sync {
+    /// Takes settings whose secrets may have changed, and closes no connection. After an error the old ones stay.
+    fn renew(&self, settings: &BrokerSettings) -> Result<(), BrokerError>;
+
     /// How long a message may stay unfinished before it goes back to the broker, if there is such a limit.
     fn longest_hold(&self) -> Option<Duration> {
         None

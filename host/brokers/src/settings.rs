@@ -23,6 +23,22 @@ impl BrokerSettings {
         Err(BrokerError::Config(format!("{kind} has no property `{name}`; it has {known}")))
     }
 
+    /// The properties that have another value in `new`.
+    pub(crate) fn changed<'a>(&self, new: &'a Self) -> impl Iterator<Item = &'a str> {
+        let changed = new.properties.iter().filter(|(name, value)| self.properties.get(*name) != Some(value));
+        changed.map(|(name, _)| name.as_str())
+    }
+
+    /// Refuses another value for a property whose name begins with one of `fixed`.
+    pub(crate) fn keeps(&self, fixed: &[&str], new: &Self) -> Result<(), BrokerError> {
+        match self.changed(new).find(|name| fixed.iter().any(|start| name.starts_with(start))) {
+            Some(name) => {
+                Err(BrokerError::Config(format!("a new `{}` needs a restart", name.escape_debug())))
+            }
+            None => Ok(()),
+        }
+    }
+
     pub(crate) fn choice(&self, name: &str, choices: &[&'static str]) -> Result<&'static str, BrokerError> {
         let value = self.properties.get(name);
         let chosen =

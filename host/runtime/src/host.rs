@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use futures_util::future::OptionFuture;
-use tokio::{signal::unix::Signal, time::Instant};
+use tokio::{signal::unix::Signal, sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 use weir_api::Intent;
@@ -76,7 +76,7 @@ impl Host {
             store,
             data_dir: config.data_dir.clone(),
             drain_timeout: config.drain_timeout,
-            prometheus_url: config.prometheus_url.clone(),
+            prometheus_url: config.prometheus_url.clone().map(watch::Sender::new),
             broker_queries: config.broker_queries.clone(),
             supervisor: Supervisor::default(),
         });
@@ -108,18 +108,22 @@ impl Host {
                 Some(prepared) = self.latecomers.next() => {
                     let Ready { prepared, topics } = Ready::open(&self.services, prepared?).await?;
                     self.control.pipelines.start(prepared, topics).await?;
-                    secrets::renew(&self.config, &self.control)?;
+                    self.follow_secrets().await;
                 }
                 Some(()) = hang_up.recv() => self.reload().await?,
-                () = tokio::time::sleep(secrets::LOOK_INTERVAL) => self.secrets.look(&mut self.config, &self.control).await,
+                () = tokio::time::sleep(secrets::LOOK_INTERVAL) => self.follow_secrets().await,
             }
             self.note_readiness();
         }
     }
 
+    async fn follow_secrets(&mut self) {
+        self.secrets.look(&mut self.config, &self.control, &self.admin).await;
+    }
+
     /// Reads the file again, and restarts the pipelines that it changes. A bad file changes nothing.
     async fn reload(&mut self) -> anyhow::Result<()> {
-        self.secrets.look(&mut self.config, &self.control).await;
+        self.follow_secrets().await;
         let (config, ready) = match self.plan_reload().await {
             Ok(plan) => plan,
             Err(error) => {

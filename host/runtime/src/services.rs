@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use tokio::sync::watch;
 use weir_brokers::Broker;
 use weir_config::{Config, ConfigError, Secret};
 use weir_formats::Registry;
@@ -20,7 +21,7 @@ pub struct Services {
     pub traces: Traces,
     pub data_dir: std::path::PathBuf,
     pub drain_timeout: Duration,
-    pub prometheus_url: Option<Secret>,
+    pub prometheus_url: Option<watch::Sender<Secret>>,
     pub broker_queries: weir_config::BrokerQueries,
     pub webhook: Option<Webhook>,
     pub supervisor: Supervisor,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use weir_core::MessageId;
 
-use crate::{Answer, Dialect, SqlError, Statement, cap::Census, limits};
+use crate::{Answer, Dialect, GrantError, SqlError, Statement, cap::Census, limits};
 
 /// A guest's statement that failed.
 pub(crate) struct Failure {
@@ -67,6 +67,9 @@ impl FirstRequest for Begin<'_> {
 #[async_trait]
 pub(crate) trait Connector: Send + Sync {
     fn dialect(&self) -> Dialect;
+
+    /// For the connections that are opened from now on. The URL is of this dialect.
+    fn renew(&self, url: &str) -> Result<(), GrantError>;
 
     async fn connect(&self) -> Result<Box<dyn Connection>, SqlError>;
 }

@@ -27,6 +27,7 @@ const EXPIRY_ROUNDS: usize = 20_000;
 const LONGEST_KEEP: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 pub struct Database {
+    connector: Arc<dyn Connector>,
     pool: Arc<Pool>,
     /// One connection for `init` under a grant that writes, so that an instance can start while the pool is full.
     for_init: Arc<Pool>,
@@ -42,15 +43,15 @@ impl Database {
         if grant.pool_min == 0 || grant.pool_min > pool_max || pool_max > MAX_POOL {
             return Err(GrantError(format!("the pool needs 1 <= min <= max <= {MAX_POOL}")));
         }
-        let connector: Arc<dyn Connector> = match grant.url.split_once("://") {
-            Some(("postgres" | "postgresql", _)) => Arc::new(Postgres::new(&grant.url)?),
-            Some(("mysql" | "mariadb", rest)) => Arc::new(MysqlConnector::new(&format!("mysql://{rest}"))?),
-            _ => return Err(GrantError("the URL must begin with postgres:// or mysql://".into())),
+        let connector: Arc<dyn Connector> = match for_driver(&grant.url)? {
+            (Dialect::Postgres, url) => Arc::new(Postgres::new(&url)?),
+            (Dialect::Mysql, url) => Arc::new(MysqlConnector::new(&url)?),
         };
         let for_init =
             Pool::new(connector.clone(), &SqlGrant { pool_min: 1, pool_max: Some(1), ..grant.clone() });
-        let pool = Arc::new(Pool::new(connector, &grant));
+        let pool = Arc::new(Pool::new(connector.clone(), &grant));
         Ok(Self {
+            connector,
             lookup: Lookup::new(pool.clone()),
             pool,
             for_init: Arc::new(for_init),
@@ -64,6 +65,14 @@ impl Database {
     pub fn with_idle_limit(mut self, limit: Duration) -> Self {
         self.idle_limit = limit.clamp(Duration::from_secs(1), Duration::from_secs(24 * 3600));
         self
+    }
+
+    /// New connections use this URL. Those that are open stay, since the server may not know a new password yet.
+    pub fn renew(&self, url: &str) -> Result<(), GrantError> {
+        match for_driver(url)? {
+            (dialect, url) if dialect == self.dialect() => self.connector.renew(&url),
+            _ => Err(GrantError("the new URL is of another kind of database, which needs a restart".into())),
+        }
     }
 
     pub fn pool_use(&self) -> PoolUse {
@@ -159,6 +168,15 @@ impl Database {
         let answer = transaction.run(statement, patience).await;
         transaction.rollback().await;
         answer
+    }
+}
+
+/// The URL's dialect, and the URL as that dialect's driver takes it.
+fn for_driver(url: &str) -> Result<(Dialect, String), GrantError> {
+    match url.split_once("://") {
+        Some(("postgres" | "postgresql", _)) => Ok((Dialect::Postgres, url.to_owned())),
+        Some(("mysql" | "mariadb", rest)) => Ok((Dialect::Mysql, format!("mysql://{rest}"))),
+        _ => Err(GrantError("the URL must begin with postgres:// or mysql://".into())),
     }
 }
 

@@ -15,7 +15,6 @@ use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::runtime::Handle;
 
-use self::backend::{Backend, postgres::PostgresBackend, sqlite::SqliteBackend};
 pub use self::{
     backend::Claim,
     database::postgres::connect::{PostgresConnection, PostgresConnector},
@@ -24,6 +23,10 @@ pub use self::{
     horizon::Horizon,
     kv::Kv,
     log::{Claims, IdempotencyLog},
+};
+use self::{
+    backend::{Backend, postgres::PostgresBackend, sqlite::SqliteBackend},
+    database::postgres::address::Address,
 };
 
 #[derive(Clone, PartialEq, Eq)]
@@ -43,21 +46,40 @@ impl fmt::Debug for Location {
     }
 }
 
+/// A [`Location`] that is in use.
+#[derive(Clone)]
+enum Place {
+    Sqlite(PathBuf),
+    Postgres(Address),
+}
+
 #[derive(Clone)]
 pub struct Store {
     backend: Arc<dyn Backend>,
-    location: Location,
+    place: Place,
     runtime: Handle,
 }
 
 impl Store {
     /// A PostgreSQL server that cannot be reached is no error: the first use connects and migrates.
     pub async fn open(location: &Location) -> Result<Self, StoreError> {
-        let backend: Arc<dyn Backend> = match location {
-            Location::Sqlite(data_dir) => Arc::new(SqliteBackend::open(data_dir.clone()).await?),
-            Location::Postgres(url) => Arc::new(PostgresBackend::open(url).await?),
+        let place = match location {
+            Location::Sqlite(data_dir) => Place::Sqlite(data_dir.clone()),
+            Location::Postgres(url) => Place::Postgres(Address::new(url)?),
         };
-        Ok(Self { backend, location: location.clone(), runtime: Handle::current() })
+        let backend: Arc<dyn Backend> = match &place {
+            Place::Sqlite(data_dir) => Arc::new(SqliteBackend::open(data_dir.clone()).await?),
+            Place::Postgres(address) => Arc::new(PostgresBackend::open(address).await?),
+        };
+        Ok(Self { backend, place, runtime: Handle::current() })
+    }
+
+    /// New connections to PostgreSQL use this URL, the fleet's too. Those that are open stay.
+    pub fn renew(&self, location: &Location) -> Result<(), StoreError> {
+        match (&self.place, location) {
+            (Place::Postgres(address), Location::Postgres(url)) => address.renew(url),
+            _ => Ok(()),
+        }
     }
 
     /// `keep` is about how long ids will stay. Only [`IdempotencyLog::expire`] removes any.

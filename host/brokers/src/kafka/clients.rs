@@ -2,9 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use rdkafka::ClientConfig;
+use tracing::warn;
 
 use super::{
+    logins::{self, Logins},
     msk,
     native::{Client, FULL_QUEUE, FULL_QUEUE_BYTES, Role},
     observer::Observer,
@@ -16,6 +19,8 @@ const SESSION_TIMEOUT: &str = "session.timeout.ms";
 const HEARTBEAT_INTERVAL: &str = "heartbeat.interval.ms";
 const FETCH_WAIT: &str = "fetch.wait.max.ms";
 const DEFAULT_DELIVERY_TIMEOUT: Duration = Duration::from_secs(20);
+/// The starts of the properties that say how to join a group or log in, on which old and new clients must agree.
+const FIXED: [&str; 6] = ["group.", "aws.", "sasl.mechanism", "sasl.jaas.", "sasl.client.", "sasl.login."];
 
 /// The largest batch that is sure to be read, once it is inflated.
 pub const BATCH_LIMIT: &str = "receive.message.max.bytes";
@@ -34,9 +39,15 @@ pub struct FetchLimits {
 }
 
 pub struct Clients {
-    servers: String,
-    properties: BTreeMap<String, String>,
+    setup: Mutex<Arc<Setup>>,
+    logins: Logins,
     observer: Observer,
+}
+
+struct Setup {
+    settings: BrokerSettings,
+    /// Those of the settings, as librdkafka takes them.
+    properties: BTreeMap<String, String>,
 }
 
 impl Clients {
@@ -46,7 +57,8 @@ impl Clients {
         let iam = msk::Settings::take(&settings.servers, &mut properties)?.map(msk::Login::new);
         properties::check(&properties)?;
         let observer = Observer::new(&settings.servers, properties::secrets(&settings.properties), iam);
-        let clients = Self { servers: settings.servers.clone(), properties, observer };
+        let setup = Mutex::new(Arc::new(Setup { settings: settings.clone(), properties }));
+        let clients = Self { setup, logins: Logins::default(), observer };
         // Properties that contradict each other, or name a missing file, show only when a client is made.
         for (role, mut config) in
             [(Role::Consumer, clients.member_config("check")), (Role::Producer, clients.producer_config())]
@@ -54,6 +66,24 @@ impl Clients {
             clients.create(role, config.remove("bootstrap.servers").set("log_level", "0"))?;
         }
         Ok(clients)
+    }
+
+    /// Clients that are made from now on get these settings. Those that run can take only a user and a password.
+    pub fn renew(&self, settings: &BrokerSettings) -> Result<(), BrokerError> {
+        let old = &self.setup().settings;
+        if old == settings {
+            return Ok(());
+        }
+        old.keeps(&FIXED, settings)?;
+        let checked = Self::new(settings)?.setup();
+        self.observer.renew(&settings.servers, properties::secrets(&settings.properties));
+        *self.setup.lock() = checked;
+        self.logins.renew(settings);
+        let others = old.changed(settings).filter(|name| !logins::PROPERTIES.contains(name));
+        for setting in others.chain((old.servers != settings.servers).then_some("broker.servers")) {
+            warn!(setting, "only new Kafka clients get the new value; restart the host so that all do");
+        }
+        Ok(())
     }
 
     pub fn admin(&self) -> Result<Arc<Client>, BrokerError> {
@@ -90,13 +120,14 @@ impl Clients {
 
     /// Whether the broker, not the client, keeps the session's time.
     pub fn uses_consumer_protocol(&self) -> bool {
-        self.properties
+        self.setup()
+            .properties
             .get("group.protocol")
             .is_some_and(|protocol| protocol.eq_ignore_ascii_case("consumer"))
     }
 
     pub fn is_classic_static_member(&self) -> bool {
-        self.properties.contains_key("group.instance.id") && !self.uses_consumer_protocol()
+        self.setup().properties.contains_key("group.instance.id") && !self.uses_consumer_protocol()
     }
 
     pub fn fetch_wait(&self) -> Option<Duration> {
@@ -104,7 +135,11 @@ impl Clients {
     }
 
     pub fn batch_limit(&self) -> usize {
-        self.properties.get(BATCH_LIMIT).and_then(|bytes| bytes.parse().ok()).unwrap_or(DEFAULT_BATCH_LIMIT)
+        self.setup()
+            .properties
+            .get(BATCH_LIMIT)
+            .and_then(|bytes| bytes.parse().ok())
+            .unwrap_or(DEFAULT_BATCH_LIMIT)
     }
 
     pub fn session_timeout(&self) -> Option<Duration> {
@@ -116,8 +151,12 @@ impl Clients {
         set.filter(|timeout| !timeout.is_zero()).unwrap_or(DEFAULT_DELIVERY_TIMEOUT)
     }
 
+    fn setup(&self) -> Arc<Setup> {
+        self.setup.lock().clone()
+    }
+
     fn duration(&self, name: &str) -> Option<Duration> {
-        self.properties.get(name)?.parse().ok().map(Duration::from_millis)
+        self.setup().properties.get(name)?.parse().ok().map(Duration::from_millis)
     }
 
     fn member_config(&self, group: &str) -> ClientConfig {
@@ -174,7 +213,7 @@ impl Clients {
 
     fn groupless_config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut config = self.config(defaults);
-        for name in self.properties.keys().filter(|name| name.starts_with("group.")) {
+        for name in self.setup().properties.keys().filter(|name| name.starts_with("group.")) {
             config.remove(name);
         }
         config
@@ -193,11 +232,12 @@ impl Clients {
         ];
         let defaults =
             common.iter().chain(defaults).map(|&(name, value)| (name.to_owned(), value.to_owned()));
-        let mut config: ClientConfig = defaults.chain(self.properties.clone()).collect();
+        let setup = self.setup();
+        let mut config: ClientConfig = defaults.chain(setup.properties.clone()).collect();
         config
             // Only a client that fetches sets it, along with the sizes that must fit in it.
             .remove(BATCH_LIMIT)
-            .set("bootstrap.servers", &self.servers)
+            .set("bootstrap.servers", &setup.settings.servers)
             .set("allow.auto.create.topics", "false")
             .set("enable.auto.commit", "false")
             .set("enable.auto.offset.store", "false");
@@ -207,6 +247,7 @@ impl Clients {
     fn create(&self, role: Role, config: &ClientConfig) -> Result<Arc<Client>, BrokerError> {
         let client = Client::new(role, config, self.observer.sibling())
             .map_err(|fault| BrokerError::Config(format!("broker.properties: {}", fault.detail)))?;
+        self.logins.serve(&client);
         // A client that only checks the properties asks AWS for nothing.
         if let Some(iam) = self.observer.iam().filter(|_| config.get("bootstrap.servers").is_some()) {
             iam.serve(client.clone());

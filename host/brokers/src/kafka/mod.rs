@@ -4,6 +4,7 @@ mod browser;
 mod clients;
 mod fault;
 mod groups;
+mod logins;
 mod logs;
 mod msk;
 mod native;
@@ -105,6 +106,10 @@ impl Kafka {
 
 #[async_trait]
 impl Broker for Kafka {
+    fn renew(&self, settings: &BrokerSettings) -> Result<(), BrokerError> {
+        self.clients.renew(settings)
+    }
+
     async fn topics(&self) -> Result<Vec<String>, BrokerError> {
         self.ask("list the topics", |admin| admin.topic_names()).await
     }

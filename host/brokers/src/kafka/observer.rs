@@ -4,6 +4,7 @@
 //! fails every client again and again, so all clients of one connection share a log budget.
 
 use std::{
+    cmp::Reverse,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -32,8 +33,9 @@ pub struct Observer {
 
 #[derive(Default)]
 struct Shared {
-    servers: String,
-    secrets: Vec<String>,
+    servers: Mutex<String>,
+    /// The longest first, since one may be part of another.
+    secrets: Mutex<Vec<String>>,
     iam: Option<msk::Login>,
     recent_lines: Mutex<Vec<(Instant, String)>>,
 }
@@ -47,8 +49,18 @@ struct Connection {
 
 impl Observer {
     pub fn new(servers: &str, secrets: Vec<String>, iam: Option<msk::Login>) -> Self {
-        let shared = Shared { servers: servers.to_owned(), secrets, iam, ..Shared::default() };
-        Self { shared: Arc::new(shared), connection: Mutex::default() }
+        let observer = Self { shared: Arc::new(Shared { iam, ..Shared::default() }), ..Self::default() };
+        observer.renew(servers, secrets);
+        observer
+    }
+
+    /// Earlier secrets stay hidden too, since a client may still hold them.
+    pub fn renew(&self, servers: &str, secrets: Vec<String>) {
+        servers.clone_into(&mut self.shared.servers.lock());
+        let mut hidden = self.shared.secrets.lock();
+        hidden.retain(|secret| !secrets.contains(secret));
+        hidden.extend(secrets);
+        hidden.sort_by_key(|secret| Reverse(secret.len()));
     }
 
     /// An observer for another client of the same cluster.
@@ -61,7 +73,11 @@ impl Observer {
     }
 
     pub fn redact(&self, text: &str) -> String {
-        self.shared.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"))
+        self.shared
+            .secrets
+            .lock()
+            .iter()
+            .fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"))
     }
 
     pub fn log(&self, level: i32, facility: &str, line: &str) {
@@ -85,7 +101,7 @@ impl Observer {
     /// Takes in an error that belongs to no call.
     pub fn note(&self, fault: &Fault) {
         use BrokerError::{Refused, Unavailable};
-        let servers = &self.shared.servers;
+        let servers = &self.shared.servers.lock().clone();
         // The tail holds timings and counts, which would make one failure look like many.
         let detail = self.redact(fault.detail.split(" (after ").next().unwrap_or_default());
         let failure = match fault.code {
@@ -159,7 +175,7 @@ impl Observer {
             Some(fix) => BrokerError::Refused(format!("{what}; {fix}")),
             None if fault.code == Code::InvalidArgument => BrokerError::Config(what),
             None if fault.is_missing_topic() => BrokerError::Unavailable(format!("{what}; create the topic")),
-            None => BrokerError::Unavailable(format!("{what} (Kafka at {})", self.shared.servers)),
+            None => BrokerError::Unavailable(format!("{what} (Kafka at {})", self.shared.servers.lock())),
         }
     }
 }

@@ -10,6 +10,7 @@ use std::{
 
 use amq_protocol_uri::{AMQPScheme, AMQPUri};
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use rustls::pki_types::{PrivateKeyDer, ServerName, pem::PemObject};
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
@@ -18,9 +19,14 @@ use super::amqp::{Connection, Fault, PATIENCE};
 use crate::{BrokerError, BrokerSettings, tls};
 
 pub struct Dialler {
-    servers: Vec<AMQPUri>,
+    nodes: Mutex<Arc<Nodes>>,
     /// The one that answered last is tried first.
     favourite: AtomicUsize,
+}
+
+struct Nodes {
+    settings: BrokerSettings,
+    servers: Vec<AMQPUri>,
     tls: Option<TlsConnector>,
 }
 
@@ -30,6 +36,56 @@ fn config(text: &str) -> BrokerError {
 
 impl Dialler {
     pub fn new(settings: &BrokerSettings) -> Result<Self, BrokerError> {
+        Ok(Self { nodes: Mutex::new(Arc::new(Nodes::new(settings)?)), favourite: AtomicUsize::new(0) })
+    }
+
+    /// For the connections that are made from now on.
+    pub fn renew(&self, settings: &BrokerSettings) -> Result<(), BrokerError> {
+        let old = &self.nodes().settings;
+        if old != settings {
+            old.keeps(&["side.queue.type", "consumer.timeout.ms"], settings)?;
+            *self.nodes.lock() = Arc::new(Nodes::new(settings)?);
+        }
+        Ok(())
+    }
+
+    pub async fn dial(&self, name: &str) -> Result<Arc<Connection>, BrokerError> {
+        let nodes = self.nodes();
+        let (first, count) = (self.favourite.load(Ordering::Relaxed), nodes.servers.len());
+        let mut failure = config("`servers` is empty");
+        for index in (first..first + count).map(|index| index % count) {
+            match nodes.connect(&nodes.servers[index], &format!("weir: {name}")).await {
+                Ok(connection) => {
+                    self.favourite.store(index, Ordering::Relaxed);
+                    return Ok(connection);
+                }
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    /// A node that is cut off from its cluster still takes connections.
+    pub fn prefer_next(&self) {
+        self.favourite.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// Whether a node's process has ended on a machine that runs, which the other nodes learn at once.
+    pub async fn finds_a_node_stopped(&self) -> bool {
+        let nodes = self.nodes();
+        let tries = join_all(nodes.servers.iter().map(|uri| timeout(PATIENCE / 10, reach(uri)))).await;
+        tries
+            .iter()
+            .any(|tried| matches!(tried, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused))
+    }
+
+    fn nodes(&self) -> Arc<Nodes> {
+        self.nodes.lock().clone()
+    }
+}
+
+impl Nodes {
+    fn new(settings: &BrokerSettings) -> Result<Self, BrokerError> {
         let ca = settings.pem("ssl.ca.location")?;
         let identity = match (settings.pem("ssl.certificate.location")?, settings.pem("ssl.key.location")?) {
             (Some(certificate), Some(key)) => Some((certificate, key)),
@@ -63,35 +119,7 @@ impl Dialler {
         }
         let wants_tls = servers.iter().any(|uri| uri.scheme == AMQPScheme::AMQPS);
         let tls = wants_tls.then(|| connector(ca, identity)).transpose()?;
-        Ok(Self { servers, favourite: AtomicUsize::new(0), tls })
-    }
-
-    pub async fn dial(&self, name: &str) -> Result<Arc<Connection>, BrokerError> {
-        let (first, count) = (self.favourite.load(Ordering::Relaxed), self.servers.len());
-        let mut failure = config("`servers` is empty");
-        for index in (first..first + count).map(|index| index % count) {
-            match self.connect(&self.servers[index], &format!("weir: {name}")).await {
-                Ok(connection) => {
-                    self.favourite.store(index, Ordering::Relaxed);
-                    return Ok(connection);
-                }
-                Err(error) => failure = error,
-            }
-        }
-        Err(failure)
-    }
-
-    /// A node that is cut off from its cluster still takes connections.
-    pub fn prefer_next(&self) {
-        self.favourite.fetch_add(1, Ordering::Relaxed);
-    }
-
-    /// Whether a node's process has ended on a machine that runs, which the other nodes learn at once.
-    pub async fn finds_a_node_stopped(&self) -> bool {
-        let tries = join_all(self.servers.iter().map(|uri| timeout(PATIENCE / 10, reach(uri)))).await;
-        tries
-            .iter()
-            .any(|tried| matches!(tried, Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused))
+        Ok(Self { settings: settings.clone(), servers, tls })
     }
 
     async fn connect(&self, uri: &AMQPUri, name: &str) -> Result<Arc<Connection>, BrokerError> {

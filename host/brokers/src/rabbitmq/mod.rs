@@ -139,6 +139,10 @@ fn longest_hold(consumer_timeout: Duration) -> Duration {
 
 #[async_trait]
 impl Broker for Rabbitmq {
+    fn renew(&self, settings: &BrokerSettings) -> Result<(), BrokerError> {
+        self.dialler.renew(settings)
+    }
+
     fn longest_hold(&self) -> Option<Duration> {
         Some(longest_hold(self.consumer_timeout))
     }

@@ -19,7 +19,7 @@ use super::{
     refusal,
     route::{MAX_QUEUES, Queue, Route},
 };
-use crate::BrokerError;
+use crate::{BrokerError, BrokerSettings};
 
 /// A system topic.
 pub const ON_EVERY_BROKER: &str = "SELF_TEST_TOPIC";
@@ -39,8 +39,8 @@ type Socket = Arc<tokio::sync::Mutex<Option<Arc<Connection>>>>;
 
 /// Its tables grow with the topics and servers that it is asked about.
 pub struct Cluster {
-    dialler: Arc<Dialler>,
-    name_servers: Vec<String>,
+    /// Shared with those that are [`apart`](Self::apart).
+    dialler: Arc<Mutex<Arc<Dialler>>>,
     /// The one that answered last is tried first.
     favourite: AtomicUsize,
     sockets: Mutex<HashMap<String, Socket>>,
@@ -74,14 +74,30 @@ struct QueueData {
 }
 
 impl Cluster {
-    pub fn new(dialler: Arc<Dialler>, name_servers: Vec<String>) -> Self {
+    pub fn new(settings: &BrokerSettings) -> Result<Self, BrokerError> {
+        Ok(Self::with(Arc::new(Mutex::new(Arc::new(Dialler::new(settings)?)))))
+    }
+
+    fn with(dialler: Arc<Mutex<Arc<Dialler>>>) -> Self {
         let (favourite, sockets, dials, masters, routes) = Default::default();
-        Self { dialler, name_servers, favourite, sockets, dials, masters, routes }
+        Self { dialler, favourite, sockets, dials, masters, routes }
     }
 
     /// The same cluster, over other connections.
     pub fn apart(&self) -> Self {
-        Self::new(self.dialler.clone(), self.name_servers.clone())
+        Self::with(self.dialler.clone())
+    }
+
+    /// Each request is signed, so new keys need no new connection.
+    pub fn renew(&self, settings: &BrokerSettings) -> Result<(), BrokerError> {
+        if self.dialler().settings != *settings {
+            *self.dialler.lock() = Arc::new(Dialler::new(settings)?);
+        }
+        Ok(())
+    }
+
+    fn dialler(&self) -> Arc<Dialler> {
+        self.dialler.lock().clone()
     }
 
     pub async fn ask(&self, broker: &str, request: Request) -> Result<Answer, Fault> {
@@ -107,17 +123,14 @@ impl Cluster {
     }
 
     pub async fn ask_name_server(&self, request: Request) -> Result<Answer, Fault> {
-        let (first, count) = (self.favourite.load(Ordering::Relaxed), self.name_servers.len());
+        let name_servers = &self.dialler().name_servers;
+        let (first, count) = (self.favourite.load(Ordering::Relaxed), name_servers.len());
         let mut result = Err(Fault::new("`servers` is empty"));
         for index in (first..first + count).map(|index| index % count) {
             // Should the caller give up on this one, the next call begins with another.
             self.favourite.store(index + 1, Ordering::Relaxed);
             // One that has just started knows no topic yet, so a refusal is not the last word.
-            match self
-                .call_at(&self.name_servers[index], &request, PATIENCE)
-                .await
-                .and_then(Answer::succeeded)
-            {
+            match self.call_at(&name_servers[index], &request, PATIENCE).await.and_then(Answer::succeeded) {
                 Ok(answer) => {
                     self.favourite.store(index, Ordering::Relaxed);
                     return Ok(answer);
@@ -136,7 +149,7 @@ impl Cluster {
             match socket.as_ref().filter(|connection| connection.is_open()) {
                 Some(connection) => Ok(connection.clone()),
                 None => {
-                    let connection = Arc::new(self.dialler.dial(address).await?);
+                    let connection = Arc::new(self.dialler().dial(address).await?);
                     *self.dials.lock().entry(address.to_owned()).or_default() += 1;
                     Ok(socket.insert(connection).clone())
                 }
@@ -146,7 +159,7 @@ impl Cluster {
         let connected = timeout(PATIENCE * 2, connect).await;
         let connection: Arc<Connection> = connected
             .unwrap_or_else(|_| Err(Fault::new(format!("no connection to RocketMQ at {address}"))))?;
-        connection.call(&self.dialler.sign(request), patience).await
+        connection.call(&self.dialler().sign(request), patience).await
     }
 
     pub async fn route(&self, topic: &str, max_age: Duration) -> Result<Arc<Route>, BrokerError> {

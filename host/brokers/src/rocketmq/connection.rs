@@ -37,6 +37,8 @@ const MAX_UNSENT: usize = 64;
 type Waiting = Arc<Mutex<HashMap<i32, oneshot::Sender<Answer>>>>;
 
 pub struct Dialler {
+    pub settings: BrokerSettings,
+    pub name_servers: Vec<String>,
     tls: Option<TlsConnector>,
     /// The access key, and the signer made of the secret one.
     login: Option<(String, Hmac<sha1::Sha1>)>,
@@ -65,7 +67,8 @@ impl Dialler {
         };
         let ca = settings.pem("ssl.ca.location")?;
         let wants_tls = settings.choice("ssl", &["false", "true"])? == "true" || ca.is_some();
-        Ok(Self { tls: wants_tls.then(|| connector(ca)), login })
+        let name_servers = settings.servers.split(',').map(str::to_owned).collect();
+        Ok(Self { settings: settings.clone(), name_servers, tls: wants_tls.then(|| connector(ca)), login })
     }
 
     pub async fn dial(&self, address: &str) -> Result<Connection, Fault> {

@@ -39,7 +39,6 @@ use tokio::{
 use self::{
     browser::QueueBrowser,
     cluster::Cluster,
-    connection::Dialler,
     frame::{Fault, Request, code},
     rights::Probe,
     route::Queue,
@@ -65,8 +64,7 @@ pub struct Rocketmq {
 impl Rocketmq {
     pub fn new(settings: &BrokerSettings) -> Result<Self, BrokerError> {
         settings.only(&PROPERTIES)?;
-        let name_servers = settings.servers.split(',').map(str::to_owned).collect();
-        Ok(Self { cluster: Arc::new(Cluster::new(Arc::new(Dialler::new(settings)?), name_servers)) })
+        Ok(Self { cluster: Arc::new(Cluster::new(settings)?) })
     }
 
     /// What the topic holds, without the messages that have been renewed.
@@ -113,6 +111,10 @@ fn age_of(unix_ms: i64) -> Duration {
 
 #[async_trait]
 impl Broker for Rocketmq {
+    fn renew(&self, settings: &BrokerSettings) -> Result<(), BrokerError> {
+        self.cluster.renew(settings)
+    }
+
     async fn topics(&self) -> Result<Vec<String>, BrokerError> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]

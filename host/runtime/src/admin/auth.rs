@@ -16,7 +16,7 @@ pub async fn guard(State(api): Shared, mut request: Request, next: Next) -> Resp
     let Some(token) = bearer(&request) else {
         return unauthorized("no token was sent; add the header `Authorization: Bearer TOKEN`");
     };
-    let Some(access) = api.tokens.access(token) else {
+    let Some(access) = api.tokens.lock().access(token) else {
         return unauthorized(
             "this host does not know the token; use its admin.token, or the one in its data_dir",
         );

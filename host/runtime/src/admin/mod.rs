@@ -41,6 +41,7 @@ use axum::{
     routing::get,
 };
 use axum_server::tls_rustls::RustlsAcceptor;
+use parking_lot::Mutex;
 use tokio::{
     net::TcpListener,
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -66,7 +67,7 @@ pub struct Admin {
 
 /// What every request sees.
 struct Api {
-    tokens: Tokens,
+    tokens: Mutex<Tokens>,
     quotas: quota::Quotas,
     ready: AtomicBool,
     pulse: Arc<Pulse>,
@@ -93,7 +94,7 @@ impl Admin {
         let listener = TcpListener::bind(wanted).await.map_err(unusable)?;
         let address = listener.local_addr().map_err(unusable)?;
         let api = Arc::new(Api {
-            tokens: Tokens::establish(config)?,
+            tokens: Mutex::new(Tokens::establish(config)?),
             quotas: quota::Quotas::default(),
             ready: AtomicBool::new(false),
             pulse,
@@ -120,6 +121,11 @@ impl Admin {
     /// Until this is called, the API answers 503.
     pub fn attach(&self, control: Arc<Control>) {
         self.api.control.get_or_init(|| control);
+    }
+
+    /// From the next request on, only the tokens of `config` are let in.
+    pub fn renew(&self, config: &Config) -> Result<(), ConfigError> {
+        self.api.tokens.lock().renew(config)
     }
 
     pub fn set_ready(&self, ready: bool) {

@@ -36,12 +36,25 @@ impl Tokens {
             }
             find(config, access).map_err(|problem| ConfigError::at(key(access), problem))
         };
-        let tokens = Self { change: establish(Access::Change)?, read: establish(Access::Read)? };
-        if tokens.change == tokens.read {
+        Self::new(establish(Access::Change)?, establish(Access::Read)?)
+    }
+
+    /// Takes the tokens that `config` sets. A generated one stays.
+    pub fn renew(&mut self, config: &Config) -> Result<(), ConfigError> {
+        let renewed = |access, old| {
+            checked(configured(config, access).unwrap_or(old))
+                .map_err(|problem| ConfigError::at(key(access), problem))
+        };
+        *self = Self::new(renewed(Access::Change, &self.change)?, renewed(Access::Read, &self.read)?)?;
+        Ok(())
+    }
+
+    fn new(change: String, read: String) -> Result<Self, ConfigError> {
+        if change == read {
             let problem = "is the same as admin.token, so it could change everything; give it another value";
             return Err(ConfigError::at(key(Access::Read), problem));
         }
-        Ok(tokens)
+        Ok(Self { change, read })
     }
 
     pub fn access(&self, given: &str) -> Option<Access> {

@@ -15,8 +15,9 @@ use std::{
 };
 
 use anyhow::Context;
+use parking_lot::Mutex;
 use reqwest::{
-    Client, StatusCode,
+    Client, RequestBuilder, StatusCode,
     header::{HeaderMap, HeaderName, HeaderValue, RETRY_AFTER},
     redirect::Policy,
 };
@@ -53,12 +54,17 @@ pub struct Deliveries {
 }
 
 struct Courier {
-    client: Client,
-    url: weir_config::Secret,
+    endpoint: Mutex<Endpoint>,
     host: String,
     watches: Watches,
     sent: AtomicU64,
     failed: AtomicU64,
+}
+
+struct Endpoint {
+    config: weir_config::Alerts,
+    /// It adds the headers.
+    client: Client,
 }
 
 struct Failure {
@@ -72,24 +78,8 @@ struct Failure {
 
 impl Webhook {
     pub fn start(config: &weir_config::Alerts, host: &str) -> anyhow::Result<Self> {
-        let mut headers = HeaderMap::new();
-        for (name, value) in &config.headers {
-            let mut value = HeaderValue::try_from(&value.0)?;
-            value.set_sensitive(true);
-            headers.insert(HeaderName::try_from(name)?, value);
-        }
-        let client = Client::builder()
-            .no_proxy()
-            .redirect(Policy::none())
-            .timeout(TIMEOUT)
-            .user_agent(concat!("weir/", env!("CARGO_PKG_VERSION")))
-            .default_headers(headers)
-            .tls_built_in_root_certs(config.url.0.starts_with("https:"))
-            .build()
-            .context("cannot set up the webhook for alerts")?;
         let courier = Arc::new(Courier {
-            client,
-            url: config.url.clone(),
+            endpoint: Mutex::new(Endpoint::new(config)?),
             host: host.to_owned(),
             watches: Watches::default(),
             sent: AtomicU64::new(0),
@@ -97,6 +87,14 @@ impl Webhook {
         });
         let delivering = AbortOnDropHandle::new(tokio::spawn(courier.clone().run()));
         Ok(Self { rules: config.rules.clone(), courier, _delivering: delivering })
+    }
+
+    /// The next request goes to this URL with these headers, even if it repeats one that failed.
+    pub fn renew(&self, config: &weir_config::Alerts) -> anyhow::Result<()> {
+        if self.courier.endpoint.lock().config != *config {
+            *self.courier.endpoint.lock() = Endpoint::new(config)?;
+        }
+        Ok(())
     }
 
     /// What they have unsent goes to the webhook.
@@ -113,6 +111,31 @@ impl Webhook {
     pub fn deliveries(&self) -> Deliveries {
         let Courier { sent, failed, .. } = &*self.courier;
         Deliveries { sent: sent.load(Ordering::Relaxed), failed: failed.load(Ordering::Relaxed) }
+    }
+}
+
+impl Endpoint {
+    fn new(config: &weir_config::Alerts) -> anyhow::Result<Self> {
+        let mut headers = HeaderMap::new();
+        for (name, value) in &config.headers {
+            let mut value = HeaderValue::try_from(&value.0)?;
+            value.set_sensitive(true);
+            headers.insert(HeaderName::try_from(name)?, value);
+        }
+        let client = Client::builder()
+            .no_proxy()
+            .redirect(Policy::none())
+            .timeout(TIMEOUT)
+            .user_agent(concat!("weir/", env!("CARGO_PKG_VERSION")))
+            .default_headers(headers)
+            .tls_built_in_root_certs(config.url.0.starts_with("https:"))
+            .build()
+            .context("cannot set up the webhook for alerts")?;
+        Ok(Self { config: config.clone(), client })
+    }
+
+    fn post(&self) -> RequestBuilder {
+        self.client.post(&self.config.url.0)
     }
 }
 
@@ -206,7 +229,7 @@ impl Courier {
     }
 
     async fn post(&self, key: &str, body: &Value) -> Result<(), Failure> {
-        let request = self.client.post(&self.url.0).header("idempotency-key", key).json(body);
+        let request = self.endpoint.lock().post().header("idempotency-key", key).json(body);
         let response = request.send().await.map_err(|error| Failure {
             cause: format!("{:#}", anyhow::Error::from(error.without_url())),
             is_refusal: false,

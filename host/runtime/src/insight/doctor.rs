@@ -48,7 +48,7 @@ pub async fn examine_heartbeats(control: &Control) -> Vec<Examination> {
 
 async fn broker_health(control: &Control) -> (BrokerHealth, Vec<String>) {
     let Some(url) = &control.services.prometheus_url else { return Default::default() };
-    let config = &control.services.broker_queries;
+    let (url, config) = (url.borrow().clone(), &control.services.broker_queries);
     let ask = async |key: &str, query: &Option<String>| match query {
         None => Ok(None),
         Some(query) => match prometheus::query(&url.0, query).await {

@@ -151,6 +151,9 @@ impl Loader {
     /// Takes the secrets of `config`. Grants follow at once, and plugins that are loaded from now on get its settings.
     pub fn renew(&self, config: &weir_config::Pipeline) -> Result<(), ConfigError> {
         let grants = self.options.lock().grants.clone();
+        if let Some((database, sql)) = grants.sql.zip(config.allow.sql.as_ref()) {
+            database.renew(&sql.url).map_err(|error| ConfigError::at(config.key("allow.sql"), error))?;
+        }
         if let Some(http) = grants.http {
             http.renew(config.allow.http.clone())
                 .map_err(|error| ConfigError::at(config.key("allow.http"), error))?;

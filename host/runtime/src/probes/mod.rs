@@ -34,11 +34,11 @@ struct LoadQuery {
 impl Probes {
     pub fn start(
         flow: &weir_config::Flow,
-        prometheus: Option<&Secret>,
+        prometheus: Option<&watch::Sender<Secret>>,
         database: Option<Arc<Database>>,
     ) -> Self {
         let gap = flow.rules.auto_rate.unwrap_or(LONGEST_QUERY_GAP).min(LONGEST_QUERY_GAP);
-        let query = prometheus.cloned().zip(flow.downstream_load.clone());
+        let query = prometheus.map(watch::Sender::subscribe).zip(flow.downstream_load.clone());
         Self {
             pool: database.map(|database| PoolProbe::new(database, Instant::now())),
             query: query.map(|(url, query)| LoadQuery::start(url, query, gap)),
@@ -62,10 +62,11 @@ impl Probes {
 }
 
 impl LoadQuery {
-    fn start(url: Secret, query: String, gap: Duration) -> Self {
+    fn start(url: watch::Receiver<Secret>, query: String, gap: Duration) -> Self {
         let (answers, latest) = watch::channel(Ok(None));
         let asking = tokio::spawn(async move {
             loop {
+                let url = url.borrow().clone();
                 let answer = match prometheus::query(&url.0, &query).await {
                     // A little over 1 is a rate's rounding; far over it is a percentage.
                     Ok(load) if (0.0..2.0).contains(&load) => Ok(Some(load.min(1.0))),

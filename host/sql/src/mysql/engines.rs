@@ -5,6 +5,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -35,7 +36,8 @@ const TRIGGERS: &str = "
 const ROUTINES: &str = "SELECT routine_definition FROM information_schema.routines WHERE routine_schema = ? AND routine_name = ?";
 
 pub(super) struct Engines {
-    options: Opts,
+    /// The pool's, which change with its URL.
+    options: Arc<parking_lot::Mutex<Opts>>,
     cache: Mutex<Cache>,
 }
 
@@ -51,8 +53,12 @@ enum Entry {
 }
 
 impl Engines {
-    pub fn new(options: Opts) -> Self {
+    pub fn new(options: Arc<parking_lot::Mutex<Opts>>) -> Self {
         Self { options, cache: Mutex::new(Cache { since: Instant::now(), entries: HashMap::new() }) }
+    }
+
+    fn options(&self) -> Opts {
+        self.options.lock().clone()
     }
 
     pub async fn forget(&self) {
@@ -62,7 +68,7 @@ impl Engines {
     /// Looks up on a connection of its own. On the transaction's, MySQL would take the snapshot for the
     /// guest's later reads too early, so `own` serves only when the server is full.
     pub async fn check(&self, text: &str, mode: &Mode, own: &mut Conn) -> Result<(), SqlError> {
-        let mut pending = targets(&tokens(text, mode), self.options.db_name().unwrap_or_default());
+        let mut pending = targets(&tokens(text, mode), self.options().db_name().unwrap_or_default());
         if pending.is_empty() {
             return Ok(());
         }
@@ -103,7 +109,7 @@ impl Engines {
 
     async fn connect(&self) -> Result<Conn, SqlError> {
         limits::promptly(async {
-            let mut conn = Conn::new(self.options.clone()).await?;
+            let mut conn = Conn::new(self.options()).await?;
             conn.query_drop(format!(
                 "SET NAMES utf8mb4, lock_wait_timeout = {}",
                 limits::LOCK_WAIT.as_secs()

@@ -19,6 +19,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use mysql_async::{Conn, Opts, OptsBuilder, Params, Row, SslOpts, prelude::Queryable};
+use parking_lot::Mutex;
 use url::Url;
 use uuid::Uuid;
 use weir_core::MessageId;
@@ -50,13 +51,18 @@ const CENSUS: &str = "
     FROM information_schema.processlist";
 
 pub(super) struct MysqlConnector {
-    options: Opts,
+    options: Arc<Mutex<Opts>>,
     pool: Uuid,
     engines: Arc<Engines>,
 }
 
 impl MysqlConnector {
     pub fn new(url: &str) -> Result<Self, GrantError> {
+        let options = Arc::new(Mutex::new(Self::options(url)?));
+        Ok(Self { engines: Arc::new(Engines::new(options.clone())), options, pool: Uuid::new_v4() })
+    }
+
+    fn options(url: &str) -> Result<Opts, GrantError> {
         // The library's reasons quote parts of the URL, and in a malformed one any may be the password.
         let malformed = || {
             let form = "mysql://USER:PASSWORD@HOST:PORT/DATABASE";
@@ -81,8 +87,7 @@ impl MysqlConnector {
             .client_found_rows(false)
             .max_allowed_packet(Some(limits::WIRE_BYTES))
             .stmt_cache_size(limits::PREPARED_STATEMENTS);
-        let options = Opts::from(options);
-        Ok(Self { engines: Arc::new(Engines::new(options.clone())), options, pool: Uuid::new_v4() })
+        Ok(options.into())
     }
 }
 
@@ -92,9 +97,15 @@ impl Connector for MysqlConnector {
         Dialect::Mysql
     }
 
+    fn renew(&self, url: &str) -> Result<(), GrantError> {
+        *self.options.lock() = Self::options(url)?;
+        Ok(())
+    }
+
     async fn connect(&self) -> Result<Box<dyn Connection>, SqlError> {
+        let options = self.options.lock().clone();
         // The server has seen no message on this connection, so it can quote none.
-        let conn = Conn::new(self.options.clone()).await;
+        let conn = Conn::new(options).await;
         let mut conn = conn.map_err(|error| SqlError::plain(SqlError::Unavailable, error.to_string()))?;
         let mode: Option<String> = conn.query_first("SELECT @@sql_mode").await?;
         let (mode, engines) = (Mode::strict(&mode.unwrap_or_default()), self.engines.clone());

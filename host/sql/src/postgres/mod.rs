@@ -11,10 +11,11 @@ mod error;
 mod lookups;
 mod values;
 
-use std::{pin::pin, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::{TryStreamExt, future::try_join};
+use parking_lot::Mutex;
 use tokio_postgres::{
     SimpleQueryMessage,
     types::{ToSql, Type},
@@ -62,17 +63,25 @@ const RELEASE: &str = "DISCARD SEQUENCES; SELECT pg_advisory_unlock_all()";
 /// Lets the server stop a statement whose connection was closed. Not every server can.
 const CHECK_CLIENT: &str = "SET LOCAL client_connection_check_interval = 1000";
 
-pub(super) struct Postgres(PostgresConnector);
+pub(super) struct Postgres {
+    connector: Mutex<Arc<PostgresConnector>>,
+    pool: u32,
+}
 
 impl Postgres {
     pub fn new(url: &str) -> Result<Self, GrantError> {
+        let pool = fastrand::u32(..);
+        Ok(Self { connector: Mutex::new(Self::connector(url, pool)?), pool })
+    }
+
+    fn connector(url: &str, pool: u32) -> Result<Arc<PostgresConnector>, GrantError> {
         // First, so that a name in the URL wins. A `?` in the password starts no query.
         let login_end = url.find('@').unwrap_or(0);
         let (address, query) = url[login_end..].split_once('?').unwrap_or((&url[login_end..], ""));
-        let (login, pool) = (&url[..login_end], fastrand::u32(..));
+        let login = &url[..login_end];
         let url = format!("{login}{address}?application_name=weir-sql-{pool:08x}&{query}");
         PostgresConnector::new(&url, limits::WIRE_BYTES)
-            .map(Self)
+            .map(Arc::new)
             .map_err(|error| GrantError(error.to_string()))
     }
 }
@@ -83,9 +92,16 @@ impl Connector for Postgres {
         Dialect::Postgres
     }
 
+    fn renew(&self, url: &str) -> Result<(), GrantError> {
+        *self.connector.lock() = Self::connector(url, self.pool)?;
+        Ok(())
+    }
+
     async fn connect(&self) -> Result<Box<dyn Connection>, SqlError> {
+        let connector = self.connector.lock().clone();
         // The server has seen no message on this connection, so it can quote none.
-        let client = self.0.connect().await.map_err(|cause| SqlError::plain(SqlError::Unavailable, cause))?;
+        let client =
+            connector.connect().await.map_err(|cause| SqlError::plain(SqlError::Unavailable, cause))?;
         // Two statements make a transaction, outside which SET LOCAL is warned of.
         let can_check = client.batch_execute(&format!("SELECT; {CHECK_CLIENT}")).await.is_ok();
         Ok(Box::new(Session { client, can_check, lookups: Lookups::default(), first: None }))

@@ -16,7 +16,7 @@ use weir_core::MessageId;
 use crate::{
     Claim, StoreError,
     backend::{Backend, GENERATIONS_PER_KEEP, Hold, KvEntry, LogName, millis},
-    database::postgres::pool::Pool,
+    database::postgres::{address::Address, pool::Pool},
 };
 
 const MAX_CONNECTIONS: usize = 8;
@@ -28,8 +28,8 @@ const FIRST_CONTACT: Duration = Duration::from_secs(3);
 pub(crate) struct PostgresBackend(Pool);
 
 impl PostgresBackend {
-    pub async fn open(url: &str) -> Result<Self, StoreError> {
-        let backend = Self(Pool::new(url, MAX_CONNECTIONS, MAX_REPLY_BYTES)?);
+    pub async fn open(address: &Address) -> Result<Self, StoreError> {
+        let backend = Self(Pool::new(address, MAX_CONNECTIONS, MAX_REPLY_BYTES)?);
         match tokio::time::timeout(FIRST_CONTACT, backend.query("SELECT", &[])).await {
             Ok(Ok(_)) => {}
             Ok(Err(error @ StoreError::TooNew { .. })) => return Err(error),

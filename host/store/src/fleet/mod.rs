@@ -23,7 +23,7 @@ pub use self::{
     traffic::Traffic,
 };
 use crate::{
-    Location, Store, StoreError,
+    Place, Store, StoreError,
     database::{
         sql::{Database, Row, statement},
         sqlite::Sqlite,
@@ -49,13 +49,13 @@ impl Store {
     /// Call it once and clone the result: beside PostgreSQL it locks `data_dir` for its copy.
     pub async fn fleet(&self, data_dir: &Path) -> Result<Fleet, StoreError> {
         let mut background = JoinSet::new();
-        let (store, replica): (Arc<dyn Database>, _) = match &self.location {
-            Location::Sqlite(dir) => {
+        let (store, replica): (Arc<dyn Database>, _) = match &self.place {
+            Place::Sqlite(dir) => {
                 let file = Sqlite::open(dir.join("fleet.sqlite"), SQLITE_MIGRATIONS, self.backend.clone());
                 (Arc::new(file.await?), None)
             }
-            Location::Postgres(url) => {
-                let replica = Arc::new(Replica::open(url, data_dir).await?);
+            Place::Postgres(address) => {
+                let replica = Arc::new(Replica::open(address, data_dir).await?);
                 background.spawn_on(replica.clone().keep_up(), &self.runtime);
                 replica.first_contact().await;
                 (replica.store.clone(), Some(replica))

@@ -12,7 +12,7 @@ use crate::{
     StoreError,
     database::{
         file,
-        postgres::{DEADLINE, Link, Postgres},
+        postgres::{DEADLINE, Link, Postgres, address::Address},
         sql::{Database, Statement, statement},
         sqlite::Sqlite,
     },
@@ -29,11 +29,11 @@ pub(super) struct Replica {
 }
 
 impl Replica {
-    pub async fn open(url: &str, data_dir: &Path) -> Result<Self, StoreError> {
+    pub async fn open(address: &Address, data_dir: &Path) -> Result<Self, StoreError> {
         let dir = data_dir.to_owned();
         let lock = spawn_blocking(move || file::lock(&dir)).await.map_err(StoreError::unavailable)??;
         let copy = Sqlite::open(data_dir.join("fleet-copy.sqlite"), MIGRATIONS, lock).await?;
-        Ok(Self { store: Arc::new(Postgres::new(url)?), copy, spooling: Mutex::new(()) })
+        Ok(Self { store: Arc::new(Postgres::new(address)?), copy, spooling: Mutex::new(()) })
     }
 
     /// Waits briefly to learn whether the store is there.

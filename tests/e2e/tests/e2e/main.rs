@@ -51,6 +51,7 @@ mod rebalances;
 mod replay;
 mod replicas;
 mod retries;
+mod rotated_credentials;
 mod scene;
 mod secret_files;
 mod selection;

@@ -12,7 +12,7 @@ use std::{
 
 use rdkafka::{ClientConfig, error::KafkaError};
 
-use super::{ErrorBuffer, event::Event, receipt, sys, text};
+use super::{ErrorBuffer, c_string, check_owned, event::Event, receipt, sys, text};
 use crate::kafka::{
     fault::{Code, Fault},
     observer::Observer,
@@ -74,6 +74,20 @@ impl Client {
 
     pub(super) fn raw(&self) -> *mut sys::rd_kafka_t {
         self.handle.0
+    }
+
+    /// For its next PLAIN or SCRAM login. Connections that are open stay.
+    pub fn set_login(&self, user: &str, password: &str) {
+        let set = c_string(user).and_then(|user| {
+            let password = c_string(password)?;
+            // SAFETY: the strings are copied, and the error is the caller's to destroy.
+            unsafe {
+                check_owned(sys::rd_kafka_sasl_set_credentials(self.raw(), user.as_ptr(), password.as_ptr()))
+            }
+        });
+        if let Err(fault) = set {
+            self.observer.note(&fault);
+        }
     }
 
     /// What has put this client out of use for good, if anything has.

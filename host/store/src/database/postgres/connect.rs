@@ -88,6 +88,10 @@ impl PostgresConnector {
         Ok(Self { config, tls: MakeRustlsConnect::new(tls::client_config(check)), max_reply_bytes })
     }
 
+    pub(super) fn with_limit(&self, max_reply_bytes: usize) -> Self {
+        Self { config: self.config.clone(), tls: self.tls.clone(), max_reply_bytes }
+    }
+
     /// Tries the URL's hosts in turn. The error is why the last one failed.
     pub async fn connect(&self) -> Result<PostgresConnection, String> {
         let ports = self.config.get_ports();

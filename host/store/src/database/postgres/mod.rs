@@ -3,6 +3,7 @@
 //! One failure marks the server as down. That ends every call that waits on it, and later calls
 //! fail at once, until a probe gets through.
 
+pub(crate) mod address;
 pub(crate) mod connect;
 mod metered;
 pub(crate) mod pool;
@@ -14,7 +15,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use self::pool::Pool;
+use self::{address::Address, pool::Pool};
 use super::sql::{Database, Row, Statement, statement};
 use crate::StoreError;
 
@@ -47,9 +48,9 @@ pub(crate) struct Postgres {
 }
 
 impl Postgres {
-    pub fn new(url: &str) -> Result<Self, StoreError> {
+    pub fn new(address: &Address) -> Result<Self, StoreError> {
         Ok(Self {
-            pool: Pool::new(url, MAX_CONNECTIONS, MAX_REPLY_BYTES)?,
+            pool: Pool::new(address, MAX_CONNECTIONS, MAX_REPLY_BYTES)?,
             time_to_connect: Mutex::default(),
             link: watch::Sender::new(Link::CatchingUp),
         })

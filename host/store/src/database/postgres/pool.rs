@@ -12,7 +12,7 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
-use super::connect::{PostgresConnection, PostgresConnector};
+use super::{address::Address, connect::PostgresConnection};
 use crate::{
     StoreError,
     database::{
@@ -49,8 +49,12 @@ type InUse = ScopeGuard<Object<Manager>, fn(Object<Manager>)>;
 
 impl Pool {
     /// It gives the server back the connections that it no longer needs.
-    pub fn new(url: &str, max_connections: usize, max_reply_bytes: usize) -> Result<Self, StoreError> {
-        let manager = Manager(PostgresConnector::new(url, max_reply_bytes)?);
+    pub fn new(
+        address: &Address,
+        max_connections: usize,
+        max_reply_bytes: usize,
+    ) -> Result<Self, StoreError> {
+        let manager = Manager { address: address.clone(), max_reply_bytes };
         // Taking the newest first lets the others fall idle.
         let builder = managed::Pool::builder(manager).max_size(max_connections).queue_mode(QueueMode::Lifo);
         let pool = builder.build().map_err(StoreError::unavailable)?;
@@ -158,15 +162,18 @@ fn convert(row: &tokio_postgres::Row) -> Result<Row, StoreError> {
     Ok(Row::new(row.columns().iter().enumerate().map(value).collect::<Result<_, _>>()?))
 }
 
-struct Manager(PostgresConnector);
+struct Manager {
+    address: Address,
+    max_reply_bytes: usize,
+}
 
 impl managed::Manager for Manager {
     type Type = PostgresConnection;
     type Error = StoreError;
 
     async fn create(&self) -> Result<PostgresConnection, StoreError> {
-        let connection = self
-            .0
+        let connector = self.address.connector(self.max_reply_bytes);
+        let connection = connector
             .connect()
             .await
             .map_err(|cause| StoreError::Unavailable(format!("PostgreSQL: {cause}")))?;
