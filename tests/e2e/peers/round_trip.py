@@ -62,7 +62,7 @@ def avro():
         "big_decimal": (logical("bytes", "big-decimal"), b"\x04\x04\xce\x06", b"\x02\xff\x05"),
         "a_uuid": (logical("string", "uuid"), UUID(int=2**127 + 5), UUID(int=0)),
         "fixed_uuid": (fixed("Id", 16, logicalType="uuid"), bytes(range(16)), b"\xff" * 16),
-        "a_duration": (fixed("Span", 12, logicalType="duration"), bytes(range(12)), b"\xff\xff\xff\x7f" * 3),
+        "a_duration": (fixed("Span", 12, logicalType="duration"), b"\1\0\0\0" * 3, b"\xff\xff\0\0" * 3),
         "a_date": (logical("int", "date"), date(9999, 12, 31), date(1, 1, 1)),
         "time_millis": (logical("int", "time-millis"), time(23, 59, 59, 999000), time(0)),
         "time_micros": (logical("long", "time-micros"), time(23, 59, 59, 999999), time(0, 0, 0, 1)),

@@ -1,6 +1,10 @@
 //! Apicurio Registry, which serves Confluent's API, with its schemas in memory. All tests share one.
 
-use std::{fs::{self, File}, path::PathBuf, process::Command};
+use std::{
+    fs::{self, File},
+    path::PathBuf,
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 

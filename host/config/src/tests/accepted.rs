@@ -191,8 +191,7 @@ fn a_default_yields_to_the_bound_that_the_user_set() {
 
 #[test]
 fn settings_reach_the_plugin_as_written() {
-    let config =
-        Site::new().with("settings = { \"a.b\" = 1.5, Since = 2024-05-01, list = [{ x = \"X\" }] }");
+    let config = Site::new().with("settings = { \"a.b\" = 1.5, Since = 2024-05-01, list = [{ x = \"X\" }] }");
     let expected = serde_json::json!({ "a.b": 1.5, "Since": "2024-05-01", "list": [{ "x": "X" }] });
     assert_eq!(config.pipelines["orders"].settings.0, expected);
 }

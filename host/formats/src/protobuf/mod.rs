@@ -1,21 +1,14 @@
 //! Protobuf, in its own JSON mapping with the field names of the `.proto`.
 
 mod files;
+mod mapping;
 #[cfg(test)]
 mod tests;
 mod wire;
 
-use std::io;
-
-use prost_reflect::{
-    DeserializeOptions, DynamicMessage, FileDescriptor, MessageDescriptor, SerializeOptions, prost::Message,
-};
+use prost_reflect::{DeserializeOptions, DynamicMessage, FileDescriptor, MessageDescriptor, prost::Message};
 
 use crate::{limits, misfit::Misfit, schema::Texts};
-
-/// A field at its default is written too, so that a rule finds a zero or an enum's first value.
-const MAPPING: SerializeOptions =
-    SerializeOptions::new().use_proto_field_name(true).skip_default_fields(false);
 
 pub struct Protobuf {
     file: FileDescriptor,
@@ -42,15 +35,10 @@ impl Protobuf {
 
     pub fn decode(&self, mut body: &[u8], json: &mut Vec<u8>) -> Result<(), Misfit> {
         let kind = self.indexed(&mut body).ok_or_else(|| Misfit::new("it names no message of the schema"))?;
-        wire::check(&kind, body)?;
+        let walk = wire::check(&kind, body)?;
         let message = DynamicMessage::decode(kind, body)
             .map_err(|error| Misfit::new("it is malformed").quoting(error))?;
-        let writer = Bounded { json, most_bytes: limits::most_bytes(body) };
-        let written = message.serialize_with_options(&mut serde_json::Serializer::new(writer), &MAPPING);
-        written.map_err(|error| match error.is_io() {
-            true => limits::too_large(),
-            false => Misfit::new("a value has no form in JSON").quoting(error),
-        })
+        mapping::write(&message, walk.has_non_finite, limits::most_bytes(body), json)
     }
 
     /// Without a name, it is the file's first message, as for Confluent's own serializers.
@@ -112,22 +100,4 @@ fn nested(outer: &MessageDescriptor, with_entries: bool) -> impl Iterator<Item =
 fn last_member(json: &[u8]) -> Option<String> {
     let text = String::from_utf8_lossy(json);
     Some(text.rsplit_once("\":")?.0.rsplit_once('"')?.1.to_owned())
-}
-
-struct Bounded<'a> {
-    json: &'a mut Vec<u8>,
-    most_bytes: usize,
-}
-
-impl io::Write for Bounded<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.json.len() + bytes.len() > self.most_bytes {
-            return Err(io::ErrorKind::StorageFull.into());
-        }
-        self.json.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

@@ -60,6 +60,17 @@ fn json_has_the_protos_names_every_digit_and_the_defaults() {
 }
 
 #[test]
+fn a_wrapped_number_that_is_not_finite_stays_what_it_is() {
+    let fields =
+        "google.protobuf.DoubleValue a = 1; repeated google.protobuf.FloatValue b = 2; double c = 3;";
+    let schema = schema(&format!(
+        r#"syntax = "proto3"; import "google/protobuf/wrappers.proto"; message M {{ {fields} }}"#
+    ));
+    let message = json!({ "a": "-Infinity", "b": ["NaN", 0.1, "Infinity"], "c": "NaN" });
+    assert_eq!(decode(&schema, &encode(&schema, message.clone(), None).unwrap()), Ok(message));
+}
+
+#[test]
 fn a_nested_message_is_found_by_its_indexes_with_or_without_map_entries() {
     let (line, note) = (json!({ "stock_unit": "" }), json!({ "is_urgent": false }));
     let as_written = schema(ORDER);

@@ -18,12 +18,15 @@ const GROUP: u64 = 3;
 const END_OF_GROUP: u64 = 4;
 const FIXED_32: u64 = 5;
 
-pub fn check(kind: &MessageDescriptor, mut bytes: &[u8]) -> Result {
-    Walk { values: 0 }.message(Some(kind), &mut bytes, 1)
+pub fn check(kind: &MessageDescriptor, mut bytes: &[u8]) -> Result<Walk> {
+    let mut walk = Walk { values: 0, has_non_finite: false };
+    walk.message(Some(kind), &mut bytes, 1).map(|()| walk)
 }
 
-struct Walk {
+pub struct Walk {
     values: usize,
+    /// Some float or double that is not in a list is NaN or infinite.
+    pub has_non_finite: bool,
 }
 
 impl Walk {
@@ -55,7 +58,7 @@ impl Walk {
         self.message(Some(&inner.ok_or_else(unknown)?), &mut value, depth + 1)
     }
 
-    /// Gives its content, if it has a length.
+    /// Gives its content, unless that is a varint or a group.
     fn field<'a>(
         &mut self,
         field: Option<&FieldDescriptor>,
@@ -74,8 +77,8 @@ impl Walk {
         let mut content = &[][..];
         match wire {
             VARINT => drop(varint(bytes)?),
-            FIXED_64 => drop(take(bytes, 8)?),
-            FIXED_32 => drop(take(bytes, 4)?),
+            FIXED_64 => content = take(bytes, 8)?,
+            FIXED_32 => content = take(bytes, 4)?,
             GROUP => self.message(kind.as_ref().and_then(Kind::as_message), bytes, depth + 1)?,
             SIZED => content = varint(bytes).and_then(|length| take(bytes, length))?,
             _ => return Err(Misfit::new("a tag is malformed")),
@@ -89,6 +92,12 @@ impl Walk {
             return Err(limits::too_many_values());
         }
         match kind {
+            Some(Kind::Double) => {
+                self.has_non_finite |= content.try_into().is_ok_and(|it| !f64::from_le_bytes(it).is_finite())
+            }
+            Some(Kind::Float) => {
+                self.has_non_finite |= content.try_into().is_ok_and(|it| !f32::from_le_bytes(it).is_finite())
+            }
             Some(Kind::String) if str::from_utf8(content).is_err() => {
                 return Err(Misfit::new("a string is not UTF-8"));
             }
