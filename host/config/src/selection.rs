@@ -14,7 +14,7 @@ use crate::{
     reader::{Reader, list_of, table},
     shape::Shape,
     topics::SideTopics,
-    values::text,
+    values::{flag, text},
 };
 
 const MAX_FILTER_VALUES: usize = 1000;
@@ -78,14 +78,19 @@ pub fn topic_pattern() -> Reader<TopicPattern> {
 pub fn filter() -> Reader<Filter> {
     table! {
         /// Where a message has the value. Names are case-sensitive.
-        from: field().required("\"json:/type\""),
+        from: field().optional().unless_set("required with `only` or `except`"),
         /// The values that are wanted. One that ends in `*` is a prefix.
         only: values().unless_set("all"),
         /// The values that are not wanted, in the same form.
         except: values(),
-        => |node| match only.is_empty() && except.is_empty() {
-            true => Err(node.get("only").missing("[\"order.*\"]")),
-            false => Ok(Filter { from, only, except }),
+        /// Whether messages with no payload are wanted.
+        tombstones: flag().or(true),
+        => |node| match (&from, only.is_empty() && except.is_empty()) {
+            (Some(_), true) => Err(node.get("only").missing("[\"order.*\"]")),
+            (None, takes_all) if !takes_all || !node.get("tombstones").is_set() => {
+                Err(node.get("from").missing("\"json:/type\""))
+            }
+            _ => Ok(Filter { from, only, except, tombstones }),
         }
     }
 }

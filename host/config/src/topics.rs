@@ -131,6 +131,11 @@ pub fn topic_list() -> Reader<Vec<String>> {
     list_of(text()).then(|texts, node| {
         let mut topics = Vec::new();
         for (text, item) in texts.iter().zip(node.items()) {
+            if text.contains('*') {
+                return Err(item.error(format!(
+                    "{text:?} cannot name a topic; on Kafka, `topic_pattern` takes a pattern"
+                )));
+            }
             for name in text.split(',') {
                 let topic = checked_name(name.trim(), &item, |naming| naming.most_chars)?;
                 if topics.contains(&topic) {

@@ -4,10 +4,12 @@ use crate::{Field, Record, field::Reading};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Filter {
-    pub from: Field,
+    /// `None` takes every value.
+    pub from: Option<Field>,
     /// Empty takes every value. In both lists, one that ends in `*` is a prefix.
     pub only: Vec<String>,
     pub except: Vec<String>,
+    pub tombstones: bool,
 }
 
 impl Filter {
@@ -19,7 +21,11 @@ impl Filter {
 
     /// `None` if the record lacks the field.
     pub fn wants_value_of(&self, record: &Record) -> Option<bool> {
-        match self.from.look_up(record) {
+        if record.payload.is_none() && !self.tombstones {
+            return Some(false);
+        }
+        let Some(from) = &self.from else { return Some(true) };
+        match from.look_up(record) {
             Reading::Value(value) => Some(self.takes(&value)),
             Reading::Boolean(value) => Some(self.takes(value.to_string().as_bytes())),
             Reading::Absent => None,
@@ -45,7 +51,8 @@ mod tests {
 
     fn wanted(only: &[&str], except: &[&str], payload: Option<&[u8]>) -> bool {
         let list = |values: &[&str]| values.iter().map(|&value| value.to_owned()).collect();
-        let filter = Filter { from: Field::Json("/type".to_owned()), only: list(only), except: list(except) };
+        let from = Some(Field::Json("/type".to_owned()));
+        let filter = Filter { from, only: list(only), except: list(except), tombstones: true };
         filter.wants(&Record { payload: payload.map(Into::into), ..Record::default() })
     }
 

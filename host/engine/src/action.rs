@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use smallvec::SmallVec;
 use weir_core::{
-    Checkpoint, Delivery, Epoch, Level, Message, Mode, Offset, Outcome, Pressure, Priority, Reason,
+    Checkpoint, Delivery, Epoch, Level, Message, Mode, Offset, Outcome, Pressure, Priority, Reader, Reason,
     side::SideTopic,
 };
 
@@ -61,10 +61,10 @@ pub struct Call {
     pub deliveries: PerMessage<Delivery>,
 }
 
-/// Framed messages of one partition. At least the first is to be answered, and more until the JSON reaches `most_bytes`.
+/// Framed messages of one reader. At least the first is to be answered, and more until the JSON reaches `most_bytes`.
 #[derive(Debug)]
 pub struct Decode {
-    pub epoch: Epoch,
+    pub reader: Reader,
     pub messages: Vec<Arc<Message>>,
     pub most_bytes: usize,
 }

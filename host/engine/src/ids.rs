@@ -9,7 +9,7 @@ pub(crate) type EntryIndex = usize;
 
 /// Names one message of one assignment. Once that assignment has ended the ticket matches
 /// nothing, even if the same offset is in the window again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Ticket {
     pub(crate) index: EntryIndex,
     pub(crate) serial: u64,

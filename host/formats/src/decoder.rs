@@ -64,7 +64,11 @@ impl<'a> Decoder<'a> {
             return Ok(None);
         }
         match self.part(Part::Key, id, body).await {
-            Err(FormatError::UnknownSchema { .. }) if !self.has_key_schema(topic).await? => Ok(None),
+            Err(FormatError::UnknownSchema { .. } | FormatError::Misfit(_))
+                if !self.has_key_schema(topic).await? =>
+            {
+                Ok(None)
+            }
             json => json.map(Some),
         }
     }

@@ -5,7 +5,7 @@ use std::error::Error;
 use jsonschema::{Draft, Retrieve, Uri, Validator};
 use serde_json::Value;
 
-use crate::{limits, misfit::Misfit, schema::Texts};
+use crate::{limits, misfit::Misfit, texts::Texts};
 
 pub struct JsonSchema {
     validator: Validator,

@@ -11,6 +11,7 @@ mod misfit;
 mod protobuf;
 mod registry;
 mod schema;
+mod texts;
 
 pub use self::{
     decoder::Decoder,

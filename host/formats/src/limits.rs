@@ -50,13 +50,13 @@ pub fn not_json(error: serde_json::Error) -> Misfit {
 }
 
 pub fn too_many_values() -> Misfit {
-    Misfit::new("it has more than a million values").is_final()
+    Misfit::new("it has more than a million values").ending_all_tries()
 }
 
 pub fn too_large() -> Misfit {
-    Misfit::new("it grows past the limit of 32 MiB, or of 1 MiB and 256 times its size").is_final()
+    Misfit::new("it grows past the limit of 32 MiB, or of 1 MiB and 256 times its size").ending_all_tries()
 }
 
 pub fn too_deep() -> Misfit {
-    Misfit::new("it is nested more than 64 levels deep").is_final()
+    Misfit::new("it is nested more than 64 levels deep").ending_all_tries()
 }

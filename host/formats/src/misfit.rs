@@ -34,7 +34,7 @@ impl Misfit {
     }
 
     /// A limit was reached, so no other branch of a union is worth a try.
-    pub fn is_final(mut self) -> Self {
+    pub fn ending_all_tries(mut self) -> Self {
         self.0.is_final = true;
         self
     }

@@ -1,14 +1,10 @@
 //! One schema of the registry, ready for use.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use weir_core::{FormatError, Reason};
 
-use crate::{avro::Avro, json_schema::JsonSchema, limits, protobuf::Protobuf};
-
-/// A schema's text, and those that it refers to by name. Each of these comes after all that it needs.
-pub struct Texts {
-    pub main: String,
-    pub references: Vec<(String, String)>,
-}
+use crate::{avro::Avro, json_schema::JsonSchema, limits, protobuf::Protobuf, texts::Texts};
 
 #[derive(Clone, Copy)]
 pub enum Part {
@@ -36,6 +32,7 @@ pub struct Schema {
     pub id: u32,
     /// The length of its texts, by which the cache is bounded.
     pub weight: usize,
+    digest: u64,
     format: Format,
 }
 
@@ -43,6 +40,10 @@ enum Format {
     Avro(Avro),
     Protobuf(Protobuf),
     Json(Box<JsonSchema>),
+}
+
+fn digest(text: &str) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(text)
 }
 
 impl Schema {
@@ -57,7 +58,11 @@ impl Schema {
         let unusable =
             |why| FormatError::Unavailable(Reason::plain(format!("schema {id} cannot be used: {why}")));
         let weight = texts.main.len() + texts.references.iter().map(|(_, text)| text.len()).sum::<usize>();
-        Ok(Self { id, weight, format: format.map_err(unusable)? })
+        Ok(Self { id, weight, digest: digest(&texts.main), format: format.map_err(unusable)? })
+    }
+
+    pub fn has_text(&self, text: &str) -> bool {
+        self.digest == digest(text)
     }
 
     /// Takes what follows the frame, and appends its JSON.

@@ -15,6 +15,8 @@ use self::event::Event;
 const MAX_HEADER_BYTES: usize = 6000;
 /// The host refuses more than 100, and adds some of its own.
 const MAX_HEADERS: usize = 80;
+/// After this many, with none taken, more halving would only add to the service's load.
+const MOST_REFUSED_ALONE: usize = 8;
 
 #[derive(Deserialize)]
 struct Settings {
@@ -52,32 +54,39 @@ fn single(settings: &Settings, event: &Event) -> http::Request {
 }
 
 /// A batch that is refused as a whole is sent again in halves, so that one bad event costs the others nothing.
+/// The later half goes first, since events that have failed before are at the front.
 async fn post_batch(settings: &Settings, events: &[Event<'_>]) -> Vec<Outcome> {
-    let (mut outcomes, mut parts) = (Vec::with_capacity(events.len()), vec![events]);
+    let (mut backwards, mut parts) = (Vec::with_capacity(events.len()), vec![events]);
+    let mut takes_some = false;
     while let Some(part) = parts.pop() {
         let request =
             http::post(settings.url.as_str()).header("content-type", "application/cloudevents-batch+json");
         let for_all = match request.body(formats::batch(part)).send_async().await {
             Ok(response) if answer::may_blame_one(&response) && part.len() > 1 => {
-                let (first, second) = part.split_at(part.len() / 2);
-                parts.extend([second, first]);
+                parts.extend(<[_; 2]>::from(part.split_at(part.len() / 2)));
                 continue;
             }
-            Ok(response) => match answer::for_each(&response, part) {
-                Some(each) => {
-                    outcomes.extend(each);
+            Ok(response) => {
+                takes_some |= !answer::may_blame_one(&response);
+                if let Some(each) = answer::for_each(&response, part) {
+                    backwards.extend(each.into_iter().rev());
                     continue;
                 }
-                None => response.outcome(),
-            },
+                response.outcome()
+            }
             Err(error) => error.outcome(),
         };
         // If the service is down, the parts that are left would fare no better.
         let is_down = matches!(for_all, Outcome::Unavailable(_));
-        outcomes.resize(if is_down { events.len() } else { outcomes.len() + part.len() }, for_all);
-        parts.retain(|_| !is_down);
+        backwards.resize(if is_down { events.len() } else { backwards.len() + part.len() }, for_all);
+        if !takes_some && backwards.len() >= MOST_REFUSED_ALONE {
+            backwards
+                .resize(events.len(), Outcome::unavailable("the service refuses one event after another"));
+        }
+        parts.retain(|_| backwards.len() < events.len());
     }
-    outcomes
+    backwards.reverse();
+    backwards
 }
 
 weir_sdk::async_bulk_handler!(deliver, settings = Settings);

@@ -130,3 +130,11 @@ fn a_batch_that_is_refused_whole_is_halved_until_the_bad_event_stands_alone() {
     });
     assert_eq!(kinds(&run(true, &["1", "2", "poison", "4", "5"].map(testing::message))), "..x..");
 }
+
+#[test]
+fn a_service_that_refuses_everything_gets_few_requests_and_most_events_no_blame() {
+    testing::http::on_request(|_| Ok(response(404, "")));
+    let outcomes = run(true, &Vec::from_iter((0..100).map(|number| testing::message(number.to_string()))));
+    assert_eq!(outcomes.iter().filter(|it| matches!(it, Outcome::Unavailable(_))).count(), 92);
+    assert!(testing::http::requests().len() < 25);
+}

@@ -1,4 +1,4 @@
-"""`TOPIC FIRST COUNT VERSION`: changes of one table in Debezium's envelope, as its Avro converter writes them.
+"""`TOPIC FIRST COUNT VERSION`: changes of one table in Debezium's envelope, in Avro.
 
 Change N is for row N % 20, and has N as its `lsn`. Every tenth is sent twice, and every seventh is a delete,
 which a tombstone follows. Version 2 has one more column.
@@ -24,8 +24,12 @@ def optional(name, kind):
 
 price = {"type": "bytes", "logicalType": "decimal", "precision": 10, "scale": 2, "connect.version": 1}
 row_id = {"name": "id", "type": {"type": "int", "connect.default": 0}, "default": 0}
-columns = [row_id, {"name": "price", "type": price, "default": "\0"}, optional("note", "string")][: 1 + VERSION]
-source = record("Source", [{"name": "table", "type": "string"}, optional("lsn", "long")], "io.debezium.connector")
+columns = [row_id, {"name": "price", "type": price, "default": "\0"}, optional("note", "string")][
+    : 1 + VERSION
+]
+source = record(
+    "Source", [{"name": "table", "type": "string"}, optional("lsn", "long")], "io.debezium.connector"
+)
 envelope = [
     optional("before", record("Value", columns)),
     optional("after", "Value"),

@@ -1,4 +1,4 @@
-"""What the scripts beside this one share: Confluent's own clients, for the broker and the registry in `argv`."""
+"""For the other scripts: Confluent's own clients, for the broker and the registry in `argv`."""
 
 import sys
 import uuid

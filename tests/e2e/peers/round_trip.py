@@ -1,4 +1,4 @@
-"""`write FORMAT SOURCE ANSWERS` produces values of every type, and `check …` compares what came back with them."""
+"""`write FORMAT SOURCE ANSWERS` produces values of every type, and `check …` compares the answers."""
 
 import json
 import sys
@@ -101,7 +101,9 @@ def avro():
 def protobuf():
     here, built = Path(__file__).parent, tempfile.mkdtemp(dir=".")
     includes = [f"-I{here}", f"-I{resources.files('grpc_tools') / '_proto'}"]
-    assert protoc.main(["protoc", *includes, f"--python_out={built}", "common.proto", "everything.proto"]) == 0
+    assert (
+        protoc.main(["protoc", *includes, f"--python_out={built}", "common.proto", "everything.proto"]) == 0
+    )
     sys.path.append(built)
     shop, money = import_module("everything_pb2"), import_module("common_pb2").Money
 
@@ -144,7 +146,11 @@ def protobuf():
     full.items.extend([0.1, False])
     full.boxed.Pack(money(units=2**53 + 1))
     nested = shop.Outer.Inner(total=money(units=7))
-    values = [(full, []), (shop.Everything(voucher=0), []), (nested, [("weir-protobuf-message", "shop.Outer.Inner")])]
+    values = [
+        (full, []),
+        (shop.Everything(voucher=0), []),
+        (nested, [("weir-protobuf-message", "shop.Outer.Inner")]),
+    ]
     return [
         (
             value,

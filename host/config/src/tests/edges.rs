@@ -48,6 +48,7 @@ fn each_mistake_is_refused_with_its_cause() {
             with_pattern("a").replace("servers = \"", "kind = 'rabbitmq'\nservers = \"amqp://"),
             "does not list its queues",
         ),
+        (format!("{MINIMAL}filter = {{ only = 'a', tombstones = false }}"), "filter.from: is missing"),
         (format!("{MINIMAL}filter = {{ from = 'key' }}"), "filter.only: is missing"),
         (format!("{MINIMAL}filter = {{ from = 'key', only = [] }}"), "filter.only: is empty"),
         (format!("{MINIMAL}filter = {{ from = 'key', only = '*.paid' }}"), "`*` can only end a value"),

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use weir_core::{Decoded, Epoch, Field, Filter, FormatError, Reader, Reason, Record, side::SideTopic};
+use weir_core::{Decoded, Field, Filter, FormatError, Reader, Reason, Record, side::SideTopic};
 
 use super::Engine;
 use crate::{
@@ -19,23 +19,24 @@ impl Engine {
     ) {
         let Self { cx, window, decoding, policy, dispatcher, failures, .. } = self;
         let mut admission = Admission { cx, policy, failures, latest_call: dispatcher.calls().latest(), now };
-        let by_header = cx.settings.filter.as_ref().filter(|filter| matches!(filter.from, Field::Header(_)));
+        let by_header =
+            cx.settings.filter.as_ref().filter(|filter| matches!(filter.from, None | Some(Field::Header(_))));
         window.admit(reader.into(), records, cx, now, |window, index| {
             if !window[index].is_undecoded {
                 admission.place(index, window);
             } else if by_header.is_some_and(|filter| is_unwanted(filter, index, window)) {
                 window.finish_filtered(index, cx, now);
             } else if !window.skip_if_asked(index, cx, now) {
-                decoding.enqueue(window.ticket(index), window[index].epoch);
+                decoding.enqueue(window.ticket(index), window[index].reader());
             }
         });
     }
 
-    /// The answers for the first messages of the partition's last [`Action::Decode`](crate::Action::Decode).
-    pub fn decoded(&mut self, epoch: Epoch, results: Vec<Result<Box<Decoded>, FormatError>>, now: Instant) {
+    /// The answers for the first messages of the reader's last [`Action::Decode`](crate::Action::Decode).
+    pub fn decoded(&mut self, reader: Reader, results: Vec<Result<Box<Decoded>, FormatError>>, now: Instant) {
         let Self { cx, window, decoding, policy, dispatcher, failures, .. } = self;
         let mut admission = Admission { cx, policy, failures, latest_call: dispatcher.calls().latest(), now };
-        for (ticket, result) in decoding.end_batch(epoch, results.len()).into_iter().zip(results) {
+        for (ticket, result) in decoding.end_batch(reader, results.len()).into_iter().zip(results) {
             let Some(index) = window.awaits_decoding(ticket) else { continue };
             match result {
                 Ok(decoded) => {

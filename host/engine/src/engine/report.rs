@@ -98,6 +98,7 @@ impl Engine {
             running: self.dispatcher.calls().all_permits_in_use(),
             failed_commits: self.commits.failed_in_a_row(),
         };
+        self.monitor.set_registry_problem(self.decoding.problem(now).map(|reason| reason.class().to_owned()));
         self.monitor.read(gauges, &mut self.window, &self.failures, &self.cx, now);
         true
     }

@@ -42,6 +42,7 @@ pub(crate) struct Monitor {
     rebalances: VecDeque<Instant>,
     evicted: u64,
     oversize_batch: Option<String>,
+    registry_problem: Option<String>,
     retention: Option<Duration>,
     figures: HostFigures,
 }
@@ -75,6 +76,10 @@ pub(crate) struct Gauges {
 impl Monitor {
     pub fn set_oversize_batch(&mut self, problem: Option<String>) {
         self.oversize_batch = problem;
+    }
+
+    pub fn set_registry_problem(&mut self, problem: Option<String>) {
+        self.registry_problem = problem;
     }
 
     pub fn set_retention(&mut self, retention: Option<Duration>) {
@@ -237,6 +242,7 @@ impl Monitor {
             recent_rebalances: if settled { 0 } else { self.rebalances.len() },
             failed_commits: gauges.failed_commits,
             oversize_batch: self.oversize_batch.clone(),
+            registry_problem: self.registry_problem.clone(),
             blocker: sources().filter_map(blocker).max_by_key(|blocker| blocker.behind),
             hot_lane: sources()
                 .max_by_key(|it| it.held().messages)

@@ -136,6 +136,8 @@ pub struct HostFigures {
     pub failed_commits: u32,
     /// Why a partition cannot be read, if a batch is too large.
     pub oversize_batch: Option<String>,
+    /// Why messages wait for the schema registry.
+    pub registry_problem: Option<String>,
     pub blocker: Option<Blocker>,
     pub hot_lane: Option<HotLane>,
     /// Most lag first.

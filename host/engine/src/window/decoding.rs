@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use weir_core::{Decoded, Epoch, Namespace, Priority, PriorityRule};
+use weir_core::{Decoded, Epoch, Namespace, Priority, PriorityRule, Reader};
 
-use super::{Origin, State, Window};
+use super::{Origin, State, Window, valve};
 use crate::{Ticket, context::Context, ids::EntryIndex};
 
 impl Window {
@@ -15,10 +15,20 @@ impl Window {
         (entry.is_undecoded && entry.state == State::Blocked).then_some(ticket.index)
     }
 
-    /// A partition's JSON may take as many bytes as its share of the window.
-    pub fn room_to_decode(&self, epoch: Epoch, cx: &Context) -> usize {
-        let Some(partition) = self.partitions.get(epoch) else { return 0 };
-        self.share_of(partition, cx).bytes.saturating_sub(partition.decoded_bytes)
+    /// A reader's JSON may take as many bytes as its share of the window.
+    pub fn room_to_decode(&self, Reader { epoch, fresh }: Reader, cx: &Context) -> usize {
+        let partition = self.partitions.get(epoch).filter(|_| !self.is_full_of_json(cx));
+        let Some(partition) = partition else { return 0 };
+        let share = self.share_of(partition, cx);
+        match partition.cut() {
+            Some(_) => valve::reader_share(share, fresh).bytes.saturating_sub(partition.decoded_bytes(fresh)),
+            None => share.bytes.saturating_sub(partition.decoded_bytes(false)),
+        }
+    }
+
+    /// Each reader may pass its share by a message, and one message can grow very large.
+    pub fn is_full_of_json(&self, cx: &Context) -> bool {
+        self.decoded_bytes >= cx.settings.window.bytes
     }
 
     pub fn oldest_of(&self, epoch: Epoch) -> Option<Ticket> {
@@ -31,7 +41,8 @@ impl Window {
         let (message, bytes) = (Arc::make_mut(&mut entry.message), decoded.weight());
         message.record.decoded = Some(decoded);
         entry.is_undecoded = false;
-        partition.decoded_bytes += bytes;
+        partition.valve_of(entry.fresh).decoded_bytes += bytes;
+        self.decoded_bytes += bytes;
         if message.lacks_id {
             let of_origin =
                 (entry.origin != Origin::Source).then(|| Namespace::new(&cx.settings.group, &message.topic));

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use weir_core::{Delivery, Epoch, Message, is_plausible, side::SideTopic};
+use weir_core::{Delivery, Epoch, Message, Reader, is_plausible, side::SideTopic};
 
 use super::lanes::Link;
 use crate::{retry::RetryState, route::Queue};
@@ -116,6 +116,10 @@ impl Tries {
 }
 
 impl Entry {
+    pub fn reader(&self) -> Reader {
+        Reader { epoch: self.epoch, fresh: self.fresh }
+    }
+
     pub fn has_failed(&self) -> bool {
         self.tries.retry.is_some()
     }

@@ -193,7 +193,7 @@ impl Window {
             partition.latest.remove(&hash);
         }
         partition.valve_of(entry.fresh).held.spend(entry.weight);
-        partition.decoded_bytes -= entry.message.record.decoded_weight();
+        partition.valve_of(entry.fresh).decoded_bytes -= entry.message.record.decoded_weight();
         self.evict(index);
         if let Some(next) = next_in_lane {
             self.unblock(next, cx, now);
@@ -203,6 +203,7 @@ impl Window {
     fn evict(&mut self, index: EntryIndex) {
         let entry = self.entries.remove(index);
         self.held.spend(entry.weight);
+        self.decoded_bytes -= entry.message.record.decoded_weight();
         self.freed += 1;
         if entry.origin != Origin::Source {
             self.side_held.spend(entry.weight);

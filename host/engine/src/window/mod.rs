@@ -54,6 +54,8 @@ pub(crate) struct Window {
     held: Room,
     /// The part of `held` that came from side topics.
     side_held: Room,
+    /// The part of `held` that is JSON beside the messages' own bytes.
+    decoded_bytes: usize,
     /// Messages that have left since intake was last called for.
     freed: usize,
     schedule: Schedule,
@@ -82,6 +84,7 @@ impl Window {
             next_serial: 0,
             held: Room::default(),
             side_held: Room::default(),
+            decoded_bytes: 0,
             freed: 0,
             schedule: Schedule::default(),
             lanes_to_reopen: Vec::new(),

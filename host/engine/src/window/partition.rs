@@ -51,8 +51,6 @@ pub(crate) struct Partition {
     pub(super) lanes: Lanes,
     /// For `keep_latest`: the newest message of each key and field.
     pub(super) latest: HashMap<u64, EntryIndex>,
-    /// The JSON that its messages hold beside their own bytes.
-    pub(super) decoded_bytes: usize,
     valve: Valve,
     fresh_valve: Valve,
     in_flight: usize,
@@ -73,7 +71,6 @@ impl Partition {
             ledger: Ledger::new(new.start),
             lanes,
             latest: HashMap::default(),
-            decoded_bytes: 0,
             valve: Valve::default(),
             fresh_valve: Valve::default(),
             in_flight: 0,
@@ -103,6 +100,10 @@ impl Partition {
     /// What the main reader has in the window.
     pub fn held(&self) -> Room {
         self.valve.held
+    }
+
+    pub(super) fn decoded_bytes(&self, fresh: bool) -> usize {
+        if fresh { &self.fresh_valve } else { &self.valve }.decoded_bytes
     }
 
     pub(super) fn valve_of(&mut self, fresh: bool) -> &mut Valve {

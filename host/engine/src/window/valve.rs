@@ -29,12 +29,15 @@ pub(crate) struct Valve {
     pub held: Room,
     /// The part of `held` that is not in a blocked lane.
     pub active: Room,
+    /// The part of `held` that is JSON beside the messages' own bytes.
+    pub decoded_bytes: usize,
     stopped: bool,
 }
 
 impl Valve {
     pub fn absorb(&mut self, other: &mut Self) {
-        let Self { held, active, .. } = std::mem::take(other);
+        let Self { held, active, decoded_bytes, .. } = std::mem::take(other);
+        self.decoded_bytes += decoded_bytes;
         for (ours, theirs) in [(&mut self.held, held), (&mut self.active, active)] {
             *ours = Room { messages: ours.messages + theirs.messages, bytes: ours.bytes + theirs.bytes };
         }

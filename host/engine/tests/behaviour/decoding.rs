@@ -88,6 +88,18 @@ fn a_misfit_is_a_dead_letter_at_once_and_an_unknown_schema_after_a_while() {
 }
 
 #[test]
+fn a_registry_that_is_still_loading_after_an_outage_gets_its_time_too() {
+    let mut rig = decoding(|_| {});
+    rig.registry = down;
+    rig.feed((0..100).map(|number| framed(NEW, &number.to_string(), "0")));
+    rig.serve(60 * SECOND, |_| Verdict::Done);
+    rig.registry = |_| Err(FormatError::UnknownSchema { reason: Reason::plain("no such"), is_proven: true });
+    rig.serve(8 * SECOND, |_| Verdict::Done);
+    rig.registry = plain;
+    assert_eq!((rig.serve(5 * SECOND, |_| Verdict::Done).len(), rig.copies.len()), (100, 0));
+}
+
+#[test]
 fn a_registry_that_knows_no_schema_does_not_drain_the_backlog() {
     let mut rig = decoding(|_| {});
     rig.registry = |_| Err(FormatError::UnknownSchema { reason: Reason::plain("no such"), is_proven: false });
@@ -117,6 +129,29 @@ fn json_that_is_far_larger_than_its_records_stays_within_the_window_and_all_of_i
 }
 
 #[test]
+fn many_partitions_together_hold_no_more_json_than_one_and_each_gets_its_turn() {
+    const WINDOW: usize = 100_000;
+    let mut rig = decoding(|settings| (settings.window.bytes, settings.partitions) = (WINDOW, 50));
+    rig.registry = |_| Ok(Decoded { key: None, payload: Some([b' '; WINDOW / 2].into()) });
+    for epoch in (2..=50).map(Epoch) {
+        rig.assign(epoch, None);
+        rig.engine.admit(epoch, [framed(KNOWN, "a", "")], rig.now);
+    }
+    let first = rig.calls();
+    assert!(rig.status().window.bytes < 2 * WINDOW, "{:?}", rig.status().window);
+    first.iter().for_each(|call| rig.settle(call, Verdict::Done));
+    assert_eq!(first.len() + rig.serve(SECOND, |_| Verdict::Done).len(), 49);
+}
+
+#[test]
+fn a_filter_can_leave_out_tombstones_alone() {
+    let filter = Filter { from: None, only: Vec::new(), except: Vec::new(), tombstones: false };
+    let mut rig = decoding(|settings| settings.filter = Some(filter));
+    rig.feed([framed(KNOWN, "a", "0"), key("a"), framed(KNOWN, "a", "")]);
+    assert_eq!(rig.serve(SECOND, |_| Verdict::Done), [0, 2]);
+}
+
+#[test]
 fn a_message_that_waited_for_its_schema_does_not_supersede_a_newer_one() {
     let mut rig = decoding(|settings| settings.keep_latest = Some(KeepLatest { field: None }));
     rig.steer(|steering| steering.priority = Some(by_json()));
@@ -131,7 +166,8 @@ fn a_message_that_waited_for_its_schema_does_not_supersede_a_newer_one() {
 fn a_filtered_message_is_finished_and_counted_with_no_call_and_needs_no_id() {
     let mut rig = decoding(|settings| {
         let only = vec!["order.*".to_owned()];
-        settings.filter = Some(Filter { from: "json:/type".parse().unwrap(), only, except: Vec::new() });
+        settings.filter =
+            Some(Filter { from: "json:/type".parse().ok(), only, except: Vec::new(), tombstones: true });
         settings.id_source = "json:/id".parse().unwrap();
     });
     let payloads = [r#"{"type": "order.paid", "id": 1}"#, r#"{"type": "ping"}"#, "{}"];

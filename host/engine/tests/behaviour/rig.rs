@@ -155,7 +155,7 @@ impl Rig {
                     self.commit = checkpoints.remove(0).1;
                     self.engine.committed(true, self.now);
                 }
-                Action::Decode(Decode { epoch, messages, most_bytes }) => {
+                Action::Decode(Decode { reader, messages, most_bytes }) => {
                     let (mut results, mut bytes) = (Vec::new(), 0);
                     for message in messages {
                         let result = (self.registry)(&message.record);
@@ -165,7 +165,7 @@ impl Rig {
                             break;
                         }
                     }
-                    self.engine.decoded(epoch, results, self.now);
+                    self.engine.decoded(reader, results, self.now);
                 }
                 Action::Review(review) => {
                     let decide = |delivery: &Delivery| (self.policy)(&review.pressure, &delivery.message);

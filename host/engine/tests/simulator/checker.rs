@@ -153,10 +153,9 @@ impl Checker {
         assert!(held.messages <= settings.window.messages, "{held:?} is over the window");
         // A rewrite is held beside its original, and the degraded handler has permits of its own.
         let factor = 1 + usize::from(self.scenario.steered);
-        // JSON takes as much again, and each partition may pass its share by one batch's last message and its oldest.
-        let json = usize::from(settings.decodes)
-            * (settings.window.bytes
-                + 2 * JSON_GROWTH * LARGEST_PAYLOAD * (settings.partitions + settings.side_partitions));
+        // JSON takes as much again. The batches under way may add their shares, and a last message each.
+        let json =
+            usize::from(settings.decodes) * (2 * settings.window.bytes + 5 * JSON_GROWTH * LARGEST_PAYLOAD);
         assert!(
             held.bytes <= factor * (settings.window.bytes + 2 * LARGEST_PAYLOAD) + json,
             "{held:?} is over the window"

@@ -53,7 +53,8 @@ impl Scenario {
             id_source: IdSource::Position,
             decodes: seed % 4 == 2,
             filter: (seed % 7 == 3).then(|| Filter {
-                from: Field::Header(UNWANTED.to_owned()),
+                from: Some(Field::Header(UNWANTED.to_owned())),
+                tombstones: true,
                 only: Vec::new(),
                 except: vec!["*".to_owned()],
             }),

@@ -371,8 +371,8 @@ impl World {
                 self.hosts[host].engine.evaluated(decisions, now);
             }
             Answer::Decode(batch) if alive => {
-                let (epoch, is_down) = (batch.epoch, self.refuses());
-                self.hosts[host].engine.decoded(epoch, registry::decode(batch, is_down, &mut self.rng), now);
+                let (reader, is_down) = (batch.reader, self.refuses());
+                self.hosts[host].engine.decoded(reader, registry::decode(batch, is_down, &mut self.rng), now);
             }
             Answer::Review(_) | Answer::Decode(_) => {}
             Answer::Drops(drops) => {

@@ -52,7 +52,8 @@ struct Encoder<'a> {
 
 impl Encoder<'_> {
     fn value(&mut self, kind: &Type, value: &RawValue, reading: Reading, depth: usize) -> Result {
-        let too_hard = || Misfit::new("it takes too long to find the branches of its unions").is_final();
+        let too_hard =
+            || Misfit::new("it takes too long to find the branches of its unions").ending_all_tries();
         self.work_left = self.work_left.checked_sub(value.get().len()).ok_or_else(too_hard)?;
         let output = &mut *self.output;
         match self.schema.resolve(kind) {
@@ -106,7 +107,11 @@ impl Encoder<'_> {
         let mut nearest: Option<Misfit> = None;
         for reading in tries_exact_first.then_some(Reading::Exact).into_iter().chain([reading]) {
             nearest = None;
-            for (index, branch) in candidates() {
+            // A float would round what the double beside it keeps.
+            let has_double = || branches.iter().any(|kind| matches!(kind, Type::Double));
+            let rounds =
+                |kind: &Type| reading == Reading::Lenient && matches!(kind, Type::Float) && has_double();
+            for (index, branch) in candidates().filter(|(_, kind)| !rounds(kind)) {
                 long(index as i64, self.output);
                 match self.value(branch, value, reading, depth) {
                     Err(misfit) if !misfit.ends_all_tries() => {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 
 use super::{Avro, Field, Label, Meaning, Type, time::Time};
-use crate::schema::Texts;
+use crate::texts::Texts;
 
 type Attributes = Map<String, Value>;
 

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::Avro;
-use crate::{misfit::Misfit, schema::Texts};
+use crate::{misfit::Misfit, texts::Texts};
 
 fn schema(main: &Value) -> Avro {
     Avro::parse(&Texts { main: main.to_string(), references: Vec::new() }).unwrap()
@@ -132,6 +132,7 @@ fn what_a_handler_writes_in_another_form_is_taken_if_nothing_is_lost() {
     for (kind, given, stored) in [
         (json!("long"), r#""9007199254740993""#, "9007199254740993"),
         (json!("double"), "5", "5.0"),
+        (json!(["float", "double"]), "16777217", "16777217.0"),
         (decimal(30, 2), "12345678901234567890.1", r#""12345678901234567890.10""#),
         (instant(), r#""2026-05-01T14:00:00+02:00""#, r#""2026-05-01T12:00:00.000Z""#),
         (instant(), "1", r#""1970-01-01T00:00:00.001Z""#),

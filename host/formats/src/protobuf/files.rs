@@ -9,7 +9,7 @@ use protox::{
     file::{ChainFileResolver, File, FileResolver, GoogleFileResolver},
 };
 
-use crate::schema::Texts;
+use crate::texts::Texts;
 
 const MAIN: &str = "weir-registry-schema.proto";
 const IMPLIED: &str = include_str!("implied.txt");

@@ -8,7 +8,7 @@ mod wire;
 
 use prost_reflect::{DeserializeOptions, DynamicMessage, FileDescriptor, MessageDescriptor, prost::Message};
 
-use crate::{limits, misfit::Misfit, schema::Texts};
+use crate::{limits, misfit::Misfit, texts::Texts};
 
 pub struct Protobuf {
     file: FileDescriptor,

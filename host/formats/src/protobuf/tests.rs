@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{Protobuf, files};
-use crate::{misfit::Misfit, schema::Texts};
+use crate::{misfit::Misfit, texts::Texts};
 
 const ORDER: &str = r#"
     syntax = "proto3";
@@ -110,6 +110,10 @@ fn a_message_cannot_go_deep_or_grow_large_even_through_an_any() {
     assert!(with(parents(63)).is_ok());
     assert!(with(parents(64)).unwrap_err().contains("64 levels"));
     assert!(with(sized(0x1a, &any)).unwrap_err().contains("64 levels"));
+    // The second part would give the first one's unchecked bytes a type that nests.
+    let harmless = sized(0x1a, &[sized(0x0a, b"/shop.Order.Note"), sized(0x12, &sized(0x1a, b""))].concat());
+    let in_parts = [harmless, sized(0x1a, &sized(0x0a, b"/shop.Order"))].concat();
+    assert!(with(in_parts).unwrap_err().contains("several parts"));
     assert!(with(sized(0x2a, &vec![1; 1_000_001])).unwrap_err().contains("a million values"));
 }
 

@@ -19,12 +19,14 @@ const END_OF_GROUP: u64 = 4;
 const FIXED_32: u64 = 5;
 
 pub fn check(kind: &MessageDescriptor, mut bytes: &[u8]) -> Result<Walk> {
-    let mut walk = Walk { values: 0, has_non_finite: false };
+    let mut walk = Walk { values: 0, is_merging: false, has_non_finite: false };
     walk.message(Some(kind), &mut bytes, 1).map(|()| walk)
 }
 
 pub struct Walk {
     values: usize,
+    /// Within a field that came before, whose parts a reader merges.
+    is_merging: bool,
     /// Some float or double that is not in a list is NaN or infinite.
     pub has_non_finite: bool,
 }
@@ -35,7 +37,7 @@ impl Walk {
         if depth > MAX_DEPTH {
             return Err(limits::too_deep());
         }
-        let mut first_two = [&[][..]; 2];
+        let (mut first_two, mut seen, was_merging) = ([&[][..]; 2], Vec::new(), self.is_merging);
         while !bytes.is_empty() {
             let tag = varint(bytes)?;
             if tag & 7 == END_OF_GROUP {
@@ -44,13 +46,21 @@ impl Walk {
             let field = kind.and_then(|kind| kind.get_field((tag >> 3).try_into().ok()?));
             let named =
                 |misfit: Misfit| field.iter().fold(misfit, |misfit, field| misfit.in_field(field.name()));
+            if field.as_ref().is_some_and(is_single_message) {
+                if seen.contains(&tag) { self.is_merging = true } else { seen.push(tag) }
+            }
             let content = self.field(field.as_ref(), tag & 7, bytes, depth).map_err(named)?;
+            self.is_merging = was_merging;
             if let number @ (1 | 2) = tag >> 3 {
                 first_two[number as usize - 1] = content;
             }
         }
         let [type_url, mut value] = first_two;
         let Some(any) = kind.filter(|kind| kind.full_name() == ANY) else { return Ok(()) };
+        // It would take over the earlier part's value, which was checked as another type.
+        if value.is_empty() && self.is_merging {
+            return Err(Misfit::new("an Any comes in several parts"));
+        }
         let type_url = String::from_utf8_lossy(type_url);
         let inner = any.parent_pool().get_message_by_name(type_url.rsplit('/').next().unwrap_or_default());
         let unknown =
@@ -108,6 +118,10 @@ impl Walk {
         }
         Ok(content)
     }
+}
+
+fn is_single_message(field: &FieldDescriptor) -> bool {
+    !field.is_list() && !field.is_map() && matches!(field.kind(), Kind::Message(_))
 }
 
 fn wire_type(field: &FieldDescriptor, kind: &Kind) -> u64 {

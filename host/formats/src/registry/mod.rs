@@ -14,7 +14,10 @@ use self::{
     cache::{Answer, Cache},
     client::{Client, Entry, Reference},
 };
-use crate::schema::{Part, Schema, Texts};
+use crate::{
+    schema::{Part, Schema},
+    texts::Texts,
+};
 
 /// How long a subject's latest version is believed.
 const SUBJECT_AGE: Duration = Duration::from_secs(10);
@@ -76,9 +79,12 @@ impl Registry {
         if let Some(entry) = self.entry_of(id).await? {
             return self.compile(id, entry).await.map(Some);
         }
-        let (client, known) = (self.client(), self.0.by_id.any_schema().or(self.0.by_subject.any_schema()));
+        // A registry that was emptied gives its old ids to other schemas. A subject may print one differently.
+        let (client, by_id) = (self.client(), self.0.by_id.any_schema());
+        let is_the_same = |entry: Entry| by_id.as_ref().is_none_or(|known| known.has_text(&entry.schema));
+        let known = by_id.clone().or(self.0.by_subject.any_schema());
         if let Some(known) = &known
-            && self.entry_of(known.id).await?.is_none()
+            && !self.entry_of(known.id).await?.is_some_and(is_the_same)
         {
             return Err(unavailable(format!(
                 "{client} has lost schema {}, and has no schema {id}",

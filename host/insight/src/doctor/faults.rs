@@ -28,12 +28,13 @@ pub(super) fn no_live_consumer(evidence: Vec<String>) -> Finding {
 }
 
 impl Case<'_> {
-    pub(super) fn faults(&self) -> [Option<Finding>; 10] {
+    pub(super) fn faults(&self) -> [Option<Finding>; 11] {
         [
             self.nobody_consumes(),
             self.paused(),
             self.churn(),
             self.oversize_batch(),
+            self.unreadable_messages(),
             self.stalled_host(),
             self.filling_disk(),
             self.failing_commits(),
@@ -80,6 +81,16 @@ impl Case<'_> {
         found(Cause::OversizeBatch, evidence, what_to_do)
     }
 
+    pub(super) fn unreadable_messages(&self) -> Option<Finding> {
+        let waits = |host: &HostView| {
+            let problem = host.figures.registry_problem.as_ref()?;
+            Some(format!("on {}, messages wait for their schemas: {problem}", host.name))
+        };
+        let what_to_do = "Bring the schema registry back, or correct `[schema_registry]`. Restart no host meanwhile, \
+                          since it would forget the schemas that it has.";
+        found(Cause::UnreadableMessages, self.live().filter_map(waits), what_to_do)
+    }
+
     fn stalled_host(&self) -> Option<Finding> {
         let owned = self.live().map(|host| host.figures.owned_partitions).fold(0, usize::saturating_add);
         let is_still = |host: &HostView| {
@@ -88,8 +99,7 @@ impl Case<'_> {
         };
         let others_work = self.live().any(|host| host.figures.owned_partitions > 0 && !is_still(host));
         // One message that holds all of a host's work is the lane's fault.
-        let has_excuse =
-            |host: &HostView| host.paused || self.blocks_lane(host) || host.figures.oversize_batch.is_some();
+        let has_excuse = |host: &HostView| host.paused || self.blocks_lane(host) || cannot_read(host);
         let evidence = self.hosts.iter().filter_map(|host| {
             let (name, partitions) = (&host.name, host.figures.owned_partitions);
             match host.silent {
@@ -134,7 +144,7 @@ impl Case<'_> {
     fn slow_broker(&self) -> Option<Finding> {
         let latency = self.broker.latency_seconds.filter(|seconds| *seconds >= SLOW_BROKER_SECONDS);
         let asked = latency.map(|seconds| format!("the broker takes {:.0} ms to answer", seconds * 1e3));
-        let starved = self.behind().filter(|host| host.figures.oversize_batch.is_none()).filter(|host| {
+        let starved = self.behind().filter(|host| !cannot_read(host)).filter(|host| {
             let figures = &host.figures;
             let unread = figures.flow.lag.saturating_sub(figures.held as u64);
             let in_broker = figures.queues.map_or(unread, |queues| queues.ready);
@@ -176,6 +186,7 @@ impl Case<'_> {
         figures.blocker.as_ref().is_some_and(|blocker| blocker.behind > 0 && !is_bad_luck(blocker, host))
             && host.status.breaker == BreakerState::Closed
             && !all_hang
+            && figures.registry_problem.is_none()
     }
 
     fn blocked_lane(&self) -> Option<Finding> {
@@ -199,6 +210,10 @@ impl Case<'_> {
         };
         found(Cause::BlockedLane, [held_up, state], what_to_do)
     }
+}
+
+fn cannot_read(host: &HostView) -> bool {
+    host.figures.oversize_batch.is_some() || host.figures.registry_problem.is_some()
 }
 
 /// Where tries fail at random, some message always has a long run of failures, and skipping it fixes nothing.

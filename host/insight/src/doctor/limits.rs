@@ -19,6 +19,10 @@ impl Case<'_> {
                 false => vec![self.planned_backlog(), self.idle_hosts(), self.rate_limit()],
             };
         }
+        // Keys that wait for a schema look hot, and their host idle.
+        if self.unreadable_messages().is_some() {
+            return vec![self.slow_downstream()];
+        }
         vec![
             self.scaled_out(),
             self.slow_downstream(),

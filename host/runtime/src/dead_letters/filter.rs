@@ -1,5 +1,6 @@
 //! Which dead letters a request is about. A letter must meet every condition that is given.
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use serde_json::Value;
 use weir_brokers::{BrokerError, Browser};
@@ -60,9 +61,13 @@ impl Filter {
 }
 
 /// A decoded key may be typed with other spacing or order, and a lone string without its quotes.
+/// A binary key is typed as it is shown, in base64.
 fn has_key(record: &Record, key: &str) -> bool {
     let decoded = record.decoded_key().and_then(|json| serde_json::from_slice::<Value>(json).ok());
     record.plain_key() == Some(key.as_bytes())
+        || record
+            .plain_key()
+            .is_some_and(|bytes| str::from_utf8(bytes).is_err() && STANDARD.encode(bytes) == key)
         || decoded
             .is_some_and(|decoded| decoded == key || key.parse::<Value>().is_ok_and(|typed| typed == decoded))
 }

@@ -12,7 +12,7 @@ const SCHEMA_PATIENCE: Duration = Duration::from_secs(1);
 /// After this long, what is decoded goes to the driver, and other tasks get the thread.
 const TIME_SLICE: Duration = Duration::from_millis(2);
 
-pub async fn decode(registry: Registry, Decode { epoch, messages, most_bytes }: Decode) -> Event {
+pub async fn decode(registry: Registry, Decode { reader, messages, most_bytes }: Decode) -> Event {
     let (mut decoder, began) = (Decoder::new(&registry, SCHEMA_PATIENCE), Instant::now());
     let (mut results, mut bytes) = (Vec::with_capacity(messages.len()), 0);
     for message in messages {
@@ -23,5 +23,5 @@ pub async fn decode(registry: Registry, Decode { epoch, messages, most_bytes }: 
             break;
         }
     }
-    Event::Decoded(epoch, results)
+    Event::Decoded(reader, results)
 }

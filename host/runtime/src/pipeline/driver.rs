@@ -280,7 +280,7 @@ impl Driver {
                     }
                 }
             }
-            Event::Decoded(epoch, results) => self.engine.decoded(epoch, results, now),
+            Event::Decoded(reader, results) => self.engine.decoded(reader, results, now),
             Event::Evaluated(decisions) => self.engine.evaluated(decisions, now),
             Event::Crashed(task) => bail!("{task} crashed"),
             Event::DropsRecorded => self.engine.drops_recorded(now),

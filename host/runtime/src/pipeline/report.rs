@@ -43,8 +43,9 @@ impl Report {
             let (finished, dead) =
                 (counters.finished() - before.finished(), counters.dead_letters - before.dead_letters);
             self.finished_per_second = finished as f64 / (now - since).as_secs_f64();
-            if finished > 0 {
-                self.is_rejecting = dead * 2 > finished && (self.is_rejecting || dead >= FEWEST_DEAD_LETTERS);
+            let wanted = finished - (counters.filtered - before.filtered);
+            if wanted > 0 {
+                self.is_rejecting = dead * 2 > wanted && (self.is_rejecting || dead >= FEWEST_DEAD_LETTERS);
             }
             let (fetched, unreadable) =
                 (counters.fetched - before.fetched, counters.unreadable - before.unreadable);

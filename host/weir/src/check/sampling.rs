@@ -1,12 +1,12 @@
 //! Reads the newest records of a pipeline's topics, and says what the pipeline could not make of them.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use tokio::time::timeout;
 use weir_brokers::{Ability, Broker, BrokerError};
 use weir_config::Pipeline;
-use weir_core::{Field, FormatError, Presence, Record, unframe};
+use weir_core::{Field, FormatError, IdSource, Namespace, Presence, Record, unframe};
 use weir_formats::{Decoder, Registry};
 
 const RECORDS: u64 = 50;
@@ -85,6 +85,7 @@ async fn examine(
             if let FormatError::Misfit(reason) = error { reason.class() } else { error.reason().detail() };
         warnings.push(format!("{} cannot be decoded: {why}", some(failures.len())));
     }
+    let had_payloads = has_payloads(&readable);
     let mut check = |key: &str, field: &Field, effect: &str, must_have_it: bool, records: &[Record]| {
         let presences = Vec::from_iter(records.iter().filter_map(|record| field.presence(record)));
         let count = |presence| presences.iter().filter(|it| **it == presence).count();
@@ -97,7 +98,9 @@ async fn examine(
         }
     };
     if let Some(filter) = &config.filter {
-        check("filter", &filter.from, "all reach the handler", false, &readable);
+        if let Some(field) = &filter.from {
+            check("filter", field, "all reach the handler", false, &readable);
+        }
         readable.retain(|record| filter.wants(record));
     }
     if let Some(rule) = &config.priority {
@@ -109,8 +112,37 @@ async fn examine(
     if let Some(field) = config.keep_latest.as_ref().and_then(|it| it.field.as_ref()) {
         check("keep_latest", field, "are all kept", false, &readable);
     }
-    if config.filter.is_some() && readable.is_empty() && sampled > failures.len() {
+    if config.filter.is_some() && has_payloads(&readable) != had_payloads {
         warnings.push(format!("filter wants none of the {sampled} newest records of {topic}"));
     }
+    warnings.extend(
+        config.idempotency.as_ref().into_iter().flat_map(|it| misleading_ids(topic, &it.id, &readable)),
+    );
     warnings
+}
+
+fn has_payloads(records: &[Record]) -> bool {
+    records.iter().any(|record| record.payload.is_some())
+}
+
+fn misleading_ids(topic: &str, source: &IdSource, records: &[Record]) -> impl Iterator<Item = String> {
+    let (ids, mut keys) = (Namespace::new("", topic), HashMap::new());
+    let (by_position, by_value): (Vec<_>, Vec<_>) = records.iter().partition(|it| source.is_position_for(it));
+    let is_shared = by_value.iter().any(|record| {
+        ids.by_source(source, 0, record)
+            .is_some_and(|id| *keys.entry(id).or_insert(&record.key) != &record.key)
+    });
+    let shared = is_shared.then(|| {
+        format!(
+            "records of {topic} with different keys have the same {source}, so all but the first are skipped as \
+             duplicates; if they are not, add \"key\" to idempotency.id"
+        )
+    });
+    let tombstones = (*source != IdSource::Position && !by_position.is_empty()).then(|| {
+        format!(
+            "the tombstones of {topic} have no {source}, so one that is sent again runs again, while the changes \
+             after it are skipped; if the handler deletes on them, set filter.tombstones = false"
+        )
+    });
+    shared.into_iter().chain(tombstones)
 }

@@ -31,7 +31,9 @@ pub async fn admit(samples: &mut [Sample], pipeline: &Pipeline, registry: Option
 
 fn identify(message: &mut Message, pipeline: &Pipeline) -> Option<(Kind, String)> {
     if let Some(filter) = pipeline.filter.as_ref().filter(|filter| !filter.wants(&message.record)) {
-        return Some((Kind::Filtered, format!("the filter does not want its {}", filter.from)));
+        let by_value = filter.from.as_ref().filter(|_| filter.tombstones || message.record.payload.is_some());
+        let what = by_value.map_or_else(|| "tombstones".to_owned(), |field| format!("its {field}"));
+        return Some((Kind::Filtered, format!("the filter does not want {what}")));
     }
     let source = pipeline.idempotency.as_ref().map_or(&IdSource::Position, |idempotency| &idempotency.id);
     let (ids, partition) =

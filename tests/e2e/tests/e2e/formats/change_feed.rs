@@ -72,6 +72,11 @@ fn a_change_feed_reaches_a_protected_service_in_key_order_through_a_kill_and_a_r
     eventually("the status tells of the outage", || {
         host.status()["problems"].to_string().contains("schema registry")
     });
+    eventually("the doctor names it", || {
+        host.weir(&["doctor", "--json"]).json_lines()[0]
+            .to_string()
+            .contains(r#""cause":"unreadable_messages""#)
+    });
     throughout(A_WHILE, "the rest waits", || first_deliveries(&service.events()) == so_far);
 
     relay.set(Condition::Sound);

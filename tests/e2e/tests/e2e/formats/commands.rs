@@ -89,6 +89,12 @@ fn check_says_when_a_registry_is_needed_and_when_a_rule_cannot_read_the_topic() 
         &warnings(with_registry(rules("json:/class"), weir_test_support::free_port())),
         "cannot be reached",
     );
+
+    scene.send(["a", "b"].map(|key| Record::keyed(key, r#"{"id": "one", "class": "low"}"#)));
+    scene.send([Record { payload: None, ..Record::keyed("a", "") }]);
+    let of_ids = warnings(with_registry(rules("json:/class"), registry::PORT));
+    assert_says(&of_ids, "with different keys have the same json:/id");
+    assert_says(&of_ids, "filter.tombstones = false");
 }
 
 #[test]

@@ -32,6 +32,7 @@ fn a_record_that_does_not_fit_is_a_dead_letter_with_its_bytes_and_names_schema_a
     // A number as Kafka's own serializer writes it, which begins as a frame of a schema that exists.
     scene.send([
         Record::keyed(framed(avro, b"\0\0\x07"), "plain"),
+        Record::keyed(framed(avro, b"\x7f-binary"), "plain"),
         Record::keyed("k", framed(protobuf, b"\0")),
     ]);
     let _host =
@@ -45,7 +46,7 @@ fn a_record_that_does_not_fit_is_a_dead_letter_with_its_bytes_and_names_schema_a
     scene.group.await_no_lag();
     assert_eq!(
         sorted(scene.receiver.accepted_bodies()),
-        ["plain", r#"{"customer":""}"#, r#"{"id":"o-0","customer":"Ada"}"#]
+        ["plain", "plain", r#"{"customer":""}"#, r#"{"id":"o-0","customer":"Ada"}"#]
     );
 }
 
