@@ -30,12 +30,24 @@ pub struct SwapRequest {
     pub dry_run: bool,
 }
 
-/// One of the messages that the status lists as stuck.
+/// Names one of the messages that the status lists as stuck, by its `id` or its `position`.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum SkipTarget {
-    Id(String),
-    Position { topic: Option<String>, partition: i32, offset: i64 },
+#[serde(deny_unknown_fields)]
+pub struct SkipBody {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub position: Option<Position>,
+    /// Make it a dead letter. Otherwise it is dropped.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dead_letter: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Position {
+    pub topic: Option<String>,
+    pub partition: i32,
+    pub offset: i64,
 }
 
 /// The answer to a command.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 use weir_engine::{
-    Status,
+    BusyTenant, Status,
     control::{ModeChoice, Overrides, Role},
 };
 
@@ -66,6 +66,9 @@ pub struct PipelineStatus {
     pub instances: InstanceStatus,
     pub overrides: Overrides,
     pub stuck: Vec<StuckMessage>,
+    /// Under `fair`. Only on request, and only from the host that answers, since their names are content.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub busiest_tenants: Vec<BusyTenant>,
     /// Messages that would be dead letters if anything succeeded, or an operator accepted them.
     pub all_failing: usize,
     /// What is wrong now, in words.
@@ -140,6 +143,9 @@ pub struct StuckMessage {
     pub attempts: u32,
     /// The reason's class.
     pub reason: String,
+    /// Later messages of its key that are parked.
+    #[serde(default)]
+    pub parked: u64,
     /// The whole reason, which may quote the message. Only on request, and only from the host that answers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,

@@ -1,10 +1,10 @@
 //! A connection to a broker: its topics, its groups, and a way to write.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::sync::Notify;
-use weir_core::{Incarnation, Offset, Publish, Record};
+use weir_core::{Checkpoint, Incarnation, Offset, Publish, Record};
 
 use crate::{
     Bookmarks, BrokerError, BrokerSettings, Browser, Glance, Replayed, Replayer, SendError, Source, Start,
@@ -189,15 +189,15 @@ pub struct StartingPoint {
     pub committed: Option<Offset>,
     /// `None` if there is no commit and `start` refuses to guess.
     pub start: Option<Offset>,
-    /// What the commit says is finished above `start`, ascending.
-    pub finished: Vec<Range<Offset>>,
+    /// What the commit says is finished.
+    pub checkpoint: Checkpoint,
     pub end: Offset,
     pub incarnation: Option<Incarnation>,
 }
 
 impl StartingPoint {
-    pub fn has_finished(&self, offset: Offset) -> bool {
-        let above = self.finished.partition_point(|range| range.end <= offset);
-        self.finished.get(above).is_some_and(|range| range.contains(&offset))
+    /// Of the offsets that the broker still has.
+    pub fn lag(&self) -> u64 {
+        self.start.map_or(0, |start| start.until(self.end).min(self.checkpoint.lag(self.end)))
     }
 }

@@ -9,7 +9,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use weir_core::{Checkpoint, Epoch, Incarnation, Offset, QueueDepth, Reader, Record, Room};
+use weir_core::{Checkpoint, Epoch, Incarnation, Offset, QueueDepth, Quota, Reader, Record};
 
 use crate::BrokerError;
 
@@ -21,15 +21,19 @@ pub trait Source: Send {
     /// Also keeps the group membership alive.
     fn poll_event(&mut self) -> Option<SourceEvent>;
 
-    /// Appends records in offset order until `room` is spent or none is at hand. If the reader
+    /// Appends records in offset order until `quota` admits no more or none is at hand. If the reader
     /// came to the log's end, returns that offset: nothing below it is still to come.
     ///
     /// Not calling this is the valve: prefetch stops at its bound.
-    fn take(&mut self, reader: Reader, room: Room, into: &mut Vec<Record>) -> Option<Offset>;
+    fn take(&mut self, reader: Reader, quota: Quota, into: &mut Vec<Record>) -> Option<Offset>;
 
     /// Says where a reader must read next, before each take: it may go back, or far ahead. A
-    /// partition's fresh reader exists from when it is given a position until it is given `None`.
+    /// partition's other readers exist from when they are given a position until they are given `None`.
     fn seek(&mut self, reader: Reader, from: Option<Offset>);
+
+    /// For a queue: takes back one key's records, and moves them and the key's later ones out of the way. They
+    /// come again in order, a few at a time and with new offsets. The first stays with the driver as it is.
+    fn park(&mut self, _epoch: Epoch, _records: Vec<Record>) {}
 
     /// Answered by exactly one [`SourceEvent::Committed`], before the next is asked for.
     /// Checkpoints of epochs that have ended are never written.
@@ -63,6 +67,8 @@ pub enum SourceEvent {
     Ends(Vec<(Epoch, Offset)>),
     /// Before each `Ends`, from a broker that hands out single messages.
     Depths(Vec<(Epoch, QueueDepth)>),
+    /// With each `Depths`: the fingerprint of each key that was parked, and how many of its messages have yet to come.
+    Parked(Epoch, Vec<(u64, u64)>),
     /// The share of a partition's retention by size that lies above its commit; `None` once it has none.
     RetentionUsed(Epoch, Option<f64>),
     /// Retention deleted offsets `from..to` before they were read. Reading goes on at `to`.

@@ -2,11 +2,11 @@
 
 use std::{fmt::Display, path::PathBuf, time::Duration};
 
-use weir_core::{IdSource, PriorityRule, Record, Room};
+use weir_core::{IdSource, PriorityRule, ReaderKind, Record, Room};
 
 use crate::{Bookmarks, BrokerError};
 
-/// Side topics share one in this many parts of the prefetch. Fresh readers get as much on top.
+/// Side topics share one in this many parts of the prefetch. Fresh and returning readers each get as much on top.
 const PREFETCH_PARTS: usize = 5;
 
 #[derive(Clone, Debug, Default)]
@@ -65,6 +65,17 @@ pub(crate) enum Traffic {
     Main,
     Side,
     Fresh,
+    Returning,
+}
+
+impl From<ReaderKind> for Traffic {
+    fn from(kind: ReaderKind) -> Self {
+        match kind {
+            ReaderKind::Main => Self::Main,
+            ReaderKind::Fresh => Self::Fresh,
+            ReaderKind::Returning => Self::Returning,
+        }
+    }
 }
 
 impl Subscription {

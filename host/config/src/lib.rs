@@ -18,6 +18,7 @@ mod document;
 pub mod durations;
 mod environment;
 mod error;
+mod fair;
 mod flow;
 mod idempotency;
 mod log;

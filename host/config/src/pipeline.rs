@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use weir_brokers::{Ability, BrokerKind, Start};
-use weir_core::{Filter, PriorityRule, Room, side::SideTopic};
+use weir_core::{FairRule, Filter, PriorityRule, Room, side::SideTopic};
 use weir_engine::{
     FlowRules, KeepLatest, Ordering, RetrySettings, backlog::Thresholds, control::MAX_CONCURRENCY,
 };
@@ -14,6 +14,7 @@ use crate::{
     broker::{kind_for, needing, or_by_broker, require},
     degradation::{Deferred, deferred, keep_latest, priority},
     error::Result,
+    fair::fair,
     flow::{Flow, Rate, rate},
     idempotency::{Idempotency, idempotency_keys},
     node::Node,
@@ -46,6 +47,7 @@ pub struct Pipeline {
     pub degraded_handler: Option<Source>,
     pub policy: Option<Source>,
     pub priority: Option<PriorityRule>,
+    pub fair: Option<FairRule>,
     pub sla: Duration,
     pub rate: Option<f64>,
     pub flow: Flow,
@@ -166,6 +168,8 @@ pub fn pipeline() -> Reader<Pipeline> {
         sla: duration(SECOND..=30 * DAY).or("5m"),
         /// Gives each message a class, which says how much it matters.
         priority: priority().optional().unless_set("all are critical"),
+        /// Has [tenants take turns](parking.md#fair-shares), and parks a flood so that the others are reached.
+        fair: fair().optional().unless_set("off"),
         /// Drops a waiting message when a newer one with the same key arrives, unless it is critical.
         keep_latest: keep_latest().or(false),
         /// Messages that a policy put aside.
@@ -203,7 +207,7 @@ pub fn pipeline() -> Reader<Pipeline> {
                 dead_letters_keep: side_topics.keep_dead_letters,
                 side_topics: SideTopics::new(side_topics, &group, &node.get("side_topics"))?,
                 origins: origins(node)?,
-                name, group, broker, topics, topic_pattern, filter, tags, handler, degraded_handler, policy, priority, sla,
+                name, group, broker, topics, topic_pattern, filter, tags, handler, degraded_handler, policy, priority, fair, sla,
                 keep_latest, deferred, playbook, backlog, settings, start, ordering, key_header, concurrency,
                 timeout, memory, memory_budget, window, commit_interval, retry, batch, allow,
             })

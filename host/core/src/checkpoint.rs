@@ -5,13 +5,19 @@
 //! which alternate between unfinished and finished offsets, starting at the base.
 //!
 //! Under fresh-first `:<cut>:<first unfinished offset from the cut on>:<runs>` follows.
+//!
+//! With parked messages it is `weirp1:<base>:<groups>:<next>:<text>`. `parking.rs` has the form of `<groups>`.
+//! The last two are the offset and the text of a commit that takes the parked messages for finished.
 
 use std::{fmt, ops::Range};
 
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 
+use crate::{Parked, Parking, Record, parking};
+
 const VERSION_TAG: &str = "weir1";
+const PARKING_TAG: &str = "weirp1";
 
 /// A position in a partition's log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -44,14 +50,33 @@ pub struct Epoch(pub u64);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Reader {
     pub epoch: Epoch,
-    /// The second reader of fresh-first, which starts at the cut.
-    pub fresh: bool,
+    pub kind: ReaderKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum ReaderKind {
+    Main,
+    /// That of fresh-first, which starts at the cut.
+    Fresh,
+    /// Goes back for parked messages.
+    Returning,
+}
+
+impl ReaderKind {
+    pub const ALL: [Self; 3] = [Self::Main, Self::Fresh, Self::Returning];
+}
+
+impl Reader {
+    #[inline]
+    pub fn is_fresh(self) -> bool {
+        self.kind == ReaderKind::Fresh
+    }
 }
 
 impl From<Epoch> for Reader {
     #[inline]
     fn from(epoch: Epoch) -> Self {
-        Self { epoch, fresh: false }
+        Self { epoch, kind: ReaderKind::Main }
     }
 }
 
@@ -63,16 +88,73 @@ pub struct Checkpoint {
     pub finished: Vec<Range<Offset>>,
     /// Where a fresh reader began, if that is above `next`.
     pub cut: Option<Offset>,
+    /// With this, `finished` and `cut` are empty, and the rest of it has them.
+    pub parking: Option<Box<Parking>>,
 }
 
 impl Checkpoint {
     pub fn at(next: Offset) -> Self {
-        Self { next, finished: Vec::new(), cut: None }
+        Self { next, ..Self::default() }
+    }
+
+    /// This checkpoint, except that these groups are unfinished.
+    pub fn with_parked(self, groups: Vec<Parked>) -> Self {
+        match groups.iter().map(|group| group.offsets.start).min() {
+            Some(first) => Self {
+                parking: Some(Parking { groups, rest: self.clone() }.into()),
+                ..Self::at(first.min(self.next))
+            },
+            None => self,
+        }
+    }
+
+    /// The inverse of [`with_parked`](Self::with_parked).
+    pub fn split_parked(self) -> (Self, Vec<Parked>) {
+        match self.parking {
+            Some(parking) => (parking.rest, parking.groups),
+            None => (self, Vec::new()),
+        }
+    }
+
+    /// Nothing from here on is finished.
+    pub fn top(&self) -> Offset {
+        match &self.parking {
+            Some(parking) => parking.rest.top(),
+            None => self.finished.last().map_or(self.next, |range| range.end),
+        }
+    }
+
+    /// In doubt, it has not.
+    pub fn has_finished(&self, record: &Record) -> bool {
+        if let Some(Parking { groups, rest }) = self.parking.as_deref() {
+            return rest.has_finished(record) && !groups.iter().any(|group| group.may_hold(record));
+        }
+        let above = self.finished.partition_point(|range| range.end <= record.offset);
+        record.offset < self.next
+            || self.finished.get(above).is_some_and(|range| range.contains(&record.offset))
+    }
+
+    /// How many offsets are unfinished in a log that ends at `end`.
+    pub fn lag(&self, end: Offset) -> u64 {
+        if let Some(Parking { groups, rest }) = self.parking.as_deref() {
+            let lag = groups.iter().map(|group| group.count).fold(rest.lag(end), u64::saturating_add);
+            return lag.min(self.next.until(end));
+        }
+        let finished = self.finished.iter().map(|range| range.start.until(range.end)).sum();
+        self.next.until(end).saturating_sub(finished)
     }
 
     /// ASCII of at most `max_len` bytes. Each reader's ranges that do not fit are cut from the top,
     /// which costs repeats and never a loss.
     pub fn to_metadata(&self, max_len: usize) -> String {
+        if let Some(Parking { groups, rest }) = self.parking.as_deref() {
+            let prefix =
+                format!("{PARKING_TAG}:{}:{}:{}:", self.next, parking::write(groups, self.next), rest.next);
+            return max_len
+                .checked_sub(prefix.len())
+                .map(|room| prefix + &rest.to_metadata(room))
+                .unwrap_or_default();
+        }
         let prefix = format!("{VERSION_TAG}:{}:", self.next);
         let room = max_len.saturating_sub(prefix.len());
         if let Some(cut) = self.cut {
@@ -89,7 +171,9 @@ impl Checkpoint {
 
     /// Reads a commit. Metadata that is foreign, damaged or reaches past `log_end` is ignored.
     pub fn from_commit(next: Offset, metadata: &[u8], log_end: Offset) -> Self {
-        Self::parse(next, metadata, log_end).unwrap_or(Self::at(next))
+        let parsed =
+            Self::parse(next, metadata, log_end).or_else(|| Self::parse_parked(next, metadata, log_end));
+        parsed.unwrap_or(Self::at(next))
     }
 
     /// Marks a range as finished that begins at or above all others.
@@ -148,6 +232,18 @@ impl Checkpoint {
             }
             _ => None,
         }
+    }
+
+    fn parse_parked(next: Offset, metadata: &[u8], log_end: Offset) -> Option<Self> {
+        let text = str::from_utf8(metadata).ok()?.strip_prefix(&format!("{PARKING_TAG}:{next}:"))?;
+        let [groups, rest_next, rest] = text.splitn(3, ':').collect::<Vec<_>>()[..] else { return None };
+        let rest_next = rest_next.parse().ok().map(Offset).filter(|offset| *offset <= log_end)?;
+        let rest = if rest.is_empty() {
+            Self::at(rest_next)
+        } else {
+            Self::parse(rest_next, rest.as_bytes(), log_end)?
+        };
+        Some(rest.with_parked(parking::read(groups, next)?)).filter(|whole| whole.next == next)
     }
 
     fn from_runs(next: Offset, encoded: &str, end: Offset) -> Option<Self> {

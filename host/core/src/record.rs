@@ -117,7 +117,45 @@ pub struct Room {
     pub bytes: usize,
 }
 
+/// What a reader may take at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Quota {
+    pub room: Room,
+    /// A record that is heavier than the bytes that are left stays where it is.
+    pub is_strict: bool,
+}
+
+impl Quota {
+    /// Takes the record's worth, if it may be taken.
+    #[inline]
+    pub fn admit(&mut self, record: &Record) -> bool {
+        let weight = record.weight();
+        let admits = !self.room.is_spent() && (!self.is_strict || weight <= self.room.bytes);
+        if admits {
+            self.room.spend(weight);
+        }
+        admits
+    }
+}
+
+impl From<Room> for Quota {
+    fn from(room: Room) -> Self {
+        Self { room, is_strict: false }
+    }
+}
+
 impl Room {
+    #[inline]
+    pub fn plus(self, other: Self) -> Self {
+        Self { messages: self.messages + other.messages, bytes: self.bytes + other.bytes }
+    }
+
+    /// Whether it has as many messages or as many bytes as `other`.
+    #[inline]
+    pub fn reaches(self, other: Self) -> bool {
+        other.less(self).is_spent()
+    }
+
     #[inline]
     pub fn add(&mut self, weight: usize) {
         self.messages += 1;

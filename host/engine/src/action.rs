@@ -24,6 +24,8 @@ pub enum Action {
     Review(Review),
     /// Write these to the journal, and then call [`Engine::drops_recorded`](crate::Engine::drops_recorded).
     RecordDrops(Vec<Dropped>),
+    /// For the source of a queue. It must hear of this before the next commit.
+    Park(ParkKey),
     /// Answer with [`Engine::committed`](crate::Engine::committed).
     Commit(Vec<(Epoch, Checkpoint)>),
     /// The engine has forgotten these partitions; the group may have them.
@@ -67,6 +69,13 @@ pub struct Decode {
     pub reader: Reader,
     pub messages: Vec<Arc<Message>>,
     pub most_bytes: usize,
+}
+
+/// A key's messages in order. The engine goes on with the first, and has forgotten the others.
+#[derive(Debug)]
+pub struct ParkKey {
+    pub epoch: Epoch,
+    pub messages: Vec<Arc<Message>>,
 }
 
 #[derive(Debug)]

@@ -44,10 +44,11 @@ impl Commits {
     #[inline]
     pub fn next_commit(
         &mut self,
-        partitions: &mut Partitions,
+        window: &mut Window,
         settings: &Settings,
         now: Instant,
     ) -> Option<Vec<(Epoch, Checkpoint)>> {
+        let partitions = window.partitions_mut();
         if now >= self.renewed_at + COMMIT_RENEWAL {
             self.renewed_at = now;
             partitions.commit_all_again();
@@ -55,7 +56,7 @@ impl Commits {
         if now < self.next_at || self.next_commit_at(partitions).is_none() {
             return None;
         }
-        let checkpoints = partitions.take_checkpoints();
+        let checkpoints = window.take_checkpoints();
         self.in_flight = Some(checkpoints.iter().map(|(epoch, _)| *epoch).collect());
         self.next_at = now + settings.commit_interval;
         Some(checkpoints)

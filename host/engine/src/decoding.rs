@@ -10,9 +10,14 @@ use std::{
 };
 
 use foldhash::HashMap;
-use weir_core::{Epoch, FormatError, Reader, Reason};
+use weir_core::{Epoch, FormatError, Offset, Reader, Reason};
 
-use crate::{Decode, Ticket, context::Context, ids::EntryIndex, window::Window};
+use crate::{
+    Decode, Ticket,
+    context::Context,
+    ids::EntryIndex,
+    window::{Entry, Window},
+};
 
 const LARGEST_BATCH: usize = 512;
 /// Each may pass its room by one message.
@@ -28,7 +33,7 @@ pub(crate) struct DecodeQueue {
     lines: HashMap<Reader, Line>,
     /// The lines that may have a batch to start, in turn.
     due: VecDeque<Reader>,
-    /// The lines that had no room, and how many messages had finished by then.
+    /// The lines that had no room, and how many messages had left the window by then.
     without_room: (VecDeque<Reader>, u64),
     batches: usize,
     /// In all lines, or being decoded.
@@ -45,21 +50,41 @@ pub(crate) struct DecodeQueue {
     problem: Option<(Reason, Instant)>,
 }
 
-/// One reader's messages, oldest first.
+/// One reader's messages, and those that have come back to its lanes.
 #[derive(Default)]
 struct Line {
-    waiting: VecDeque<Ticket>,
-    batch: Vec<Ticket>,
+    /// In offset order.
+    waiting: VecDeque<(Offset, Ticket)>,
+    batch: Vec<(Offset, Ticket)>,
     /// The newest that has been answered.
-    answered: u64,
+    answered: Offset,
     /// It is in `due` or `without_room`, or has a batch.
     has_turn: bool,
 }
 
+impl Line {
+    #[inline]
+    fn insert(&mut self, item: (Offset, Ticket)) {
+        match self.waiting.back() {
+            Some((last, _)) if *last > item.0 => {
+                self.waiting.insert(self.waiting.partition_point(|it| it.0 < item.0), item)
+            }
+            _ => self.waiting.push_back(item),
+        }
+    }
+}
+
 impl DecodeQueue {
     #[inline]
-    pub fn enqueue(&mut self, ticket: Ticket, reader: Reader) {
-        self.line_with_turn(reader).waiting.push_back(ticket);
+    pub fn enqueue(&mut self, index: EntryIndex, window: &Window) {
+        let (reader, offset) = (window[index].reader(), window[index].message.record.offset);
+        let line = self.lines.entry(reader).or_default();
+        if !mem::replace(&mut line.has_turn, true) {
+            self.due.push_back(reader);
+        } else if line.waiting.front().is_some_and(|(first, _)| offset < *first) {
+            self.due.append(&mut self.without_room.0);
+        }
+        line.insert((offset, window.ticket(index)));
         self.queued += 1;
     }
 
@@ -86,8 +111,8 @@ impl DecodeQueue {
         if self.retry_at.take_if(|at| *at <= now).is_some() {
             self.wake_resting(window);
         }
-        let (full, finished) = (&mut self.without_room, window.counters().finished());
-        if mem::replace(&mut full.1, finished) != finished {
+        let (full, left) = (&mut self.without_room, window.left());
+        if mem::replace(&mut full.1, left) != left {
             self.due.append(&mut full.0);
         }
         while self.batches < MOST_BATCHES
@@ -103,17 +128,18 @@ impl DecodeQueue {
 
     fn start_batch(&mut self, reader: Reader, window: &Window, cx: &Context) -> Option<Decode> {
         let line = self.lines.get_mut(&reader)?;
-        while line.waiting.pop_front_if(|ticket| window.awaits_decoding(*ticket).is_none()).is_some() {
+        while line.waiting.pop_front_if(|(_, ticket)| window.awaits_decoding(*ticket).is_none()).is_some() {
             self.queued -= 1;
         }
         line.has_turn = !line.waiting.is_empty();
-        let (first, most_bytes) = (*line.waiting.front()?, window.room_to_decode(reader, cx));
-        // What fills the room may be waiting behind a message that had to rest, so that one gets in.
+        let ((offset, first), most_bytes) = (*line.waiting.front()?, window.room_to_decode(reader, cx));
+        // What fills the room may be waiting behind a message that was parked or had to rest, so that one gets in.
+        let is_oldest = || window.oldest_of(reader.epoch) == Some(first);
         let most_messages = match window.is_full_of_json(cx) {
             _ if most_bytes > 0 => LARGEST_BATCH,
-            false => usize::from(first.serial <= line.answered),
-            true if window.oldest_of(reader.epoch) == Some(first) => {
-                self.overdraft.take_if(|ticket| window.find(*ticket).is_none());
+            false => usize::from(offset <= line.answered || is_oldest()),
+            true if is_oldest() => {
+                self.overdraft.take_if(|ticket| window.find(*ticket).is_none_or(Entry::waits_for_others));
                 usize::from(*self.overdraft.get_or_insert(first) == first)
             }
             true => 0,
@@ -122,14 +148,15 @@ impl DecodeQueue {
             self.without_room.0.push_back(reader);
         }
         while line.batch.len() < most_messages
-            && let Some(ticket) = line.waiting.pop_front()
+            && let Some(item) = line.waiting.pop_front()
         {
-            match window.awaits_decoding(ticket) {
-                Some(_) => line.batch.push(ticket),
+            match window.awaits_decoding(item.1) {
+                Some(_) => line.batch.push(item),
                 None => self.queued -= 1,
             }
         }
-        let messages = Vec::from_iter(line.batch.iter().map(|ticket| window[ticket.index].message.clone()));
+        let messages =
+            Vec::from_iter(line.batch.iter().map(|(_, ticket)| window[ticket.index].message.clone()));
         (!messages.is_empty()).then_some(Decode { reader, messages, most_bytes })
     }
 
@@ -139,16 +166,12 @@ impl DecodeQueue {
             return Vec::new();
         };
         let mut batch = mem::take(&mut line.batch);
-        // Some that had rested may have come back meanwhile, and those are older.
-        let woken = line.waiting.partition_point(|ticket| ticket.serial < batch[0].serial);
-        line.waiting.rotate_left(woken);
-        batch.drain(answered.min(batch.len())..).rev().for_each(|ticket| line.waiting.push_front(ticket));
-        line.waiting.rotate_right(woken);
-        line.answered = batch.iter().map(|ticket| ticket.serial).fold(line.answered, u64::max);
+        batch.drain(answered.min(batch.len())..).rev().for_each(|item| line.insert(item));
+        line.answered = batch.last().map_or(line.answered, |(offset, _)| line.answered.max(*offset));
         self.queued -= batch.len();
         self.batches -= 1;
         self.due.push_back(reader);
-        batch
+        batch.into_iter().map(|(_, ticket)| ticket).collect()
     }
 
     #[inline]
@@ -207,23 +230,10 @@ impl DecodeQueue {
 
     fn wake_resting(&mut self, window: &Window) {
         self.unknown_since.retain(|ticket, _| window.awaits_decoding(*ticket).is_some());
+        self.resting.sort_unstable_by_key(|ticket| ticket.serial);
         for ticket in mem::take(&mut self.resting) {
-            if let Some(index) = window.awaits_decoding(ticket) {
-                self.enqueue(ticket, window[index].reader());
-            }
-        }
-        for line in self.lines.values_mut() {
-            line.waiting.make_contiguous().sort_by_key(|ticket| ticket.serial);
+            window.awaits_decoding(ticket).into_iter().for_each(|index| self.enqueue(index, window));
         }
         self.due.append(&mut self.without_room.0);
-    }
-
-    #[inline]
-    fn line_with_turn(&mut self, reader: Reader) -> &mut Line {
-        let line = self.lines.entry(reader).or_default();
-        if !mem::replace(&mut line.has_turn, true) {
-            self.due.push_back(reader);
-        }
-        line
     }
 }

@@ -152,7 +152,7 @@ impl Failures {
                         (None, Exhausted::DeadLetter) => window.copy(index, SideTopic::DeadLetters),
                         (None, Exhausted::Hold) => {
                             outbox.tell(Notice::Held { message: window[index].message.clone(), reason });
-                            window.park(index);
+                            window.stop(index);
                         }
                     };
                 }
@@ -334,6 +334,7 @@ impl Failures {
                 partition: partition.number,
                 attempts: entry.tries.attempts_spent,
                 reason: entry.tries.retry.as_ref()?.reason.clone(),
+                parked: window.parked_behind(entry),
             })
         };
         failed.into_iter().take(MOST_STUCK_LISTED).filter_map(describe).collect()

@@ -16,6 +16,7 @@ mod engine;
 mod failures;
 mod flow;
 mod ids;
+mod inspection;
 mod measure;
 pub mod monitor;
 mod pace;
@@ -30,7 +31,9 @@ mod status;
 mod steering;
 mod window;
 
-pub use action::{Action, Call, Decode, DropCause, Dropped, Notice, PerMessage, Review, SideCopy, Verdict};
+pub use action::{
+    Action, Call, Decode, DropCause, Dropped, Notice, ParkKey, PerMessage, Review, SideCopy, Verdict,
+};
 pub use canary::{CanaryResult, Tally};
 pub use dispatch::Batching;
 pub use engine::Engine;
@@ -38,6 +41,6 @@ pub use flow::{FlowRules, FlowStep, Limit, PoolFigures, RateCause, Readings, Rej
 pub use ids::{CallId, Ticket};
 pub use route::Route;
 pub use settings::{Exhausted, KeepLatest, Ordering, RetrySettings, Settings};
-pub use status::{AllFailing, Counters, Status, Stuck};
-pub use steering::{Canary, Guidance, Steering};
+pub use status::{AllFailing, Behind, BusyTenant, Counters, ParkedGroup, Status, Stuck};
+pub use steering::{Canary, Guidance, SkipOrder, Steering};
 pub use window::NewPartition;

@@ -22,18 +22,26 @@ pub(crate) struct ReadAhead {
     /// The last survey, and how many messages had finished by then.
     surveyed: (Instant, u64),
     is_fast: bool,
+    per_second: f64,
 }
 
 impl ReadAhead {
     pub fn new(now: Instant) -> Self {
-        Self { surveyed: (now, 0), is_fast: false }
+        Self { surveyed: (now, 0), is_fast: false, per_second: 0.0 }
     }
 
     pub fn survey(&mut self, window: &Window, cx: &Context, now: Instant) {
         let ((then, before), finished) = (self.surveyed, window.counters().finished());
         let needed = cx.settings.window.messages as f64 * (now - then).div_duration_f64(FAST_TURNOVER);
         self.is_fast = (finished - before) as f64 > needed;
+        self.per_second =
+            (self.per_second + (finished - before) as f64 / (now - then).as_secs_f64().max(0.001)) / 2.0;
         self.surveyed = (now, finished);
+    }
+
+    /// How long this many messages would take at the latest pace.
+    pub fn time_for(&self, messages: u64) -> Duration {
+        Duration::try_from_secs_f64(messages as f64 / self.per_second).unwrap_or(Duration::MAX)
     }
 
     /// The most messages that are worth taking from a partition, if `startable` could start now.
@@ -66,6 +74,7 @@ fn is_plain_log(partition: &Partition) -> bool {
 /// Whether it matters which messages wait, and not only that enough do.
 fn chooses_among_waiting(window: &Window, Context { settings, steering, .. }: &Context) -> bool {
     steering.priority.is_some()
+        || steering.fair.is_some()
         || steering.has_policy
         || steering.serves_fresh_first()
         || !steering.purges.is_empty()

@@ -19,8 +19,7 @@ pub struct Settings {
     /// A deferred message that is older than this is dropped.
     pub deferred_max_age: Option<Duration>,
     pub window: Room,
-    /// How many partitions the pipeline's topics have. Shares are cut for all of them, so a
-    /// rebalance never has to take room back from a partition that is stuck.
+    /// How many partitions the pipeline's topics have. Each has a guaranteed share of the window.
     pub partitions: usize,
     pub side_partitions: usize,
     /// The most that one call carries, so that it fits the plugin's memory.

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use weir_core::{BreakerState, Level, Message, Mode, Reason, Room, millis};
+use weir_core::{BreakerState, Level, Message, Mode, Priority, Reason, Room, millis};
 
 use crate::{Limit, PoolFigures, Rejects};
 
@@ -41,6 +41,13 @@ pub struct Status {
     pub lag: u64,
     /// Of `lag`, what is not in a side topic.
     pub source_lag: u64,
+    /// Of `lag`, what has been set aside so that other messages are reached.
+    pub parked: u64,
+    /// The largest of the groups that make up `parked`.
+    pub parked_groups: Vec<ParkedGroup>,
+    /// Under `fair`. Their names are the messages' content.
+    #[serde(skip)]
+    pub busiest_tenants: Vec<BusyTenant>,
     pub replays_wait: bool,
     pub deferred: u64,
     #[serde(rename = "oldest_age_ms", with = "millis")]
@@ -95,6 +102,37 @@ pub struct Status {
     pub backlog: crate::backlog::Progress,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct ParkedGroup {
+    pub topic: String,
+    pub partition: Option<i32>,
+    pub behind: Behind,
+    pub messages: u64,
+}
+
+/// What parked messages wait for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Behind {
+    /// The first unfinished message of their key.
+    Key { id: Option<String> },
+    /// Their tenant's turn.
+    Tenant,
+    Class {
+        #[schema(value_type = String)]
+        class: Priority,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct BusyTenant {
+    /// Up to 100 bytes of it.
+    pub name: String,
+    /// Messages that began to run.
+    pub per_second: f64,
+    pub parked: u64,
+}
+
 /// Messages that seem to be poison, and wait because nothing succeeds to show that the downstream works.
 #[derive(Clone, Debug)]
 pub struct AllFailing {
@@ -111,6 +149,8 @@ pub struct Stuck {
     pub partition: Option<i32>,
     pub attempts: u32,
     pub reason: Reason,
+    /// Of its key.
+    pub parked: u64,
 }
 
 impl Counters {

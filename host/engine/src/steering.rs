@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use weir_core::{Decision, Level, Message, MessageId, Mode, Offset, Priority, PriorityRule};
+use weir_core::{Decision, FairRule, Level, Message, MessageId, Mode, Offset, Priority, PriorityRule};
 
 use crate::{
     FlowRules,
@@ -25,6 +25,7 @@ pub struct Steering {
     pub capacity: Option<f64>,
     pub flow: FlowRules,
     pub priority: Option<PriorityRule>,
+    pub fair: Option<FairRule>,
     pub reorder: bool,
     /// `None` follows the pressure level.
     pub mode: Option<Mode>,
@@ -33,8 +34,7 @@ pub struct Steering {
     pub canary: Option<Canary>,
     /// What was deferred after this time, in Unix milliseconds, does not come back yet.
     pub deferred_up_to_ms: i64,
-    /// Messages to drop, each with the topic and offset at which it is stuck: its duplicates and replays still run.
-    pub skips: Vec<(MessageId, String, Offset)>,
+    pub skips: Vec<SkipOrder>,
     /// Changes when an operator says that the messages which all fail are poison.
     pub accepted_at_ms: Option<i64>,
     pub backlog: Option<Strategy>,
@@ -83,6 +83,7 @@ impl Steering {
             capacity: None,
             flow: FlowRules::default(),
             priority: None,
+            fair: None,
             reorder: false,
             mode: None,
             has_policy: false,
@@ -95,6 +96,16 @@ impl Steering {
             purges: Vec::new(),
         }
     }
+}
+
+/// A message to give up on. It names where that is stuck, so its duplicates and replays still run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SkipOrder {
+    pub id: MessageId,
+    pub topic: String,
+    pub offset: Offset,
+    /// Otherwise it is dropped.
+    pub to_dead_letters: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -51,7 +51,7 @@ impl GroupAdmin<'_> {
                 partition: standing.partition.index,
                 committed: standing.committed,
                 start: checkpoint.as_ref().map(|checkpoint| checkpoint.next.max(log.first)),
-                finished: checkpoint.unwrap_or_default().finished,
+                checkpoint: checkpoint.unwrap_or_default(),
                 end: log.stable_end,
                 incarnation: log.stamp.incarnation(),
             }

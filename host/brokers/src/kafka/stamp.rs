@@ -138,7 +138,7 @@ mod tests {
     use super::*;
 
     fn checkpoint() -> Checkpoint {
-        Checkpoint { next: Offset(1), finished: vec![Offset(2)..Offset(6)], cut: None }
+        Checkpoint { finished: vec![Offset(2)..Offset(6)], ..Checkpoint::at(Offset(1)) }
     }
 
     /// Where partition 0 begins on topic 1 of cluster `a`, and its incarnation.

@@ -64,8 +64,7 @@ pub fn find_cuts(
 /// The end of all that the commit calls finished, if the partition has had an election since.
 fn doubted_commit(log: &Log) -> Option<Position> {
     let commit = log.commit.as_ref()?;
-    let finished = Checkpoint::from_commit(commit.offset, &commit.metadata, Offset(i64::MAX)).finished;
-    let offset = finished.last().map_or(commit.offset, |range| range.end);
+    let offset = Checkpoint::from_commit(commit.offset, &commit.metadata, Offset(i64::MAX)).top();
     (commit.leader_epoch? < log.leader_epoch?)
         .then_some(Position { offset, leader_epoch: commit.leader_epoch })
 }

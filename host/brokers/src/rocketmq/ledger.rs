@@ -50,7 +50,12 @@ pub async fn open(
         // The log went back, and nothing tells how far.
         (Some(next), _) if next > kept.end => Some(Checkpoint::at(kept.start)),
         (Some(next), _) => {
-            Some(Checkpoint::from_commit(next, &newest_note(cluster, group, queue).await?, kept.end))
+            let [newest, earlier] = newest_notes(cluster, group, queue).await?;
+            let read = |note: &[u8]| Checkpoint::from_commit(next, note, kept.end);
+            // A crash between a note and its commit would otherwise repeat all that ran while something was parked.
+            let earlier = Some(read(&earlier))
+                .filter(|it| it.parking.is_some() && read(&newest) == Checkpoint::at(next));
+            Some(earlier.unwrap_or_else(|| read(&newest)))
         }
         (None, Start::Earliest) => Some(Checkpoint::at(kept.start)),
         (None, Start::Latest) => Some(Checkpoint::at(kept.end)),
@@ -60,7 +65,7 @@ pub async fn open(
 }
 
 /// A queue's notes move to another broker while theirs is down, so each is asked.
-async fn newest_note(cluster: &Cluster, group: &str, queue: &Queue) -> Result<Box<[u8]>, BrokerError> {
+async fn newest_notes(cluster: &Cluster, group: &str, queue: &Queue) -> Result<[Box<[u8]>; 2], BrokerError> {
     let (topic, key, mut notes) = (topic(group), key(queue), Vec::new());
     let route = cluster.find_route(&topic, ROUTE_AGE).await?.unwrap_or_default();
     for place in route.firsts() {
@@ -72,9 +77,9 @@ async fn newest_note(cluster: &Cluster, group: &str, queue: &Queue) -> Result<Bo
             Err(_) => {}
         }
     }
-    let ours = notes.iter().filter(|note| note.property(KEYS) == Some(key.as_bytes()));
-    let newest = ours.max_by_key(|note| (note.stored_ms, note.offset));
-    Ok(newest.and_then(|note| note.record(None).payload).unwrap_or_default())
+    notes.retain(|note| note.property(KEYS) == Some(key.as_bytes()));
+    notes.sort_by_key(|note| (note.stored_ms, note.offset));
+    Ok([(); 2].map(|()| notes.pop().and_then(|note| note.record(None).payload).unwrap_or_default()))
 }
 
 /// The note goes first, so that a commit is never without its own.

@@ -195,7 +195,7 @@ impl Broker for Rocketmq {
                 partition: queue.partition,
                 committed: opening.committed,
                 start: opening.start.as_ref().map(|start| start.next.max(opening.kept.start)),
-                finished: opening.start.unwrap_or_default().finished,
+                checkpoint: opening.start.unwrap_or_default(),
                 end: opening.kept.end,
                 incarnation: None,
             })

@@ -17,7 +17,7 @@ const CONSUMER_PROTOCOL: (&str, &str) = ("group.protocol", "consumer");
 
 fn with_gaps(next: i64, ranges: i64) -> Checkpoint {
     let finished = (0..ranges).map(|index| Offset(next + 1 + 2 * index)..Offset(next + 2 + 2 * index));
-    Checkpoint { next: Offset(next), finished: finished.collect(), cut: None }
+    Checkpoint { next: Offset(next), finished: finished.collect(), ..Checkpoint::default() }
 }
 
 async fn hands_over_only_after_release(properties: Properties<'_>, revoked: usize) {

@@ -167,8 +167,12 @@ async fn a_fresh_reader_whose_place_is_not_in_the_log_ends_its_epoch() {
     member.reads(10).await;
     let epoch = member.only().epoch;
     for _ in 0..600 {
-        member.source.seek(Reader { epoch, fresh: true }, Some(Offset(1000)));
-        member.source.take(Reader { epoch, fresh: true }, member.room, &mut Vec::new());
+        member.source.seek(Reader { epoch, kind: weir_core::ReaderKind::Fresh }, Some(Offset(1000)));
+        member.source.take(
+            Reader { epoch, kind: weir_core::ReaderKind::Fresh },
+            member.room.into(),
+            &mut Vec::new(),
+        );
         member.step();
         if !member.seen.lost.is_empty() {
             break;
@@ -194,8 +198,12 @@ async fn a_fresh_reader_that_fails_is_a_problem_until_it_reads_again() {
         let deadline = Instant::now() + PATIENCE;
         while !is_so(member.seen.problem.as_deref()) {
             assert!(Instant::now() < deadline, "{:?}", member.seen);
-            member.source.seek(Reader { epoch, fresh: true }, Some(Offset(0)));
-            member.source.take(Reader { epoch, fresh: true }, member.room, &mut Vec::new());
+            member.source.seek(Reader { epoch, kind: weir_core::ReaderKind::Fresh }, Some(Offset(0)));
+            member.source.take(
+                Reader { epoch, kind: weir_core::ReaderKind::Fresh },
+                member.room.into(),
+                &mut Vec::new(),
+            );
             member.step();
             tokio::time::sleep(Duration::from_millis(50)).await;
         }

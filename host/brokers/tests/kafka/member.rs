@@ -73,6 +73,7 @@ impl Member {
                 SourceEvent::Committed(result) => assert!(seen.committed.replace(result).is_none()),
                 SourceEvent::Ends(ends) => seen.ends = ends,
                 SourceEvent::Depths(depths) => panic!("a log has no depths: {depths:?}"),
+                SourceEvent::Parked(..) => panic!("a log parks nothing itself"),
                 SourceEvent::RetentionUsed(..) => {}
                 SourceEvent::Expired { from, to, .. } => seen.expired.push((from.0, to.0)),
                 SourceEvent::Problem(problem) => seen.problem = problem,
@@ -81,8 +82,10 @@ impl Member {
             }
         }
         for &epoch in self.seen.owned.keys() {
-            self.seen.read_to =
-                self.source.take(epoch.into(), self.room, &mut self.seen.records).or(self.seen.read_to);
+            self.seen.read_to = self
+                .source
+                .take(epoch.into(), self.room.into(), &mut self.seen.records)
+                .or(self.seen.read_to);
         }
     }
 

@@ -85,7 +85,11 @@ async fn a_backlog_that_is_taken_as_fast_as_it_comes_holds_up_no_other_partition
         tokio::time::sleep(Duration::from_millis(40)).await;
         for (epoch, left, _) in &mut left {
             let mut records = Vec::new();
-            member.source.take((*epoch).into(), Room { messages: 10_000, bytes: 8 << 20 }, &mut records);
+            member.source.take(
+                (*epoch).into(),
+                Room { messages: 10_000, bytes: 8 << 20 }.into(),
+                &mut records,
+            );
             *left -= records.len() as i64;
         }
     }

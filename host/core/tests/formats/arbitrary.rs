@@ -15,6 +15,6 @@ pub fn checkpoints() -> impl Strategy<Value = Checkpoint> {
         let finished: Vec<_> = finished.collect();
         let edges: Vec<_> = finished.iter().flat_map(|range| [range.start, range.end]).collect();
         let cut = cut.map(|cut| if edges.is_empty() { Offset(next + 1) } else { *cut.get(&edges) });
-        Checkpoint { next: Offset(next), finished, cut }
+        Checkpoint { next: Offset(next), finished, cut, parking: None }
     })
 }

@@ -54,9 +54,9 @@ pub fn apply(desired: &mut Desired, order: &Order, config: &Configured) -> Resul
             canary.canary.take().ok_or(OVERTAKEN)?;
             format!("canary {} is the handler", canary.plugin.label())
         }
-        Command::Skip { id, topic, offset } => {
-            let until = later(now, SKIP_LIFE);
-            skip(desired, Skip { id: *id, topic: topic.clone(), offset: *offset, until }, config, now)
+        Command::Skip { id, topic, offset, to_dead_letters } => {
+            let order = Skip { id: *id, topic: topic.clone(), offset: *offset, until: later(now, SKIP_LIFE) };
+            skip(desired, order, *to_dead_letters, config, now)
         }
         Command::Backlog(strategy) => choose_strategy(desired, *strategy, config)?,
         Command::Purge { purge, what } => {
@@ -153,12 +153,22 @@ fn withdraw(
     })
 }
 
-fn skip(desired: &mut Desired, skip: Skip, config: &Configured, now: Timestamp) -> String {
+fn skip(
+    desired: &mut Desired,
+    skip: Skip,
+    to_dead_letters: bool,
+    config: &Configured,
+    now: Timestamp,
+) -> String {
     let Skip { id, offset, .. } = skip;
-    desired.skips.retain(|old| old.until > now && *old != skip);
-    desired.skips.drain(..desired.skips.len().saturating_sub(MOST_SKIPS - 1));
-    desired.skips.push(skip);
+    for skips in [&mut desired.skips, &mut desired.skips_to_dead_letters] {
+        skips.retain(|old| old.until > now && (old.id, old.offset) != (id, offset));
+    }
+    let skips = if to_dead_letters { &mut desired.skips_to_dead_letters } else { &mut desired.skips };
+    skips.drain(..skips.len().saturating_sub(MOST_SKIPS - 1));
+    skips.push(skip);
     match &config.lacks_log {
+        _ if to_dead_letters => format!("sent {id} to the dead letters; `weir dlq replay` brings it back"),
         Some(why) => format!("skipped {id}; that is final, since {why}"),
         None => format!("skipped {id} at offset {offset}; the `drop` entry that follows can be replayed"),
     }

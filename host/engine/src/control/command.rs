@@ -47,6 +47,8 @@ pub enum Command {
         id: Uuid,
         topic: String,
         offset: Offset,
+        #[serde(default)]
+        to_dead_letters: bool,
     },
     /// `None` turns off whatever is in force, purges too.
     Backlog(Option<Strategy>),

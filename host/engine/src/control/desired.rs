@@ -24,6 +24,8 @@ pub struct Desired {
     /// Oldest first.
     pub swaps: Vec<Swap>,
     pub skips: Vec<Skip>,
+    /// Apart from `skips`, which an older host would drop.
+    pub skips_to_dead_letters: Vec<Skip>,
     pub deferred_released_at: Option<Timestamp>,
     pub accepted_at: Option<Timestamp>,
     pub backlog: backlog::Plan,
@@ -84,6 +86,9 @@ impl Desired {
     /// The next time at which something here runs out.
     pub fn next_expiry(&self, now: Timestamp) -> Option<Timestamp> {
         let swaps = self.swaps.iter().filter_map(|swap| swap.until);
-        swaps.chain(self.skips.iter().map(|skip| skip.until)).filter(|end| *end > now).min()
+        swaps
+            .chain(self.skips.iter().chain(&self.skips_to_dead_letters).map(|skip| skip.until))
+            .filter(|end| *end > now)
+            .min()
     }
 }

@@ -21,7 +21,7 @@ pub use self::{
     desired::{Desired, ModeChoice, Skip},
     document::Document,
     orders::{Orders, Outcome, Unknown, Write},
-    overrides::{MAX_CONCURRENCY, MAX_PRIORITY_VALUES, Overrides, RATES},
+    overrides::{MAX_CONCURRENCY, MAX_PRIORITY_VALUES, Overrides, RATES, WEIGHTS, fair_problem},
     plugin::{CanaryTerms, Choice, Plugins, Role, Swap},
     reconcile::{Assignment, Loaded, Plan, reconcile},
 };

@@ -8,7 +8,7 @@ use std::{ops::RangeInclusive, sync::LazyLock};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::ToSchema;
-use weir_core::PriorityRule;
+use weir_core::{FairRule, PriorityRule};
 
 use super::configured::Configured;
 use crate::Steering;
@@ -17,6 +17,11 @@ pub const MAX_CONCURRENCY: usize = 10_000;
 /// In messages a second.
 pub const RATES: RangeInclusive<f64> = 0.001..=1e9;
 pub const MAX_PRIORITY_VALUES: usize = 1000;
+/// That a rule for fair shares may name.
+const MAX_NAMED_TENANTS: usize = 1000;
+pub const WEIGHTS: RangeInclusive<u32> = 1..=1000;
+/// Each commit holds it while a tenant is parked.
+const MAX_TENANT_FIELD_BYTES: usize = 200;
 
 /// Values that stand in for the file's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -28,6 +33,8 @@ pub struct Overrides {
     #[schema(value_type = Option<Object>)]
     pub priority: Option<PriorityRule>,
     pub reorder: Option<bool>,
+    #[schema(value_type = Option<Object>)]
+    pub fair: Option<FairRule>,
 }
 
 impl Overrides {
@@ -39,6 +46,8 @@ impl Overrides {
             format!("rate is messages a second, from {least} to {most}; to lift it, reset it")
         } else if self.priority.as_ref().is_some_and(|rule| rule.map.len() > MAX_PRIORITY_VALUES) {
             format!("a priority map has at most {MAX_PRIORITY_VALUES} values")
+        } else if let Some(problem) = self.fair.as_ref().and_then(fair_problem) {
+            problem
         } else if self.reorder == Some(false) && config.has_retry_topics {
             "retry.topics reorders; remove it from the file and reload".to_owned()
         } else {
@@ -52,11 +61,18 @@ impl Overrides {
             let map: String = rule.map.iter().map(|(value, class)| format!(", {value}={class}")).collect();
             format!("from {}, default {}{map}", rule.from, rule.default)
         };
+        let fair = |FairRule { by, weights, rate, rates }: &FairRule| {
+            let each = rate.map(|rate| format!(", {rate}/s for each")).unwrap_or_default();
+            let weights = weights.iter().map(|(tenant, weight)| format!(", {tenant} weighs {weight}"));
+            let rates = rates.iter().map(|(tenant, rate)| format!(", {tenant} at {rate}/s"));
+            format!("by {by}{each}{}", String::from_iter(weights.chain(rates)))
+        };
         let values = [
             ("concurrency", self.concurrency.map(|calls| calls.to_string())),
             ("rate", self.rate.map(|rate| format!("{rate}/s"))),
             ("priority", self.priority.as_ref().map(rule)),
             ("reorder", self.reorder.map(|allowed| allowed.to_string())),
+            ("fair", self.fair.as_ref().map(fair)),
         ];
         values.into_iter().filter_map(|(key, value)| Some((key, value?)))
     }
@@ -67,6 +83,7 @@ impl Overrides {
             rate: self.rate.or(configured.rate),
             priority: self.priority.clone().or_else(|| configured.priority.clone()),
             reorder: self.reorder.unwrap_or(configured.reorder),
+            fair: self.fair.clone().or_else(|| configured.fair.clone()),
             ..configured.clone()
         }
     }
@@ -93,4 +110,18 @@ impl Overrides {
     fn of(members: impl Iterator<Item = (String, Value)>) -> Self {
         serde_json::from_value(members.collect()).unwrap_or_default()
     }
+}
+
+pub fn fair_problem(FairRule { by, weights, rate, rates }: &FairRule) -> Option<String> {
+    Some(if by.to_string().len() > MAX_TENANT_FIELD_BYTES {
+        format!("a tenant's field has at most {MAX_TENANT_FIELD_BYTES} bytes")
+    } else if weights.len().max(rates.len()) > MAX_NAMED_TENANTS {
+        format!("at most {MAX_NAMED_TENANTS} tenants have a weight, and as many a rate")
+    } else if !weights.values().all(|weight| WEIGHTS.contains(weight)) {
+        format!("a tenant's weight is a whole number from {} to {}", WEIGHTS.start(), WEIGHTS.end())
+    } else if !rates.values().chain(rate).all(|rate| RATES.contains(rate)) {
+        format!("a tenant's rate is messages a second, from {} to {}", RATES.start(), RATES.end())
+    } else {
+        return None;
+    })
 }

@@ -10,11 +10,11 @@ use weir_core::{MessageId, Mode};
 
 use super::{
     configured::Configured,
-    desired::{Desired, ModeChoice},
+    desired::{Desired, ModeChoice, Skip},
     orders::Unknown,
     plugin::{CanaryTerms, Choice, Role, Swap},
 };
-use crate::{Canary, Steering};
+use crate::{Canary, SkipOrder, Steering};
 
 /// What the host's I/O has achieved so far.
 #[derive(Clone, Debug, Default)]
@@ -144,7 +144,16 @@ fn waits_for_orders(unknown: &Unknown, config: &Configured) -> String {
 }
 
 fn steering(config: &Configured, desired: &Desired, plan: &Plan, now: Timestamp) -> Steering {
-    let skips = desired.skips.iter().filter(|skip| skip.until > now);
+    let skips = desired.skips.iter().map(|skip| (skip, false));
+    let skips = skips.chain(desired.skips_to_dead_letters.iter().map(|skip| (skip, true)));
+    let order = |(skip, to_dead_letters): (&Skip, bool)| {
+        (skip.until > now).then(|| SkipOrder {
+            id: MessageId(skip.id),
+            topic: skip.topic.clone(),
+            offset: skip.offset,
+            to_dead_letters,
+        })
+    };
     Steering {
         paused: desired.paused,
         mode: match desired.mode {
@@ -165,7 +174,7 @@ fn steering(config: &Configured, desired: &Desired, plan: &Plan, now: Timestamp)
         accepted_at_ms: desired.accepted_at.map(Timestamp::as_millisecond),
         backlog: desired.backlog.strategy,
         purges: desired.backlog.purges.clone(),
-        skips: skips.map(|skip| (MessageId(skip.id), skip.topic.clone(), skip.offset)).collect(),
+        skips: skips.filter_map(order).collect(),
         ..desired.overrides.steer(&config.steering)
     }
 }

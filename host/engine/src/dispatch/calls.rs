@@ -7,6 +7,9 @@ use weir_core::Contacts;
 use super::batching::{Batcher, Batching};
 use crate::{CallId, PerMessage, Route, Ticket, rising::Rising, route::Queue};
 
+const HANGS_AFTER: Duration = Duration::from_secs(1);
+const OVERTAKING_ROUNDS: i64 = 8;
+
 pub(crate) struct RunningCall {
     pub tickets: PerMessage<Ticket>,
     pub queue: Queue,
@@ -49,6 +52,14 @@ impl RunningCalls {
 
     pub fn all_permits_in_use(&self) -> usize {
         self.queues.iter().map(|queue| queue.permits_in_use).sum()
+    }
+
+    /// The messages of the calls that have lasted a while, and that many times as many calls as run have overtaken.
+    pub fn hanging(&self, now: Instant) -> impl Iterator<Item = Ticket> {
+        let overtaken = self.latest.0 - OVERTAKING_ROUNDS * (self.by_id.len() as i64 + 4);
+        let old =
+            self.iter().take_while(move |(id, call)| id.0 < overtaken && now >= call.started + HANGS_AFTER);
+        old.flat_map(|(_, call)| call.tickets.iter().copied())
     }
 
     /// Oldest first.

@@ -131,7 +131,7 @@ impl Dispatcher {
             [probe].into()
         } else {
             let limit = self.calls.batcher(queue).size().min(rate.map_or(usize::MAX, Rate::largest_batch));
-            window.start_batch(queue, limit, cx.settings.batch_bytes)
+            window.start_batch(queue, limit, cx, now)
         };
         if let Some(per_second) = rate {
             self.throttle.spend(batch.len(), per_second, now);
@@ -219,6 +219,7 @@ impl Dispatcher {
         match () {
             () if steering.paused => Limit::Nothing,
             () if breaker.state() == BreakerState::Open => Limit::Breaker,
+            () if window.ready(Queue::Handler).len() == 0 && window.has_resting_tenants() => Limit::Rate,
             () if window.ready(Queue::Handler).len() == 0 => Limit::Nothing,
             () if running >= steering.concurrency => Limit::Ceiling,
             () if running >= breaker.call_limit() => Limit::Breaker,

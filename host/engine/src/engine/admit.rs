@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use weir_core::{Decoded, Field, Filter, FormatError, Reader, Reason, Record, side::SideTopic};
+use weir_core::{Decoded, Field, Filter, FormatError, Reader, ReaderKind, Reason, Record, side::SideTopic};
 
 use super::Engine;
 use crate::{
@@ -10,30 +10,45 @@ use crate::{
 };
 
 impl Engine {
-    /// Takes in records that fit the last [`room`](Self::room).
+    /// Takes in records that fit the last [`quota`](Self::quota).
     pub fn admit(
         &mut self,
         reader: impl Into<Reader>,
         records: impl IntoIterator<Item = Record>,
         now: Instant,
     ) {
+        let reader @ Reader { epoch, kind } = reader.into();
+        let inspects =
+            kind == ReaderKind::Returning && self.cx.settings.decodes && self.window.returns_need_json(epoch);
+        match self.window.partitions().get(epoch).filter(|_| inspects) {
+            Some(partition) => self.inspections.begin(epoch, &partition.topic, records.into_iter().collect()),
+            None => self.take_in(reader, records.into_iter().map(|record| (record, true)), now),
+        }
+    }
+
+    fn take_in(&mut self, reader: Reader, records: impl IntoIterator<Item = (Record, bool)>, now: Instant) {
         let Self { cx, window, decoding, policy, dispatcher, failures, .. } = self;
         let mut admission = Admission { cx, policy, failures, latest_call: dispatcher.calls().latest(), now };
         let by_header =
             cx.settings.filter.as_ref().filter(|filter| matches!(filter.from, None | Some(Field::Header(_))));
-        window.admit(reader.into(), records, cx, now, |window, index| {
+        window.admit(reader, records, cx, now, |window, index| {
             if !window[index].is_undecoded {
                 admission.place(index, window);
             } else if by_header.is_some_and(|filter| is_unwanted(filter, index, window)) {
                 window.finish_filtered(index, cx, now);
             } else if !window.skip_if_asked(index, cx, now) {
-                decoding.enqueue(window.ticket(index), window[index].reader());
+                decoding.enqueue(index, window);
             }
         });
     }
 
     /// The answers for the first messages of the reader's last [`Action::Decode`](crate::Action::Decode).
     pub fn decoded(&mut self, reader: Reader, results: Vec<Result<Box<Decoded>, FormatError>>, now: Instant) {
+        if reader.kind == ReaderKind::Returning {
+            let (records, reached) = self.inspections.decoded(reader.epoch, results, now);
+            self.take_in(reader, records, now);
+            return reached.into_iter().for_each(|offset| self.reached(reader, offset, now));
+        }
         let Self { cx, window, decoding, policy, dispatcher, failures, .. } = self;
         let mut admission = Admission { cx, policy, failures, latest_call: dispatcher.calls().latest(), now };
         for (ticket, result) in decoding.end_batch(reader, results.len()).into_iter().zip(results) {
@@ -42,7 +57,9 @@ impl Engine {
                 Ok(decoded) => {
                     decoding.succeeded();
                     window.set_decoded(index, decoded, cx);
-                    admission.place(index, window);
+                    if !window.park_decoded(index, cx, now) {
+                        admission.place(index, window);
+                    }
                 }
                 Err(error) => {
                     if let Some(reason) = decoding.failed(index, error, window, cx, now) {

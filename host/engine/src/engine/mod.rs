@@ -1,15 +1,14 @@
 //! The parts of one pipeline's state machine, and the order in which they hear of each event.
 
 mod admit;
+mod readers;
 mod report;
 mod settle;
 mod steer;
 
 use std::time::{Duration, Instant};
 
-use weir_core::{
-    Contacts, Decision, Delivery, Epoch, Incarnation, Offset, QueueDepth, Reader, Room, side::SideTopic,
-};
+use weir_core::{Contacts, Decision, Delivery, Epoch, Incarnation, Offset, QueueDepth};
 
 use crate::{
     Action, Batching, CallId, NewPartition, Review, Route, Settings, Steering,
@@ -19,6 +18,7 @@ use crate::{
     decoding::DecodeQueue,
     dispatch::{Conditions, Dispatcher},
     failures::Failures,
+    inspection::Inspections,
     measure::Monitor,
     policy::PolicyQueue,
     pressure::PressureGauge,
@@ -37,6 +37,7 @@ pub struct Engine {
     window: Window,
     read_ahead: ReadAhead,
     decoding: DecodeQueue,
+    inspections: Inspections,
     /// The messages that wait for the policy.
     policy: PolicyQueue,
     /// The running calls, and what limits the next.
@@ -60,6 +61,7 @@ impl Engine {
             window: Window::new(seed),
             read_ahead: ReadAhead::new(now),
             decoding: DecodeQueue::default(),
+            inspections: Inspections::default(),
             policy: PolicyQueue::default(),
             dispatcher: Dispatcher::new(steering.concurrency, now),
             failures: Failures::default(),
@@ -91,12 +93,11 @@ impl Engine {
             .pop()
             .or_else(|| self.window.next_copies().map(Action::Copy))
             .or_else(|| {
-                self.commits
-                    .next_commit(self.window.partitions_mut(), &self.cx.settings, now)
-                    .map(Action::Commit)
+                self.commits.next_commit(&mut self.window, &self.cx.settings, now).map(Action::Commit)
             })
             .or_else(|| self.window.next_drops(now).map(Action::RecordDrops))
             .or_else(|| self.decoding.next_batch(&self.window, &self.cx, now).map(Action::Decode))
+            .or_else(|| self.inspections.next_batch().map(Action::Decode))
             .or_else(|| {
                 let deliveries = self.policy.next_review(&self.window, &self.cx, now)?;
                 Some(Action::Review(Review { pressure: self.pressure(now), deliveries }))
@@ -110,7 +111,8 @@ impl Engine {
     /// When there will be something to do even without news.
     pub fn next_wake(&self, now: Instant) -> Option<Instant> {
         let partitions = self.window.partitions();
-        let survey = (!self.window.is_empty() || partitions.has_cut()).then_some(self.gauge.next_survey_at());
+        let survey = (!self.window.is_empty() || partitions.has_cut() || partitions.has_parked())
+            .then_some(self.gauge.next_survey_at());
         let call = self.dispatcher.next_wake(self.conditions(now));
         [self.window.next_wake(), self.decoding.next_wake(), survey, self.commits.next_wake(partitions), call]
             .into_iter()
@@ -142,6 +144,11 @@ impl Engine {
         self.window.partitions_mut().set_depth(epoch, depth);
     }
 
+    /// For a queue: the fingerprint of each key that its source has parked, and how many messages it has.
+    pub fn queue_has_parked(&mut self, epoch: Epoch, keys: Vec<(u64, u64)>) {
+        self.window.partitions_mut().set_shelved(epoch, keys);
+    }
+
     /// Stops dispatching these partitions. Each ends in an [`Action::Release`].
     pub fn revoke(&mut self, epochs: &[Epoch], now: Instant) {
         for epoch in epochs {
@@ -151,40 +158,16 @@ impl Engine {
 
     /// Forgets partitions at once, and commits nothing more for them.
     pub fn lose(&mut self, epochs: &[Epoch]) {
-        self.window.lose(epochs);
+        self.window.lose(epochs, &self.cx);
         self.commits.forget(epochs);
         self.decoding.forget(epochs);
+        self.inspections.forget(epochs);
         self.dispatcher.cancel_lost(&self.window, &mut self.outbox);
         self.policy.forget_lost(&self.window);
     }
 
     pub fn committed(&mut self, succeeded: bool, now: Instant) {
         self.commits.committed(succeeded, self.window.partitions_mut(), now);
-    }
-
-    /// How much this reader may take in now.
-    pub fn room(&mut self, reader: impl Into<Reader>) -> Room {
-        let (reader, partitions) = (reader.into(), self.window.partitions());
-        let Some(partition) = partitions.get(reader.epoch) else { return Room::default() };
-        let startable = self.dispatcher.startable(&self.cx.steering);
-        let wanted =
-            self.read_ahead.wanted(partition, startable, self.decoding.queued(), &self.window, &self.cx);
-        if wanted == 0 || (partition.side == Some(SideTopic::Replay) && self.gauge.replays_wait(partitions)) {
-            return Room::default();
-        }
-        let room = self.window.room(reader, &self.cx);
-        Room { messages: room.messages.min(wanted), ..room }
-    }
-
-    /// Whether it is worth asking every reader for its [`room`](Self::room) again. With single calls,
-    /// doing so after each would cost as much as there are partitions. Calls that start can make it so too.
-    pub fn wants_records(&mut self) -> bool {
-        self.window.wants_records()
-    }
-
-    /// No record below `offset` is still to come: the rest were markers, compacted or expired.
-    pub fn reached(&mut self, reader: impl Into<Reader>, offset: Offset) {
-        self.window.partitions_mut().reached(reader.into(), offset);
     }
 
     /// The policy's answers to the last review, or `None` if it failed, which means run.

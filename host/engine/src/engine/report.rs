@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use weir_core::{Epoch, Offset, Pressure, Reader};
+use weir_core::{Epoch, Offset, Pressure};
 
 use super::Engine;
 use crate::{
@@ -10,7 +10,10 @@ use crate::{
     measure::Gauges,
     monitor::{HostFigures, Timing},
     route::Queue,
+    window::Partition,
 };
+
+const MOST_GROUPS_LISTED: usize = 20;
 
 impl Engine {
     pub fn status(&self, now: Instant) -> Status {
@@ -22,6 +25,9 @@ impl Engine {
             partitions: partitions.source_count(),
             lag,
             source_lag: partitions.source_lag(),
+            parked: partitions.sources().map(Partition::parked).sum(),
+            parked_groups: window.parked_groups().into_iter().take(MOST_GROUPS_LISTED).collect(),
+            busiest_tenants: window.busiest_tenants(cx),
             replays_wait: gauge.replays_wait(partitions),
             deferred: partitions.lag(true),
             oldest_age,
@@ -70,12 +76,6 @@ impl Engine {
     /// The topic and number of an assigned partition.
     pub fn partition_name(&self, epoch: Epoch) -> Option<(&str, Option<i32>)> {
         self.window.partitions().get(epoch).map(|partition| (&*partition.topic, partition.number))
-    }
-
-    /// Where a reader must read next, or `None` if there is no such reader now.
-    pub fn position(&self, reader: Reader) -> Option<Offset> {
-        let position = self.window.partitions().get(reader.epoch)?.position(reader.fresh);
-        position.filter(|_| !reader.fresh || self.cx.steering.serves_fresh_first())
     }
 
     /// Where the partition's two readers are to meet, while it has two.

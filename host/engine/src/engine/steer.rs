@@ -5,7 +5,11 @@ use std::{mem, time::Instant};
 use weir_core::BreakerState;
 
 use super::Engine;
-use crate::{Guidance, Readings, Steering, ages, route::Queue, window::Router};
+use crate::{
+    Guidance, Readings, Steering, ages,
+    route::Queue,
+    window::{Router, Signs},
+};
 
 impl Engine {
     pub fn steer(&mut self, steering: Steering, now: Instant) {
@@ -36,6 +40,9 @@ impl Engine {
                 }
             }
         }
+        if old.fair != new.fair {
+            window.follow_fair_rule(cx);
+        }
         if old.strategy() != new.strategy() {
             window.follow_strategy(outbox, cx, now);
         }
@@ -46,7 +53,12 @@ impl Engine {
                 }
             }
         }
+        // Before a newcomer can run, all of a flood in the window can still be parked.
+        let becomes_fair = old.fair.is_none() && new.fair.is_some();
         self.reroute();
+        if becomes_fair {
+            self.choose_parked(now);
+        }
     }
 
     /// The level follows at the next survey.
@@ -77,7 +89,22 @@ impl Engine {
         if gauge.is_sweep() {
             policy.sweep(window, cx, now);
         }
+        window.divide(cx);
+        window.survey_tenants(cx, now);
+        self.choose_parked(now);
         self.reroute();
+    }
+
+    fn choose_parked(&mut self, now: Instant) {
+        let Self { cx, window, read_ahead, dispatcher, failures, outbox, .. } = self;
+        let signs = Signs {
+            is_outage: failures.suspects_outage()
+                || failures.breaker(Queue::Handler).state() == BreakerState::Open,
+            successes: failures.successes(),
+            hanging: dispatcher.calls().hanging(now).collect(),
+            time_to_clear: read_ahead.time_for(window.partitions().source_lag()),
+        };
+        window.choose_parked(&signs, outbox, cx, now);
     }
 
     pub(super) fn reroute(&mut self) {

@@ -9,7 +9,7 @@ use crate::{
     context::Context,
     failures::Failures,
     monitor::{Blocker, Calls, HotLane, PartitionFigures},
-    window::{Entry, Partition, State, Window, share},
+    window::{Entry, Partition, State, Window},
 };
 
 const BLOCKING_AFTER: Duration = Duration::from_secs(5);
@@ -23,7 +23,6 @@ pub(super) fn figures(
     let (settings, is_source, latencies) = (&cx.settings, partition.is_source(), partition.meter.latencies());
     let flow = partition.meter.flow(is_source, partition.lag(), ages::oldest_in(window, partition, cx, now));
     let handler = latencies.handler();
-    let sharers = if is_source { settings.partitions } else { settings.side_partitions };
     PartitionFigures {
         topic: partition.topic.to_string(),
         partition: partition.number,
@@ -35,7 +34,7 @@ pub(super) fn figures(
         },
         handler,
         downstream: latencies.downstream(),
-        window_use: used(partition.held(), share(settings.window, !is_source, sharers)),
+        window_use: used(partition.held(), window.share_of(partition, cx)),
     }
 }
 
@@ -57,7 +56,8 @@ pub(super) fn blocker(
         partition: partition.number,
         offset: oldest.message.record.offset.0,
         duration,
-        behind: window.entries_of(partition).skip(1).filter(follows).count(),
+        behind: window.entries_of(partition).skip(1).filter(follows).count()
+            + window.parked_behind(oldest) as usize,
         failures: oldest.tries.failures(),
         reason: oldest.tries.retry.as_ref().map(|retry| retry.reason.class().to_owned()),
     })

@@ -87,8 +87,21 @@ impl RetryState {
         self.successes_at_last_failure
     }
 
+    pub fn has_failed_for(&self, time: Duration, now: Instant) -> bool {
+        now - self.first_failed >= time
+    }
+
+    /// Whether another message has succeeded since this one began to fail, with `successes` in all by now.
+    pub fn has_seen_success(&self, successes: u64) -> bool {
+        successes > self.successes_at_first_failure
+    }
+
+    pub fn last_failed_in_an_outage(&self) -> bool {
+        self.is_doubted
+    }
+
     pub fn is_doubted_for(&self, time: Duration, now: Instant) -> bool {
-        self.is_doubted && now - self.first_failed >= time
+        self.is_doubted && self.has_failed_for(time, now)
     }
 
     /// Whether it failed only while nothing succeeded, and something has since.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weir_core::{Decoded, Epoch, Namespace, Priority, PriorityRule, Reader};
 
-use super::{Origin, State, Window, valve};
+use super::{Origin, State, Window, tenants::tenant_of, valve};
 use crate::{Ticket, context::Context, ids::EntryIndex};
 
 impl Window {
@@ -16,7 +16,8 @@ impl Window {
     }
 
     /// A reader's JSON may take as many bytes as its share of the window.
-    pub fn room_to_decode(&self, Reader { epoch, fresh }: Reader, cx: &Context) -> usize {
+    pub fn room_to_decode(&self, reader: Reader, cx: &Context) -> usize {
+        let (epoch, fresh) = (reader.epoch, reader.is_fresh());
         let partition = self.partitions.get(epoch).filter(|_| !self.is_full_of_json(cx));
         let Some(partition) = partition else { return 0 };
         let share = self.share_of(partition, cx);
@@ -41,6 +42,7 @@ impl Window {
         let (message, bytes) = (Arc::make_mut(&mut entry.message), decoded.weight());
         message.record.decoded = Some(decoded);
         entry.is_undecoded = false;
+        entry.tenant = tenant_of(&message.record, cx);
         partition.valve_of(entry.fresh).decoded_bytes += bytes;
         self.decoded_bytes += bytes;
         if message.lacks_id {

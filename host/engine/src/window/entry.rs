@@ -2,14 +2,14 @@
 
 use std::{sync::Arc, time::Instant};
 
-use weir_core::{Delivery, Epoch, Message, Reader, is_plausible, side::SideTopic};
+use weir_core::{Delivery, Epoch, Message, Reader, ReaderKind, is_plausible, side::SideTopic};
 
-use super::lanes::Link;
+use super::{lanes::Link, parking::GroupId};
 use crate::{retry::RetryState, route::Queue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
-    /// Behind another message of its lane, not yet decoded or seen by the policy, or deferred until an operator says.
+    /// Behind another message of its lane, here or parked, not yet decoded or seen by the policy, or deferred until an operator says.
     Blocked,
     Ready,
     Running,
@@ -23,7 +23,7 @@ pub(crate) enum State {
     /// Until the journal has it.
     Dropping,
     /// Stays unfinished for the next owner: it is held, or its partition is going.
-    Parked,
+    Stopped,
 }
 
 impl State {
@@ -80,6 +80,10 @@ pub(crate) struct Entry {
     pub fresh: bool,
     /// It is framed, and no rule can read it yet. Until then it counts as critical.
     pub is_undecoded: bool,
+    /// The parked group whose room it takes.
+    pub(super) group: Option<GroupId>,
+    /// Its fingerprint, while tenants take turns.
+    pub tenant: u64,
     pub ruling: Ruling,
     pub rewritten: Option<Arc<Message>>,
     /// Where it waits while it is ready, or last did.
@@ -117,7 +121,11 @@ impl Tries {
 
 impl Entry {
     pub fn reader(&self) -> Reader {
-        Reader { epoch: self.epoch, fresh: self.fresh }
+        Reader { epoch: self.epoch, kind: if self.fresh { ReaderKind::Fresh } else { ReaderKind::Main } }
+    }
+
+    pub fn waits_for_others(&self) -> bool {
+        self.state == State::Blocked && !self.is_undecoded
     }
 
     pub fn has_failed(&self) -> bool {

@@ -9,7 +9,7 @@ use std::{
 
 use weir_core::{Epoch, PriorityRule, Reason, side::SideTopic};
 
-use super::{Origin, Ownership, State, Window};
+use super::{Entry, Origin, Ownership, State, Window};
 use crate::{DropCause, Dropped, SideCopy, Ticket, context::Context, ids::EntryIndex, route::Queue};
 
 /// The first and the longest wait for a broker that refused a copy.
@@ -41,7 +41,11 @@ impl Window {
                 SideTopic::Deferred(_) => (entry.delivery().message, Reason::plain("deferred by the policy")),
                 _ => (
                     entry.message.clone(),
-                    entry.tries.retry.as_ref().map(|retry| retry.reason.clone()).unwrap_or_default(),
+                    entry
+                        .tries
+                        .retry
+                        .as_ref()
+                        .map_or_else(|| Reason::plain("skipped"), |retry| retry.reason.clone()),
                 ),
             };
             let (ticket, route, attempts) =
@@ -88,18 +92,26 @@ impl Window {
         }
     }
 
-    /// Drops it if an operator asked for that. One that is in flight is asked about again when it fails.
+    /// Drops it or makes it a dead letter, if an operator asked for that. One that is in flight is asked about again when it fails.
     pub fn skip_if_asked(&mut self, index: EntryIndex, cx: &Context, now: Instant) -> bool {
         let entry = &self.entries[index];
-        let asked = cx.steering.skips.iter().any(|(id, topic, offset)| {
-            (*id, *offset) == (entry.message.id, entry.message.record.offset)
-                && self.partitions.get(entry.epoch).is_some_and(|partition| *partition.topic == **topic)
+        let asked = cx.steering.skips.iter().rfind(|skip| {
+            (skip.id, skip.offset) == (entry.message.id, entry.message.record.offset)
+                && self.partitions.get(entry.epoch).is_some_and(|partition| *partition.topic == *skip.topic)
         });
-        if asked {
-            let reason = Reason::plain(format!("skipped {}", entry.message.id));
-            self.drop_message(index, DropCause::Skipped, reason, now);
+        let is_on_its_way = matches!(
+            entry.state,
+            State::Copying(SideTopic::DeadLetters) | State::Recopying(SideTopic::DeadLetters, _)
+        );
+        match asked {
+            Some(skip) if !skip.to_dead_letters => {
+                let reason = Reason::plain(format!("skipped {}", entry.message.id));
+                self.drop_message(index, DropCause::Skipped, reason, now);
+            }
+            Some(_) if !is_on_its_way => self.copy(index, SideTopic::DeadLetters),
+            _ => return self.purge_if_asked(index, cx, now),
         }
-        asked || self.purge_if_asked(index, cx, now)
+        true
     }
 
     pub fn purge_if_asked(&mut self, index: EntryIndex, cx: &Context, now: Instant) -> bool {
@@ -158,33 +170,44 @@ impl Window {
         partition.ownership = Ownership::Draining(deadline);
         for index in partition.ledger.unfinished().collect::<Vec<_>>() {
             if !self.entries[index].state.is_in_flight() {
-                self.park(index);
+                self.stop(index);
             }
         }
     }
 
     /// Forgets these partitions and their messages.
-    pub fn lose(&mut self, epochs: &[Epoch]) {
+    pub fn lose(&mut self, epochs: &[Epoch], cx: &Context) {
         for &epoch in epochs {
             let Some(partition) = self.partitions.get(epoch) else { continue };
             for index in partition.ledger.unfinished().collect::<Vec<_>>() {
-                self.park(index);
-                self.evict(index);
+                self.stop(index);
+                self.forget(index);
             }
             self.partitions.remove(epoch);
         }
+        self.divide(cx);
         let mut copies = mem::take(&mut self.copies);
         copies.retain(|copy| self.find(copy.ticket).is_some());
         self.copies = copies;
     }
 
-    /// The only place where an offset becomes committable, and a lane passes to its next message.
+    /// The only place where a message counts as finished, and a lane passes to its next.
     fn finish(&mut self, index: EntryIndex, cx: &Context, now: Instant) {
         // Only a success finishes straight from its call.
-        let succeeded = self.entries[index].state == State::Running;
-        self.park(index);
-        let Some(partition) = self.partitions.get_mut(self.entries[index].epoch) else { return };
-        partition.meter.count_finished(succeeded);
+        let Entry { state, epoch, .. } = self.entries[index];
+        if let Some(meter) = self.partitions.meter_mut(epoch) {
+            meter.count_finished(state == State::Running);
+        }
+        if let Some(next) = self.remove(index) {
+            self.unblock(next, cx, now);
+        }
+    }
+
+    /// Commits will pass its offset, unless a parked group holds it. Returns the new head of its lane.
+    #[inline]
+    pub(super) fn remove(&mut self, index: EntryIndex) -> Option<EntryIndex> {
+        self.stop(index);
+        let partition = self.partitions.get_mut(self.entries[index].epoch)?;
         let next_in_lane = partition.lanes.leave(&mut self.entries, index);
         let entry = &self.entries[index];
         partition.ledger.finish(entry.message.record.offset);
@@ -192,15 +215,22 @@ impl Window {
         if let Some(hash) = entry.collapse.filter(|hash| partition.latest.get(hash) == Some(&index)) {
             partition.latest.remove(&hash);
         }
-        partition.valve_of(entry.fresh).held.spend(entry.weight);
-        partition.valve_of(entry.fresh).decoded_bytes -= entry.message.record.decoded_weight();
-        self.evict(index);
-        if let Some(next) = next_in_lane {
-            self.unblock(next, cx, now);
+        if partition.parking.is_active() {
+            partition.parking.guarded.remove(&entry.message.record.offset);
+            entry
+                .group
+                .and_then(|id| partition.parking.get_mut(id))
+                .into_iter()
+                .for_each(|it| it.held.spend(entry.weight));
         }
+        let valve = partition.valve_of(entry.fresh);
+        valve.held.spend(entry.weight);
+        valve.decoded_bytes -= entry.message.record.decoded_weight();
+        self.forget(index);
+        next_in_lane
     }
 
-    fn evict(&mut self, index: EntryIndex) {
+    fn forget(&mut self, index: EntryIndex) {
         let entry = self.entries.remove(index);
         self.held.spend(entry.weight);
         self.decoded_bytes -= entry.message.record.decoded_weight();

@@ -1,14 +1,15 @@
-//! The way into the window: how much a reader may bring, and from a record to a message in its lane.
+//! The way into the window: from a record to a message in its lane.
 
 use std::{hash::BuildHasher, sync::Arc, time::Instant};
 
-use weir_core::{Priority, Reader, Reason, Record, Room, side::SideTopic};
+use weir_core::{Priority, Reader, ReaderKind, Reason, Record, side::SideTopic};
 
 use super::{
-    Entry, NewPartition, Origin, Ownership, Partition, Ruling, State, Tries, Window,
+    Entry, NewPartition, Origin, Partition, Ruling, State, Tries, Window,
     arrival::{Arrival, arrival},
     lanes::{Lanes, Link},
-    valve,
+    parking::GroupId,
+    tenants::tenant_of,
 };
 use crate::{DropCause, KeepLatest, context::Context, ids::EntryIndex, route::Queue};
 
@@ -18,34 +19,10 @@ impl Window {
     pub fn assign(&mut self, new: NewPartition, cx: &Context) {
         let is_unordered = new.side.is_none() && cx.steering.is_unordered();
         let lanes = Lanes::new(cx.settings.ordering, self.rng.u64(..), is_unordered);
-        self.partitions.insert(new.epoch, Partition::new(new, &cx.settings.group, lanes));
-    }
-
-    pub fn room(&mut self, Reader { epoch, fresh }: Reader, cx: &Context) -> Room {
-        let settings = &cx.settings;
-        let owned = self.partitions.get(epoch).filter(|it| it.ownership == Ownership::Owned);
-        let share = owned.map(|partition| self.share_of(partition, cx));
-        let Some((share, partition)) = share.zip(self.partitions.get_mut(epoch)) else {
-            return Room::default();
-        };
-        let share = match (cx.steering.serves_fresh_first() && partition.cut().is_some(), fresh) {
-            (_, false) if partition.ledger.readers_met() => return Room::default(),
-            (true, _) => valve::reader_share(share, fresh),
-            (false, true) => return Room::default(),
-            (false, false) => share,
-        };
-        let room = partition.valve_of(fresh).room(share).min(settings.window.less(self.held));
-        // Each share admits one record of any size, and a side topic's may wait for days.
-        let side_room = valve::pool(settings.window, true).less(self.side_held);
-        if partition.side.is_some() { room.min(side_room) } else { room }
-    }
-
-    pub(super) fn share_of(&self, partition: &Partition, Context { settings, .. }: &Context) -> Room {
-        let sharers = match partition.side {
-            Some(_) => settings.side_partitions.max(self.partitions.side_count()),
-            None => settings.partitions.max(self.partitions.source_count()),
-        };
-        valve::share(settings.window, partition.side.is_some(), sharers)
+        let epoch = new.epoch;
+        self.partitions.insert(epoch, Partition::new(new, &cx.settings.group, lanes));
+        self.divide(cx);
+        self.divide_among_groups(epoch, cx);
     }
 
     pub fn wants_records(&mut self) -> bool {
@@ -56,75 +33,133 @@ impl Window {
     }
 
     /// Each new message joins its lane blocked, and `place` says what becomes of it before the next comes in.
+    ///
+    /// A record that the returning reader brings comes with whether it may be parked though it lacks its JSON.
     pub fn admit(
         &mut self,
-        Reader { epoch, fresh }: Reader,
-        records: impl IntoIterator<Item = Record>,
+        reader: Reader,
+        records: impl IntoIterator<Item = (Record, bool)>,
         cx: &Context,
         now: Instant,
         mut place: impl FnMut(&mut Self, EntryIndex),
     ) {
-        let now_ms = cx.unix_ms(now);
-        for record in records {
-            self.next_serial += 1;
+        let (Reader { epoch, kind }, now_ms) = (reader, cx.unix_ms(now));
+        let returned_from = self.returning_at(epoch).filter(|_| kind == ReaderKind::Returning);
+        for (record, in_doubt) in records {
+            let group = match kind {
+                ReaderKind::Returning => self.take_back(epoch, &record, in_doubt, cx),
+                _ => None,
+            };
             let Some(partition) = self.partitions.get_mut(epoch) else { return };
             let index = self.entries.vacant_key();
             partition.uncommitted = true;
-            if !partition.ledger.open(fresh, record.offset, index) {
-                continue;
+            match kind {
+                ReaderKind::Returning if group.is_none() => continue,
+                ReaderKind::Returning => partition.ledger.reopen(record.offset, index),
+                _ if !partition.ledger.open(reader.is_fresh(), record.offset, index) => continue,
+                ReaderKind::Main if partition.parking.is_active() && partition.parking.park(&record) => {
+                    partition.ledger.finish(record.offset);
+                    continue;
+                }
+                _ => {}
             }
-            let weight = record.weight();
-            partition.valve_of(fresh).held.add(weight);
-            self.held.add(weight);
-            if partition.side.is_some() {
-                self.side_held.add(weight);
-            }
-            self.counters.fetched += 1;
-            partition.meter.count_fetched();
-
-            let lane = partition.lanes.lane_of(record.key.as_deref(), fresh);
-            let is_undecoded = cx.settings.decodes && record.is_framed();
-            let Arrival { message, attempts_spent, is_unreadable } = arrival(
-                &cx.settings,
-                cx.steering.priority.as_ref().filter(|_| !is_undecoded),
-                partition,
-                record,
-                &mut self.rng,
-                now_ms,
-            );
-            self.counters.unreadable += u64::from(is_unreadable);
-            let origin = match partition.side {
-                None => Origin::Source,
-                Some(SideTopic::Deferred(_)) => Origin::Deferred,
-                Some(_) => Origin::OtherSide,
-            };
-            self.entries.insert(Entry {
-                message: Arc::new(message),
-                epoch,
-                serial: self.next_serial,
-                admitted: now,
-                weight,
-                state: State::Blocked,
-                link: Link::default(),
-                origin,
-                fresh,
-                is_undecoded,
-                ruling: Ruling::Run,
-                rewritten: None,
-                queue: Queue::Handler,
-                failed_on_canary: false,
-                stays: false,
-                collapse: None,
-                tries: Tries {
-                    attempts_spent,
-                    batch_limit: usize::MAX,
-                    runs_apart: false,
-                    delays: 0,
-                    retry: None,
-                },
-            });
-            partition.lanes.join(&mut self.entries, index, lane);
+            self.enter(reader, group, record, cx, (now, now_ms));
             place(self, index);
+        }
+        if let Some((from, to)) = returned_from.zip(self.returning_at(epoch)) {
+            self.after_returns(epoch, from..to, cx, now);
+        }
+        self.note_intake(reader, cx);
+    }
+
+    #[inline]
+    fn enter(
+        &mut self,
+        reader: Reader,
+        group: Option<GroupId>,
+        record: Record,
+        cx: &Context,
+        (now, now_ms): (Instant, i64),
+    ) {
+        let (epoch, fresh, offset, weight) =
+            (reader.epoch, reader.is_fresh(), record.offset, record.weight());
+        let Some(partition) = self.partitions.get_mut(epoch) else { return };
+        self.next_serial += 1;
+        self.held.add(weight);
+        self.decoded_bytes += record.decoded_weight();
+        let valve = partition.valve_of(fresh);
+        valve.held.add(weight);
+        valve.decoded_bytes += record.decoded_weight();
+        partition.heaviest = partition.heaviest.max(weight);
+        if partition.side.is_some() {
+            self.side_held.add(weight);
+        }
+        group
+            .and_then(|id| partition.parking.get_mut(id))
+            .into_iter()
+            .for_each(|group| group.held.add(weight));
+        self.counters.fetched += 1;
+        partition.meter.count_fetched();
+
+        let lane = partition.lanes.lane_of(record.key.as_deref(), fresh);
+        let is_undecoded = cx.settings.decodes && record.decoded.is_none() && record.is_framed();
+        let tenant = tenant_of(&record, cx);
+        let Arrival { message, attempts_spent, is_unreadable } = arrival(
+            &cx.settings,
+            cx.steering.priority.as_ref().filter(|_| !is_undecoded),
+            partition,
+            record,
+            &mut self.rng,
+            now_ms,
+        );
+        self.counters.unreadable += u64::from(is_unreadable);
+        let origin = match partition.side {
+            None => Origin::Source,
+            Some(SideTopic::Deferred(_)) => Origin::Deferred,
+            Some(_) => Origin::OtherSide,
+        };
+        let index = self.entries.insert(Entry {
+            message: Arc::new(message),
+            epoch,
+            serial: self.next_serial,
+            admitted: now,
+            weight,
+            state: State::Blocked,
+            link: Link::default(),
+            origin,
+            fresh,
+            is_undecoded,
+            group,
+            tenant,
+            ruling: Ruling::Run,
+            rewritten: None,
+            queue: Queue::Handler,
+            failed_on_canary: false,
+            stays: false,
+            collapse: None,
+            tries: Tries {
+                attempts_spent,
+                batch_limit: usize::MAX,
+                runs_apart: false,
+                delays: 0,
+                retry: None,
+            },
+        });
+        if group.is_none() {
+            return partition.lanes.join(&mut self.entries, index, lane);
+        }
+        let is_later = |other: &Entry| other.message.record.offset > offset;
+        // It can have started only while order was given up.
+        match partition
+            .lanes
+            .insert(&mut self.entries, index, lane, is_later)
+            .map(|it| (it, self.entries[it].state))
+        {
+            Some((displaced, State::Running)) => {
+                partition.lanes.runs_already(&mut self.entries[displaced].link)
+            }
+            Some((displaced, State::Ready)) => self.set_state(displaced, State::Blocked),
+            _ => {}
         }
     }
 
@@ -144,9 +179,13 @@ impl Window {
         // A hash is enough to share a lane, but not to lose a message.
         let (key, value, class) = (key.to_vec(), value.into_owned(), entry.message.priority);
         entry.collapse = Some(hash);
-        // One that waited for its schema must not replace a newer one.
-        let serial = entry.serial;
-        if partition.latest.get(&hash).is_some_and(|latest| self.entries[*latest].serial > serial) {
+        // One that was parked, or waited for its schema, must not replace a newer one.
+        let offset = entry.message.record.offset;
+        if partition
+            .latest
+            .get(&hash)
+            .is_some_and(|latest| self.entries[*latest].message.record.offset > offset)
+        {
             return;
         }
         let Some(older) = partition.latest.insert(hash, index) else { return };

@@ -25,6 +25,10 @@ impl Link {
         self.lane
     }
 
+    pub fn behind(&self) -> Option<EntryIndex> {
+        self.behind
+    }
+
     pub fn is_head(&self) -> bool {
         self.ahead.is_none()
     }
@@ -45,6 +49,10 @@ impl Lanes {
     pub fn new(ordering: Ordering, seed: u64, lifted: bool) -> Self {
         let (tails, out_of_turn) = Default::default();
         Self { ordering, hasher: FixedState::with_seed(seed), tails, lifted, out_of_turn }
+    }
+
+    pub fn ordering(&self) -> Ordering {
+        self.ordering
     }
 
     /// Each reader has lanes of its own.
@@ -98,6 +106,28 @@ impl Lanes {
         if let Some(ahead) = ahead {
             entries[ahead].as_mut().behind = Some(index);
         }
+    }
+
+    /// Puts an entry before those at the end of its lane that are `later`. Returns the head that this displaces.
+    pub fn insert<E: AsMut<Link>>(
+        &mut self,
+        entries: &mut Slab<E>,
+        index: EntryIndex,
+        lane: Option<u64>,
+        is_later: impl Fn(&E) -> bool,
+    ) -> Option<EntryIndex> {
+        let (mut ahead, mut behind) = (lane.and_then(|lane| self.tails.get(&lane).copied()), None);
+        while let Some(later) = ahead.filter(|other| is_later(&entries[*other])) {
+            (ahead, behind) = (entries[later].as_mut().ahead, Some(later));
+        }
+        let Some(later) = behind else {
+            self.join(entries, index, lane);
+            return None;
+        };
+        *entries[index].as_mut() = Link { lane, ahead, behind, ..Link::default() };
+        entries[later].as_mut().ahead = Some(index);
+        ahead.into_iter().for_each(|ahead| entries[ahead].as_mut().behind = Some(index));
+        behind.filter(|_| ahead.is_none())
     }
 
     /// Takes an entry out of its lane, and returns the one that this makes the head.

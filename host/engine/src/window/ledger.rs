@@ -102,6 +102,30 @@ impl<T: Copy> Ledger<T> {
         if fresh { self.fresh.as_ref() } else { Some(&self.main) }.map(|cursor| cursor.position)
     }
 
+    /// Opens an offset that the main reader had passed over.
+    pub fn reopen(&mut self, offset: Offset, value: T) {
+        self.unfinished.insert(offset.0, value);
+    }
+
+    pub fn get(&self, offset: Offset) -> Option<T> {
+        self.unfinished.get(offset.0).copied()
+    }
+
+    /// From the first to the last offset that is finished, and that the main reader has yet to come to.
+    pub fn finished_ahead(&self) -> Option<Range<Offset>> {
+        Some(self.main.inherited.front()?.start..self.main.inherited.back()?.end)
+    }
+
+    /// The main reader has finished nothing from here on.
+    pub fn top(&self) -> Offset {
+        self.finished_ahead().map_or(self.main.position, |ahead| ahead.end)
+    }
+
+    /// What the main reader has yet to read, in a log that ends at `end`.
+    pub fn unread(&self, end: Offset) -> u64 {
+        self.main.unread(self.cut().unwrap_or(end))
+    }
+
     pub fn finish(&mut self, offset: Offset) {
         self.unfinished.remove(offset.0);
     }
@@ -127,7 +151,7 @@ impl<T: Copy> Ledger<T> {
     /// Unfinished messages, read or not, in a log that ends at `end`.
     pub fn lag(&self, end: Offset) -> u64 {
         let fresh = self.fresh.as_ref().map_or(0, |fresh| fresh.unread(end));
-        self.unfinished.len() as u64 + self.main.unread(self.cut().unwrap_or(end)) + fresh
+        self.unfinished.len() as u64 + self.unread(end) + fresh
     }
 
     /// The part of the lag that is the fresh reader's.
@@ -155,7 +179,7 @@ impl<T: Copy> Ledger<T> {
         if let Some(fresh) = self.fresh.take() {
             known.append(self.main.limit, fresh.checkpoint(iter::empty()));
         }
-        let cut = end.max(known.finished.last().map_or(known.next, |last| last.end));
+        let cut = end.max(known.top());
         self.main = Cursor::new(known, cut);
         (self.fresh, self.last_cut) = (Some(Cursor::new(Checkpoint::at(cut), NO_LIMIT)), Some(cut));
         cut
@@ -170,8 +194,15 @@ impl<T: Copy> Ledger<T> {
     }
 
     pub fn checkpoint(&self) -> Checkpoint {
+        self.checkpoint_of(|_| true)
+    }
+
+    /// Takes the main reader's open offsets for finished, unless they are to be listed. It asks in offset order.
+    pub fn checkpoint_of(&self, mut is_listed: impl FnMut(T) -> bool) -> Checkpoint {
         let cut = self.main.limit;
-        let mut checkpoint = self.main.checkpoint(self.opened().take_while(|offset| *offset < cut));
+        let below_cut = self.unfinished.iter().take_while(|(offset, _)| *offset < cut.0);
+        let listed = below_cut.filter(|(_, value)| is_listed(**value));
+        let mut checkpoint = self.main.checkpoint(listed.map(|(offset, _)| Offset(offset)));
         if let Some(fresh) = &self.fresh {
             checkpoint.append(cut, fresh.checkpoint(self.opened_after_cut()));
         }

@@ -2,8 +2,8 @@
 //!
 //! Other parts read entries and partitions, and ask the window to change them. Every change of state
 //! passes through `set_state`, which keeps the queues, timers and counts true. `intake` has the way
-//! in, `decoding` what a framed message still lacks then, `exits` the ways out, and `readers` what fresh-first and
-//! unordered do to a partition.
+//! in, as far as `shares` allows, `decoding` what a framed message still lacks then, and `exits` the ways out.
+//! `readers` has what fresh-first and unordered do to a partition, and `parking` what it sets aside.
 
 mod arrival;
 mod decoding;
@@ -13,10 +13,15 @@ mod exits;
 mod intake;
 mod lanes;
 mod ledger;
+mod pacer;
+mod parking;
 mod partition;
 mod readers;
 mod ready;
 mod schedule;
+mod shares;
+mod tenants;
+mod turns;
 mod valve;
 
 use std::{
@@ -32,12 +37,12 @@ use slab::Slab;
 use weir_core::{Epoch, Message, PriorityRule, Room, side::SideTopic};
 
 pub use self::partition::NewPartition;
-use self::{drops::Drops, ready::Ready, schedule::Schedule};
+use self::{drops::Drops, ready::Ready, schedule::Schedule, shares::Commons, tenants::Tally};
 pub(crate) use self::{
     entry::{Entry, Origin, Ruling, State, Tries},
+    parking::Signs,
     partition::{Ownership, Partition, Partitions},
     schedule::Router,
-    valve::share,
 };
 use crate::{
     Counters, PerMessage, RetrySettings, SideCopy, Ticket, context::Context, ids::EntryIndex, retry,
@@ -56,6 +61,8 @@ pub(crate) struct Window {
     side_held: Room,
     /// The part of `held` that is JSON beside the messages' own bytes.
     decoded_bytes: usize,
+    commons: Commons,
+    tenants: Tally,
     /// Messages that have left since intake was last called for.
     freed: usize,
     schedule: Schedule,
@@ -85,6 +92,8 @@ impl Window {
             held: Room::default(),
             side_held: Room::default(),
             decoded_bytes: 0,
+            commons: Commons::default(),
+            tenants: Tally::default(),
             freed: 0,
             schedule: Schedule::default(),
             lanes_to_reopen: Vec::new(),
@@ -117,6 +126,11 @@ impl Window {
         self.entries.iter().map(|(index, _)| index).collect()
     }
 
+    /// How many messages have left so far, in any way.
+    pub fn left(&self) -> u64 {
+        self.next_serial - self.entries.len() as u64
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
@@ -144,7 +158,7 @@ impl Window {
 
     pub fn next_wake(&self) -> Option<Instant> {
         let timer = self.schedule.first_timer().map(|(at, _)| at);
-        timer.into_iter().chain(self.drops.next_record_at()).min()
+        timer.into_iter().chain(self.drops.next_record_at()).chain(self.schedule.next_rested()).min()
     }
 
     pub fn ticket(&self, index: EntryIndex) -> Ticket {
@@ -167,6 +181,7 @@ impl Window {
     /// Fires the timers that are due, and starts the lanes whose last call out of turn has come back.
     #[inline]
     pub fn advance(&mut self, cx: &Context, now: Instant) {
+        self.schedule.wake_rested(now);
         while let Some((_, index)) = self.schedule.first_timer().filter(|(at, _)| *at <= now) {
             match self.entries[index].state {
                 State::Recopying(to, _) => self.copy(index, to),
@@ -239,8 +254,8 @@ impl Window {
         self.set_state(index, State::HeldReject);
     }
 
-    pub fn park(&mut self, index: EntryIndex) {
-        self.set_state(index, State::Parked);
+    pub fn stop(&mut self, index: EntryIndex) {
+        self.set_state(index, State::Stopped);
     }
 
     /// It failed on the canary, so the old plugin gets it.
@@ -251,7 +266,13 @@ impl Window {
 
     /// Marks as running the messages whose turn it is: at least one, and no more than fit both limits.
     #[inline]
-    pub fn start_batch(&mut self, queue: Queue, mut limit: usize, most_bytes: usize) -> PerMessage<Ticket> {
+    pub fn start_batch(
+        &mut self,
+        queue: Queue,
+        mut limit: usize,
+        cx: &Context,
+        now: Instant,
+    ) -> PerMessage<Ticket> {
         let mut batch = PerMessage::with_capacity(limit.min(self.ready(queue).len()));
         let mut bytes = 0;
         while batch.len() < limit
@@ -260,11 +281,15 @@ impl Window {
             let entry = &self.entries[index];
             limit = limit.min(entry.tries.batch_limit);
             bytes += entry.weight;
-            if !batch.is_empty() && (batch.len() >= limit || bytes > most_bytes) {
+            if !batch.is_empty() && (batch.len() >= limit || bytes > cx.settings.batch_bytes) {
                 break;
             }
             self.schedule.spend_turn(queue, entry);
             self.set_state(index, State::Running);
+            if let Some(fair) = &cx.steering.fair {
+                self.schedule.pace(self.entries[index].tenant, now);
+                self.tenants.count(&self.entries[index], fair);
+            }
             batch.push(self.ticket(index));
         }
         batch
@@ -341,6 +366,10 @@ impl Window {
         for room in [&mut self.held, &mut valve.held].into_iter().chain(active).chain(side) {
             room.bytes = room.bytes - entry.weight + weight;
         }
+        if let Some(group) = entry.group.and_then(|id| partition.parking.get_mut(id)) {
+            group.held.bytes = group.held.bytes - entry.weight + weight;
+        }
+        partition.heaviest = partition.heaviest.max(weight);
         entry.weight = weight;
     }
 
@@ -352,7 +381,7 @@ impl Window {
         }
     }
 
-    /// A partition that is going starts nothing, so there every new state is `Parked`.
+    /// A partition that is going starts nothing, so there every new state is `Stopped`.
     fn set_state(&mut self, index: EntryIndex, state: State) {
         let entry = &mut self.entries[index];
         let Some(partition) = self.partitions.get_mut(entry.epoch) else { return };
@@ -360,8 +389,10 @@ impl Window {
             self.lanes_to_reopen.push((entry.epoch, lane));
         }
         let new = match state {
-            _ if partition.ownership != Ownership::Owned => State::Parked,
-            State::Ready if !partition.lanes.may_start(&entry.link) => State::Blocked,
+            _ if partition.ownership != Ownership::Owned => State::Stopped,
+            State::Ready if !partition.lanes.may_start(&entry.link) || Self::guard(partition, entry) => {
+                State::Blocked
+            }
             state => state,
         };
         let old = mem::replace(&mut entry.state, new);

@@ -11,9 +11,10 @@ use super::{
     entry::{Entry, State},
     lanes::Lanes,
     ledger::Ledger,
+    parking::{Group, Groups},
     valve::Valve,
 };
-use crate::{ids::EntryIndex, monitor::PartitionMeter};
+use crate::{Ordering, ids::EntryIndex, monitor::PartitionMeter};
 
 #[derive(Clone, Debug)]
 pub struct NewPartition {
@@ -51,6 +52,20 @@ pub(crate) struct Partition {
     pub(super) lanes: Lanes,
     /// For `keep_latest`: the newest message of each key and field.
     pub(super) latest: HashMap<u64, EntryIndex>,
+    pub(super) parking: Groups,
+    /// On a queue: the fingerprint of each key that the source has parked, and how many messages it has.
+    shelved: Vec<(u64, u64)>,
+    /// No message from here on has begun to run or has finished, unless by the filter.
+    pub(super) untouched_from: Offset,
+    /// No message from here on has finished before an earlier one of its key, unless by the filter.
+    pub(super) in_turn_from: Offset,
+    /// Since when its window has been full, with a long wait for what lies behind.
+    pub(super) slow_since: Option<Instant>,
+    /// Of the commons.
+    pub(super) borrowed: Room,
+    /// Of its large records that fail, and of the heaviest that it has had.
+    pub(super) stuck_bytes: usize,
+    pub(super) heaviest: usize,
     valve: Valve,
     fresh_valve: Valve,
     in_flight: usize,
@@ -58,7 +73,17 @@ pub(crate) struct Partition {
 
 impl Partition {
     pub(super) fn new(new: NewPartition, group: &str, lanes: Lanes) -> Self {
+        let (start, parked) = new.start.split_parked();
+        let top = start.cut.map_or(start.top(), |cut| start.split_at(cut).0.top());
         Self {
+            parking: Groups::inherit(parked, top, lanes.ordering() == Ordering::Key),
+            shelved: Vec::new(),
+            untouched_from: top,
+            in_turn_from: top,
+            slow_since: None,
+            borrowed: Room::default(),
+            stuck_bytes: 0,
+            heaviest: 0,
             ids: Namespace::new(group, &new.topic),
             topic: new.topic,
             number: new.number,
@@ -68,7 +93,7 @@ impl Partition {
             ownership: Ownership::Owned,
             uncommitted: false,
             meter: PartitionMeter::default(),
-            ledger: Ledger::new(new.start),
+            ledger: Ledger::new(start),
             lanes,
             latest: HashMap::default(),
             valve: Valve::default(),
@@ -86,7 +111,22 @@ impl Partition {
     }
 
     pub fn lag(&self) -> u64 {
-        self.ledger.lag(self.end)
+        self.ledger.lag(self.end).saturating_add(self.parked())
+    }
+
+    pub fn parked(&self) -> u64 {
+        self.shelved.iter().map(|(_, count)| *count).fold(self.parking.count(), u64::saturating_add)
+    }
+
+    /// Each by its fingerprint, with how many of its messages are parked.
+    pub(super) fn parked_keys(&self) -> impl Iterator<Item = (u64, u64)> {
+        let keys = self.parking.open().filter(|group| group.is_key());
+        keys.map(|group| (group.parked.value, group.parked.count)).chain(self.shelved.iter().copied())
+    }
+
+    /// Everything below this is finished.
+    pub(super) fn first_unfinished(&self) -> Offset {
+        self.parking.first().into_iter().fold(self.ledger.first_unfinished(), Offset::min)
     }
 
     pub fn cut(&self) -> Option<Offset> {
@@ -100,6 +140,24 @@ impl Partition {
     /// What the main reader has in the window.
     pub fn held(&self) -> Room {
         self.valve.held
+    }
+
+    pub(super) fn all_held(&self) -> Room {
+        self.valve.held.plus(self.fresh_valve.held)
+    }
+
+    /// What the main reader has in the window that is neither ready nor in flight.
+    pub(super) fn inactive(&self) -> Room {
+        self.valve.held.less(self.valve.active)
+    }
+
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.valve.active.messages == 0
+    }
+
+    /// It has nothing to run, though the broker has more.
+    pub(super) fn is_starved(&self) -> bool {
+        self.is_at_rest() && self.ledger.unread(self.end) > 0
     }
 
     pub(super) fn decoded_bytes(&self, fresh: bool) -> usize {
@@ -116,7 +174,27 @@ impl Partition {
 
     pub(super) fn cut_at_end(&mut self) -> Offset {
         self.uncommitted = true;
-        self.ledger.cut_at(self.end)
+        // What a fresh reader has finished must be in no group.
+        let cut = self.ledger.cut_at(self.end);
+        for Group { parked, .. } in &mut self.parking.all {
+            parked.offsets.end = parked.offsets.end.min(cut);
+        }
+        cut
+    }
+
+    #[inline]
+    fn touch(&mut self, entry: &Entry) {
+        let offset = entry.message.record.offset;
+        // A head that a rule sheds may have been waiting for a parked message.
+        let is_shed = entry.state != State::Running && !entry.has_failed();
+        let may_overtake = !entry.link.is_head() || is_shed && self.parking.is_active();
+        self.untouched_from = self.untouched_from.max(offset.next());
+        if may_overtake || entry.fresh || self.lanes.lifted {
+            self.in_turn_from = self.in_turn_from.max(offset.next());
+        }
+        if let Some(group) = entry.group.and_then(|id| self.parking.get_mut(id)) {
+            group.touch(offset);
+        }
     }
 
     /// The entry's state was `old`, and has just been set.
@@ -127,6 +205,9 @@ impl Partition {
             (false, true) => self.valve_of(entry.fresh).active.add(entry.weight),
             (true, false) => self.valve_of(entry.fresh).active.spend(entry.weight),
             _ => {}
+        }
+        if new.is_in_flight() {
+            self.touch(entry);
         }
         self.in_flight = self.in_flight + usize::from(new.is_in_flight()) - usize::from(old.is_in_flight());
     }
@@ -178,6 +259,10 @@ impl Partitions {
         self.values().filter(|partition| partition.is_deferred() == deferred).map(Partition::lag).sum()
     }
 
+    pub fn has_parked(&self) -> bool {
+        self.values().any(|partition| partition.parking.is_active())
+    }
+
     pub fn has_cut(&self) -> bool {
         self.values().any(|partition| partition.cut().is_some())
     }
@@ -202,8 +287,12 @@ impl Partitions {
         self.update(epoch, |partition| partition.depth = Some(depth));
     }
 
-    pub fn reached(&mut self, Reader { epoch, fresh }: Reader, offset: Offset) {
-        self.update(epoch, |partition| partition.uncommitted |= partition.ledger.advance(fresh, offset));
+    pub fn set_shelved(&mut self, epoch: Epoch, keys: Vec<(u64, u64)>) {
+        self.update(epoch, |partition| partition.shelved = keys);
+    }
+
+    pub fn reached(&mut self, reader: Reader, offset: Offset) {
+        self.update(reader.epoch, |it| it.uncommitted |= it.ledger.advance(reader.is_fresh(), offset));
     }
 
     pub fn commit_again(&mut self, epoch: Epoch) {
@@ -214,12 +303,11 @@ impl Partitions {
         self.values_mut().for_each(|partition| partition.uncommitted = true);
     }
 
-    /// Of the partitions that have changed since their last.
-    pub fn take_checkpoints(&mut self) -> Vec<(Epoch, Checkpoint)> {
-        let changed = self.by_epoch.iter_mut().filter_map(|(epoch, partition)| {
-            mem::take(&mut partition.uncommitted).then(|| (*epoch, partition.ledger.checkpoint()))
-        });
-        changed.collect()
+    pub(super) fn take_uncommitted(&mut self) -> Vec<Epoch> {
+        self.by_epoch
+            .iter_mut()
+            .filter_map(|(epoch, it)| mem::take(&mut it.uncommitted).then_some(*epoch))
+            .collect()
     }
 
     /// If a draining partition is done or out of time, gives it until `deadline` to commit, and says so.

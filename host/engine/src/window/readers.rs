@@ -48,11 +48,12 @@ impl Window {
             let is_behind = self.partitions.get(epoch).is_some_and(|it| self.is_behind(it, cx, now));
             let Some(partition) = self.partitions.get_mut(epoch) else { continue };
             let Some(number) = partition.number else { continue };
+            let first_unfinished = partition.first_unfinished();
             let (ledger, topic) = (&mut partition.ledger, partition.topic.clone());
             match ledger.cut() {
                 None if fresh_first && is_behind => cuts.push((topic, number, partition.cut_at_end())),
                 // With the fresh reader at rest, waiting for the old messages would stop the partition.
-                Some(cut) if ledger.readers_met() && (!fresh_first || ledger.first_unfinished() >= cut) => {
+                Some(cut) if ledger.readers_met() && (!fresh_first || first_unfinished >= cut) => {
                     ledger.merge();
                     merges.push((topic, number, cut));
                     self.lay_lanes(epoch, cx, now);
@@ -81,7 +82,7 @@ impl Window {
         };
         for purge in &cx.steering.purges {
             let is_left = |partition: &Partition| {
-                Some(partition.ledger.first_unfinished()) < purge.end_of(&partition.topic, partition.number)
+                Some(partition.first_unfinished()) < purge.end_of(&partition.topic, partition.number)
             };
             if sources().any(is_left) { &mut progress.purging } else { &mut progress.purged }.push(purge.id);
         }
@@ -90,7 +91,7 @@ impl Window {
 
     /// It has more than its part of the permits could run at once, and that is either late or more than its window takes.
     fn is_behind(&self, partition: &Partition, cx: &Context, now: Instant) -> bool {
-        let lag = partition.lag();
+        let lag = partition.lag() - partition.parked_keys().map(|(_, count)| count).sum::<u64>();
         let share = valve::share(cx.settings.window, false, cx.settings.partitions);
         let oldest = self.entries_of(partition).next();
         let is_late = oldest.is_none_or(|entry| cx.age(entry.message.timestamp_ms, now) > FRESH_AGE);

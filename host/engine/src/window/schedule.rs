@@ -7,6 +7,7 @@ use weir_core::{Message, Mode, Priority};
 
 use super::{
     entry::{Entry, Origin, Ruling, State},
+    pacer::Pacer,
     ready::Ready,
 };
 use crate::{ids::EntryIndex, route::Queue};
@@ -17,6 +18,8 @@ pub(super) struct Schedule {
     /// By [`Queue`].
     ready: [Ready; 4],
     timers: BTreeSet<(Instant, EntryIndex)>,
+    /// While tenants take turns.
+    pacer: Option<Pacer>,
 }
 
 impl Schedule {
@@ -28,7 +31,8 @@ impl Schedule {
         }
         if entry.state == State::Ready {
             entry.queue = self.router.queue(entry);
-            self.ready[entry.queue as usize].insert(entry, index);
+            let terms = self.pacer.as_ref().map(|pacer| pacer.terms(entry.tenant));
+            self.ready[entry.queue as usize].insert(entry, index, terms);
         }
         if let Some(at) = old.timer() {
             self.timers.remove(&(at, index));
@@ -52,6 +56,37 @@ impl Schedule {
 
     pub fn spend_turn(&mut self, queue: Queue, entry: &Entry) {
         self.ready[queue as usize].spend_turn(entry);
+    }
+
+    /// Only while nothing is ready.
+    pub fn set_pacer(&mut self, pacer: Option<Pacer>) {
+        self.pacer = pacer;
+    }
+
+    /// One of the tenant's messages has begun.
+    pub fn pace(&mut self, tenant: u64, now: Instant) {
+        if self.pacer.as_mut().is_some_and(|pacer| pacer.spend(tenant, now)) {
+            self.ready.iter_mut().for_each(|ready| ready.change_all_turns(|turns| turns.rest(tenant)));
+        }
+    }
+
+    #[inline]
+    pub fn wake_rested(&mut self, now: Instant) {
+        while let Some(tenant) = self.pacer.as_mut().and_then(|pacer| pacer.pop_rested(now)) {
+            self.ready.iter_mut().for_each(|ready| ready.change_all_turns(|turns| turns.wake(tenant)));
+        }
+    }
+
+    pub fn next_rested(&self) -> Option<Instant> {
+        self.pacer.as_ref()?.next_rested()
+    }
+
+    /// `share` is this host's part of each tenant's rate.
+    pub fn survey(&mut self, share: f64, now: Instant) {
+        if let Some(pacer) = &mut self.pacer {
+            pacer.share = share;
+            pacer.forget_quiet(now);
+        }
     }
 
     pub fn first_timer(&self) -> Option<(Instant, EntryIndex)> {

@@ -1,4 +1,4 @@
-//! How much each partition may hold.
+//! The parts of the window, and one reader's use of its share.
 
 use weir_core::Room;
 
@@ -13,7 +13,7 @@ pub(crate) fn pool(window: Room, is_side: bool) -> Room {
     window.percent(if is_side { SIDE_PERCENT } else { 100 - SIDE_PERCENT })
 }
 
-/// One partition's part of `window`, when `partitions` of its kind share it. Never empty.
+/// One partition's part of `window`, when `partitions` of its kind share it evenly. Never empty.
 pub(crate) fn share(window: Room, is_side: bool, partitions: usize) -> Room {
     pool(window, is_side).map(|amount| (amount / partitions.max(1)).max(1))
 }
@@ -38,20 +38,18 @@ impl Valve {
     pub fn absorb(&mut self, other: &mut Self) {
         let Self { held, active, decoded_bytes, .. } = std::mem::take(other);
         self.decoded_bytes += decoded_bytes;
-        for (ours, theirs) in [(&mut self.held, held), (&mut self.active, active)] {
-            *ours = Room { messages: ours.messages + theirs.messages, bytes: ours.bytes + theirs.bytes };
-        }
+        (self.held, self.active) = (self.held.plus(held), self.active.plus(active));
     }
 
     /// The gap between the watermarks makes intake come in large batches.
-    pub fn room(&mut self, share: Room) -> Room {
+    pub fn room(&mut self, share: Room, excused: Room) -> Room {
         let below_stop = share.percent(STOP_PERCENT).less(self.active);
         if below_stop.is_spent() {
             self.stopped = true;
         } else if self.active.less(share.percent(RESUME_PERCENT)) == Room::default() {
             self.stopped = false;
         }
-        if self.stopped { Room::default() } else { below_stop.min(share.less(self.held)) }
+        if self.stopped { Room::default() } else { below_stop.min(share.less(self.held.less(excused))) }
     }
 }
 
@@ -65,7 +63,7 @@ mod tests {
         let mut valve = Valve::default();
         let mut room_at = |active, held| {
             (valve.active, valve.held) = (amount(active), amount(held));
-            valve.room(amount(100)).messages
+            valve.room(amount(100), Room::default()).messages
         };
         assert_eq!(room_at(79, 79), 1);
         assert_eq!(room_at(80, 80), 0);

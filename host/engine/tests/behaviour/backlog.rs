@@ -11,7 +11,7 @@ use weir_engine::{
 
 use crate::rig::*;
 
-const FRESH: Reader = Reader { epoch: FIRST, fresh: true };
+const FRESH: Reader = Reader { epoch: FIRST, kind: ReaderKind::Fresh };
 const MILLIONS: i64 = 2_000_000;
 
 fn at(offset: i64, name: impl ToString) -> Record {
@@ -24,8 +24,9 @@ fn choose(rig: &mut Rig, strategy: Option<Strategy>) {
 
 /// What the driver does for one reader, on a log of 50 keys that ends at `end`.
 fn read(rig: &mut Rig, reader: Reader, end: i64) {
-    let Some(Offset(from)) = rig.engine.position(reader) else { return };
-    let records = (from..end).take(rig.engine.room(reader).messages).map(|offset| at(offset, offset % 50));
+    let Some(Offset(from)) = rig.engine.position(reader, rig.now) else { return };
+    let records =
+        (from..end).take(rig.engine.quota(reader).room.messages).map(|offset| at(offset, offset % 50));
     rig.engine.admit(reader, records, rig.now);
 }
 
@@ -53,7 +54,7 @@ fn a_new_message_starts_at_once_though_the_backlog_hangs_in_its_lane_and_fills_w
     let mut rig = cut_at(MILLIONS);
     rig.steer(|steering| steering.concurrency = 8);
     let hanging = rig.calls();
-    assert!(offsets(&hanging).contains(&0) && rig.engine.room(FIRST).is_spent());
+    assert!(offsets(&hanging).contains(&0) && rig.engine.quota(FIRST).room.is_spent());
     read(&mut rig, FRESH, MILLIONS + 1);
     assert_eq!(offsets(&rig.calls()), [MILLIONS]);
 }
@@ -78,14 +79,14 @@ fn the_next_owner_carries_on_with_both_readers_and_they_merge_with_each_message_
     rig.commit =
         Checkpoint::from_commit(rig.commit.next, rig.commit.to_metadata(4096).as_bytes(), Offset(3100));
     rig.assign(FIRST, None);
-    assert_eq!(rig.engine.position(FRESH), Some(Offset(3100)));
+    assert_eq!(rig.engine.position(FRESH, rig.now), Some(Offset(3100)));
 
     ran.extend(drain(&mut rig, 3200));
     let place = |offset| ran.iter().position(|other| *other == offset);
     assert!(place(3199) < place(2999));
     ran.sort_unstable();
     assert_eq!(ran, Vec::from_iter(0..3200));
-    assert_eq!((rig.engine.position(FRESH), &rig.commit), (None, &Checkpoint::at(Offset(3200))));
+    assert_eq!((rig.engine.position(FRESH, rig.now), &rig.commit), (None, &Checkpoint::at(Offset(3200))));
     assert_eq!(rig.status().backlog.behind, 0);
 }
 
@@ -93,7 +94,7 @@ fn the_next_owner_carries_on_with_both_readers_and_they_merge_with_each_message_
 fn after_off_new_messages_wait_their_turn_and_a_stuck_old_one_does_not_stop_the_partition() {
     let mut rig = cut_at(1000);
     choose(&mut rig, None);
-    assert_eq!(rig.engine.position(FRESH), None);
+    assert_eq!(rig.engine.position(FRESH, rig.now), None);
 
     let mut ran = Vec::new();
     for _ in 0..20 {
@@ -114,7 +115,7 @@ fn fresh_first_after_a_rest_cuts_at_the_new_end_and_repeats_nothing() {
     choose(&mut rig, None);
     rig.engine.log_ends_at(FIRST, Offset(5000));
     choose(&mut rig, Some(Strategy::FreshFirst));
-    assert_eq!(rig.engine.position(FRESH), Some(Offset(5000)));
+    assert_eq!(rig.engine.position(FRESH, rig.now), Some(Offset(5000)));
     ran.extend(drain(&mut rig, 5010));
     ran.sort_unstable();
     assert_eq!(ran, Vec::from_iter(0..5010));
@@ -188,7 +189,7 @@ fn the_metadata_keeps_the_cut_and_the_fresh_position_when_ranges_are_cut() {
     let every_other = |from: i64| (0..50_000).map(move |n| Offset(from + 2 * n)..Offset(from + 2 * n + 1));
     let fresh_work = Offset(MILLIONS)..Offset(MILLIONS + 777);
     let finished = every_other(1).chain([fresh_work.clone()]).chain(every_other(MILLIONS + 778)).collect();
-    let checkpoint = Checkpoint { next: Offset(0), finished, cut: Some(Offset(MILLIONS)) };
+    let checkpoint = Checkpoint { next: Offset(0), finished, cut: Some(Offset(MILLIONS)), parking: None };
     for (limit, least_ranges) in [(4096, 700), (25, 0)] {
         let metadata = checkpoint.to_metadata(limit);
         let read = Checkpoint::from_commit(Offset(0), metadata.as_bytes(), Offset(2 * MILLIONS));

@@ -31,7 +31,10 @@ fn a_held_message_keeps_its_lane_pins_the_commit_and_is_named() {
     let mut rig = Rig::with(Batching::Single, |settings| settings.retry.exhausted = Exhausted::Hold);
     rig.feed(["a", "a", "b"].map(key));
     assert_eq!(rig.serve(3600 * SECOND, poison_at(0)), [0, 2, 0, 0]);
-    assert_eq!(rig.commit, Checkpoint { next: Offset(0), finished: vec![Offset(2)..Offset(3)], cut: None });
+    assert_eq!(
+        rig.commit,
+        Checkpoint { next: Offset(0), finished: vec![Offset(2)..Offset(3)], cut: None, parking: None }
+    );
     let status = rig.status();
     assert_eq!((status.lag, status.stuck[0].message.position), (2, Some((0, Offset(0)))));
     assert!(rig.copies.is_empty());
@@ -102,15 +105,4 @@ fn a_message_without_its_id_is_rejected_with_that_reason() {
     assert_eq!(rig.serve(SECOND, |_| Verdict::Done), [2]);
     assert_eq!(rig.copies.len(), 2);
     assert!(rig.copies[0].2.contains("no idempotency id at header:id"));
-}
-
-#[test]
-fn a_partition_that_is_stuck_leaves_the_others_their_share() {
-    let mut rig = Rig::with(Batching::Single, |settings| settings.partitions = 2);
-    let share = rig.engine.room(FIRST);
-    while !rig.engine.room(FIRST).is_spent() {
-        rig.feed([key("hot")]);
-    }
-    rig.assign(Epoch(2), None);
-    assert_eq!(rig.engine.room(Epoch(2)), share);
 }

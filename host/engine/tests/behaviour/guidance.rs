@@ -18,8 +18,8 @@ fn the_groups_red_degrades_a_calm_host_and_holds_its_replays_until_it_is_over() 
         rig.now += SECOND;
         rig.calls();
         assert_eq!((rig.status().level, rig.status().mode), (level, mode));
-        assert_eq!(rig.engine.room(REPLAYS).is_spent(), replays_wait);
-        assert!(!rig.engine.room(FIRST).is_spent());
+        assert_eq!(rig.engine.quota(REPLAYS).room.is_spent(), replays_wait);
+        assert!(!rig.engine.quota(FIRST).room.is_spent());
     }
 }
 
@@ -32,6 +32,6 @@ fn a_hosts_own_old_backlog_holds_replays_at_once_unless_it_is_small() {
         rig.now += 400 * SECOND;
         rig.calls();
         assert_eq!(rig.status().level, Level::Red);
-        assert_eq!(rig.engine.room(REPLAYS).is_spent(), replays_wait);
+        assert_eq!(rig.engine.quota(REPLAYS).room.is_spent(), replays_wait);
     }
 }

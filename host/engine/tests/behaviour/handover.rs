@@ -22,7 +22,10 @@ fn a_call_that_outlasts_the_handover_is_cancelled_and_its_late_result_changes_no
     assert_eq!(offsets(&rig.calls()), [0]);
     rig.settle(&old[0], Verdict::Done);
     rig.calls();
-    assert_eq!(rig.commit, Checkpoint { next: Offset(0), finished: vec![Offset(1)..Offset(2)], cut: None });
+    assert_eq!(
+        rig.commit,
+        Checkpoint { next: Offset(0), finished: vec![Offset(1)..Offset(2)], cut: None, parking: None }
+    );
 }
 
 #[test]
@@ -55,7 +58,7 @@ fn waiting_retries_are_neither_run_early_nor_waited_for() {
 #[test]
 fn a_failed_commit_is_made_again() {
     let mut rig = Rig::new();
-    rig.engine.reached(FIRST, Offset(9));
+    rig.engine.reached(FIRST, Offset(9), rig.now);
     assert!(matches!(rig.engine.poll_action(rig.now), Some(Action::Commit(_))));
     rig.engine.committed(false, rig.now);
     rig.serve(SECOND, |_| unreachable!());
@@ -73,7 +76,7 @@ fn one_stuck_message_costs_one_range_however_many_finish_behind_it() {
     }
     assert_eq!(
         rig.commit,
-        Checkpoint { next: Offset(0), finished: vec![Offset(1)..Offset(200_001)], cut: None }
+        Checkpoint { next: Offset(0), finished: vec![Offset(1)..Offset(200_001)], cut: None, parking: None }
     );
     assert_eq!(rig.status().window.messages, 1);
 }

@@ -82,9 +82,11 @@ fn a_held_message_can_be_skipped_and_its_lane_goes_on() {
     rig.feed(["a", "a", "b"].map(key));
     rig.serve(10 * SECOND, |delivery| if offset(delivery) == 0 { retry() } else { Verdict::Done });
     let stuck = rig.status().stuck.remove(0).message;
-    rig.steer(|steering| steering.skips = vec![(stuck.id, "replay".to_owned(), stuck.record.offset)]);
+    rig.steer(|steering| {
+        steering.skips = vec![SkipOrder { topic: "replay".to_owned(), ..skip(stuck.id, stuck.record.offset) }]
+    });
     assert!(rig.serve(SECOND, |_| Verdict::Done).is_empty(), "that names another copy of it");
-    rig.steer(|steering| steering.skips = vec![(stuck.id, "orders".to_owned(), stuck.record.offset)]);
+    rig.steer(|steering| steering.skips = vec![skip(stuck.id, stuck.record.offset)]);
     assert_eq!(rig.serve(SECOND, |_| Verdict::Done), [1]);
     assert_eq!((rig.drops, rig.commit), (vec![(DropCause::Skipped, 0)], Checkpoint::at(Offset(3))));
 }

@@ -173,7 +173,7 @@ fn a_deferral_that_the_broker_refuses_is_listed_as_stuck_and_can_be_skipped() {
     let stuck = rig.status().stuck.remove(0);
     assert_eq!(stuck.reason.class(), "the broker refuses its copy");
 
-    rig.steer(|steering| steering.skips = vec![(stuck.message.id, "orders".to_owned(), Offset(0))]);
+    rig.steer(|steering| steering.skips = vec![skip(stuck.message.id, Offset(0))]);
     rig.serve(10 * SECOND, |_| unreachable!());
     assert_eq!((rig.drops, rig.commit), (vec![(DropCause::Skipped, 0)], Checkpoint::at(Offset(1))));
 }

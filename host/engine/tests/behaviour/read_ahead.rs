@@ -28,7 +28,7 @@ impl Backlog {
     fn run(&mut self, time: Duration) -> usize {
         let (end, mut started) = (self.rig.now + time, 0);
         while self.rig.now < end {
-            while let room @ 1.. = self.rig.engine.room(FIRST).messages {
+            while let room @ 1.. = self.rig.engine.quota(FIRST).room.messages {
                 self.rig.feed((self.fed..self.fed + room).map(self.key_of).map(key));
                 self.fed += room;
             }

@@ -81,11 +81,11 @@ fn large_records_that_wait_in_side_topics_leave_the_source_its_room() {
     let mut rig = Rig::new();
     for epoch in (2..100).map(Epoch) {
         rig.assign(epoch, Some(SideTopic::Retry(3600 * SECOND)));
-        if !rig.engine.room(epoch).is_spent() {
+        if !rig.engine.quota(epoch).room.is_spent() {
             rig.engine.admit(epoch, [Record { payload: Some(vec![0; 1 << 20].into()), ..key("a") }], rig.now);
         }
     }
-    assert!(rig.engine.room(FIRST).bytes > 40 << 20);
+    assert!(rig.engine.quota(FIRST).room.bytes > 40 << 20);
 }
 
 #[test]

@@ -20,6 +20,7 @@ pub struct Rig {
     pub copies: Vec<(SideTopic, i64, String)>,
     pub takes_copies: bool,
     pub notices: Vec<Notice>,
+    pub shelved: Vec<ParkKey>,
     pub released: Vec<Epoch>,
     pub cancelled: Vec<CallId>,
     next_offset: i64,
@@ -35,6 +36,10 @@ pub fn unavailable() -> Verdict {
 
 pub fn not_found() -> Verdict {
     Verdict::Reject { reason: Reason::plain("404"), reached_downstream: true }
+}
+
+pub fn skip(id: MessageId, offset: Offset) -> SkipOrder {
+    SkipOrder { id, topic: "orders".to_owned(), offset, to_dead_letters: false }
 }
 
 pub fn offset(delivery: &Delivery) -> i64 {
@@ -93,6 +98,7 @@ impl Rig {
             copies: Vec::new(),
             takes_copies: true,
             notices: Vec::new(),
+            shelved: Vec::new(),
             released: Vec::new(),
             cancelled: Vec::new(),
             next_offset: 0,
@@ -175,6 +181,7 @@ impl Rig {
                     self.drops.extend(drops.iter().map(|dropped| (dropped.cause, dropped.offset.0)));
                     self.engine.drops_recorded(self.now);
                 }
+                Action::Park(key) => self.shelved.push(key),
                 Action::Release(epochs) => self.released.extend(epochs),
                 Action::Tell(notice) => self.notices.push(notice),
             }

@@ -59,7 +59,14 @@ fn the_first_verdict_on_a_canary_holds() {
 fn few_commands_may_wait_for_the_store_but_a_pause_always_may() {
     let mut orders = Orders::default();
     orders.learn(Document::default());
-    let skip = || order(Command::Skip { id: Uuid::nil(), topic: "orders".into(), offset: Offset(1) });
+    let skip = || {
+        order(Command::Skip {
+            id: Uuid::nil(),
+            topic: "orders".into(),
+            offset: Offset(1),
+            to_dead_letters: false,
+        })
+    };
     assert_eq!((0..300).take_while(|_| orders.submit(skip(), &config()).is_ok()).count(), 256);
     for command in [Command::Resume, Command::Pause].into_iter().cycle().take(10) {
         orders.submit(order(command), &config()).unwrap();

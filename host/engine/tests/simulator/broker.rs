@@ -3,12 +3,18 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use weir_core::{Checkpoint, Epoch, Header, Offset, Priority, Record, Room, side::SideTopic};
+use weir_core::{Checkpoint, Epoch, Header, Offset, Priority, Quota, Record, side::SideTopic};
 
 use crate::scenario::{LARGEST_PAYLOAD, Scenario, UNWANTED, pick};
 
 /// Names a source message wherever its copies go.
 pub type Number = usize;
+
+const STUCK_KEY: u32 = 0;
+
+pub fn has_stuck_key(record: &Record, scenario: &Scenario) -> bool {
+    scenario.has_stuck_key && record.key.as_deref() == Some(&STUCK_KEY.to_be_bytes())
+}
 
 pub fn number_of(record: &Record) -> Number {
     str::from_utf8(record.header("number").unwrap()).unwrap().parse().unwrap()
@@ -63,13 +69,12 @@ impl Log {
     }
 
     /// Also says whether the reader has come to the end.
-    pub fn read(&self, from: Offset, mut room: Room) -> (Vec<Record>, bool) {
+    pub fn read(&self, from: Offset, mut quota: Quota) -> (Vec<Record>, bool) {
         let mut records = Vec::new();
         for record in &self.records[self.records.partition_point(|record| record.offset < from)..] {
-            if room.is_spent() {
+            if !quota.admit(record) {
                 return (records, false);
             }
-            room.spend(record.weight());
             records.push(record.clone());
         }
         (records, true)
@@ -82,6 +87,13 @@ pub fn logs(scenario: &Scenario, rng: &mut Rng) -> Vec<Log> {
     let mut logs: Vec<_> = (0..partitions).map(|partition| Log::new("source", partition, None)).collect();
     for number in 0..scenario.messages {
         let key = (rng.u8(..10) > 0).then(|| rng.u32(..scenario.keys));
+        let key = if scenario.has_stuck_key && rng.u8(..10) < 3 { Some(STUCK_KEY) } else { key };
+        // Most keys belong to one tenant.
+        let tenant = match key.filter(|_| rng.u8(..10) > 0).unwrap_or_else(|| rng.u32(..)) % 8 {
+            0..5 => "flood",
+            5 | 6 => "large",
+            _ => "small",
+        };
         let log = &mut logs[key.map_or(number, |key| key as usize) % partitions];
         log.append(Record {
             timestamp_ms: number as i64 % 2,
@@ -89,6 +101,7 @@ pub fn logs(scenario: &Scenario, rng: &mut Rng) -> Vec<Log> {
             payload: Some(vec![0; pick(rng, [0, 10, 10, 200, LARGEST_PAYLOAD])].into()),
             headers: vec![
                 Header::text("number", &number.to_string()),
+                Header::text("tenant", tenant),
                 Header::text("class", pick(rng, Priority::ALL).name()),
                 Header::text(if number % 5 == 2 { UNWANTED } else { "wanted" }, "yes"),
             ],

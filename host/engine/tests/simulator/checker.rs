@@ -6,7 +6,7 @@ use weir_core::{Checkpoint, Epoch, Offset, Record, Room};
 use weir_engine::Ordering;
 
 use crate::{
-    broker::{Log, is_critical, is_filtered, number_of},
+    broker::{Log, has_stuck_key, is_critical, is_filtered, number_of},
     downstream::Outage,
     scenario::{JSON_GROWTH, LARGEST_PAYLOAD, Scenario},
 };
@@ -44,6 +44,7 @@ pub struct Checker {
     last_dispatched: HashMap<Lane, Offset>,
     running: HashMap<Lane, Vec<Offset>>,
     pub repeats: usize,
+    pub has_parked: bool,
     /// By host: how many more sound messages it may give up on.
     wrong_letters_left: Vec<usize>,
 }
@@ -58,6 +59,7 @@ impl Checker {
             last_dispatched: HashMap::new(),
             running: HashMap::new(),
             repeats: 0,
+            has_parked: false,
         }
     }
 
@@ -130,9 +132,24 @@ impl Checker {
 
     pub fn finish(&mut self, place: Place) {
         if !self.finished.insert(place) {
-            assert!(!self.scenario.gentle, "{place:?} was repeated without a crash");
+            // To get a stuck key out of the way, what was shed or ran out of turn may be read again.
+            let is_excused = self.scenario.steered
+                && self.has_parked
+                && (self.shed.contains(&place) || self.scenario.clears_backlog);
+            assert!(!self.scenario.gentle || is_excused, "{place:?} was repeated without a crash");
             self.repeats += 1;
         }
+    }
+
+    /// Promise 5: a key that fails holds up no other, so the simulated downstream can wait for this.
+    pub fn has_finished_healthy_keys(&self, logs: &[Log]) -> bool {
+        logs.iter().enumerate().filter(|(_, log)| log.side.is_none()).all(|(index, log)| {
+            let is_excused =
+                |record| has_stuck_key(record, &self.scenario) || is_filtered(record, &self.scenario);
+            log.records
+                .iter()
+                .all(|record| is_excused(record) || self.finished.contains(&(index, record.offset)))
+        })
     }
 
     /// Promise 1: no commit covers an unfinished message.
@@ -141,7 +158,7 @@ impl Checker {
         assert!(checkpoint.next <= log.end, "the commit is past the log's end");
         for record in log.records.iter().filter(|record| !is_filtered(record, &self.scenario)) {
             let offset = record.offset;
-            if offset < checkpoint.next || checkpoint.finished.iter().any(|range| range.contains(&offset)) {
+            if checkpoint.has_finished(record) {
                 assert!(self.finished.contains(&(index, offset)), "message {} is lost", number_of(record));
             }
         }
@@ -150,6 +167,9 @@ impl Checker {
     /// Promise 3: the window holds, give or take the one record that it admits at any size.
     pub fn holding(&self, held: Room, calls: usize) {
         let settings = &self.scenario.settings;
+        // A full window that waits for a parked message lets that one in, and a stuck record may pass its end.
+        let extra = if self.has_parked { 2 * settings.partitions } else { 0 };
+        let held = held.less(Room { messages: extra, bytes: (1 + extra) * (LARGEST_PAYLOAD + 1000) });
         assert!(held.messages <= settings.window.messages, "{held:?} is over the window");
         // A rewrite is held beside its original, and the degraded handler has permits of its own.
         let factor = 1 + usize::from(self.scenario.steered);

@@ -27,7 +27,7 @@ fn seeds() -> Range<u64> {
 }
 
 #[test]
-fn nothing_is_lost_keys_keep_their_order_and_the_window_holds() {
+fn nothing_is_lost_keys_keep_their_order_healthy_ones_move_and_the_window_holds() {
     let run = |seed| match panic::catch_unwind(|| World::new(Scenario::from_seed(seed)).run()) {
         Ok(summary) => (summary.faults, summary.backlog),
         Err(_) => panic!("seed {seed} failed: {:#?}", Scenario::from_seed(seed)),
@@ -37,7 +37,10 @@ fn nothing_is_lost_keys_keep_their_order_and_the_window_holds() {
         let share = |core| scope.spawn(move || Vec::from_iter(seeds().skip(core).step_by(cores).map(run)));
         Vec::from_iter((0..cores).map(share)).into_iter().flat_map(|share| share.join().unwrap()).unzip()
     });
-    let ways: [fn(&Tally) -> usize; 8] = [
+    let ways: [fn(&Tally) -> usize; 11] = [
+        |tally| tally.inherited_keys,
+        |tally| tally.inherited_floods,
+        |tally| tally.returns,
         |tally| tally.inherited_cuts,
         |tally| tally.merges,
         |tally| tally.fresh_starts,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use weir_core::{Decision, Field, Level, Mode, Offset, Priority, PriorityRule, Reason};
+use weir_core::{Decision, FairRule, Field, Level, Mode, Offset, Priority, PriorityRule, Reason};
 use weir_engine::{
     Canary, FlowRules, Guidance, Review, Steering,
     backlog::{Purge, Strategy},
@@ -16,7 +16,11 @@ pub const PURGE_END: Offset = Offset(3_000_000);
 
 pub fn steering(scenario: &Scenario, rng: &mut Rng) -> Steering {
     if !scenario.steered {
-        return Steering { flow: flow(rng), ..Steering::new(scenario.concurrency) };
+        return Steering {
+            flow: flow(rng),
+            fair: fair(scenario, rng),
+            ..Steering::new(scenario.concurrency)
+        };
     }
     let rule = PriorityRule {
         from: Field::Header("class".to_owned()),
@@ -30,6 +34,7 @@ pub fn steering(scenario: &Scenario, rng: &mut Rng) -> Steering {
         capacity: pick(rng, [None, Some(300.0)]),
         flow: flow(rng),
         priority: (rng.u8(..5) > 0).then_some(rule),
+        fair: fair(scenario, rng).filter(|_| rng.u8(..5) > 0),
         reorder: rng.bool() || (scenario.clears_backlog && rng.u8(..4) > 0),
         mode: pick(rng, [None, Some(Mode::Normal), Some(Mode::Degraded)]),
         has_policy: rng.u8(..4) > 0,
@@ -45,6 +50,15 @@ pub fn steering(scenario: &Scenario, rng: &mut Rng) -> Steering {
         .filter(|_| scenario.clears_backlog),
         purges: Vec::from_iter((scenario.clears_backlog && rng.u8(..4) == 0).then(|| purge(scenario))),
     }
+}
+
+fn fair(scenario: &Scenario, rng: &mut Rng) -> Option<FairRule> {
+    scenario.is_fair.then(|| FairRule {
+        by: pick(rng, ["header:tenant", "header:tenant", "json:/tenant", "key"]).parse().unwrap(),
+        weights: [("large".to_owned(), 3)].into(),
+        rate: pick(rng, [None, Some(500.0)]),
+        rates: [("flood".to_owned(), pick(rng, [20.0, 1000.0]))].into(),
+    })
 }
 
 fn flow(rng: &mut Rng) -> FlowRules {

@@ -15,7 +15,9 @@ pub fn decode(batch: Decode, is_down: bool, rng: &mut Rng) -> Vec<Result<Box<Dec
             continue;
         }
         let length = message.record.payload.as_deref().map_or(0, <[u8]>::len);
-        let decoded = Decoded { key: None, payload: Some(vec![b' '; JSON_GROWTH * length].into()) };
+        let tenant = String::from_utf8_lossy(message.record.header("tenant").unwrap());
+        let json = format!("{:1$}", format!(r#"{{"tenant":"{tenant}"}}"#), JSON_GROWTH * length);
+        let decoded = Decoded { key: None, payload: Some(json.into_bytes().into()) };
         bytes += decoded.weight();
         results.push(Ok(decoded.into()));
         if bytes >= batch.most_bytes {

@@ -22,6 +22,10 @@ pub struct Scenario {
     pub steered: bool,
     /// The operator also orders fresh-first, unordered and purges, and hosts learn late where logs end.
     pub clears_backlog: bool,
+    /// Tenants take turns, and one of them floods.
+    pub is_fair: bool,
+    /// One key has many of the messages, and they fail until all others have finished.
+    pub has_stuck_key: bool,
     pub hosts: usize,
     pub messages: usize,
     pub keys: u32,
@@ -81,6 +85,8 @@ impl Scenario {
             disguises_outages: seed % 5 == 1,
             steered,
             clears_backlog: steered && !seed.is_multiple_of(3),
+            is_fair: seed % 11 < 4,
+            has_stuck_key: false,
             concurrency: pick(rng, [1, 3, 16, 200]),
             settings,
             batching: pick(
@@ -90,7 +96,7 @@ impl Scenario {
             hosts: rng.usize(1..=3),
             messages: rng.usize(1..400),
             keys: pick(rng, [1, 5, 40, 1000]),
-            metadata_limit: if gentle { 4096 } else { pick(rng, [0, 18, 4096]) },
+            metadata_limit: if gentle { 4096 } else { pick(rng, [0, 18, 150, 4096]) },
             poison_percent: pick(rng, [0, 2, 15]),
             flaky_percent: pick(rng, [0, 10, 50]),
             refusal_percent: pick(rng, [0, 5, 30]),
@@ -99,6 +105,19 @@ impl Scenario {
             faults: rng.usize(..40),
             gentle,
         };
+        if seed % 5 == 3 {
+            let window = Room { messages: pick(rng, [60, 200]), bytes: pick(rng, [100_000, 1 << 20]) };
+            let retry = RetrySettings { topics: Vec::new(), ..scenario.settings.retry.clone() };
+            return Self {
+                has_stuck_key: true,
+                clears_backlog: false,
+                poison_percent: 0,
+                messages: 200 + scenario.messages,
+                keys: scenario.keys.max(5),
+                settings: Settings { ordering: Ordering::Key, window, retry, ..scenario.settings.clone() },
+                ..scenario
+            };
+        }
         if !scenario.disguises_outages {
             return scenario;
         }

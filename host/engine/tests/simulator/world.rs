@@ -7,7 +7,7 @@ use std::{
 
 use fastrand::Rng;
 use weir_core::{
-    Checkpoint, Epoch, Message, Offset, Reader, Reason, Record,
+    Checkpoint, Epoch, Grouping, Message, Offset, Reader, ReaderKind, Reason, Record,
     side::{Provenance, SideTopic},
 };
 use weir_engine::{
@@ -69,6 +69,9 @@ pub struct Summary {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tally {
     pub inherited_cuts: usize,
+    pub inherited_keys: usize,
+    pub inherited_floods: usize,
+    pub returns: usize,
     pub merges: usize,
     pub fresh_starts: usize,
     pub unordered_starts: usize,
@@ -190,6 +193,10 @@ impl World {
                 (self.rng.usize(..self.hosts.len()), Epoch(self.serial), log.committed());
             log.owner = Some(Owner { host, epoch });
             self.backlog.inherited_cuts += usize::from(start.cut.is_some());
+            for group in start.parking.iter().flat_map(|parking| &parking.groups) {
+                let Tally { inherited_keys, inherited_floods, .. } = &mut self.backlog;
+                *if group.grouping == Grouping::Key { inherited_keys } else { inherited_floods } += 1;
+            }
             let end = known_end(log, &self.scenario, &mut self.rng);
             let (topic, number) = (log.topic.clone(), Some(log.partition));
             self.hosts[host].engine.assign(NewPartition { epoch, topic, number, side: log.side, start, end });
@@ -200,29 +207,35 @@ impl World {
 
     /// What the real driver does in one turn. True if the engine asked for anything.
     fn drive(&mut self, host: usize) -> bool {
-        let engine = &mut self.hosts[host].engine;
+        let (engine, mut any) = (&mut self.hosts[host].engine, false);
         for log in &mut self.logs {
             let Some(Owner { epoch, .. }) = log.owner.filter(|owner| owner.host == host) else { continue };
             if self.scenario.clears_backlog && self.rng.u8(..50) == 0 {
                 engine.log_ends_at(epoch, known_end(log, &self.scenario, &mut self.rng));
             }
-            for reader in [true, false].map(|fresh| Reader { epoch, fresh }) {
-                let Some(from) = engine.position(reader) else { continue };
-                let (records, at_end) = log.read(from, engine.room(reader));
+            let mut kinds = ReaderKind::ALL;
+            self.rng.shuffle(&mut kinds);
+            for reader in kinds.map(|kind| Reader { epoch, kind }) {
+                let Some(from) = engine.position(reader, self.now) else { continue };
+                let (records, at_end) = log.read(from, engine.quota(reader));
+                // Records that are passed over cause no action.
+                any |= !records.is_empty();
+                self.backlog.returns +=
+                    usize::from(reader.kind == ReaderKind::Returning && !records.is_empty());
                 engine.admit(reader, records, self.now);
                 if at_end {
-                    engine.reached(reader, log.end);
+                    engine.reached(reader, log.end, self.now);
                 }
             }
         }
         let is_guarded = self.steering.flow.max_reject_share.is_some();
         let has_stopped = is_guarded && engine.status(self.now).too_many_rejects.is_some();
-        let mut any = false;
         while let Some(action) = self.hosts[host].engine.poll_action(self.now) {
             assert!(!(has_stopped && matches!(action, Action::Call(_))), "a call after too many rejects");
             self.act(host, action);
             any = true;
         }
+        self.checker.has_parked = self.backlog.returns > 0;
         crate::monitor::check(&mut self.hosts[host].engine, self.now);
         let status = self.hosts[host].engine.status(self.now);
         self.checker.holding(status.window, status.running);
@@ -304,6 +317,7 @@ impl World {
             }
             // A cancelled call lands all the same, late, and its result is still reported.
             Action::Cancel(_) | Action::Tell(_) => {}
+            Action::Park(_) => panic!("a log needs no help to park a key"),
         }
     }
 
@@ -327,7 +341,7 @@ impl World {
             Answer::Call(call, sources) => {
                 let numbers: Vec<_> =
                     call.deliveries.iter().map(|each| number_of(&each.message.record)).collect();
-                let verdicts = match call.route {
+                let mut verdicts = match call.route {
                     Route::Canary if self.rng.bool() => {
                         vec![
                             Verdict::Reject {
@@ -342,6 +356,15 @@ impl World {
                     }
                     _ => self.downstream.call(&numbers, &mut self.rng, now),
                 };
+                for ((delivery, (index, _)), verdict) in
+                    call.deliveries.iter().zip(&sources).zip(&mut verdicts)
+                {
+                    let is_stuck = self.logs[*index].side.is_none()
+                        && broker::has_stuck_key(&delivery.message.record, &self.scenario);
+                    if is_stuck && !self.checker.has_finished_healthy_keys(&self.logs) {
+                        *verdict = Verdict::Unavailable { reason: Reason::plain("stuck"), after: None };
+                    }
+                }
                 for ((delivery, (index, epoch)), verdict) in
                     call.deliveries.iter().zip(sources).zip(&verdicts)
                 {

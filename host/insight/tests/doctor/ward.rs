@@ -186,7 +186,7 @@ impl Ward {
         for epoch in engine.epochs().collect::<Vec<_>>() {
             let log = &mut self.logs[epoch.0 as usize];
             let served = self.fetch_gap.map_or(usize::MAX, |gap| self.steps.is_multiple_of(gap).into());
-            let count = engine.room(epoch).messages.min(log.unread.len()).min(served);
+            let count = engine.quota(epoch).room.messages.min(log.unread.len()).min(served);
             engine.admit(epoch, log.unread.drain(..count), now);
             if ends_come {
                 engine.log_ends_at(epoch, Offset(log.end));

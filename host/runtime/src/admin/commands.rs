@@ -2,7 +2,7 @@
 
 use axum::{Json, extract::State};
 use weir_api::{
-    AcceptBody, Caller, Change, ModeBody, PauseBody, ResumeBody, RollbackBody, SetBody, SkipTarget,
+    AcceptBody, Caller, Change, ModeBody, PauseBody, ResumeBody, RollbackBody, SetBody, SkipBody,
 };
 use weir_engine::control::Command;
 
@@ -80,18 +80,15 @@ pub async fn set(State(api): Shared, order: Order, JsonBody(body): JsonBody<SetB
 /// Give up on one stuck message; needs a reason
 #[utoipa::path(
     post, path = "/v1/pipelines/{pipeline}/skip", params(("pipeline" = String, Path), Caller),
-    request_body = SkipTarget, responses((status = OK, body = Change))
+    request_body = SkipBody, responses((status = OK, body = Change))
 )]
-pub async fn skip(
-    State(api): Shared,
-    order: Order,
-    JsonBody(target): JsonBody<SkipTarget>,
-) -> Answer<Change> {
-    match &target {
-        SkipTarget::Id(id) => within("`id`", id, MAX_NAME_BYTES)?,
-        SkipTarget::Position { topic, .. } => {
-            within("`topic`", topic.as_deref().unwrap_or_default(), MAX_NAME_BYTES)?
+pub async fn skip(State(api): Shared, order: Order, JsonBody(target): JsonBody<SkipBody>) -> Answer<Change> {
+    match (&target.id, &target.position) {
+        (Some(id), None) => within("`id`", id, MAX_NAME_BYTES)?,
+        (None, Some(position)) => {
+            within("`topic`", position.topic.as_deref().unwrap_or_default(), MAX_NAME_BYTES)?
         }
+        _ => return Err(ApiError::bad("give either `id` or `position`")),
     }
     let Order { pipeline, intent } = order;
     api.change(|control| async move { commands::skip(&control, &pipeline, target, intent).await })

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
-use weir_api::{Change, ControlError, HostResult, Intent, PipelineStatus, SkipTarget};
+use weir_api::{Change, ControlError, HostResult, Intent, PipelineStatus, Position, SkipBody};
 use weir_core::Offset;
 use weir_engine::control::{Command, ModeChoice};
 
@@ -49,7 +49,7 @@ pub async fn give(
 pub async fn skip(
     control: &Control,
     name: &str,
-    target: SkipTarget,
+    target: SkipBody,
     intent: Intent,
 ) -> Result<Change, ControlError> {
     control.pipelines.get(name)?;
@@ -57,14 +57,15 @@ pub async fn skip(
         return Err(ControlError::Refused("a skip needs a reason".to_owned()));
     }
     let fleet = control.status.fleet().await;
-    let mut found =
-        fleet.live_members(name).flat_map(|(_, status)| &status.stuck).filter(|stuck| match &target {
-            SkipTarget::Id(id) => stuck.id.eq_ignore_ascii_case(id.trim()),
-            SkipTarget::Position { topic, partition, offset } => {
+    let mut found = fleet.live_members(name).flat_map(|(_, status)| &status.stuck).filter(|stuck| {
+        match &target.position {
+            None => target.id.as_ref().is_some_and(|id| stuck.id.eq_ignore_ascii_case(id.trim())),
+            Some(Position { topic, partition, offset }) => {
                 (stuck.partition, stuck.offset) == (Some(*partition), *offset)
                     && topic.as_ref().is_none_or(|topic| *topic == stuck.topic)
             }
-        });
+        }
+    });
     let missing =
         || ControlError::NotFound("no such message is stuck; `weir status` lists those that are".to_owned());
     let stuck = found.next().ok_or_else(missing)?;
@@ -74,7 +75,12 @@ pub async fn skip(
         ));
     }
     let id = stuck.id.parse().map_err(|_| missing())?;
-    let command = Command::Skip { id, topic: stuck.topic.clone(), offset: Offset(stuck.offset) };
+    let command = Command::Skip {
+        id,
+        topic: stuck.topic.clone(),
+        offset: Offset(stuck.offset),
+        to_dead_letters: target.dead_letter,
+    };
     drop(found);
     give(control, name, command, intent).await
 }

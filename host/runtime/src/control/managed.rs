@@ -96,6 +96,7 @@ pub(super) fn configured(config: &weir_config::Pipeline, loader: &Loader) -> Con
             rate: config.rate,
             flow: config.flow.rules,
             priority: config.priority.clone(),
+            fair: config.fair.clone(),
             reorder: config.allow.reorder,
             ..Steering::new(config.concurrency)
         },

@@ -95,7 +95,7 @@ async fn count(
                 .binary_search_by_key(&partition, |point| point.partition)
                 .ok()
                 .map(|index| &points[index]);
-            if !point.is_some_and(|point| point.has_finished(record.offset)) {
+            if !point.is_some_and(|point| point.checkpoint.has_finished(&record)) {
                 if let Some(decoder) = &mut decoder {
                     decoder
                         .fill_in(topic, &mut record)

@@ -65,7 +65,9 @@ impl StatusBoard {
             ..stuck_message(stuck)
         };
         self.fleet_and_own(|status, pipeline| {
-            status.stuck = pipeline.report().status.stuck.into_iter().map(with_detail).collect();
+            let own = pipeline.report().status;
+            status.stuck = own.stuck.into_iter().map(with_detail).collect();
+            status.busiest_tenants = own.busiest_tenants;
         })
         .await
     }
@@ -112,6 +114,7 @@ impl StatusBoard {
             plugins: plugins(&in_force.plan),
             overrides: in_force.desired.overrides.clone(),
             stuck: engine.stuck.drain(..).map(stuck_message).collect(),
+            busiest_tenants: Vec::new(),
             all_failing: engine.all_failing.as_ref().map_or(0, |failing| failing.messages),
             engine,
             problems,
@@ -215,6 +218,7 @@ fn stuck_message(stuck: Stuck) -> StuckMessage {
         offset: stuck.message.record.offset.0,
         attempts: stuck.attempts,
         reason: stuck.reason.class().to_owned(),
+        parked: stuck.parked,
         detail: None,
     }
 }

@@ -12,8 +12,8 @@ use futures_util::FutureExt;
 use tokio::sync::{Notify, mpsc, watch};
 use tracing::{info, warn};
 use weir_brokers::{Assignment, BrokerError, SendError, Source, SourceEvent};
-use weir_core::{Checkpoint, Epoch, Reader, Reason, Record, Room, side::SideTopic};
-use weir_engine::{Action, CallId, Engine, NewPartition, Notice, Route};
+use weir_core::{Checkpoint, Epoch, Quota, Reader, ReaderKind, Reason, Record, Room, side::SideTopic};
+use weir_engine::{Action, CallId, Engine, NewPartition, Notice, ParkKey, Route};
 
 use super::{
     Event, Report, Settled, Work,
@@ -196,7 +196,13 @@ impl Driver {
     }
 
     fn on_source_event(&mut self, event: SourceEvent, now: Instant) -> Result<(), BrokerError> {
-        if !matches!(event, SourceEvent::Ends(_) | SourceEvent::Depths(_) | SourceEvent::RetentionUsed(..)) {
+        if !matches!(
+            event,
+            SourceEvent::Ends(_)
+                | SourceEvent::Depths(_)
+                | SourceEvent::Parked(..)
+                | SourceEvent::RetentionUsed(..)
+        ) {
             self.active_at = now;
         }
         if matches!(event, SourceEvent::Assigned(_) | SourceEvent::Revoked(_) | SourceEvent::Lost(_)) {
@@ -228,6 +234,7 @@ impl Driver {
             SourceEvent::Depths(depths) => {
                 depths.into_iter().for_each(|(epoch, depth)| self.engine.queue_holds(epoch, depth));
             }
+            SourceEvent::Parked(epoch, keys) => self.engine.queue_has_parked(epoch, keys),
             SourceEvent::RetentionUsed(epoch, share) => self.engine.set_retention_bytes_used(epoch, share),
             SourceEvent::Expired { epoch, from, to } => {
                 let (partition, count) = (self.names(&[epoch]), from.until(to));
@@ -237,7 +244,7 @@ impl Driver {
                 );
                 self.dispatcher.journal.note("expired", detail, None);
                 self.report.send_modify(|report| report.expired += count);
-                self.engine.reached(epoch, to);
+                self.engine.expired(epoch, to, now);
             }
             SourceEvent::Problem(problem) => self.log.condition(Subject::Broker, problem),
             SourceEvent::Oversize(oversize) => {
@@ -339,33 +346,34 @@ impl Driver {
     /// True if some partition has both room and records left.
     fn take_records(&mut self, now: Instant) -> bool {
         let readers =
-            self.engine.epochs().flat_map(|epoch| [true, false].map(|fresh| Reader { epoch, fresh }));
+            self.engine.epochs().flat_map(|epoch| ReaderKind::ALL.map(|kind| Reader { epoch, kind }));
         let mut readers: Vec<_> = readers.filter(|reader| !self.dry.contains(reader)).collect();
         // The first may take all that is wanted, so each has the same chance to be that.
         fastrand::shuffle(&mut readers);
 
         let mut more_at_hand = false;
         for reader in readers {
-            let Some(position) = self.engine.position(reader) else {
+            let Some(position) = self.engine.position(reader, now) else {
                 self.source.seek(reader, None);
                 self.dry.insert(reader);
                 continue;
             };
-            let room = self.engine.room(reader);
+            let Quota { room, is_strict } = self.engine.quota(reader);
             if room.is_spent() {
                 continue;
             }
             self.source.seek(reader, Some(position));
             let mut left = Room { messages: room.messages.min(MAX_BATCH), ..room };
-            let reached = self.source.take(reader, left, &mut self.records);
+            let reached = self.source.take(reader, Quota { room: left, is_strict }, &mut self.records);
             self.records.iter().for_each(|record| left.spend(record.weight()));
             self.engine.admit(reader, self.records.drain(..), now);
             if let Some(offset) = reached {
-                self.engine.reached(reader, offset);
+                self.engine.reached(reader, offset, now);
             }
             if left.is_spent() {
-                more_at_hand |= !self.engine.room(reader).is_spent();
-            } else {
+                more_at_hand |=
+                    reader.kind == ReaderKind::Returning || !self.engine.quota(reader).room.is_spent();
+            } else if !is_strict {
                 self.dry.insert(reader);
             }
         }
@@ -383,6 +391,10 @@ impl Driver {
             Action::Commit(checkpoints) => {
                 self.next_commit = Some(checkpoints);
                 self.commit();
+            }
+            Action::Park(ParkKey { epoch, messages }) => {
+                let records = messages.into_iter().map(|message| Arc::unwrap_or_clone(message).record);
+                self.source.park(epoch, records.collect());
             }
             Action::Release(epochs) => self.source.release(&epochs),
             Action::Tell(notice) => {

@@ -207,7 +207,7 @@ impl Report {
                 partition: has_position.then_some(point.partition),
                 offset: has_position.then_some(offset),
                 committed: point.committed.is_some(),
-                behind: offset.until(point.end),
+                behind: point.lag(),
             });
         }
         Ok(())

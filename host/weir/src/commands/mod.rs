@@ -38,8 +38,8 @@ pub enum Command {
     /// Choose between the handler and the degraded handler
     Mode(orders::Mode),
     /// Override the file's concurrency, rate, priority rule or permission to reorder
-    Set(orders::Set),
-    /// Give up on one stuck message. On RabbitMQ that is final
+    Set(Box<orders::Set>),
+    /// Give up on one stuck message: drop it, which on RabbitMQ is final, or make it a dead letter
     Skip(orders::Skip),
     /// Let messages that all fail become dead letters: they are at fault, and the downstream is not
     Accept(orders::Accept),

@@ -5,8 +5,8 @@ use clap::{
     ArgGroup,
     builder::{PossibleValuesParser, TypedValueParser},
 };
-use weir_api::{ResumeBody, SkipTarget};
-use weir_core::{Field, Priority, PriorityRule};
+use weir_api::{Position, ResumeBody, SkipBody};
+use weir_core::{FairRule, Field, Priority, PriorityRule};
 use weir_engine::control::{Command, ModeChoice, Overrides, Role};
 
 use super::{change::Target, swap::role};
@@ -92,6 +92,15 @@ pub struct Set {
     /// The class for one of your own values, or for a prefix that ends in *
     #[arg(long, value_name = "VALUE=CLASS", requires = "priority", value_parser = mapping)]
     priority_map: Vec<(String, Priority)>,
+    /// Have tenants take turns. This is where a message names its own: header:NAME, json:/POINTER or key
+    #[arg(long, value_name = "FIELD", group = "change")]
+    fair: Option<Field>,
+    /// A tenant's turns in a round. Every other has one
+    #[arg(long, value_name = "TENANT=N", requires = "fair", value_parser = weight)]
+    fair_weight: Vec<(String, u32)>,
+    /// Messages a second for the whole fleet: of one tenant, or of each that has none of its own
+    #[arg(long, value_name = "[TENANT=]N", requires = "fair", value_parser = tenant_rate)]
+    fair_rate: Vec<(Option<String>, f64)>,
     /// Whether a key's messages may overtake each other, as deferral, fresh-first and unordered need
     #[arg(long, value_name = "true|false", group = "change", hide_possible_values = true)]
     reorder: Option<bool>,
@@ -110,8 +119,19 @@ impl Set {
             default: self.priority_default.unwrap_or_default(),
             map: self.priority_map.into_iter().collect(),
         });
-        let values =
-            Overrides { concurrency: self.concurrency, rate: self.rate, priority, reorder: self.reorder };
+        let fair = self.fair.map(|by| FairRule {
+            by,
+            weights: self.fair_weight.into_iter().collect(),
+            rate: self.fair_rate.iter().rfind(|(tenant, _)| tenant.is_none()).map(|(_, rate)| *rate),
+            rates: self.fair_rate.into_iter().filter_map(|(tenant, rate)| Some((tenant?, rate))).collect(),
+        });
+        let values = Overrides {
+            concurrency: self.concurrency,
+            rate: self.rate,
+            priority,
+            fair,
+            reorder: self.reorder,
+        };
         let reset = match self.reset {
             Some(keys) if keys.is_empty() => Overrides::keys().map(str::to_owned).collect(),
             keys => keys.unwrap_or_default(),
@@ -136,16 +156,17 @@ pub struct Skip {
     /// Where the pipeline reads more than one topic
     #[arg(help_heading = None, long, requires = "offset")]
     topic: Option<String>,
+    /// Send it to the dead letters, instead of dropping it
+    #[arg(help_heading = None, long)]
+    dead_letter: bool,
 }
 
 impl Skip {
     pub async fn give(self) -> Result<()> {
         ensure!(self.target.reason.is_some(), "a skipped message is not handled; say why with --reason");
-        let message = match self.partition.zip(self.offset) {
-            Some((partition, offset)) => SkipTarget::Position { topic: self.topic, partition, offset },
-            None => SkipTarget::Id(self.id.unwrap_or_default()),
-        };
-        self.target.post("skip", message).await
+        let position = self.partition.zip(self.offset);
+        let position = position.map(|(partition, offset)| Position { topic: self.topic, partition, offset });
+        self.target.post("skip", SkipBody { id: self.id, position, dead_letter: self.dead_letter }).await
     }
 }
 
@@ -173,6 +194,18 @@ fn mode(name: String) -> serde_json::Result<ModeChoice> {
 fn rate(text: &str) -> Result<f64, &'static str> {
     let rate = text.parse().ok().filter(|rate: &f64| rate.is_finite() && *rate > 0.0);
     rate.ok_or("give a number above 0; `weir pause` stops a pipeline, and `--reset rate` ends the limit")
+}
+
+fn weight(text: &str) -> Result<(String, u32), &'static str> {
+    let pair =
+        text.rsplit_once('=').and_then(|(tenant, turns)| Some((tenant.to_owned(), turns.parse().ok()?)));
+    pair.ok_or("give a tenant and a whole number, such as acme=3")
+}
+
+fn tenant_rate(text: &str) -> Result<(Option<String>, f64), &'static str> {
+    let (tenant, number) =
+        text.rsplit_once('=').map_or((None, text), |(tenant, it)| (Some(tenant.to_owned()), it));
+    Ok((tenant, rate(number).map_err(|_| "give a number above 0, such as 100 or acme=100")?))
 }
 
 pub fn class(text: &str) -> Result<Priority, &'static str> {

@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use indicatif::HumanCount;
 use weir_api::{Access, FleetStatus, HostStatus, PipelineStatus, PluginStatus, StuckMessage};
 use weir_core::{BreakerState, Level, Mode};
-use weir_engine::{Counters, Limit, control::ModeChoice};
+use weir_engine::{Behind, BusyTenant, Counters, Limit, ParkedGroup, control::ModeChoice};
 
 use super::connection::Connection;
 use crate::{
@@ -26,7 +26,7 @@ const STUCK_SHOWN: usize = 10;
 pub struct Args {
     /// [default: every pipeline]
     pipeline: Option<String>,
-    /// Show the whole reasons of this host's stuck messages, which may quote them. Needs admin.token
+    /// Show the whole reasons of this host's stuck messages, which may quote them, and its busiest tenants. Needs admin.token
     #[arg(long)]
     details: bool,
     #[command(flatten)]
@@ -121,6 +121,10 @@ impl Spread<'_> {
                 pipeline.instances.held_to.map(line).into_iter().collect()
             }),
             self.labelled("STUCK", |pipeline| stuck(&pipeline.stuck)),
+            self.labelled("parked", |pipeline| {
+                pipeline.engine.parked_groups.iter().take(STUCK_SHOWN).map(parked).collect()
+            }),
+            self.labelled("tenant", |pipeline| pipeline.busiest_tenants.iter().map(tenant).collect()),
             self.labelled("PROBLEM", PipelineStatus::all_problems),
         ];
         [headline].into_iter().chain(details.concat().iter().map(|line| format!("  {line}"))).collect()
@@ -139,6 +143,8 @@ impl Spread<'_> {
         alarms.extend(
             counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" })),
         );
+        let parked = self.total(|pipeline| pipeline.engine.parked);
+        alarms.extend((parked > 0).then(|| format!("{} parked", HumanCount(parked))));
         alarms
     }
 
@@ -222,16 +228,32 @@ fn advice(pipeline: &PipelineStatus) -> Vec<String> {
 }
 
 fn stuck(messages: &[StuckMessage]) -> Vec<String> {
-    let line = |StuckMessage { id, topic, partition, offset, attempts, reason, detail }: &StuckMessage| {
-        let reason = detail.as_ref().unwrap_or(reason);
-        let position = partition.map(|number| format!("/{number}, offset {offset}")).unwrap_or_default();
-        format!("{id} ({topic}{position}; attempts spent: {attempts}): {reason}")
-    };
+    let line =
+        |StuckMessage { id, topic, partition, offset, attempts, reason, detail, .. }: &StuckMessage| {
+            let reason = detail.as_ref().unwrap_or(reason);
+            let position = partition.map(|number| format!("/{number}, offset {offset}")).unwrap_or_default();
+            format!("{id} ({topic}{position}; attempts spent: {attempts}): {reason}")
+        };
     let mut lines: Vec<_> = messages.iter().take(STUCK_SHOWN).map(line).collect();
     if messages.len() > STUCK_SHOWN {
         lines.push(format!("and {} more, which --json lists", messages.len() - STUCK_SHOWN));
     }
     lines
+}
+
+fn parked(ParkedGroup { topic, partition, behind, messages }: &ParkedGroup) -> String {
+    let behind = match behind {
+        Behind::Key { id: Some(id) } => format!("behind {id}, which has their key"),
+        Behind::Key { id: None } => "of a key that moves again".to_owned(),
+        Behind::Tenant => "of one tenant, which waits its turn".to_owned(),
+        Behind::Class { class } => format!("of class {class}, which waits its turn"),
+    };
+    let number = partition.map(|number| format!("/{number}")).unwrap_or_default();
+    format!("{} in {topic}{number} {behind}", HumanCount(*messages))
+}
+
+fn tenant(BusyTenant { name, per_second: rate, parked }: &BusyTenant) -> String {
+    format!("{name:?}: {}/s, {} parked", per_second(*rate), HumanCount(*parked))
 }
 
 fn level_name(level: Level) -> &'static str {

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Instant};
 
-use weir_core::{Offset, Room};
+use weir_core::{Offset, Quota, Room};
 
 use crate::kafka::native::Item;
 
@@ -48,6 +48,15 @@ impl Buffer {
             self.held.spend(record.weight());
         }
         Some(item)
+    }
+
+    /// `None` also for a record that `quota` does not admit.
+    #[inline]
+    pub fn pop_within(&mut self, quota: &mut Quota) -> Option<Item> {
+        match self.items.front()? {
+            (Item::Record(record), _) if !quota.admit(record) => None,
+            _ => self.pop(),
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {

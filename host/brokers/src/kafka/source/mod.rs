@@ -5,7 +5,7 @@
 //! `group.rs` follows the group, and `reading.rs` follows the logs.
 
 mod commits;
-mod fresh;
+mod feeds;
 mod group;
 mod lineage;
 mod opening;
@@ -34,7 +34,7 @@ use poller::{Finding, MetadataPoller};
 use retention::Gauges;
 pub use rounds::Rounds;
 use tokio::{sync::Notify, time::timeout};
-use weir_core::{Checkpoint, Epoch, Offset, Reader, Record, Room};
+use weir_core::{Checkpoint, Epoch, Offset, Quota, Reader, ReaderKind, Record};
 
 use super::{
     Kafka,
@@ -59,6 +59,7 @@ pub struct KafkaSource {
     main_reader: Option<reader::Reader>,
     side_reader: Option<reader::Reader>,
     fresh_reader: Option<reader::Reader>,
+    returning_reader: Option<reader::Reader>,
     poller: MetadataPoller,
     next_poll: Instant,
     /// Since when metadata polls have failed.
@@ -97,6 +98,7 @@ impl KafkaSource {
             main_reader: None,
             side_reader: None,
             fresh_reader: None,
+            returning_reader: None,
             poller,
             next_poll: Instant::now(),
             outage_since: None,
@@ -187,14 +189,14 @@ impl Source for KafkaSource {
         self.events.pop_front()
     }
 
-    fn take(&mut self, reader: Reader, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
-        if reader.fresh {
-            return self.pull_fresh(reader.epoch, room, into);
+    fn take(&mut self, reader: Reader, quota: Quota, into: &mut Vec<Record>) -> Option<Offset> {
+        if reader.kind != ReaderKind::Main {
+            return self.pull_extra(reader, quota, into);
         }
         let owned = self.partitions.get_mut(&reader.epoch)?;
         let was_sound = owned.fault.is_none() && !owned.lineage.is_in_doubt();
         let held = into.len();
-        let end = owned.take(room, into);
+        let end = owned.take(quota, into);
         self.gauges.weigh(reader.epoch, &into[held..]);
         // Retention does not wait, so the first fault is looked into at once.
         if was_sound && matches!(owned.stage, Stage::Stalled { .. }) {
@@ -205,10 +207,9 @@ impl Source for KafkaSource {
     }
 
     fn seek(&mut self, reader: Reader, from: Option<Offset>) {
-        let sought = match from {
-            Some(from) if !reader.fresh => self.seek_main(reader.epoch, from),
-            _ if reader.fresh => self.seek_fresh(reader.epoch, from),
-            _ => Ok(()),
+        let sought = match reader.kind {
+            ReaderKind::Main => from.map_or(Ok(()), |from| self.seek_main(reader.epoch, from)),
+            _ => self.seek_extra(reader, from),
         };
         self.fail_on(sought);
     }

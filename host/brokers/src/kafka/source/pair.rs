@@ -7,7 +7,7 @@ use std::{mem, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::sync::Notify;
-use weir_core::{Checkpoint, Epoch, Offset, Reader, Record, Room};
+use weir_core::{Checkpoint, Epoch, Offset, Quota, Reader, Record};
 
 use super::KafkaSource;
 use crate::{BrokerError, Source, SourceEvent, Subscription, kafka::Kafka, side_group};
@@ -92,8 +92,8 @@ impl Source for Pair {
         }
     }
 
-    fn take(&mut self, reader: Reader, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
-        self.holder(reader.epoch).take(reader, room, into)
+    fn take(&mut self, reader: Reader, quota: Quota, into: &mut Vec<Record>) -> Option<Offset> {
+        self.holder(reader.epoch).take(reader, quota, into)
     }
 
     fn seek(&mut self, reader: Reader, from: Option<Offset>) {

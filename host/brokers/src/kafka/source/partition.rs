@@ -1,8 +1,11 @@
 //! One partition that the group has given this member, and how far along it is.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
-use weir_core::{Checkpoint, Offset, Record, Room};
+use weir_core::{Checkpoint, Offset, Quota, ReaderKind, Record};
 
 use super::lineage::Lineage;
 use crate::{
@@ -21,7 +24,7 @@ const OVERSIZE_RETRY: Duration = Duration::from_secs(30);
 pub struct OwnedPartition {
     pub partition: Partition,
     pub stage: Stage,
-    pub fresh: Option<Fresh>,
+    pub extras: BTreeMap<ReaderKind, Extra>,
     pub lineage: Lineage,
     /// The topic that was being read, once that is known.
     pub topic_id: Option<u128>,
@@ -30,7 +33,9 @@ pub struct OwnedPartition {
     pub revoked: bool,
     /// Why its last feed ended, until a new one delivers.
     pub fault: Option<Fault>,
-    pub fresh_fault: Option<Fault>,
+    pub extra_faults: BTreeMap<ReaderKind, Fault>,
+    /// Where the returning feed found nothing in the log.
+    pub lost_return: Option<Offset>,
     /// A stall is not looked into before this.
     pub rests_until: Option<Instant>,
 }
@@ -52,8 +57,8 @@ pub enum Stage {
     },
 }
 
-/// The second feed of fresh-first.
-pub enum Fresh {
+/// The feed of a fresh or a returning reader.
+pub enum Extra {
     Reading { feed: Feed, next: Offset },
     Failed { until: Instant },
 }
@@ -63,13 +68,14 @@ impl OwnedPartition {
         Self {
             partition,
             stage: Stage::Opening { rewound_to: None },
-            fresh: None,
+            extras: BTreeMap::new(),
             lineage: Lineage::default(),
             topic_id: None,
             stamp: Stamp::default(),
             revoked: false,
             fault: None,
-            fresh_fault: None,
+            extra_faults: BTreeMap::new(),
+            lost_return: None,
             rests_until: None,
         }
     }
@@ -103,17 +109,21 @@ impl OwnedPartition {
     /// What the feeds hold may be of the part of the log that was cut.
     pub fn stall_if_in_doubt(&mut self) {
         if self.lineage.is_in_doubt() {
-            self.fresh = None;
-            if let Stage::Reading { next, .. } = self.stage {
-                self.stage = Stage::Stalled { next };
-            }
+            self.stall();
         }
     }
 
-    pub fn take(&mut self, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
+    pub fn stall(&mut self) {
+        self.extras.clear();
+        if let Stage::Reading { next, .. } = self.stage {
+            self.stage = Stage::Stalled { next };
+        }
+    }
+
+    pub fn take(&mut self, quota: Quota, into: &mut Vec<Record>) -> Option<Offset> {
         let Stage::Reading { feed, next } = &mut self.stage else { return None };
         let before = *next;
-        let (end, fault) = pull(feed, next, &mut self.lineage, room, into);
+        let (end, fault) = pull(feed, next, &mut self.lineage, quota, into);
         if let Some(fault) = fault {
             self.rests_until = fault.is_oversize_batch().then(|| Instant::now() + OVERSIZE_RETRY);
             (self.stage, self.fault) = (Stage::Stalled { next: *next }, Some(fault));
@@ -130,16 +140,15 @@ pub fn pull(
     feed: &mut Feed,
     next: &mut Offset,
     lineage: &mut Lineage,
-    mut room: Room,
+    mut quota: Quota,
     into: &mut Vec<Record>,
 ) -> (Option<Offset>, Option<Fault>) {
     let (mut end, before) = (None, *next);
     let fault = feed.read(|buffer| {
-        while !room.is_spent() && lineage.trusts(buffer.leader_epoch()) {
-            match buffer.pop()? {
+        while !quota.room.is_spent() && lineage.trusts(buffer.leader_epoch()) {
+            match buffer.pop_within(&mut quota)? {
                 Item::Record(record) => {
                     (*next, end) = (record.offset.next(), None);
-                    room.spend(record.weight());
                     into.push(record);
                 }
                 Item::End(offset) => (*next, end) = (offset, Some(offset)),

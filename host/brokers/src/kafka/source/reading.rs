@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use weir_core::{Epoch, Offset};
+use weir_core::{Epoch, Offset, ReaderKind};
 
 use super::{
     KafkaSource,
@@ -92,13 +92,15 @@ impl KafkaSource {
     }
 
     pub(super) fn readers(&self) -> impl Iterator<Item = &Reader> {
-        [&self.main_reader, &self.side_reader, &self.fresh_reader].into_iter().flatten()
+        [&self.main_reader, &self.side_reader, &self.fresh_reader, &self.returning_reader]
+            .into_iter()
+            .flatten()
     }
 
     fn report_oversize(&mut self) {
         let limit = self.kafka.clients.batch_limit();
         let refused = self.partitions.values().filter_map(|owned| {
-            let mut faults = owned.fault.iter().chain(&owned.fresh_fault);
+            let mut faults = owned.fault.iter().chain(owned.extra_faults.values());
             faults.find_map(|fault| Oversize::of(fault, &owned.partition, limit))
         });
         let oversize =
@@ -122,7 +124,8 @@ impl KafkaSource {
             }
         };
         if self.outage_since.take().is_some_and(|since| since.elapsed() > LONG_OUTAGE) {
-            (self.main_reader, self.side_reader, self.fresh_reader) = (None, None, None);
+            (self.main_reader, self.side_reader, self.fresh_reader, self.returning_reader) =
+                Default::default();
             self.rejoin()?;
         }
         let bad_topic = topics
@@ -135,11 +138,12 @@ impl KafkaSource {
         self.problems.feed = self.partitions.values().find_map(|owned| {
             let is_brokers = |fault: &&Fault| !fault.is_lost_position() && !fault.is_oversize_batch();
             let fault = owned.fault.as_ref().filter(is_brokers);
-            let fresh = || {
-                let fault = owned.fresh_fault.as_ref().filter(is_brokers)?;
-                Some(problem(format!("the new messages of {}", owned.partition), fault))
+            let extra = || {
+                let (kind, fault) = owned.extra_faults.iter().find(|(_, fault)| is_brokers(fault))?;
+                let which = if *kind == ReaderKind::Fresh { "new" } else { "parked" };
+                Some(problem(format!("the {which} messages of {}", owned.partition), fault))
             };
-            fault.map(|fault| problem(owned.partition.to_string(), fault)).or_else(fresh)
+            fault.map(|fault| problem(owned.partition.to_string(), fault)).or_else(extra)
         });
 
         self.notice_replaced_topics(&topics);
@@ -262,8 +266,9 @@ impl KafkaSource {
             self.next_poll = Instant::now();
             return Ok(());
         }
-        if next < log.first {
-            self.events.push_back(SourceEvent::Expired { epoch, from: next, to: log.first });
+        let oldest = owned.lost_return.take().map_or(next, |lost| lost.min(next));
+        if oldest < log.first {
+            self.events.push_back(SourceEvent::Expired { epoch, from: oldest, to: log.first });
         }
         self.read_from(epoch, next.max(log.first))
     }
@@ -289,7 +294,7 @@ impl KafkaSource {
 
     fn announce(&mut self, assignments: Vec<Assignment>) -> Result<(), BrokerError> {
         for assignment in &assignments {
-            self.read_from(assignment.epoch, assignment.start.next)?;
+            self.read_from(assignment.epoch, assignment.start.clone().split_parked().0.next)?;
         }
         if !assignments.is_empty() {
             self.events.push_back(SourceEvent::Assigned(assignments));
@@ -325,10 +330,11 @@ impl KafkaSource {
             Traffic::Main => &mut self.main_reader,
             Traffic::Side => &mut self.side_reader,
             Traffic::Fresh => &mut self.fresh_reader,
+            Traffic::Returning => &mut self.returning_reader,
         };
         let (topics, partitions) = match traffic {
             Traffic::Side => (&subscription.side_topics, subscription.side_partitions),
-            Traffic::Main | Traffic::Fresh => (&subscription.topics, subscription.partitions),
+            _ => (&subscription.topics, subscription.partitions),
         };
         if let Some(reader) = reader {
             return Ok(reader.clone());

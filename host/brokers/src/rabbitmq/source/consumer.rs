@@ -16,7 +16,9 @@ use tokio::time::{interval, sleep, timeout};
 use tracing::{info, warn};
 use weir_core::{Checkpoint, Epoch, Room};
 
-use super::{Shared, inbox::Inbox, intake::Intake, queue::Queue, saver::Saver, vacancy::await_vacancy};
+use super::{
+    Shared, inbox::Inbox, intake::Intake, queue::Queue, saver::Saver, shelf, vacancy::await_vacancy,
+};
 use crate::{
     Assignment, BrokerError, SourceEvent,
     rabbitmq::{
@@ -175,7 +177,7 @@ impl Consumer {
         shared.mailbox.set_problem(&queue.name, inbox.standing_problem());
 
         let (mut intake, mut feed) =
-            (pin!(intake.run(self.follows_silent_node).fuse()), pin!(inbox.feed(shared)));
+            (pin!(intake.run(self.follows_silent_node).fuse()), pin!(shelf::run(shared, inbox, &saving)));
         let (mut ticks, mut traffic) = (interval(TICK), 0);
         loop {
             let why = tokio::select! {
@@ -203,6 +205,7 @@ impl Consumer {
             biased;
             _ = timeout(PATIENCE, saving.lock()) => {}
             _ = &mut intake => {}
+            _ = &mut feed => {}
         }
         Ok(())
     }

@@ -21,6 +21,11 @@ pub async fn run(shared: Arc<Shared>) {
         let inboxes = shared.inboxes.lock().clone();
         let ask = |inbox| timeout(PATIENCE, measure(inbox, shared.subscription.ordered));
         let answers = join_all(inboxes.values().map(|inbox| ask(inbox))).await;
+        for (epoch, inbox) in &inboxes {
+            let counts =
+                inbox.with_parking(|parking| (!parking.shelves.is_empty()).then(|| parking.counts()));
+            counts.into_iter().for_each(|counts| shared.mailbox.post(SourceEvent::Parked(*epoch, counts)));
+        }
         let measured = inboxes.into_keys().zip(answers).filter_map(|(epoch, answer)| {
             let (end, depth) = answer.ok()??;
             Some(((epoch, end), (epoch, depth)))

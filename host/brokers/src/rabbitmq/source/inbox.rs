@@ -11,9 +11,15 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell};
 use tokio_util::sync::CancellationToken;
-use weir_core::{Checkpoint, Offset, QueueDepth, Record, Room};
+use weir_core::{Checkpoint, Offset, QueueDepth, Quota, Record};
 
-use super::{Shared, arrivals::Arrivals, queue::Queue, saved::Arrival};
+use super::{
+    Shared,
+    arrivals::Arrivals,
+    parking::{Parking, Pending, Shelf},
+    queue::Queue,
+    saved::Arrival,
+};
 use crate::rabbitmq::{
     amqp::{Channel, Fault},
     message::unix_us,
@@ -34,13 +40,17 @@ pub struct Inbox {
     pub ended: CancellationToken,
     /// There may be more to decode, or room for it.
     changed: Notify,
+    /// Some shelf has more to move or to hand out, or there is a new one.
+    pub shelves_changed: Notify,
     state: Mutex<State>,
 }
 
 struct State {
     released: VecDeque<Arrival>,
     waiting: VecDeque<Record>,
+    /// Of `waiting`, and of what is to go to a shelf.
     waiting_bytes: usize,
+    parking: Parking,
     /// Of the records that are not yet acknowledged.
     tags: BTreeMap<Offset, u64>,
     next: Offset,
@@ -57,12 +67,39 @@ struct State {
     last_unsaved: Option<u64>,
 }
 
+impl State {
+    /// True if it is to go to a shelf.
+    fn route(&mut self, tag: u64, record: Record) -> bool {
+        let refused = self.shelve(Pending { tag, record, running_as: None });
+        refused.map(|pending| self.offer(tag, pending.record)).is_none()
+    }
+
+    /// Gives it back if its key is not parked.
+    fn shelve(&mut self, pending: Pending) -> Option<Pending> {
+        let Some(shelf) = self.parking.taking(&pending.record) else { return Some(pending) };
+        self.waiting_bytes += pending.record.weight();
+        shelf.pending.push_back(pending);
+        // It had a place in the queue's count, which tells when the later ones arrived.
+        self.next = self.next.next();
+        None
+    }
+
+    fn offer(&mut self, tag: u64, record: Record) {
+        let record = Record { offset: self.next, decoded: None, ..record };
+        self.next = record.offset.next();
+        self.tags.insert(record.offset, tag);
+        self.waiting_bytes += record.weight();
+        self.waiting.push_back(record);
+    }
+}
+
 impl Inbox {
     pub fn new(queue: Arc<Queue>, channel: Channel, is_hidden: bool) -> Self {
         let state = State {
             released: VecDeque::new(),
             waiting: VecDeque::new(),
             waiting_bytes: 0,
+            parking: Parking::default(),
             tags: BTreeMap::new(),
             next: Offset(0),
             arrivals: Arrivals::default(),
@@ -73,8 +110,8 @@ impl Inbox {
             is_drained: false,
             last_unsaved: None,
         };
-        let (probe, ended, changed) = Default::default();
-        Self { queue, channel, probe, is_hidden, ended, changed, state: Mutex::new(state) }
+        let (probe, ended, changed, shelves_changed) = Default::default();
+        Self { queue, channel, probe, is_hidden, ended, changed, shelves_changed, state: Mutex::new(state) }
     }
 
     /// They run in the order of these calls.
@@ -110,27 +147,104 @@ impl Inbox {
 
     fn put(&self, tag: u64, mut record: Record) {
         let state = &mut *self.state.lock();
-        record.offset = state.next;
-        state.next = record.offset.next();
-        let arrived_ms = state.arrivals.of(record.offset).unwrap_or_else(|| unix_us() / 1000);
+        let arrived_ms = state.arrivals.of(state.next).unwrap_or_else(|| unix_us() / 1000);
         if !(0..arrived_ms).contains(&record.timestamp_ms) {
             record.timestamp_ms = arrived_ms;
         }
-        state.tags.insert(record.offset, tag);
-        state.waiting_bytes += record.weight();
-        state.waiting.push_back(record);
+        if state.route(tag, record) {
+            self.shelves_changed.notify_waiters();
+        }
     }
 
-    pub fn take(&self, mut room: Room, into: &mut Vec<Record>) {
+    /// Gives the offset of the next record, if none waits.
+    pub fn take(&self, mut quota: Quota, into: &mut Vec<Record>) -> Option<Offset> {
         let state = &mut *self.state.lock();
-        while let Some(record) = state.waiting.pop_front_if(|_| !room.is_spent()) {
-            room.spend(record.weight());
+        while let Some(record) = state.waiting.pop_front_if(|record| quota.admit(record)) {
             state.waiting_bytes -= record.weight();
             into.push(record);
         }
         if !state.released.is_empty() {
             self.changed.notify_one();
         }
+        state.waiting.is_empty().then_some(state.next)
+    }
+
+    /// As [`Source::park`](crate::Source::park). With no shelf free, they come again at once.
+    pub fn park(&self, records: Vec<Record>) {
+        let state = &mut *self.state.lock();
+        let (head, key) =
+            (records.first().map(|it| it.offset), records.first().and_then(|it| it.key.clone()));
+        let shelf = key.and_then(|key| state.parking.choose(&key));
+        let on_shelf = shelf.map(|shelf| shelf.handed_out.clone());
+        let waiting = std::mem::take(&mut state.waiting);
+        state.waiting_bytes -= waiting.iter().map(Record::weight).sum::<usize>();
+        for record in records.into_iter().chain(waiting) {
+            let Some(&tag) = state.tags.get(&record.offset) else { continue };
+            let (is_head, stays) =
+                (Some(record.offset) == head, on_shelf.as_ref().is_none_or(|it| it.contains_key(&tag)));
+            let is_handed_out = state.parking.shelves.iter().any(|shelf| shelf.handed_out.contains_key(&tag));
+            if !is_head {
+                state.tags.remove(&record.offset);
+            }
+            match (is_head, stays) {
+                (true, true) => {}
+                (true, false) => drop(state.shelve(Pending { tag, running_as: head, record })),
+                (false, _) if is_handed_out => state.offer(tag, record),
+                (false, _) => drop(state.route(tag, record)),
+            }
+        }
+        self.shelves_changed.notify_waiters();
+    }
+
+    pub fn with_parking<T>(&self, work: impl FnOnce(&mut Parking) -> T) -> T {
+        work(&mut self.state.lock().parking)
+    }
+
+    pub fn with_shelf<T>(&self, number: usize, work: impl FnOnce(&mut Shelf) -> T) -> T {
+        self.with_parking(|parking| work(&mut parking.shelves[number]))
+    }
+
+    /// The first `count` that were pending are on the shelf now.
+    pub fn note_moved(&self, number: usize, count: usize) -> Vec<Pending> {
+        let state = &mut *self.state.lock();
+        let shelf = &mut state.parking.shelves[number];
+        let moved = Vec::from_iter(shelf.pending.drain(..count));
+        shelf.stored += count as u64;
+        state.waiting_bytes -= moved.iter().map(|pending| pending.record.weight()).sum::<usize>();
+        self.changed.notify_one();
+        moved
+    }
+
+    /// A delivery from a shelf. The first tells a new owner whose shelf it is.
+    pub fn hand_out(&self, number: usize, Pending { tag, record, running_as }: Pending) {
+        let state = &mut *self.state.lock();
+        let shelf = &mut state.parking.shelves[number];
+        if shelf.key.is_none() {
+            (shelf.key, shelf.is_in_use) = (record.key.clone(), record.key.is_some());
+        }
+        shelf.stored = shelf.stored.saturating_sub(1);
+        shelf.handed_out.insert(tag, record.weight());
+        match running_as {
+            Some(offset) => drop(state.tags.insert(offset, tag)),
+            None => state.offer(tag, record),
+        }
+    }
+
+    /// Once the shelf has handed all out, nothing can get out of order. True if the driver has more to take then.
+    pub fn end_parking_if_empty(&self, number: usize, is_refused: bool) -> bool {
+        let state = &mut *self.state.lock();
+        let shelf = &mut state.parking.shelves[number];
+        if shelf.stored > 0 || !shelf.is_in_use || !(shelf.pending.is_empty() || is_refused) {
+            return false;
+        }
+        shelf.is_in_use = false;
+        for Pending { tag, record, running_as } in std::mem::take(&mut shelf.pending) {
+            state.waiting_bytes -= record.weight();
+            if running_as.is_none() {
+                state.offer(tag, record);
+            }
+        }
+        true
     }
 
     /// Acknowledges what a checkpoint covers.
@@ -138,6 +252,9 @@ impl Inbox {
         let (state, mut tags) = (&mut *self.state.lock(), Vec::new());
         for range in [Offset(0)..checkpoint.next].iter().chain(&checkpoint.finished) {
             tags.extend(state.tags.extract_if(range.clone(), |_, _| true).map(|(_, tag)| tag));
+        }
+        if state.parking.acknowledged(&tags) {
+            self.shelves_changed.notify_waiters();
         }
         self.channel.ack(tags)?;
         if state.last_unsaved.take_if(|tag| self.channel.has_acknowledged_up_to(*tag)).is_some() {
@@ -177,7 +294,7 @@ impl Inbox {
     /// How many were released, and are not yet acknowledged.
     pub fn unfinished(&self) -> usize {
         let state = self.state.lock();
-        state.released.len() + state.tags.len()
+        (state.released.len() + state.tags.len()).saturating_sub(state.parking.handed_out())
     }
 
     /// Takes the broker's answer, and says where the queue ends and what it holds.

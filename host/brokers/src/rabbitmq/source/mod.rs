@@ -2,7 +2,8 @@
 //!
 //! Each queue has a task (`consumer.rs`) that consumes it on one channel after another. A channel
 //! is an epoch, so no delivery tag outlives it. Deliveries go through `intake.rs`, which has `saver.rs`
-//! save those that were given back before, and wait in an `inbox.rs` for the driver.
+//! save those that were given back before, and wait in an `inbox.rs` for the driver. A key that the driver parks
+//! goes by way of a `shelf.rs`.
 
 mod arrivals;
 mod caution;
@@ -12,9 +13,11 @@ mod ghost;
 mod hosts;
 mod inbox;
 mod intake;
+mod parking;
 mod queue;
 mod saved;
 mod saver;
+mod shelf;
 mod vacancy;
 
 use std::{
@@ -27,10 +30,10 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
-use weir_core::{Checkpoint, Epoch, Offset, Reader, Record, Room};
+use weir_core::{Checkpoint, Epoch, Offset, Quota, Reader, ReaderKind, Record};
 
-pub use self::saved::queue_name as saved_queue_name;
 use self::{consumer::Consumer, inbox::Inbox};
+pub use self::{saved::queue_name as saved_queue_name, shelf::shelves_of};
 use super::{Rabbitmq, amqp::Table, link::Link, sink::RabbitSink};
 use crate::{BrokerError, Source, SourceEvent, Subscription, mailbox::Mailbox, subscription::Traffic};
 
@@ -47,6 +50,8 @@ struct Shared {
     /// Writes to the queues of saved messages.
     sink: RabbitSink,
     saved_arguments: Table,
+    /// Those of Weir's own queues, if a policy could limit their deliveries.
+    quorum_arguments: Option<Table>,
     subscription: Subscription,
     mailbox: Mailbox,
     /// The epochs that the driver has been told of, and that have not ended.
@@ -81,6 +86,7 @@ impl RabbitSource {
             link: link(""),
             sink: RabbitSink::new(link(", saving")),
             saved_arguments: saved::arguments(broker.arguments()),
+            quorum_arguments: (broker.queue_type == "quorum").then(|| broker.arguments()),
             mailbox: Mailbox::new(wake),
             inboxes: Mutex::default(),
             owned: AtomicUsize::new(0),
@@ -126,9 +132,15 @@ impl Source for RabbitSource {
         self.shared.mailbox.next()
     }
 
-    fn take(&mut self, reader: Reader, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
-        self.shared.inbox(reader.epoch).filter(|_| !reader.fresh)?.take(room, into);
-        None
+    fn take(&mut self, reader: Reader, quota: Quota, into: &mut Vec<Record>) -> Option<Offset> {
+        self.shared.inbox(reader.epoch).filter(|_| reader.kind == ReaderKind::Main)?.take(quota, into)
+    }
+
+    fn park(&mut self, epoch: Epoch, records: Vec<Record>) {
+        if let Some(inbox) = self.shared.inbox(epoch) {
+            inbox.park(records);
+            self.shared.mailbox.wake();
+        }
     }
 
     fn seek(&mut self, _: Reader, _: Option<Offset>) {}

@@ -17,7 +17,7 @@ pub struct Queue {
     /// The name of the queue of its saved messages.
     pub saved: String,
     pub room: Room,
-    usual_prefetch: u16,
+    pub usual_prefetch: u16,
     pub spool: Arc<Spool>,
     pub caution: CautionFile,
 }

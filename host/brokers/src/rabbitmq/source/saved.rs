@@ -15,12 +15,17 @@ use crate::rabbitmq::{
 };
 
 pub fn queue_name(group: &str, queue: &str) -> String {
+    name_under(&format!("{group}.saved"), queue, 0)
+}
+
+/// With `spare_bytes` left for an ending.
+pub fn name_under(prefix: &str, queue: &str, spare_bytes: usize) -> String {
     const MAX_BYTES: usize = 255;
-    let name = format!("{group}.saved.{queue}");
-    if name.len() <= MAX_BYTES {
+    let name = format!("{prefix}.{queue}");
+    if name.len() + spare_bytes <= MAX_BYTES {
         return name;
     }
-    format!("{group}.saved.{}", digest(queue))
+    format!("{prefix}.{}", digest(queue))
 }
 
 pub fn digest(name: &str) -> String {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use weir_core::{Offset, Record, Room};
+use weir_core::{Offset, Quota, Record, Room};
 
 use crate::rocketmq::message::Packed;
 
@@ -71,16 +71,17 @@ impl Buffer {
         true
     }
 
-    pub fn take(&mut self, mut room: Room, into: &mut Vec<Record>) -> Taken {
-        while let Some(record) = self.pop_if(|_| !room.is_spent()).map(Packed::unpack) {
-            room.spend(record.weight());
+    pub fn take(&mut self, mut quota: Quota, into: &mut Vec<Record>) -> Taken {
+        // What it weighs while it is compressed is only a start.
+        while let Some(record) = self.pop_if(|record| { quota }.admit(record)).map(Packed::unpack) {
+            quota.room.spend(record.weight());
             self.position = record.offset.next();
             into.push(record);
         }
         if !self.records.is_empty() {
             return Taken::Nothing;
         }
-        self.is_wanted = !room.is_spent();
+        self.is_wanted = !quota.room.is_spent();
         self.position = self.position.max(self.pulled_to);
         self.ending.take().unwrap_or(Taken::Reached(self.position))
     }

@@ -13,7 +13,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
-use weir_core::{Offset, Record, Room};
+use weir_core::{Offset, Quota, Record, Room};
 
 use super::{
     RESERVE_BYTES, Restart, Shared,
@@ -88,8 +88,8 @@ impl Feed {
         serves
     }
 
-    pub fn take(&mut self, room: Room, into: &mut Vec<Record>) -> Taken {
-        let taken = self.reading.buffer.lock().take(room, into);
+    pub fn take(&mut self, quota: Quota, into: &mut Vec<Record>) -> Taken {
+        let taken = self.reading.buffer.lock().take(quota, into);
         self.reading.was_read.notify_one();
         taken
     }

@@ -29,7 +29,7 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use weir_core::{Checkpoint, Epoch, Offset, Reader, Record, Room};
+use weir_core::{Checkpoint, Epoch, Offset, Quota, Reader, ReaderKind, Record, Room};
 
 use self::{buffer::Taken, claims::Claims, feed::Feed, takeover::Admission};
 use super::{cluster::Cluster, ledger, route::Queue};
@@ -101,7 +101,7 @@ impl Shared {
             ))
         };
         let commits: Vec<(_, _, Checkpoint)> = checkpoints.into_iter().filter_map(live).collect();
-        let says_more = |checkpoint: &Checkpoint| !checkpoint.finished.is_empty() || checkpoint.cut.is_some();
+        let says_more = |checkpoint: &Checkpoint| *checkpoint != Checkpoint::at(checkpoint.next);
         let to_note = commits.iter().filter(|(_, owned, checkpoint)| owned.has_note || says_more(checkpoint));
         let notes: Vec<_> = to_note.map(|(_, owned, checkpoint)| (&owned.queue, checkpoint)).collect();
         let noted = ledger::write(&self.cluster, group, &notes).await;
@@ -143,11 +143,11 @@ impl RocketSource {
         }
     }
 
-    fn prefetch(&self, queue: &Queue, fresh: bool) -> Room {
+    fn prefetch(&self, queue: &Queue, kind: ReaderKind) -> Room {
         let subscription = &self.shared.subscription;
         let (traffic, sharers) = match subscription.is_side(&queue.topic) {
             true => (Traffic::Side, subscription.side_partitions),
-            false => (if fresh { Traffic::Fresh } else { Traffic::Main }, subscription.partitions),
+            false => (kind.into(), subscription.partitions),
         };
         subscription.prefetch_of(traffic, sharers as usize)
     }
@@ -166,12 +166,12 @@ impl Source for RocketSource {
         event
     }
 
-    fn take(&mut self, reader: Reader, room: Room, into: &mut Vec<Record>) -> Option<Offset> {
+    fn take(&mut self, reader: Reader, quota: Quota, into: &mut Vec<Record>) -> Option<Offset> {
         let epoch = reader.epoch;
-        match self.feeds.get_mut(&reader)?.take(room, into) {
+        match self.feeds.get_mut(&reader)?.take(quota, into) {
             Taken::Reached(offset) => return Some(offset),
             Taken::Nothing => {}
-            Taken::Expired { from, to } if !reader.fresh => {
+            Taken::Expired { from, to } if !reader.is_fresh() => {
                 self.shared.mailbox.post(SourceEvent::Expired { epoch, from, to })
             }
             Taken::Expired { to, .. } => return Some(to),
@@ -188,7 +188,7 @@ impl Source for RocketSource {
         else {
             return;
         };
-        let prefetch = self.prefetch(&queue, reader.fresh);
+        let prefetch = self.prefetch(&queue, reader.kind);
         self.feeds.insert(reader, Feed::start(self.shared.clone(), queue, from, prefetch));
     }
 

@@ -86,6 +86,6 @@ async fn look(broker: &dyn Broker, pipeline: &Pipeline) -> Result<Look> {
         at: Instant::now(),
         commits: points.iter().map(|point| point.committed).collect(),
         written: points.iter().map(|point| Offset(0).until(point.end)).sum(),
-        lag: points.iter().filter_map(|point| Some(point.start?.until(point.end))).sum(),
+        lag: points.iter().map(|point| point.lag()).sum(),
     })
 }

@@ -1,0 +1,142 @@
+//! A key that does not move, and classes that keep critical messages out of reach.
+
+use weir_core::{side::SideTopic, *};
+use weir_engine::*;
+
+use crate::{logs::*, rig::*};
+
+fn is_stuck(record: &Record) -> bool {
+    record.key.as_deref().unwrap().starts_with(b"stuck")
+}
+
+fn unless_stuck(record: &Record) -> Verdict {
+    if is_stuck(record) { unavailable() } else { Verdict::Done }
+}
+
+/// Three in ten have one of the stuck keys.
+fn with_stuck_keys(keys: usize, messages: usize) -> Reading {
+    let lane = |number: usize| {
+        if number % 10 < 3 { format!("stuck{}", number / 10 % keys) } else { (number % 997).to_string() }
+    };
+    Reading::of((0..messages).map(|number| key(lane(number))))
+}
+
+#[test]
+fn others_finish_behind_a_stuck_key_whose_messages_come_back_in_order_after_a_crash() {
+    let mut reading = with_stuck_keys(1, 30_000);
+    reading.run(5 * SECOND, unless_stuck);
+    assert_eq!(reading.done.len(), 21_000);
+    assert!(reading.most_held <= 1000);
+
+    reading.crash();
+    reading.run(SECOND, unless_stuck);
+    let status = reading.rig.status();
+    assert_eq!(
+        (status.lag, status.parked + status.window.messages as u64, reading.rig.commit.next),
+        (9000, 9000, Offset(0))
+    );
+    let head = Behind::Key { id: Some(status.stuck[0].message.id.to_string()) };
+    assert_eq!((&status.parked_groups[0].behind, status.stuck[0].parked), (&head, status.parked));
+
+    reading.run(100 * SECOND, |_| Verdict::Done);
+    reading.assert_all_ran_once_in_key_order();
+    assert_eq!(reading.rig.status().parked, 0);
+}
+
+#[test]
+fn many_stuck_keys_that_are_each_small_hold_up_no_other() {
+    let mut reading = with_stuck_keys(60, 30_000);
+    reading.run(10 * SECOND, unless_stuck);
+    reading.crash();
+    reading.run(SECOND, unless_stuck);
+    assert_eq!(reading.done.len(), 21_000);
+    reading.run(60 * SECOND, |_| Verdict::Done);
+    reading.assert_all_ran_once_in_key_order();
+}
+
+#[test]
+fn a_key_that_fills_the_window_alone_is_parked_without_another_messages_success() {
+    let mut reading = Reading::of((0..5000).map(|_| key("stuck")).chain([key("other")]));
+    reading.run(3 * SECOND, unless_stuck);
+    assert_eq!(reading.done.len(), 1);
+}
+
+#[test]
+fn neither_an_outage_nor_a_backlog_with_few_slow_keys_parks_anything() {
+    let mut reading = Reading::of((0..6000).map(|number| key(number % 6)));
+    for verdict in [Verdict::Done, unavailable(), retry(), Verdict::Done] {
+        for _ in 0..if verdict == Verdict::Done { 8 } else { 80 } {
+            reading.run(SECOND / 4, |_| verdict.clone());
+            assert_eq!(
+                (reading.rig.status().parked, reading.rig.commit.parking.is_some()),
+                (0, false),
+                "{verdict:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_skip_can_send_the_head_to_the_dead_letters() {
+    let mut reading = with_stuck_keys(1, 5000);
+    let only_first = |record: &Record| if record.offset == Offset(0) { unavailable() } else { Verdict::Done };
+    reading.run(2 * SECOND, only_first);
+    let id = reading.rig.status().stuck[0].message.id;
+    reading
+        .rig
+        .steer(|steering| steering.skips = vec![SkipOrder { to_dead_letters: true, ..skip(id, Offset(0)) }]);
+    reading.run(20 * SECOND, only_first);
+    assert_eq!(
+        (reading.done.len(), &reading.rig.copies[..]),
+        (4999, &[(SideTopic::DeadLetters, 0, "503".to_owned())][..])
+    );
+}
+
+#[test]
+fn what_retention_deletes_is_parked_no_longer() {
+    let mut reading = with_stuck_keys(1, 5000);
+    reading.run(2 * SECOND, unless_stuck);
+    reading.rig.engine.expired(FIRST, Offset(5000), reading.rig.now);
+    reading.run(40 * SECOND, |_| Verdict::Done);
+    assert_eq!((reading.rig.status().lag, reading.rig.commit), (0, Checkpoint::at(Offset(5000))));
+}
+
+#[test]
+fn critical_messages_are_reached_behind_lower_classes_but_do_not_overtake_their_own_key() {
+    let backlog = (0..200_000).map(|number| of_tenant("background", number % 5000));
+    let mut reading = Reading::of(backlog.chain([of_tenant("critical", "new"), of_tenant("critical", 7)]));
+    let rule = PriorityRule { from: by_tenant().by, default: Priority::Normal, map: [].into() };
+    reading.rig.steer(|steering| steering.priority = Some(rule));
+    reading.run(4 * SECOND, |_| Verdict::Done);
+    assert_eq!(reading.times(|record| record.header("tenant") == Some(b"critical")).len(), 1);
+    assert_eq!(reading.rig.status().parked_groups[0].behind, Behind::Class { class: Priority::Background });
+    reading.run(30 * SECOND, |_| Verdict::Done);
+    reading.assert_all_ran_once_in_key_order();
+}
+
+#[test]
+fn a_queues_source_gets_the_whole_lane_and_the_window_keeps_the_head() {
+    let mut rig = Rig::with(Batching::Single, |settings| settings.window.messages = 1000);
+    let (epoch, start) = (Epoch(2), Checkpoint::default());
+    rig.engine.lose(&[FIRST]);
+    rig.engine.assign(NewPartition {
+        epoch,
+        topic: "orders".into(),
+        number: None,
+        side: None,
+        start,
+        end: Offset(0),
+    });
+    let records = (0..600)
+        .map(|offset| Record { offset: Offset(offset), ..key(if offset == 1 { "other" } else { "stuck" }) });
+    rig.engine.admit(epoch, records, rig.now);
+    rig.serve(SECOND, |delivery| unless_stuck(&delivery.message.record));
+    let [ParkKey { messages, .. }] = &rig.shelved[..] else { panic!("{:?}", rig.shelved) };
+    assert_eq!(
+        (messages.len(), messages[0].record.offset, rig.status().window.messages),
+        (599, Offset(0), 1)
+    );
+
+    rig.engine.queue_has_parked(epoch, vec![(fingerprint(b"stuck"), 598)]);
+    assert_eq!((rig.status().lag, rig.status().stuck[0].parked), (599, 598));
+}
