@@ -72,15 +72,16 @@ interface PipelineStatus {
   topics: string[];
   partitions: number;
   lag: number;
+  parked: number;
   deferred: number;
   mode_lever: "normal" | "degraded" | null;
   limit: number;
   running: number;
   finished_per_second: number;
   plugins: PluginStatus[];
-  overrides: { concurrency: number | null; rate: number | null; priority: object | null; reorder: boolean | null };
+  overrides: { concurrency: number | null; rate: number | null; priority: object | null; fair: object | null; reorder: boolean | null };
   backlog: { strategy: string | null };
-  stuck: { id: string; topic: string; partition: number | null; offset: number; attempts: number; reason: string }[];
+  stuck: { id: string; topic: string; partition: number | null; offset: number; attempts: number; parked: number; reason: string }[];
 }
 
 interface PluginStatus {

@@ -10,6 +10,7 @@ mod chart;
 mod contender;
 mod exactly_once;
 mod fast_path;
+mod flood;
 mod fresh_first;
 mod growth;
 mod idempotency;
@@ -34,6 +35,7 @@ mod shed;
 mod skew;
 mod slow_downstream;
 mod stage;
+mod stuck_key;
 mod surge;
 mod swap;
 mod telemetry;
@@ -133,6 +135,14 @@ enum Benchmark {
     Limiter,
     /// The delay of new messages behind a backlog of millions, and the repeats after a kill
     FreshFirst,
+    /// The pace of the others, the memory and the repeats, while one key with 30% of a partition fails
+    StuckKey,
+    /// The same on a quorum queue
+    StuckKeyRabbitmq,
+    /// The same on RocketMQ
+    StuckKeyRocketmq,
+    /// A small tenant's delay behind another's hundred windows, and the pace of those
+    Flood,
     /// A tenfold surge, with hosts started and stopped as the advice says
     Autoscale,
     /// `validate` on classic and quorum queues, beside a bare client loop
@@ -164,6 +174,10 @@ impl Benchmark {
             Self::Shed => shed::run(stage),
             Self::Limiter => limiter::run(stage),
             Self::FreshFirst => fresh_first::run(stage),
+            Self::StuckKey => stuck_key::on_kafka(stage),
+            Self::StuckKeyRabbitmq => stuck_key::on_rabbitmq(stage),
+            Self::StuckKeyRocketmq => stuck_key::on_rocketmq(stage),
+            Self::Flood => flood::run(stage),
             Self::Autoscale => autoscale::run(stage),
             Self::Rabbitmq => rabbitmq::run(stage),
             Self::Rocketmq => rocketmq::run(stage),

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
+    time::Instant,
 };
 
 use parking_lot::Mutex;
@@ -13,11 +14,13 @@ use crate::{
     evidence,
     faults::{FLOWING, await_growth},
     plan::HOSTS,
-    traffic::{Message, Nature},
+    traffic::{BUSY_KEY, Message, Nature},
 };
 
 /// Each host's grant adds this header, with the host's number.
 pub const HOST_HEADER: &str = "x-soak-host";
+/// For the first of these seconds in each round, the busy key's orders are unavailable.
+const STUCK_SECONDS: (u64, u64) = (15, 40);
 const LOGIN: &str = "/login";
 
 pub struct Downstream {
@@ -41,8 +44,9 @@ struct State {
 impl Downstream {
     pub fn start(seed: u64) -> Self {
         let state = Arc::<Mutex<State>>::default();
-        let shared = state.clone();
-        let receiver = Receiver::start(move |request| shared.lock().answer(seed, request));
+        let (shared, began) = (state.clone(), Instant::now());
+        let is_stuck = move || began.elapsed().as_secs() % STUCK_SECONDS.1 < STUCK_SECONDS.0;
+        let receiver = Receiver::start(move |request| shared.lock().answer(seed, request, is_stuck()));
         Self { receiver, state, turn: Mutex::default() }
     }
 
@@ -73,7 +77,7 @@ impl Downstream {
 }
 
 impl State {
-    fn answer(&mut self, seed: u64, request: &Request) -> Reply {
+    fn answer(&mut self, seed: u64, request: &Request, is_stuck: bool) -> Reply {
         if request.path == LOGIN {
             return Reply::ok().with_body("<form>Please sign in</form>");
         }
@@ -89,6 +93,9 @@ impl State {
                 Reply::status(404)
             }
             (Some(status), _) => Reply::status(status),
+            (None, _) if is_stuck && message.key == BUSY_KEY && request.path.starts_with("/orders") => {
+                Reply::status(503)
+            }
             (None, Nature::Flaky) if request.earlier == 0 => Reply::status(500),
             (None, Nature::Poison) if evidence::is_marked_as_poison(&request.body) => Reply::status(500),
             (None, _) => Reply::ok(),

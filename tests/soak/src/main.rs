@@ -88,6 +88,8 @@ fn soak(stage: &Stage, plan: &[Fault], seed: u64) -> Result<()> {
     println!("\nSeed {seed}, {} faults: {}", plan.len(), plan::tally(plan));
     let swaps_seen = stage.swaps_seen();
     println!("{swaps_seen} swaps reached the receiver");
+    let parkings = stage.parkings_seen();
+    println!("The hosts' logs tell of parked messages {parkings} times");
     let answers = stage.downstream.answers_in_outages();
     println!("In its outages the receiver gave these answers: {answers:?}");
     let mut holds = true;
@@ -98,6 +100,7 @@ fn soak(stage: &Stage, plan: &[Fault], seed: u64) -> Result<()> {
     }
     ensure!(holds, "a promise is broken");
     ensure!(has_caught_up, "the hosts did not catch up in {RECOVERY:?}");
+    ensure!(plan.len() < 50 || parkings > 0, "nothing was ever parked");
     // Another fault may thwart one swap, but not so many.
     let swaps = plan.iter().filter(|fault| fault.kind == Kind::Swap).count();
     ensure!(swaps < 5 || swaps_seen > 0, "none of {swaps} swaps took effect");

@@ -23,9 +23,9 @@ pub const POSTERS: [&str; 2] = ["webhook", "conformance"];
 /// Each reads the topic of its name.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pipeline {
-    /// Posts each message.
+    /// Posts each message, with fair shares and a key that is often stuck.
     Orders,
-    /// The same, behind the idempotency log.
+    /// Posts each message, behind the idempotency log.
     Mail,
     /// Writes SQL, and publishes a receipt.
     Payments,
@@ -99,6 +99,11 @@ impl Stage {
         paths.filter(|path| path.contains("/swap-")).collect::<HashSet<_>>().len()
     }
 
+    /// Each host's log says so at most once in a while.
+    pub fn parkings_seen(&self) -> usize {
+        self.hosts.iter().map(|host| host.lock().log().matches("messages are parked").count()).sum()
+    }
+
     pub fn keep_logs(&self) -> Result<PathBuf> {
         let dir = env::temp_dir().join(format!("weir-soak-{}", std::process::id()));
         fs::create_dir_all(&dir)?;
@@ -136,9 +141,12 @@ fn config(brokers: &dyn Brokers, host: usize, relays: &[Relay], receiver: &str) 
             }),
         };
         config = config.pipeline(name, shared).pipeline(name, own);
-        if pipeline != Pipeline::Orders {
-            config = config.pipeline(name, json!({ "idempotency": { "id": "json:/account" } }));
-        }
+        config = match pipeline {
+            // So small that its busy key and its largest tenant are often parked.
+            Pipeline::Orders => config
+                .pipeline(name, json!({ "window": { "messages": 200 }, "fair": { "by": "json:/tenant" } })),
+            _ => config.pipeline(name, json!({ "idempotency": { "id": "json:/account" } })),
+        };
     }
     brokers.configure(config, host, &relays[..BROKERS])
 }

@@ -13,6 +13,8 @@ use serde_json::json;
 use crate::stage::{Pipeline, Stage};
 
 const KEYS: u32 = 300;
+/// It has a fifth of the messages.
+pub const BUSY_KEY: u32 = KEYS;
 /// For each topic.
 pub const PER_SECOND: u32 = 60;
 /// A `real` holds no odd number above 2^24.
@@ -49,7 +51,10 @@ impl Message {
         };
         // A few take long, so that faults find calls running.
         let takes = Duration::from_millis(if rng.u8(..50) == 0 { rng.u64(..2000) } else { rng.u64(..30) });
-        Self { key: rng.u32(..KEYS), nature, takes, amount: rng.u32(1..1000) }
+        let message = Self { key: rng.u32(..KEYS), nature, takes, amount: rng.u32(1..1000) };
+        // Its messages run one by one, so they must be quick.
+        let busy = Self { key: BUSY_KEY, nature: Nature::Sound, takes: Duration::ZERO, ..message };
+        if rng.u8(..100) < 20 { busy } else { message }
     }
 }
 
@@ -128,7 +133,11 @@ impl Traffic {
     fn send(&self, stage: &Stage, pipeline: Pipeline, number: u32) -> Result<()> {
         let Message { key, nature, amount, .. } = self.message(number);
         let amount = (nature != Nature::Poison).then_some(amount);
-        let payload = json!({ "account": number, "amount": amount, "for": pipeline.name() }).to_string();
+        // Most keys belong to one tenant, and some messages to another than their key's.
+        let tenant = if key % 5 == 1 || number.is_multiple_of(17) { key % 40 } else { 0 };
+        let payload =
+            json!({ "account": number, "amount": amount, "for": pipeline.name(), "tenant": tenant })
+                .to_string();
         for _ in 0..=usize::from(nature == Nature::Duplicate && pipeline != Pipeline::Orders) {
             stage.brokers.send(pipeline.name(), number, &key.to_string(), &payload)?;
         }

@@ -27,6 +27,7 @@ fn base() -> Value {
             "degraded_handler": plugin,
             "policy": plugin,
             "rate": "auto",
+            "fair": { "by": "key", "weights": { "a": 2 }, "rate": 5, "rates": { "a": 1 } },
             "filter": { "from": "key", "only": "a" },
             "batch": { "max": 1 },
             "idempotency": { "id": "position" },

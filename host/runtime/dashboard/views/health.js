@@ -61,11 +61,13 @@ function diagnosis(pipeline, { doctor }) {
 function figures({ figures }, detail) {
   const { outlook } = detail.doctor;
   const deferred = liveStatuses(detail).reduce((sum, status) => sum + status.deferred, 0);
+  const parked = liveStatuses(detail).reduce((sum, status) => sum + status.parked, 0);
+  const aside = [parked && `${count(parked)} of them parked`, deferred && `and ${count(deferred)} deferred`].filter(Boolean);
   const risk = outlook?.within_retention ? `${outlook.within_sla ? "within" : "past"} the SLA` : "past the retention";
   const [catchUp, prospect] = !outlook ? ["–", "no backlog"]
     : figures.catch_up_ms === null ? ["Never", "at these rates"] : [span(figures.catch_up_ms), risk];
   return h("dl.figures.tiles", {},
-    figure("Lag", count(figures.lag), deferred ? `and ${count(deferred)} deferred` : "unfinished messages"),
+    figure("Lag", count(figures.lag), aside.join(", ") || "unfinished messages"),
     figure("Oldest message", span(figures.oldest_age_ms), `SLA ${span(figures.sla_ms)}`),
     figure("Catches up in", catchUp, prospect),
     figure("Produced", rate(figures.produced_per_second), counted(figures.partitions, "partition")),
@@ -83,6 +85,7 @@ function plugins(live) {
     overrides.concurrency && `concurrency ${overrides.concurrency}`,
     overrides.rate && `rate ${rate(overrides.rate)}`,
     overrides.priority && "the priority rule",
+    overrides.fair && "fair shares",
     overrides.reorder !== null && `reorder ${overrides.reorder}`,
     backlog.strategy && `backlog ${backlog.strategy}`,
   ].filter(Boolean);
@@ -127,6 +130,7 @@ function stuck(messages) {
       ["Message", (it) => h("code", {}, it.id), ".wide-only"],
       ["Place", (it) => `${partitionName(it)} at ${it.offset}`],
       ["Attempts", (it) => String(it.attempts), ".number"],
+      ["Parked behind", (it) => count(it.parked), ".number.wide-only"],
       ["Reason", (it) => it.reason],
     ]),
   );

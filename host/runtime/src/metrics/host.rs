@@ -56,6 +56,7 @@ fn window(all: &Catalogue) {
     all.pipeline("weir_host_fresh_lag_messages", "Of the lag, what came after a fresh-first cut", |it| {
         it.status.engine.backlog.fresh_lag
     });
+    all.pipeline("weir_host_parked_messages", "Of the lag, what is parked", |it| it.status.engine.parked);
     all.pipeline("weir_host_deferred_messages", "Messages that wait in deferral topics", |it| {
         it.status.engine.deferred
     });

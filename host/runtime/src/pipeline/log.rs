@@ -81,6 +81,7 @@ struct State {
     messages_in_period: u64,
     conditions: BTreeMap<Subject, Condition>,
     last_stuck: Option<MessageId>,
+    has_parked: bool,
 }
 
 #[derive(Default)]
@@ -98,6 +99,7 @@ impl PipelineLog {
             messages_in_period: 0,
             conditions: BTreeMap::new(),
             last_stuck: None,
+            has_parked: false,
         };
         Self { pipeline: pipeline.to_owned(), state: Mutex::new(state) }
     }
@@ -188,6 +190,15 @@ impl PipelineLog {
         let unsaid = std::mem::take(&mut state.messages_in_period).saturating_sub(MESSAGES_PER_PERIOD);
         if unsaid > 0 {
             warn!(pipeline = self.pipeline, count = unsaid, "more lines about single messages were left out");
+        }
+        if std::mem::replace(&mut state.has_parked, status.parked > 0) != state.has_parked {
+            match status.parked {
+                0 => info!(pipeline = self.pipeline, "nothing is parked any more"),
+                count => info!(
+                    pipeline = self.pipeline,
+                    count, "messages are parked; `weir status` says behind what"
+                ),
+            }
         }
         let before =
             std::mem::replace(&mut state.last_stuck, status.stuck.first().map(|stuck| stuck.message.id));

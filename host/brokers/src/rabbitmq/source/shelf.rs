@@ -174,6 +174,9 @@ impl<'a> Mover<'a> {
                 self.take_deliveries(Duration::ZERO).await?;
                 continue;
             }
+            if !has_pending && Instant::now() >= next_try + SILENCE {
+                self.shared.mailbox.set_problem(&self.name, None);
+            }
             if self.inbox.end_parking_if_empty(self.number, Instant::now() < next_try) {
                 self.shared.mailbox.wake();
             }

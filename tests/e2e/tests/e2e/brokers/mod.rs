@@ -1,6 +1,7 @@
 //! One suite that every broker must pass, and what is particular to RabbitMQ and RocketMQ.
 
 mod conformance;
+mod parking;
 mod rabbitmq;
 mod rocketmq;
 

@@ -4,6 +4,7 @@ mod change_feed;
 mod commands;
 mod outages;
 mod round_trip;
+mod tenants;
 
 use serde_json::{Value, json};
 use weir_services::registry;
