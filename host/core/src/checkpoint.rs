@@ -124,6 +124,14 @@ impl Checkpoint {
         }
     }
 
+    /// What still holds once the log has lost all from `end` on, which is not below `next`.
+    pub fn below(self, end: Offset) -> Self {
+        let (rest, mut groups) = self.split_parked();
+        let rest = Self { next: rest.next.min(end), ..rest.split_at(end).0 };
+        groups.retain(|group| group.offsets.start < end);
+        rest.with_parked(groups)
+    }
+
     /// In doubt, it has not.
     pub fn has_finished(&self, record: &Record) -> bool {
         if let Some(Parking { groups, rest }) = self.parking.as_deref() {
@@ -243,7 +251,9 @@ impl Checkpoint {
         } else {
             Self::parse(rest_next, rest.as_bytes(), log_end)?
         };
-        Some(rest.with_parked(parking::read(groups, next)?)).filter(|whole| whole.next == next)
+        let mut groups = parking::read(groups, next)?;
+        groups.iter_mut().for_each(|group| group.count = group.count.min(group.offsets.start.until(log_end)));
+        Some(rest.with_parked(groups)).filter(|whole| whole.next == next)
     }
 
     fn from_runs(next: Offset, encoded: &str, end: Offset) -> Option<Self> {

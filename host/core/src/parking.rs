@@ -99,6 +99,8 @@ impl Grouping {
 }
 
 impl Parked {
+    /// For one partition. They must all fit in a commit's metadata.
+    pub const MOST: usize = 100;
     /// For the end of a group that new records still join.
     pub const NO_END: Offset = Offset(i64::MAX);
 
@@ -153,8 +155,8 @@ pub(crate) fn read(text: &str, base: Offset) -> Option<Vec<Parked>> {
             grouping,
             value: u64::from_le_bytes(value),
             offsets: start..end,
-            count: number(bytes)?,
+            count: number::<u64>(bytes)?.min(1 << 48),
         });
     }
-    Some(groups)
+    (groups.len() <= Parked::MOST).then_some(groups)
 }

@@ -28,9 +28,11 @@ pub(crate) fn oldest_in(window: &Window, partition: &Partition, cx: &Context, no
     age_of_first(window, partition, |_| true, cx, now)
 }
 
-/// The oldest age without the lanes that one bad message holds up: degrading the rest would not help them.
+/// The oldest age without the lanes that one bad message holds up, or a tenant's rate: degrading the rest would not help them.
 pub(crate) fn pressing(window: &Window, is_outage: bool, cx: &Context, now: Instant) -> Duration {
-    let presses = |entry: &Entry| is_outage || (entry.link.is_head() && !entry.has_failed());
+    let presses = |entry: &Entry| {
+        is_outage || (entry.link.is_head() && !entry.has_failed() && !window.is_resting(entry))
+    };
     let sources = window.partitions().sources();
     sources.map(|partition| age_of_first(window, partition, presses, cx, now)).max().unwrap_or_default()
 }

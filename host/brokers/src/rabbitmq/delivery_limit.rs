@@ -1,16 +1,16 @@
-//! Finds out whether a policy limits the deliveries of one of Weir's queues. Each listing of dead letters uses some up.
+//! Finds out whether a policy limits the deliveries of dead letters, which each listing uses up.
 //!
 //! A policy overrides the argument with which Weir declares its queues, and AMQP does not show
-//! policies. So a message in a scratch queue beside it is given back until it is gone.
+//! policies. So a message in a scratch queue beside the letters is given back until it is gone.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use tokio::time::timeout;
 use weir_core::Publish;
 
 use super::{
+    Rabbitmq,
     amqp::{Channel, Declare, Fault, Spool, Table},
-    dial::Dialler,
     link::Link,
     sink::RabbitSink,
 };
@@ -21,14 +21,14 @@ const SILENCE: Duration = Duration::from_secs(3);
 const EXPIRY_MS: i64 = 60_000;
 
 /// `None` if there is none up to `MAX_RETURNS`. Fails if the broker does not allow the probe.
-pub async fn find(dialler: &Arc<Dialler>, arguments: Table, queue: &str) -> Result<Option<u32>, Fault> {
-    let link = |job| Link::new(dialler, job);
+pub async fn find(broker: &Rabbitmq, dead_letters: &str) -> Result<Option<u32>, Fault> {
+    let link = |job| Link::new(&broker.dialler, job);
     let connection = link("trying the delivery limit").connection().await;
     let connection = connection.map_err(|error| Fault::new(error.to_string()))?;
     let channel = Channel::open(&connection, Some(Spool::new(std::env::temp_dir(), usize::MAX))).await?;
-    let queue = format!("{queue}.probe");
+    let queue = format!("{dead_letters}.probe");
     // The policy's own dead-letter exchange must not get the message.
-    let arguments = arguments.with_integer("x-expires", EXPIRY_MS);
+    let arguments = broker.arguments().with_integer("x-expires", EXPIRY_MS);
     let arguments =
         arguments.with_text("x-dead-letter-exchange", "").with_text("x-dead-letter-routing-key", "");
     channel.declare(&queue, Declare::Durable, &arguments).await?;

@@ -98,7 +98,7 @@ impl Rabbitmq {
         if is_known || reading.ready() == 0 || self.queue_type != "quorum" {
             return Ok(reading);
         }
-        match delivery_limit::find(&self.dialler, self.arguments(), queue).await {
+        match delivery_limit::find(self, queue).await {
             Ok(None) => drop(self.unlimited_at.lock().insert(queue.to_owned(), Instant::now())),
             Ok(Some(limit)) => {
                 return Err(BrokerError::Refused(format!(
@@ -193,10 +193,8 @@ impl Broker for Rabbitmq {
             QueueLookup::Seen(counts) => counts.ready,
             _ => 0,
         };
-        let parked =
-            source::shelves_of(&self.admin, group, topic).await?.into_iter().map(|it| i64::from(it.ready));
-        let (start, end) =
-            (Some(Offset(0)), Offset(i64::from(ready) + i64::from(saved) + parked.sum::<i64>()));
+        let parked = source::find_shelves(&self.admin, group, topic).await?.ready;
+        let (start, end) = (Some(Offset(0)), Offset(i64::from(ready) + i64::from(saved) + parked));
         Ok(vec![StartingPoint {
             partition: 0,
             committed: None,

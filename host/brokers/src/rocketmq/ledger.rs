@@ -27,6 +27,8 @@ pub struct Opening {
     pub committed: Option<Offset>,
     /// `None` if there is no commit and `start` refuses to guess.
     pub start: Option<Checkpoint>,
+    /// What the commit says, even of offsets that the log no longer has.
+    pub claimed: Option<Checkpoint>,
 }
 
 pub fn topic(group: &str) -> String {
@@ -46,22 +48,28 @@ pub async fn open(
     let explain = |fault: Fault| fault.explain(&format!("read the offset of group `{group}` on {queue}"));
     let committed = queue.committed(cluster, group).await.map_err(explain)?;
     let kept = queue.kept(cluster).await.map_err(explain)?;
+    let note = match committed {
+        Some(next) => note_for(next, newest_notes(cluster, group, queue).await?),
+        None => Box::default(),
+    };
+    let claimed = committed.map(|next| Checkpoint::from_commit(next, &note, Offset(i64::MAX)));
     let start = match (committed, start) {
         // The log went back, and nothing tells how far.
         (Some(next), _) if next > kept.end => Some(Checkpoint::at(kept.start)),
-        (Some(next), _) => {
-            let [newest, earlier] = newest_notes(cluster, group, queue).await?;
-            let read = |note: &[u8]| Checkpoint::from_commit(next, note, kept.end);
-            // A crash between a note and its commit would otherwise repeat all that ran while something was parked.
-            let earlier = Some(read(&earlier))
-                .filter(|it| it.parking.is_some() && read(&newest) == Checkpoint::at(next));
-            Some(earlier.unwrap_or_else(|| read(&newest)))
-        }
+        (Some(next), _) => Some(Checkpoint::from_commit(next, &note, kept.end)),
         (None, Start::Earliest) => Some(Checkpoint::at(kept.start)),
         (None, Start::Latest) => Some(Checkpoint::at(kept.end)),
         (None, Start::Committed) => None,
     };
-    Ok(Opening { kept, committed, start })
+    Ok(Opening { kept, committed, start, claimed })
+}
+
+/// A crash between a note and its commit would otherwise repeat all that ran while something was parked.
+/// An empty note voids the earlier ones on purpose.
+fn note_for(committed: Offset, [newest, earlier]: [Box<[u8]>; 2]) -> Box<[u8]> {
+    let read = |note: &[u8]| Checkpoint::from_commit(committed, note, Offset(i64::MAX));
+    let is_ahead = !newest.is_empty() && read(&newest) == Checkpoint::at(committed);
+    if is_ahead && read(&earlier).parking.is_some() { earlier } else { newest }
 }
 
 /// A queue's notes move to another broker while theirs is down, so each is asked.

@@ -82,6 +82,13 @@ fn the_frozen_commit_with_parked_messages_is_written_and_read_alike() {
 }
 
 #[test]
+fn a_log_that_goes_back_keeps_what_was_finished_and_parked_below() {
+    assert_eq!(with_parked().below(Offset(102)).split_parked().0, every_other(1));
+    let (rest, groups) = with_parked().below(Offset(55)).split_parked();
+    assert_eq!((rest, groups.len()), (Checkpoint::at(Offset(55)), 2));
+}
+
+#[test]
 fn a_commit_that_has_no_room_for_its_parked_groups_or_is_damaged_calls_nothing_finished() {
     let (whole, nothing) = (with_parked().to_metadata(4096), Checkpoint::at(Offset(40)));
     let read = |metadata: &str| Checkpoint::from_commit(Offset(40), metadata.as_bytes(), Offset(200));

@@ -63,8 +63,8 @@ impl Overrides {
         };
         let fair = |FairRule { by, weights, rate, rates }: &FairRule| {
             let each = rate.map(|rate| format!(", {rate}/s for each")).unwrap_or_default();
-            let weights = weights.iter().map(|(tenant, weight)| format!(", {tenant} weighs {weight}"));
-            let rates = rates.iter().map(|(tenant, rate)| format!(", {tenant} at {rate}/s"));
+            let weights = weights.iter().map(|(tenant, weight)| format!(", {tenant:?} weighs {weight}"));
+            let rates = rates.iter().map(|(tenant, rate)| format!(", {tenant:?} at {rate}/s"));
             format!("by {by}{each}{}", String::from_iter(weights.chain(rates)))
         };
         let values = [

@@ -169,7 +169,9 @@ impl Throttle {
         steering: &Steering,
         now: Instant,
     ) {
-        let is_first_try = |ticket: &Ticket| window.find(*ticket).is_some_and(|entry| !entry.has_failed());
+        let is_first_try = |ticket: &Ticket| {
+            window.find(*ticket).is_some_and(|it| !it.has_failed() && !it.tries.follows_failure)
+        };
         let max_reject_share = steering.flow.max_reject_share.filter(|_| !steering.paused);
         let (mut served, mut failed) = (0, 0);
         for (ticket, verdict) in call.tickets.iter().zip(verdicts) {
@@ -180,7 +182,7 @@ impl Throttle {
                         self.rejects.count(matches!(verdict, Verdict::Reject { .. }), share);
                     }
                 }
-                // Only first failures count, or one poison message would weigh as much as all its retries.
+                // Only first failures count, or one poison message or key would weigh as much as all its retries.
                 Verdict::Retry { .. } | Verdict::Unavailable { .. } | Verdict::Faulted { .. } => {
                     failed += u32::from(is_first_try(ticket));
                 }

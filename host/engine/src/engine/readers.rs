@@ -1,10 +1,11 @@
 //! Where each reader reads next, and how much it may take.
 
-use std::time::Instant;
+use std::{ops::Range, time::Instant};
 
 use weir_core::{Epoch, Offset, Quota, Reader, ReaderKind, side::SideTopic};
 
 use super::Engine;
+use crate::window::Partition;
 
 impl Engine {
     /// Where a reader must read next, or `None` if there is no such reader now.
@@ -57,8 +58,11 @@ impl Engine {
         }
     }
 
-    /// Retention has deleted all below `to`, parked messages too.
-    pub fn expired(&mut self, epoch: Epoch, to: Offset, now: Instant) {
-        self.window.expire(epoch, to, &self.cx, now);
+    /// Retention has deleted these offsets, and all below. Says how many of them may have been unfinished.
+    pub fn expired(&mut self, epoch: Epoch, offsets: Range<Offset>, now: Instant) -> u64 {
+        let partition = self.window.partitions().get(epoch).filter(|partition| partition.parked() > 0);
+        let unfinished = partition.map_or(u64::MAX, Partition::lag);
+        self.window.expire(epoch, offsets.end, &self.cx, now);
+        offsets.start.until(offsets.end).min(unfinished)
     }
 }

@@ -57,7 +57,8 @@ impl Engine {
         let becomes_fair = old.fair.is_none() && new.fair.is_some();
         self.reroute();
         if becomes_fair {
-            self.choose_parked(now);
+            let signs = self.signs(now);
+            self.window.choose_floods(&signs, &self.cx, now);
         }
     }
 
@@ -91,20 +92,20 @@ impl Engine {
         }
         window.divide(cx);
         window.survey_tenants(cx, now);
-        self.choose_parked(now);
+        let signs = self.signs(now);
+        self.window.choose_parked(&signs, &mut self.outbox, &self.cx, now);
         self.reroute();
     }
 
-    fn choose_parked(&mut self, now: Instant) {
-        let Self { cx, window, read_ahead, dispatcher, failures, outbox, .. } = self;
-        let signs = Signs {
+    fn signs(&self, now: Instant) -> Signs {
+        let Self { window, read_ahead, dispatcher, failures, .. } = self;
+        Signs {
             is_outage: failures.suspects_outage()
                 || failures.breaker(Queue::Handler).state() == BreakerState::Open,
             successes: failures.successes(),
             hanging: dispatcher.calls().hanging(now).collect(),
             time_to_clear: read_ahead.time_for(window.partitions().source_lag()),
-        };
-        window.choose_parked(&signs, outbox, cx, now);
+        }
     }
 
     pub(super) fn reroute(&mut self) {

@@ -243,6 +243,13 @@ impl Monitor {
             failed_commits: gauges.failed_commits,
             oversize_batch: self.oversize_batch.clone(),
             registry_problem: self.registry_problem.clone(),
+            parked: sources().map(Partition::parked).sum(),
+            parked_behind_failures: (window
+                .entries()
+                .filter(|entry| failures.is_failing(entry, &cx.steering)))
+            .map(|entry| window.parked_behind(entry))
+            .sum(),
+            has_tenant_at_its_rate: window.has_resting_tenants(),
             blocker: sources().filter_map(blocker).max_by_key(|blocker| blocker.behind),
             hot_lane: sources()
                 .max_by_key(|it| it.held().messages)

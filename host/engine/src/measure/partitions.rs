@@ -51,7 +51,9 @@ pub(super) fn blocker(
     let hangs = oldest.state == State::Running && outlasts_its_kind;
     let lane = oldest.link.lane();
     let follows = |entry: &&Entry| lane.is_some() && entry.link.lane() == lane;
-    (duration >= BLOCKING_AFTER && (hangs || failures.is_failing(oldest, &cx.steering))).then(|| Blocker {
+    ((duration >= BLOCKING_AFTER || window.parked_behind(oldest) > 0)
+        && (hangs || failures.is_failing(oldest, &cx.steering)))
+    .then(|| Blocker {
         topic: partition.topic.to_string(),
         partition: partition.number,
         offset: oldest.message.record.offset.0,

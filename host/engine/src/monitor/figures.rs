@@ -138,6 +138,11 @@ pub struct HostFigures {
     pub oversize_batch: Option<String>,
     /// Why messages wait for the schema registry.
     pub registry_problem: Option<String>,
+    /// Of the lag, and of that what waits behind messages that fail.
+    pub parked: u64,
+    pub parked_behind_failures: u64,
+    /// Some tenant has used up its rate.
+    pub has_tenant_at_its_rate: bool,
     pub blocker: Option<Blocker>,
     pub hot_lane: Option<HotLane>,
     /// Most lag first.

@@ -103,6 +103,8 @@ pub(crate) struct Tries {
     pub batch_limit: usize,
     /// It was in an instance that failed with other calls in it.
     pub runs_apart: bool,
+    /// Weir gave up on the message before it in its lane, so a failure of its own is no news.
+    pub follows_failure: bool,
     /// How often it has waited for a duplicate or for the broker, which sets the next wait.
     pub delays: u32,
     /// `None` until it fails.

@@ -198,7 +198,9 @@ impl Window {
         if let Some(meter) = self.partitions.meter_mut(epoch) {
             meter.count_finished(state == State::Running);
         }
+        let has_given_up = state != State::Running && self.entries[index].has_failed();
         if let Some(next) = self.remove(index) {
+            self.entries[next].tries.follows_failure = has_given_up;
             self.unblock(next, cx, now);
         }
     }

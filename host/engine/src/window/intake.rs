@@ -20,7 +20,9 @@ impl Window {
         let is_unordered = new.side.is_none() && cx.steering.is_unordered();
         let lanes = Lanes::new(cx.settings.ordering, self.rng.u64(..), is_unordered);
         let epoch = new.epoch;
-        self.partitions.insert(epoch, Partition::new(new, &cx.settings.group, lanes));
+        let mut partition = Partition::new(new, &cx.settings.group, lanes);
+        partition.track_tenants(cx.steering.fair.is_some());
+        self.partitions.insert(epoch, partition);
         self.divide(cx);
         self.divide_among_groups(epoch, cx);
     }
@@ -141,6 +143,7 @@ impl Window {
                 attempts_spent,
                 batch_limit: usize::MAX,
                 runs_apart: false,
+                follows_failure: false,
                 delays: 0,
                 retry: None,
             },

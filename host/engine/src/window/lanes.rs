@@ -43,12 +43,14 @@ pub(crate) struct Lanes {
     pub lifted: bool,
     /// How many messages of a lane run out of turn.
     out_of_turn: HashMap<u64, usize>,
+    /// Before which entry of a lane the last one was inserted. The next mostly goes there too.
+    inserted_before: HashMap<u64, EntryIndex>,
 }
 
 impl Lanes {
     pub fn new(ordering: Ordering, seed: u64, lifted: bool) -> Self {
-        let (tails, out_of_turn) = Default::default();
-        Self { ordering, hasher: FixedState::with_seed(seed), tails, lifted, out_of_turn }
+        let (tails, out_of_turn, inserted_before) = Default::default();
+        Self { ordering, hasher: FixedState::with_seed(seed), tails, lifted, out_of_turn, inserted_before }
     }
 
     pub fn ordering(&self) -> Ordering {
@@ -70,6 +72,7 @@ impl Lanes {
     pub fn clear(&mut self) {
         self.tails.clear();
         self.out_of_turn.clear();
+        self.inserted_before.clear();
     }
 
     pub fn may_start(&self, link: &Link) -> bool {
@@ -116,7 +119,9 @@ impl Lanes {
         lane: Option<u64>,
         is_later: impl Fn(&E) -> bool,
     ) -> Option<EntryIndex> {
-        let (mut ahead, mut behind) = (lane.and_then(|lane| self.tails.get(&lane).copied()), None);
+        let known =
+            lane.and_then(|lane| self.inserted_before.get(&lane)).filter(|it| is_later(&entries[**it]));
+        let (mut ahead, mut behind) = (known.or(lane.and_then(|lane| self.tails.get(&lane))).copied(), None);
         while let Some(later) = ahead.filter(|other| is_later(&entries[*other])) {
             (ahead, behind) = (entries[later].as_mut().ahead, Some(later));
         }
@@ -126,6 +131,7 @@ impl Lanes {
         };
         *entries[index].as_mut() = Link { lane, ahead, behind, ..Link::default() };
         entries[later].as_mut().ahead = Some(index);
+        self.inserted_before.extend(lane.zip(behind));
         ahead.into_iter().for_each(|ahead| entries[ahead].as_mut().behind = Some(index));
         behind.filter(|_| ahead.is_none())
     }
@@ -134,6 +140,9 @@ impl Lanes {
     pub fn leave(&mut self, entries: &mut Slab<impl AsMut<Link>>, index: EntryIndex) -> Option<EntryIndex> {
         let Link { lane, ahead, behind, .. } = std::mem::take(entries[index].as_mut());
         let lane = lane?;
+        if !self.inserted_before.is_empty() && self.inserted_before.get(&lane) == Some(&index) {
+            self.inserted_before.remove(&lane);
+        }
         if let Some(ahead) = ahead {
             entries[ahead].as_mut().behind = behind;
         }

@@ -62,6 +62,8 @@ pub(crate) struct Window {
     /// The part of `held` that is JSON beside the messages' own bytes.
     decoded_bytes: usize,
     commons: Commons,
+    /// How many partitions had parked floods at the last survey.
+    flooded: usize,
     tenants: Tally,
     /// Messages that have left since intake was last called for.
     freed: usize,
@@ -93,6 +95,7 @@ impl Window {
             side_held: Room::default(),
             decoded_bytes: 0,
             commons: Commons::default(),
+            flooded: 0,
             tenants: Tally::default(),
             freed: 0,
             schedule: Schedule::default(),

@@ -2,7 +2,8 @@
 
 use std::{cell::Cell, mem, sync::Arc, time::Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
+use slab::Slab;
 use weir_core::{
     Checkpoint, Epoch, Incarnation, Namespace, Offset, QueueDepth, Reader, Room, side::SideTopic,
 };
@@ -55,8 +56,11 @@ pub(crate) struct Partition {
     pub(super) parking: Groups,
     /// On a queue: the fingerprint of each key that the source has parked, and how many messages it has.
     shelved: Vec<(u64, u64)>,
+    pub(super) asked_to_shelve: HashMap<u64, Instant>,
     /// No message from here on has begun to run or has finished, unless by the filter.
     pub(super) untouched_from: Offset,
+    /// The same for each tenant, and a floor for all of them. `None` while tenants take no turns.
+    pub(super) untouched_by_tenant: Option<(HashMap<u64, Offset>, Offset)>,
     /// No message from here on has finished before an earlier one of its key, unless by the filter.
     pub(super) in_turn_from: Offset,
     /// Since when its window has been full, with a long wait for what lies behind.
@@ -79,6 +83,8 @@ impl Partition {
             parking: Groups::inherit(parked, top, lanes.ordering() == Ordering::Key),
             shelved: Vec::new(),
             untouched_from: top,
+            untouched_by_tenant: None,
+            asked_to_shelve: HashMap::default(),
             in_turn_from: top,
             slow_since: None,
             borrowed: Room::default(),
@@ -142,6 +148,33 @@ impl Partition {
         self.valve.held
     }
 
+    /// Tenants begin to take turns, or go by another rule, or stop.
+    pub(super) fn track_tenants(&mut self, are_on: bool) {
+        self.untouched_by_tenant = are_on.then(|| (HashMap::default(), self.untouched_from));
+    }
+
+    /// No message of this tenant from here on has begun to run or has finished.
+    pub(super) fn untouched_for(&self, tenant: u64) -> Offset {
+        let of_tenant = |(named, all): &(HashMap<u64, Offset>, Offset)| {
+            named.get(&tenant).map_or(*all, |from| *from.max(all))
+        };
+        self.untouched_by_tenant.as_ref().map_or(self.untouched_from, of_tenant)
+    }
+
+    /// All that the main reader brings of them lies above what they have touched.
+    pub(super) fn forget_absent_tenants(&mut self, entries: &Slab<Entry>) {
+        let most = 2 * self.valve.held.messages + 1000;
+        if let Some((named, all)) = self.untouched_by_tenant.as_mut().filter(|(named, _)| named.len() > most)
+        {
+            let present = HashSet::from_iter(self.ledger.unfinished().map(|index| entries[index].tenant));
+            named.retain(|tenant, _| present.contains(tenant));
+            // What comes back, or waits for its JSON, may lie lower.
+            if self.parking.is_active() || self.ledger.unfinished().any(|index| entries[index].is_undecoded) {
+                *all = self.untouched_from;
+            }
+        }
+    }
+
     pub(super) fn all_held(&self) -> Room {
         self.valve.held.plus(self.fresh_valve.held)
     }
@@ -189,6 +222,11 @@ impl Partition {
         let is_shed = entry.state != State::Running && !entry.has_failed();
         let may_overtake = !entry.link.is_head() || is_shed && self.parking.is_active();
         self.untouched_from = self.untouched_from.max(offset.next());
+        if let Some((named, all)) = &mut self.untouched_by_tenant {
+            // An undecoded one may be any tenant's.
+            let from = if entry.is_undecoded { all } else { named.entry(entry.tenant).or_default() };
+            *from = offset.next().max(*from);
+        }
         if may_overtake || entry.fresh || self.lanes.lifted {
             self.in_turn_from = self.in_turn_from.max(offset.next());
         }

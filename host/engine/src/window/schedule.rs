@@ -77,6 +77,10 @@ impl Schedule {
         }
     }
 
+    pub fn is_resting(&self, tenant: u64) -> bool {
+        self.pacer.as_ref().is_some_and(|pacer| pacer.terms(tenant).is_resting)
+    }
+
     pub fn next_rested(&self) -> Option<Instant> {
         self.pacer.as_ref()?.next_rested()
     }

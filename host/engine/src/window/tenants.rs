@@ -53,7 +53,8 @@ impl Tally {
 
     fn survey(&mut self, now: Instant) {
         let time = now - *self.since.get_or_insert(now);
-        if time >= PERIOD {
+        // The first period is short, since someone may be waiting for it.
+        if time >= PERIOD || self.rates.is_empty() && time >= PERIOD / 5 {
             let rate = |(tenant, (count, name)): (u64, (u64, Option<String>))| {
                 Some((tenant, (name?, count as f64 / time.as_secs_f64())))
             };
@@ -74,6 +75,9 @@ impl Window {
         let share = self.partitions.share_of_group(cx.settings.partitions);
         self.schedule.set_pacer(cx.steering.fair.as_ref().map(|rule| Pacer::new(rule, share)));
         self.tenants = Tally::default();
+        self.partitions
+            .values_mut()
+            .for_each(|partition| partition.track_tenants(cx.steering.fair.is_some()));
         for (_, entry) in &mut self.entries {
             entry.tenant = tenant_of(&entry.message.record, cx);
         }
@@ -83,6 +87,12 @@ impl Window {
     pub fn survey_tenants(&mut self, cx: &Context, now: Instant) {
         self.schedule.survey(self.partitions.share_of_group(cx.settings.partitions), now);
         self.tenants.survey(now);
+        self.partitions.values_mut().for_each(|partition| partition.forget_absent_tenants(&self.entries));
+    }
+
+    /// Whether its tenant has used up its rate.
+    pub fn is_resting(&self, entry: &Entry) -> bool {
+        self.schedule.is_resting(entry.tenant)
     }
 
     pub fn has_resting_tenants(&self) -> bool {
@@ -96,13 +106,14 @@ impl Window {
         let rates = self.tenants.rates.iter();
         let mut all: HashMap<_, _> =
             rates.map(|(tenant, (name, rate))| (*tenant, busy(name.clone(), *rate))).collect();
-        for (tenant, count) in self.parked_tenants() {
-            if !all.contains_key(&tenant) {
-                let entry = self.entries().find(|entry| entry.tenant == tenant);
-                all.extend(entry.map(|entry| (tenant, busy(name_of(entry, fair), 0.0))));
+        let mut parked = HashMap::<_, u64>::default();
+        self.parked_tenants().for_each(|(tenant, count)| *parked.entry(tenant).or_default() += count);
+        if parked.keys().any(|tenant| !all.contains_key(tenant)) {
+            for entry in self.entries().filter(|entry| parked.contains_key(&entry.tenant)) {
+                all.entry(entry.tenant).or_insert_with(|| busy(name_of(entry, fair), 0.0));
             }
-            all.entry(tenant).and_modify(|tenant| tenant.parked += count);
         }
+        all.iter_mut().for_each(|(tenant, busy)| busy.parked = parked.get(tenant).copied().unwrap_or(0));
         let mut all = Vec::from_iter(all.into_values());
         all.sort_by(|a, b| {
             b.parked.cmp(&a.parked).then(b.per_second.total_cmp(&a.per_second)).then(a.name.cmp(&b.name))

@@ -99,6 +99,21 @@ fn floods_share_the_handler_by_their_weights_and_keep_to_their_rates() {
 }
 
 #[test]
+fn a_tenant_that_its_rate_leaves_behind_costs_the_others_no_repeat_at_a_handover() {
+    let tenant = |number: usize| if number.is_multiple_of(2) { "slow" } else { "quick" };
+    let mut reading =
+        Reading::with_window(50_000, (0..14_000).map(|number| of_tenant(tenant(number), number)));
+    reading.rig.steer(|steering| {
+        steering.fair = Some(FairRule { rates: [("slow".into(), 10.0)].into(), ..by_tenant() })
+    });
+    reading.run(3 * SECOND, |_| Verdict::Done);
+    reading.crash();
+    reading.rig.steer(|steering| steering.fair = None);
+    reading.run(3 * SECOND, |_| Verdict::Done);
+    reading.assert_all_ran_once_in_key_order();
+}
+
+#[test]
 fn the_busiest_are_found_among_tenants_that_each_send_one_message() {
     let tenant =
         |number: usize| if number.is_multiple_of(20) { "busy".to_owned() } else { number.to_string() };

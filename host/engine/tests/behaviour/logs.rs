@@ -29,7 +29,11 @@ pub fn by_tenant() -> FairRule {
 impl Reading {
     /// With a window of 1,000, and 6,400 calls a second.
     pub fn of(records: impl IntoIterator<Item = Record>) -> Self {
-        let mut rig = Rig::with(Batching::Single, |settings| settings.window.messages = 1000);
+        Self::with_window(1000, records)
+    }
+
+    pub fn with_window(messages: usize, records: impl IntoIterator<Item = Record>) -> Self {
+        let mut rig = Rig::with(Batching::Single, |settings| settings.window.messages = messages);
         rig.steer(|steering| steering.flow.adaptive = false);
         let mut reading = Self { rig, log: Vec::new(), epoch: FIRST, done: Vec::new(), most_held: 0 };
         reading.produce(records);

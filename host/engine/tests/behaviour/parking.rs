@@ -77,6 +77,22 @@ fn neither_an_outage_nor_a_backlog_with_few_slow_keys_parks_anything() {
 }
 
 #[test]
+fn a_key_whose_messages_all_become_dead_letters_does_not_lower_the_others_concurrency() {
+    let mut reading = Reading::of((0..5000).map(|_| key("stuck")));
+    reading.rig.steer(|steering| steering.flow.adaptive = true);
+    let limit = reading.rig.status().limit;
+    for step in 0..600 {
+        reading.produce([key(step)]);
+        reading.run(SECOND / 5, |record| if is_stuck(record) { retry() } else { Verdict::Done });
+    }
+    assert!(
+        reading.rig.copies.len() > 100 && reading.rig.status().limit >= limit,
+        "{:?}",
+        reading.rig.status().limit
+    );
+}
+
+#[test]
 fn a_skip_can_send_the_head_to_the_dead_letters() {
     let mut reading = with_stuck_keys(1, 5000);
     let only_first = |record: &Record| if record.offset == Offset(0) { unavailable() } else { Verdict::Done };
@@ -96,7 +112,7 @@ fn a_skip_can_send_the_head_to_the_dead_letters() {
 fn what_retention_deletes_is_parked_no_longer() {
     let mut reading = with_stuck_keys(1, 5000);
     reading.run(2 * SECOND, unless_stuck);
-    reading.rig.engine.expired(FIRST, Offset(5000), reading.rig.now);
+    assert_eq!(reading.rig.engine.expired(FIRST, Offset(0)..Offset(5000), reading.rig.now), 1500);
     reading.run(40 * SECOND, |_| Verdict::Done);
     assert_eq!((reading.rig.status().lag, reading.rig.commit), (0, Checkpoint::at(Offset(5000))));
 }

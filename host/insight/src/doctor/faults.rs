@@ -99,7 +99,7 @@ impl Case<'_> {
         };
         let others_work = self.live().any(|host| host.figures.owned_partitions > 0 && !is_still(host));
         // One message that holds all of a host's work is the lane's fault.
-        let has_excuse = |host: &HostView| host.paused || self.blocks_lane(host) || cannot_read(host);
+        let has_excuse = |host: &HostView| host.paused || blocks_lane(host) || cannot_read(host);
         let evidence = self.hosts.iter().filter_map(|host| {
             let (name, partitions) = (&host.name, host.figures.owned_partitions);
             match host.silent {
@@ -146,7 +146,7 @@ impl Case<'_> {
         let asked = latency.map(|seconds| format!("the broker takes {:.0} ms to answer", seconds * 1e3));
         let starved = self.behind().filter(|host| !cannot_read(host)).filter(|host| {
             let figures = &host.figures;
-            let unread = figures.flow.lag.saturating_sub(figures.held as u64);
+            let unread = figures.flow.lag.saturating_sub(figures.held as u64).saturating_sub(figures.parked);
             let in_broker = figures.queues.map_or(unread, |queues| queues.ready);
             let has_room = figures.partitions.first().is_some_and(|worst| worst.window_use < 0.1);
             in_broker > figures.held as u64 && has_room && figures.calls.queueing < 0.2 && !host.paused
@@ -179,18 +179,8 @@ impl Case<'_> {
         found(Cause::RetryStorm, evidence, what_to_do)
     }
 
-    /// When all messages fail or all calls hang, the oldest one is not to blame.
-    pub(super) fn blocks_lane(&self, host: &HostView) -> bool {
-        let (figures, calls) = (&host.figures, &host.figures.calls);
-        let all_hang = calls.per_second == 0.0 && calls.running > 1;
-        figures.blocker.as_ref().is_some_and(|blocker| blocker.behind > 0 && !is_bad_luck(blocker, host))
-            && host.status.breaker == BreakerState::Closed
-            && !all_hang
-            && figures.registry_problem.is_none()
-    }
-
     fn blocked_lane(&self) -> Option<Finding> {
-        let blockers = self.live().filter(|host| self.blocks_lane(host));
+        let blockers = self.live().filter(|host| blocks_lane(host));
         let worst = blockers.filter_map(|host| host.figures.blocker.as_ref()).max_by_key(|it| it.behind)?;
         let (place, offset) = (place(&worst.topic, worst.partition), worst.offset);
         let held_up = format!(
@@ -198,18 +188,37 @@ impl Case<'_> {
             worst.duration.as_secs(),
             worst.behind
         );
+        let which = worst.partition.map_or("ID".to_owned(), |number| {
+            format!("--topic {} --partition {number} --offset {offset}", worst.topic)
+        });
+        let fix = format!(
+            "Fix what it needs, or swap in a handler that can take it. To give it up: \
+             `weir skip {} {which} --dead-letter --reason TEXT`.",
+            self.pipeline
+        );
+        let parked: u64 =
+            self.live().map(|host| host.figures.parked_behind_failures).fold(0, u64::saturating_add);
+        let parked = (parked > 0)
+            .then(|| format!("{parked} messages are parked behind failing ones, so other keys go on"));
         let (state, what_to_do) = match &worst.reason {
-            Some(reason) => (
-                format!("it fails: {reason}"),
-                "Swap in a handler that can take it, or give it up with `weir skip`.",
-            ),
+            Some(reason) => (format!("it fails: {reason}"), fix.as_str()),
             None => (
                 "its call has not returned".to_owned(),
                 "Find what its call waits for, or lower `timeout` so that it fails sooner.",
             ),
         };
-        found(Cause::BlockedLane, [held_up, state], what_to_do)
+        found(Cause::BlockedLane, [held_up, state].into_iter().chain(parked), what_to_do)
     }
+}
+
+/// When all messages fail or all calls hang, the oldest one is not to blame.
+pub(super) fn blocks_lane(host: &HostView) -> bool {
+    let (figures, calls) = (&host.figures, &host.figures.calls);
+    let all_hang = calls.per_second == 0.0 && calls.running > 1;
+    figures.blocker.as_ref().is_some_and(|blocker| blocker.behind > 0 && !is_bad_luck(blocker, host))
+        && host.status.breaker == BreakerState::Closed
+        && !all_hang
+        && figures.registry_problem.is_none()
 }
 
 fn cannot_read(host: &HostView) -> bool {

@@ -3,7 +3,7 @@
 use weir_core::BreakerState;
 use weir_engine::{Limit, Ordering};
 
-use super::{Case, Cause, Finding, flow_in_words, found, place};
+use super::{Case, Cause, Finding, faults::blocks_lane, flow_in_words, found, place};
 use crate::HostView;
 
 const SURGE: f64 = 1.5;
@@ -18,6 +18,9 @@ impl Case<'_> {
                 true => vec![self.slow_downstream(), self.rate_limit(), self.idle_hosts()],
                 false => vec![self.planned_backlog(), self.idle_hosts(), self.rate_limit()],
             };
+        }
+        if let Some(finding) = self.tenant_rate() {
+            return vec![Some(finding)];
         }
         // Keys that wait for a schema look hot, and their host idle.
         if self.unreadable_messages().is_some() {
@@ -69,7 +72,7 @@ impl Case<'_> {
     /// Calls are free, and most of the window waits for its turn in a lane.
     fn held_by_order(&self, host: &HostView) -> bool {
         let figures = &host.figures;
-        figures.calls.queueing < QUEUEING && figures.blocked * 2 > figures.held && !self.blocks_lane(host)
+        figures.calls.queueing < QUEUEING && figures.blocked * 2 > figures.held && !blocks_lane(host)
     }
 
     fn hot_key(&self) -> Option<Finding> {
@@ -101,7 +104,7 @@ impl Case<'_> {
             let in_order = host.figures.ordering == Ordering::Partition && self.held_by_order(host);
             // Its host's calls serve all its partitions alike, so skew costs only where others stand idle.
             let others_idle = group.hosts > 1 || host.figures.calls.queueing < QUEUEING;
-            let is_one_lane = self.blocks_lane(host) || self.held_by_order(host);
+            let is_one_lane = blocks_lane(host) || self.held_by_order(host);
             let skewed = group.partitions > 1 && share >= HOT_SHARE_OF_LAG && others_idle && !is_one_lane;
             let order = if in_order { ", and runs one message at a time" } else { "" };
             (skewed || in_order).then(|| {
@@ -145,6 +148,18 @@ impl Case<'_> {
 
     fn held_by_rate(&self) -> impl Iterator<Item = &HostView> {
         self.behind().filter(|host| host.figures.calls.limited_by == Limit::Rate)
+    }
+
+    /// Calls are free, so nothing else is the limit.
+    fn tenant_rate(&self) -> Option<Finding> {
+        let held = self
+            .behind()
+            .filter(|host| host.figures.has_tenant_at_its_rate && host.figures.calls.queueing < QUEUEING);
+        let evidence =
+            held.map(|host| format!("{} has free calls, but a tenant has used up its rate", host.name));
+        let what_to_do = "See in `weir status --details` which tenant waits. If that is not wanted, raise `fair.rate` or \
+                          its entry in `fair.rates`. If it has no name, no message has the field in `fair.by`.";
+        found(Cause::RateLimit, evidence, what_to_do)
     }
 
     fn rate_limit(&self) -> Option<Finding> {

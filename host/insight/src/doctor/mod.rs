@@ -123,7 +123,12 @@ struct Case<'a> {
 pub fn diagnose(pipeline: &str, hosts: &[HostView], advice: &Advice, broker: BrokerHealth) -> Diagnosis {
     let group = GroupFigures::of(hosts);
     let measured = hosts.iter().any(|host| host.silent.is_none() && host.figures.span >= SHORTEST_SPAN);
-    let behind = hosts.iter().any(|host| host.silent.is_none() && host.figures.is_behind());
+    // What waits behind a failing message clears at no rate, and no host or producer can help it.
+    let is_all_stuck = |host: &HostView| {
+        host.figures.parked_behind_failures > host.figures.flow.lag / 10 * 9 && faults::blocks_lane(host)
+    };
+    let behind =
+        hosts.iter().any(|host| host.silent.is_none() && host.figures.is_behind() && !is_all_stuck(host));
     let overloaded = hosts.iter().any(|host| host.silent.is_none() && host.figures.overloaded);
     let outlook = (measured && behind).then(|| Outlook::of(&group, overloaded));
     let suggested = Suggestion::of(&group, hosts);

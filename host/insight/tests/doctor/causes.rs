@@ -153,6 +153,39 @@ fn one_message_that_fails_or_hangs_blocks_its_lane() {
 }
 
 #[test]
+fn a_parked_key_is_a_blocked_lane_and_neither_a_slow_broker_nor_a_backlog_that_will_clear() {
+    let mut ward = Ward::with(1, 1, 64, |settings| settings.window.messages = 400);
+    ward.key = |number| if number % 10 < 3 { 0 } else { number };
+    ward.produced_per_second = 1000;
+    let stuck = Verdict::Unavailable { reason: Reason::plain("503"), after: None };
+    ward.handler = Box::new(move |_, number| {
+        (waits(5 * MS), if number % 10 < 3 { stuck.clone() } else { Verdict::Done })
+    });
+    let diagnosis = ward.run(20).expect(Cause::BlockedLane);
+    assert!(diagnosis.finding.evidence[2].contains("parked"), "{diagnosis:#?}");
+    assert!(diagnosis.finding.what_to_do.contains("--partition 0 --offset 0 --dead-letter"));
+    assert!(diagnosis.also.is_empty() && diagnosis.outlook.is_none(), "{diagnosis:#?}");
+}
+
+#[test]
+fn a_tenants_rate_is_a_rate_limit_and_no_hot_key() {
+    let mut ward = calm(1);
+    ward.key = |number| number % 50;
+    let rule = weir_core::FairRule {
+        by: "header:tenant".parse().unwrap(),
+        weights: [].into(),
+        rate: Some(5.0),
+        rates: [].into(),
+    };
+    ward.steer(|steering| steering.fair = Some(rule));
+    let diagnosis = ward.run(20).expect(Cause::RateLimit);
+    assert!(
+        diagnosis.finding.what_to_do.contains("fair.rate") && diagnosis.also.is_empty(),
+        "{diagnosis:#?}"
+    );
+}
+
+#[test]
 fn too_few_calls_are_the_ceiling_and_producers_get_a_rate_that_clears_the_backlog() {
     let mut ward = Ward::new(1, 4, 2);
     ward.handler = taking(50 * MS);

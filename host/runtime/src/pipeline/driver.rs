@@ -237,14 +237,13 @@ impl Driver {
             SourceEvent::Parked(epoch, keys) => self.engine.queue_has_parked(epoch, keys),
             SourceEvent::RetentionUsed(epoch, share) => self.engine.set_retention_bytes_used(epoch, share),
             SourceEvent::Expired { epoch, from, to } => {
-                let (partition, count) = (self.names(&[epoch]), from.until(to));
+                let (partition, count) = (self.names(&[epoch]), self.engine.expired(epoch, from..to, now));
                 warn!(pipeline = self.log.pipeline, partition, %from, %to, count, "retention deleted records before they were consumed");
                 let detail = format!(
                     "retention deleted {count} offsets of {partition}, {from} to {to}, before they were consumed"
                 );
                 self.dispatcher.journal.note("expired", detail, None);
                 self.report.send_modify(|report| report.expired += count);
-                self.engine.expired(epoch, to, now);
             }
             SourceEvent::Problem(problem) => self.log.condition(Subject::Broker, problem),
             SourceEvent::Oversize(oversize) => {

@@ -106,6 +106,9 @@ async fn examine(
     if let Some(rule) = &config.priority {
         check("priority", &rule.from, "count as critical", false, &readable);
     }
+    if let Some(rule) = &config.fair {
+        check("fair", &rule.by, "count as one tenant", false, &readable);
+    }
     for field in config.idempotency.iter().flat_map(|it| it.id.fields()) {
         check("idempotency.id", field, "become dead letters", true, &readable);
     }

@@ -37,7 +37,7 @@ pub enum Command {
     Resume(orders::Resume),
     /// Choose between the handler and the degraded handler
     Mode(orders::Mode),
-    /// Override the file's concurrency, rate, priority rule or permission to reorder
+    /// Override the file's concurrency, rate, priority rule, fair shares or permission to reorder
     Set(Box<orders::Set>),
     /// Give up on one stuck message: drop it, which on RabbitMQ is final, or make it a dead letter
     Skip(orders::Skip),

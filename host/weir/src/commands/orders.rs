@@ -92,14 +92,15 @@ pub struct Set {
     /// The class for one of your own values, or for a prefix that ends in *
     #[arg(long, value_name = "VALUE=CLASS", requires = "priority", value_parser = mapping)]
     priority_map: Vec<(String, Priority)>,
-    /// Have tenants take turns. This is where a message names its own: header:NAME, json:/POINTER or key
+    /// Have tenants take turns. This is where a message names its own: header:NAME, json:/POINTER or key.
+    /// `--reset fair` ends it
     #[arg(long, value_name = "FIELD", group = "change")]
     fair: Option<Field>,
     /// A tenant's turns in a round. Every other has one
-    #[arg(long, value_name = "TENANT=N", requires = "fair", value_parser = weight)]
+    #[arg(long, value_name = "TENANT=N", requires = "fair", value_parser = weight, value_delimiter = ',')]
     fair_weight: Vec<(String, u32)>,
     /// Messages a second for the whole fleet: of one tenant, or of each that has none of its own
-    #[arg(long, value_name = "[TENANT=]N", requires = "fair", value_parser = tenant_rate)]
+    #[arg(long, value_name = "[TENANT=]N", requires = "fair", value_parser = tenant_rate, value_delimiter = ',')]
     fair_rate: Vec<(Option<String>, f64)>,
     /// Whether a key's messages may overtake each other, as deferral, fresh-first and unordered need
     #[arg(long, value_name = "true|false", group = "change", hide_possible_values = true)]

@@ -19,8 +19,14 @@ pub fn opening(log: &Log, rewound_to: Option<Offset>) -> Opening {
     let next = rewound_to.map_or(commit.offset, |rewound_to| commit.offset.min(rewound_to));
     if next > log.end {
         pinned(log.first)
-    } else if rewound_to.is_some() {
-        pinned(next.max(log.first))
+    } else if let Some(rewound_to) = rewound_to {
+        // The commit may lie days back, behind a parked key. After an election the broker has said where the logs part.
+        let whole = Checkpoint::from_commit(commit.offset, &commit.metadata, Offset(i64::MAX));
+        let is_exact = commit.leader_epoch.zip(log.leader_epoch).is_some_and(|(then, now)| then < now);
+        match whole.parking.is_some() && is_exact && commit.offset < rewound_to {
+            true => Opening { checkpoint: whole.below(rewound_to.min(log.end)), needs_pin: true },
+            false => pinned(next.max(log.first)),
+        }
     } else {
         Opening {
             checkpoint: Checkpoint::from_commit(next, &commit.metadata, log.end),

@@ -25,6 +25,8 @@ const HEADER_BYTES: usize = 12;
 pub struct Channel {
     connection: Arc<Connection>,
     line: Arc<Line>,
+    /// A prefetch holds for whichever consumer is made next.
+    making_consumer: tokio::sync::Mutex<()>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,7 +52,11 @@ pub struct Deliveries {
 impl Channel {
     /// It needs a spool to consume.
     pub async fn open(connection: &Arc<Connection>, spool: Option<Arc<Spool>>) -> Result<Self, Fault> {
-        let channel = Self { connection: connection.clone(), line: connection.add_line(spool)? };
+        let channel = Self {
+            connection: connection.clone(),
+            line: connection.add_line(spool)?,
+            making_consumer: Default::default(),
+        };
         channel.ask(Method::new(wire::CHANNEL_OPEN).short("")).await?;
         Ok(channel)
     }
@@ -123,8 +129,13 @@ impl Channel {
         self.ask(Method::new(wire::QUEUE_DELETE).u16(0).short(queue).flags(&[])).await.map(drop)
     }
 
-    /// For the consumers that are made from now on. The broker answers without asking any queue.
-    pub async fn set_prefetch(&self, prefetch: u16) -> Result<(), Fault> {
+    /// The broker answers without asking any queue.
+    pub async fn ping(&self) -> Result<(), Fault> {
+        let _turn = self.making_consumer.lock().await;
+        self.set_prefetch(1).await
+    }
+
+    async fn set_prefetch(&self, prefetch: u16) -> Result<(), Fault> {
         self.ask(Method::new(wire::BASIC_QOS).u32(0).u16(prefetch).flags(&[])).await.map(drop)
     }
 
@@ -135,6 +146,7 @@ impl Channel {
         prefetch: u16,
         arguments: &Table,
     ) -> Result<Deliveries, Fault> {
+        let _turn = self.making_consumer.lock().await;
         self.set_prefetch(prefetch).await?;
         let (sender, receiver) = mpsc::unbounded_channel();
         self.line.state.lock().consumers.insert(tag.as_bytes().into(), sender);

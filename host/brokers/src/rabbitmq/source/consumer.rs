@@ -17,7 +17,7 @@ use tracing::{info, warn};
 use weir_core::{Checkpoint, Epoch, Room};
 
 use super::{
-    Shared, inbox::Inbox, intake::Intake, queue::Queue, saver::Saver, shelf, vacancy::await_vacancy,
+    Shared, inbox::Inbox, intake::Intake, queue::Queue, saver::Saver, shelves, vacancy::await_vacancy,
 };
 use crate::{
     Assignment, BrokerError, SourceEvent,
@@ -177,7 +177,7 @@ impl Consumer {
         shared.mailbox.set_problem(&queue.name, inbox.standing_problem());
 
         let (mut intake, mut feed) =
-            (pin!(intake.run(self.follows_silent_node).fuse()), pin!(shelf::run(shared, inbox, &saving)));
+            (pin!(intake.run(self.follows_silent_node).fuse()), pin!(shelves::run(shared, inbox, &saving)));
         let (mut ticks, mut traffic) = (interval(TICK), 0);
         loop {
             let why = tokio::select! {

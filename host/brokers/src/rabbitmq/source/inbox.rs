@@ -16,7 +16,7 @@ use weir_core::{Checkpoint, Offset, QueueDepth, Quota, Record};
 use super::{
     Shared,
     arrivals::Arrivals,
-    parking::{Parking, Pending, Shelf},
+    parking::{Parking, Pending},
     queue::Queue,
     saved::Arrival,
 };
@@ -198,10 +198,6 @@ impl Inbox {
 
     pub fn with_parking<T>(&self, work: impl FnOnce(&mut Parking) -> T) -> T {
         work(&mut self.state.lock().parking)
-    }
-
-    pub fn with_shelf<T>(&self, number: usize, work: impl FnOnce(&mut Shelf) -> T) -> T {
-        self.with_parking(|parking| work(&mut parking.shelves[number]))
     }
 
     /// The first `count` that were pending are on the shelf now.

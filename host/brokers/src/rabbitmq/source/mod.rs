@@ -3,7 +3,7 @@
 //! Each queue has a task (`consumer.rs`) that consumes it on one channel after another. A channel
 //! is an epoch, so no delivery tag outlives it. Deliveries go through `intake.rs`, which has `saver.rs`
 //! save those that were given back before, and wait in an `inbox.rs` for the driver. A key that the driver parks
-//! goes by way of a `shelf.rs`.
+//! goes by way of `shelves.rs`.
 
 mod arrivals;
 mod caution;
@@ -18,6 +18,8 @@ mod queue;
 mod saved;
 mod saver;
 mod shelf;
+mod shelf_front;
+mod shelves;
 mod vacancy;
 
 use std::{
@@ -33,7 +35,7 @@ use tokio_util::sync::CancellationToken;
 use weir_core::{Checkpoint, Epoch, Offset, Quota, Reader, ReaderKind, Record};
 
 use self::{consumer::Consumer, inbox::Inbox};
-pub use self::{saved::queue_name as saved_queue_name, shelf::shelves_of};
+pub use self::{saved::queue_name as saved_queue_name, shelves::find_shelves};
 use super::{Rabbitmq, amqp::Table, link::Link, sink::RabbitSink};
 use crate::{BrokerError, Source, SourceEvent, Subscription, mailbox::Mailbox, subscription::Traffic};
 
@@ -50,8 +52,6 @@ struct Shared {
     /// Writes to the queues of saved messages.
     sink: RabbitSink,
     saved_arguments: Table,
-    /// Those of Weir's own queues, if a policy could limit their deliveries.
-    quorum_arguments: Option<Table>,
     subscription: Subscription,
     mailbox: Mailbox,
     /// The epochs that the driver has been told of, and that have not ended.
@@ -86,7 +86,6 @@ impl RabbitSource {
             link: link(""),
             sink: RabbitSink::new(link(", saving")),
             saved_arguments: saved::arguments(broker.arguments()),
-            quorum_arguments: (broker.queue_type == "quorum").then(|| broker.arguments()),
             mailbox: Mailbox::new(wake),
             inboxes: Mutex::default(),
             owned: AtomicUsize::new(0),

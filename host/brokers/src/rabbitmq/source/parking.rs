@@ -24,6 +24,8 @@ pub struct Shelf {
     pub pending: VecDeque<Pending>,
     /// What it has yet to hand out.
     pub stored: u64,
+    /// Of that, what the broker has delivered. The channel counts those too.
+    pub arrived: u64,
     /// The tags and weights of what it has handed out, until they are acknowledged.
     pub handed_out: HashMap<u64, usize>,
 }
@@ -67,7 +69,11 @@ impl Parking {
 
     pub fn counts(&self) -> Vec<(u64, u64)> {
         let in_use = self.shelves.iter().filter(|shelf| shelf.is_in_use);
-        in_use.filter_map(|shelf| Some((fingerprint(shelf.key.as_deref()?), shelf.stored))).collect()
+        in_use
+            .filter_map(|shelf| {
+                Some((fingerprint(shelf.key.as_deref()?), shelf.stored.saturating_sub(shelf.arrived)))
+            })
+            .collect()
     }
 }
 

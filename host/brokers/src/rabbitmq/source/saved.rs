@@ -15,14 +15,13 @@ use crate::rabbitmq::{
 };
 
 pub fn queue_name(group: &str, queue: &str) -> String {
-    name_under(&format!("{group}.saved"), queue, 0)
+    name_under(&format!("{group}.saved"), queue)
 }
 
-/// With `spare_bytes` left for an ending.
-pub fn name_under(prefix: &str, queue: &str, spare_bytes: usize) -> String {
+pub fn name_under(prefix: &str, queue: &str) -> String {
     const MAX_BYTES: usize = 255;
     let name = format!("{prefix}.{queue}");
-    if name.len() + spare_bytes <= MAX_BYTES {
+    if name.len() <= MAX_BYTES {
         return name;
     }
     format!("{prefix}.{}", digest(queue))

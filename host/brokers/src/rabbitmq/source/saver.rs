@@ -31,7 +31,7 @@ pub const MAX_AT_ONCE: usize = 1024;
 pub const SILENCE: Duration = Duration::from_secs(1);
 /// A host that is stopped before it has saved them all has still made progress.
 const BATCH: usize = 500;
-const BATCH_BYTES: usize = 8 << 20;
+pub const BATCH_BYTES: usize = 8 << 20;
 
 pub struct Saver<'a> {
     shared: &'a Shared,

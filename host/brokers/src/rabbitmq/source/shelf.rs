@@ -1,16 +1,12 @@
-//! Moves a parked key's messages to its shelf, `<group>.parked.<number>.<queue>`, and takes them back a few at a time.
-//!
-//! Shelves are made as they are needed, from number 0 on, and stay when they are empty.
+//! Moves a parked key's messages to its shelf, and takes them back a few at a time.
 
 use std::{
     collections::{HashMap, VecDeque},
     convert::Infallible,
     ops::Range,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::{
     sync::Mutex,
     time::{sleep, timeout},
@@ -21,198 +17,185 @@ use weir_core::{Offset, Publish};
 use super::{
     Shared,
     inbox::Inbox,
-    parking::{MOST_SHELVES, Pending},
-    saved::{Arrival, Stamp, name_under, sort_saved},
-    saver::{MAX_AT_ONCE, SILENCE},
-    vacancy::{POLL, await_vacancy, true_counts},
+    parking::{MOST_SHELVES, Pending, Shelf},
+    saved::{Arrival, Stamp, name_under},
+    saver::{BATCH_BYTES, MAX_AT_ONCE, SILENCE},
+    shelf_front::{Front, consume_in_order},
+    vacancy::{await_vacancy, true_counts},
 };
 use crate::{
     BrokerError, Sink,
     rabbitmq::{
-        amqp::{Counts, Deliveries, Delivery, Fault, PATIENCE, Table},
-        delivery_limit,
-        link::{Link, QueueLookup},
+        amqp::{Deliveries, Delivery, Fault},
         message::unix_us,
     },
 };
 
 /// A crash between a batch's copies and their acknowledgements repeats it.
 const BATCH: usize = 250;
-const BATCH_BYTES: usize = 4 << 20;
-/// All shelves together take at most half of their queue's prefetch.
+/// All shelves together hand out at most half of their queue's prefetch.
 const PREFETCH_PARTS: u16 = 2 * MOST_SHELVES as u16;
 const MOST_PREFETCH: u16 = 128;
-const REFUSAL_MEMORY: Duration = Duration::from_mins(1);
 
-fn name(group: &str, number: usize, queue: &str) -> String {
-    name_under(&format!("{group}.parked.{number}"), queue, ".probe".len())
+/// Of a shelf, and of its front.
+pub fn names(group: &str, number: usize, queue: &str) -> [String; 2] {
+    ["", "-front"].map(|part| name_under(&format!("{group}.parked.{number}{part}"), queue))
 }
 
-/// Those that exist.
-pub async fn shelves_of(link: &Link, group: &str, queue: &str) -> Result<Vec<Counts>, BrokerError> {
-    let mut shelves = Vec::new();
-    while shelves.len() < MOST_SHELVES
-        && let QueueLookup::Seen(counts) = link.look_at(&name(group, shelves.len(), queue)).await?
-    {
-        shelves.push(counts);
-    }
-    Ok(shelves)
-}
-
-/// Takes over the last owner's shelves, and then feeds the driver and keeps every shelf going.
-pub async fn run(shared: &Shared, inbox: &Inbox, moving: &Arc<Mutex<()>>) -> Result<Infallible, Fault> {
-    let (subscription, queue) = (&shared.subscription, &inbox.queue.name);
-    let mut movers = FuturesUnordered::new();
-    if !subscription.is_side(queue) {
-        let found = shelves_of(&shared.link, &subscription.group, queue).await;
-        for number in 0..found.map_err(|error| Fault::new(error.to_string()))?.len() {
-            let mut mover = Mover::new(shared, inbox, number, moving);
-            mover.take_over().await?;
-            movers.push(mover.run());
-        }
-    }
-    let mut feed = std::pin::pin!(inbox.feed(shared));
-    loop {
-        let changed = inbox.shelves_changed.notified();
-        while movers.len() < inbox.with_parking(|parking| parking.shelves.len()) {
-            movers.push(Mover::new(shared, inbox, movers.len(), moving).run());
-        }
-        tokio::select! {
-            failed = &mut feed => return failed,
-            Some(failed) = movers.next() => return failed,
-            () = changed => {}
-        }
-    }
-}
-
-struct Mover<'a> {
+pub struct Mover<'a> {
     shared: &'a Shared,
     inbox: &'a Inbox,
     number: usize,
     name: String,
-    /// Locked between writing copies and acknowledging their originals.
+    front_name: String,
     moving: &'a Mutex<()>,
+    /// `None` until the queues are known to exist.
+    front: Option<Front>,
+    /// `None` until then, and while the front has messages from the last owner.
     deliveries: Option<Deliveries>,
-    /// They wait in the spool while the driver has enough bytes of the key.
+    /// They wait in the spool while the driver has enough of the key.
     arrived: VecDeque<Arrival>,
-    /// When it was found that no policy limits its deliveries, or what limit one sets.
-    checked: Option<(Instant, Option<u32>)>,
     writer: u64,
     next_place: u64,
     /// The places of copies whose originals the driver has, with their offsets there.
     running: HashMap<u64, Offset>,
     /// The places of copies that may have been written, though their originals were not acknowledged.
     abandoned: Vec<Range<u64>>,
+    /// After a refusal, so many go one by one. Otherwise those behind a bad one would be written at every try.
+    singles: usize,
 }
 
 impl<'a> Mover<'a> {
-    fn new(shared: &'a Shared, inbox: &'a Inbox, number: usize, moving: &'a Mutex<()>) -> Self {
+    pub fn new(shared: &'a Shared, inbox: &'a Inbox, number: usize, moving: &'a Mutex<()>) -> Self {
+        let [name, front_name] = names(&shared.subscription.group, number, &inbox.queue.name);
         Self {
             shared,
             inbox,
             number,
-            name: name(&shared.subscription.group, number, &inbox.queue.name),
+            name,
+            front_name,
             moving,
+            front: None,
             deliveries: None,
             arrived: VecDeque::new(),
-            checked: None,
             writer: fastrand::u64(..),
             next_place: unix_us().cast_unsigned(),
             running: HashMap::new(),
             abandoned: Vec::new(),
+            singles: 0,
         }
+    }
+
+    pub async fn take_over(&mut self) -> Result<(), Fault> {
+        self.declare().await.map_err(|error| Fault::new(error.to_string()))?;
+        self.open_front().await
+    }
+
+    pub async fn run(mut self) -> Result<Infallible, Fault> {
+        let mut next_try = Instant::now();
+        loop {
+            let changed = self.inbox.shelves_changed.notified();
+            let (has_pending, is_all_back) =
+                self.shelf(|it| (!it.pending.is_empty(), it.handed_out.is_empty()));
+            let waits_for_front = self.front.is_some() && self.deliveries.is_none();
+            if waits_for_front && is_all_back && !self.inbox.is_revoked() {
+                self.open_shelf().await?;
+                continue;
+            }
+            if has_pending && Instant::now() >= next_try && !self.inbox.is_revoked() {
+                let problem = self.move_batch().await?.err();
+                next_try = problem.as_ref().map_or(next_try, |_| Instant::now() + SILENCE);
+                self.shared
+                    .mailbox
+                    .set_problem(&self.name, problem.map(|why| format!("cannot park a key: {why}")));
+                let deliveries = next_within(&mut self.deliveries, Duration::ZERO).await?;
+                self.receive(deliveries).await?;
+                continue;
+            }
+            if !has_pending && Instant::now() >= next_try + SILENCE {
+                self.shared.mailbox.set_problem(&self.name, None);
+            }
+            if !waits_for_front && self.inbox.end_parking_if_empty(self.number, Instant::now() < next_try) {
+                self.shared.mailbox.wake();
+            }
+            tokio::select! {
+                () = changed => self.hand_out(Vec::new()).await?,
+                deliveries = next_within(&mut self.deliveries, SILENCE) => match deliveries? {
+                    none if none.is_empty() => self.look_around().await?,
+                    deliveries => self.receive(deliveries).await?,
+                },
+            }
+        }
+    }
+
+    fn shelf<T>(&self, work: impl FnOnce(&mut Shelf) -> T) -> T {
+        self.inbox.with_parking(|parking| work(&mut parking.shelves[self.number]))
     }
 
     fn prefetch(&self) -> u16 {
         (self.inbox.queue.usual_prefetch / PREFETCH_PARTS).clamp(1, MOST_PREFETCH)
     }
 
-    async fn consume(&mut self) -> Result<&mut Deliveries, Fault> {
-        let tag = format!("weir parked {}", self.number);
-        let deliveries =
-            self.inbox.channel.consume(&self.name, &tag, self.prefetch(), &Table::default()).await?;
-        Ok(self.deliveries.insert(deliveries))
+    async fn declare(&self) -> Result<(), BrokerError> {
+        let Shared { link, saved_arguments, .. } = self.shared;
+        link.declare(&self.name, saved_arguments).await?;
+        link.declare(&self.front_name, saved_arguments).await
     }
 
-    /// What the last owner held comes back first, in an order that shows only as a whole.
-    async fn take_over(&mut self) -> Result<(), Fault> {
-        let (channel, is_owned) = (&self.inbox.channel, self.shared.subscription.ordered);
-        let before = if is_owned { await_vacancy(channel, &self.name).await? } else { Counts::default() };
-        if before.consumers > 0 {
-            return Err(Fault::new(format!("`{}` still has a consumer", self.name)));
+    async fn open_front(&mut self) -> Result<(), Fault> {
+        let (shared, inbox, tag) = (self.shared, self.inbox, format!("weir parked {} front", self.number));
+        let (front, held) = Front::open(shared, inbox, &self.front_name, &tag).await?;
+        let held = self.front.insert(front).renew(shared, inbox, self.moving, held).await?;
+        if held.is_empty() {
+            return self.open_shelf().await;
         }
-        let (prefetch, name, mut first) = (usize::from(self.prefetch()), self.name.clone(), Vec::new());
-        let deliveries = self.consume().await?;
-        // A queue without a leader has said that it is empty.
-        true_counts(channel, &name).await?;
-        while first.len() < prefetch {
-            let patience = if first.len() < before.ready as usize { PATIENCE } else { POLL };
-            let Ok(more) = timeout(patience, deliveries.next(MAX_AT_ONCE)).await else { break };
-            first.extend(Arrival::all(more?, true).await?);
+        let behind = await_vacancy(&inbox.channel, &self.name).await?.ready;
+        self.begin_with(held, behind).await
+    }
+
+    async fn open_shelf(&mut self) -> Result<(), Fault> {
+        let (shared, inbox, tag) = (self.shared, self.inbox, format!("weir parked {}", self.number));
+        let (deliveries, mut first, behind) =
+            consume_in_order(shared, inbox, (&self.name, &tag), self.prefetch()).await?;
+        self.deliveries = Some(deliveries);
+        if let Some(front) = &mut self.front {
+            first = front.renew(shared, inbox, self.moving, first).await?;
         }
-        let stored = u64::from(true_counts(channel, &name).await?.ready) + first.len() as u64;
-        self.inbox.with_parking(|parking| parking.shelves.push_mut(Default::default()).stored = stored);
-        let copies = sort_saved(&mut first, |it| it.history);
-        self.inbox.with_shelf(self.number, |shelf| shelf.stored -= copies.len() as u64);
-        channel.ack(copies.into_iter().map(|copy| copy.delivery.tag))?;
+        self.begin_with(first, behind).await
+    }
+
+    async fn begin_with(&mut self, first: Vec<Arrival>, behind: u32) -> Result<(), Fault> {
+        self.shelf(|shelf| shelf.stored = u64::from(behind) + first.len() as u64);
         self.hand_out(first).await
     }
 
-    async fn run(mut self) -> Result<Infallible, Fault> {
-        let mut next_try = Instant::now();
-        loop {
-            let changed = self.inbox.shelves_changed.notified();
-            let has_pending = self.inbox.with_shelf(self.number, |shelf| !shelf.pending.is_empty());
-            if has_pending && Instant::now() >= next_try && !self.inbox.is_revoked() {
-                let problem = self.move_batch().await?.err();
-                if problem.is_some() {
-                    next_try = Instant::now() + SILENCE;
-                }
-                self.shared
-                    .mailbox
-                    .set_problem(&self.name, problem.map(|why| format!("cannot park a key: {why}")));
-                self.take_deliveries(Duration::ZERO).await?;
-                continue;
-            }
-            if !has_pending && Instant::now() >= next_try + SILENCE {
-                self.shared.mailbox.set_problem(&self.name, None);
-            }
-            if self.inbox.end_parking_if_empty(self.number, Instant::now() < next_try) {
-                self.shared.mailbox.wake();
-            }
-            tokio::select! {
-                () = changed => self.hand_out(Vec::new()).await?,
-                deliveries = next_within(&mut self.deliveries, SILENCE) => self.on_deliveries(deliveries?).await?,
-            }
-        }
-    }
-
-    async fn take_deliveries(&mut self, patience: Duration) -> Result<(), Fault> {
-        let deliveries = next_within(&mut self.deliveries, patience).await?;
-        self.hand_out(Arrival::all(deliveries, true).await?).await
-    }
-
-    async fn on_deliveries(&mut self, deliveries: Vec<Delivery>) -> Result<(), Fault> {
-        let is_overdue =
-            self.inbox.with_shelf(self.number, |shelf| shelf.stored > 0 && shelf.handed_out.is_empty());
+    /// After a silence.
+    async fn look_around(&mut self) -> Result<(), Fault> {
+        let Some(front) = &mut self.front else { return Ok(()) };
+        let strays = front.strays(self.inbox).await?;
+        self.hand_out(strays).await?;
         // Someone may have purged it.
-        if deliveries.is_empty()
-            && is_overdue
-            && true_counts(&self.inbox.channel, &self.name).await?.ready == 0
-        {
-            self.take_deliveries(SILENCE).await?;
-            self.inbox
-                .with_shelf(self.number, |shelf| shelf.stored *= u64::from(!shelf.handed_out.is_empty()));
+        let is_overdue =
+            self.deliveries.is_some() && self.shelf(|it| it.stored > 0 && it.handed_out.is_empty());
+        if is_overdue && true_counts(&self.inbox.channel, &self.name).await?.ready == 0 {
+            let deliveries = next_within(&mut self.deliveries, SILENCE).await?;
+            self.shelf(|shelf| shelf.stored *= u64::from(!deliveries.is_empty()));
+            self.receive(deliveries).await?;
         }
+        Ok(())
+    }
+
+    async fn receive(&mut self, deliveries: Vec<Delivery>) -> Result<(), Fault> {
         self.hand_out(Arrival::all(deliveries, true).await?).await
     }
 
     async fn hand_out(&mut self, arrivals: Vec<Arrival>) -> Result<(), Fault> {
         self.arrived.extend(arrivals);
-        let (inbox, number) = (self.inbox, self.number);
-        let bytes = || inbox.with_shelf(number, |shelf| shelf.handed_out.values().sum::<usize>());
-        while let Some(arrival) =
-            self.arrived.pop_front_if(|_| bytes() <= inbox.queue.room.bytes / usize::from(PREFETCH_PARTS) / 2)
+        let (most, most_bytes) =
+            (self.prefetch().into(), self.inbox.queue.room.bytes / usize::from(2 * PREFETCH_PARTS));
+        while self
+            .shelf(|it| it.handed_out.len() < most && it.handed_out.values().sum::<usize>() <= most_bytes)
+            && let Some(arrival) = self.arrived.pop_front()
         {
             let (tag, stamp) = (arrival.delivery.tag, arrival.history.stamp);
             let own = stamp.filter(|stamp| stamp.writer == self.writer).map(|stamp| stamp.place);
@@ -220,80 +203,65 @@ impl<'a> Mover<'a> {
                 self.inbox.channel.ack([tag])?;
                 continue;
             }
-            self.next_place = self.next_place.max(stamp.map_or(0, |stamp| stamp.place.saturating_add(1)));
+            // The last owner's clock may have been ahead.
+            self.next_place = self.next_place.max(stamp.map_or(0, |stamp| stamp.place.min(u64::MAX / 2) + 1));
             let running_as = own.and_then(|place| self.running.remove(&place));
             let record = arrival.into_record(self.shared.subscription.key_header.as_deref()).await?;
             self.inbox.hand_out(self.number, Pending { tag, record, running_as });
             self.shared.mailbox.wake();
         }
+        self.shelf(|shelf| shelf.arrived = self.arrived.len() as u64);
         Ok(())
     }
 
     /// The inner error says why the messages stay where they are.
     async fn move_batch(&mut self) -> Result<Result<(), String>, Fault> {
-        if let Err(why) = self.prepare().await? {
-            return Ok(Err(why));
+        // A connection that is blocked would write the copies whenever the block ends.
+        if (self.front.is_none() || self.singles > 0)
+            && let Err(fault) = self.shared.sink.probe().await
+        {
+            return Ok(Err(fault.detail));
         }
-        let (mut copies, mut bytes, first_place) = (Vec::new(), 0, self.next_place);
-        self.inbox.with_shelf(self.number, |shelf| {
-            for record in shelf.pending.iter().take(BATCH).map(|pending| &pending.record) {
-                let stamp =
-                    Stamp { place: self.next_place, writer: self.writer, timestamp_ms: record.timestamp_ms };
-                let headers = record.headers.iter().cloned().chain([stamp.header()]).collect();
-                let (topic, key, payload) = (self.name.clone(), record.key.clone(), record.payload.clone());
-                copies.push(Publish { topic, key, payload, headers });
-                (self.next_place, bytes) = (self.next_place + 1, bytes + record.weight());
-                if bytes >= BATCH_BYTES {
-                    break;
-                }
+        if self.front.is_none() {
+            if let Err(error) = self.declare().await {
+                return Ok(Err(error.to_string()));
             }
-        });
+            info!(queue = self.inbox.queue.name, "a key that does not move is parked in `{}`", self.name);
+            self.open_front().await?;
+        }
+        let (first_place, copies) = (self.next_place, self.shelf(|shelf| self.copies_of(&shelf.pending)));
+        self.next_place += copies.len() as u64;
         let _moving = self.moving.lock().await;
         if let Some(error) = self.shared.sink.send(&copies).await.into_iter().find_map(Result::err) {
             let earlier = self.abandoned.pop_if(|places| places.end == first_place);
             self.abandoned.push(earlier.map_or(first_place, |places| places.start)..self.next_place);
+            self.singles = self.singles.max(copies.len());
             return Ok(Err(error.to_string()));
         }
+        self.singles = self.singles.saturating_sub(1);
         let moved = self.inbox.note_moved(self.number, copies.len());
         self.running
             .extend((first_place..).zip(&moved).filter_map(|(place, it)| Some((place, it.running_as?))));
         self.inbox.channel.ack(moved.iter().map(|pending| pending.tag)).map(Ok)
     }
 
-    async fn prepare(&mut self) -> Result<Result<(), String>, Fault> {
-        let Shared { link, sink, quorum_arguments, saved_arguments, subscription, .. } = self.shared;
-        self.checked.take_if(|(at, limit)| limit.is_some() && at.elapsed() > REFUSAL_MEMORY);
-        if self.checked.is_none() {
-            if let Err(fault) = sink.probe().await {
-                return Ok(Err(fault.detail));
-            }
-            let mut limit = None;
-            if let Some(arguments) = quorum_arguments {
-                limit = delivery_limit::find(&link.dialler, arguments.clone(), &self.name)
-                    .await
-                    .unwrap_or_default();
-            }
-            self.checked = Some((Instant::now(), limit));
+    fn copies_of(&self, pending: &VecDeque<Pending>) -> Vec<Publish> {
+        let (mut copies, mut bytes, most) = (Vec::new(), 0, if self.singles > 0 { 1 } else { BATCH });
+        while let Some(Pending { record, .. }) =
+            pending.get(copies.len()).filter(|_| copies.len() < most && bytes < BATCH_BYTES)
+        {
+            let place = self.next_place + copies.len() as u64;
+            let stamp = Stamp { place, writer: self.writer, timestamp_ms: record.timestamp_ms };
+            let headers = record.headers.iter().cloned().chain([stamp.header()]).collect();
+            copies.push(Publish {
+                topic: self.name.clone(),
+                key: record.key.clone(),
+                payload: record.payload.clone(),
+                headers,
+            });
+            bytes += record.weight();
         }
-        if let Some((_, Some(limit))) = self.checked {
-            let (name, group) = (&self.name, &subscription.group);
-            return Ok(Err(format!(
-                "a policy would have the broker drop a message in `{name}` after {limit} deliveries; \
-                 give `{group}.*` a policy of higher priority without `delivery-limit`"
-            )));
-        }
-        if self.deliveries.is_none() {
-            // The next owner looks no further than the first that is missing.
-            for number in 0..=self.number {
-                let earlier = name(&subscription.group, number, &self.inbox.queue.name);
-                if let Err(error) = link.declare(&earlier, saved_arguments).await {
-                    return Ok(Err(error.to_string()));
-                }
-            }
-            info!(queue = self.inbox.queue.name, "a key that does not move is parked in `{}`", self.name);
-            self.consume().await?;
-        }
-        Ok(Ok(()))
+        copies
     }
 }
 

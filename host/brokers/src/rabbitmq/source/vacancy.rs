@@ -50,6 +50,6 @@ pub async fn true_counts(channel: &Channel, queue: &str) -> Result<Counts, Fault
 
 async fn round_trip(channel: &Channel) -> Result<Duration, Fault> {
     let asked_at = Instant::now();
-    channel.set_prefetch(1).await?;
+    channel.ping().await?;
     Ok(asked_at.elapsed())
 }

@@ -264,8 +264,12 @@ impl Group {
         let restart = self.shared.restarts.lock().get(queue).copied();
         let start = match restart {
             Some(Restart::Reset(to)) => Checkpoint::at(to),
+            // The commit may lie days back, behind a parked key.
             Some(Restart::WentBack(to)) => {
-                Checkpoint::at(to.min(opening.committed.unwrap_or(to)).max(opening.kept.start))
+                match opening.claimed.filter(|it| it.parking.is_some() && it.next < to) {
+                    Some(claimed) => claimed.below(to.min(opening.kept.end)),
+                    None => Checkpoint::at(to.min(opening.committed.unwrap_or(to)).max(opening.kept.start)),
+                }
             }
             None => opening.start.unwrap_or_default(),
         };

@@ -28,6 +28,7 @@ const TENANTS_WAIT: Duration = Duration::from_secs(1);
 const CLASSES_WAIT: Duration = Duration::from_secs(15);
 /// A pipeline that has just started is slower than it will be.
 const CLASSES_PATIENCE: Duration = Duration::from_secs(2);
+const MOST_GAPS: usize = 400;
 /// Each commit holds the rule. A longer one is parked by the field's values instead.
 const MOST_RULE_BYTES: usize = 600;
 
@@ -43,22 +44,33 @@ pub(crate) struct Signs {
 
 impl Window {
     pub fn choose_parked(&mut self, signs: &Signs, outbox: &mut Outbox, cx: &Context, now: Instant) {
+        self.flooded = self.partitions.sources().filter(|it| it.parking.floods().next().is_some()).count();
         for epoch in self.partitions.owned_sources() {
             if self.partitions.get(epoch).is_some_and(|partition| partition.parking.is_active()) {
                 self.divide_among_groups(epoch, cx);
                 self.after_returns(epoch, Default::default(), cx, now);
             }
-            if signs.is_outage || cx.steering.paused || cx.settings.ordering == Ordering::Partition {
-                continue;
-            }
-            for head in self.blocked_heads(epoch, signs, cx, now) {
+            let heads =
+                if may_park(signs, cx) { self.blocked_heads(epoch, signs, cx, now) } else { Vec::new() };
+            for head in heads {
                 match self.partitions.get(epoch).and_then(|partition| partition.number) {
                     Some(_) => self.park_key(head, cx, now),
-                    None => self.shelve_key(head).into_iter().for_each(|key| outbox.push(Action::Park(key))),
+                    None => {
+                        self.shelve_key(head, now).into_iter().for_each(|key| outbox.push(Action::Park(key)))
+                    }
                 }
             }
-            for (grouping, value) in self.floods(epoch, signs, cx, now) {
-                self.park_flood(epoch, grouping, value, cx, now);
+        }
+        self.choose_floods(signs, cx, now);
+    }
+
+    /// Unlike a key on a queue, a flood needs no word to the source, so this may be done at any time.
+    pub fn choose_floods(&mut self, signs: &Signs, cx: &Context, now: Instant) {
+        if may_park(signs, cx) && (cx.steering.fair.is_some() || cx.steering.priority.is_some()) {
+            for epoch in self.partitions.owned_sources() {
+                for (grouping, value) in self.floods(epoch, signs, cx, now) {
+                    self.park_flood(epoch, grouping, value, cx, now);
+                }
             }
         }
     }
@@ -118,6 +130,13 @@ impl Window {
         partition.slow_since = is_slow.then(|| partition.slow_since.unwrap_or(now));
         let by_class = partition.slow_since.is_some_and(|since| now >= since + CLASSES_PATIENCE);
         let by_tenant = is_crowded && signs.time_to_clear >= TENANTS_WAIT;
+        if !by_tenant
+            && let Some(fair) = &steering.fair
+            && let Some(left_behind) = self.left_behind(epoch)
+        {
+            let grouping = Grouping::Field { field: fair.by.clone(), decodes };
+            return left_behind.into_iter().map(|tenant| (grouping.clone(), tenant)).collect();
+        }
 
         let tenants = steering.fair.iter().filter(|_| by_tenant);
         let tenants = tenants.map(|fair| (Grouping::Field { field: fair.by.clone(), decodes }, false));
@@ -136,6 +155,23 @@ impl Window {
             Vec::from_iter(self.largest(epoch, value_of).into_iter().map(|value| (grouping.clone(), value)))
         });
         found.find(|floods| !floods.is_empty()).unwrap_or_default()
+    }
+
+    /// The tenants that others have overtaken so often that a commit could not list the gaps.
+    fn left_behind(&self, epoch: Epoch) -> Option<Vec<u64>> {
+        let partition =
+            self.partitions.get(epoch).filter(|it| it.number.is_some() && it.parking.unlearnt.is_none())?;
+        let is_gap = |entry: &Entry| {
+            let is_overtaken = entry.message.record.offset < partition.untouched_from;
+            is_overtaken
+                && entry.group.is_none()
+                && entry.message.record.offset >= partition.untouched_for(entry.tenant)
+        };
+        let has_many = partition.held().messages > MOST_GAPS
+            && self.entries_of(partition).filter(|it| is_gap(it)).count() > MOST_GAPS;
+        has_many
+            .then(|| self.largest(epoch, |entry| is_gap(entry).then_some(entry.tenant)))
+            .filter(|it| !it.is_empty())
     }
 
     fn is_crowded(&self, partition: &Partition, cx: &Context) -> bool {
@@ -162,7 +198,11 @@ impl Window {
         let mut large =
             Vec::from_iter(counts.into_iter().filter(|(_, count)| *count > 1 && count * FLOOD_PARTS >= all));
         large.sort_by_key(|(value, count)| (Reverse(*count), *value));
-        large.truncate(MOST_FLOODS - partition.parking.floods().count());
+        large.truncate(MOST_FLOODS.saturating_sub(partition.parking.floods().count()));
         large.into_iter().map(|(value, _)| value).collect()
     }
+}
+
+fn may_park(signs: &Signs, cx: &Context) -> bool {
+    !signs.is_outage && !cx.steering.paused && cx.settings.ordering != Ordering::Partition
 }

@@ -3,17 +3,20 @@
 //! A group says that all its messages from its start on are unfinished. So only the newest can be moved, down
 //! to the last one that has begun or finished.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use weir_core::{Epoch, Grouping, Offset, Parked, Room};
 
-use super::groups::{GroupId, MOST_GROUPS};
+use super::groups::GroupId;
 use crate::{
     ParkKey,
     context::Context,
     ids::EntryIndex,
     window::{Entry, State, Window},
 };
+
+/// A source that cannot park a key gives its messages back.
+const SHELVING_RETRY: Duration = Duration::from_secs(10);
 
 struct Candidate {
     grouping: Grouping,
@@ -59,23 +62,24 @@ impl Window {
             |entry: &Entry| !entry.fresh && grouping.value_of(&entry.message.record) == Some(value);
         let members =
             partition.ledger.unfinished().filter(|index| is_member(&self.entries[*index])).collect();
-        self.park(
-            epoch,
-            Candidate { grouping, value, members, untouched_from: partition.untouched_from },
-            cx,
-            now,
-        );
+        let is_tenant = matches!(&grouping, Grouping::Field { field, .. } if cx.steering.fair.as_ref().is_some_and(|it| it.by == *field));
+        let untouched_from =
+            if is_tenant { partition.untouched_for(value) } else { partition.untouched_from };
+        self.park(epoch, Candidate { grouping, value, members, untouched_from }, cx, now);
     }
 
     /// For a queue. The source takes over the head's followers, and the window goes on with the head.
-    pub(super) fn shelve_key(&mut self, head: EntryIndex) -> Option<ParkKey> {
+    pub(super) fn shelve_key(&mut self, head: EntryIndex, now: Instant) -> Option<ParkKey> {
         let (lane, epoch) = (self.lane_from(head), self.entries[head].epoch);
         let key = Grouping::Key.value_of(&self.entries[head].message.record)?;
-        let is_parked =
-            self.partitions.get(epoch)?.parked_keys().any(|(parked, count)| parked == key && count > 0);
-        if is_parked || !lane[1..].iter().all(|index| can_go(&self.entries[*index])) {
+        let partition = self.partitions.get_mut(epoch)?;
+        partition.asked_to_shelve.retain(|_, at| now < *at + SHELVING_RETRY);
+        let is_parked = partition.parked_keys().any(|(parked, count)| parked == key && count > 0);
+        let has_asked = partition.asked_to_shelve.contains_key(&key);
+        if is_parked || has_asked || !lane[1..].iter().all(|index| can_go(&self.entries[*index])) {
             return None;
         }
+        partition.asked_to_shelve.insert(key, now);
         let messages = lane.iter().map(|index| self.entries[*index].message.clone()).collect();
         for index in lane[1..].iter().rev() {
             self.remove(*index);
@@ -153,7 +157,7 @@ impl Window {
             return (grouping == Grouping::Key).then_some(group.id);
         }
         let parked = Parked { grouping, value, offsets: start..end, count: 0 };
-        (groups.all.len() < MOST_GROUPS && start <= end).then(|| groups.add(parked))
+        (groups.all.len() < Parked::MOST && start <= end).then(|| groups.add(parked))
     }
 
     fn join_group(&mut self, index: EntryIndex, id: GroupId) {

@@ -11,8 +11,6 @@ use weir_core::{Grouping, Offset, Parked, Record, Room, fingerprint};
 
 use super::key_filter::KeyFilter;
 
-/// They must all fit in a commit's metadata.
-pub(super) const MOST_GROUPS: usize = 100;
 /// Each may have the log read again for it.
 pub(super) const MOST_FLOODS: usize = 16;
 /// A key's messages run one by one, so a few are enough to keep it busy.

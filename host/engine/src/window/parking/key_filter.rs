@@ -3,9 +3,11 @@
 use fastbloom::BloomFilter;
 use weir_core::Offset;
 
-const FIRST_KEYS: usize = 4096;
+const FIRST_KEYS: usize = 1024;
 const GROWTH: usize = 4;
-const BYTES_PER_KEY: usize = 2;
+/// With these, fewer than one key in a million is mistaken. Such a key waits for the whole flood.
+const BYTES_PER_KEY: usize = 6;
+const HASHES: u32 = 8;
 
 #[derive(Default)]
 pub(super) struct KeyFilter {
@@ -32,9 +34,7 @@ impl KeyFilter {
             let capacity = (held * GROWTH).min((most_bytes / BYTES_PER_KEY).saturating_sub(held));
             if capacity >= FIRST_KEYS || self.layers.is_empty() {
                 let capacity = capacity.max(FIRST_KEYS);
-                let keys = BloomFilter::with_num_bits(capacity * BYTES_PER_KEY * 8)
-                    .seed(&0)
-                    .expected_items(capacity);
+                let keys = BloomFilter::with_num_bits(capacity * BYTES_PER_KEY * 8).seed(&0).hashes(HASHES);
                 self.layers.push(Layer { keys, capacity, count: 0, newest: offset });
             }
         }
@@ -74,7 +74,7 @@ mod tests {
             filter
         };
         let mut roomy = filled(16 << 20);
-        assert!((-100_000..0).filter(|number| roomy.may_hold(key(*number))).count() < 400);
+        assert!((-200_000..0).filter(|number| roomy.may_hold(key(*number))).count() < 2);
         assert!(roomy.forget_below(Offset(1_000_000)) && !roomy.may_hold(key(7)));
         filled(100_000);
     }

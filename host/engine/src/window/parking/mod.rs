@@ -76,8 +76,7 @@ impl Window {
 
     /// What each group may hold follows its partition's share, and how many groups there are.
     pub(super) fn divide_among_groups(&mut self, epoch: Epoch, cx: &Context) {
-        let with_floods = self.partitions.sources().filter(|it| it.parking.floods().next().is_some()).count();
-        let filter_bytes = cx.settings.window.bytes / FILTER_PARTS / with_floods.max(1);
+        let filter_bytes = cx.settings.window.bytes / FILTER_PARTS / self.flooded.max(1);
         let Some(share) = self.partitions.get(epoch).map(|it| self.share_of(it, cx)) else { return };
         if let Some(partition) = self.partitions.get_mut(epoch) {
             partition.parking.divide(share, (cx.settings.ordering == Ordering::Key).then_some(filter_bytes));
@@ -87,7 +86,9 @@ impl Window {
     /// How many messages of its key are parked.
     pub fn parked_behind(&self, entry: &Entry) -> u64 {
         let partition = self.partitions.get(entry.epoch).filter(|_| entry.link.is_head());
-        let key = Grouping::Key.value_of(&entry.message.record);
+        let key = partition
+            .filter(|it| it.parked() > 0)
+            .and_then(|_| Grouping::Key.value_of(&entry.message.record));
         let counts = partition.into_iter().flat_map(Partition::parked_keys);
         counts.filter(|(value, _)| Some(*value) == key).map(|(_, count)| count).sum()
     }

@@ -167,21 +167,40 @@ fn parked_messages_that_retention_deletes_are_reported_and_nothing_runs_again() 
 }
 
 #[test]
-fn under_a_policy_that_limits_deliveries_rabbitmq_parks_nothing_loses_nothing_and_says_why() {
+fn no_number_of_handovers_uses_up_a_parked_keys_deliveries_and_a_deleted_empty_shelf_hides_no_other() {
     let server = weir_services::Rabbitmq::start(&[]).unwrap();
     server
         .control(&["set_policy", "--apply-to", "queues", "limit", ".*", r#"{"delivery-limit": 2}"#])
         .unwrap();
-    let (receiver, recovery) = unavailable_for(|number| number % KEYS < 3);
+    let (first_key, other_keys) = (Switch::default(), Switch::default());
+    let recoveries = [first_key.clone(), other_keys.clone(), other_keys.clone()];
+    let is_stuck = move |number: u32| recoveries.get((number % KEYS) as usize).is_some_and(|it| !it.is_on());
+    let receiver =
+        Receiver::start(move |it| Reply::status(if is_stuck(number_of(&it.body)) { 503 } else { 200 }));
     let stage = Stage::new(Rabbitmq::at(&server.url(), "quorum"), 1, receiver);
-    stage.send(numbered(0..3000, KEYS));
+    // The longest lane gets the first shelf.
+    let numbers = || (0..100).map(|turn| turn * KEYS).chain(1000..4000);
+    stage.send(numbers().flat_map(|number| numbered(number..number + 1, KEYS)));
     let mut host = Host::start(&small_window(&stage, json!({})));
-    eventually("the status names the policy", || {
-        host.status()["problems"].to_string().contains("delivery-limit")
-    });
-    recovery.turn_on();
-    stage.await_accepted(3000);
-    eventually("the problem is over", || host.status()["problems"] == json!([]));
+    await_only_left(&host, 1000);
+    first_key.turn_on();
+    await_only_left(&host, 600);
+    host.stop();
+    for part in ["0", "0-front"] {
+        let shelf = format!("{}.parked.{part}.{}", stage.group, stage.topic);
+        assert_eq!(stage.broker.count(&shelf), 0);
+        stage.broker.delete_queue(&shelf);
+    }
+    for _ in 0..5 {
+        host.run();
+        host.await_ready();
+        await_only_left(&host, 600);
+        host.stop();
+    }
+    other_keys.turn_on();
+    host.run();
+    stage.await_accepted(3100);
     stage.finish(&mut host);
-    stage.assert_each_once_in_order(3000, KEYS);
+    assert_first_deliveries(&stage.receiver, numbers(), KEYS);
+    assert_eq!(stage.receiver.accepted_count(), 3100);
 }
