@@ -14,6 +14,7 @@ use crate::{
     evidence,
     faults::{FLOWING, await_growth},
     plan::HOSTS,
+    stage::Pipeline,
     traffic::{BUSY_KEY, Message, Nature},
 };
 
@@ -35,6 +36,7 @@ struct State {
     /// What every request is answered with.
     outage: Option<u16>,
     outages: u32,
+    is_busy_key_healed: bool,
     starts: [u32; HOSTS],
     answers_in_outages: BTreeMap<u16, u64>,
     /// By pipeline, then by message.
@@ -61,6 +63,10 @@ impl Downstream {
         self.state.lock().outage = None;
     }
 
+    pub fn heal_busy_key(&self) {
+        self.state.lock().is_busy_key_healed = true;
+    }
+
     pub fn note_start_of(&self, host: usize) {
         self.state.lock().starts[host] += 1;
     }
@@ -82,7 +88,8 @@ impl State {
             return Reply::ok().with_body("<form>Please sign in</form>");
         }
         let number = evidence::number_in(&request.body);
-        let message = Message::new(seed, number);
+        let pipeline = if request.path.starts_with("/orders") { Pipeline::Orders } else { Pipeline::Mail };
+        let message = Message::new(seed, pipeline, number);
         if let Some(status) = self.outage {
             *self.answers_in_outages.entry(status).or_default() += 1;
         }
@@ -93,7 +100,7 @@ impl State {
                 Reply::status(404)
             }
             (Some(status), _) => Reply::status(status),
-            (None, _) if is_stuck && message.key == BUSY_KEY && request.path.starts_with("/orders") => {
+            (None, _) if is_stuck && message.key == BUSY_KEY && !self.is_busy_key_healed => {
                 Reply::status(503)
             }
             (None, Nature::Flaky) if request.earlier == 0 => Reply::status(500),

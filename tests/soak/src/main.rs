@@ -73,6 +73,7 @@ fn soak(stage: &Stage, plan: &[Fault], seed: u64) -> Result<()> {
         faults::strike_all(stage, plan)?;
         // Poison is told from an outage by the messages that succeed after it, so sound ones go on coming.
         let healed = Instant::now();
+        stage.downstream.heal_busy_key();
         let has_caught_up = evidence::await_arrival(stage, traffic.end_poison(), RECOVERY)?;
         let verdict = if has_caught_up { "caught up" } else { "had not caught up" };
         println!("The hosts {verdict} {:.0?} after the last fault was healed", healed.elapsed());
@@ -94,7 +95,8 @@ fn soak(stage: &Stage, plan: &[Fault], seed: u64) -> Result<()> {
     println!("In its outages the receiver gave these answers: {answers:?}");
     let mut holds = true;
     for pipeline in Pipeline::ALL {
-        let findings = checker::compare(&traffic.messages(produced), &evidence::gather(stage, pipeline)?);
+        let messages = traffic.messages(pipeline, produced);
+        let findings = checker::compare(&messages, &evidence::gather(stage, pipeline)?);
         println!("{}: {produced} produced, {findings}", pipeline.name());
         holds &= findings.are_allowed(pipeline.promise());
     }

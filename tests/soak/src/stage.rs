@@ -144,7 +144,7 @@ fn config(brokers: &dyn Brokers, host: usize, relays: &[Relay], receiver: &str) 
         config = match pipeline {
             // So small that its busy key and its largest tenant are often parked.
             Pipeline::Orders => config
-                .pipeline(name, json!({ "window": { "messages": 200 }, "fair": { "by": "json:/tenant" } })),
+                .pipeline(name, json!({ "window": { "messages": 600 }, "fair": { "by": "json:/tenant" } })),
             _ => config.pipeline(name, json!({ "idempotency": { "id": "json:/account" } })),
         };
     }

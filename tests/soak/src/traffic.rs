@@ -13,7 +13,7 @@ use serde_json::json;
 use crate::stage::{Pipeline, Stage};
 
 const KEYS: u32 = 300;
-/// It has a fifth of the messages.
+/// It has a fifth of the orders.
 pub const BUSY_KEY: u32 = KEYS;
 /// For each topic.
 pub const PER_SECOND: u32 = 60;
@@ -41,7 +41,7 @@ pub struct Message {
 }
 
 impl Message {
-    pub fn new(seed: u64, number: u32) -> Self {
+    pub fn new(seed: u64, pipeline: Pipeline, number: u32) -> Self {
         let mut rng = Rng::with_seed(seed.rotate_left(32) ^ u64::from(number));
         let nature = match rng.u32(..1000) {
             0..5 => Nature::Poison,
@@ -52,9 +52,9 @@ impl Message {
         // A few take long, so that faults find calls running.
         let takes = Duration::from_millis(if rng.u8(..50) == 0 { rng.u64(..2000) } else { rng.u64(..30) });
         let message = Self { key: rng.u32(..KEYS), nature, takes, amount: rng.u32(1..1000) };
-        // Its messages run one by one, so they must be quick.
+        // Its messages run one by one, so they must be quick. The other pipelines wait for a database each time.
         let busy = Self { key: BUSY_KEY, nature: Nature::Sound, takes: Duration::ZERO, ..message };
-        if rng.u8(..100) < 20 { busy } else { message }
+        if pipeline == Pipeline::Orders && rng.u8(..100) < 20 { busy } else { message }
     }
 }
 
@@ -113,12 +113,12 @@ impl Traffic {
     }
 
     /// The first `count`, as they were sent.
-    pub fn messages(&self, count: u32) -> Vec<Message> {
-        (0..count).map(|number| self.message(number)).collect()
+    pub fn messages(&self, pipeline: Pipeline, count: u32) -> Vec<Message> {
+        (0..count).map(|number| self.message(pipeline, number)).collect()
     }
 
-    fn message(&self, number: u32) -> Message {
-        let mut message = Message::new(self.seed, number);
+    fn message(&self, pipeline: Pipeline, number: u32) -> Message {
+        let mut message = Message::new(self.seed, pipeline, number);
         if number >= self.large_from.load(Ordering::Relaxed) {
             message.amount = LARGE_AMOUNT + 2 * message.amount;
         }
@@ -131,7 +131,7 @@ impl Traffic {
 
     /// Every payment has an account of its own, whose balance is then its amount. Poison has no amount.
     fn send(&self, stage: &Stage, pipeline: Pipeline, number: u32) -> Result<()> {
-        let Message { key, nature, amount, .. } = self.message(number);
+        let Message { key, nature, amount, .. } = self.message(pipeline, number);
         let amount = (nature != Nature::Poison).then_some(amount);
         // Most keys belong to one tenant, and some messages to another than their key's.
         let tenant = if key % 5 == 1 || number.is_multiple_of(17) { key % 40 } else { 0 };

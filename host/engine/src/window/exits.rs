@@ -194,9 +194,12 @@ impl Window {
     /// The only place where a message counts as finished, and a lane passes to its next.
     fn finish(&mut self, index: EntryIndex, cx: &Context, now: Instant) {
         // Only a success finishes straight from its call.
-        let Entry { state, epoch, .. } = self.entries[index];
-        if let Some(meter) = self.partitions.meter_mut(epoch) {
-            meter.count_finished(state == State::Running);
+        let Entry { state, epoch, group, weight, .. } = self.entries[index];
+        if let Some(partition) = self.partitions.get_mut(epoch) {
+            partition.meter.count_finished(state == State::Running);
+            if let Some(group) = group.and_then(|id| partition.parking.get_mut(id)) {
+                group.finished.add(weight);
+            }
         }
         let has_given_up = state != State::Running && self.entries[index].has_failed();
         if let Some(next) = self.remove(index) {

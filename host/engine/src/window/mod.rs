@@ -16,6 +16,7 @@ mod ledger;
 mod pacer;
 mod parking;
 mod partition;
+mod partitions;
 mod readers;
 mod ready;
 mod schedule;
@@ -41,7 +42,8 @@ use self::{drops::Drops, ready::Ready, schedule::Schedule, shares::Commons, tena
 pub(crate) use self::{
     entry::{Entry, Origin, Ruling, State, Tries},
     parking::Signs,
-    partition::{Ownership, Partition, Partitions},
+    partition::{Ownership, Partition},
+    partitions::Partitions,
     schedule::Router,
 };
 use crate::{

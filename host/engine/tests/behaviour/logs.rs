@@ -1,6 +1,9 @@
 //! A log that the rig's engine reads as a driver would, and a downstream that takes its time.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use weir_core::*;
 use weir_engine::*;
@@ -16,6 +19,10 @@ pub struct Reading {
     /// Each success: when, in milliseconds, and its offset.
     pub done: Vec<(i64, i64)>,
     pub most_held: usize,
+    /// How long the returning reader takes to go to another place.
+    pub seek: Duration,
+    /// Its next offset, and from when it can read there.
+    returning: (i64, Instant),
 }
 
 pub fn of_tenant(tenant: &str, lane: impl ToString) -> Record {
@@ -35,7 +42,9 @@ impl Reading {
     pub fn with_window(messages: usize, records: impl IntoIterator<Item = Record>) -> Self {
         let mut rig = Rig::with(Batching::Single, |settings| settings.window.messages = messages);
         rig.steer(|steering| steering.flow.adaptive = false);
-        let mut reading = Self { rig, log: Vec::new(), epoch: FIRST, done: Vec::new(), most_held: 0 };
+        let (seek, returning) = (Duration::ZERO, (0, rig.now));
+        let mut reading =
+            Self { rig, log: Vec::new(), epoch: FIRST, done: Vec::new(), most_held: 0, seek, returning };
         reading.produce(records);
         reading
     }
@@ -105,6 +114,15 @@ impl Reading {
                 let count = engine.quota(reader).room.messages.min(left).min(end - from as usize);
                 if count == 0 {
                     break;
+                }
+                if reader.kind == ReaderKind::Returning {
+                    if from != self.returning.0 {
+                        self.returning = (from, now + self.seek);
+                    }
+                    if now < self.returning.1 {
+                        break;
+                    }
+                    self.returning.0 += count as i64;
                 }
                 engine.admit(reader, self.log[from as usize..][..count].iter().cloned(), now);
                 left -= count;

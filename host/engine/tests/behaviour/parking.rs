@@ -55,6 +55,28 @@ fn many_stuck_keys_that_are_each_small_hold_up_no_other() {
 }
 
 #[test]
+fn keys_that_come_back_from_far_apart_keep_their_pace_though_the_reader_is_slow_to_move() {
+    let lane = |number: usize| format!("stuck{}", number % 2);
+    let mut reading = Reading::with_window(4000, (0..40_000).map(|number| key(lane(number))));
+    reading.seek = 9 * SECOND / 10;
+    reading.run(5 * SECOND, unless_stuck);
+    let is_first = |record: &Record| record.offset.0 % 2 == 0;
+    reading.run(60 * SECOND, |record| if is_first(record) { Verdict::Done } else { unavailable() });
+    reading.run(60 * SECOND, |_| Verdict::Done);
+    // A key can finish a hundred in a second.
+    let before = reading.done.len();
+    reading.run(20 * SECOND, |_| Verdict::Done);
+    assert!(reading.done.len() - before >= 3900, "{}", reading.done.len() - before);
+
+    // One that stops again gives its room back.
+    reading.produce((0..10_000).map(|number| key(number % 997)));
+    reading.run(10 * SECOND, unless_stuck);
+    assert_eq!(reading.times(|record| !is_stuck(record)).len(), 10_000);
+    reading.run(200 * SECOND, |_| Verdict::Done);
+    reading.assert_all_ran_once_in_key_order();
+}
+
+#[test]
 fn a_key_that_fills_the_window_alone_is_parked_without_another_messages_success() {
     let mut reading = Reading::of((0..5000).map(|_| key("stuck")).chain([key("other")]));
     reading.run(3 * SECOND, unless_stuck);

@@ -108,6 +108,7 @@ impl Window {
             return;
         };
         let Some(place) = groups.all.iter().position(|group| group.id == id) else { return };
+        groups.all[place].finished = Room::default();
         let (allowance, entries) = (groups.allowance(&groups.all[place]), &self.entries);
         let offset_of = |index: &EntryIndex| entries[*index].message.record.offset;
 

@@ -13,7 +13,7 @@ use super::key_filter::KeyFilter;
 
 /// Each may have the log read again for it.
 pub(super) const MOST_FLOODS: usize = 16;
-/// A key's messages run one by one, so a few are enough to keep it busy.
+/// For a key that has not moved since it was parked.
 const MOST_FOR_A_KEY: usize = 128;
 /// How long the reader stays with some groups while others wait.
 const TURN: Duration = Duration::from_secs(1);
@@ -30,6 +30,8 @@ pub(in crate::window) struct Group {
     pub parked: Parked,
     /// Of its messages in the window.
     pub held: Room,
+    /// Since it was last parked. A key's allowance grows by this, so that it stays busy while the reader is elsewhere.
+    pub finished: Room,
     /// None of its messages from here on has begun to run or has finished.
     pub untouched_from: Offset,
     keys: KeyFilter,
@@ -42,7 +44,7 @@ pub(in crate::window) struct Groups {
     /// Oldest first. A message that is in several is counted by the first, and comes back with the last to pass it.
     pub all: Vec<Group>,
     next_id: GroupId,
-    /// What each key and each flood may have in the window.
+    /// What each key may have in the window, and each flood or key that moves.
     allowances: [Room; 2],
     /// The most for each flood's keys, or `None` where keys have no order.
     filter_bytes: Option<usize>,
@@ -91,6 +93,7 @@ impl Groups {
             id: self.next_id,
             parked,
             held,
+            finished: Room::default(),
             untouched_from,
             keys,
             served_at: None,
@@ -132,12 +135,14 @@ impl Groups {
     /// Together they get half of the partition's `share`. `filter_bytes` is for all of them too.
     pub fn divide(&mut self, share: Room, filter_bytes: Option<usize>) {
         let (open, floods) = (self.open().count(), self.floods().count());
-        self.allowances = [key_allowance(share, open - floods), flood_allowance(share, floods)];
+        let moving = self.open().filter(|group| group.is_key() && group.finished.messages > 0).count();
+        self.allowances = [key_allowance(share, open - floods), flood_allowance(share, floods + moving)];
         self.filter_bytes = filter_bytes.map(|bytes| bytes / floods.max(1));
     }
 
     pub fn allowance(&self, group: &Group) -> Room {
-        self.allowances[usize::from(!group.is_key())]
+        let [least, most] = self.allowances;
+        if group.is_key() { least.plus(group.finished.min(most.less(least))) } else { most }
     }
 
     /// What the main reader must leave for those that come back.
