@@ -21,19 +21,19 @@ fn a_newer_releases_members_are_kept_at_every_depth() {
     stored["shadow"] = json!({ "of": "x" });
     stored["swaps"][0]["plugin"]["commit"] = json!("abc");
     stored["backlog"]["parking"] = json!(true);
-    stored["later_overrides"] = json!({ "fair": "header:tenant" });
+    stored["later_overrides"] = json!({ "quota": "header:tenant" });
     let mut written = after(&stored, Command::Pause);
     assert_eq!(written["paused"].take(), true);
     (written["paused"], written["changed_at"]) = (false.into(), stored["changed_at"].clone());
     assert_eq!(written, stored);
     let read = Document { version: 1, json: stored.to_string() }.read().unwrap();
-    assert_eq!(read.unknown_overrides, ["fair"]);
+    assert_eq!(read.unknown_overrides, ["quota"]);
 }
 
 #[test]
 fn the_overrides_that_0_1_0_reads_never_get_a_key_that_it_would_refuse() {
     let values = Overrides { concurrency: Some(5), ..Overrides::default() };
-    let stored = json!({ "later_overrides": { "fair": "key" } });
+    let stored = json!({ "later_overrides": { "quota": "key" } });
     let written = after(&stored, Command::Set { values, reset: Vec::new() });
     assert_eq!(
         written["overrides"],
