@@ -9,38 +9,14 @@
 //! With parked messages it is `weirp1:<base>:<groups>:<next>:<text>`. `parking.rs` has the form of `<groups>`.
 //! The last two are the offset and the text of a commit that takes the parked messages for finished.
 
-use std::{fmt, ops::Range};
+use std::ops::Range;
 
 use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
-use serde::{Deserialize, Serialize};
 
-use crate::{Parked, Parking, Record, parking};
+use crate::{Offset, Parked, Record, parking};
 
 const VERSION_TAG: &str = "weir1";
 const PARKING_TAG: &str = "weirp1";
-
-/// A position in a partition's log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Offset(pub i64);
-
-impl Offset {
-    #[inline]
-    pub fn next(self) -> Self {
-        Self(self.0.saturating_add(1))
-    }
-
-    /// How many offsets lie from here up to `end`.
-    #[inline]
-    pub fn until(self, end: Self) -> u64 {
-        end.0.saturating_sub(self.0).try_into().unwrap_or(0)
-    }
-}
-
-impl fmt::Display for Offset {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
 
 /// Names one assignment of one partition. A partition that comes back gets a new epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -90,6 +66,13 @@ pub struct Checkpoint {
     pub cut: Option<Offset>,
     /// With this, `finished` and `cut` are empty, and the rest of it has them.
     pub parking: Option<Box<Parking>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Parking {
+    pub groups: Vec<Parked>,
+    /// What the checkpoint would be if the parked messages were finished.
+    pub rest: Checkpoint,
 }
 
 impl Checkpoint {

@@ -10,7 +10,7 @@ use base64::{Engine as _, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
-use crate::{Checkpoint, Field, Offset, PriorityRule, Record};
+use crate::{Field, Offset, PriorityRule, Record};
 
 const VALUE_BYTES: usize = 6;
 
@@ -43,13 +43,6 @@ pub struct Parked {
     pub value: u64,
     pub offsets: Range<Offset>,
     pub count: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Parking {
-    pub groups: Vec<Parked>,
-    /// What the checkpoint would be if the parked messages were finished.
-    pub rest: Checkpoint,
 }
 
 impl Grouping {

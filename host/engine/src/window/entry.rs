@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use weir_core::{Delivery, Epoch, Message, Reader, ReaderKind, is_plausible, side::SideTopic};
 
-use super::{lanes::Link, parking::GroupId};
+use super::{groups::GroupId, lanes::Link};
 use crate::{retry::RetryState, route::Queue};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

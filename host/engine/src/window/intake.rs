@@ -7,8 +7,8 @@ use weir_core::{Priority, Reader, ReaderKind, Reason, Record, side::SideTopic};
 use super::{
     Entry, NewPartition, Origin, Partition, Ruling, State, Tries, Window,
     arrival::{Arrival, arrival},
+    groups::GroupId,
     lanes::{Lanes, Link},
-    parking::GroupId,
     tenants::tenant_of,
 };
 use crate::{DropCause, KeepLatest, context::Context, ids::EntryIndex, route::Queue};

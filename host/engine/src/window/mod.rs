@@ -10,6 +10,7 @@ mod decoding;
 mod drops;
 mod entry;
 mod exits;
+mod groups;
 mod intake;
 mod lanes;
 mod ledger;

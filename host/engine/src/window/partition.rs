@@ -8,9 +8,9 @@ use weir_core::{Checkpoint, Epoch, Namespace, Offset, QueueDepth, Room, side::Si
 
 use super::{
     entry::{Entry, State},
+    groups::{Group, Groups},
     lanes::Lanes,
     ledger::Ledger,
-    parking::{Group, Groups},
     valve::Valve,
 };
 use crate::{Ordering, ids::EntryIndex, monitor::PartitionMeter};

@@ -21,7 +21,7 @@ fn a_newer_releases_members_are_kept_at_every_depth() {
     stored["shadow"] = json!({ "of": "x" });
     stored["swaps"][0]["plugin"]["commit"] = json!("abc");
     stored["backlog"]["parking"] = json!(true);
-    stored["later_overrides"] = json!({ "quota": "header:tenant" });
+    stored["later_overrides"]["quota"] = json!("header:tenant");
     let mut written = after(&stored, Command::Pause);
     assert_eq!(written["paused"].take(), true);
     (written["paused"], written["changed_at"]) = (false.into(), stored["changed_at"].clone());

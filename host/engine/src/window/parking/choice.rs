@@ -8,13 +8,16 @@ use std::{
 use foldhash::{HashMap, HashSet};
 use weir_core::{Epoch, Grouping, Priority, Room};
 
-use super::groups::{MOST_FLOODS, key_allowance};
 use crate::{
     Action, Ordering, Ticket,
     action::Outbox,
     context::Context,
     ids::EntryIndex,
-    window::{Entry, Partition, State, Window, valve},
+    window::{
+        Entry, Partition, State, Window,
+        groups::{MOST_FLOODS, key_allowance},
+        valve,
+    },
 };
 
 /// A message that fails only once is no reason, and nor are the first moments of an outage.

@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 
 use weir_core::{Epoch, Grouping, Offset, Parked, Room};
 
-use super::groups::GroupId;
 use crate::{
     ParkKey,
     context::Context,
     ids::EntryIndex,
-    window::{Entry, State, Window},
+    window::{Entry, State, Window, groups::GroupId},
 };
 
 /// A source that cannot park a key gives its messages back.

@@ -8,14 +8,11 @@
 
 mod choice;
 mod eviction;
-mod groups;
-mod key_filter;
 mod returns;
 
 use weir_core::{Checkpoint, Epoch, Grouping, Offset, Parked, Priority};
 
 pub(crate) use self::choice::Signs;
-pub(super) use self::groups::{Group, GroupId, Groups};
 use super::{Entry, Partition, Window};
 use crate::{Behind, Ordering, ParkedGroup, context::Context, ids::EntryIndex};
 

@@ -4,10 +4,12 @@ use std::{ops::Range, time::Instant};
 
 use weir_core::{Epoch, Offset, Record, Room};
 
-use super::groups::{GroupId, Groups};
 use crate::{
     context::Context,
-    window::{Ownership, Window},
+    window::{
+        Ownership, Window,
+        groups::{GroupId, Groups},
+    },
 };
 
 impl Window {

@@ -1,5 +1,7 @@
 //! The groups that one partition has parked, and the order that they must keep.
 
+mod key_filter;
+
 use std::{
     collections::BTreeSet,
     ops::Range,
@@ -9,7 +11,7 @@ use std::{
 use smallvec::SmallVec;
 use weir_core::{Grouping, Offset, Parked, Record, Room, fingerprint};
 
-use super::key_filter::KeyFilter;
+use self::key_filter::KeyFilter;
 
 /// Each may have the log read again for it.
 pub(super) const MOST_FLOODS: usize = 16;
@@ -20,11 +22,11 @@ const TURN: Duration = Duration::from_secs(1);
 /// A reader that nobody has wanted for this long is closed.
 const READER_REST: Duration = Duration::from_secs(5);
 
-pub(in crate::window) type GroupId = u32;
+pub(super) type GroupId = u32;
 /// Places in [`Groups::all`].
 pub(super) type Matches = SmallVec<[usize; 2]>;
 
-pub(in crate::window) struct Group {
+pub(super) struct Group {
     pub id: GroupId,
     /// What is still in the log. Its start moves up as messages come back.
     pub parked: Parked,
@@ -40,7 +42,7 @@ pub(in crate::window) struct Group {
 }
 
 #[derive(Default)]
-pub(in crate::window) struct Groups {
+pub(super) struct Groups {
     /// Oldest first. A message that is in several is counted by the first, and comes back with the last to pass it.
     pub all: Vec<Group>,
     next_id: GroupId,
