@@ -37,10 +37,7 @@ impl Document {
     pub fn followed_by(&self, desired: &Desired) -> serde_json::Result<Self> {
         let mut members = serde_json::to_value(desired)?;
         keep_unknown(&self.members()?, &serde_json::to_value(self.read()?)?, &mut members);
-        let overrides: Map<_, _> = serde_json::from_value(members["overrides"].take())?;
-        let (first, later): (Map<_, _>, Map<_, _>) =
-            overrides.into_iter().partition(|(key, _)| FIRST_OVERRIDES.contains(&key.as_str()));
-        (members["overrides"], members[LATER_OVERRIDES]) = (first.into(), later.into());
+        split_overrides(&mut members)?;
         let next = Self { version: self.version + 1, json: members.to_string() };
         // What no host could read back, such as settings nested too deep, would block every later command.
         next.read().map(|_| next)
@@ -50,13 +47,27 @@ impl Document {
     fn members(&self) -> serde_json::Result<Value> {
         let mut members: Map<_, _> =
             if self.json.is_empty() { Map::new() } else { serde_json::from_str(&self.json)? };
-        let mut overrides = Map::new();
-        for part in ["overrides", LATER_OVERRIDES].into_iter().filter_map(|name| members.remove(name)) {
-            overrides.extend(serde_json::from_value::<Map<_, _>>(part)?);
-        }
-        members.insert("overrides".to_owned(), overrides.into());
+        join_overrides(&mut members)?;
         Ok(members.into())
     }
+}
+
+/// For an object with `overrides` that other releases will read.
+pub fn split_overrides(members: &mut Value) -> serde_json::Result<()> {
+    let overrides: Map<_, _> = serde_json::from_value(members["overrides"].take())?;
+    let (first, later): (Map<_, _>, Map<_, _>) =
+        overrides.into_iter().partition(|(key, _)| FIRST_OVERRIDES.contains(&key.as_str()));
+    (members["overrides"], members[LATER_OVERRIDES]) = (first.into(), later.into());
+    Ok(())
+}
+
+pub fn join_overrides(members: &mut Map<String, Value>) -> serde_json::Result<()> {
+    let mut overrides = Map::new();
+    for part in ["overrides", LATER_OVERRIDES].into_iter().filter_map(|name| members.remove(name)) {
+        overrides.extend(serde_json::from_value::<Map<_, _>>(part)?);
+    }
+    members.insert("overrides".to_owned(), overrides.into());
+    Ok(())
 }
 
 /// `known` is `stored` as this release understands it. The items of a list are told apart by their `id`.

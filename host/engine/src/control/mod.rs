@@ -19,7 +19,7 @@ pub use self::{
     command::{Command, NewSwap, Order, Refusal, Withdrawal},
     configured::Configured,
     desired::{Desired, ModeChoice, Skip},
-    document::Document,
+    document::{Document, join_overrides, split_overrides},
     orders::{Orders, Outcome, Unknown, Write},
     overrides::{MAX_CONCURRENCY, MAX_PRIORITY_VALUES, Overrides, RATES, WEIGHTS, fair_problem},
     plugin::{CanaryTerms, Choice, Plugins, Role, Swap},

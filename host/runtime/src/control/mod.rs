@@ -10,6 +10,7 @@ mod book;
 mod budget;
 pub mod commands;
 mod copy;
+mod heartbeat;
 mod managed;
 mod neighbours;
 mod pipelines;

@@ -13,14 +13,11 @@ use weir_engine::{
     Stuck,
     control::{Choice, ModeChoice, Plan, Role, Swap},
 };
-use weir_store::Heartbeat;
 
-use super::{budget, managed::ManagedPipeline, pipelines::Pipelines};
+use super::{budget, heartbeat, managed::ManagedPipeline, pipelines::Pipelines};
 use crate::services::Services;
 
 const BEAT_INTERVAL: Duration = Duration::from_secs(1);
-/// Five missed heartbeats.
-const SILENCE: Duration = Duration::from_secs(5);
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct StatusBoard {
@@ -53,7 +50,7 @@ impl StatusBoard {
             Err(error) => (Vec::new(), Some(error)),
         };
         let others = heartbeats.into_iter().filter(|beat| beat.host != *host && store_problem.is_none());
-        let mut hosts: Vec<_> = others.map(from_heartbeat).chain([self.own()]).collect();
+        let mut hosts: Vec<_> = others.map(heartbeat::read).chain([self.own()]).collect();
         hosts.sort_by(|a, b| a.host.cmp(&b.host));
         FleetStatus { hosts, store_problem: store_problem.map(|error| error.to_string()) }
     }
@@ -146,8 +143,7 @@ impl StatusBoard {
         let Services { fleet, host, .. } = &*self.services;
         let beat = async {
             while fleet.is_shared() {
-                if let Err(error) =
-                    fleet.beat(host, &serde_json::to_string(&self.own()).unwrap_or_default()).await
+                if let Err(error) = fleet.beat(host, &heartbeat::write(&self.own()).unwrap_or_default()).await
                 {
                     debug!(%error, "cannot write the heartbeat");
                 }
@@ -177,17 +173,6 @@ impl StatusBoard {
             live: true,
             pipelines: self.pipelines.all().iter().map(|pipeline| self.of(pipeline)).collect(),
         }
-    }
-}
-
-/// A host of another version may say more, or something that this one cannot read. It is still listed.
-fn from_heartbeat(beat: Heartbeat) -> HostStatus {
-    let status = serde_json::from_str(&beat.json).unwrap_or_default();
-    HostStatus {
-        host: beat.host,
-        silent_ms: millis(beat.silent_for),
-        live: beat.silent_for < SILENCE,
-        ..status
     }
 }
 

@@ -37,6 +37,7 @@ use Release::{New, Old};
 impl Release {
     /// Of a text that ends in a version. The old host's has its commit after a `+`.
     fn of(version: &str) -> Self {
+        assert!(!version.is_empty(), "a host cannot read the other's heartbeat");
         if version.contains('+') { Old } else { New }
     }
 }
@@ -165,6 +166,8 @@ fn a_host_of_0_1_0_and_a_new_one_follow_the_same_orders_through_a_rolling_upgrad
         await_listed(new, [Old, New]);
         traffic.assert_runs(traffic.mark(), &[Old, New], "/");
         both_follow_orders(traffic, old, new, "/first");
+        // The old host cannot follow this, and must still read the orders and the heartbeats.
+        new.order("set", &["--fair", "key"]);
         both_follow_orders(traffic, new, old, "/second");
         both_follow_a_later_release(traffic, &store, new, "/second");
 
