@@ -12,6 +12,9 @@ use weir_store::{DroppedRange, Entry};
 /// Holds a swap's settings. They may be secrets, and proxies log queries.
 pub const SETTINGS_HEADER: &str = "weir-settings";
 
+/// How the refusal of a host begins that has no pipelines yet.
+pub const STARTING: &str = "the host is still starting";
+
 /// Why a request changed nothing.
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Refusal {
@@ -94,11 +97,16 @@ pub struct JournalEntry {
     pub followed: Option<String>,
     /// How many messages its ranges hold.
     pub dropped: u64,
+    /// How many of those have been replayed.
+    #[serde(default)]
+    pub replayed: u64,
 }
 
 impl From<Entry> for JournalEntry {
-    fn from(Entry { id, at, pipeline, host, by, action, detail, reason, followed, dropped }: Entry) -> Self {
-        Self { id, at, pipeline, host, by, action, detail, reason, followed, dropped }
+    fn from(entry: Entry) -> Self {
+        let replayed = entry.replayed();
+        let Entry { id, at, pipeline, host, by, action, detail, reason, followed, dropped } = entry;
+        Self { id, at, pipeline, host, by, action, detail, reason, followed, dropped, replayed }
     }
 }
 
@@ -157,4 +165,10 @@ pub struct ReplayKey {
 pub struct ReplayEnd {
     /// What came of it.
     pub followed: String,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReplayedDrops {
+    pub messages: u64,
 }

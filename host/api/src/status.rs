@@ -1,19 +1,46 @@
 //! The status, as the admin API and the heartbeats carry it.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
+use weir_core::Level;
 use weir_engine::{
     BusyTenant, Status,
     control::{ModeChoice, Overrides, Role},
 };
+use weir_insight::doctor::{Diagnosis, Finding};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct FleetStatus {
     pub hosts: Vec<HostStatus>,
     /// Why the store is out of reach, in which case only the answering host is listed.
     pub store_problem: Option<String>,
+    /// By pipeline.
+    #[serde(default)]
+    pub diagnoses: BTreeMap<String, Verdict>,
+}
+
+/// The doctor's diagnosis of a whole group, in brief.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Verdict {
+    #[serde(flatten)]
+    #[schema(value_type = Object)]
+    pub finding: Finding,
+    #[schema(value_type = Vec<Object>)]
+    pub also: Vec<Finding>,
+    #[schema(value_type = String)]
+    pub level: Level,
+    /// Null while it is unknown. The hosts' own figures are then old, or cover only a part.
+    pub lag: Option<u64>,
+}
+
+impl From<Diagnosis> for Verdict {
+    fn from(Diagnosis { finding, also, level, figures, .. }: Diagnosis) -> Self {
+        Self { finding, also, level, lag: figures.lag }
+    }
 }
 
 impl FleetStatus {
@@ -49,6 +76,10 @@ pub struct PipelineStatus {
     pub topics: Vec<String>,
     #[serde(flatten)]
     pub engine: Status,
+    /// The level that policies see. `level` is also raised by what the doctor finds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub pressure_level: Option<Level>,
     pub sla_ms: u64,
     /// `None` is auto.
     #[serde(rename = "mode_lever")]
@@ -66,6 +97,8 @@ pub struct PipelineStatus {
     pub instances: InstanceStatus,
     pub overrides: Overrides,
     pub stuck: Vec<StuckMessage>,
+    /// In place of `stuck` while nothing succeeds, since then no one message is at fault.
+    pub failing: Vec<StuckMessage>,
     /// Under `fair`. Only on request, and only from the host that answers, since their names are content.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub busiest_tenants: Vec<BusyTenant>,
@@ -81,6 +114,7 @@ pub struct PipelineStatus {
     pub desired_problem: Option<String>,
     /// It runs nothing, since it does not know its orders or cannot load its handler.
     pub cannot_run: bool,
+    pub waits_for_orders: bool,
     /// This host has commands in force that the store has yet to take.
     pub only_here: bool,
     /// It has never read the store, and an operator told it to run by its file.

@@ -51,6 +51,11 @@ pub trait Source: Send {
         Err(BrokerError::Config("this broker cannot follow a pattern of topics".to_owned()))
     }
 
+    /// Whether the broker answers, and the latest [`SourceEvent::Problem`] is that the group does not take this member.
+    fn waits_for_group(&self) -> bool {
+        false
+    }
+
     /// Leaves the group, or gives up on that after `deadline`.
     async fn close(self: Box<Self>, deadline: Duration);
 }
@@ -65,6 +70,8 @@ pub enum SourceEvent {
     Committed(Result<(), BrokerError>),
     /// Where the logs end, about once a second, whether or not the partitions are being read.
     Ends(Vec<(Epoch, Offset)>),
+    /// Before each `Ends`, from a broker with transactions: how many records lie behind an open one.
+    Withheld(Vec<(Epoch, u64)>),
     /// Before each `Ends`, from a broker that hands out single messages.
     Depths(Vec<(Epoch, QueueDepth)>),
     /// With each `Depths`: the fingerprint of each key that was parked, and how many of its messages have yet to come.

@@ -56,7 +56,9 @@ impl PressureGauge {
     }
 
     pub fn mode(&self, steering: &Steering) -> Mode {
-        steering.mode.unwrap_or(if self.level == Level::Red { Mode::Degraded } else { Mode::Normal })
+        let can_degrade = steering.has_degraded_handler || steering.has_policy;
+        let is_due = self.level == Level::Red && can_degrade && steering.priority.is_some();
+        steering.mode.unwrap_or(if is_due { Mode::Degraded } else { Mode::Normal })
     }
 
     pub fn is_calm(&self, steering: &Steering) -> bool {

@@ -98,6 +98,9 @@ pub struct Status {
     /// The oldest messages that have failed and are not finished.
     #[serde(skip)]
     pub stuck: Vec<Stuck>,
+    /// So many fail, and none succeeds, that `stuck` lists no message's own fault.
+    #[serde(skip)]
+    pub is_outage: bool,
     #[schema(value_type = Object)]
     pub backlog: crate::backlog::Progress,
 }

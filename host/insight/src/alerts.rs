@@ -14,12 +14,14 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 use weir_core::Level;
 
-use crate::doctor::Diagnosis;
+use crate::doctor::{Cause, Diagnosis};
 
 /// A host that has become the first waits this long for the former speaker to see so, and to beat once more.
 const TAKEOVER: Duration = Duration::from_secs(3);
 /// Better news must last this long, or `interval` if that is less: a rebalance hides trouble for a while.
 const SETTLING: Duration = Duration::from_secs(30);
+/// A yellow that only the doctor sees must last this long: a burst passes for a limit for a while.
+const LASTING_YELLOW: Duration = Duration::from_secs(20);
 /// The shares of the SLA and of the retention at which the oldest message's age is orange and red.
 const SLA_SHARES: (f64, f64) = (0.5, 1.0);
 const RETENTION_SHARES: (f64, f64) = (0.5, 0.8);
@@ -42,7 +44,7 @@ pub struct Rules {
 
 /// A pipeline's whole group, now.
 pub struct Sight<'a> {
-    /// The playbook's.
+    /// The playbook's, as far as the diagnosis agrees.
     pub level: Level,
     pub diagnosis: &'a Diagnosis,
     /// In the order of their names.
@@ -104,6 +106,7 @@ struct Told {
 pub struct Watch {
     standing: Standing,
     first_since_ms: Option<i64>,
+    troubled_since_ms: Option<i64>,
     knows_fleet: bool,
     is_speaker: bool,
     store: StoredCopy,
@@ -140,6 +143,7 @@ impl Watch {
             self.standing = latest.clone();
         }
         self.is_speaker = self.speaks(host, sight, now_ms);
+        let level = self.level(sight, now_ms);
         if !self.is_speaker {
             self.store = StoredCopy::Unread;
         } else if sight.is_partial {
@@ -153,7 +157,7 @@ impl Watch {
             // An alert of a kind that was since turned off still has to be resolved.
             let turned_off = standing.told.keys().filter(|kind| !rules.kinds.contains(kind));
             for kind in Vec::from_iter(rules.kinds.iter().chain(turned_off).copied()) {
-                let notice = standing.review(kind, rules, sight, now_ms);
+                let notice = standing.review(kind, rules, sight, level, now_ms);
                 standing.unsent.extend(notice.map(|notice| Unsent { kind, alert: word(notice) }));
             }
         });
@@ -213,6 +217,16 @@ impl Watch {
         }
     }
 
+    /// The diagnosis's, without what usually passes by itself.
+    fn level(&mut self, Sight { level, diagnosis, .. }: &Sight, now_ms: i64) -> Level {
+        let causes = diagnosis.findings().map(|finding| finding.cause).filter(|cause| *cause != Cause::Joining);
+        let found = causes.map(Cause::level).max().unwrap_or_default();
+        let is_troubled = found > Level::Green;
+        self.troubled_since_ms = is_troubled.then(|| self.troubled_since_ms.unwrap_or(now_ms));
+        let lasts = self.troubled_since_ms.is_some_and(|since| has_passed(LASTING_YELLOW, since, now_ms));
+        if found >= Level::Orange || lasts { diagnosis.level.max(*level) } else { *level }
+    }
+
     fn speaks(&mut self, host: &str, sight: &Sight, now_ms: i64) -> bool {
         // Without the store every host would take itself for the first, so the roles stay as they were.
         if !(sight.is_partial && self.knows_fleet) {
@@ -259,11 +273,11 @@ impl Standing {
         self.dead_letters_seen.retain(|host, count| *count > 0 && may_return(host));
     }
 
-    fn review(&mut self, kind: Kind, rules: &Rules, sight: &Sight, now_ms: i64) -> Option<Notice> {
-        let level = if rules.kinds.contains(&kind) { self.level_of(kind, sight) } else { Level::Green };
+    fn review(&mut self, kind: Kind, rules: &Rules, sight: &Sight, overall: Level, now_ms: i64) -> Option<Notice> {
+        let level = if rules.kinds.contains(&kind) { self.level_of(kind, sight, overall) } else { Level::Green };
         let is_unsent = self.unsent.iter().any(|it| it.kind == kind);
         let told = self.told.entry(kind).or_default();
-        let is_better = level < told.level && !sight.is_partial && sight.diagnosis.figures.hosts > 0;
+        let is_better = level < told.level && !sight.is_partial && sight.diagnosis.figures.lag.is_some();
         told.better_since_ms = is_better.then(|| told.better_since_ms.unwrap_or(now_ms));
         let has_settled =
             told.better_since_ms.is_some_and(|since| has_passed(SETTLING.min(rules.interval), since, now_ms));
@@ -278,7 +292,7 @@ impl Standing {
         Some(Notice { kind, level, previous, count })
     }
 
-    fn level_of(&self, kind: Kind, sight: &Sight) -> Level {
+    fn level_of(&self, kind: Kind, sight: &Sight, overall: Level) -> Level {
         let Diagnosis { figures, outlook, .. } = sight.diagnosis;
         let by_share = |used: f64, (orange, red): (f64, f64)| match used {
             _ if used >= red => Level::Red,
@@ -291,7 +305,7 @@ impl Standing {
         };
         let only_if = |holds: bool, level| if holds { level } else { Level::Green };
         match kind {
-            Kind::Level => sight.level,
+            Kind::Level => overall,
             Kind::Sla => {
                 // Every ripple "never clears" while it grows, so the playbook must think so too.
                 let will_miss =

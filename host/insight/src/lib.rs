@@ -6,7 +6,9 @@ pub mod alerts;
 pub mod doctor;
 pub mod forecast;
 mod group;
+mod host;
 pub mod playbook;
 
-pub use group::{GroupFigures, HostView};
+pub use group::GroupFigures;
+pub use host::HostView;
 pub use playbook::Advice;

@@ -180,7 +180,7 @@ impl Host {
 
     /// Finishes running calls, commits and leaves the groups, all within `drain_timeout`.
     pub async fn drain(self) -> anyhow::Result<()> {
-        self.admin.set_ready(false);
+        self.admin.begin_drain();
         drop((self.tasks, self.latecomers));
         self.metrics.begin_drain();
         let drained =
@@ -210,7 +210,7 @@ impl Host {
 
     fn note_readiness(&self) {
         if self.latecomers.is_empty() {
-            self.admin.set_ready(true);
+            self.admin.set_ready();
         }
     }
 

@@ -27,6 +27,7 @@ pub async fn run(control: Arc<Control>, pulse: Arc<Pulse>) -> anyhow::Result<()>
         watch_for_neighbours(&control.services, &control.pipelines),
         watch_budgets(|| control.pipelines.all()),
         playbooks::run(&control),
+        control.broker_watch.keep(&control.services),
     );
     Ok(())
 }

@@ -6,7 +6,7 @@ use weir_core::Offset;
 
 use super::{
     fault::{Code, Fault},
-    native::{Bound, Client, Commit, Commits, Partition, TopicState},
+    native::{Bound, Client, Commit, Commits, Partition, Position, TopicState},
     stamp::{self, Resolved, Stamp},
 };
 use crate::Bookmarks;
@@ -50,6 +50,25 @@ pub fn spans(admin: &Arc<Client>, partitions: &[Partition]) -> Result<Vec<Range<
     let (firsts, ends) =
         (admin.offsets(partitions, Bound::First)?, admin.offsets(partitions, Bound::StableEnd)?);
     partitions.iter().map(|partition| Ok(answer(&firsts, partition)?..answer(&ends, partition)?)).collect()
+}
+
+/// How far a reader of committed records can go, and how many records an open transaction keeps from it.
+#[derive(Clone, Copy)]
+pub struct End {
+    pub position: Position,
+    pub withheld: u64,
+}
+
+/// Leaves out the partitions that give no answer.
+pub fn ends(admin: &Arc<Client>, partitions: &[Partition]) -> Result<HashMap<Partition, End>, Fault> {
+    // In this order, what is written between the two questions does not pass for withheld.
+    let written = admin.offsets(partitions, Bound::End)?;
+    let end = |(partition, position): (Partition, Result<Position, Fault>)| {
+        let position = position.ok()?;
+        let withheld = answer(&written, &partition).map_or(0, |written| position.offset.until(written));
+        Some((partition, End { position, withheld }))
+    };
+    Ok(admin.positions(partitions, Bound::StableEnd)?.into_iter().filter_map(end).collect())
 }
 
 /// Like [`spans`], but each begins at its first record with a timestamp of `since_ms` or later.

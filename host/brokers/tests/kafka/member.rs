@@ -72,6 +72,7 @@ impl Member {
                 }
                 SourceEvent::Committed(result) => assert!(seen.committed.replace(result).is_none()),
                 SourceEvent::Ends(ends) => seen.ends = ends,
+                SourceEvent::Withheld(_) => {}
                 SourceEvent::Depths(depths) => panic!("a log has no depths: {depths:?}"),
                 SourceEvent::Parked(..) => panic!("a log parks nothing itself"),
                 SourceEvent::RetentionUsed(..) => {}

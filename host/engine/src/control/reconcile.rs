@@ -45,6 +45,7 @@ pub struct Plan {
     pub is_settled: bool,
     /// Why what runs is not what was ordered.
     pub problem: Option<String>,
+    pub waits_for_orders: bool,
 }
 
 impl Plan {
@@ -58,6 +59,7 @@ impl Plan {
             needs_deferred_topics: false,
             is_settled: true,
             problem: None,
+            waits_for_orders: false,
         }
     }
 
@@ -90,7 +92,7 @@ pub fn reconcile(
     let mut plan = Plan::idle(config);
     let desired = match desired {
         Ok(desired) => desired,
-        Err(unknown) => return Plan { problem: Some(waits_for_orders(unknown, config)), ..plan },
+        Err(unknown) => return Plan { problem: Some(waits_for_orders(unknown, config)), waits_for_orders: true, ..plan },
     };
     let was_running = !before.steering.paused && !desired.paused;
     let mut must_wait = false;

@@ -62,6 +62,11 @@ impl RunningCalls {
         old.flat_map(|(_, call)| call.tickets.iter().copied())
     }
 
+    /// When those began that are later than this one, oldest first.
+    pub fn starts_after(&self, id: Option<CallId>) -> impl Iterator<Item = Instant> {
+        self.iter().filter(move |(it, _)| Some(*it) > id).map(|(_, call)| call.started)
+    }
+
     /// Oldest first.
     pub(super) fn iter(&self) -> impl Iterator<Item = (CallId, &RunningCall)> {
         self.by_id.iter().map(|(id, call)| (CallId(id), call))

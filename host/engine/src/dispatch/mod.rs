@@ -9,10 +9,8 @@ use std::time::{Duration, Instant};
 use weir_core::{BreakerState, Contacts};
 
 pub use self::batching::Batching;
-use self::{
-    calls::{RunningCall, RunningCalls},
-    throttle::Throttle,
-};
+pub(crate) use self::calls::RunningCalls;
+use self::{calls::RunningCall, throttle::Throttle};
 use crate::{
     Action, Call, CallId, Limit, Notice, PerMessage, Route, Steering, Verdict,
     action::Outbox,

@@ -86,6 +86,10 @@ impl Throttle {
         self.only_computes = only_computes;
     }
 
+    pub fn is_retreating(&self) -> bool {
+        self.limiter.is_retreating()
+    }
+
     pub(super) fn is_held_by_cpu(&self) -> bool {
         self.limiter.is_held_by_cpu()
     }

@@ -54,6 +54,7 @@ impl Engine {
             },
             work: monitor.work_done(),
             stuck: failures.stuck(window, &cx.steering),
+            is_outage: failures.suspects_outage(),
             backlog: window.backlog_progress(cx, now),
         }
     }
@@ -95,8 +96,9 @@ impl Engine {
         }
         let gauges = Gauges {
             limited_by: self.dispatcher.limited_by(self.conditions(now)),
-            running: self.dispatcher.calls().all_permits_in_use(),
             failed_commits: self.commits.failed_in_a_row(),
+            is_retreating: self.dispatcher.throttle().is_retreating(),
+            calls: self.dispatcher.calls(),
         };
         self.monitor.set_registry_problem(self.decoding.problem(now).map(|reason| reason.class().to_owned()));
         self.monitor.read(gauges, &mut self.window, &self.failures, &self.cx, now);
@@ -112,11 +114,28 @@ impl Engine {
 
     /// Takes the source's words for a batch that it cannot read.
     pub fn set_oversize_batch(&mut self, problem: Option<String>) {
-        self.monitor.set_oversize_batch(problem);
+        self.monitor.broker.oversize_batch = problem;
     }
 
     pub fn set_retention(&mut self, retention: Option<Duration>) {
-        self.monitor.set_retention(retention);
+        self.monitor.broker.retention = retention;
+    }
+
+    /// Takes the source's words for what it keeps retrying, and whether that is only to get into its group.
+    pub fn set_broker_problem(&mut self, problem: Option<String>, waits_for_group: bool) {
+        (self.monitor.broker.problem, self.monitor.broker.waits_for_group) = (problem, waits_for_group);
+    }
+
+    /// So many records lie above the log's end, behind a transaction that is open.
+    pub fn set_withheld(&mut self, epoch: Epoch, records: u64) {
+        if let Some(meter) = self.window.partitions_mut().meter_mut(epoch) {
+            meter.end.withheld = records;
+        }
+    }
+
+    /// New calls go to another plugin than before, or to one with other settings.
+    pub fn note_new_handler(&mut self, now: Instant) {
+        self.monitor.outcomes.note_new_handler(self.window.counters(), now);
     }
 
     /// The share of the partition's retention by size that lies above its commit, if it has one.

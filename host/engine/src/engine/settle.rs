@@ -93,6 +93,7 @@ impl Engine {
             Verdict::Faulted { .. } => batch_len == 1,
             _ => false,
         };
+        monitor.outcomes.count(ending.call, &verdict, ending.contacts, now);
         if failed {
             monitor.count_failure(index, &verdict, window);
         }

@@ -14,7 +14,7 @@ use crate::{
 impl Engine {
     pub fn steer(&mut self, steering: Steering, now: Instant) {
         let old = mem::replace(&mut self.cx.steering, steering);
-        let Self { cx, window, policy, dispatcher, failures, outbox, .. } = self;
+        let Self { cx, window, policy, dispatcher, failures, monitor, outbox, .. } = self;
         let new = &cx.steering;
         dispatcher.steer(&old, new, outbox, now);
         if new.accepted_at_ms.is_some_and(|at| old.accepted_at_ms != Some(at)) {
@@ -23,6 +23,9 @@ impl Engine {
         let lost_policy = old.has_policy && !new.has_policy;
         let (new_rule, new_skips) = (old.priority != new.priority, old.skips != new.skips);
         let released = old.deferred_up_to_ms != new.deferred_up_to_ms;
+        if new_rule {
+            monitor.outcomes.note_new_priority_rule(window.counters());
+        }
         if lost_policy {
             policy.default_to_run(window, cx, now);
         }

@@ -1,21 +1,25 @@
 //! Keeps the totals of the calls, and makes a host's figures about once a second.
 
+mod broker;
+mod outcomes;
 mod partitions;
+mod tenants;
 
 use std::{
     cmp::Reverse,
-    collections::VecDeque,
     time::{Duration, Instant},
 };
 
-use weir_core::{Epoch, QueueDepth};
+use weir_core::{BreakerState, QueueDepth};
 
+use self::{broker::BrokerWatch, outcomes::Outcomes, tenants::TenantWatch};
 use crate::{
-    Limit, Ticket, Verdict,
+    Counters, DropCause, Dropped, Limit, Ticket, Verdict,
     context::Context,
+    dispatch::RunningCalls,
     failures::Failures,
     ids::EntryIndex,
-    monitor::{Calls, Flow, HostFigures, Latencies, Meter, Overload, Timing, Usual, WorkDone},
+    monitor::{Calls, Diversions, Flow, HostFigures, Latencies, Meter, Overload, Setup, Timing, Trend, Usual, WorkDone},
     route::Queue,
     window::{Partition, Partitions, Window},
 };
@@ -24,26 +28,31 @@ use crate::{
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(2500);
 const LATENCY_GENERATION: Duration = Duration::from_secs(8);
-const REBALANCE_MEMORY: Duration = Duration::from_secs(300);
-const SETTLED_AFTER: Duration = Duration::from_secs(60);
 const LIMITER_READINGS: usize = 8;
+/// Idle time says nothing of the usual traffic, which is known after this many calm readings that had some.
+const READINGS_WITH_TRAFFIC: usize = 15;
+/// What is left of the slowest success with each reading that has others.
+const SLOWEST_MEMORY: f64 = 0.98;
 
 #[derive(Default)]
 pub(crate) struct Monitor {
+    pub broker: BrokerWatch,
+    pub outcomes: Outcomes,
+    tenants: TenantWatch,
     totals: CallTotals,
     meter: Meter<CallTotals>,
     latencies: Latencies,
     usual_downstream_ms: Usual,
+    slowest_success_ms: Option<f64>,
     calm_readings: usize,
+    readings_with_traffic: usize,
+    trend: Trend,
+    stopped_at: Option<Instant>,
     overload: Overload,
     read_at: Option<Instant>,
     aged_at: Option<Instant>,
-    epochs: Vec<Epoch>,
-    rebalances: VecDeque<Instant>,
     evicted: u64,
-    oversize_batch: Option<String>,
     registry_problem: Option<String>,
-    retention: Option<Duration>,
     figures: HostFigures,
 }
 
@@ -59,31 +68,28 @@ struct CallTotals {
     newly_failing: u64,
     faults: u64,
     rejects: u64,
-    /// These three are as they were at the reading.
+    shed: u64,
+    newly_parked: u64,
+    /// The rest is as it was at the reading.
+    counters: Counters,
     limited_by: Limit,
+    is_retreating: bool,
     queueing: bool,
     lagging: bool,
 }
 
 /// What the other parts say at the moment of a reading.
 #[derive(Clone, Copy)]
-pub(crate) struct Gauges {
+pub(crate) struct Gauges<'a> {
     pub limited_by: Limit,
-    pub running: usize,
+    pub is_retreating: bool,
+    pub calls: &'a RunningCalls,
     pub failed_commits: u32,
 }
 
 impl Monitor {
-    pub fn set_oversize_batch(&mut self, problem: Option<String>) {
-        self.oversize_batch = problem;
-    }
-
     pub fn set_registry_problem(&mut self, problem: Option<String>) {
         self.registry_problem = problem;
-    }
-
-    pub fn set_retention(&mut self, retention: Option<Duration>) {
-        self.retention = retention;
     }
 
     pub fn figures(&self) -> &HostFigures {
@@ -137,6 +143,11 @@ impl Monitor {
         }
     }
 
+    pub fn count_drops(&mut self, drops: &[Dropped]) {
+        let is_shed = |it: &&Dropped| !matches!(it.cause, DropCause::Superseded | DropCause::Skipped);
+        self.totals.shed += drops.iter().filter(is_shed).count() as u64;
+    }
+
     pub fn count_eviction(&mut self) {
         self.evicted += 1;
     }
@@ -155,26 +166,29 @@ impl Monitor {
         now: Instant,
     ) {
         self.read_at = Some(now);
-        self.note_rebalance(window.partitions(), now);
-        self.read_totals(gauges.limited_by, window, now);
+        if self.broker.read(window.partitions(), now) {
+            self.trend = Trend::default();
+        }
+        self.read_totals(gauges, window, now);
         let mut figures = self.host_figures(gauges, window, failures, cx, now);
+        figures.noisy_tenant = self.tenants.read(window, cx.steering.fair.as_ref());
+        // What waits behind a failing message, or in a retry topic, is no sign of too little capacity.
+        let running = (figures.calls.running as f64 * figures.calls.mean_messages.max(1.0)) as u64;
+        let waiting = window.partitions().source_lag().saturating_sub(running + figures.parked_behind_failures);
+        figures.is_losing_ground = self.trend.is_rising(waiting, figures.flow.finished_per_second, now);
+        figures.standing_lag = self.trend.standing();
+        let is_down = failures.breaker(Queue::Handler).state() == BreakerState::Open || figures.calls_hang();
+        if is_down || cx.steering.paused || !figures.knows_lag() {
+            (self.stopped_at, self.trend) = (Some(now), Trend::default());
+        }
+        figures.is_recovering = self.stopped_at.is_some_and(|at| at < now && now - at <= figures.span);
         figures.align_catch_up_times();
         figures.overloaded = self.overload.read(&figures, now);
         self.figures = figures;
         self.learn_what_is_usual(window.partitions_mut());
     }
 
-    fn note_rebalance(&mut self, partitions: &Partitions, now: Instant) {
-        // Side partitions change hands in a rebalance of their own, which is not to count as a second.
-        let epochs = partitions.iter().filter(|(_, it)| it.is_source()).map(|(epoch, _)| epoch);
-        if !epochs.clone().eq(self.epochs.iter().copied()) {
-            self.epochs = epochs.collect();
-            self.rebalances.push_back(now);
-        }
-        self.rebalances.retain(|at| now - *at < REBALANCE_MEMORY);
-    }
-
-    fn read_totals(&mut self, limited_by: Limit, window: &mut Window, now: Instant) {
+    fn read_totals(&mut self, Gauges { limited_by, is_retreating, .. }: Gauges, window: &mut Window, now: Instant) {
         let ages = now - *self.aged_at.get_or_insert(now) >= LATENCY_GENERATION;
         if ages {
             self.aged_at = Some(now);
@@ -183,16 +197,28 @@ impl Monitor {
         window.read_meters(ages, now);
         let lagging = window.partitions().sources().any(|partition| partition.lag() > 0);
         let queueing = Queue::ALL.into_iter().any(|queue| window.ready(queue).len() > 0);
-        self.meter.read(CallTotals { limited_by, queueing, lagging, ..self.totals }, now);
+        let (counters, parked) = (window.counters(), window.partitions().sources().map(Partition::parked));
+        self.totals.newly_parked += parked.sum::<u64>().saturating_sub(self.figures.parked);
+        self.meter.read(CallTotals { counters, limited_by, is_retreating, queueing, lagging, ..self.totals }, now);
+        self.outcomes.read(counters, now);
+        if self.outcomes.since_success(now) == Some(Duration::ZERO) {
+            let before = self.slowest_success_ms.unwrap_or_default() * SLOWEST_MEMORY;
+            self.slowest_success_ms = Some(before.max(self.latencies.handler().p99_ms));
+        }
     }
 
     fn learn_what_is_usual(&mut self, partitions: &mut Partitions) {
-        self.calm_readings = if self.figures.is_behind() { 0 } else { self.calm_readings + 1 };
+        self.calm_readings = if self.figures.is_behind() || self.figures.is_recovering { 0 } else { self.calm_readings + 1 };
         if let Some((from, to, _)) = self.meter.calm_interval(self.calm_readings) {
             let waited_ms = (to.downstream - from.downstream).as_secs_f64() * 1e3;
             self.usual_downstream_ms.learn(waited_ms, (to.calls - from.calls) as f64);
         }
-        partitions.meters_mut().for_each(|meter| meter.learn_what_is_usual(self.calm_readings));
+        let mut calm = partitions.sources().filter_map(|it| it.meter.calm_production(self.calm_readings));
+        self.readings_with_traffic += usize::from(calm.any(|(produced, _)| produced > 0.0));
+        drop(calm);
+        if self.readings_with_traffic > 0 {
+            partitions.meters_mut().for_each(|meter| meter.learn_what_is_usual(self.calm_readings));
+        }
     }
 
     fn host_figures(
@@ -214,18 +240,36 @@ impl Monitor {
             }
         }
         listed.sort_by_key(|partition| Reverse(partition.flow.lag));
-        let settled = self.rebalances.back().is_none_or(|at| now - *at >= SETTLED_AFTER);
-        let calls = self.call_figures(gauges.running);
+        let calls = self.call_figures(gauges.calls.all_permits_in_use());
         let blocker =
             |partition: &Partition| partitions::blocker(partition, window, failures, &calls, cx, now);
         HostFigures {
             span: sources().map(|it| it.meter.span()).max().unwrap_or(self.meter.span()),
             flow,
-            usual_produced_per_second: sources().map(|it| it.meter.usual_produced_per_second()).sum(),
+            diversions: self.diversions(),
+            usual_produced_per_second: (sources().map(|it| it.meter.usual_produced_per_second()))
+                .sum::<Option<f64>>()
+                .filter(|_| self.readings_with_traffic >= READINGS_WITH_TRAFFIC || sources().count() == 0),
             calls,
+            since_success: self.outcomes.since_success(now),
+            stall: self.outcomes.stall(window, failures, gauges.calls, now),
+            failure: self.outcomes.failure(),
+            rejecting: self.outcomes.rejecting(now),
+            is_blind: self.outcomes.is_blind(now),
+            new_handler: self.outcomes.new_handler(now),
+            broker: self.broker.contact(window.partitions(), now),
+            open_transaction: broker::open_transaction(window.partitions(), settings.sla, now),
+            noisy_tenant: None,
             ordering: settings.ordering,
+            setup: Setup {
+                has_priority: cx.steering.priority.is_some(),
+                has_policy: cx.steering.has_policy,
+                has_degraded_handler: cx.steering.has_degraded_handler,
+                is_fair: cx.steering.fair.is_some(),
+                may_reorder: cx.steering.reorder,
+            },
             sla: settings.sla,
-            retention: self.retention,
+            retention: self.broker.retention,
             retention_bytes_used: (window.partitions().values())
                 .filter_map(|partition| partition.meter.retention_bytes_used)
                 .reduce(f64::max),
@@ -238,10 +282,13 @@ impl Monitor {
             failing: window.entries().filter(|entry| entry.has_failed()).count(),
             always_lagged: self.meter.readings().all(|reading| reading.lagging),
             overloaded: false,
+            is_losing_ground: false,
+            standing_lag: 0,
+            is_recovering: false,
             rate_is_automatic: cx.steering.auto_interval().is_some(),
-            recent_rebalances: if settled { 0 } else { self.rebalances.len() },
+            recent_rebalances: self.broker.recent_rebalances(now),
             failed_commits: gauges.failed_commits,
-            oversize_batch: self.oversize_batch.clone(),
+            oversize_batch: self.broker.oversize_batch.clone(),
             registry_problem: self.registry_problem.clone(),
             parked: sources().map(Partition::parked).sum(),
             parked_behind_failures: (window
@@ -258,6 +305,19 @@ impl Monitor {
         }
     }
 
+    fn diversions(&self) -> Diversions {
+        let rate = |total: fn(&CallTotals) -> u64| self.meter.rate(|totals| total(totals) as f64);
+        Diversions {
+            dead_letters_per_second: rate(|totals| totals.counters.dead_letters),
+            dropped_per_second: rate(|totals| totals.counters.dropped),
+            shed_per_second: rate(|totals| totals.shed),
+            deferred_per_second: rate(|totals| totals.counters.deferred),
+            degraded_per_second: rate(|totals| totals.counters.degraded),
+            filtered_per_second: rate(|totals| totals.counters.filtered),
+            parked_per_second: rate(|totals| totals.newly_parked),
+        }
+    }
+
     fn call_figures(&self, running: usize) -> Calls {
         let Self { meter, latencies, usual_downstream_ms, .. } = self;
         let per_second = meter.rate(|totals| totals.calls as f64);
@@ -271,6 +331,7 @@ impl Monitor {
             downstream: latencies.downstream(),
             mean_downstream_ms: mean(|totals| totals.downstream.as_secs_f64() * 1e3),
             usual_downstream_ms: usual_downstream_ms.get(),
+            slowest_success_ms: self.slowest_success_ms,
             mean_computing_ms: mean(|totals| totals.computing.as_secs_f64() * 1e3),
             per_second,
             mean_messages: mean(|totals| totals.messages as f64),
@@ -280,6 +341,7 @@ impl Monitor {
             running,
             queueing: queueing as f64 / meter.readings().count().max(1) as f64,
             limited_by: lasting_limit(meter),
+            has_tried_fewer: meter.readings().any(|it| it.is_retreating && it.limited_by == Limit::Limiter),
         }
     }
 }

@@ -49,11 +49,14 @@ pub(super) fn blocker(
     let (oldest, duration) = (window.entries_of(partition).next()?, now - partition.meter.oldest_since()?);
     let outlasts_its_kind = duration.as_secs_f64() * 1e3 > 3.0 * calls.handler.p95_ms;
     let hangs = oldest.state == State::Running && outlasts_its_kind;
+    // Where every call is slow, one retry takes this long by itself.
+    let fails = failures.is_failing(oldest, &cx.steering) && (outlasts_its_kind || window.parked_behind(oldest) > 0);
     let lane = oldest.link.lane();
     let follows = |entry: &&Entry| lane.is_some() && entry.link.lane() == lane;
     ((duration >= BLOCKING_AFTER || window.parked_behind(oldest) > 0)
-        && (hangs || failures.is_failing(oldest, &cx.steering)))
+        && (hangs || fails))
     .then(|| Blocker {
+        id: oldest.message.id.to_string(),
         topic: partition.topic.to_string(),
         partition: partition.number,
         offset: oldest.message.record.offset.0,

@@ -5,10 +5,20 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use weir_core::{QueueDepth, millis};
 
+use super::{BrokerContact, Diversions, Failure, NewHandler, NoisyTenant, OpenTransaction, Rejecting, Setup, Stall};
 use crate::{Limit, Ordering};
 
 /// A message may wait this long, or a quarter of the SLA, before it counts as a backlog.
 const GRACE: Duration = Duration::from_secs(3);
+/// The broker tells where the logs end about once a second. The shorter wait is for when its client reports a problem.
+const LONGEST_SILENCE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(7));
+/// Calls hang once they have taken this many times as long as the slowest that succeeded, and at least this long.
+const HANGING: (f64, Duration) = (4.0, Duration::from_secs(5));
+/// The same for one or two calls, or before any has succeeded.
+const HANGING_IN_DOUBT: Duration = Duration::from_secs(12);
+/// So many messages, and the work of so many seconds, are a backlog if they never get fewer.
+const LEAST_STANDING: u64 = 3;
+const STANDING_SECONDS: f64 = 2.0;
 /// So that a heartbeat stays small, however many partitions its host has.
 const PARTITIONS_IN_HEARTBEAT: usize = 16;
 
@@ -59,6 +69,8 @@ pub struct Calls {
     pub mean_downstream_ms: f64,
     /// The same while there was no backlog.
     pub usual_downstream_ms: Option<f64>,
+    /// About the longest that a call has lately taken to succeed.
+    pub slowest_success_ms: Option<f64>,
     pub mean_computing_ms: f64,
     pub per_second: f64,
     pub mean_messages: f64,
@@ -72,12 +84,15 @@ pub struct Calls {
     pub queueing: f64,
     /// What made it wait.
     pub limited_by: Limit,
+    /// The limiter has lately held calls back, to see whether fewer fail less often.
+    pub has_tried_fewer: bool,
 }
 
 /// The oldest message of a partition, which fails or runs and does not end.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Blocker {
+    pub id: String,
     pub topic: String,
     pub partition: Option<i32>,
     pub offset: i64,
@@ -108,9 +123,22 @@ pub struct HostFigures {
     #[serde(rename = "span_ms", with = "millis")]
     pub span: Duration,
     pub flow: Flow,
+    pub diversions: Diversions,
     pub usual_produced_per_second: Option<f64>,
     pub calls: Calls,
+    #[serde(rename = "since_success_ms", with = "millis::optional")]
+    pub since_success: Option<Duration>,
+    pub stall: Option<Stall>,
+    pub failure: Option<Failure>,
+    pub rejecting: Option<Rejecting>,
+    /// The priority rule cannot read most of the latest messages.
+    pub is_blind: bool,
+    pub new_handler: Option<NewHandler>,
+    pub broker: BrokerContact,
+    pub open_transaction: Option<OpenTransaction>,
+    pub noisy_tenant: Option<NoisyTenant>,
     pub ordering: Ordering,
+    pub setup: Setup,
     #[serde(rename = "sla_ms", with = "millis")]
     pub sla: Duration,
     #[serde(rename = "retention_ms", with = "millis::optional")]
@@ -129,6 +157,12 @@ pub struct HostFigures {
     pub always_lagged: bool,
     /// The backlog has grown for longer than one burst explains, and has not yet fallen for as long.
     pub overloaded: bool,
+    /// The lag has grown steadily, though its messages may still be young.
+    pub is_losing_ground: bool,
+    /// The fewest messages that have waited to run at any moment of the last few seconds.
+    pub standing_lag: u64,
+    /// It was paused or in an outage for a part of the span, so its rates are not those of now.
+    pub is_recovering: bool,
     pub rate_is_automatic: bool,
     /// How often its partitions changed in five minutes; 0 once they have stayed for one.
     pub recent_rebalances: usize,
@@ -193,7 +227,30 @@ impl HostFigures {
     pub fn is_behind(&self) -> bool {
         // Only a message that was fetched has an age.
         let unfetched = self.always_lagged && self.held == 0 && self.flow.fetched_per_second == 0.0;
+        // A slow broker brings few at a time, and those are too few to tell the age of the rest.
+        let standing_work = self.flow.finished_per_second * (STANDING_SECONDS + self.calls.handler.p95_ms / 1e3);
         let waits = self.flow.lag > self.calls.running as u64;
-        (unfetched && self.span >= GRACE) || (waits && self.flow.is_backlog(self.sla, self.calls.handler))
+        (unfetched && self.span >= GRACE)
+            || (waits && self.flow.is_backlog(self.sla, self.calls.handler))
+            || (self.standing_lag >= LEAST_STANDING && self.standing_lag as f64 >= standing_work)
+            || self.is_losing_ground
+    }
+
+    /// Whether the broker has lately said where all of this host's partitions end.
+    pub fn knows_lag(&self) -> bool {
+        self.broker.silent_for < if self.broker.problem.is_some() { LONGEST_SILENCE.0 } else { LONGEST_SILENCE.1 }
+    }
+
+    /// This many times the slowest success, or zero before the first.
+    pub fn slowest_call_times(&self, factor: f64) -> Duration {
+        Duration::try_from_secs_f64(self.calls.slowest_success_ms.unwrap_or(0.0) * factor / 1e3).unwrap_or_default()
+    }
+
+    pub fn calls_hang(&self) -> bool {
+        self.stall.as_ref().is_some_and(|stall| {
+            let is_clear = stall.unanswered >= 3 && self.calls.slowest_success_ms.is_some();
+            let least = if is_clear { HANGING.1 } else { HANGING_IN_DOUBT };
+            stall.unanswered_for >= least.max(self.slowest_call_times(HANGING.0))
+        })
     }
 }

@@ -5,19 +5,26 @@
 
 mod figures;
 mod latency;
+mod log_end;
+mod majority;
 mod meter;
 mod overload;
 mod partition;
+mod signs;
+mod trend;
 mod work;
 
 pub use self::{
     figures::{Blocker, Calls, Flow, HostFigures, HotLane, PartitionFigures, Quantiles},
     latency::Timing,
+    signs::{BrokerContact, Diversions, Failure, NewHandler, NoisyTenant, OpenTransaction, Rejecting, Setup, Stall},
     work::WorkDone,
 };
 pub(crate) use self::{
     latency::Latencies,
+    majority::{Majority, Vote},
     meter::{Meter, Usual},
     overload::Overload,
     partition::PartitionMeter,
+    trend::Trend,
 };

@@ -7,6 +7,7 @@ use weir_core::Offset;
 use super::{
     figures::Flow,
     latency::{Latencies, Timing},
+    log_end::LogEnd,
     meter::{Meter, Usual},
 };
 
@@ -19,6 +20,7 @@ pub(crate) struct PartitionMeter {
     /// The serial of the oldest message, and since when it has been that.
     oldest: Option<(u64, Instant)>,
     pub retention_bytes_used: Option<f64>,
+    pub end: LogEnd,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -52,6 +54,7 @@ impl PartitionMeter {
     /// `oldest` is the serial of the oldest unfinished message.
     pub fn read(&mut self, end: Offset, lag: u64, oldest: Option<u64>, ages_latencies: bool, now: Instant) {
         self.meter.read(MessageTotals { end: end.0, lag, ..self.totals }, now);
+        self.end.read(end, now);
         if ages_latencies {
             self.latencies.age();
         }
@@ -59,9 +62,15 @@ impl PartitionMeter {
         self.oldest = unchanged.or(oldest.map(|serial| (serial, now)));
     }
 
+    /// What was produced in the newest interval that is known to have been calm, and how long that was.
+    pub fn calm_production(&self, calm_readings: usize) -> Option<(f64, Duration)> {
+        let (from, to, time) = self.meter.calm_interval(calm_readings)?;
+        Some(((to.end as f64 - from.end as f64).max(0.0), time))
+    }
+
     pub fn learn_what_is_usual(&mut self, calm_readings: usize) {
-        if let Some((from, to, time)) = self.meter.calm_interval(calm_readings) {
-            self.usual_produced.learn((to.end as f64 - from.end as f64).max(0.0), time.as_secs_f64());
+        if let Some((produced, time)) = self.calm_production(calm_readings) {
+            self.usual_produced.learn(produced, time.as_secs_f64());
         }
     }
 

@@ -135,6 +135,11 @@ impl Breaker {
         }
     }
 
+    /// The first failure since the last success.
+    pub fn failing_since(&self) -> Option<Instant> {
+        self.failing_since
+    }
+
     pub fn call_limit(&self) -> usize {
         self.recovery_limit.filter(|_| self.probes.is_none()).unwrap_or(usize::MAX)
     }

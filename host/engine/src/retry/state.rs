@@ -87,6 +87,10 @@ impl RetryState {
         self.successes_at_last_failure
     }
 
+    pub fn first_failed(&self) -> Instant {
+        self.first_failed
+    }
+
     pub fn has_failed_for(&self, time: Duration, now: Instant) -> bool {
         now - self.first_failed >= time
     }

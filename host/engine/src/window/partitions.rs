@@ -73,7 +73,7 @@ impl Partitions {
     }
 
     pub fn set_end(&mut self, epoch: Epoch, end: Offset) {
-        self.update(epoch, |partition| partition.end = end);
+        self.update(epoch, |partition| (partition.end, partition.meter.end.is_fresh) = (end, true));
     }
 
     pub fn set_depth(&mut self, epoch: Epoch, depth: QueueDepth) {

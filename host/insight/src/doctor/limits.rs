@@ -1,84 +1,120 @@
-//! What keeps a backlog from clearing.
+//! What keeps the backlog of working hosts from clearing.
 
-use weir_core::BreakerState;
 use weir_engine::{Limit, Ordering};
 
-use super::{Case, Cause, Finding, faults::blocks_lane, flow_in_words, found, place};
+use super::{Case, Cause, Finding, failures::blocks_lane, flow_in_words, place};
 use crate::HostView;
 
 const SURGE: f64 = 1.5;
 const HOT_SHARE_OF_LAG: f64 = 0.8;
 const QUEUEING: f64 = 0.5;
+/// A wait for a connection that is worth telling even without a backlog, or with one that will clear.
+const VERY_LONG_POOL_WAIT_MS: f64 = 500.0;
 
 impl Case<'_> {
-    pub(super) fn limits(&self) -> Vec<Option<Finding>> {
-        if self.outlook.is_some_and(|outlook| outlook.within_sla && outlook.within_retention) {
+    pub(super) fn limits(&self) -> Vec<Finding> {
+        let will_clear = self.outlook.is_some_and(|outlook| outlook.within_sla && outlook.within_retention)
+            && self.group.net_drain_per_second > 0.0;
+        let findings = if self.behind().next().is_none() {
+            // Shedding keeps the backlog short, and has a reason all the same.
+            vec![self.slow_downstream(), self.sql_pool(VERY_LONG_POOL_WAIT_MS)]
+        } else if will_clear && self.held_by_rate().any(|host| host.figures.rate_is_automatic) {
             // Nobody planned what an automatic rate holds back.
-            return match self.held_by_rate().any(|host| host.figures.rate_is_automatic) {
-                true => vec![self.slow_downstream(), self.rate_limit(), self.idle_hosts()],
-                false => vec![self.planned_backlog(), self.idle_hosts(), self.rate_limit()],
-            };
+            vec![self.slow_downstream(), self.rate_limit()]
+        } else if will_clear {
+            let others = [self.sql_pool(VERY_LONG_POOL_WAIT_MS), self.noisy_tenant()];
+            let planned = self.planned_backlog().filter(|_| others.iter().all(Option::is_none));
+            let rate = self.rate_limit().map(|finding| Finding {
+                what_to_do: "Nothing: the backlog clears at this rate.".to_owned(),
+                action: None,
+                ..finding
+            });
+            others.into_iter().chain([planned, rate]).collect()
+        } else if let Some(finding) = self.tenant_rate() {
+            vec![Some(finding)]
+        } else {
+            self.lasting_limits()
+        };
+        findings.into_iter().flatten().collect()
+    }
+
+    /// A surge or a scale-out says why it shows now, and the limit that it meets says what to do.
+    fn lasting_limits(&self) -> Vec<Option<Finding>> {
+        let shapes = [self.slow_downstream(), self.sql_pool(0.0), self.hot_key(), self.noisy_tenant(), self.hot_partition()];
+        // The limiter shows where the downstream's capacity ends, and not why that is no longer enough.
+        let limiter = self.limiter().filter(|_| shapes[..2].iter().all(Option::is_none));
+        let capacities = [self.rate_limit(), self.cpu(), limiter, self.ceiling()];
+        let limit = shapes.iter().chain(&capacities).flatten().next();
+        let (scaled_out, surge) = (self.scaled_out(limit), self.surge(limit));
+        let is_own_doing = shapes.iter().chain([&surge]).chain(&capacities[..2]).all(Option::is_none);
+        if is_own_doing && self.is_trying_fewer_calls() {
+            return Vec::new();
         }
-        if let Some(finding) = self.tenant_rate() {
-            return vec![Some(finding)];
-        }
-        // Keys that wait for a schema look hot, and their host idle.
-        if self.unreadable_messages().is_some() {
-            return vec![self.slow_downstream()];
-        }
-        vec![
-            self.scaled_out(),
-            self.slow_downstream(),
-            self.hot_key(),
-            self.hot_partition(),
-            self.idle_hosts(),
-            self.surge(),
-            self.rate_limit(),
-            self.cpu(),
-            self.ceiling(),
-        ]
+        [scaled_out].into_iter().chain(shapes).chain([surge]).chain(capacities).collect()
+    }
+
+    /// The backlog may end with the limiter's trial.
+    pub(super) fn is_trying_fewer_calls(&self) -> bool {
+        self.behind().all(|host| host.figures.calls.has_tried_fewer && !host.figures.overloaded)
     }
 
     fn planned_backlog(&self) -> Option<Finding> {
         let falls = format!("the lag falls by {:.1}/s", self.group.net_drain_per_second);
-        found(Cause::PlannedBacklog, [flow_in_words(self.group), falls], "Nothing: let it drain.")
+        Finding::of(Cause::PlannedBacklog, [flow_in_words(self.group), falls], "Nothing: let it drain.")
     }
 
-    fn scaled_out(&self) -> Option<Finding> {
-        let lags_again = self.outlook.is_some_and(|outlook| outlook.never_clears);
+    fn scaled_out(&self, limit: Option<&Finding>) -> Option<Finding> {
+        self.outlook.filter(|outlook| outlook.never_clears && self.advice.scaled_out_recently)?;
         let gained =
             format!("the group has lately grown to {} hosts, and the lag still grows", self.group.hosts);
-        let what_to_do = match self.group.downstream_is_limit {
-            true => "Add no more hosts: they share one downstream. Relieve it, or hold the producers.",
-            false => "More hosts did not clear the lag. Fix the next finding before you add any more.",
-        };
-        let evidence =
-            (lags_again && self.advice.scaled_out_recently).then(|| [gained, flow_in_words(self.group)]);
-        found(Cause::ScaledOutAndLagging, evidence?, what_to_do)
+        let remedy = limit.map_or(("Hold the producers back.".to_owned(), None), Finding::remedy);
+        Finding::with_remedy(Cause::ScaledOutAndLagging, [gained, flow_in_words(self.group)], remedy)
     }
 
     fn slow_downstream(&self) -> Option<Finding> {
-        let is_down = |host: &HostView| host.status.breaker == BreakerState::Open;
-        let lags =
-            |host: &HostView| self.outlook.is_some() && host.figures.is_behind() && !host.is_cpu_bound();
-        let evidence = self.live().filter(|host| is_down(host) || lags(host)).flat_map(|host| {
+        let is_pressed = |host: &&HostView| {
+            let rates = &host.figures.diversions;
+            (self.outlook.is_some() && host.figures.is_behind()) || rates.shed_per_second + rates.deferred_per_second > 0.0
+        };
+        let evidence = self.working().filter(is_pressed).filter(|host| !host.is_cpu_bound()).flat_map(|host| {
             host.downstream_strain().into_iter().map(|sign| format!("on {}, {sign}", host.name))
         });
-        let what_to_do = "Fix the downstream or give it more capacity. More hosts would only add to its load. \
-                          Meanwhile, `weir mode` can take work off it, if the pipeline has a degraded handler.";
-        found(Cause::SlowDownstream, evidence, what_to_do)
+        Finding::with_remedy(Cause::SlowDownstream, evidence, self.relieve_downstream())
+    }
+
+    fn limiter(&self) -> Option<Finding> {
+        let evidence = self.behind().filter(|host| host.is_held_by_limiter() && !host.is_cpu_bound()).map(|host| {
+            let (name, limit, ceiling) = (&host.name, host.status.limit, host.concurrency);
+            format!("on {name}, the limiter holds at {limit} of {ceiling} calls, since more were slower or failed")
+        });
+        Finding::with_remedy(Cause::SlowDownstream, evidence, self.relieve_downstream())
+    }
+
+    fn sql_pool(&self, least_wait_ms: f64) -> Option<Finding> {
+        let hosts = self.working().filter(|host| least_wait_ms > 0.0 || host.figures.is_behind());
+        let evidence = hosts.filter_map(|host| {
+            let pool = host.crowded_sql_pool().filter(|pool| pool.wait_ms >= least_wait_ms)?;
+            Some(format!("on {}, a call waits {:.0} ms for one of {} SQL connections", host.name, pool.wait_ms, pool.max))
+        });
+        let what_to_do = "If the database has connections and CPU to spare, raise `allow.sql.pool_max` and reload. \
+                          Otherwise make the statements faster. More concurrency will not help.";
+        Finding::of(Cause::SqlPool, evidence, what_to_do)
     }
 
     /// Calls are free, and most of the window waits for its turn in a lane.
     fn held_by_order(&self, host: &HostView) -> bool {
         let figures = &host.figures;
-        figures.calls.queueing < QUEUEING && figures.blocked * 2 > figures.held && !blocks_lane(host)
+        let is_one_lane = figures.hot_lane.as_ref().is_some_and(|lane| lane.messages * 4 > figures.held * 3);
+        let has_free_calls = figures.calls.queueing < QUEUEING || (is_one_lane && host.status.limit > 1);
+        has_free_calls && figures.blocked * 2 > figures.held && !blocks_lane(host)
     }
 
     fn hot_key(&self) -> Option<Finding> {
-        let held =
-            self.behind().filter(|host| host.figures.ordering == Ordering::Key && self.held_by_order(host));
-        let evidence = held.map(|host| {
+        // Keys that wait for retries look busy too.
+        let is_hot = |host: &&HostView| {
+            host.figures.ordering == Ordering::Key && self.held_by_order(host) && !host.waits_for_retries()
+        };
+        let evidence = self.behind().filter(is_hot).map(|host| {
             let (figures, name) = (&host.figures, &host.name);
             let which = figures.hot_lane.as_ref().map_or_else(
                 || format!("there are only {} keys", figures.held.saturating_sub(figures.blocked)),
@@ -90,60 +126,67 @@ impl Case<'_> {
             let (blocked, held) = (figures.blocked, figures.held);
             format!("{name} has free calls, but {blocked} of its {held} messages wait for their key's turn: {which}")
         });
-        let what_to_do = "One key runs one message at a time, on any number of hosts. Give the messages finer keys, \
-                          or set `keep_latest`; if order does not matter, set `ordering = \"none\"`.";
-        found(Cause::HotKey, evidence, what_to_do)
+        Finding::with_remedy(Cause::HotKey, evidence, self.spread_keys())
+    }
+
+    fn noisy_tenant(&self) -> Option<Finding> {
+        let noisy = || self.behind().filter_map(|host| Some((&host.name, host.figures.noisy_tenant.as_ref()?)));
+        let remedy = self.take_turns(&noisy().next()?.1.field);
+        let evidence = noisy().map(|(name, tenant)| {
+            format!("on {name}, {:.0}% of the waiting messages have one value in {}", tenant.share * 100.0, tenant.field)
+        });
+        Finding::with_remedy(Cause::NoisyTenant, evidence, remedy)
     }
 
     fn hot_partition(&self) -> Option<Finding> {
         let group = self.group;
+        let is_in_order = |host: &HostView| host.figures.ordering == Ordering::Partition && self.held_by_order(host);
         let evidence = self.behind().filter_map(|host| {
             let worst = host.figures.partitions.first()?;
-            let (place, share) =
-                (place(&worst.topic, worst.partition), worst.flow.lag as f64 / group.lag as f64);
-            let in_order = host.figures.ordering == Ordering::Partition && self.held_by_order(host);
+            let share = worst.flow.lag as f64 / group.lag? as f64;
+            // A partition that gets no more than its share lags for another reason.
+            let is_busiest = worst.flow.produced_per_second * group.partitions as f64 > SURGE * group.produced_per_second;
             // Its host's calls serve all its partitions alike, so skew costs only where others stand idle.
             let others_idle = group.hosts > 1 || host.figures.calls.queueing < QUEUEING;
             let is_one_lane = blocks_lane(host) || self.held_by_order(host);
-            let skewed = group.partitions > 1 && share >= HOT_SHARE_OF_LAG && others_idle && !is_one_lane;
-            let order = if in_order { ", and runs one message at a time" } else { "" };
-            (skewed || in_order).then(|| {
+            let skewed = is_busiest && share >= HOT_SHARE_OF_LAG && others_idle && !is_one_lane;
+            let order = if is_in_order(host) { ", and runs one message at a time" } else { "" };
+            (skewed || is_in_order(host)).then(|| {
                 format!(
-                    "{place} has {:.0}% of the lag, gets {:.1}/s of {:.1}/s{order}",
+                    "{} has {:.0}% of the lag, gets {:.1}/s of {:.1}/s{order}",
+                    place(&worst.topic, worst.partition),
                     share * 100.0,
                     worst.flow.produced_per_second,
                     group.produced_per_second
                 )
             })
         });
-        let what_to_do = "One partition has one host. Spread the producers' keys over the partitions, and use \
-                          `ordering = \"key\"`, which runs many keys of one partition at once.";
-        found(Cause::HotPartition, evidence, what_to_do)
+        let spread = "One partition has one host. Have the producers spread their keys over the partitions.";
+        let (more, action) = match self.ceiling() {
+            _ if self.behind().any(is_in_order) => {
+                ("If only each key's order matters, `ordering = \"key\"` runs many keys at once.".to_owned(), None)
+            }
+            ceiling => ceiling.as_ref().map(Finding::remedy).unwrap_or_default(),
+        };
+        Finding::with_remedy(Cause::HotPartition, evidence, (format!("{spread} {more}").trim_end().to_owned(), action))
     }
 
-    fn idle_hosts(&self) -> Option<Finding> {
+    pub(super) fn idle_hosts(&self) -> Option<Finding> {
         let (hosts, partitions) = (self.group.hosts, self.group.partitions);
         let evidence = (hosts > partitions && partitions > 0).then(|| {
             format!("{hosts} hosts share {partitions} partitions, so {} have none", hosts - partitions)
         });
-        let what_to_do = format!(
-            "Run at most {partitions} hosts unless the rest are standbys, and raise `concurrency` for more speed. \
-             Adding partitions also works, but moves keys."
-        );
-        found(Cause::MoreHostsThanPartitions, evidence, what_to_do)
+        Finding::of(Cause::MoreHostsThanPartitions, evidence, "Nothing: they stand by, and add no speed.")
     }
 
-    fn surge(&self) -> Option<Finding> {
-        let (group, usual) = (self.group, self.outlook.and(self.group.usual_produced_per_second)?);
+    fn surge(&self, limit: Option<&Finding>) -> Option<Finding> {
+        let (group, usual) = (self.group, self.group.usual_produced_per_second?);
         let produced = group.produced_per_second;
         let evidence = (produced > usual * SURGE && group.net_drain_per_second <= 0.0).then(|| {
             [format!("{produced:.1}/s are produced, and usually {usual:.1}/s"), flow_in_words(group)]
         });
-        let what_to_do = match group.downstream_is_limit {
-            true => "Hold the producers, or shed what can wait: the downstream cannot take more.".to_owned(),
-            false => format!("{}, or add hosts, or hold the producers.", self.raise_concurrency()),
-        };
-        found(Cause::ProducerSurge, evidence?, what_to_do)
+        let remedy = limit.map_or(("If it lasts, hold the producers back.".to_owned(), None), Finding::remedy);
+        Finding::with_remedy(Cause::ProducerSurge, evidence?, remedy)
     }
 
     fn held_by_rate(&self) -> impl Iterator<Item = &HostView> {
@@ -159,25 +202,23 @@ impl Case<'_> {
             held.map(|host| format!("{} has free calls, but a tenant has used up its rate", host.name));
         let what_to_do = "See in `weir status --details` which tenant waits. If that is not wanted, raise `fair.rate` or \
                           its entry in `fair.rates`. If it has no name, no message has the field in `fair.by`.";
-        found(Cause::RateLimit, evidence, what_to_do)
+        Finding::of(Cause::RateLimit, evidence, what_to_do)
     }
 
     fn rate_limit(&self) -> Option<Finding> {
+        let rates = || self.held_by_rate().filter_map(|host| Some((&host.name, host.status.rate_limit?)));
         let is_automatic = self.held_by_rate().any(|host| host.figures.rate_is_automatic);
         let (kind, first) = match is_automatic {
             true => ("an automatic rate", "See in `weir journal` why it stands there. "),
             false => ("a rate limit", ""),
         };
-        let evidence = self.held_by_rate().filter_map(|host| {
-            Some(format!("{} is held by {kind} of {:.1}/s", host.name, host.status.rate_limit?))
-        });
-        let what_to_do =
-            format!("{first}If the downstream can take it: `weir set {} --rate N`.", self.pipeline);
-        found(Cause::RateLimit, evidence, what_to_do)
+        let evidence = rates().map(|(name, rate)| format!("{name} is held by {kind} of {rate:.1}/s"));
+        let (words, action) = self.raise_rate(rates().next()?.1);
+        Finding::with_remedy(Cause::RateLimit, evidence, (format!("{first}{words}"), action))
     }
 
     fn cpu(&self) -> Option<Finding> {
-        let evidence = self.behind().filter(|host| host.is_cpu_bound() && !host.paused).map(|host| {
+        let evidence = self.behind().filter(|host| host.is_cpu_bound()).map(|host| {
             let calls = &host.figures.calls;
             format!(
                 "{} uses {:.0}% of its cores; a call computes for {:.1} ms and waits {:.1} ms for the downstream",
@@ -187,49 +228,36 @@ impl Case<'_> {
                 calls.mean_downstream_ms
             )
         });
-        let most = match self.group.hosts_share_queues() {
-            true => String::new(),
-            false => format!(" up to {}", self.group.partitions),
+        let hosts = match self.group.partitions {
+            _ if self.group.hosts_share_queues() => ", or hosts".to_owned(),
+            most if most > self.group.hosts => format!(", or hosts up to {most}"),
+            _ => String::new(),
         };
-        let what_to_do = format!(
-            "Add cores, or hosts{most}, or swap in a lighter handler. More concurrency will not help."
-        );
-        found(Cause::Cpu, evidence, what_to_do)
+        let what_to_do = format!("Add cores{hosts}, or swap in a lighter handler. More concurrency will not help.");
+        Finding::of(Cause::Cpu, evidence, what_to_do)
     }
 
     fn ceiling(&self) -> Option<Finding> {
         let is_full = |host: &&HostView| {
             host.figures.calls.queueing >= QUEUEING
-                && host.figures.calls.limited_by == Limit::Ceiling
+                && matches!(host.figures.calls.limited_by, Limit::Ceiling | Limit::Limiter)
                 && !host.is_cpu_bound()
         };
         let evidence =
             self.behind().filter(is_full).filter(|_| !self.group.downstream_is_limit).map(|host| {
-                let (name, p95) = (&host.name, host.figures.calls.handler.p95_ms);
+                let (name, calls) = (&host.name, &host.figures.calls);
+                let doubt = match calls.usual_downstream_ms {
+                    None => "; it has not seen yet how long they usually take",
+                    Some(_) => "",
+                };
                 format!(
-                    "messages queue for all {} calls of {name}, whose p95 is {p95:.0} ms",
-                    host.affordable_calls.unwrap_or(host.concurrency)
+                    "messages queue for all {} calls of {name}, whose p95 is {:.0} ms{doubt}",
+                    host.affordable_calls.unwrap_or(host.concurrency),
+                    calls.handler.p95_ms
                 )
             });
-        let cause = if self.is_short_of_memory() { Cause::MemoryBudget } else { Cause::ConcurrencyCeiling };
-        found(cause, evidence, format!("{}.", self.raise_concurrency()))
-    }
-
-    fn is_short_of_memory(&self) -> bool {
-        self.behind().any(|host| host.affordable_calls.is_some())
-    }
-
-    fn raise_concurrency(&self) -> String {
-        if self.is_short_of_memory() {
-            return "Raise `memory_budget`, which affords no more instances of this plugin".to_owned();
-        }
-        let in_force = self.live().map(|host| host.concurrency).max().unwrap_or(0);
-        match self.suggested.map(|suggested| (suggested.concurrency, suggested.held_by_sql_pool)) {
-            Some((calls, _)) if calls > in_force => {
-                format!("Run `weir set {} --concurrency {calls}`", self.pipeline)
-            }
-            Some((_, true)) => "Enlarge the SQL pool, and then raise `concurrency`".to_owned(),
-            _ => "Raise `concurrency`".to_owned(),
-        }
+        let is_short_of_memory = self.behind().any(|host| host.affordable_calls.is_some());
+        let cause = if is_short_of_memory { Cause::MemoryBudget } else { Cause::ConcurrencyCeiling };
+        Finding::with_remedy(cause, evidence, self.raise_concurrency())
     }
 }

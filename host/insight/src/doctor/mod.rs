@@ -1,91 +1,32 @@
-//! Why a group lags, and what to do about it.
+//! What is wrong with a group, and what to do about it. Everything that tells of a pipeline's health starts from here.
 //!
-//! A pure function of the hosts' figures. Every rule that fits gives a finding, and the first is
-//! the cause: `faults` are wrong with or without a backlog, and come before the `limits` that
-//! explain one.
+//! A pure function of what the hosts have observed, in three steps. `membership` asks whether the group can
+//! read at all. `failures` and `faults` ask what is wrong with or without a backlog. Only then does `limits`
+//! explain a backlog, and only that of hosts whose calls work: a host that is stopped looks like every limit at once.
 
+mod cause;
+mod failures;
 mod faults;
+mod finding;
 mod limits;
+mod membership;
 mod outlook;
+mod remedies;
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use weir_core::Level;
 
-pub use self::outlook::{Outlook, Suggestion};
-use crate::{Advice, GroupFigures, HostView};
+pub use self::{
+    cause::Cause,
+    finding::{Action, Finding},
+    outlook::{Outlook, Suggestion},
+};
+use crate::{Advice, GroupFigures, HostView, playbook::Sign};
 
 /// Rates over less time than this say too little.
 const SHORTEST_SPAN: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Cause {
-    Healthy,
-    Measuring,
-    NoLiveConsumer,
-    Paused,
-    RebalanceChurn,
-    OversizeBatch,
-    UnreadableMessages,
-    StalledHost,
-    FillingDisk,
-    FailingCommits,
-    SlowBroker,
-    RetryStorm,
-    BlockedLane,
-    PlannedBacklog,
-    ScaledOutAndLagging,
-    SlowDownstream,
-    HotKey,
-    HotPartition,
-    MoreHostsThanPartitions,
-    ProducerSurge,
-    RateLimit,
-    Cpu,
-    MemoryBudget,
-    ConcurrencyCeiling,
-    Unexplained,
-}
-
-impl Cause {
-    pub fn words(self) -> &'static str {
-        match self {
-            Self::Healthy => "healthy",
-            Self::Measuring => "too early to tell",
-            Self::NoLiveConsumer => "no live consumer",
-            Self::Paused => "paused",
-            Self::RebalanceChurn => "rebalance churn",
-            Self::OversizeBatch => "a batch is too large to read",
-            Self::UnreadableMessages => "messages cannot be read",
-            Self::StalledHost => "a host is stalled on its partitions",
-            Self::FillingDisk => "the broker's disk is filling",
-            Self::FailingCommits => "failing commits",
-            Self::SlowBroker => "slow broker",
-            Self::RetryStorm => "retry storm",
-            Self::BlockedLane => "one message is blocking a lane",
-            Self::PlannedBacklog => "a planned backlog, which will clear in time",
-            Self::ScaledOutAndLagging => "scaled out, and lagging again",
-            Self::SlowDownstream => "slow downstream",
-            Self::HotKey => "hot key",
-            Self::HotPartition => "hot partition",
-            Self::MoreHostsThanPartitions => "more hosts than partitions",
-            Self::ProducerSurge => "producer surge",
-            Self::RateLimit => "rate limit",
-            Self::Cpu => "CPU",
-            Self::MemoryBudget => "memory budget",
-            Self::ConcurrencyCeiling => "concurrency ceiling",
-            Self::Unexplained => "a backlog with no clear cause",
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Finding {
-    pub cause: Cause,
-    pub evidence: Vec<String>,
-    pub what_to_do: String,
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Diagnosis {
@@ -93,10 +34,13 @@ pub struct Diagnosis {
     pub finding: Finding,
     /// What else fits, gravest first.
     pub also: Vec<Finding>,
+    /// The highest of the hosts' pressure levels, and of what the findings imply.
+    #[serde(default)]
+    pub level: Level,
     pub figures: GroupFigures,
     /// `None` without a backlog.
     pub outlook: Option<Outlook>,
-    /// `None` until the handler has run.
+    /// `None` unless more calls at once are what a backlog needs.
     pub suggested: Option<Suggestion>,
 }
 
@@ -121,16 +65,15 @@ struct Case<'a> {
 }
 
 pub fn diagnose(pipeline: &str, hosts: &[HostView], advice: &Advice, broker: BrokerHealth) -> Diagnosis {
-    let group = GroupFigures::of(hosts);
-    let measured = hosts.iter().any(|host| host.silent.is_none() && host.figures.span >= SHORTEST_SPAN);
+    let (group, live) = (GroupFigures::of(hosts), || hosts.iter().filter(|host| host.silent.is_none()));
+    let measured = live().any(|host| host.figures.span >= SHORTEST_SPAN);
     // What waits behind a failing message clears at no rate, and no host or producer can help it.
     let is_all_stuck = |host: &HostView| {
-        host.figures.parked_behind_failures > host.figures.flow.lag / 10 * 9 && faults::blocks_lane(host)
+        host.figures.parked_behind_failures > host.figures.flow.lag / 10 * 9 && failures::blocks_lane(host)
     };
-    let behind =
-        hosts.iter().any(|host| host.silent.is_none() && host.figures.is_behind() && !is_all_stuck(host));
-    let overloaded = hosts.iter().any(|host| host.silent.is_none() && host.figures.overloaded);
-    let outlook = (measured && behind).then(|| Outlook::of(&group, overloaded));
+    let behind = live().any(|host| host.figures.is_behind() && !is_all_stuck(host));
+    let overloaded = live().any(|host| host.figures.overloaded && !host.is_stopped());
+    let outlook = (measured && behind && group.lag.is_some()).then(|| Outlook::of(&group, overloaded));
     let suggested = Suggestion::of(&group, hosts);
     let case = Case {
         pipeline,
@@ -141,55 +84,127 @@ pub fn diagnose(pipeline: &str, hosts: &[HostView], advice: &Advice, broker: Bro
         outlook: outlook.as_ref(),
         suggested: suggested.as_ref(),
     };
-    let mut findings = case.faults().into_iter().chain(case.limits()).flatten();
+    let mut findings = case.findings(measured).into_iter();
     let finding = findings.next().unwrap_or_else(|| case.nothing_found(measured));
-    Diagnosis { finding, also: findings.collect(), figures: group, outlook, suggested }
+    let also = Vec::from_iter(findings);
+    let causes = || [&finding].into_iter().chain(&also).map(|finding| finding.cause);
+    let forecast = advice.sign.filter(|sign| *sign == Sign::ForecastAboveCapacity).map(Sign::level);
+    let levels = live().map(|host| host.status.level).chain(causes().map(Cause::level)).chain(forecast);
+    let is_about_calls = |cause| matches!(cause, Cause::ConcurrencyCeiling | Cause::MemoryBudget | Cause::SqlPool);
+    let (level, suggested) = (levels.max().unwrap_or_default(), suggested.filter(|_| causes().any(is_about_calls)));
+    Diagnosis { finding, also, level, figures: group, outlook, suggested }
 }
 
 /// For a group of which only the broker can tell: `evidence` says why no consumer seems to be alive.
 pub fn unattended(figures: GroupFigures, mut evidence: Vec<String>) -> Diagnosis {
     evidence.push(flow_in_words(&figures));
-    let outlook = (figures.lag > 0).then(|| Outlook::of(&figures, figures.catch_up.is_none()));
-    Diagnosis {
-        finding: faults::no_live_consumer(evidence),
-        also: Vec::new(),
-        figures,
-        outlook,
-        suggested: None,
+    let outlook = (figures.lag > Some(0)).then(|| Outlook::of(&figures, figures.catch_up.is_none()));
+    let what_to_do = membership::START.to_owned();
+    Diagnosis { outlook, ..Diagnosis::only(Cause::NoLiveConsumer, evidence, what_to_do, figures) }
+}
+
+/// For a group of which not even the broker can tell.
+pub fn unreachable(evidence: Vec<String>) -> Diagnosis {
+    let what_to_do = membership::RESTORE_BROKER.to_owned();
+    Diagnosis::only(Cause::BrokerUnreachable, evidence, what_to_do, GroupFigures::default())
+}
+
+impl Diagnosis {
+    fn only(cause: Cause, evidence: Vec<String>, what_to_do: String, figures: GroupFigures) -> Self {
+        let finding = Finding { cause, evidence, what_to_do, action: None };
+        Self { finding, also: Vec::new(), level: cause.level(), figures, outlook: None, suggested: None }
+    }
+
+    /// Gravest first.
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        [&self.finding].into_iter().chain(&self.also)
+    }
+
+    /// `None` while nothing is wrong, or nothing is known.
+    pub fn wants_hosts(&self) -> Option<bool> {
+        let wishes = self.findings().filter_map(|finding| finding.cause.wants_hosts());
+        (!matches!(self.finding.cause, Cause::Healthy | Cause::Measuring))
+            .then(|| wishes.min() == Some(true) && !self.figures.downstream_is_limit)
+    }
+
+    /// The playbook's advice, without what this diagnosis speaks against. Hosts that were added keep their cool-down.
+    pub fn temper(&self, advice: &Advice) -> Advice {
+        let level = advice.level.min(self.level);
+        let sign = advice.sign.filter(|sign| sign.level() <= level);
+        let wants_hosts = self.wants_hosts().unwrap_or(sign == Some(Sign::ForecastAboveCapacity));
+        // Partitions cannot be taken back, so the lag must keep growing, and they must be what limits the hosts.
+        let keeps_growing = self.outlook.as_ref().is_some_and(|outlook| outlook.hold_producers_to.is_some());
+        let needs_partitions = wants_hosts && keeps_growing && advice.replicas >= self.figures.partitions;
+        Advice {
+            level,
+            sign,
+            replicas: if wants_hosts { advice.replicas } else { advice.replicas.min(self.figures.hosts.max(1)) },
+            partitions: advice.partitions.filter(|_| needs_partitions),
+            abnormal: advice.abnormal && self.outlook.is_some(),
+            ..advice.clone()
+        }
     }
 }
 
 impl Case<'_> {
+    fn findings(&self, measured: bool) -> Vec<Finding> {
+        let mut findings = Vec::from_iter(self.membership().into_iter().flatten());
+        let observed = [
+            self.paused(),
+            self.oversize_batch(),
+            self.unreadable_messages(),
+            self.stalled_host(),
+            self.downstream_down(),
+            self.rejecting(),
+            self.open_transaction(),
+            self.churn(),
+            self.filling_disk(),
+            self.failing_commits(),
+            self.slow_broker(),
+            self.retry_storm(),
+            self.blocked_lane(),
+            self.shedding(),
+        ];
+        findings.extend(observed.into_iter().flatten().chain(self.limits()));
+        if !findings.iter().any(|finding| finding.cause == Cause::Shedding) {
+            findings.extend(self.degraded());
+        }
+        // Most problems are another finding in other words.
+        if findings.iter().all(|finding| finding.cause.level() == Level::Green) {
+            findings.splice(..0, self.host_problem());
+        }
+        findings.extend(self.idle_hosts().filter(|_| measured && (self.outlook.is_none() || !findings.is_empty())));
+        findings
+    }
+
     fn live(&self) -> impl Iterator<Item = &HostView> {
         self.hosts.iter().filter(|host| host.silent.is_none())
     }
 
+    /// Those whose rates say what they can do.
+    fn working(&self) -> impl Iterator<Item = &HostView> {
+        self.live().filter(|host| !host.is_stopped() && !host.is_stalling() && !host.figures.is_recovering)
+    }
+
     fn behind(&self) -> impl Iterator<Item = &HostView> {
-        self.live().filter(|host| self.outlook.is_some() && host.figures.is_behind())
+        self.working().filter(|host| self.outlook.is_some() && host.figures.is_behind())
     }
 
     fn nothing_found(&self, measured: bool) -> Finding {
+        let is_changing = self.outlook.is_some() && self.is_trying_fewer_calls();
         let (cause, what_to_do) = match self.outlook {
-            _ if !measured => (Cause::Measuring, "Ask again in a few seconds."),
+            _ if !measured || is_changing => (Cause::Measuring, "Ask again in a few seconds."),
             None => (Cause::Healthy, "Nothing."),
-            Some(_) => (Cause::Unexplained, "Look at the problems in `weir status`, and at the hosts' logs."),
+            Some(_) => (Cause::Unexplained, "Look at the hosts' logs, and at the broker's."),
         };
-        Finding { cause, evidence: vec![flow_in_words(self.group)], what_to_do: what_to_do.to_owned() }
+        Finding { cause, evidence: vec![flow_in_words(self.group)], what_to_do: what_to_do.to_owned(), action: None }
     }
 }
 
-/// A finding, if there is any evidence for it.
-fn found(
-    cause: Cause,
-    evidence: impl IntoIterator<Item = String>,
-    what_to_do: impl Into<String>,
-) -> Option<Finding> {
-    let evidence: Vec<_> = evidence.into_iter().collect();
-    (!evidence.is_empty()).then(|| Finding { cause, evidence, what_to_do: what_to_do.into() })
-}
-
 fn flow_in_words(group: &GroupFigures) -> String {
-    let GroupFigures { produced_per_second, finished_per_second, lag, .. } = group;
+    let GroupFigures { produced_per_second, finished_per_second, lag: Some(lag), .. } = group else {
+        return "the lag is unknown".to_owned();
+    };
     let places = group.queues.map(|queues| {
         format!(" ({} ready in the broker, {} unacknowledged on hosts)", queues.ready, queues.unacknowledged)
     });

@@ -75,7 +75,7 @@ fn a_downstream_that_slows_is_named_and_gets_no_more_calls() {
     ward.handler = taking(400 * MS);
     let diagnosis = ward.run(20).expect(Cause::SlowDownstream);
     assert!(diagnosis.figures.downstream_is_limit);
-    assert!(diagnosis.suggested.unwrap().concurrency <= 8);
+    assert_eq!(diagnosis.suggested, None);
     ward.run(600).expect(Cause::SlowDownstream);
 }
 
@@ -86,7 +86,8 @@ fn a_downstream_that_is_down_or_hangs_is_no_storm_and_no_lane() {
         let mut ward = calm(2);
         ward.key = |number| number % 40;
         ward.handler = Box::new(move |_, _| (waits(time), verdict.clone()));
-        ward.run(20).expect(Cause::SlowDownstream);
+        assert_eq!(ward.run(10).expect(Cause::DownstreamDown).also, []);
+        assert_eq!(ward.run(20).expect(Cause::DownstreamDown).also, []);
     }
 }
 
@@ -202,12 +203,12 @@ fn too_few_calls_are_the_ceiling_and_producers_get_a_rate_that_clears_the_backlo
 fn the_sql_pool_bounds_the_suggested_concurrency_only_while_calls_wait_for_it() {
     let suggested = |wait_ms, cause| {
         let mut ward = Ward::new(1, 4, 2);
-        (ward.handler, ward.sql_pool) = (taking(500 * MS), Some(PoolFigures { max: 2, in_use: 1, wait_ms }));
+        (ward.handler, ward.sql_pools) = (taking(500 * MS), vec![PoolFigures { max: 2, in_use: 1, wait_ms }]);
         let suggested = ward.run(20).expect(cause).suggested.unwrap();
         (suggested.concurrency, suggested.held_by_sql_pool)
     };
     assert!(matches!(suggested(0.0, Cause::ConcurrencyCeiling), (20.., false)));
-    assert_eq!(suggested(200.0, Cause::SlowDownstream), (2, true));
+    assert_eq!(suggested(200.0, Cause::SqlPool), (2, true));
 }
 
 #[test]
@@ -236,14 +237,15 @@ fn partitions_that_keep_moving_are_churn_until_they_settle() {
 }
 
 #[test]
-fn silent_hosts_or_hosts_that_never_join_are_no_live_consumer() {
+fn silent_hosts_or_hosts_that_do_not_join_in_time_are_no_live_consumer() {
     let mut ward = calm(2);
     ward.hosts.iter_mut().for_each(|host| host.silent = true);
     ward.run(6).expect(Cause::NoLiveConsumer);
 
     let mut ward = Ward::new(1, 1, 8);
     ward.hosts[0].engine.lose(&[Epoch(0)]);
-    ward.run(20).expect(Cause::NoLiveConsumer);
+    assert_eq!(ward.run(50).expect(Cause::Joining).figures.lag, None);
+    ward.run(80).expect(Cause::NoLiveConsumer);
 }
 
 #[test]

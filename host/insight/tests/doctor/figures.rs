@@ -53,7 +53,7 @@ fn the_catch_up_time_is_within_a_fifth_of_what_happens() {
         (ward.produced_per_second, ward.key) = (rate, key);
         ward.produce(25_000);
         let foretold = ward.run(15).expect(Cause::PlannedBacklog).figures.catch_up.unwrap();
-        let took = (1..1000).find(|_| ward.run(1).diagnose().figures.lag < 50).unwrap();
+        let took = (1..1000).find(|_| ward.run(1).diagnose().figures.lag < Some(50)).unwrap();
         assert_near(foretold.as_secs_f64(), took.into(), 0.2);
     }
 }

@@ -1,7 +1,9 @@
 //! A group of engines, with producers and a handler that a test can change as time passes.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, VecDeque},
+    rc::Rc,
     time::{Duration, Instant},
 };
 
@@ -14,11 +16,12 @@ use weir_insight::{
 
 pub const SECOND: Duration = Duration::from_secs(1);
 pub const MS: Duration = Duration::from_millis(1);
-const STEP: Duration = Duration::from_millis(5);
-const STEPS_PER_SECOND: u64 = 200;
 
 /// How the handler takes one try: by host, and by the message's number.
 pub type Handler = Box<dyn FnMut(usize, u64) -> (Timing, Verdict)>;
+
+/// What is produced in one step: each message's key, and its headers.
+pub type Producer = Box<dyn FnMut(Duration) -> Vec<(u64, Vec<Header>)>>;
 
 pub fn waits(time: Duration) -> Timing {
     Timing { whole: time, downstream: time, computing: Duration::ZERO }
@@ -32,12 +35,15 @@ pub struct Host {
     pub engine: Engine,
     pub silent: bool,
     calls: BTreeMap<(Instant, CallId), (Timing, Verdict)>,
+    wake_at: Option<Instant>,
 }
 
 #[derive(Default)]
 struct Log {
     unread: VecDeque<Record>,
     end: i64,
+    /// Where a transaction that is open began.
+    stable_end: Option<i64>,
 }
 
 pub struct Ward {
@@ -46,12 +52,24 @@ pub struct Ward {
     pub produced_per_second: u64,
     /// A message's key, by its number. The key picks the partition.
     pub key: fn(u64) -> u64,
+    /// In place of the last two.
+    pub producer: Option<Producer>,
+    /// It divides a second.
+    pub step: Duration,
+    /// Since the start.
+    pub clock: Rc<Cell<Duration>>,
+    pub timeout: Duration,
+    /// What a policy drops of each hundred.
+    pub dropped_percent: u64,
+    pub swap: Option<String>,
+    pub broker_is_down: bool,
     /// The broker hands out one record of a partition in so many steps.
     pub fetch_gap: Option<u64>,
     pub commits_work: bool,
     pub advice: Advice,
     pub broker: BrokerHealth,
-    pub sql_pool: Option<PoolFigures>,
+    /// By host.
+    pub sql_pools: Vec<PoolFigures>,
     steering: Steering,
     logs: Vec<Log>,
     produced: u64,
@@ -102,18 +120,25 @@ impl Ward {
         let host = |seed| {
             let mut engine = Engine::new(settings.clone(), steering.clone(), seed as u64, now, 0);
             engine.set_batching(Route::Handler, Batching::Single);
-            Host { engine, silent: false, calls: BTreeMap::new() }
+            Host { engine, silent: false, calls: BTreeMap::new(), wake_at: None }
         };
         let mut ward = Self {
             hosts: (0..hosts).map(host).collect(),
             handler: taking(20 * MS),
             produced_per_second: 100,
             key: |number| number,
+            producer: None,
+            step: 5 * MS,
+            clock: Rc::default(),
+            timeout: Duration::MAX,
+            dropped_percent: 0,
+            swap: None,
+            broker_is_down: false,
             fetch_gap: None,
             commits_work: true,
             advice: Advice::default(),
             broker: BrokerHealth::default(),
-            sql_pool: None,
+            sql_pools: Vec::new(),
             steering,
             logs: (0..partitions).map(|_| Log::default()).collect(),
             produced: 0,
@@ -143,68 +168,123 @@ impl Ward {
         self.hosts.iter_mut().for_each(|host| host.engine.steer(self.steering.clone(), self.now));
     }
 
+    /// A swap, or with `None` its rollback.
+    pub fn swap_handler(&mut self, swap: Option<&str>) {
+        self.swap = swap.map(str::to_owned);
+        self.hosts.iter_mut().for_each(|host| host.engine.note_new_handler(self.now));
+    }
+
+    pub fn set_transaction(&mut self, partition: usize, is_open: bool) {
+        let log = &mut self.logs[partition];
+        log.stable_end = is_open.then_some(log.end);
+    }
+
     pub fn produce(&mut self, count: u64) {
-        for number in self.produced..self.produced + count {
-            let (key, partitions) = ((self.key)(number), self.logs.len());
-            let log = &mut self.logs[key as usize % partitions];
-            log.unread.push_back(Record {
-                decoded: None,
-                offset: Offset(log.end),
-                timestamp_ms: (STEP * self.steps as u32).as_millis() as i64,
-                key: Some(key.to_le_bytes().into()),
-                payload: Some(number.to_le_bytes().into()),
-                headers: Vec::new(),
-            });
-            log.end += 1;
+        for _ in 0..count {
+            self.append((self.key)(self.produced), Vec::new());
         }
-        self.produced += count;
+    }
+
+    fn append(&mut self, key: u64, headers: Vec<Header>) {
+        let partitions = self.logs.len();
+        let log = &mut self.logs[key as usize % partitions];
+        log.unread.push_back(Record {
+            decoded: None,
+            offset: Offset(log.end),
+            timestamp_ms: self.clock.get().as_millis() as i64,
+            key: Some(key.to_le_bytes().into()),
+            payload: Some(self.produced.to_le_bytes().into()),
+            headers,
+        });
+        (log.end, self.produced) = (log.end + 1, self.produced + 1);
+    }
+
+    /// What is unfinished, whatever the hosts know of it.
+    pub fn true_lag(&self) -> u64 {
+        let held = self.hosts.iter().map(|host| host.engine.status(self.now).window.messages);
+        (held.sum::<usize>() + self.logs.iter().map(|log| log.unread.len()).sum::<usize>()) as u64
     }
 
     pub fn run(&mut self, seconds: u64) -> &mut Self {
-        for _ in 0..seconds * STEPS_PER_SECOND {
-            (self.steps, self.now) = (self.steps + 1, self.now + STEP);
-            self.owed += self.produced_per_second;
-            self.produce(self.owed / STEPS_PER_SECOND);
-            self.owed %= STEPS_PER_SECOND;
+        let steps_per_second = SECOND.div_duration_f64(self.step).round() as u64;
+        for _ in 0..seconds * steps_per_second {
+            (self.steps, self.now) = (self.steps + 1, self.now + self.step);
+            self.clock.set(self.clock.get() + self.step);
+            match self.producer.as_mut().map(|producer| producer(self.step)) {
+                Some(messages) => messages.into_iter().for_each(|(key, headers)| self.append(key, headers)),
+                None => {
+                    self.owed += self.produced_per_second;
+                    self.produce(self.owed / steps_per_second);
+                    self.owed %= steps_per_second;
+                }
+            }
             for host in 0..self.hosts.len() {
                 if !self.hosts[host].silent {
-                    self.drive(host);
+                    self.drive(host, self.steps.is_multiple_of(steps_per_second));
                 }
             }
         }
         self
     }
 
-    fn drive(&mut self, index: usize) {
-        let (Host { engine, calls, .. }, now) = (&mut self.hosts[index], self.now);
+    fn drive(&mut self, index: usize, is_new_second: bool) {
+        let (Host { engine, calls, wake_at, .. }, now) = (&mut self.hosts[index], self.now);
+        let mut has_news = is_new_second || wake_at.is_some_and(|at| at <= now);
         while let Some(call) = calls.first_entry().filter(|call| call.key().0 <= now) {
             let ((_, id), (timing, verdict)) = call.remove_entry();
-            engine.timed(id, timing);
+            if !matches!(verdict, Verdict::Faulted { .. }) {
+                engine.timed(id, timing);
+            }
+            engine.contacted(id, contacts(timing, &verdict));
             engine.settle(id, vec![verdict], now);
+            has_news = true;
         }
-        let ends_come = self.steps.is_multiple_of(STEPS_PER_SECOND);
-        for epoch in engine.epochs().collect::<Vec<_>>() {
+        let ends_come = is_new_second && !self.broker_is_down;
+        for epoch in engine.epochs().filter(|_| !self.broker_is_down).collect::<Vec<_>>() {
             let log = &mut self.logs[epoch.0 as usize];
+            let end = log.stable_end.unwrap_or(log.end);
             let served = self.fetch_gap.map_or(usize::MAX, |gap| self.steps.is_multiple_of(gap).into());
-            let count = engine.quota(epoch).room.messages.min(log.unread.len()).min(served);
-            engine.admit(epoch, log.unread.drain(..count), now);
+            let readable = log.unread.len().saturating_sub((log.end - end) as usize).min(served);
+            if readable > 0 {
+                let count = engine.quota(epoch).room.messages.min(readable);
+                engine.admit(epoch, log.unread.drain(..count), now);
+                has_news = true;
+            }
             if ends_come {
-                engine.log_ends_at(epoch, Offset(log.end));
+                engine.set_withheld(epoch, (log.end - end) as u64);
+                engine.log_ends_at(epoch, Offset(end));
             }
         }
+        if !has_news {
+            return;
+        }
+        let number = |delivery: &Delivery| {
+            u64::from_le_bytes(delivery.message.record.payload.as_deref().unwrap().try_into().unwrap())
+        };
         while let Some(action) = engine.poll_action(now) {
             match action {
                 Action::Call(call) => {
-                    let payload = call.deliveries[0].message.record.payload.as_deref().unwrap();
-                    let answer = (self.handler)(index, u64::from_le_bytes(payload.try_into().unwrap()));
+                    let mut answer = (self.handler)(index, number(&call.deliveries[0]));
+                    if answer.0.whole > self.timeout {
+                        answer = (waits(self.timeout), Verdict::Faulted { reason: Reason::plain("timeout") });
+                    }
                     calls.insert((now + answer.0.whole, call.id), answer);
                 }
-                Action::Commit(_) => engine.committed(self.commits_work, now),
+                Action::Review(review) => {
+                    let decide = |delivery| match number(delivery) * 37 % 100 < self.dropped_percent {
+                        true => Decision::Drop { reason: Reason::plain("sampled") },
+                        false => Decision::Run,
+                    };
+                    engine.evaluated(Some(review.deliveries.iter().map(decide).collect()), now);
+                }
+                Action::RecordDrops(_) => engine.drops_recorded(now),
+                Action::Commit(_) => engine.committed(self.commits_work && !self.broker_is_down, now),
                 Action::Copy(copies) => copies.iter().for_each(|copy| engine.copied(copy.ticket, true, now)),
                 _ => {}
             }
         }
         engine.measure(ends_come, now);
+        *wake_at = engine.next_wake(now);
     }
 
     pub fn diagnose(&self) -> Diagnosis {
@@ -213,8 +293,9 @@ impl Ward {
             silent: host.silent.then_some(6 * SECOND),
             figures: host.engine.figures().for_heartbeat(),
             paused: self.steering.paused,
-            status: Status { sql_pool: self.sql_pool, ..host.engine.status(self.now) },
+            status: Status { sql_pool: self.sql_pools.get(index).copied(), ..host.engine.status(self.now) },
             concurrency: self.steering.concurrency,
+            swap: self.swap.clone(),
             ..HostView::default()
         };
         let views: Vec<_> = self.hosts.iter().enumerate().map(view).collect();
@@ -228,4 +309,15 @@ impl Ward {
         assert!(!diagnosis.finding.evidence.is_empty() && !diagnosis.finding.what_to_do.is_empty());
         diagnosis
     }
+}
+
+/// A call that spent time downstream made one request, which failed if the call did.
+fn contacts(timing: Timing, verdict: &Verdict) -> Contacts {
+    let (mut contacts, target) = (Contacts::default(), Target::http(0, true));
+    match verdict {
+        _ if timing.downstream.is_zero() => {}
+        Verdict::Done => contacts.succeed(target),
+        _ => contacts.fail(target),
+    }
+    contacts
 }

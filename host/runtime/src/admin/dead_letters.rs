@@ -2,14 +2,12 @@
 //!
 //! The read-only token sees classes and counts, and never a whole reason, a key, a header or a payload.
 
-use std::{num::NonZeroU32, time::Duration};
+use std::time::Duration;
 
 use axum::{Extension, Json, extract::State, http::StatusCode};
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::time::{sleep, timeout};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 use weir_api::{Access, Caller, ControlError};
 use weir_brokers::BrokerError;
@@ -20,19 +18,14 @@ use super::{
     auth::may_see_contents,
     error::{Answer, ApiError},
     input::{JsonBody, MAX_TEXT_BYTES, Order, Path, Query, within},
+    jobs::{self, DeadLetterReplay},
 };
 use crate::{
-    control::{Control, commands},
     dead_letters,
-    dead_letters::{
-        Filter,
-        newest::Newest,
-        replay::{Options, Replay, Tally, TooOld},
-    },
+    dead_letters::{DeadLetters, Filter, newest::Newest},
 };
 
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
-const REPLAY_TIME: Duration = Duration::from_mins(1);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -44,33 +37,6 @@ pub struct Search {
     class: Option<String>,
     /// With exactly this key.
     key: Option<String>,
-}
-
-/// A letter must meet every condition that is given.
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct DeadLetterReplay {
-    /// With this text anywhere in the reason.
-    reason: Option<String>,
-    /// With exactly this class of reason.
-    class: Option<String>,
-    key: Option<String>,
-    id: Option<String>,
-    /// Dead-lettered at or after this.
-    #[schema(value_type = Option<String>, format = DateTime)]
-    since: Option<Timestamp>,
-    /// Dead-lettered before this.
-    #[schema(value_type = Option<String>, format = DateTime)]
-    until: Option<Timestamp>,
-    /// At most this many a second.
-    #[schema(value_type = Option<u32>, minimum = 1)]
-    rate: Option<NonZeroU32>,
-    /// Count, and change nothing.
-    #[serde(default)]
-    dry_run: bool,
-    /// Also replay letters that are older than the pipeline's ids.
-    #[serde(default)]
-    force: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -96,7 +62,7 @@ pub async fn list_dead_letters(
     if key.is_some() {
         may_see_contents(access)?;
     }
-    let letters = letters_of(&*api.control()?, &pipeline)?;
+    let letters = DeadLetters::on(&*api.control()?, &pipeline)?;
     let filter = Filter { reason, class, key, ..Filter::default() };
     read(&api, dead_letters::newest::list(&letters, &filter, access == Access::Change)).await.map(Json)
 }
@@ -113,13 +79,13 @@ pub async fn show_dead_letter(
     Path((pipeline, partition, offset)): Path<(String, i32, i64)>,
 ) -> Answer<Value> {
     may_see_contents(access)?;
-    let letters = letters_of(&*api.control()?, &pipeline)?;
+    let letters = DeadLetters::on(&*api.control()?, &pipeline)?;
     let letter = read(&api, dead_letters::newest::one(&letters, partition, Offset(offset))).await?;
     let gone = || ApiError::new(StatusCode::NOT_FOUND, "the dead-letter topic has no record at that place");
     letter.map(Json).ok_or_else(gone)
 }
 
-/// Send waiting dead letters back to the pipeline, for a minute at most
+/// Send waiting dead letters back to the pipeline, and answer when that has ended
 #[utoipa::path(
     post, path = "/v1/pipelines/{pipeline}/dead-letters/replay", params(("pipeline" = String, Path), Caller),
     request_body = DeadLetterReplay, responses((status = OK, body = ReplayedDeadLetters))
@@ -129,76 +95,16 @@ pub async fn replay_dead_letters(
     order: Order,
     JsonBody(body): JsonBody<DeadLetterReplay>,
 ) -> Answer<ReplayedDeadLetters> {
-    let DeadLetterReplay { reason, class, key, id, since, until, rate, dry_run, force } = body;
-    within("the body's `reason`", reason.as_deref().unwrap_or_default(), MAX_TEXT_BYTES)?;
-    let id = id.as_deref().map(dead_letters::parse_id).transpose().map_err(ApiError::bad)?;
-    let (filter, options) =
-        (Filter { since, until, reason, class, key, id }, Options { dry_run, rate, force });
-    let turn = api.reading()?;
-    let replayed = api.change(|control| async move {
-        let _turn = turn;
-        replay(&control, order, &filter, options).await
-    });
-    replayed.await.map(Json)
-}
-
-fn letters_of(control: &Control, pipeline: &str) -> Result<dead_letters::DeadLetters, ControlError> {
-    Ok(dead_letters::DeadLetters::of(
-        &control.pipelines.get(pipeline)?.config,
-        control.services.broker.clone(),
-        control.services.registry.clone(),
-    ))
-}
-
-async fn replay(
-    control: &Control,
-    Order { pipeline, intent }: Order,
-    filter: &Filter,
-    options: Options,
-) -> Result<ReplayedDeadLetters, ControlError> {
-    let letters = letters_of(control, &pipeline)?;
-    let entry = match options.dry_run {
-        true => None,
-        false => Some(commands::note(control, &pipeline, "replay", describe(filter), intent).await?),
-    };
-    let stop = CancellationToken::new();
-    let alarm = stop.clone();
-    let _timer = AbortOnDropHandle::new(tokio::spawn(async move {
-        sleep(REPLAY_TIME).await;
-        alarm.cancel();
-    }));
-    let (result, Tally { replayed, skipped }) = match Replay::begin(&letters, options).await {
-        Ok(mut replay) => (replay.run(filter, &stop, |_, _| ()).await, replay.tally),
-        Err(error) => (Err(error), Tally::default()),
-    };
-    let is_refused = result.as_ref().is_err_and(|error| error.is::<TooOld>());
-    let unfinished = result.err().map(|error| match stop.is_cancelled() {
-        true => "a host replays for a minute at most; run it again, or use `weir dlq replay`".to_owned(),
-        false => format!("{error:#}"),
-    });
-    if let Some(entry) = entry {
-        let mut followed = format!("replayed {replayed} and skipped {skipped}");
-        followed.extend(unfinished.iter().map(|why| format!(", then stopped: {why}")));
-        control.fleet().follow_up(entry, &followed).await.ok();
+    let (_, ending) = jobs::replay_dead_letters(&api, order, body)?;
+    let end = ending.await.unwrap_or_default();
+    let [replayed, skipped] = ["replayed", "skipped"].map(|name| end.result[name].as_u64().unwrap_or(0));
+    match end.problem {
+        Some(why) if replayed == 0 && end.needs_force => {
+            Err(ControlError::Refused(format!("{why}; set `force` to replay them")).into())
+        }
+        Some(why) if replayed == 0 => Err(ControlError::Unavailable(why).into()),
+        unfinished => Ok(Json(ReplayedDeadLetters { replayed, skipped, unfinished })),
     }
-    match unfinished {
-        Some(why) if replayed == 0 && is_refused => Err(ControlError::Refused(why)),
-        Some(why) if replayed == 0 => Err(ControlError::Unavailable(why)),
-        unfinished => Ok(ReplayedDeadLetters { replayed, skipped, unfinished }),
-    }
-}
-
-/// The key and the reason stay out, since the read-only token reads the journal.
-fn describe(Filter { since, until, reason, class, key, id }: &Filter) -> String {
-    let conditions = [
-        Some("dead letters".to_owned()),
-        id.map(|id| format!("of message {id}")),
-        key.as_ref().map(|_| "of one key".to_owned()),
-        reason.as_ref().or(class.as_ref()).map(|_| "chosen by their reason".to_owned()),
-        since.map(|time| format!("since {time:.0}")),
-        until.map(|time| format!("until {time:.0}")),
-    ];
-    Vec::from_iter(conditions.into_iter().flatten()).join(" ")
 }
 
 async fn read<T>(api: &Api, reading: impl Future<Output = Result<T, BrokerError>>) -> Result<T, ApiError> {

@@ -26,6 +26,10 @@ impl ApiError {
         Self::new(StatusCode::BAD_REQUEST, message)
     }
 
+    pub fn conflict(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::CONFLICT, message)
+    }
+
     pub fn busy(limit: usize, what: &str) -> Self {
         let message = format!("this host is already working on {limit} {what}; try again when one has ended");
         Self::new(StatusCode::TOO_MANY_REQUESTS, message)

@@ -14,6 +14,7 @@ mod error;
 mod health;
 mod history;
 mod input;
+mod jobs;
 mod metrics;
 mod openapi;
 mod overview;
@@ -47,7 +48,7 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
 };
 use tokio_util::task::AbortOnDropHandle;
-use weir_api::ControlError;
+use weir_api::{ControlError, STARTING};
 use weir_config::{Config, ConfigError};
 
 use self::{error::ApiError, tokens::Tokens};
@@ -73,6 +74,7 @@ struct Api {
     pulse: Arc<Pulse>,
     control: OnceLock<Arc<Control>>,
     history: history::History,
+    jobs: jobs::JobBoard,
     readings: Arc<Semaphore>,
     changes: Arc<Semaphore>,
     swaps: Arc<Semaphore>,
@@ -100,6 +102,7 @@ impl Admin {
             pulse,
             control: OnceLock::new(),
             history: history::History::default(),
+            jobs: jobs::JobBoard::default(),
             readings: Arc::new(Semaphore::new(READINGS_AT_ONCE)),
             changes: Arc::new(Semaphore::new(CHANGES_AT_ONCE)),
             swaps: Arc::new(Semaphore::new(swap::SWAPS_AT_ONCE)),
@@ -128,8 +131,13 @@ impl Admin {
         self.api.tokens.lock().renew(config)
     }
 
-    pub fn set_ready(&self, ready: bool) {
-        self.api.ready.store(ready, Ordering::Relaxed);
+    pub fn set_ready(&self) {
+        self.api.ready.store(true, Ordering::Relaxed);
+    }
+
+    pub fn begin_drain(&self) {
+        self.api.ready.store(false, Ordering::Relaxed);
+        self.api.jobs.stop_all();
     }
 }
 
@@ -141,9 +149,8 @@ impl Api {
     }
 
     fn control(&self) -> Result<Arc<Control>, ApiError> {
-        let starting =
-            "the host is still starting; try again in a moment, or see in its log what it waits for";
-        self.control.get().cloned().ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, starting))
+        let starting = || format!("{STARTING}; try again in a moment, or see in its log what it waits for");
+        self.control.get().cloned().ok_or_else(|| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, starting()))
     }
 
     /// Runs a change on a task of its own, since a request is dropped when its client goes away.

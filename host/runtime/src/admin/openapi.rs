@@ -14,7 +14,7 @@ use utoipa_axum::{router::OpenApiRouter, routes};
 use weir_api::Refusal;
 
 use super::{
-    Api, backlog, commands, dead_letters, doctor, history, overview, reads, replays, replicas, swap,
+    Api, backlog, commands, dead_letters, doctor, history, jobs, overview, reads, replays, replicas, swap,
 };
 
 #[derive(OpenApi)]
@@ -52,6 +52,10 @@ pub fn described_routes() -> Router<Arc<Api>> {
         .routes(routes!(replays::kept_ids))
         .routes(routes!(replays::start_replay))
         .routes(routes!(replays::end_replay))
+        .routes(routes!(replays::mark_replayed))
+        .routes(routes!(jobs::start_job, jobs::list_jobs))
+        .routes(routes!(jobs::show_job))
+        .routes(routes!(jobs::stop_job))
         .routes(routes!(replicas::replicas))
         .split_for_parts();
     add_common_parts(&mut description);

@@ -2,19 +2,21 @@
 
 use std::{cmp::Reverse, time::Duration};
 
-use axum::{Json, extract::State};
+use axum::{Extension, Json, extract::State};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use weir_api::{Examination, FleetStatus, PipelineStatus};
+use weir_api::{Access, Examination, FleetStatus, PipelineStatus};
+use weir_brokers::Ability;
 use weir_core::{BreakerState, Level, Mode};
+use weir_engine::control::Overrides;
 use weir_insight::{
     GroupFigures,
-    doctor::{Cause, Diagnosis},
+    doctor::{Action, Cause, Diagnosis},
 };
 
 use super::{Shared, error::Answer, history::History, input::Query};
-use crate::insight::doctor;
+use crate::{control::Control, insight::doctor};
 
 const RECENT: Duration = Duration::from_mins(5);
 const TREND_POINTS: i64 = 50;
@@ -47,7 +49,7 @@ struct Glance {
     /// Absent without a live host.
     #[schema(value_type = Option<String>)]
     level: Option<Level>,
-    /// The level is raised, the doctor has found a cause, or a host is degraded or reports a problem.
+    /// The level is not green.
     needs_attention: bool,
     /// The doctor's, gravest first.
     findings: Vec<TitledFinding>,
@@ -71,6 +73,8 @@ struct TitledFinding {
     title: String,
     evidence: Vec<String>,
     what_to_do: String,
+    #[schema(value_type = Option<Object>)]
+    action: Option<Action>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -78,14 +82,27 @@ struct Detail {
     doctor: Examination,
     /// With this pipeline alone, and the hosts that have it.
     status: FleetStatus,
+    /// Absent for the read-only token, and if this host does not run the pipeline.
+    controls: Option<Controls>,
+}
+
+/// What a command starts from.
+#[derive(Serialize, ToSchema)]
+struct Controls {
+    /// From an override, or else the file.
+    in_force: Overrides,
+    /// Messages can be read again.
+    has_log: bool,
+    deferred_return_is_manual: bool,
 }
 
 /// Every pipeline in brief, worst first
 #[utoipa::path(get, path = "/v1/overview", params(Focus), responses((status = OK, body = Overview)))]
-pub async fn overview(State(api): Shared, Query(Focus { detail }): Query<Focus>) -> Answer<Overview> {
+pub async fn overview(State(api): Shared, Extension(access): Extension<Access>, Query(Focus { detail }): Query<Focus>) -> Answer<Overview> {
     let control = api.control()?;
     let examinations = doctor::examine(&control, None).await?.pipelines;
-    let status = control.status.fleet().await;
+    let may_change = access == Access::Change;
+    let status = if may_change { control.status.fleet_with_details().await } else { control.status.fleet().await };
     let mut pipelines: Vec<_> = examinations.iter().map(|it| glance(it, &status, &api.history)).collect();
     pipelines.sort_by_key(|it| Reverse((it.level.is_none(), it.level, it.breaker_open, it.needs_attention)));
     let doctor = examinations.into_iter().find(|it| Some(&it.pipeline) == detail.as_ref());
@@ -95,8 +112,25 @@ pub async fn overview(State(api): Shared, Query(Focus { detail }): Query<Focus>)
         live_hosts: status.hosts.iter().filter(|host| host.live).count(),
         store_problem: status.store_problem.clone(),
         pipelines,
-        detail: doctor.map(|doctor| Detail { status: only(&doctor.pipeline, status), doctor }),
+        detail: doctor.map(|doctor| Detail {
+ status: only(&doctor.pipeline, status), controls: controls(&control, &doctor.pipeline).filter(|_| may_change), doctor }),
     }))
+}
+
+fn controls(control: &Control, name: &str) -> Option<Controls> {
+    let pipeline = control.pipelines.get(name).ok()?;
+    let (config, steering) = (&pipeline.config, pipeline.steering());
+    Some(Controls {
+        in_force: Overrides {
+            concurrency: Some(steering.concurrency),
+            rate: steering.rate,
+            priority: steering.priority,
+            reorder: Some(steering.reorder),
+            fair: steering.fair,
+        },
+        has_log: config.broker.can(Ability::KeepLog),
+        deferred_return_is_manual: config.deferred.manual,
+    })
 }
 
 fn only(name: &str, mut status: FleetStatus) -> FleetStatus {
@@ -108,29 +142,27 @@ fn only(name: &str, mut status: FleetStatus) -> FleetStatus {
 }
 
 fn glance(examination: &Examination, status: &FleetStatus, history: &History) -> Glance {
-    let (name, Diagnosis { finding, also, figures, .. }) = (&examination.pipeline, &examination.diagnosis);
+    let (name, diagnosis @ Diagnosis { figures, .. }) = (&examination.pipeline, &examination.diagnosis);
     let hosts = status.hosts.iter().filter(|host| host.live);
     let live: Vec<_> = hosts.flat_map(|host| &host.pipelines).filter(|it| it.name == *name).collect();
     let any = |holds: fn(&PipelineStatus) -> bool| live.iter().copied().any(holds);
     let mut problems: Vec<_> = live.iter().flat_map(|pipeline| pipeline.all_problems()).collect();
     problems.sort();
     problems.dedup();
-    let level = live.iter().map(|pipeline| pipeline.engine.level).max();
+    let level = (figures.hosts > 0).then_some(diagnosis.level);
     let degraded = any(|pipeline| pipeline.engine.mode == Mode::Degraded);
     let recent = history.series(name, RECENT, TREND_POINTS).unwrap_or_default().samples;
-    let findings = [finding].into_iter().chain(also).map(|finding| TitledFinding {
+    let findings = diagnosis.findings().map(|finding| TitledFinding {
         cause: finding.cause,
         title: finding.cause.words().to_owned(),
         evidence: finding.evidence.clone(),
         what_to_do: finding.what_to_do.clone(),
+        action: finding.action.clone(),
     });
     Glance {
         name: name.clone(),
         level,
-        needs_attention: level != Some(Level::Green)
-            || !matches!(finding.cause, Cause::Healthy | Cause::Measuring)
-            || degraded
-            || !problems.is_empty(),
+        needs_attention: level != Some(Level::Green),
         findings: findings.collect(),
         figures: figures.clone(),
         paused: any(|pipeline| pipeline.paused),

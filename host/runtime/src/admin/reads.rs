@@ -10,9 +10,10 @@ use super::{
     error::{Answer, ApiError},
     input::{MAX_NAME_BYTES, Path, Query, within},
 };
+use crate::{hosts::Hosts, insight::doctor};
 
 const DEFAULT_ENTRIES: usize = 50;
-const MAX_ENTRIES: usize = 10_000;
+const MAX_ENTRIES: usize = Hosts::MOST_ENTRIES;
 
 /// What this token may do
 #[utoipa::path(get, path = "/v1/access", responses((status = OK, body = Access)))]
@@ -23,14 +24,16 @@ pub async fn access(State(api): Shared, Extension(access): Extension<Access>) ->
 /// Every host, and its pipelines
 #[utoipa::path(get, path = "/v1/status", responses((status = OK, body = FleetStatus)))]
 pub async fn status(State(api): Shared) -> Answer<FleetStatus> {
-    Ok(Json(api.control()?.status.fleet().await))
+    let control = api.control()?;
+    Ok(Json(doctor::annotate(&control, control.status.fleet().await)))
 }
 
 /// The same, with the whole reasons of this host's stuck messages; not for the read-only token
 #[utoipa::path(get, path = "/v1/status/details", responses((status = OK, body = FleetStatus)))]
 pub async fn status_details(State(api): Shared, Extension(access): Extension<Access>) -> Answer<FleetStatus> {
     may_see_contents(access)?;
-    Ok(Json(api.control()?.status.fleet_with_details().await))
+    let control = api.control()?;
+    Ok(Json(doctor::annotate(&control, control.status.fleet_with_details().await)))
 }
 
 /// The newest entries of the journal, oldest first

@@ -2,14 +2,14 @@
 
 use axum::{Json, extract::State, http::StatusCode};
 use uuid::Uuid;
-use weir_api::{Caller, KeptIds, ReplayEnd, ReplayKey, ReplayStart};
+use weir_api::{Caller, KeptIds, ReplayEnd, ReplayKey, ReplayStart, ReplayedDrops};
 
 use super::{
     Shared,
     error::{Answer, ApiError},
     input::{JsonBody, MAX_TEXT_BYTES, Order, Path, within},
 };
-use crate::control::commands;
+use crate::{control::commands, hosts};
 
 /// How far back the pipeline knows which messages were done
 #[utoipa::path(
@@ -17,17 +17,7 @@ use crate::control::commands;
     responses((status = OK, body = KeptIds))
 )]
 pub async fn kept_ids(State(api): Shared, Path(pipeline): Path<String>) -> Answer<KeptIds> {
-    let control = api.control()?;
-    let config = control.pipelines.get(&pipeline)?.config.clone();
-    if config.idempotency.is_none() {
-        return Ok(Json(KeptIds { kept_since: None }));
-    }
-    let horizon = control.services.store.horizon(&config.group).get().await.map_err(|error| {
-        weir_api::ControlError::Unavailable(format!("cannot tell how far back the ids reach: {error}"))
-    })?;
-    Ok(Json(KeptIds {
-        kept_since: Some(horizon.unwrap_or_else(|| crate::pipeline::keep::assumed_horizon(&config))),
-    }))
+    Ok(Json(KeptIds { kept_since: hosts::ids_kept_since(&*api.control()?, &pipeline).await? }))
 }
 
 /// Journal that a replay begins
@@ -58,5 +48,19 @@ pub async fn end_replay(
 ) -> Result<StatusCode, ApiError> {
     within("`followed`", &followed, MAX_TEXT_BYTES)?;
     api.change(|control| async move { Ok(control.fleet().follow_up(key, &followed).await) }).await??;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Note how many of an entry's dropped messages have been replayed, from its first on
+#[utoipa::path(
+    put, path = "/v1/journal/{id}/replayed", params(("id" = u64, Path)), request_body = ReplayedDrops,
+    responses((status = NO_CONTENT))
+)]
+pub async fn mark_replayed(
+    State(api): Shared,
+    Path(id): Path<u64>,
+    JsonBody(ReplayedDrops { messages }): JsonBody<ReplayedDrops>,
+) -> Result<StatusCode, ApiError> {
+    api.change(|control| async move { Ok(control.fleet().mark_replayed(id, messages).await) }).await??;
     Ok(StatusCode::NO_CONTENT)
 }

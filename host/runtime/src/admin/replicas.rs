@@ -15,6 +15,7 @@ use super::{
     error::{Answer, ApiError},
     input::{MAX_NAME_BYTES, Query, within},
 };
+use crate::insight::doctor;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -42,7 +43,8 @@ pub async fn replicas(State(api): Shared, Query(question): Query<Question>) -> A
     within("`pipeline`", only.unwrap_or_default(), MAX_NAME_BYTES)?;
     let no_advice =
         |why| ApiError::new(StatusCode::SERVICE_UNAVAILABLE, format!("there is no advice: {why}"));
-    let status = api.control()?.status.fleet().await;
+    let control = api.control()?;
+    let status = doctor::annotate(&control, control.status.fleet().await);
     if let Some(problem) = &status.store_problem {
         return Err(no_advice(format!("the other hosts cannot be seen without the store: {problem}")));
     }

@@ -23,7 +23,7 @@ pub struct Alert {
     at: Timestamp,
     pub text: String,
     cause: Cause,
-    lag: u64,
+    lag: Option<u64>,
     oldest_age_ms: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     dead_letters: Option<u64>,
@@ -56,11 +56,11 @@ fn news(pipeline: &str, notice: Notice, diagnosis: &Diagnosis) -> String {
         Cause::Healthy | Cause::Measuring => String::new(),
         cause => format!(" The doctor says: {}.", cause.words()),
     };
-    let backlog = format!(
-        "Lag is {}, and the oldest message has waited {}.{verdict} See `weir doctor {pipeline}`.",
-        figures.lag,
-        span(figures.oldest_age)
-    );
+    let lag = match figures.lag {
+        Some(lag) => format!("Lag is {lag}, and the oldest message has waited {}.", span(figures.oldest_age)),
+        None => "The lag is unknown.".to_owned(),
+    };
+    let backlog = format!("{lag}{verdict} See `weir doctor {pipeline}`.");
     match (notice.kind, notice.level) {
         (Kind::Level, Level::Green) => "the level is green again.".to_owned(),
         (Kind::Level, level) => {

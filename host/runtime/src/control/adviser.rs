@@ -24,6 +24,8 @@ struct State {
     training: Training,
     /// What the engine was last told.
     guidance: Guidance,
+    /// The advice as it was last given, without what the diagnosis spoke against.
+    given: Advice,
     /// The advice on partitions that this host last acted on.
     partitions_tried: Option<usize>,
 }
@@ -42,6 +44,7 @@ impl Adviser {
             outlook_for: None,
             training: Training::default(),
             guidance: Guidance::default(),
+            given: Advice::default(),
             partitions_tried: None,
         }))
     }
@@ -73,11 +76,16 @@ impl Adviser {
         std::mem::replace(&mut self.0.lock().guidance, guidance) != guidance
     }
 
-    /// The advised number of partitions, once each time that it changes.
+    /// Returns the advice that was given before.
+    pub fn give(&self, advice: Advice) -> Advice {
+        std::mem::replace(&mut self.0.lock().given, advice)
+    }
+
+    /// The advised number of partitions, once for each number.
     pub fn take_partitions_advice(&self) -> Option<usize> {
-        let advised = self.advice().partitions;
-        let tried = std::mem::replace(&mut self.0.lock().partitions_tried, advised);
-        advised.filter(|_| tried != advised)
+        let mut state = self.0.lock();
+        let advised = state.given.partitions?;
+        (state.partitions_tried.replace(advised) != Some(advised)).then_some(advised)
     }
 
     /// Stores a period that has ended, and forecasts the next on a blocking thread. Says whether the capacity changed.

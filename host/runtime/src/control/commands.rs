@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
-use weir_api::{Change, ControlError, HostResult, Intent, PipelineStatus, Position, SkipBody};
+use weir_api::{Change, ControlError, FleetStatus, HostResult, Intent, PipelineStatus, Position, SkipBody};
 use weir_core::Offset;
 use weir_engine::control::{Command, ModeChoice};
 
@@ -56,8 +56,13 @@ pub async fn skip(
     if intent.reason.as_ref().is_none_or(|reason| reason.trim().is_empty()) {
         return Err(ControlError::Refused("a skip needs a reason".to_owned()));
     }
-    let fleet = control.status.fleet().await;
-    let mut found = fleet.live_members(name).flat_map(|(_, status)| &status.stuck).filter(|stuck| {
+    let command = skip_command(&control.status.fleet().await, name, &target)?;
+    give(control, name, command, intent).await
+}
+
+fn skip_command(fleet: &FleetStatus, name: &str, target: &SkipBody) -> Result<Command, ControlError> {
+    let listed = fleet.live_members(name).flat_map(|(_, status)| status.stuck.iter().chain(&status.failing));
+    let mut found = listed.filter(|stuck| {
         match &target.position {
             None => target.id.as_ref().is_some_and(|id| stuck.id.eq_ignore_ascii_case(id.trim())),
             Some(Position { topic, partition, offset }) => {
@@ -75,14 +80,12 @@ pub async fn skip(
         ));
     }
     let id = stuck.id.parse().map_err(|_| missing())?;
-    let command = Command::Skip {
+    Ok(Command::Skip {
         id,
         topic: stuck.topic.clone(),
         offset: Offset(stuck.offset),
         to_dead_letters: target.dead_letter,
-    };
-    drop(found);
-    give(control, name, command, intent).await
+    })
 }
 
 /// For this host alone, and only until it has read the store.

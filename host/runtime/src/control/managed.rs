@@ -65,6 +65,10 @@ impl ManagedPipeline {
         self.driver().map(Pipeline::report).unwrap_or_default()
     }
 
+    pub fn steering(&self) -> Steering {
+        self.in_force.borrow().plan.steering.clone()
+    }
+
     pub fn swaps_made(&self) -> u64 {
         self.in_force.borrow().swaps_made
     }

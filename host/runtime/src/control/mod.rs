@@ -35,13 +35,14 @@ pub use self::{
     pipelines::{Pipelines, Prepared},
     status::StatusBoard,
 };
-use crate::services::Services;
+use crate::{insight::broker_health::BrokerWatch, services::Services};
 
 pub struct Control {
     pub(crate) services: Arc<Services>,
     pub orders: Arc<OrderBook>,
     pub pipelines: Arc<Pipelines>,
     pub status: StatusBoard,
+    pub(crate) broker_watch: BrokerWatch,
 }
 
 impl Control {
@@ -50,7 +51,7 @@ impl Control {
         let has_news = Arc::new(Notify::new());
         let pipelines = Arc::new(Pipelines::new(services.clone(), orders.clone(), has_news.clone()));
         let status = StatusBoard::new(services.clone(), pipelines.clone(), has_news);
-        Arc::new(Self { services, orders, pipelines, status })
+        Arc::new(Self { services, orders, pipelines, status, broker_watch: BrokerWatch::default() })
     }
 
     pub fn fleet(&self) -> &Fleet {

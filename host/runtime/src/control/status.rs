@@ -52,7 +52,8 @@ impl StatusBoard {
         let others = heartbeats.into_iter().filter(|beat| beat.host != *host && store_problem.is_none());
         let mut hosts: Vec<_> = others.map(heartbeat::read).chain([self.own()]).collect();
         hosts.sort_by(|a, b| a.host.cmp(&b.host));
-        FleetStatus { hosts, store_problem: store_problem.map(|error| error.to_string()) }
+        let store_problem = store_problem.map(|error| error.to_string());
+        FleetStatus { hosts, store_problem, ..FleetStatus::default() }
     }
 
     /// For a caller who may read payloads. Heartbeats carry no details, so only this host's are there.
@@ -63,7 +64,7 @@ impl StatusBoard {
         };
         self.fleet_and_own(|status, pipeline| {
             let own = pipeline.report().status;
-            status.stuck = own.stuck.into_iter().map(with_detail).collect();
+            (status.stuck, status.failing) = by_blame(own.stuck.into_iter().map(with_detail).collect(), own.is_outage);
             status.busiest_tenants = own.busiest_tenants;
         })
         .await
@@ -95,6 +96,7 @@ impl StatusBoard {
         problems.extend((pipeline.most_calls < concurrency).then(|| {
             format!("the limit of open files affords only {} calls at once; raise it", pipeline.most_calls)
         }));
+        let (stuck, failing) = by_blame(engine.stuck.drain(..).map(stuck_message).collect(), engine.is_outage);
         PipelineStatus {
             name: config.name.clone(),
             group: config.group.clone(),
@@ -110,7 +112,10 @@ impl StatusBoard {
             instances: budget::instances(&pipeline.loader.budget, &in_force),
             plugins: plugins(&in_force.plan),
             overrides: in_force.desired.overrides.clone(),
-            stuck: engine.stuck.drain(..).map(stuck_message).collect(),
+            stuck,
+            failing,
+            pressure_level: None,
+            waits_for_orders: in_force.plan.waits_for_orders,
             busiest_tenants: Vec::new(),
             all_failing: engine.all_failing.as_ref().map_or(0, |failing| failing.messages),
             engine,
@@ -193,6 +198,11 @@ fn plugins(plan: &Plan) -> Vec<PluginStatus> {
     };
     let in_roles = plan.roles.iter().map(|(role, it)| status(*role, &it.plugin, it.swap.as_ref()));
     in_roles.chain(plan.canary.iter().map(|swap| status(swap.role, &swap.plugin, Some(swap)))).collect()
+}
+
+/// Those that are stuck, and those that only share an outage.
+fn by_blame(messages: Vec<StuckMessage>, is_outage: bool) -> (Vec<StuckMessage>, Vec<StuckMessage>) {
+    if is_outage { (Vec::new(), messages) } else { (messages, Vec::new()) }
 }
 
 fn stuck_message(stuck: Stuck) -> StuckMessage {

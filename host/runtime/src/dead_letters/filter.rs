@@ -62,7 +62,7 @@ impl Filter {
 
 /// A decoded key may be typed with other spacing or order, and a lone string without its quotes.
 /// A binary key is typed as it is shown, in base64.
-fn has_key(record: &Record, key: &str) -> bool {
+pub(crate) fn has_key(record: &Record, key: &str) -> bool {
     let decoded = record.decoded_key().and_then(|json| serde_json::from_slice::<Value>(json).ok());
     record.plain_key() == Some(key.as_bytes())
         || record
@@ -73,5 +73,5 @@ fn has_key(record: &Record, key: &str) -> bool {
 }
 
 pub fn parse_id(text: &str) -> Result<MessageId, &'static str> {
-    text.parse().map_err(|_| "give a message id as `weir dlq list` prints it")
+    text.parse().map_err(|_| "that is no message id, which looks like 0a1b2c3d-4e5f-8a6b-9c7d-8e9f0a1b2c3d")
 }

@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context;
+use weir_api::ControlError;
 use weir_brokers::{Broker, BrokerError, Browser};
 use weir_core::{
     Reason, Record,
@@ -10,7 +11,7 @@ use weir_core::{
 };
 use weir_formats::{Decoder, Registry};
 
-use crate::pipeline::keep;
+use crate::{control::Control, pipeline::keep};
 
 pub struct DeadLetters {
     pub broker: Arc<dyn Broker>,
@@ -40,6 +41,11 @@ impl DeadLetters {
             replay_topic: pipeline.side_topic(SideTopic::Replay),
             ids_kept: keep::for_dead_letters(pipeline),
         }
+    }
+
+    pub(crate) fn on(control: &Control, pipeline: &str) -> Result<Self, ControlError> {
+        let services = &control.services;
+        Ok(Self::of(&control.pipelines.get(pipeline)?.config, services.broker.clone(), services.registry.clone()))
     }
 
     /// Gives the letter the JSON that its handler saw. A part that does not fit its schema stays as it is.

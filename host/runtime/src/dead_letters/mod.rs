@@ -7,6 +7,7 @@ pub mod newest;
 mod reasons;
 pub mod replay;
 
+pub(crate) use self::filter::has_key;
 pub use self::{
     filter::{Filter, parse_id},
     letters::{DeadLetters, Letter},

@@ -6,10 +6,9 @@
 
 use std::{collections::HashSet, mem::take, num::NonZeroU32};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::Timestamp;
 use serde::Serialize;
-use tokio_util::sync::CancellationToken;
 use weir_brokers::{Replayed, Replayer};
 use weir_core::{MessageId, Offset, Publish, side::is_whole};
 
@@ -17,7 +16,7 @@ use super::{
     filter::Filter,
     letters::{DeadLetters, Letter},
 };
-use crate::{pace::Pace, pipeline::keep};
+use crate::{pace::Pace, pipeline::keep, progress::Progress, replay::PastHorizon};
 
 /// A crash can dead-letter one message twice, never far apart. This many are remembered, at least.
 const RECENT_MESSAGES: usize = 100_000;
@@ -30,12 +29,7 @@ pub struct Options {
 }
 
 /// A crash can leave a message both done and a dead letter. Only its id keeps it from running twice.
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "letters from before {horizon:.0} were left waiting ({letters}): ids that old may have expired, so a message \
-     that was also done would run twice; use `weir dlq replay --force` to replay them"
-)]
-pub struct TooOld {
+struct TooOld {
     letters: u64,
     horizon: Timestamp,
 }
@@ -94,30 +88,28 @@ impl<'a> Replay<'a> {
         })
     }
 
-    /// `on_progress` hears how many letters have been read, and of how many.
-    pub async fn run(
-        &mut self,
-        filter: &Filter,
-        stop: &CancellationToken,
-        on_progress: impl Fn(u64, u64),
-    ) -> Result<()> {
+    pub async fn run(&mut self, filter: &Filter, progress: &Progress) -> Result<()> {
         let mut browser = match &mut self.mode {
             Mode::Rehearsal(_) => self.letters.broker.browse(&self.letters.topic).await?,
             Mode::Real(replayer) => replayer.browse().await?,
         };
-        let (mut read, all) = (0, browser.offsets());
-        while let Some(mut letter) = unless_stopped(stop, Letter::next(&mut *browser)).await?? {
-            read += 1;
-            on_progress(read, all);
-            if unless_stopped(stop, filter.takes(self.letters, &mut letter)).await?? {
+        progress.expect(browser.offsets());
+        while let Some(mut letter) = progress.unless_stopped(Letter::next(&mut *browser)).await?? {
+            progress.advance(1);
+            if progress.unless_stopped(filter.takes(self.letters, &mut letter)).await?? {
                 self.add(letter);
             }
             if self.pace.is_full_batch(self.batch.letters.len(), self.batch.bytes) {
-                self.send(stop).await?;
+                self.send(progress).await?;
             }
         }
-        self.send(stop).await?;
-        self.too_old.take().filter(|old| old.letters > 0).map_or(Ok(()), |old| Err(old.into()))
+        self.send(progress).await?;
+        let Some(TooOld { letters, horizon }) = self.too_old.take().filter(|old| old.letters > 0) else { return Ok(()) };
+        let cause = format!(
+            "letters from before {horizon:.0} were left waiting ({letters}): ids that old may have expired, so a \
+             message that was also done would run twice"
+        );
+        Err(PastHorizon { cause, flag: "use `weir dlq replay --force` to replay them" }.into())
     }
 
     fn add(&mut self, Letter { partition, record, provenance, .. }: Letter) {
@@ -155,22 +147,18 @@ impl<'a> Replay<'a> {
         older.contains(&identity) || !newer.insert(identity)
     }
 
-    async fn send(&mut self, stop: &CancellationToken) -> Result<()> {
+    async fn send(&mut self, progress: &Progress) -> Result<()> {
         let Batch { letters, copies, .. } = take(&mut self.batch);
         if letters.is_empty() {
             return Ok(());
         }
         let count = copies.len();
-        unless_stopped(stop, self.pace.turn(count)).await?;
-        // A signal waits for this: a transaction left open would hide later replays until it timed out.
+        progress.unless_stopped(self.pace.turn(count)).await?;
+        // A stop waits for this: a transaction left open would hide later replays until it timed out.
         if let Mode::Real(replayer) = &mut self.mode {
             replayer.replay(&letters, copies).await?;
         }
         self.tally.replayed += count as u64;
         Ok(())
     }
-}
-
-async fn unless_stopped<T>(stop: &CancellationToken, work: impl Future<Output = T>) -> Result<T> {
-    stop.run_until_cancelled(work).await.context("interrupted; run it again to replay the rest")
 }

@@ -1,27 +1,16 @@
-//! Shows each pipeline's watch the fleet's heartbeats, and words what it has to say.
-
-use std::sync::Arc;
+//! Shows a pipeline's watch the fleet's heartbeats, and words what it has to say.
 
 use jiff::Timestamp;
 use tracing::info;
-use weir_api::FleetStatus;
+use weir_api::{Examination, FleetStatus};
 use weir_core::BreakerState;
-use weir_insight::{
-    alerts::{Member, Sight},
-    doctor::BrokerHealth,
-};
+use weir_insight::alerts::{Member, Sight};
 
-use super::doctor::examination;
-use crate::{
-    alerts::Alert,
-    control::{Control, ManagedPipeline},
-};
+use crate::{alerts::Alert, control::Control};
 
-pub fn raise(control: &Control, pipelines: &[Arc<ManagedPipeline>], status: &FleetStatus) {
+pub fn raise(control: &Control, found: &Examination, status: &FleetStatus) {
     let Some(webhook) = &control.services.webhook else { return };
-    let now = Timestamp::now();
-    for pipeline in pipelines.iter().map(|managed| &managed.config.name) {
-        let found = examination(pipeline, status, BrokerHealth::default());
+    let (pipeline, now) = (&found.pipeline, Timestamp::now());
         let members = status.members(pipeline).map(|(host, own)| Member {
             host: &host.host,
             live: host.live,
@@ -45,5 +34,4 @@ pub fn raise(control: &Control, pipelines: &[Arc<ManagedPipeline>], status: &Fle
         webhook.watches().update(pipeline, |watch| {
             watch.observe(&webhook.rules, &control.services.host, &sight, now.as_millisecond(), word);
         });
-    }
 }

@@ -1,27 +1,28 @@
 //! Gives the doctor what the heartbeats and Prometheus say. Changes nothing.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::{BTreeMap, BTreeSet}, time::Duration};
 
 use weir_api::{
     ControlError, Examination, Examinations, ExaminedHost, FleetStatus, HostStatus, PipelineStatus,
 };
-use weir_insight::{GroupFigures, HostView, doctor, doctor::BrokerHealth};
+use weir_core::Level;
+use weir_engine::control::Role;
+use weir_insight::{GroupFigures, HostView, doctor};
 
-use crate::{control::Control, probes::prometheus};
+use crate::control::Control;
 
 /// A driver takes a reading at least every few seconds; one that has not is stuck, though its host beats.
 const STALE_FIGURES: Duration = Duration::from_secs(10);
 
-/// `None` if no live host runs the pipeline.
-pub fn group_figures(pipeline: &str, status: &FleetStatus) -> Option<GroupFigures> {
-    Some(GroupFigures::of(&views(pipeline, status))).filter(|group| group.hosts > 0)
+pub fn group_figures(pipeline: &str, status: &FleetStatus) -> GroupFigures {
+    GroupFigures::of(&views(pipeline, status))
 }
 
 /// One pipeline, or all that the fleet has.
 pub async fn examine(control: &Control, only: Option<&str>) -> Result<Examinations, ControlError> {
     let status =
         control.status.fleet_and_own(|status, own| status.figures = own.report().figures.as_ref().clone());
-    let (status, (broker, broker_notes)) = tokio::join!(status, broker_health(control));
+    let (status, ()) = tokio::join!(status, control.broker_watch.refresh(&control.services));
     let mut names = pipeline_names(&status);
     if let Some(name) = only {
         let Some(found) = names.take(name) else {
@@ -30,41 +31,30 @@ pub async fn examine(control: &Control, only: Option<&str>) -> Result<Examinatio
         };
         names = [found].into();
     }
-    let examine = |name| {
-        let mut examination = examination(name, &status, broker);
-        examination.notes.extend(broker_notes.iter().cloned());
-        examination
-    };
-    Ok(Examinations { pipelines: names.into_iter().map(examine).collect() })
+    Ok(Examinations { pipelines: names.into_iter().map(|name| examination(control, name, &status)).collect() })
 }
 
 /// Each pipeline that has a live host, as far as the heartbeats tell.
 pub async fn examine_heartbeats(control: &Control) -> Vec<Examination> {
     let status = control.status.fleet().await;
-    let all =
-        pipeline_names(&status).into_iter().map(|name| examination(name, &status, BrokerHealth::default()));
+    let all = pipeline_names(&status).into_iter().map(|name| examination(control, name, &status));
     all.filter(|examination| examination.diagnosis.figures.hosts > 0).collect()
 }
 
-async fn broker_health(control: &Control) -> (BrokerHealth, Vec<String>) {
-    let Some(url) = &control.services.prometheus_url else { return Default::default() };
-    let (url, config) = (url.borrow().clone(), &control.services.broker_queries);
-    let ask = async |key: &str, query: &Option<String>| match query {
-        None => Ok(None),
-        Some(query) => match prometheus::query(&url.0, query).await {
-            Ok(value) => Ok(Some(value)),
-            Err(error) => Err(format!("prometheus.{key} gave no value: {error:#}")),
-        },
-    };
-    let answers = tokio::join!(
-        ask("broker_latency", &config.broker_latency),
-        ask("commit_failures", &config.commit_failures),
-        ask("broker_disk", &config.broker_disk),
-    );
-    let mut notes = Vec::new();
-    let [latency_seconds, commit_failures, disk_use] =
-        <[_; 3]>::from(answers).map(|answer| answer.map_err(|note| notes.push(note)).ok().flatten());
-    (BrokerHealth { latency_seconds, commit_failures, disk_use }, notes)
+/// Makes the hosts' own words agree with each pipeline's diagnosis, for those who ask for the status.
+pub fn annotate(control: &Control, mut status: FleetStatus) -> FleetStatus {
+    let diagnose = |name: &str| (name.to_owned(), examination(control, name, &status).diagnosis);
+    let diagnoses = BTreeMap::from_iter(pipeline_names(&status).into_iter().map(diagnose));
+    for pipeline in status.hosts.iter_mut().flat_map(|host| &mut host.pipelines) {
+        let Some(diagnosis) = diagnoses.get(&pipeline.name) else { continue };
+        let (engine, open) = (&mut pipeline.engine, pipeline.figures.open_transaction.as_ref());
+        pipeline.pressure_level = Some(engine.level);
+        engine.level = diagnosis.findings().map(|finding| finding.cause.level()).fold(engine.level, Level::max);
+        engine.lag = engine.lag.saturating_add(open.map_or(0, |open| open.withheld));
+        pipeline.advice = diagnosis.temper(&pipeline.advice);
+    }
+    status.diagnoses = diagnoses.into_iter().map(|(name, diagnosis)| (name, diagnosis.into())).collect();
+    status
 }
 
 fn pipeline_names(status: &FleetStatus) -> BTreeSet<&str> {
@@ -83,12 +73,20 @@ fn views(name: &str, status: &FleetStatus) -> Vec<HostView> {
             status: pipeline.engine.clone(),
             concurrency: pipeline.concurrency,
             affordable_calls: pipeline.instances.held_to,
+            swap: pipeline.plugins.iter().filter(|plugin| plugin.role == Role::Handler).find_map(|plugin| {
+                let swap = plugin.swap.as_ref().filter(|swap| swap.canary_percent.is_none())?;
+                Some(format!("{} by {} at {:.0}", plugin.name, swap.by, swap.at))
+            }),
+            problems: pipeline.all_problems(),
+            cannot_run: pipeline.cannot_run,
+            knows_orders: !pipeline.waits_for_orders,
         }
     };
     status.members(name).map(view).collect()
 }
 
-pub(super) fn examination(name: &str, status: &FleetStatus, broker: BrokerHealth) -> Examination {
+pub(super) fn examination(control: &Control, name: &str, status: &FleetStatus) -> Examination {
+    let (broker, broker_notes) = control.broker_watch.latest();
     let live = || status.live_members(name);
     // A host that has just come knows least.
     let advice = live().map(|(_, pipeline)| &pipeline.advice);
@@ -101,9 +99,10 @@ pub(super) fn examination(name: &str, status: &FleetStatus, broker: BrokerHealth
         .store_problem
         .iter()
         .map(|why| format!("only this host is seen, for want of the store: {why}"))
+        .chain(broker_notes)
         .collect();
     let owned = live().map(|(_, pipeline)| pipeline.engine.partitions).fold(0, usize::saturating_add);
-    if owned < diagnosis.figures.partitions {
+    if owned < diagnosis.figures.partitions && diagnosis.figures.lag.is_some() {
         notes.push(format!(
             "the figures cover {owned} of {} partitions: the rest are changing hands, or their hosts are silent \
              or use another store",
@@ -111,14 +110,21 @@ pub(super) fn examination(name: &str, status: &FleetStatus, broker: BrokerHealth
         ));
     }
     for (host, pipeline) in live() {
-        notes.extend(pipeline.all_problems().iter().map(|problem| format!("on {}: {problem}", host.host)));
+        let evidence = || diagnosis.findings().flat_map(|finding| &finding.evidence);
+        // A problem ends in its cause, which a finding may quote alone.
+        let is_told = |problem: &str| {
+            let cause = problem.split_once(": ").map_or(problem, |(_, cause)| cause);
+            evidence().any(|line| line.contains(&host.host) && line.contains(cause))
+        };
+        let untold = pipeline.all_problems().into_iter().filter(|problem| !is_told(problem));
+        notes.extend(untold.map(|problem| format!("on {}: {problem}", host.host)));
     }
     let examined =
         |view: HostView| ExaminedHost { host: view.name, live: view.silent.is_none(), figures: view.figures };
     Examination {
         pipeline: name.to_owned(),
+        advice: advice.map(|advice| diagnosis.temper(&advice)),
         diagnosis,
-        advice,
         hosts: views.into_iter().map(examined).collect(),
         notes,
     }

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use tracing::{debug, info, warn};
 use weir_api::{FleetStatus, Intent};
-use weir_engine::{Guidance, Limit};
+use weir_engine::Guidance;
 use weir_insight::{
     Advice,
+    doctor::Diagnosis,
     playbook::{Outlook, Reading},
 };
 
@@ -65,19 +66,21 @@ async fn add_advised_partitions(control: &Control, status: &FleetStatus) {
 }
 
 async fn advise(control: &Control, pipelines: &[Arc<ManagedPipeline>], status: &FleetStatus) {
-    alerts::raise(control, pipelines, status);
     for managed in pipelines {
         let name = &managed.config.name;
+        let found = doctor::examination(control, name, status);
+        alerts::raise(control, &found, status);
+        let diagnosis = &found.diagnosis;
         // Without the store, this host would take its own figures for the group's.
-        let Some(reading) = reading(name, status).filter(|_| status.store_problem.is_none()) else {
+        let Some(reading) = reading(name, status, diagnosis).filter(|_| status.store_problem.is_none()) else {
             guide(managed, Guidance::default());
             continue;
         };
         let elder =
             status.live_members(name).map(|(_, member)| &member.advice).find(|advice| advice.replicas > 0);
-        let before = managed.adviser.advice();
         guide(managed, managed.adviser.observe(&managed.config.playbook, reading, elder));
-        let advice = managed.adviser.advice();
+        let advice = diagnosis.temper(&managed.adviser.advice());
+        let before = managed.adviser.give(advice.clone());
         let gist = |advice: &Advice| {
             (advice.level, advice.usual_replicas.map(|_| advice.replicas), advice.partitions)
         };
@@ -89,8 +92,8 @@ async fn advise(control: &Control, pipelines: &[Arc<ManagedPipeline>], status: &
     }
 }
 
-fn reading(pipeline: &str, status: &FleetStatus) -> Option<Reading> {
-    let figures = doctor::group_figures(pipeline, status).filter(|figures| figures.partitions > 0)?;
+fn reading(pipeline: &str, status: &FleetStatus, diagnosis: &Diagnosis) -> Option<Reading> {
+    let figures = Some(&diagnosis.figures).filter(|figures| figures.hosts > 0 && figures.partitions > 0)?;
     let members = || status.live_members(pipeline).map(|(_, member)| member);
     Some(Reading {
         lag: members().map(|member| member.engine.source_lag).fold(0, u64::saturating_add),
@@ -103,8 +106,7 @@ fn reading(pipeline: &str, status: &FleetStatus) -> Option<Reading> {
         hosts: figures.hosts,
         partitions: figures.partitions,
         hosts_share_queues: figures.hosts_share_queues(),
-        more_hosts_are_no_help: figures.downstream_is_limit
-            || members().any(|member| member.paused || member.engine.limited_by == Limit::Rate),
+        more_hosts_are_no_help: diagnosis.wants_hosts() == Some(false),
         outlook: Outlook::default(),
     })
 }

@@ -1,8 +1,10 @@
 //! The gauges of a whole consumer group, which every host works out from the heartbeats.
 
+use std::collections::BTreeSet;
+
 use weir_engine::monitor::Flow;
 
-use super::catalogue::{Catalogue, by, spelling, stages};
+use super::catalogue::{Catalogue, by, each, spelling, stages};
 
 pub fn define(all: &Catalogue) {
     backlog(all);
@@ -11,7 +13,7 @@ pub fn define(all: &Catalogue) {
 }
 
 fn backlog(all: &Catalogue) {
-    all.group("weir_lag_messages", "Unfinished messages", |it| it.diagnosis.figures.lag);
+    all.group("weir_lag_messages", "Unfinished messages; absent while that is unknown", |it| it.diagnosis.figures.lag);
     all.group("weir_ready_messages", "Of a queue's messages, those still in the broker", |it| {
         it.diagnosis.figures.queues.map(|queues| queues.ready)
     });
@@ -47,6 +49,20 @@ fn rates(all: &Catalogue) {
             ..Flow::default()
         })
     });
+    all.group("weir_diverted_rate", "Messages a second that do not simply succeed, over ten seconds", |it| {
+        let rates = &it.diagnosis.figures.diversions;
+        each(
+            "result",
+            [
+                ("dead_letter", rates.dead_letters_per_second),
+                ("dropped", rates.dropped_per_second),
+                ("deferred", rates.deferred_per_second),
+                ("degraded", rates.degraded_per_second),
+                ("filtered", rates.filtered_per_second),
+                ("parked", rates.parked_per_second),
+            ],
+        )
+    });
     all.group("weir_drain_rate", "Messages a second by which the lag falls", |it| {
         it.diagnosis.figures.net_drain_per_second
     });
@@ -59,11 +75,13 @@ fn rates(all: &Catalogue) {
 }
 
 fn advice(all: &Catalogue) {
-    all.group("weir_level", "0 is green, 1 yellow, 2 orange and 3 red", |it| {
-        it.advice.as_ref().map(|advice| advice.level as u64)
-    });
+    all.group("weir_level", "0 is green, 1 yellow, 2 orange and 3 red", |it| it.diagnosis.level as u64);
     all.group("weir_diagnosis", "1 for the cause that the doctor names", |it| {
         by("cause", spelling(it.diagnosis.finding.cause), true)
+    });
+    all.group("weir_finding", "1 for that cause, and for each other that fits", |it| {
+        let causes = BTreeSet::from_iter(it.diagnosis.findings().map(|finding| finding.cause));
+        Vec::from_iter(causes.into_iter().map(|cause| by("cause", spelling(cause), true)))
     });
     all.group("weir_downstream_is_limit", "1 while more calls at once would not help", |it| {
         it.diagnosis.figures.downstream_is_limit

@@ -52,7 +52,9 @@ fn state(all: &Catalogue) {
 }
 
 fn window(all: &Catalogue) {
-    all.pipeline("weir_host_lag_messages", "Unfinished messages", |it| it.status.engine.lag);
+    all.pipeline("weir_host_lag_messages", "Unfinished messages; absent while that is unknown", |it| {
+        it.report.figures.knows_lag().then_some(it.status.engine.lag)
+    });
     all.pipeline("weir_host_fresh_lag_messages", "Of the lag, what came after a fresh-first cut", |it| {
         it.status.engine.backlog.fresh_lag
     });

@@ -199,6 +199,7 @@ impl Driver {
         if !matches!(
             event,
             SourceEvent::Ends(_)
+                | SourceEvent::Withheld(_)
                 | SourceEvent::Depths(_)
                 | SourceEvent::Parked(..)
                 | SourceEvent::RetentionUsed(..)
@@ -231,6 +232,9 @@ impl Driver {
                 ends.into_iter().for_each(|(epoch, end)| self.engine.log_ends_at(epoch, end));
                 self.measure(true, now);
             }
+            SourceEvent::Withheld(counts) => {
+                counts.into_iter().for_each(|(epoch, records)| self.engine.set_withheld(epoch, records));
+            }
             SourceEvent::Depths(depths) => {
                 depths.into_iter().for_each(|(epoch, depth)| self.engine.queue_holds(epoch, depth));
             }
@@ -245,7 +249,10 @@ impl Driver {
                 self.dispatcher.journal.note("expired", detail, None);
                 self.report.send_modify(|report| report.expired += count);
             }
-            SourceEvent::Problem(problem) => self.log.condition(Subject::Broker, problem),
+            SourceEvent::Problem(problem) => {
+                self.log.condition(Subject::Broker, problem.as_ref());
+                self.engine.set_broker_problem(problem, self.source.waits_for_group());
+            }
             SourceEvent::Oversize(oversize) => {
                 self.log.condition(Subject::Batch, oversize.as_ref().map(|oversize| &oversize.problem));
                 self.engine.set_oversize_batch(oversize.filter(|it| it.is_stuck).map(|it| it.problem));
@@ -291,6 +298,9 @@ impl Driver {
             Event::Crashed(task) => bail!("{task} crashed"),
             Event::DropsRecorded => self.engine.drops_recorded(now),
             Event::Steer { plugins, steering, done } => {
+                if !Arc::ptr_eq(&self.dispatcher.plugins.handler, &plugins.handler) {
+                    self.engine.note_new_handler(now);
+                }
                 self.dispatcher.plugins = plugins;
                 self.set_batching();
                 self.engine.steer(*steering, now);

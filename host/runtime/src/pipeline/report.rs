@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use weir_engine::{AllFailing, CanaryResult, Counters, Status};
 
 const PACE_WINDOW: Duration = Duration::from_secs(2);
-const FEWEST_DEAD_LETTERS: u64 = 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Report {
@@ -24,10 +23,6 @@ pub struct Report {
     /// The latest canary's, once there is one.
     pub canary_result: Option<CanaryResult>,
     pace_mark: Option<(Instant, Counters)>,
-    /// The latest messages to finish were mostly dead letters.
-    is_rejecting: bool,
-    /// The priority rule could read less than half of the latest messages.
-    is_blind: bool,
 }
 
 impl Report {
@@ -40,27 +35,10 @@ impl Report {
         let counters = status.counters;
         let (since, before) = *self.pace_mark.get_or_insert((now, counters));
         if now - since >= PACE_WINDOW {
-            let (finished, dead) =
-                (counters.finished() - before.finished(), counters.dead_letters - before.dead_letters);
+            let finished = counters.finished() - before.finished();
             self.finished_per_second = finished as f64 / (now - since).as_secs_f64();
-            let wanted = finished - (counters.filtered - before.filtered);
-            if wanted > 0 {
-                self.is_rejecting = dead * 2 > wanted && (self.is_rejecting || dead >= FEWEST_DEAD_LETTERS);
-            }
-            let (fetched, unreadable) =
-                (counters.fetched - before.fetched, counters.unreadable - before.unreadable);
-            if fetched > 0 {
-                self.is_blind = unreadable * 2 > fetched;
-            }
             self.pace_mark = Some((now, counters));
         }
-        problems.extend(
-            self.is_rejecting
-                .then(|| "most of the latest messages became dead letters; see `weir dlq list`".to_owned()),
-        );
-        problems.extend(self.is_blind.then(|| {
-            "the priority rule cannot read most of the latest messages, so they count as critical".to_owned()
-        }));
         problems.extend(status.all_failing.as_ref().map(|failing| all_failing(pipeline, failing)));
         (self.status, self.problems) = (status, problems);
     }

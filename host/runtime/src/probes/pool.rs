@@ -23,7 +23,8 @@ impl PoolProbe {
 
     pub fn read(&mut self, now: Instant) -> PoolFigures {
         let (pool, (since, before)) = (self.database.pool_use(), self.mark);
-        if now - since >= WINDOW {
+        // While every connection is held, no wait ends, and that does not make the wait zero.
+        if now - since >= WINDOW && (pool.waits > before.waits || pool.in_use < pool.max) {
             self.wait = (pool.waited - before.waited).div_f64((pool.waits - before.waits).max(1) as f64);
             self.mark = (now, pool);
         }

@@ -186,6 +186,15 @@ impl Fleet {
         self.write(&[Write { key, entry: None, followed: Some(text.to_owned()), pack: None }]).await
     }
 
+    /// Sets [`Entry::replayed`], if there is such an entry and it has drops.
+    pub async fn mark_replayed(&self, id: u64, messages: u64) -> Result<(), StoreError> {
+        if let Some(replica) = &self.replica {
+            replica.require_up()?;
+        }
+        let sql = "UPDATE weir_journal SET followed = $2 WHERE id = $1 AND dropped > 0";
+        self.store.query(statement!(sql, id, &*format!("{}{messages}", Entry::REPLAYED))).await.map(drop)
+    }
+
     /// Creates the entry on first use, then adds to it. Durable on return.
     pub async fn append_drops(&self, run: &NewEntry, ranges: &[DroppedRange]) -> Result<(), StoreError> {
         check_entry(run)?;

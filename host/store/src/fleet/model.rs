@@ -60,6 +60,14 @@ pub struct Entry {
 
 impl Entry {
     pub const SPOOLED_IDS: u64 = 1_000_000_000_000;
+    /// A stored format: this and a number are the follow-up of an entry whose drops were replayed.
+    pub(super) const REPLAYED: &str = "replayed ";
+
+    /// How many of its dropped messages have been replayed, from the first on.
+    pub fn replayed(&self) -> u64 {
+        let count = self.followed.as_ref().and_then(|text| text.strip_prefix(Self::REPLAYED)?.parse().ok());
+        count.unwrap_or(0).min(self.dropped)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -74,14 +74,17 @@ fn show(entry: &JournalEntry, json: bool) -> Result<()> {
     if json {
         return Ok(say_json(entry)?);
     }
-    let JournalEntry { id, at, pipeline, host, by, action, detail, reason, followed, dropped } = entry;
+    let JournalEntry { id, at, pipeline, host, by, action, detail, reason, followed, dropped, replayed } = entry;
     say(format!("{id:<5} {at:.0}  {pipeline}  {action}  by {by}, on {host}"))?;
     let replay = (*dropped > 0).then(|| {
-        format!(
-            "{}; `weir replay {pipeline} --entry {id}` runs them again, except on RabbitMQ",
-            HumanCount(*dropped)
-        )
+        let all = HumanCount(*dropped);
+        match dropped.saturating_sub(*replayed) {
+            0 => format!("{all}, all replayed"),
+            left if left == *dropped => format!("{all}; `weir replay {pipeline} --entry {id}` runs them, except on RabbitMQ"),
+            left => format!("{all}; `weir replay {pipeline} --entry {id}` runs the {} not yet replayed", HumanCount(left)),
+        }
     });
+    let followed = &followed.clone().filter(|_| *replayed == 0);
     let detail = Some(detail.clone()).filter(|detail| !detail.is_empty());
     for (label, text) in [("what", &detail), ("why", reason), ("followed", followed), ("dropped", &replay)] {
         if let Some(text) = text {

@@ -7,6 +7,7 @@ mod change;
 mod connection;
 mod dashboard;
 mod doctor;
+mod find;
 mod journal;
 mod orders;
 mod replay;
@@ -21,8 +22,10 @@ use crate::terminal;
 pub enum Command {
     /// Show how each pipeline is doing, on every host
     Status(status::Args),
-    /// Say why a pipeline lags, and what to do
+    /// Say what is wrong with a pipeline, and what to do
     Doctor(doctor::Args),
+    /// Say what became of the messages with one key or id
+    Find(find::Args),
     /// Print a link that opens the dashboard and signs in
     Dashboard(dashboard::Args),
     /// Show who changed what and why, and what was dropped
@@ -55,6 +58,7 @@ impl Command {
         terminal::ignore_closed_pipe(match self {
             Self::Status(args) => status::run(args).await,
             Self::Doctor(args) => doctor::run(args).await,
+            Self::Find(args) => find::run(args).await,
             Self::Dashboard(args) => dashboard::run(args).await,
             Self::Journal(args) => journal::run(args).await,
             Self::Swap(args) => swap::run(*args).await,

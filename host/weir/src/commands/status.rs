@@ -9,9 +9,10 @@ use std::{
 
 use anyhow::{Result, ensure};
 use indicatif::HumanCount;
-use weir_api::{Access, FleetStatus, HostStatus, PipelineStatus, PluginStatus, StuckMessage};
+use weir_api::{Access, FleetStatus, HostStatus, PipelineStatus, PluginStatus, StuckMessage, Verdict};
 use weir_core::{BreakerState, Level, Mode};
 use weir_engine::{Behind, BusyTenant, Counters, Limit, ParkedGroup, control::ModeChoice};
+use weir_insight::doctor::Cause;
 
 use super::connection::Connection;
 use crate::{
@@ -56,12 +57,15 @@ fn keep_only(name: &str, status: &mut FleetStatus) -> Result<()> {
         host.pipelines.retain(|pipeline| pipeline.name == name);
         !host.pipelines.is_empty()
     });
+    status.diagnoses.retain(|pipeline, _| pipeline == name);
     Ok(())
 }
 
 /// One pipeline, on each host that has it.
 struct Spread<'a> {
     name: &'a str,
+    /// A host of 0.1.0 gives none.
+    verdict: Option<&'a Verdict>,
     hosts: Vec<(&'a HostStatus, &'a PipelineStatus)>,
 }
 
@@ -72,7 +76,7 @@ fn lines(status: &FleetStatus) -> Vec<String> {
             by_name.entry(pipeline.name.as_str()).or_default().push((host, pipeline));
         }
     }
-    let mut pipelines: Vec<_> = by_name.into_iter().map(|(name, hosts)| Spread { name, hosts }).collect();
+    let mut pipelines: Vec<_> = by_name.into_iter().map(|(name, hosts)| Spread { name, verdict: status.diagnoses.get(name), hosts }).collect();
     pipelines.sort_by_cached_key(|pipeline| Reverse((pipeline.level(), pipeline.alarms().len())));
 
     let store = status.store_problem.iter();
@@ -96,21 +100,48 @@ impl Spread<'_> {
     }
 
     fn level(&self) -> Option<Level> {
-        self.live().map(|pipeline| pipeline.engine.level).max()
+        let own = self.live().map(|pipeline| pipeline.engine.level).max();
+        own.map(|level| self.verdict.map_or(level, |verdict| verdict.level))
+    }
+
+    /// `None` while the pipeline is healthy.
+    fn cause(&self) -> Option<Cause> {
+        self.verdict.map(|verdict| verdict.finding.cause).filter(|cause| *cause != Cause::Healthy)
+    }
+
+    fn knows_lag(&self) -> bool {
+        self.verdict.is_none_or(|verdict| verdict.lag.is_some())
+    }
+
+    /// Messages that fail with all others are not stuck, and skipping one would not help.
+    fn stuck<'p>(&self, pipeline: &'p PipelineStatus) -> (&'p [StuckMessage], &'p [StuckMessage]) {
+        match self.cause() {
+            Some(Cause::DownstreamDown) if pipeline.failing.is_empty() => (&[], &pipeline.stuck),
+            _ => (&pipeline.stuck, &pipeline.failing),
+        }
+    }
+
+    fn diagnosis(&self) -> Vec<String> {
+        let Some(Verdict { finding, also, .. }) = self.verdict.filter(|_| self.cause().is_some()) else { return Vec::new() };
+        let told = [finding].into_iter().chain(also).filter(|it| it.cause.level() > Level::Green);
+        let lines = told.flat_map(|it| Some(format!("{:9}{}: {}", "doctor", it.cause.words(), it.evidence.first()?)));
+        let to_do = (finding.cause.level() > Level::Green).then(|| format!("{:9}{}", "to do", finding.what_to_do));
+        lines.chain(to_do).collect()
     }
 
     fn lines(&self) -> Vec<String> {
         let level = self.level().map_or("NO LIVE HOST", level_name).to_owned();
-        let level =
-            (self.level() != Some(Level::Green) || self.live().all(|it| !it.cannot_run)).then_some(level);
-        let headline =
-            format!("{}: {}", self.name, [Vec::from_iter(level), self.alarms()].concat().join(", "));
+        // These have words of their own among the alarms.
+        let cause = self.cause().filter(|cause| !matches!(cause, Cause::Paused | Cause::HostProblem));
+        let states = [Some(level), cause.map(|cause| cause.words().to_owned())].into_iter().flatten();
+        let headline = format!("{}: {}", self.name, Vec::from_iter(states.chain(self.alarms())).join(", "));
         let details = [
+            self.diagnosis(),
             self.totals(),
             self.host_table(),
             self.labelled("runs", |pipeline| pipeline.plugins.iter().map(plugin).collect()),
             self.labelled("changed", changes),
-            self.labelled("advice", advice),
+            self.labelled("advice", |pipeline| advice(pipeline, self.live().count())),
             self.labelled("held to", |pipeline| {
                 let rate = pipeline.engine.rate_limit.filter(|_| pipeline.engine.limited_by == Limit::Rate);
                 rate.map(|rate| format!("{}/s by its rate", per_second(rate))).into_iter().collect()
@@ -120,7 +151,8 @@ impl Spread<'_> {
                 let line = |calls| format!("{calls} calls at once by its memory_budget of {budget}");
                 pipeline.instances.held_to.map(line).into_iter().collect()
             }),
-            self.labelled("STUCK", |pipeline| stuck(&pipeline.stuck)),
+            self.labelled("STUCK", |pipeline| stuck(self.stuck(pipeline).0)),
+            self.labelled("failing", |pipeline| failing(self.stuck(pipeline).1)),
             self.labelled("parked", |pipeline| {
                 pipeline.engine.parked_groups.iter().take(STUCK_SHOWN).map(parked).collect()
             }),
@@ -135,7 +167,7 @@ impl Spread<'_> {
         alarms.sort();
         alarms.dedup();
         let counts = [
-            (self.total(|pipeline| pipeline.stuck.len() as u64), "stuck message"),
+            (self.total(|pipeline| self.stuck(pipeline).0.len() as u64), "stuck message"),
             (self.total(|pipeline| pipeline.all_problems().len() as u64), "problem"),
             ((self.hosts.len() - self.live().count()) as u64, "silent host"),
         ];
@@ -154,8 +186,8 @@ impl Spread<'_> {
         };
         let now = format!(
             "lag {}, oldest {} (SLA {}), finishing {}/s, {} deferred",
-            HumanCount(self.total(|pipeline| pipeline.engine.lag)),
-            time::span(weir_config::durations::millis(oldest.engine.oldest_age)),
+            known(self.knows_lag(), HumanCount(self.total(|pipeline| pipeline.engine.lag)).to_string()),
+            known(self.knows_lag(), time::span(weir_config::durations::millis(oldest.engine.oldest_age))),
             time::span(oldest.sla_ms),
             per_second(self.live().map(|pipeline| pipeline.finished_per_second).sum()),
             HumanCount(self.total(|pipeline| pipeline.engine.deferred)),
@@ -181,6 +213,7 @@ impl Spread<'_> {
 
     fn host_table(&self) -> Vec<String> {
         let row = |(host, pipeline): &(&HostStatus, &PipelineStatus)| {
+            let knows_lag = pipeline.figures.knows_lag() && (pipeline.engine.partitions > 0 || self.knows_lag());
             let state = match host.live {
                 true if pipeline.cannot_run => states(pipeline).join(", "),
                 true => [vec![level_name(pipeline.engine.level)], states(pipeline)].concat().join(", "),
@@ -189,8 +222,8 @@ impl Spread<'_> {
             [
                 host.host.clone(),
                 pipeline.engine.partitions.to_string(),
-                HumanCount(pipeline.engine.lag).to_string(),
-                time::span(weir_config::durations::millis(pipeline.engine.oldest_age)),
+                known(knows_lag, HumanCount(pipeline.engine.lag).to_string()),
+                known(knows_lag, time::span(weir_config::durations::millis(pipeline.engine.oldest_age))),
                 per_second(pipeline.finished_per_second),
                 format!("{}/{}", pipeline.engine.running, pipeline.engine.limit),
                 pipeline.engine.waiting.to_string(),
@@ -220,10 +253,15 @@ impl Spread<'_> {
     }
 }
 
-fn advice(pipeline: &PipelineStatus) -> Vec<String> {
+fn known(is_known: bool, figure: String) -> String {
+    if is_known { figure } else { "unknown".to_owned() }
+}
+
+fn advice(pipeline: &PipelineStatus, hosts: usize) -> Vec<String> {
     let advice = &pipeline.advice;
     let reason = advice.sign.map_or("the trouble is over", |sign| sign.words());
-    let scaling = advice.usual_replicas.map(|_| format!("{advice} ({reason})"));
+    let scaling = advice.usual_replicas.filter(|_| advice.replicas != hosts || advice.partitions.is_some());
+    let scaling = scaling.map(|_| format!("{advice} ({reason})"));
     scaling.into_iter().chain(pipeline.engine.replays_wait.then(|| "replays wait".to_owned())).collect()
 }
 
@@ -239,6 +277,12 @@ fn stuck(messages: &[StuckMessage]) -> Vec<String> {
         lines.push(format!("and {} more, which --json lists", messages.len() - STUCK_SHOWN));
     }
     lines
+}
+
+/// Each reason once.
+fn failing(messages: &[StuckMessage]) -> Vec<String> {
+    let reasons = BTreeSet::from_iter(messages.iter().map(|it| it.detail.as_ref().unwrap_or(&it.reason)));
+    reasons.into_iter().take(STUCK_SHOWN).cloned().collect()
 }
 
 fn parked(ParkedGroup { topic, partition, behind, messages }: &ParkedGroup) -> String {
@@ -338,7 +382,7 @@ mod tests {
             host("b", true, vec![pipeline("orders", Level::Green, 200)]),
             host("c", false, vec![pipeline("orders", Level::Green, 30)]),
         ];
-        let lines = lines(&FleetStatus { hosts, store_problem: None });
+        let lines = lines(&FleetStatus { hosts, ..FleetStatus::default() });
         assert_eq!(lines[0], "orders: RED, 1 problem, 1 silent host");
         assert!(lines[1].starts_with("  lag 1,200,"), "{lines:#?}");
         assert!(lines.iter().any(|line| line.ends_with("SILENT for 1m 15s")), "{lines:#?}");

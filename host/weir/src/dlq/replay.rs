@@ -2,24 +2,23 @@
 
 use std::io::{Write, stdout};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use weir_runtime::dead_letters::{
     DeadLetters, Filter,
     replay::{Options, Replay, Tally},
 };
 
-use crate::progress::{progress_bar, stop_on_signal};
+use crate::progress::Bar;
 
 pub async fn run(letters: &DeadLetters, filter: &Filter, options: Options, json: bool) -> Result<()> {
     let mut replay = Replay::begin(letters, options).await?;
     // Until now a signal ends the process at once, which loses nothing.
-    let (stop, bar) = (stop_on_signal()?, progress_bar()?);
-    let show = |read, all| {
-        bar.set_length(all);
-        bar.set_position(read);
-    };
-    let result = replay.run(filter, &stop, show).await;
-    bar.finish_and_clear();
+    let bar = Bar::show()?;
+    let mut result = replay.run(filter, &bar.progress).await;
+    if bar.progress.stop.is_cancelled() {
+        result = result.map_err(|_| anyhow!("interrupted; run it again to replay the rest"));
+    }
+    drop(bar);
 
     let Tally { replayed, skipped } = replay.tally;
     if json {

@@ -254,6 +254,10 @@ impl Source for KafkaSource {
         Ok(())
     }
 
+    fn waits_for_group(&self) -> bool {
+        self.problems.metadata.is_none() && self.problems.group.is_some()
+    }
+
     async fn close(self: Box<Self>, deadline: Duration) {
         let give_up_at = Instant::now() + deadline;
         let leaving = offload(move || {

@@ -136,6 +136,11 @@ impl Source for Pair {
         self.main.follow(topics)
     }
 
+    fn waits_for_group(&self) -> bool {
+        let mut both = [&self.main].into_iter().chain(&self.side);
+        both.find(|source| source.problems.reported.is_some()).is_some_and(Source::waits_for_group)
+    }
+
     async fn close(self: Box<Self>, deadline: Duration) {
         let Self { main, side, .. } = *self;
         let close = async |source: Option<KafkaSource>| {

@@ -26,8 +26,8 @@ use crate::{
     kafka::{
         Kafka,
         fault::{Code, Fault},
-        logs::{self, Log},
-        native::{Bound, Client, PATIENCE, Partition, Position, TopicState},
+        logs::{self, End, Log},
+        native::{Client, PATIENCE, Partition, TopicState},
         truncation::{self, Doubts},
     },
 };
@@ -61,7 +61,7 @@ pub enum Finding {
 
 pub struct Logs {
     pub topics: HashMap<String, Result<TopicState, Fault>>,
-    pub ends: Vec<(Epoch, Position)>,
+    pub ends: Vec<(Epoch, End)>,
     pub inspected: Vec<(Epoch, Log)>,
     /// Of the partitions that gave no answer, one and why.
     pub unanswered: Option<(Partition, Fault)>,
@@ -275,9 +275,8 @@ impl Worker {
                 Err(fault) => unanswered = Some((partition, fault)),
             }
         }
-        let ends = admin.positions(&reading.1, Bound::StableEnd)?;
-        let end =
-            |(epoch, partition): (Epoch, Partition)| Some((epoch, logs::answer(&ends, &partition).ok()?));
+        let ends = logs::ends(admin, &reading.1)?;
+        let end = |(epoch, partition): (Epoch, Partition)| Some((epoch, *ends.get(&partition)?));
         let ends = reading.0.into_iter().zip(reading.1).filter_map(end).collect();
         Ok(Logs { topics, ends, inspected, unanswered })
     }

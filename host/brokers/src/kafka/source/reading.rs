@@ -20,7 +20,7 @@ use crate::{
     Assignment, BrokerError, Oversize, SourceEvent,
     kafka::{
         fault::Fault,
-        logs::Log,
+        logs::{End, Log},
         native::{Partition, Position, TopicState},
         reader::{Expected, Feed, Reader},
     },
@@ -148,7 +148,8 @@ impl KafkaSource {
 
         self.notice_replaced_topics(&topics);
         self.on_inspected(inspected, &topics)?;
-        let mut believed = |(epoch, end): (Epoch, Position)| {
+        let withheld = Vec::from_iter(ends.iter().map(|(epoch, end)| (*epoch, end.withheld)));
+        let mut believed = |(epoch, End { position: end, .. }): (Epoch, End)| {
             let owned = self.partitions.get_mut(&epoch)?;
             let was_in_doubt = owned.lineage.is_in_doubt();
             let is_believed = owned.note_end(end);
@@ -163,7 +164,7 @@ impl KafkaSource {
         }
         self.report_retention(ends.iter().copied());
         if !ends.is_empty() {
-            self.events.push_back(SourceEvent::Ends(ends));
+            self.events.extend([SourceEvent::Withheld(withheld), SourceEvent::Ends(ends)]);
         }
         Ok(())
     }

@@ -18,8 +18,8 @@ use super::retention::{SIZE_LIMITS_INTERVAL, SizeLimits};
 use crate::kafka::{
     Kafka,
     fault::Fault,
-    logs,
-    native::{Bound, Client, Partition, Position, TopicState},
+    logs::{self, End},
+    native::{Client, Partition, TopicState},
 };
 
 pub const POLL_INTERVAL: Duration = Duration::from_millis(900);
@@ -43,7 +43,7 @@ pub struct Question {
 
 pub struct Answer {
     pub topics: HashMap<String, Result<TopicState, Fault>>,
-    pub ends: Vec<(Epoch, Position)>,
+    pub ends: Vec<(Epoch, End)>,
     pub size_limits: Option<SizeLimits>,
 }
 
@@ -122,13 +122,13 @@ fn answer(admin: &Arc<Client>, questions: &[Arc<Question>], with_sizes: bool) ->
     let questions = Vec::from_iter(questions.iter().filter(|question| question.reading.iter().all(is_led)));
     let reading = || questions.iter().flat_map(|question| &question.reading);
     let partitions = HashSet::<_>::from_iter(reading().map(|(_, partition)| partition));
-    let ends = admin.positions(&Vec::from_iter(partitions.into_iter().cloned()), Bound::StableEnd)?;
+    let ends = logs::ends(admin, &Vec::from_iter(partitions.into_iter().cloned()))?;
     let sizes =
         with_sizes.then(|| SizeLimits::ask(admin, &Vec::from_iter(reading().cloned())).ok()).flatten();
     for question in &questions {
         let state = |name: &String| (name.clone(), logs::answer(&topics, name));
         let end =
-            |(epoch, partition): &(Epoch, Partition)| Some((*epoch, logs::answer(&ends, partition).ok()?));
+            |(epoch, partition): &(Epoch, Partition)| Some((*epoch, *ends.get(partition)?));
         *question.answer.lock() = Some(Answer {
             topics: question.topics.iter().map(state).collect(),
             ends: question.reading.iter().filter_map(end).collect(),

@@ -148,6 +148,11 @@ impl Limiter {
         }
     }
 
+    /// It has cut the limit to see whether that stops the failures.
+    pub fn is_retreating(&self) -> bool {
+        matches!(self.phase, Phase::Retreat { .. })
+    }
+
     pub fn is_held_by_cpu(&self) -> bool {
         self.limit >= self.roof() && self.limit < self.ceiling
     }

@@ -23,9 +23,16 @@ pub async fn run(Args { pipeline, connection }: Args) -> Result<()> {
         Ok(examinations) => examinations,
         Err(error) => {
             let Ok(config) = connection.config.load_lenient() else { return Err(error) };
-            let Some(address) = connection.deserted_address(&config).await else { return Err(error) };
+            let (deserted, only) = (connection.deserted_address(&config).await, pipeline.as_deref());
+            if deserted.is_none() && !error.to_string().starts_with(weir_api::STARTING) {
+                return Err(error);
+            }
             config.require_secrets(&["broker"])?;
-            unattended::examine(&config, pipeline.as_deref(), &address).await?
+            match (unattended::unreachable(&config, only).await?, deserted) {
+                (Some(examinations), _) => examinations,
+                (None, Some(address)) => unattended::examine(&config, only, &address).await?,
+                (None, None) => return Err(error),
+            }
         }
     };
     if connection.json {

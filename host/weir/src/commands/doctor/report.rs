@@ -15,7 +15,7 @@ use crate::{terminal::table, time};
 const PARTITIONS_SHOWN: usize = 10;
 
 pub fn lines(examination: &Examination) -> Vec<String> {
-    let Diagnosis { finding, also, figures, outlook, suggested } = &examination.diagnosis;
+    let Diagnosis { finding, also, level, figures, outlook, suggested } = &examination.diagnosis;
     let mut lines = explain(finding);
     for other in also {
         lines.push(labelled("also", other.cause.words()));
@@ -37,10 +37,14 @@ pub fn lines(examination: &Examination) -> Vec<String> {
             format!("for each host, concurrency {calls}{pool} and a window of {window} messages, at least"),
         )
     }));
-    lines.extend(examination.advice.iter().map(|advice| labelled("playbook", playbook(advice))));
-    if figures.hosts > 0 {
+    lines.push(labelled("level", level.to_string()));
+    let playbook = examination.advice.iter().map(|advice| playbook(advice, figures.hosts));
+    lines.extend(playbook.filter(|words| !words.is_empty()).map(|words| labelled("playbook", words)));
+    if figures.hosts > 0 && figures.lag.is_some() {
         lines.extend(totals(figures));
         lines.extend(partitions(examination));
+    } else if figures.lag.is_none() {
+        lines.push(labelled("lag", "unknown"));
     }
     lines.extend(examination.notes.iter().map(|note| labelled("note", note)));
     let headline = format!("{}: {}", examination.pipeline, finding.cause.words());
@@ -79,12 +83,11 @@ fn prospects(outlook: &Outlook, figures: &GroupFigures) -> String {
     )
 }
 
-fn playbook(advice: &Advice) -> String {
+fn playbook(advice: &Advice, hosts: usize) -> String {
     let abnormal = if advice.abnormal { ", so this lag is abnormal" } else { "" };
     let parts = [
-        Some(advice.level.to_string()),
         advice.sign.map(|sign| sign.words().to_owned()),
-        (advice.replicas > 0).then(|| format!("advised replicas: {}", advice.replicas)),
+        (advice.replicas > 0 && advice.replicas != hosts).then(|| format!("advised replicas: {}", advice.replicas)),
         advice.partitions.map(|count| format!("advised partitions: {count}")),
         advice.baseline_lag.map(|lag| format!("the baseline lag is {lag}{abnormal}")),
         advice.forecast_per_second.map(|rate| format!("{rate:.1}/s are forecast")),
@@ -105,7 +108,16 @@ fn totals(group: &GroupFigures) -> [String; 3] {
         group.failed_per_second,
         group.net_drain_per_second
     );
-    let (lag, age, window) = (group.lag, span(group.oldest_age), group.window_use * 100.0);
+    let diverted = [
+        ("dead letters", group.diversions.dead_letters_per_second),
+        ("dropped", group.diversions.dropped_per_second),
+        ("deferred", group.diversions.deferred_per_second),
+        ("parked", group.diversions.parked_per_second),
+        ("filtered", group.diversions.filtered_per_second),
+    ];
+    let diverted = diverted.into_iter().filter(|(_, rate)| *rate > 0.0);
+    let rates = diverted.fold(rates, |rates, (name, rate)| format!("{rates}, {name} {rate:.1}"));
+    let (lag, age, window) = (group.lag.unwrap_or_default(), span(group.oldest_age), group.window_use * 100.0);
     let places =
         group.queues.map(|it| format!(" ({} ready, {} unacknowledged)", it.ready, it.unacknowledged));
     let places = places.unwrap_or_default();

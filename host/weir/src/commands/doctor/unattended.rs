@@ -6,9 +6,9 @@ use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
 use url::Url;
 use weir_api::{Examination, Examinations};
-use weir_brokers::{Ability, Broker};
+use weir_brokers::{Ability, Broker, BrokerError};
 use weir_config::{Config, Pipeline};
-use weir_core::Offset;
+use weir_core::{Offset, side::SideTopic};
 use weir_insight::{GroupFigures, doctor};
 use weir_runtime::pipeline::{Starts, with_source_topics};
 
@@ -22,16 +22,36 @@ struct Look {
     lag: u64,
 }
 
-pub async fn examine(config: &Config, only: Option<&str>, address: &Url) -> Result<Examinations> {
-    let pipelines = match only {
-        Some(name) => vec![config.pipeline(name)?],
-        None => config.pipelines.values().collect(),
+/// `None` if the broker answers. A host that waits for it cannot say so itself.
+pub async fn unreachable(config: &Config, only: Option<&str>) -> Result<Option<Examinations>> {
+    let pipelines = pipelines(config, only)?;
+    let Some(topic) = pipelines.first().map(|pipeline| pipeline.side_topic(SideTopic::DeadLetters)) else { return Ok(None) };
+    let Err(BrokerError::Unavailable(why)) = weir_runtime::connect(config)?.describe(&topic).await else {
+        return Ok(None);
     };
+    let examine = |pipeline: &Pipeline| Examination {
+        pipeline: pipeline.name.clone(),
+        diagnosis: doctor::unreachable(vec![why.clone()]),
+        advice: None,
+        hosts: Vec::new(),
+        notes: vec!["no host gave a diagnosis, so this command asked the broker itself".to_owned()],
+    };
+    Ok(Some(Examinations { pipelines: pipelines.into_iter().map(examine).collect() }))
+}
+
+pub async fn examine(config: &Config, only: Option<&str>, address: &Url) -> Result<Examinations> {
     let broker = weir_runtime::connect(config)?;
-    let examinations = pipelines.into_iter().map(|pipeline| examine_group(&*broker, pipeline, address));
+    let examinations = pipelines(config, only)?.into_iter().map(|pipeline| examine_group(&*broker, pipeline, address));
     let pipelines =
         try_join_all(examinations).await.with_context(|| format!("no host answers at {address}"))?;
     Ok(Examinations { pipelines })
+}
+
+fn pipelines<'a>(config: &'a Config, only: Option<&str>) -> Result<Vec<&'a Pipeline>> {
+    Ok(match only {
+        Some(name) => vec![config.pipeline(name)?],
+        None => config.pipelines.values().collect(),
+    })
 }
 
 async fn examine_group(broker: &dyn Broker, pipeline: &Pipeline, address: &Url) -> Result<Examination> {
@@ -54,7 +74,7 @@ async fn examine_group(broker: &dyn Broker, pipeline: &Pipeline, address: &Url) 
     }
     let figures = GroupFigures {
         produced_per_second,
-        lag: last.lag,
+        lag: Some(last.lag),
         net_drain_per_second: 0.0 - produced_per_second,
         sla: pipeline.sla,
         retention: retentions.into_iter().min(),

@@ -19,7 +19,8 @@ pub async fn copy(
     let (broker, period) = (copier.broker, in_milliseconds(since, until));
     let mut topics = Vec::new();
     let mut expected = 0_u64;
-    for topic in &copier.pipeline.topics {
+    let names = copier.pipeline.topics.clone();
+    for topic in &names {
         let kept = broker.stretches(topic, None).await?;
         let from_start = broker.stretches(topic, Some(period.start)).await?;
         let from_end = broker.stretches(topic, Some(period.end)).await?;
@@ -30,7 +31,7 @@ pub async fn copy(
         }
         topics.push((topic, from_start));
     }
-    copier.bar.set_length(expected);
+    copier.progress.expect(expected);
 
     for (topic, stretches) in topics {
         let mut reading = Reading::start(copier, topic, &stretches, period.clone()).await?;

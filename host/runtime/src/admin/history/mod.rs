@@ -1,9 +1,13 @@
 //! The last hour of each pipeline's figures, for the whole group, so that a chart is full when it opens.
 //!
-//! It lives in this host's memory, and starts empty.
+//! It lives in this host's memory, and `stored` keeps a copy that outlasts a restart.
+
+mod sample;
+mod stored;
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
+    ops::Range,
     sync::Arc,
     time::Duration,
 };
@@ -12,12 +16,12 @@ use axum::{Json, extract::State, http::StatusCode};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::{MissedTickBehavior, interval, sleep};
 use utoipa::{IntoParams, ToSchema};
 use weir_api::FleetStatus;
 use weir_config::durations;
-use weir_insight::GroupFigures;
 
+use self::sample::{Row, Sample};
 use super::{
     Api, Shared,
     error::{Answer, ApiError},
@@ -40,19 +44,6 @@ struct Track {
     dead_letters: HashMap<String, u64>,
 }
 
-/// Over a step, rates are the mean, lag and age the greatest, and dead letters the sum.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, ToSchema)]
-pub struct Sample {
-    /// In Unix milliseconds.
-    pub at_ms: i64,
-    pub produced_per_second: f32,
-    pub finished_per_second: f32,
-    pub failed_per_second: f32,
-    pub lag: u64,
-    pub oldest_age_ms: u64,
-    pub dead_letters: u64,
-}
-
 #[derive(Default, Serialize, ToSchema)]
 pub struct Series {
     /// Where samples lie much further apart than this, nothing is known.
@@ -69,7 +60,7 @@ pub struct Period {
     last: Option<String>,
 }
 
-/// A pipeline's recent rates, lag and age, as this host has seen them
+/// A pipeline's recent rates, lag and age, for the whole group
 #[utoipa::path(
     get, path = "/v1/pipelines/{pipeline}/history", params(("pipeline" = String, Path), Period),
     responses((status = OK, body = Series))
@@ -91,12 +82,19 @@ pub async fn history(
 pub async fn keep(api: Arc<Api>) {
     let mut ticks = interval(Duration::from_millis(STEP_MS as u64));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-    loop {
-        ticks.tick().await;
-        if let Some(control) = api.control.get() {
+    let control = loop {
+        match api.control.get() {
+            Some(control) => break control,
+            None => sleep(Duration::from_millis(100)).await,
+        }
+    };
+    let record = async {
+        loop {
+            ticks.tick().await;
             api.history.record(control, &control.status.fleet().await);
         }
-    }
+    };
+    tokio::join!(record, stored::keep(&api.history, control));
 }
 
 impl History {
@@ -117,7 +115,9 @@ impl History {
             }
         }
         let mut tracks = self.0.lock();
-        tracks.retain(|name, _| counters.contains_key(name.as_str()));
+        let now_ms = Timestamp::now().as_millisecond();
+        let is_recent = |sample: &Sample| now_ms - sample.at_ms < KEPT.as_millis() as i64;
+        tracks.retain(|name, track| counters.contains_key(name.as_str()) || track.samples.back().is_some_and(is_recent));
         for (name, counters) in counters {
             let track = tracks.entry(name.to_owned()).or_default();
             // What another host had counted before this one first saw it may be of any age.
@@ -128,41 +128,28 @@ impl History {
             };
             let dead_letters = counters.iter().map(growth).fold(0, u64::saturating_add);
             track.dead_letters = counters;
-            if let Some(figures) = doctor::group_figures(name, status) {
-                if track.samples.len() == SAMPLES_KEPT {
-                    track.samples.pop_front();
-                }
-                track.samples.push_back(Sample { dead_letters, ..Sample::of(&figures) });
-            }
-        }
-    }
-}
-
-impl Sample {
-    fn of(figures: &GroupFigures) -> Self {
-        Self {
-            at_ms: Timestamp::now().as_millisecond(),
-            produced_per_second: figures.produced_per_second as f32,
-            finished_per_second: figures.finished_per_second as f32,
-            failed_per_second: figures.failed_per_second as f32,
-            lag: figures.lag,
-            oldest_age_ms: durations::millis(figures.oldest_age),
-            dead_letters: 0,
+            track.samples.extend(Sample::of(&doctor::group_figures(name, status), dead_letters, now_ms));
+            track.samples.drain(..track.samples.len().saturating_sub(SAMPLES_KEPT));
         }
     }
 
-    fn merge(samples: &[Self]) -> Self {
-        let mean = |rate: fn(&Self) -> f32| samples.iter().map(rate).sum::<f32>() / samples.len() as f32;
-        let most = |figure: fn(&Self) -> u64| samples.iter().map(figure).max().unwrap_or(0);
-        Self {
-            at_ms: samples.last().map_or(0, |sample| sample.at_ms),
-            produced_per_second: mean(|sample| sample.produced_per_second),
-            finished_per_second: mean(|sample| sample.finished_per_second),
-            failed_per_second: mean(|sample| sample.failed_per_second),
-            lag: most(|sample| sample.lag),
-            oldest_age_ms: most(|sample| sample.oldest_age_ms),
-            dead_letters: samples.iter().map(|sample| sample.dead_letters).fold(0, u64::saturating_add),
-        }
+    /// Adds those that are older than this host's own.
+    fn prepend(&self, pipeline: String, mut samples: Vec<Sample>) {
+        let mut tracks = self.0.lock();
+        let own = &mut tracks.entry(pipeline).or_default().samples;
+        let first_ms = own.front().map_or(Timestamp::now().as_millisecond(), |sample| sample.at_ms);
+        samples.retain(|sample| sample.at_ms < first_ms);
+        samples.sort_by_key(|sample| sample.at_ms);
+        let room = SAMPLES_KEPT.saturating_sub(own.len());
+        samples.into_iter().rev().take(room).for_each(|sample| own.push_front(sample));
+    }
+
+    fn rows_in(&self, period_ms: Range<i64>) -> BTreeMap<String, Vec<Row>> {
+        let rows = |track: &Track| {
+            let recent = track.samples.iter().rev().take_while(|sample| sample.at_ms >= period_ms.start);
+            recent.filter(|sample| sample.at_ms < period_ms.end).map(Sample::row).collect()
+        };
+        self.0.lock().iter().map(|(name, track)| (name.clone(), rows(track))).collect()
     }
 }
 

@@ -3,9 +3,7 @@
 use std::{collections::HashMap, mem::take, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use indicatif::ProgressBar;
 use serde::Serialize;
-use tokio_util::sync::CancellationToken;
 use weir_brokers::{Broker, Browser, Sink, Start, has_one_of};
 use weir_config::Pipeline;
 use weir_core::{
@@ -13,14 +11,15 @@ use weir_core::{
     side::{Provenance, SideTopic},
 };
 use weir_formats::{Decoder, Registry};
-use weir_runtime::pace::Pace;
 
-use super::Args;
-use crate::progress::{progress_bar, stop_on_signal};
+use super::Options;
+use crate::{pace::Pace, progress::Progress};
 
 #[derive(Default, Serialize)]
 pub struct Tally {
     pub replayed: u64,
+    /// Journalled messages that were replayed before.
+    pub skipped: u64,
     /// Journalled messages that the broker no longer has.
     pub gone: u64,
     /// Partitions that have lost records from their start, and kept none older than the period.
@@ -29,8 +28,9 @@ pub struct Tally {
 
 pub struct Copier<'a> {
     pub broker: &'a dyn Broker,
-    pub pipeline: &'a Pipeline,
-    pub bar: ProgressBar,
+    pub pipeline: Pipeline,
+    pub options: Options,
+    pub progress: Progress,
     pub tally: Tally,
     /// `None` in a dry run.
     sink: Option<Arc<dyn Sink>>,
@@ -39,19 +39,18 @@ pub struct Copier<'a> {
     replay_topic: String,
     id_source: IdSource,
     incarnations: HashMap<(String, i32), Incarnation>,
-    force: bool,
     pace: Pace,
     batch: Vec<Publish>,
     batch_bytes: usize,
-    stop: CancellationToken,
 }
 
 impl<'a> Copier<'a> {
     pub async fn new(
         broker: &'a dyn Broker,
         registry: Option<&'a Registry>,
-        pipeline: &'a Pipeline,
-        args: &Args,
+        pipeline: Pipeline,
+        options: Options,
+        progress: Progress,
     ) -> Result<Self> {
         let replay_topic = pipeline.side_topic(SideTopic::Replay);
         ensure!(
@@ -68,27 +67,27 @@ impl<'a> Copier<'a> {
             incarnations,
             decoder: registry.map(Decoder::patient),
             broker,
-            pipeline,
-            bar: progress_bar()?,
             tally: Tally::default(),
-            sink: (!args.dry_run).then(|| broker.sink()).transpose()?,
+            sink: (!options.dry_run).then(|| broker.sink()).transpose()?,
             replay_topic,
             id_source: pipeline.idempotency.as_ref().map(|log| log.id.clone()).unwrap_or_default(),
-            force: args.force,
-            pace: Pace::new((!args.dry_run).then_some(args.rate)),
+            pace: Pace::new((!options.dry_run).then_some(options.rate)),
             batch: Vec::new(),
             batch_bytes: 0,
-            stop: stop_on_signal()?,
+            pipeline,
+            options,
+            progress,
         })
     }
 
     pub async fn next(&self, browser: &mut dyn Browser) -> Result<Option<(i32, Record)>> {
-        Ok(unless_stopped(&self.stop, browser.next()).await??)
+        Ok(self.progress.unless_stopped(browser.next()).await??)
     }
 
     pub async fn add(&mut self, topic: &str, partition: i32, record: &Record) -> Result<()> {
-        let Pipeline { group, priority, tags, key_header, filter, .. } = self.pipeline;
+        let Pipeline { group, priority, tags, key_header, filter, .. } = &self.pipeline;
         let (record, is_source) = (&mut record.clone(), !self.is_side_topic(topic));
+        self.progress.advance(1);
         if let Some(key) = key_header.as_ref().and_then(|name| record.header(name)) {
             record.key = Some(key.into());
         }
@@ -107,12 +106,11 @@ impl<'a> Copier<'a> {
         });
         let origin = Provenance {
             attempts: 0,
-            forced: self.force.then(uuid::Uuid::new_v4).or(origin.forced),
+            forced: self.options.force.then(uuid::Uuid::new_v4).or(origin.forced),
             ..origin
         };
         self.batch.push(origin.copy(record, &self.replay_topic));
         self.batch_bytes += record.weight();
-        self.bar.inc(1);
         if self.pace.is_full_batch(self.batch.len(), self.batch_bytes) { self.flush().await } else { Ok(()) }
     }
 
@@ -122,8 +120,8 @@ impl<'a> Copier<'a> {
         if batch.is_empty() {
             return Ok(());
         }
-        unless_stopped(&self.stop, self.pace.turn(batch.len())).await?;
-        // A signal waits for the broker's answers, so that the tally is true.
+        self.progress.unless_stopped(self.pace.turn(batch.len())).await?;
+        // A stop waits for the broker's answers, so that the tally is true.
         let answers = match &self.sink {
             Some(sink) => sink.send_copies(&batch).await,
             None => vec![Ok(()); batch.len()],
@@ -131,11 +129,6 @@ impl<'a> Copier<'a> {
         self.tally.replayed += answers.iter().filter(|answer| answer.is_ok()).count() as u64;
         let written: Result<(), _> = answers.into_iter().collect();
         written.with_context(|| format!("cannot write to topic {:?}", self.replay_topic))
-    }
-
-    pub fn finish(self) -> Tally {
-        self.bar.finish_and_clear();
-        self.tally
     }
 
     fn is_side_topic(&self, topic: &str) -> bool {
@@ -146,6 +139,21 @@ impl<'a> Copier<'a> {
     }
 }
 
-async fn unless_stopped<T>(stop: &CancellationToken, work: impl Future<Output = T>) -> Result<T> {
-    stop.run_until_cancelled(work).await.context("interrupted; a second run would start from the beginning")
+impl Tally {
+    pub fn summary(&self, dry_run: bool) -> String {
+        let mut summary = format!("{} {}.", if dry_run { "Would replay" } else { "Replayed" }, self.replayed);
+        if self.skipped > 0 {
+            summary += &format!(" Skipped, since they were replayed before: {}.", self.skipped);
+        }
+        if self.gone > 0 {
+            summary += &format!(" No longer in the broker: {}.", self.gone);
+        }
+        if self.truncated_partitions > 0 {
+            summary += &format!(
+                " On {} of the partitions, the start of the range may be no longer in the broker.",
+                self.truncated_partitions
+            );
+        }
+        summary
+    }
 }

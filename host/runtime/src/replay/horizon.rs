@@ -4,22 +4,31 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
-use weir_api::{JournalEntry, KeptIds, client::Client};
-use weir_config::Pipeline;
+use weir_api::JournalEntry;
 
 use super::{
     copier::Copier,
     reading::{Reading, in_milliseconds},
 };
+use crate::hosts::Hosts;
 
 /// Ids go on expiring while a long replay runs.
 const ASK_EVERY: Duration = Duration::from_secs(10);
 /// So that the advice still holds when it is followed.
 const ADVICE_MARGIN: Duration = Duration::from_mins(10);
 
+/// Messages might run twice, so a replay leaves them unless it is forced.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}; {flag}")]
+pub struct PastHorizon {
+    pub cause: String,
+    /// How a command forces it.
+    pub flag: &'static str,
+}
+
 pub struct Horizon<'a> {
-    client: &'a Client,
-    pipeline: &'a Pipeline,
+    hosts: Hosts<'a>,
+    pipeline: String,
     at_start: Timestamp,
     latest: Timestamp,
     asked: Instant,
@@ -27,9 +36,9 @@ pub struct Horizon<'a> {
 
 impl<'a> Horizon<'a> {
     /// `None` if the pipeline keeps no ids, and so runs every copy.
-    pub async fn of(client: &'a Client, pipeline: &'a Pipeline) -> Result<Option<Self>> {
-        let horizon = |at_start| Self { client, pipeline, at_start, latest: at_start, asked: Instant::now() };
-        Ok(ask(client, pipeline).await?.map(horizon))
+    pub async fn of(hosts: Hosts<'a>, pipeline: &str) -> Result<Option<Self>> {
+        let horizon = |at_start| Self { hosts, pipeline: pipeline.to_owned(), at_start, latest: at_start, asked: Instant::now() };
+        Ok(hosts.ids_kept_since(pipeline).await?.map(horizon))
     }
 
     /// A range may begin as early as it likes, if the broker has nothing there. Only reading it tells:
@@ -39,7 +48,7 @@ impl<'a> Horizon<'a> {
             return Ok(());
         }
         let period = in_milliseconds(since, until);
-        for topic in &self.pipeline.topics {
+        for topic in &copier.pipeline.topics {
             let stretches = copier.broker.stretches(topic, Some(period.start)).await?;
             let mut reading = Reading::start(copier, topic, &stretches, period.clone()).await?;
             while let Some((_, record)) = reading.next(copier).await? {
@@ -63,13 +72,12 @@ impl<'a> Horizon<'a> {
     }
 
     pub fn check_entry(&self, entry: &JournalEntry) -> Result<()> {
-        ensure!(
-            entry.at >= self.at_start,
-            "entry {} is from before {:.0}, and ids that old may have expired, so messages that were replayed \
-             before would run twice; give --force to run them all",
-            entry.id,
-            self.at_start
+        let cause = format!(
+            "entry {} is from before {:.0}, and ids that old may have expired, so messages that were also done \
+             would run twice",
+            entry.id, self.at_start
         );
+        ensure!(entry.at >= self.at_start, PastHorizon { cause, flag: "give --force to run them all" });
         Ok(())
     }
 
@@ -78,7 +86,7 @@ impl<'a> Horizon<'a> {
         self.check_age(timestamp_ms)?;
         if self.asked.elapsed() > ASK_EVERY {
             // A host that does not answer is no reason to stop halfway.
-            self.latest = ask(self.client, self.pipeline).await.ok().flatten().unwrap_or(self.latest);
+            self.latest = self.hosts.ids_kept_since(&self.pipeline).await.ok().flatten().unwrap_or(self.latest);
             self.asked = Instant::now();
         }
         ensure!(
@@ -88,8 +96,4 @@ impl<'a> Horizon<'a> {
         );
         Ok(())
     }
-}
-
-async fn ask(client: &Client, pipeline: &Pipeline) -> Result<Option<Timestamp>> {
-    Ok(client.get::<KeptIds>(&["pipelines", &pipeline.name, "ids"]).await?.kept_since)
 }

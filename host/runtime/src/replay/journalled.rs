@@ -1,6 +1,7 @@
 //! Finds the messages in the ranges of a journal entry.
 //!
-//! An entry may have millions of ranges, a few offsets each, so they are taken a share at a time.
+//! An entry may have millions of ranges, a few offsets each, so they are taken a share at a time, and the
+//! entry is marked after each. Its ranges never change their order, so a count says which have been replayed.
 //! Small gaps between them are read through, and wide ones are jumped.
 
 use std::{
@@ -9,13 +10,15 @@ use std::{
 };
 
 use anyhow::Result;
-use weir_api::{JournalEntry, OffsetRange, client::Client};
+use weir_api::{JournalEntry, OffsetRange};
 use weir_brokers::Stretch;
 use weir_core::Offset;
 
 use super::copier::Copier;
+use crate::hosts::Hosts;
 
-const RANGES_AT_ONCE: usize = 200_000;
+/// A share lasts about this many seconds at the rate, within these numbers of messages. A replay that is cut short repeats one.
+const SHARE: (u64, u64, u64) = (10, 100, 200_000);
 /// Reading this many records takes about as long as starting a new reading.
 const WIDEST_GAP: u64 = 20_000;
 
@@ -25,22 +28,45 @@ struct Wanted(VecDeque<Range<Offset>>);
 
 type Partitions = BTreeMap<i32, Wanted>;
 
-pub async fn copy(copier: &mut Copier<'_>, client: &Client, entry: &JournalEntry) -> Result<()> {
-    copier.bar.set_length(entry.dropped);
-    let (mut ranges, mut after) = (Vec::new(), None);
-    loop {
-        let page = client.ranges(entry.id, after).await?;
-        ranges.extend(page.ranges);
-        after = page.next;
-        if ranges.len() >= RANGES_AT_ONCE || after.is_none() {
-            for (topic, partitions) in by_topic(std::mem::take(&mut ranges)) {
-                copy_topic(copier, &topic, partitions).await?;
+pub async fn copy(copier: &mut Copier<'_>, hosts: Hosts<'_>, entry: &JournalEntry) -> Result<()> {
+    let wanted = if copier.options.force { 0 } else { entry.replayed.min(entry.dropped) }..entry.dropped;
+    let size = (u64::from(copier.options.rate.get()) * SHARE.0).clamp(SHARE.1, SHARE.2);
+    copier.tally.skipped = wanted.start;
+    copier.progress.expect(wanted.end - wanted.start);
+    // These count the entry's messages: those that have been passed, and those up to the end of the share.
+    let (mut passed, mut share_end) = (0, wanted.end.min(wanted.start + size));
+    let (mut share, mut after) = (Vec::new(), None);
+    while passed < wanted.end && !wanted.is_empty() {
+        let page = hosts.ranges(entry.id, after).await?;
+        for mut range in page.ranges {
+            while range.from < range.to && passed < wanted.end {
+                let boundary = if passed < wanted.start { wanted.start } else { share_end };
+                let count = range.to.abs_diff(range.from).min(boundary - passed);
+                let to = range.from.saturating_add_unsigned(count);
+                share.extend((passed >= wanted.start).then(|| OffsetRange { topic: range.topic.clone(), to, ..range }));
+                (range.from, passed) = (to, passed + count);
+                if passed == share_end {
+                    copy_share(copier, std::mem::take(&mut share)).await?;
+                    if !copier.options.dry_run && passed > entry.replayed {
+                        hosts.mark_replayed(entry.id, passed).await?;
+                    }
+                    share_end = wanted.end.min(passed + size);
+                }
             }
         }
+        after = page.next;
         if after.is_none() {
-            return copier.flush().await;
+            break;
         }
     }
+    copy_share(copier, share).await
+}
+
+async fn copy_share(copier: &mut Copier<'_>, ranges: Vec<OffsetRange>) -> Result<()> {
+    for (topic, partitions) in by_topic(ranges) {
+        copy_topic(copier, &topic, partitions).await?;
+    }
+    copier.flush().await
 }
 
 async fn copy_topic(copier: &mut Copier<'_>, topic: &str, mut partitions: Partitions) -> Result<()> {
@@ -63,7 +89,7 @@ async fn copy_topic(copier: &mut Copier<'_>, topic: &str, mut partitions: Partit
             }
         }
         copier.tally.gone += unseen;
-        copier.bar.inc(unseen);
+        copier.progress.advance(unseen);
     }
     Ok(())
 }
