@@ -219,7 +219,8 @@ impl Watch {
 
     /// The diagnosis's, without what usually passes by itself.
     fn level(&mut self, Sight { level, diagnosis, .. }: &Sight, now_ms: i64) -> Level {
-        let causes = diagnosis.findings().map(|finding| finding.cause).filter(|cause| *cause != Cause::Joining);
+        let causes =
+            diagnosis.findings().map(|finding| finding.cause).filter(|cause| *cause != Cause::Joining);
         let found = causes.map(Cause::level).max().unwrap_or_default();
         let is_troubled = found > Level::Green;
         self.troubled_since_ms = is_troubled.then(|| self.troubled_since_ms.unwrap_or(now_ms));
@@ -273,8 +274,16 @@ impl Standing {
         self.dead_letters_seen.retain(|host, count| *count > 0 && may_return(host));
     }
 
-    fn review(&mut self, kind: Kind, rules: &Rules, sight: &Sight, overall: Level, now_ms: i64) -> Option<Notice> {
-        let level = if rules.kinds.contains(&kind) { self.level_of(kind, sight, overall) } else { Level::Green };
+    fn review(
+        &mut self,
+        kind: Kind,
+        rules: &Rules,
+        sight: &Sight,
+        overall: Level,
+        now_ms: i64,
+    ) -> Option<Notice> {
+        let level =
+            if rules.kinds.contains(&kind) { self.level_of(kind, sight, overall) } else { Level::Green };
         let is_unsent = self.unsent.iter().any(|it| it.kind == kind);
         let told = self.told.entry(kind).or_default();
         let is_better = level < told.level && !sight.is_partial && sight.diagnosis.figures.lag.is_some();

@@ -75,7 +75,8 @@ impl GroupFigures {
         let known = || hosts.iter().map(|host| &host.figures);
         let owned = figures().map(|host| host.owned_partitions).fold(0, usize::saturating_add);
         let partitions = figures().map(|host| host.all_partitions).max().unwrap_or(0).max(owned);
-        let is_joining = |host: &HostFigures| host.owned_partitions == 0 && host.broker.unassigned_for < LONGEST_JOIN;
+        let is_joining =
+            |host: &HostFigures| host.owned_partitions == 0 && host.broker.unassigned_for < LONGEST_JOIN;
         let is_covered = owned > 0 && (owned == partitions || !figures().any(is_joining));
         // A pattern may match no topic.
         let has_none = partitions == 0 && figures().any(|host| !host.span.is_zero());

@@ -57,7 +57,9 @@ impl HostView {
     /// Its calls all fail, hang or cannot begin.
     pub(crate) fn is_down(&self) -> bool {
         let waits_for_store = self.figures.stall.as_ref().is_some_and(|it| it.store_wait >= OUTAGE_AFTER[0]);
-        !self.paused && !self.is_cut_off() && (self.calls_fail() || self.figures.calls_hang() || waits_for_store)
+        !self.paused
+            && !self.is_cut_off()
+            && (self.calls_fail() || self.figures.calls_hang() || waits_for_store)
     }
 
     pub(crate) fn calls_fail(&self) -> bool {
@@ -77,7 +79,10 @@ impl HostView {
 
     /// The latest failures are rejects, or came with no failed request or statement.
     pub(crate) fn has_own_failure(&self) -> bool {
-        self.figures.failure.as_ref().is_some_and(|it| it.is_reject || !(it.is_downstreams || it.is_unavailable))
+        self.figures
+            .failure
+            .as_ref()
+            .is_some_and(|it| it.is_reject || !(it.is_downstreams || it.is_unavailable))
     }
 
     pub(crate) fn fails_by_itself(&self) -> bool {
@@ -125,7 +130,9 @@ impl HostView {
         let mut signs = Vec::new();
         // Calls that share a full pool take turns, so each connection's share of the time is what one takes.
         let mean = match pool {
-            Some(pool) if calls.per_second > 0.0 => (pool.max as f64 * 1e3 / calls.per_second).min(calls.mean_downstream_ms),
+            Some(pool) if calls.per_second > 0.0 => {
+                (pool.max as f64 * 1e3 / calls.per_second).min(calls.mean_downstream_ms)
+            }
             _ => calls.mean_downstream_ms,
         };
         match calls.usual_downstream_ms {
@@ -160,7 +167,9 @@ impl HostView {
 
     /// More calls at once would not help.
     pub(crate) fn is_held_by_downstream(&self) -> bool {
-        let is_strained = self.crowded_sql_pool().is_some() || self.is_held_by_limiter() || !self.downstream_strain().is_empty();
+        let is_strained = self.crowded_sql_pool().is_some()
+            || self.is_held_by_limiter()
+            || !self.downstream_strain().is_empty();
         self.is_down() || (self.figures.is_behind() && !self.is_cpu_bound() && is_strained)
     }
 

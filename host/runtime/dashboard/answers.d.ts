@@ -34,7 +34,15 @@ interface Finding {
   title: string;
   evidence: string[];
   what_to_do: string;
+  action: Action | null;
 }
+
+type Action =
+  | { command: "pause" | "resume" | "rollback" | "degrade" | "shed" | "priority" }
+  | { command: "concurrency"; calls: number }
+  | { command: "rate"; per_second: number }
+  | { command: "fair"; by: string }
+  | { command: "skip"; id: string };
 
 interface Flow {
   produced_per_second: number;
@@ -44,7 +52,18 @@ interface Flow {
   oldest_age_ms: number;
 }
 
-interface GroupFigures extends Flow {
+interface Endings {
+  succeeded_per_second: number;
+  dropped_per_second: number;
+  deferred_per_second: number;
+  parked_per_second: number;
+  filtered_per_second: number;
+}
+
+interface GroupFigures extends Omit<Flow, "lag">, Endings {
+  lag: number | null;
+  dead_letters_per_second: number;
+  degraded_per_second: number;
   catch_up_ms: number | null;
   sla_ms: number;
   hosts: number;
@@ -59,12 +78,22 @@ interface PartitionFigures extends Flow {
 interface Detail {
   doctor: {
     pipeline: string;
+    figures: GroupFigures;
     outlook: { within_sla: boolean; within_retention: boolean; hold_producers_to: number | null } | null;
     advice: { replicas: number; usual_replicas: number | null } | null;
     hosts: { host: string; live: boolean; figures: { partitions: PartitionFigures[] } }[];
     notes: string[];
   };
   status: { hosts: { host: string; live: boolean; silent_ms: number; pipelines: [PipelineStatus] }[] };
+  controls: { in_force: Overrides; has_log: boolean; deferred_return_is_manual: boolean } | null;
+}
+
+interface Overrides {
+  concurrency: number | null;
+  rate: number | null;
+  priority: { from: string; default: string; map: Record<string, string> } | null;
+  fair: { by: string; weights: Record<string, number>; rate: number | null; rates: Record<string, number> } | null;
+  reorder: boolean | null;
 }
 
 interface PipelineStatus {
@@ -79,19 +108,40 @@ interface PipelineStatus {
   running: number;
   finished_per_second: number;
   plugins: PluginStatus[];
-  overrides: { concurrency: number | null; rate: number | null; priority: object | null; fair: object | null; reorder: boolean | null };
-  backlog: { strategy: string | null };
-  stuck: { id: string; topic: string; partition: number | null; offset: number; attempts: number; parked: number; reason: string }[];
+  overrides: Overrides;
+  backlog: { strategy: string | null; purging: number[] };
+  stuck: StuckMessage[];
+  failing: StuckMessage[];
+  all_failing: number;
+  waits_for_orders: boolean;
+  busiest_tenants?: Tenant[];
+}
+
+interface StuckMessage {
+  id: string;
+  topic: string;
+  partition: number | null;
+  offset: number;
+  attempts: number;
+  parked: number;
+  reason: string;
+  detail?: string;
+}
+
+interface Tenant {
+  name: string;
+  per_second: number;
+  parked: number;
 }
 
 interface PluginStatus {
   role: Role;
   name: string;
   digest: string;
-  swap: { id: string | null; by: string; reason: string | null; at: string; until: string | null; canary_percent: number | null } | null;
+  swap: { id: string | null; by: string; reason: string | null; at: string; until: string | null; settings: string[]; canary_percent: number | null } | null;
 }
 
-interface Sample extends Flow {
+interface Sample extends Flow, Endings {
   at_ms: number;
 }
 
@@ -110,6 +160,7 @@ interface JournalEntry {
   reason: string | null;
   followed: string | null;
   dropped: number;
+  replayed: number;
 }
 
 interface Change {
@@ -155,8 +206,29 @@ interface NewestLetters {
   letters: ListedLetter[];
 }
 
-interface ReplayedLetters {
-  replayed: number;
-  skipped: number;
-  unfinished: string | null;
+interface Job {
+  id: string;
+  pipeline: string;
+  by: string;
+  what: string;
+  changes: boolean;
+  started: string;
+  done: number;
+  total: number;
+  end: { summary: string | null; problem: string | null; needs_force: boolean; result: unknown } | null;
+  /** The page's own: why the host has not told how it stands. */
+  unheard?: string;
+}
+
+interface Found {
+  id: string;
+  topic: string;
+  partition: number | null;
+  offset: number | null;
+  produced: string | null;
+  state: string | null;
+  at: string | null;
+  why: string | null;
+  plugin: string | null;
+  entry: number | null;
 }

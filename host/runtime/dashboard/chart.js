@@ -13,7 +13,7 @@ import { moment } from "./format.js";
 /**
  * @typedef {object} Chart
  * @property {string} title
- * @property {[name: string, figure: keyof Flow][]} lines
+ * @property {[name: string, figure: keyof Sample][]} lines
  * @property {(value: number) => string} say
  * @property {(most: number) => number} top The scale's end, for these values.
  * @property {(value: number) => string} tick

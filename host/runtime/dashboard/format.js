@@ -7,8 +7,8 @@ const DAY = new Intl.DateTimeFormat("en", { dateStyle: "medium" });
 /** @type {[string, number][]} */
 const UNITS = [["d", 86_400_000], ["h", 3_600_000], ["m", 60_000], ["s", 1000]];
 
-/** @param {number} value */
-export const count = (value) => (value < 1e7 ? WHOLE : BRIEF).format(value);
+/** @param {number | null} value */
+export const count = (value) => (value === null ? "unknown" : (value < 1e7 ? WHOLE : BRIEF).format(value));
 
 /** @param {number} value */
 export const brief = (value) => BRIEF.format(value);

@@ -1,7 +1,7 @@
 // The pieces that several views are made of.
 
 import { h } from "./dom.js";
-import { counted, sentence } from "./format.js";
+import { counted, roleName, sentence } from "./format.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Feed } from "./feeds.js" */
@@ -24,11 +24,11 @@ export function icon(tone) {
 }
 
 /** @param {Glance} pipeline @returns {{ tone: Tone, label: string }} */
-export function standing({ level, paused, needs_attention, findings }) {
+export function standing({ level, paused, findings }) {
   if (level === null) return { tone: "red", label: "No live host" };
+  if (paused && level === "yellow") return { tone: "notice", label: "Paused" };
   if (level !== "green") return { tone: level, label: sentence(level) };
-  if (needs_attention) return { tone: "notice", label: paused ? "Paused" : "Attention" };
-  return findings[0].cause === "measuring" ? { tone: "unknown", label: "Starting" } : { tone: "green", label: "Healthy" };
+  return findings[0].cause === "measuring" ? { tone: "unknown", label: "Measuring" } : { tone: "green", label: "Healthy" };
 }
 
 /** @param {Glance} pipeline */
@@ -38,15 +38,13 @@ export function badge(pipeline) {
 }
 
 /**
- * The doctor's verdict, unless it would call a pipeline healthy that needs attention.
+ * The doctor's verdict. The level also follows the age of messages and the forecast, which may have no cause to name.
  * @param {Glance} pipeline
- * @returns {Omit<Finding, "cause">}
+ * @returns {Finding}
  */
-export function verdict({ findings: [finding], needs_attention, problems, degraded }) {
-  if (!["healthy", "measuring"].includes(finding.cause)) return finding;
-  if (problems.length) return { title: "a host reports a problem", evidence: problems, what_to_do: "" };
-  const title = degraded ? "running degraded" : "pressure is raised, and the doctor finds no cause now";
-  return { ...finding, title: needs_attention ? title : finding.title, what_to_do: "" };
+export function verdict({ findings: [finding], needs_attention }) {
+  if (finding.cause !== "healthy") return finding;
+  return { ...finding, title: needs_attention ? "the level is raised, and nothing is wrong now" : finding.title, what_to_do: "" };
 }
 
 /** @param {Glance} pipeline */
@@ -132,4 +130,24 @@ export function submitted(handle) {
 /** @param {FormData} values @param {string} name */
 export function typed(values, name) {
   return String(values.get(name) ?? "").trim();
+}
+
+/** @param {string} name @param {string[][]} options Each a value and its label. @param {string} [chosen] */
+export function select(name, options, chosen) {
+  return h("select", { name }, options.map(([value, label]) => h("option", { value, selected: value === chosen }, label)));
+}
+
+/** @param {string} name @param {string} label @param {import("./dom.js").Attributes} [more] */
+export function checkbox(name, label, more) {
+  return h("label.choice", {}, h("input", { type: "checkbox", name, ...more }), h("span", {}, label));
+}
+
+/** @param {string} name @param {string[][]} options Each a value and its effect. @param {string} [chosen] */
+export function choices(name, options, chosen) {
+  const choice = (/** @type {string[]} */ [value, effect]) =>
+    h("label.choice", {},
+      h("input", { type: "radio", name, value, checked: value === chosen }),
+      h("span", {}, h("b", {}, sentence(roleName(value))), h("small", {}, effect)),
+    );
+  return h("div.fields", { role: "radiogroup", "aria-label": sentence(name) }, options.map(choice));
 }

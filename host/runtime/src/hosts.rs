@@ -76,18 +76,24 @@ impl Hosts<'_> {
     pub async fn ids_kept_since(self, pipeline: &str) -> Result<Option<Timestamp>> {
         match self {
             Self::Here(control) => Ok(ids_kept_since(control, pipeline).await?),
-            Self::Remote(client) => Ok(client.get::<KeptIds>(&["pipelines", pipeline, "ids"]).await?.kept_since),
+            Self::Remote(client) => {
+                Ok(client.get::<KeptIds>(&["pipelines", pipeline, "ids"]).await?.kept_since)
+            }
         }
     }
 }
 
-pub(crate) async fn ids_kept_since(control: &Control, pipeline: &str) -> Result<Option<Timestamp>, ControlError> {
+pub(crate) async fn ids_kept_since(
+    control: &Control,
+    pipeline: &str,
+) -> Result<Option<Timestamp>, ControlError> {
     let config = control.pipelines.get(pipeline)?.config.clone();
     if config.idempotency.is_none() {
         return Ok(None);
     }
     let horizon = control.services.store.horizon(&config.group).get().await;
-    let horizon = horizon
-        .map_err(|error| ControlError::Unavailable(format!("cannot tell how far back the ids reach: {error}")))?;
+    let horizon = horizon.map_err(|error| {
+        ControlError::Unavailable(format!("cannot tell how far back the ids reach: {error}"))
+    })?;
     Ok(Some(horizon.unwrap_or_else(|| keep::assumed_horizon(&config))))
 }

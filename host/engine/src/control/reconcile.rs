@@ -92,7 +92,9 @@ pub fn reconcile(
     let mut plan = Plan::idle(config);
     let desired = match desired {
         Ok(desired) => desired,
-        Err(unknown) => return Plan { problem: Some(waits_for_orders(unknown, config)), waits_for_orders: true, ..plan },
+        Err(unknown) => {
+            return Plan { problem: Some(waits_for_orders(unknown, config)), waits_for_orders: true, ..plan };
+        }
     };
     let was_running = !before.steering.paused && !desired.paused;
     let mut must_wait = false;

@@ -91,11 +91,21 @@ impl Engine {
         }
         self.outbox
             .pop()
-            .or_else(|| self.window.next_copies().inspect(|it| self.monitor.outcomes.count_copies(it)).map(Action::Copy))
+            .or_else(|| {
+                self.window
+                    .next_copies()
+                    .inspect(|it| self.monitor.outcomes.count_copies(it))
+                    .map(Action::Copy)
+            })
             .or_else(|| {
                 self.commits.next_commit(&mut self.window, &self.cx.settings, now).map(Action::Commit)
             })
-            .or_else(|| self.window.next_drops(now).inspect(|it| self.monitor.count_drops(it)).map(Action::RecordDrops))
+            .or_else(|| {
+                self.window
+                    .next_drops(now)
+                    .inspect(|it| self.monitor.count_drops(it))
+                    .map(Action::RecordDrops)
+            })
             .or_else(|| self.decoding.next_batch(&self.window, &self.cx, now).map(Action::Decode))
             .or_else(|| self.inspections.next_batch().map(Action::Decode))
             .or_else(|| {

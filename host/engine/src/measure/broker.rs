@@ -58,7 +58,11 @@ impl BrokerWatch {
 }
 
 /// Some producers commit only every few minutes, so a transaction counts once it has outlasted their usual ones.
-pub(super) fn open_transaction(partitions: &Partitions, sla: Duration, now: Instant) -> Option<OpenTransaction> {
+pub(super) fn open_transaction(
+    partitions: &Partitions,
+    sla: Duration,
+    now: Instant,
+) -> Option<OpenTransaction> {
     let open = partitions.sources().filter_map(|partition| {
         let end = &partition.meter.end;
         let allowed = (end.usual_transaction() * 2).min(sla / 2).max(SHORTEST_OPEN_TRANSACTION);

@@ -19,7 +19,10 @@ use crate::{
     dispatch::RunningCalls,
     failures::Failures,
     ids::EntryIndex,
-    monitor::{Calls, Diversions, Flow, HostFigures, Latencies, Meter, Overload, Setup, Timing, Trend, Usual, WorkDone},
+    monitor::{
+        Calls, Diversions, Flow, HostFigures, Latencies, Meter, Overload, Setup, Timing, Trend, Usual,
+        WorkDone,
+    },
     route::Queue,
     window::{Partition, Partitions, Window},
 };
@@ -174,7 +177,8 @@ impl Monitor {
         figures.noisy_tenant = self.tenants.read(window, cx.steering.fair.as_ref());
         // What waits behind a failing message, or in a retry topic, is no sign of too little capacity.
         let running = (figures.calls.running as f64 * figures.calls.mean_messages.max(1.0)) as u64;
-        let waiting = window.partitions().source_lag().saturating_sub(running + figures.parked_behind_failures);
+        let waiting =
+            window.partitions().source_lag().saturating_sub(running + figures.parked_behind_failures);
         figures.is_losing_ground = self.trend.is_rising(waiting, figures.flow.finished_per_second, now);
         figures.standing_lag = self.trend.standing();
         let is_down = failures.breaker(Queue::Handler).state() == BreakerState::Open || figures.calls_hang();
@@ -188,7 +192,12 @@ impl Monitor {
         self.learn_what_is_usual(window.partitions_mut());
     }
 
-    fn read_totals(&mut self, Gauges { limited_by, is_retreating, .. }: Gauges, window: &mut Window, now: Instant) {
+    fn read_totals(
+        &mut self,
+        Gauges { limited_by, is_retreating, .. }: Gauges,
+        window: &mut Window,
+        now: Instant,
+    ) {
         let ages = now - *self.aged_at.get_or_insert(now) >= LATENCY_GENERATION;
         if ages {
             self.aged_at = Some(now);
@@ -199,7 +208,8 @@ impl Monitor {
         let queueing = Queue::ALL.into_iter().any(|queue| window.ready(queue).len() > 0);
         let (counters, parked) = (window.counters(), window.partitions().sources().map(Partition::parked));
         self.totals.newly_parked += parked.sum::<u64>().saturating_sub(self.figures.parked);
-        self.meter.read(CallTotals { counters, limited_by, is_retreating, queueing, lagging, ..self.totals }, now);
+        self.meter
+            .read(CallTotals { counters, limited_by, is_retreating, queueing, lagging, ..self.totals }, now);
         self.outcomes.read(counters, now);
         if self.outcomes.since_success(now) == Some(Duration::ZERO) {
             let before = self.slowest_success_ms.unwrap_or_default() * SLOWEST_MEMORY;
@@ -208,7 +218,8 @@ impl Monitor {
     }
 
     fn learn_what_is_usual(&mut self, partitions: &mut Partitions) {
-        self.calm_readings = if self.figures.is_behind() || self.figures.is_recovering { 0 } else { self.calm_readings + 1 };
+        self.calm_readings =
+            if self.figures.is_behind() || self.figures.is_recovering { 0 } else { self.calm_readings + 1 };
         if let Some((from, to, _)) = self.meter.calm_interval(self.calm_readings) {
             let waited_ms = (to.downstream - from.downstream).as_secs_f64() * 1e3;
             self.usual_downstream_ms.learn(waited_ms, (to.calls - from.calls) as f64);
@@ -241,8 +252,10 @@ impl Monitor {
         }
         listed.sort_by_key(|partition| Reverse(partition.flow.lag));
         let calls = self.call_figures(gauges.calls.all_permits_in_use());
-        let blocker =
-            |partition: &Partition| partitions::blocker(partition, window, failures, &calls, cx, now);
+        let longest_call = gauges.calls.starts_after(None).next().map_or(Duration::ZERO, |began| now - began);
+        let blocker = |partition: &Partition| {
+            partitions::blocker(partition, window, failures, (&calls, longest_call), cx, now)
+        };
         HostFigures {
             span: sources().map(|it| it.meter.span()).max().unwrap_or(self.meter.span()),
             flow,

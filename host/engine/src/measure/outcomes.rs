@@ -129,7 +129,8 @@ impl Outcomes {
         let breaker = failures.breaker(Queue::Handler);
         // What succeeds on the degraded handler leaves the breaker open.
         let is_open = breaker.state() == BreakerState::Open;
-        let tried = window.entries().filter(|entry| entry.state.is_waiting() || entry.state == State::Running);
+        let tried =
+            window.entries().filter(|entry| entry.state.is_waiting() || entry.state == State::Running);
         let failing = (tried.filter_map(|entry| entry.tries.retry.as_deref()))
             .filter(|retry| is_open || !retry.has_seen_success(failures.successes()));
         let (failing, first_failed) =

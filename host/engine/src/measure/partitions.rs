@@ -42,20 +42,22 @@ pub(super) fn blocker(
     partition: &Partition,
     window: &Window,
     failures: &Failures,
-    calls: &Calls,
+    (calls, longest_call): (&Calls, Duration),
     cx: &Context,
     now: Instant,
 ) -> Option<Blocker> {
-    let (oldest, duration) = (window.entries_of(partition).next()?, now - partition.meter.oldest_since()?);
+    let oldest = window.entries_of(partition).next()?;
+    // The time that it waited for its turn is not its own doing.
+    let in_trouble = oldest.tries.retry.as_ref().map_or(longest_call, |retry| now - retry.first_failed());
+    let duration = in_trouble.min(now - partition.meter.oldest_since()?);
     let outlasts_its_kind = duration.as_secs_f64() * 1e3 > 3.0 * calls.handler.p95_ms;
     let hangs = oldest.state == State::Running && outlasts_its_kind;
     // Where every call is slow, one retry takes this long by itself.
-    let fails = failures.is_failing(oldest, &cx.steering) && (outlasts_its_kind || window.parked_behind(oldest) > 0);
+    let fails =
+        failures.is_failing(oldest, &cx.steering) && (outlasts_its_kind || window.parked_behind(oldest) > 0);
     let lane = oldest.link.lane();
     let follows = |entry: &&Entry| lane.is_some() && entry.link.lane() == lane;
-    ((duration >= BLOCKING_AFTER || window.parked_behind(oldest) > 0)
-        && (hangs || fails))
-    .then(|| Blocker {
+    ((duration >= BLOCKING_AFTER || window.parked_behind(oldest) > 0) && (hangs || fails)).then(|| Blocker {
         id: oldest.message.id.to_string(),
         topic: partition.topic.to_string(),
         partition: partition.number,

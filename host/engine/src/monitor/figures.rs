@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use weir_core::{QueueDepth, millis};
 
-use super::{BrokerContact, Diversions, Failure, NewHandler, NoisyTenant, OpenTransaction, Rejecting, Setup, Stall};
+use super::{
+    BrokerContact, Diversions, Failure, NewHandler, NoisyTenant, OpenTransaction, Rejecting, Setup, Stall,
+};
 use crate::{Limit, Ordering};
 
 /// A message may wait this long, or a quarter of the SLA, before it counts as a backlog.
@@ -228,22 +230,28 @@ impl HostFigures {
         // Only a message that was fetched has an age.
         let unfetched = self.always_lagged && self.held == 0 && self.flow.fetched_per_second == 0.0;
         // A slow broker brings few at a time, and those are too few to tell the age of the rest.
-        let standing_work = self.flow.finished_per_second * (STANDING_SECONDS + self.calls.handler.p95_ms / 1e3);
+        let standing_work =
+            self.flow.finished_per_second * (STANDING_SECONDS + self.calls.handler.p95_ms / 1e3);
+        // Where calls are rare, the histogram may have forgotten them all.
+        let p95_ms = Some(self.calls.handler.p95_ms).filter(|ms| *ms > 0.0).or(self.calls.slowest_success_ms);
+        let handler = Quantiles { p95_ms: p95_ms.unwrap_or_default(), ..self.calls.handler };
         let waits = self.flow.lag > self.calls.running as u64;
         (unfetched && self.span >= GRACE)
-            || (waits && self.flow.is_backlog(self.sla, self.calls.handler))
+            || (waits && self.flow.is_backlog(self.sla, handler))
             || (self.standing_lag >= LEAST_STANDING && self.standing_lag as f64 >= standing_work)
             || self.is_losing_ground
     }
 
     /// Whether the broker has lately said where all of this host's partitions end.
     pub fn knows_lag(&self) -> bool {
-        self.broker.silent_for < if self.broker.problem.is_some() { LONGEST_SILENCE.0 } else { LONGEST_SILENCE.1 }
+        self.broker.silent_for
+            < if self.broker.problem.is_some() { LONGEST_SILENCE.0 } else { LONGEST_SILENCE.1 }
     }
 
     /// This many times the slowest success, or zero before the first.
     pub fn slowest_call_times(&self, factor: f64) -> Duration {
-        Duration::try_from_secs_f64(self.calls.slowest_success_ms.unwrap_or(0.0) * factor / 1e3).unwrap_or_default()
+        Duration::try_from_secs_f64(self.calls.slowest_success_ms.unwrap_or(0.0) * factor / 1e3)
+            .unwrap_or_default()
     }
 
     pub fn calls_hang(&self) -> bool {

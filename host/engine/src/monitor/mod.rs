@@ -17,7 +17,9 @@ mod work;
 pub use self::{
     figures::{Blocker, Calls, Flow, HostFigures, HotLane, PartitionFigures, Quantiles},
     latency::Timing,
-    signs::{BrokerContact, Diversions, Failure, NewHandler, NoisyTenant, OpenTransaction, Rejecting, Setup, Stall},
+    signs::{
+        BrokerContact, Diversions, Failure, NewHandler, NoisyTenant, OpenTransaction, Rejecting, Setup, Stall,
+    },
     work::WorkDone,
 };
 pub(crate) use self::{

@@ -87,7 +87,9 @@ impl Cause {
     /// The lowest level of a pipeline that has it. From orange on, work is not being done.
     pub fn level(self) -> Level {
         match self {
-            Self::Healthy | Self::Measuring | Self::PlannedBacklog | Self::MoreHostsThanPartitions => Level::Green,
+            Self::Healthy | Self::Measuring | Self::PlannedBacklog | Self::MoreHostsThanPartitions => {
+                Level::Green
+            }
             Self::NoLiveConsumer => Level::Red,
             Self::BrokerUnreachable
             | Self::OversizeBatch
@@ -103,9 +105,11 @@ impl Cause {
     /// Whether more hosts would relieve it. `None` if it says nothing about that.
     pub(super) fn wants_hosts(self) -> Option<bool> {
         match self {
-            Self::ProducerSurge | Self::Cpu | Self::MemoryBudget | Self::ConcurrencyCeiling | Self::Unexplained => {
-                Some(true)
-            }
+            Self::ProducerSurge
+            | Self::Cpu
+            | Self::MemoryBudget
+            | Self::ConcurrencyCeiling
+            | Self::Unexplained => Some(true),
             Self::BlockedLane
             | Self::Shedding
             | Self::NoisyTenant

@@ -30,10 +30,12 @@ impl Case<'_> {
         let down = || self.failing_hosts().filter(|host| !host.fails_by_itself());
         let mut evidence = Vec::from_iter(down().map(outage_in_words));
         if !evidence.is_empty() && down().map(HostView::affected).sum::<usize>() == 1 {
-            evidence.push("only one message has been tried, so the fault may also be that message's".to_owned());
+            evidence
+                .push("only one message has been tried, so the fault may also be that message's".to_owned());
         }
         let remedy = self.rollback(down(), AT_ONCE, &mut evidence).unwrap_or_else(|| {
-            let words = "Bring the downstream back. Messages wait in the broker, and run again by themselves.";
+            let words =
+                "Bring the downstream back. Messages wait in the broker, and run again by themselves.";
             (words.to_owned(), None)
         });
         Finding::with_remedy(Cause::DownstreamDown, evidence, remedy)
@@ -74,7 +76,8 @@ impl Case<'_> {
     fn others_work(&self, time: Duration) -> bool {
         let has_succeeded = |host: &HostView| {
             let figures = &host.figures;
-            figures.since_success.is_some_and(|since| since + SKEW < time) && figures.slowest_call_times(2.0) < time
+            figures.since_success.is_some_and(|since| since + SKEW < time)
+                && figures.slowest_call_times(2.0) < time
         };
         self.live().any(|host| has_succeeded(host) && !host.is_stalling() && !host.is_down())
     }
@@ -106,7 +109,8 @@ impl Case<'_> {
         let owned = self.live().map(|host| host.figures.owned_partitions).fold(0, usize::saturating_add);
         let is_still = |host: &HostView| {
             let figures = &host.figures;
-            let has_excuse = host.is_stopped() || host.is_stalling() || blocks_lane(host) || figures.is_recovering;
+            let has_excuse =
+                host.is_stopped() || host.is_stalling() || blocks_lane(host) || figures.is_recovering;
             let is_still = figures.is_behind() && figures.flow.finished_per_second == 0.0;
             is_still && figures.span >= STALLED_AFTER.max(figures.slowest_call_times(2.0)) && !has_excuse
         };
@@ -131,7 +135,8 @@ impl Case<'_> {
                 _ => None,
             }
         });
-        let what_to_do = "Look at that host's log and its network. If you stop it, the others take its partitions.";
+        let what_to_do =
+            "Look at that host's log and its network. If you stop it, the others take its partitions.";
         Finding::of(Cause::StalledHost, evidence, what_to_do)
     }
 
@@ -187,7 +192,8 @@ impl Case<'_> {
 
     fn unblock(&self, blocker: &Blocker) -> Remedy {
         let fix = "Fix what it needs, or swap in a handler that can take it.";
-        let has_succeeded = |host: &HostView| host.figures.since_success.is_some_and(|it| it < blocker.duration);
+        let has_succeeded =
+            |host: &HostView| host.figures.since_success.is_some_and(|it| it < blocker.duration);
         if blocker.failures < FAILURES_TO_SKIP || !self.live().any(has_succeeded) {
             return (fix.to_owned(), None);
         }
@@ -204,7 +210,8 @@ impl Case<'_> {
 
 fn outage_in_words(host: &HostView) -> String {
     let (name, figures) = (&host.name, &host.figures);
-    let Stall { failing_for, unanswered, unanswered_for, store_wait, .. } = figures.stall.clone().unwrap_or_default();
+    let Stall { failing_for, unanswered, unanswered_for, store_wait, .. } =
+        figures.stall.clone().unwrap_or_default();
     let class = figures.failure.as_ref().map_or("it fails", |failure| &failure.class);
     let breaker = if host.status.breaker == BreakerState::Open { ", and the breaker is open" } else { "" };
     if !store_wait.is_zero() {
@@ -212,14 +219,18 @@ fn outage_in_words(host: &HostView) -> String {
     } else if host.calls_fail() {
         format!("every call on {name} has failed for {} s ({class}){breaker}", failing_for.as_secs())
     } else {
-        format!("no call on {name} has returned for {} s, and {unanswered} wait for an answer", unanswered_for.as_secs())
+        format!(
+            "no call on {name} has returned for {} s, and {unanswered} wait for an answer",
+            unanswered_for.as_secs()
+        )
     }
 }
 
 /// When all messages fail or all calls hang, the oldest one is not to blame.
 pub(super) fn blocks_lane(host: &HostView) -> bool {
     let figures = &host.figures;
-    let matters = |blocker: &Blocker| blocker.behind > 0 || (blocker.duration >= LONE_BLOCKER && blocker.failures > 0);
+    let matters =
+        |blocker: &Blocker| blocker.behind > 0 || (blocker.duration >= LONE_BLOCKER && blocker.failures > 0);
     // A call that is merely slow, or one of many that hang, blocks nothing by itself.
     let stands_out = |blocker: &Blocker| {
         blocker.reason.is_some() || figures.since_success.is_some_and(|since| since + SKEW < blocker.duration)

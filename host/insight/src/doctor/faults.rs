@@ -55,7 +55,8 @@ impl Case<'_> {
             self.pipeline
         );
         let blind = each(|host| {
-            let words = "the priority rule cannot read most of the latest messages, so they count as critical";
+            let words =
+                "the priority rule cannot read most of the latest messages, so they count as critical";
             host.figures.is_blind.then(|| words.to_owned())
         });
         let by_header = format!(
@@ -64,12 +65,23 @@ impl Case<'_> {
         );
         let is_paused = self.live().all(|host| host.paused);
         Finding::of(Cause::UnreadableMessages, waiting, restore)
-            .or_else(|| Finding::with_remedy(Cause::UnreadableMessages, dead, (pause, (!is_paused).then_some(Action::Pause))))
-            .or_else(|| Finding::with_remedy(Cause::UnreadableMessages, blind, (by_header, Some(Action::Priority))))
+            .or_else(|| {
+                Finding::with_remedy(
+                    Cause::UnreadableMessages,
+                    dead,
+                    (pause, (!is_paused).then_some(Action::Pause)),
+                )
+            })
+            .or_else(|| {
+                Finding::with_remedy(Cause::UnreadableMessages, blind, (by_header, Some(Action::Priority)))
+            })
     }
 
     pub(super) fn open_transaction(&self) -> Option<Finding> {
-        let open = self.live().filter(|host| !host.is_cut_off()).filter_map(|it| it.figures.open_transaction.as_ref());
+        let open = self
+            .live()
+            .filter(|host| !host.is_cut_off())
+            .filter_map(|it| it.figures.open_transaction.as_ref());
         let evidence = open.map(|it| {
             format!(
                 "a transaction has been open on {} at offset {} for {} s, and {} records cannot be read until it ends",
@@ -93,7 +105,8 @@ impl Case<'_> {
     }
 
     pub(super) fn failing_commits(&self) -> Option<Finding> {
-        let own = self.live().filter(|host| host.figures.failed_commits >= FAILED_COMMITS && !host.is_cut_off());
+        let own =
+            self.live().filter(|host| host.figures.failed_commits >= FAILED_COMMITS && !host.is_cut_off());
         let own = own
             .map(|host| format!("{} commits in a row failed on {}", host.figures.failed_commits, host.name));
         let asked = self.broker.commit_failures.filter(|failures| *failures > 0.0);
@@ -133,16 +146,20 @@ impl Case<'_> {
         let later = match self.group.queues {
             _ if rates.shed_per_second == 0.0 => "What is deferred comes back by itself.".to_owned(),
             Some(_) => "What is dropped from a queue cannot be replayed.".to_owned(),
-            None => format!("`weir journal {pipeline}` lists the drops, each with the command that replays it."),
+            None => {
+                format!("`weir journal {pipeline}` lists the drops, each with the command that replays it.")
+            }
         };
-        let what_to_do = format!("If you did not mean to shed, see in `weir status` which policy runs. {later}");
+        let what_to_do =
+            format!("If you did not mean to shed, see in `weir status` which policy runs. {later}");
         Finding::of(Cause::Shedding, evidence, what_to_do)
     }
 
     /// It is often the result of another finding.
     pub(super) fn degraded(&self) -> Option<Finding> {
         let rate = self.group.diversions.degraded_per_second;
-        let is_degraded = |host: &HostView| host.status.mode == Mode::Degraded && host.figures.setup.has_degraded_handler;
+        let is_degraded =
+            |host: &HostView| host.status.mode == Mode::Degraded && host.figures.setup.has_degraded_handler;
         let evidence = (rate > 0.0 || self.live().any(is_degraded))
             .then(|| format!("{rate:.1}/s run on the degraded handler"));
         let what_to_do = format!(
@@ -153,7 +170,8 @@ impl Case<'_> {
     }
 
     pub(super) fn host_problem(&self) -> Option<Finding> {
-        let each = self.live().flat_map(|host| host.problems.iter().map(|it| format!("on {}: {it}", host.name)));
+        let each =
+            self.live().flat_map(|host| host.problems.iter().map(|it| format!("on {}: {it}", host.name)));
         Finding::of(Cause::HostProblem, each, "Fix what the host reports. Its log has more.")
     }
 }

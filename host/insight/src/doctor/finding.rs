@@ -23,10 +23,18 @@ pub enum Action {
     Degrade,
     Shed,
     Priority,
-    Concurrency { calls: usize },
-    Rate { per_second: f64 },
-    Fair { by: String },
-    Skip { id: String },
+    Concurrency {
+        calls: usize,
+    },
+    Rate {
+        per_second: f64,
+    },
+    Fair {
+        by: String,
+    },
+    Skip {
+        id: String,
+    },
     /// One that only a later release knows.
     #[serde(other)]
     Other,

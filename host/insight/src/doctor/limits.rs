@@ -40,7 +40,13 @@ impl Case<'_> {
 
     /// A surge or a scale-out says why it shows now, and the limit that it meets says what to do.
     fn lasting_limits(&self) -> Vec<Option<Finding>> {
-        let shapes = [self.slow_downstream(), self.sql_pool(0.0), self.hot_key(), self.noisy_tenant(), self.hot_partition()];
+        let shapes = [
+            self.slow_downstream(),
+            self.sql_pool(0.0),
+            self.hot_key(),
+            self.noisy_tenant(),
+            self.hot_partition(),
+        ];
         // The limiter shows where the downstream's capacity ends, and not why that is no longer enough.
         let limiter = self.limiter().filter(|_| shapes[..2].iter().all(Option::is_none));
         let capacities = [self.rate_limit(), self.cpu(), limiter, self.ceiling()];
@@ -74,11 +80,13 @@ impl Case<'_> {
     fn slow_downstream(&self) -> Option<Finding> {
         let is_pressed = |host: &&HostView| {
             let rates = &host.figures.diversions;
-            (self.outlook.is_some() && host.figures.is_behind()) || rates.shed_per_second + rates.deferred_per_second > 0.0
+            (self.outlook.is_some() && host.figures.is_behind())
+                || rates.shed_per_second + rates.deferred_per_second > 0.0
         };
-        let evidence = self.working().filter(is_pressed).filter(|host| !host.is_cpu_bound()).flat_map(|host| {
-            host.downstream_strain().into_iter().map(|sign| format!("on {}, {sign}", host.name))
-        });
+        let evidence =
+            self.working().filter(is_pressed).filter(|host| !host.is_cpu_bound()).flat_map(|host| {
+                host.downstream_strain().into_iter().map(|sign| format!("on {}, {sign}", host.name))
+            });
         Finding::with_remedy(Cause::SlowDownstream, evidence, self.relieve_downstream())
     }
 
@@ -94,7 +102,10 @@ impl Case<'_> {
         let hosts = self.working().filter(|host| least_wait_ms > 0.0 || host.figures.is_behind());
         let evidence = hosts.filter_map(|host| {
             let pool = host.crowded_sql_pool().filter(|pool| pool.wait_ms >= least_wait_ms)?;
-            Some(format!("on {}, a call waits {:.0} ms for one of {} SQL connections", host.name, pool.wait_ms, pool.max))
+            Some(format!(
+                "on {}, a call waits {:.0} ms for one of {} SQL connections",
+                host.name, pool.wait_ms, pool.max
+            ))
         });
         let what_to_do = "If the database has connections and CPU to spare, raise `allow.sql.pool_max` and reload. \
                           Otherwise make the statements faster. More concurrency will not help.";
@@ -130,22 +141,29 @@ impl Case<'_> {
     }
 
     fn noisy_tenant(&self) -> Option<Finding> {
-        let noisy = || self.behind().filter_map(|host| Some((&host.name, host.figures.noisy_tenant.as_ref()?)));
+        let noisy =
+            || self.behind().filter_map(|host| Some((&host.name, host.figures.noisy_tenant.as_ref()?)));
         let remedy = self.take_turns(&noisy().next()?.1.field);
         let evidence = noisy().map(|(name, tenant)| {
-            format!("on {name}, {:.0}% of the waiting messages have one value in {}", tenant.share * 100.0, tenant.field)
+            format!(
+                "on {name}, {:.0}% of the waiting messages have one value in {}",
+                tenant.share * 100.0,
+                tenant.field
+            )
         });
         Finding::with_remedy(Cause::NoisyTenant, evidence, remedy)
     }
 
     fn hot_partition(&self) -> Option<Finding> {
         let group = self.group;
-        let is_in_order = |host: &HostView| host.figures.ordering == Ordering::Partition && self.held_by_order(host);
+        let is_in_order =
+            |host: &HostView| host.figures.ordering == Ordering::Partition && self.held_by_order(host);
         let evidence = self.behind().filter_map(|host| {
             let worst = host.figures.partitions.first()?;
             let share = worst.flow.lag as f64 / group.lag? as f64;
             // A partition that gets no more than its share lags for another reason.
-            let is_busiest = worst.flow.produced_per_second * group.partitions as f64 > SURGE * group.produced_per_second;
+            let is_busiest =
+                worst.flow.produced_per_second * group.partitions as f64 > SURGE * group.produced_per_second;
             // Its host's calls serve all its partitions alike, so skew costs only where others stand idle.
             let others_idle = group.hosts > 1 || host.figures.calls.queueing < QUEUEING;
             let is_one_lane = blocks_lane(host) || self.held_by_order(host);
@@ -163,12 +181,17 @@ impl Case<'_> {
         });
         let spread = "One partition has one host. Have the producers spread their keys over the partitions.";
         let (more, action) = match self.ceiling() {
-            _ if self.behind().any(is_in_order) => {
-                ("If only each key's order matters, `ordering = \"key\"` runs many keys at once.".to_owned(), None)
-            }
+            _ if self.behind().any(is_in_order) => (
+                "If only each key's order matters, `ordering = \"key\"` runs many keys at once.".to_owned(),
+                None,
+            ),
             ceiling => ceiling.as_ref().map(Finding::remedy).unwrap_or_default(),
         };
-        Finding::with_remedy(Cause::HotPartition, evidence, (format!("{spread} {more}").trim_end().to_owned(), action))
+        Finding::with_remedy(
+            Cause::HotPartition,
+            evidence,
+            (format!("{spread} {more}").trim_end().to_owned(), action),
+        )
     }
 
     pub(super) fn idle_hosts(&self) -> Option<Finding> {
@@ -185,7 +208,8 @@ impl Case<'_> {
         let evidence = (produced > usual * SURGE && group.net_drain_per_second <= 0.0).then(|| {
             [format!("{produced:.1}/s are produced, and usually {usual:.1}/s"), flow_in_words(group)]
         });
-        let remedy = limit.map_or(("If it lasts, hold the producers back.".to_owned(), None), Finding::remedy);
+        let remedy =
+            limit.map_or(("If it lasts, hold the producers back.".to_owned(), None), Finding::remedy);
         Finding::with_remedy(Cause::ProducerSurge, evidence?, remedy)
     }
 
@@ -233,7 +257,8 @@ impl Case<'_> {
             most if most > self.group.hosts => format!(", or hosts up to {most}"),
             _ => String::new(),
         };
-        let what_to_do = format!("Add cores{hosts}, or swap in a lighter handler. More concurrency will not help.");
+        let what_to_do =
+            format!("Add cores{hosts}, or swap in a lighter handler. More concurrency will not help.");
         Finding::of(Cause::Cpu, evidence, what_to_do)
     }
 

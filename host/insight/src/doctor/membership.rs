@@ -3,7 +3,8 @@
 use super::{Action, Case, Cause, Finding, faults::CHURN};
 use crate::{HostView, group::LONGEST_JOIN};
 
-pub(super) const START: &str = "Start `weir run`. If it is running, see in its log why it has not joined the group.";
+pub(super) const START: &str =
+    "Start `weir run`. If it is running, see in its log why it has not joined the group.";
 pub(super) const RESTORE_BROKER: &str = "Check that the broker runs, and that the hosts can reach it and log in. They \
                                          reconnect by themselves, and nothing is lost.";
 
@@ -29,10 +30,15 @@ impl Case<'_> {
         };
         let remedy = match idle().any(|host| host.knows_orders) {
             true => (
-                format!("Fix the cause. If a swap brought it, `weir rollback {}` undoes that.", self.pipeline),
+                format!(
+                    "Fix the cause. If a swap brought it, `weir rollback {}` undoes that.",
+                    self.pipeline
+                ),
                 self.live().any(|host| host.swap.is_some()).then_some(Action::Rollback),
             ),
-            false => ("Bring the store back. The host starts once it has read its orders there.".to_owned(), None),
+            false => {
+                ("Bring the store back. The host starts once it has read its orders there.".to_owned(), None)
+            }
         };
         Finding::with_remedy(cause, evidence, remedy)
     }
@@ -52,7 +58,10 @@ impl Case<'_> {
         let owned = self.live().map(|host| host.figures.owned_partitions).fold(0, usize::saturating_add);
         let is_waiting = |host: &&HostView| {
             let figures = &host.figures;
-            figures.owned_partitions == 0 && figures.recent_rebalances < CHURN && !host.is_cut_off() && !host.cannot_run
+            figures.owned_partitions == 0
+                && figures.recent_rebalances < CHURN
+                && !host.is_cut_off()
+                && !host.cannot_run
         };
         let waiting = || self.live().filter(is_waiting).filter(|_| owned < self.group.partitions);
         let evidence = waiting().map(|host| {

@@ -90,8 +90,10 @@ pub fn diagnose(pipeline: &str, hosts: &[HostView], advice: &Advice, broker: Bro
     let causes = || [&finding].into_iter().chain(&also).map(|finding| finding.cause);
     let forecast = advice.sign.filter(|sign| *sign == Sign::ForecastAboveCapacity).map(Sign::level);
     let levels = live().map(|host| host.status.level).chain(causes().map(Cause::level)).chain(forecast);
-    let is_about_calls = |cause| matches!(cause, Cause::ConcurrencyCeiling | Cause::MemoryBudget | Cause::SqlPool);
-    let (level, suggested) = (levels.max().unwrap_or_default(), suggested.filter(|_| causes().any(is_about_calls)));
+    let is_about_calls =
+        |cause| matches!(cause, Cause::ConcurrencyCeiling | Cause::MemoryBudget | Cause::SqlPool);
+    let (level, suggested) =
+        (levels.max().unwrap_or_default(), suggested.filter(|_| causes().any(is_about_calls)));
     Diagnosis { finding, also, level, figures: group, outlook, suggested }
 }
 
@@ -138,7 +140,11 @@ impl Diagnosis {
         Advice {
             level,
             sign,
-            replicas: if wants_hosts { advice.replicas } else { advice.replicas.min(self.figures.hosts.max(1)) },
+            replicas: if wants_hosts {
+                advice.replicas
+            } else {
+                advice.replicas.min(self.figures.hosts.max(1))
+            },
             partitions: advice.partitions.filter(|_| needs_partitions),
             abnormal: advice.abnormal && self.outlook.is_some(),
             ..advice.clone()
@@ -173,7 +179,9 @@ impl Case<'_> {
         if findings.iter().all(|finding| finding.cause.level() == Level::Green) {
             findings.splice(..0, self.host_problem());
         }
-        findings.extend(self.idle_hosts().filter(|_| measured && (self.outlook.is_none() || !findings.is_empty())));
+        findings.extend(
+            self.idle_hosts().filter(|_| measured && (self.outlook.is_none() || !findings.is_empty())),
+        );
         findings
     }
 
@@ -197,7 +205,12 @@ impl Case<'_> {
             None => (Cause::Healthy, "Nothing."),
             Some(_) => (Cause::Unexplained, "Look at the hosts' logs, and at the broker's."),
         };
-        Finding { cause, evidence: vec![flow_in_words(self.group)], what_to_do: what_to_do.to_owned(), action: None }
+        Finding {
+            cause,
+            evidence: vec![flow_in_words(self.group)],
+            what_to_do: what_to_do.to_owned(),
+            action: None,
+        }
     }
 }
 

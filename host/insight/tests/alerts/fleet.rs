@@ -40,12 +40,21 @@ impl Fleet {
     /// Past its start, and calm.
     pub fn of(names: &[&'static str]) -> Self {
         let kinds = vec![Kind::Level, Kind::Sla, Kind::Retention, Kind::Breaker, Kind::DeadLetters];
-        let figures = GroupFigures { sla: SLA, retention: Some(RETENTION), hosts: 1, lag: Some(0), ..Default::default() };
+        let figures = GroupFigures {
+            sla: SLA,
+            retention: Some(RETENTION),
+            hosts: 1,
+            lag: Some(0),
+            ..Default::default()
+        };
         let mut fleet = Self {
             hosts: names.iter().map(|name| (*name, Host::default())).collect(),
             rules: Rules { kinds, interval: Duration::from_secs(INTERVAL) },
             level: Level::Green,
-            diagnosis: Diagnosis { figures, ..doctor::diagnose("orders", &[HostView::default()], &Advice::default(), Default::default()) },
+            diagnosis: Diagnosis {
+                figures,
+                ..doctor::diagnose("orders", &[HostView::default()], &Advice::default(), Default::default())
+            },
             store_is_down: false,
             webhook_is_down: false,
             now_ms: 1_800_000_000_000,

@@ -66,7 +66,12 @@ fn an_outage_ends_without_a_wrong_word_or_any_advice_to_grow() {
                 ward.handler = taking(20 * MS);
             }
             let diagnosis = ward.run(1).diagnose();
-            let fits = |cause| matches!(cause, Cause::Healthy | Cause::Measuring | Cause::DownstreamDown | Cause::PlannedBacklog);
+            let fits = |cause| {
+                matches!(
+                    cause,
+                    Cause::Healthy | Cause::Measuring | Cause::DownstreamDown | Cause::PlannedBacklog
+                )
+            };
             assert!(diagnosis.findings().all(|finding| fits(finding.cause)), "at {second}: {diagnosis:#?}");
             let advice = diagnosis.temper(&in_trouble());
             assert_eq!((advice.replicas, advice.partitions), (1, None), "at {second}");
@@ -94,7 +99,8 @@ fn relief_is_offered_only_where_the_pipeline_can_give_it() {
     let mut ward = calm();
     ward.handler = taking(400 * MS);
     assert_eq!(ward.run(30).expect(Cause::SlowDownstream).finding.action, None);
-    let rule = PriorityRule { from: "header:class".parse().unwrap(), default: Default::default(), map: [].into() };
+    let rule =
+        PriorityRule { from: "header:class".parse().unwrap(), default: Default::default(), map: [].into() };
     ward.steer(|steering| steering.priority = Some(rule));
     assert_eq!(ward.run(2).diagnose().finding.action, Some(Action::Shed));
     ward.steer(|steering| steering.has_degraded_handler = true);

@@ -135,8 +135,9 @@ impl Pipeline {
         let conditions = Rc::new(RefCell::new(Conditions::usual(&shape)));
         ward.producer = Some(producer(shape, conditions.clone(), rng.fork()));
         let (shared, clock, mut own) = (conditions.clone(), ward.clock.clone(), rng.fork());
-        ward.handler =
-            Box::new(move |host, number| shared.borrow_mut().call(&shape, host, number, clock.get(), &mut own));
+        ward.handler = Box::new(move |host, number| {
+            shared.borrow_mut().call(&shape, host, number, clock.get(), &mut own)
+        });
         Self { ward, shape, conditions, rng }
     }
 
@@ -158,11 +159,18 @@ impl Pipeline {
         match cause {
             Cause::DownstreamDown => match rng.u8(..3) {
                 0 => now.hangs_on = Some(0..shape.hosts),
-                1 => now.failure = Some((1.0, Verdict::Unavailable { reason: reason("HTTP 502"), after: None }, true)),
-                _ => now.failure = Some((1.0, Verdict::Retry { reason: reason("HTTP 500"), after: None }, true)),
+                1 => {
+                    now.failure =
+                        Some((1.0, Verdict::Unavailable { reason: reason("HTTP 502"), after: None }, true))
+                }
+                _ => {
+                    now.failure =
+                        Some((1.0, Verdict::Retry { reason: reason("HTTP 500"), after: None }, true))
+                }
             },
             Cause::Rejecting => {
-                let reject = |reached_downstream| Verdict::Reject { reason: reason("bad"), reached_downstream };
+                let reject =
+                    |reached_downstream| Verdict::Reject { reason: reason("bad"), reached_downstream };
                 now.failure = Some(match rng.u8(..4) {
                     0 => (1.0, reject(true), true),
                     1 => (1.0, Verdict::Faulted { reason: reason("trap") }, false),
@@ -192,7 +200,9 @@ impl Pipeline {
             Cause::ProducerSurge => now.extra = Some((shape.capacity() * overload, Common::Nothing)),
             Cause::NoisyTenant => now.extra = Some((shape.capacity() * overload * 2.0, Common::Tenant)),
             Cause::HotKey => now.extra = Some((overload / shape.latency, Common::Key)),
-            Cause::HotPartition => now.extra = Some((shape.capacity() / shape.hosts as f64 * overload, Common::Partition)),
+            Cause::HotPartition => {
+                now.extra = Some((shape.capacity() / shape.hosts as f64 * overload, Common::Partition))
+            }
             Cause::RateLimit => ward.steer(|steering| steering.rate = Some(shape.rate / overload)),
             Cause::ConcurrencyCeiling => {
                 // The traffic must be more than one call on each host can take.
@@ -206,7 +216,10 @@ impl Pipeline {
             Cause::BlockedLane => now.poisons_next = true,
             Cause::Shedding => {
                 ward.dropped_percent = rng.u64(10..=90);
-                ward.steer(|steering| (steering.has_policy, steering.priority) = (true, steering.priority.take().or(Some(rule("header:class")))));
+                ward.steer(|steering| {
+                    (steering.has_policy, steering.priority) =
+                        (true, steering.priority.take().or(Some(rule("header:class"))))
+                });
             }
             Cause::StalledHost if rng.bool() => now.hangs_on = Some(0..1),
             Cause::StalledHost => ward.hosts[0].silent = true,
@@ -214,7 +227,9 @@ impl Pipeline {
                 let gap = shape.partitions as f64 / shape.rate * overload;
                 ward.fetch_gap = Some((gap / ward.step.as_secs_f64()).ceil() as u64);
             }
-            Cause::PlannedBacklog => ward.produce(((shape.capacity() - shape.rate) * between(rng, 45.0, 90.0)) as u64),
+            Cause::PlannedBacklog => {
+                ward.produce(((shape.capacity() - shape.rate) * between(rng, 45.0, 90.0)) as u64)
+            }
             _ => unreachable!("{cause:?} cannot be planted"),
         }
     }
@@ -223,9 +238,12 @@ impl Pipeline {
     pub fn heal(&mut self) {
         let Self { ward, shape, conditions, .. } = self;
         *conditions.borrow_mut() = Conditions::usual(shape);
-        (ward.broker_is_down, ward.commits_work, ward.fetch_gap, ward.dropped_percent) = (false, true, None, 0);
+        (ward.broker_is_down, ward.commits_work, ward.fetch_gap, ward.dropped_percent) =
+            (false, true, None, 0);
         ward.hosts.iter_mut().for_each(|host| host.silent = false);
-        ward.steer(|it| (it.paused, it.priority, it.rate, it.concurrency) = (false, None, None, shape.concurrency));
+        ward.steer(|it| {
+            (it.paused, it.priority, it.rate, it.concurrency) = (false, None, None, shape.concurrency)
+        });
         for partition in 0..shape.partitions {
             ward.set_transaction(partition, false);
             if !ward.hosts[partition % shape.hosts].engine.epochs().any(|epoch| epoch.0 == partition as u64) {
@@ -276,7 +294,14 @@ impl Conditions {
         Self { rate: shape.rate, latency: shape.latency, ..Self::default() }
     }
 
-    fn call(&mut self, shape: &Shape, host: usize, number: u64, now: Duration, rng: &mut Rng) -> (Timing, Verdict) {
+    fn call(
+        &mut self,
+        shape: &Shape,
+        host: usize,
+        number: u64,
+        now: Duration,
+        rng: &mut Rng,
+    ) -> (Timing, Verdict) {
         let outlier = if rng.u8(..100) == 0 && self.latency < 0.5 { 5.0 } else { 1.0 };
         let mut time = Duration::from_secs_f64(self.latency * (0.5 + rng.f64()) * outlier);
         if let Some((free_at, mean_wait)) = self.pools.get_mut(host) {
@@ -288,12 +313,19 @@ impl Conditions {
             self.poison = Some(number);
         }
         let unavailable = Verdict::Unavailable { reason: Reason::plain("HTTP 503"), after: None };
-        let timing = if self.computes { Timing { whole: time, computing: time, ..Timing::default() } } else { waits(time) };
+        let timing = if self.computes {
+            Timing { whole: time, computing: time, ..Timing::default() }
+        } else {
+            waits(time)
+        };
         match &self.failure {
-            _ if self.hangs_on.as_ref().is_some_and(|hosts| hosts.contains(&host)) => (waits(FOR_EVER), Verdict::Done),
-            Some((share, verdict, asks)) if rng.f64() < *share => {
-                (if *asks { waits(time) } else { Timing { whole: MS, computing: MS, ..Timing::default() } }, verdict.clone())
+            _ if self.hangs_on.as_ref().is_some_and(|hosts| hosts.contains(&host)) => {
+                (waits(FOR_EVER), Verdict::Done)
             }
+            Some((share, verdict, asks)) if rng.f64() < *share => (
+                if *asks { waits(time) } else { Timing { whole: MS, computing: MS, ..Timing::default() } },
+                verdict.clone(),
+            ),
             _ if self.poison == Some(number) || rng.f64() < shape.failing_share => (timing, unavailable),
             _ if Rng::with_seed(number).f64() < shape.poison_share => {
                 (timing, Verdict::Reject { reason: Reason::plain("HTTP 422"), reached_downstream: true })

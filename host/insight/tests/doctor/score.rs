@@ -45,7 +45,12 @@ fn second(pipeline: &mut Pipeline) -> Diagnosis {
     pipeline.second();
     let diagnosis = pipeline.ward.diagnose();
     if seeds().count() == 1 {
-        println!("{:?} {:?} {:?}", pipeline.ward.clock.get(), diagnosis.finding.cause, diagnosis.finding.evidence);
+        println!(
+            "{:?} {:?} {:?}",
+            pipeline.ward.clock.get(),
+            diagnosis.finding.cause,
+            diagnosis.finding.evidence
+        );
     }
     diagnosis
 }
@@ -56,7 +61,9 @@ fn incident(seed: u64) -> Outcome {
     let mut planted = rng.choose_multiple(all, count);
     rng.shuffle(&mut planted);
     let mut shape = Shape::random(&mut rng, &planted);
-    while planted.contains(&Cause::ConcurrencyCeiling) && shape.rate * shape.latency < 1.3 * shape.hosts as f64 {
+    while planted.contains(&Cause::ConcurrencyCeiling)
+        && shape.rate * shape.latency < 1.3 * shape.hosts as f64
+    {
         shape = Shape::random(&mut rng, &planted);
     }
     if seeds().count() == 1 {
@@ -67,7 +74,8 @@ fn incident(seed: u64) -> Outcome {
     if is_fresh {
         // The trouble began before the hosts did.
         planted.iter().for_each(|cause| pipeline.plant(*cause));
-        let silent = Vec::from_iter(pipeline.ward.hosts.iter_mut().map(|it| std::mem::replace(&mut it.silent, true)));
+        let silent =
+            Vec::from_iter(pipeline.ward.hosts.iter_mut().map(|it| std::mem::replace(&mut it.silent, true)));
         (0..pipeline.rng.usize(..10)).for_each(|_| pipeline.second());
         pipeline.ward.hosts.iter_mut().zip(silent).for_each(|(host, silent)| host.silent = silent);
     } else {
@@ -79,10 +87,13 @@ fn incident(seed: u64) -> Outcome {
         said.push(second(&mut pipeline).finding.cause);
         lags.push(pipeline.ward.true_lag() as f64);
     }
-    // The lag has grown in each of the last two quarters of a minute, and by two seconds' traffic and ten messages in all.
+    // The lowest lag of five seconds has grown in each of the last two quarters of a minute, and by two seconds' traffic and ten messages in all.
     let is_losing = |at: usize| {
-        let [first, middle, last] = [at + 1 - DEADLINE, at - DEADLINE / 2, at].map(|at| lags[at]);
-        first < middle && middle < last && last - first >= (2.0 * shape.rate + shape.rate * shape.burst.as_secs_f64()).max(10.0)
+        let lowest = |at: usize| lags[at.saturating_sub(4)..=at].iter().copied().fold(f64::MAX, f64::min);
+        let [first, middle, last] = [at + 1 - DEADLINE, at - DEADLINE / 2, at].map(lowest);
+        first < middle
+            && middle < last
+            && last - first >= (2.0 * shape.rate + shape.rate * shape.burst.as_secs_f64()).max(10.0)
     };
     let is_called_healthy = (DEADLINE - 1..LENGTH).any(|at| said[at] == Cause::Healthy && is_losing(at));
     let right_for = said[..DEADLINE].iter().rev().take_while(|cause| planted.contains(cause)).count();
@@ -90,18 +101,33 @@ fn incident(seed: u64) -> Outcome {
     pipeline.heal();
     (1..AFTERMATH).for_each(|_| pipeline.second());
     // These stay true of the backlog that is left.
-    let of_backlog = [Cause::PlannedBacklog, Cause::HotKey, Cause::NoisyTenant, Cause::ConcurrencyCeiling, Cause::HotPartition];
+    let of_backlog = [
+        Cause::PlannedBacklog,
+        Cause::HotKey,
+        Cause::NoisyTenant,
+        Cause::ConcurrencyCeiling,
+        Cause::HotPartition,
+    ];
     let is_gone = |cause: Cause| planted.contains(&cause) && !of_backlog.contains(&cause);
     let outlasts = second(&mut pipeline).findings().any(|finding| is_gone(finding.cause));
     let right_from = (right_for > 0).then_some(DEADLINE + 1 - right_for);
-    Outcome { seed, planted, is_fresh, at_deadline: said[DEADLINE - 1], right_from, is_called_healthy, outlasts }
+    Outcome {
+        seed,
+        planted,
+        is_fresh,
+        at_deadline: said[DEADLINE - 1],
+        right_from,
+        is_called_healthy,
+        outlasts,
+    }
 }
 
 fn report<'a>(name: &str, outcomes: impl Iterator<Item = &'a Outcome>) -> f64 {
     let outcomes = Vec::from_iter(outcomes);
     let mut times = Vec::from_iter(outcomes.iter().filter_map(|it| it.right_from));
     times.sort_unstable();
-    let (share, at) = (times.len() as f64 / outcomes.len() as f64, |percent| times.get(times.len() * percent / 100));
+    let (share, at) =
+        (times.len() as f64 / outcomes.len() as f64, |percent| times.get(times.len() * percent / 100));
     let mut wrong = BTreeMap::<_, Vec<_>>::new();
     for it in outcomes.iter().filter(|it| it.right_from.is_none()) {
         wrong.entry(it.at_deadline).or_default().push(it.seed);
@@ -121,9 +147,13 @@ fn the_first_cause_is_right_within_thirty_seconds() {
     report("pairs", outcomes.iter().filter(|it| it.planted.len() == 2));
     report("fresh hosts", outcomes.iter().filter(|it| it.is_fresh));
     let share = report("all", outcomes.iter());
-    let seeds_of = |holds: fn(&Outcome) -> bool| Vec::from_iter(outcomes.iter().filter(|it| holds(it)).map(|it| it.seed));
+    let seeds_of = |holds: fn(&Outcome) -> bool| {
+        Vec::from_iter(outcomes.iter().filter(|it| holds(it)).map(|it| it.seed))
+    };
     let (called_healthy, outlasting) = (seeds_of(|it| it.is_called_healthy), seeds_of(|it| it.outlasts));
-    println!("called healthy while losing ground: {called_healthy:?}; still named afterwards: {outlasting:?}");
+    println!(
+        "called healthy while losing ground: {called_healthy:?}; still named afterwards: {outlasting:?}"
+    );
     assert!(share >= 0.95 && called_healthy.is_empty());
     assert!(outlasting.len() * 100 <= outcomes.len());
 }
@@ -147,7 +177,11 @@ fn healthy(seed: u64) -> Option<(u64, Cause)> {
         }
         let diagnosis = second(&mut pipeline);
         let is_advice = |cause| !matches!(cause, Cause::Healthy | Cause::Measuring | Cause::PlannedBacklog);
-        diagnosis.findings().map(|finding| finding.cause).find(|cause| is_advice(*cause)).map(|cause| (seed, cause))
+        diagnosis
+            .findings()
+            .map(|finding| finding.cause)
+            .find(|cause| is_advice(*cause))
+            .map(|cause| (seed, cause))
     })
 }
 

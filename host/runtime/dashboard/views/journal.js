@@ -1,10 +1,11 @@
 // Who changed what and why, and what the hosts did by themselves, newest first.
 
 import { link, query } from "../address.js";
+import { proposeDropReplay } from "../dialogs/replays.js";
 import { h } from "../dom.js";
 import { watch } from "../feeds.js";
-import { counted, moment } from "../format.js";
-import { empty, loaded, panel } from "../parts.js";
+import { count, counted, moment } from "../format.js";
+import { button, empty, loaded, panel } from "../parts.js";
 
 /** @import { Feed } from "../feeds.js" */
 
@@ -15,8 +16,8 @@ export function watchJournal(pipeline) {
   return /** @type {Feed<JournalEntry[]>} */ (watch(`journal?${query({ pipeline, limit: `${ENTRIES}` })}`, 4900));
 }
 
-/** @param {string} [pipeline] Without it, every pipeline's. */
-export function journal(pipeline) {
+/** @param {string} [pipeline] Without it, every pipeline's. @param {boolean} [mayReplay] */
+export function journal(pipeline, mayReplay) {
   const feed = watchJournal(pipeline);
   const item = (/** @type {JournalEntry} */ entry) =>
     h("li", { key: `entry ${entry.id}` },
@@ -28,11 +29,12 @@ export function journal(pipeline) {
           entry.detail,
         ),
         h("p.muted", {}, `By ${entry.by}`, entry.reason && `: ${entry.reason}`),
-        entry.followed && h("p.muted", {}, `Then: ${entry.followed}`),
+        entry.followed && !entry.replayed && h("p.muted", {}, `Then: ${entry.followed}`),
         entry.dropped > 0 && h("p.muted", {},
-          `${counted(entry.dropped, "message")} dropped. To run them, except on RabbitMQ: `,
-          h("code", {}, `weir replay ${entry.pipeline} --entry ${entry.id}`),
+          `${counted(entry.dropped, "message")} dropped`,
+          entry.replayed > 0 && `, ${entry.replayed === entry.dropped ? "all" : count(entry.replayed)} replayed`,
         ),
+        mayReplay && entry.dropped > entry.replayed && button("Replay", () => proposeDropReplay(entry)),
       ),
     );
   const scope = feed.data?.length === ENTRIES && h("span.muted", {}, `The newest ${ENTRIES}; `, h("code", {}, "weir journal"), " has more");

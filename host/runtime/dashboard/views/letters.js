@@ -3,15 +3,16 @@
 // Reading them makes work for the broker, so they are read on request and not on a timer.
 
 import { here, link, query } from "../address.js";
-import { pipelinePath, post } from "../api.js";
-import { closeDialog, openDialog, propose } from "../dialog.js";
+import { pipelinePath } from "../api.js";
+import { closeDialog, openDialog } from "../dialog.js";
+import { proposeLetterReplay } from "../dialogs/replays.js";
 import { h } from "../dom.js";
 import { mayChange, refresh, watch } from "../feeds.js";
 import { count, counted, moment, partitionName } from "../format.js";
-import { button, callout, empty, field, loaded, panel, submitted, table, typed } from "../parts.js";
+import { button, empty, loaded, panel, submitted, table, typed } from "../parts.js";
 
 /** @import { Feed } from "../feeds.js" */
-/** @typedef {{ reason?: string, class?: string, key?: string, id?: string, until: string }} Selection */
+/** @import { Selection } from "../dialogs/replays.js" */
 
 /** @param {string} pipeline */
 export function deadLetters(pipeline) {
@@ -33,7 +34,7 @@ export function deadLetters(pipeline) {
     // Letters that die after the reading have not been seen, and are not replayed.
     const until = found.at;
     const replay = (/** @type {string} */ label, /** @type {Selection} */ selection) =>
-      mayChange() && button(label, () => proposeReplay(pipeline, selection));
+      mayChange() && button(label, () => proposeLetterReplay(pipeline, selection));
     return [
       h("div.heading", {},
         h("p", {}, h("b", {}, `${count(found.waiting)} waiting`), ` of ${counted(found.count, "dead letter")}${scope} in ${found.topic}, as of ${moment(found.at)}.`),
@@ -87,30 +88,8 @@ function show(pipeline, { place, id, replayed }, until) {
       h("div.fields", {}, loaded(/** @type {Feed<WholeLetter>} */ (watch(path, Infinity)), "the letter", content)),
       h("footer", {},
         button("Close", closeDialog),
-        id && !replayed && button("Replay", () => proposeReplay(pipeline, { id, until }), { class: "primary" }),
+        id && !replayed && button("Replay", () => proposeLetterReplay(pipeline, { id, until }), { class: "primary" }),
       ),
     ];
-  });
-}
-
-/** @param {string} pipeline @param {Selection} selection */
-function proposeReplay(pipeline, selection) {
-  const { reason, class: kind, key, id, until } = selection;
-  const conditions = [id && ` of message ${id}`, key && ` with the key “${key}”`, kind && ` of the class “${kind}”`, reason && ` whose reason contains “${reason}”`];
-  propose({
-    title: `Replay dead letters of ${pipeline}?`,
-    verb: "Replay",
-    offersDryRun: true,
-    content: () => [
-      h("p", {}, "Every waiting letter", conditions, ` from before ${moment(until)} runs again, after newer messages of its key. A dry run counts them.`),
-      !id && field("Messages a second", h("input", { name: "rate", type: "number", min: 1, step: 1 }), "Empty means as fast as the broker takes them."),
-    ],
-    send: async ({ values, caller, dryRun }) => {
-      const body = JSON.stringify({ ...selection, rate: Number(typed(values, "rate")) || null, dry_run: dryRun });
-      const answer = await post(pipelinePath(pipeline, `dead-letters/replay?${caller}`), body);
-      const { replayed, skipped, unfinished } = /** @type {ReplayedLetters} */ (answer);
-      const tally = dryRun ? `Would replay ${count(replayed)} and skip` : `Replayed ${count(replayed)} and skipped`;
-      return [callout(unfinished ? "orange" : "green", `${tally} ${count(skipped)}.`, unfinished && ` It ended early: ${unfinished}.`)];
-    },
   });
 }

@@ -28,7 +28,8 @@ export function overviewPage(overview, isCurrent) {
 function summary({ pipelines, live_hosts, host }, isCurrent) {
   const troubled = pipelines.filter((it) => it.needs_attention);
   const isStarting = pipelines.some((it) => standing(it).tone === "unknown");
-  const total = (/** @type {keyof Flow} */ name) => pipelines.reduce((sum, it) => sum + it.figures[name], 0);
+  const total = (/** @type {keyof GroupFigures} */ name) => pipelines.reduce((sum, it) => sum + (it.figures[name] ?? 0), 0);
+  const knowsLag = pipelines.every((it) => it.figures.lag !== null);
   /** @type {[import("../parts.js").Tone, string]} */
   let [tone, headline] = ["green", "All pipelines are healthy"];
   if (!isCurrent) [tone, headline] = ["unknown", "The present state is not known"];
@@ -36,7 +37,7 @@ function summary({ pipelines, live_hosts, host }, isCurrent) {
     const who = troubled.length === 1 ? `${troubled[0].name} needs` : `${troubled.length} pipelines need`;
     [tone, headline] = [standing(troubled[0]).tone, `${who} attention`];
   } else if (!pipelines.length) [tone, headline] = ["unknown", "No pipeline is running"];
-  else if (isStarting) [tone, headline] = ["unknown", "Taking the first readings"];
+  else if (isStarting) [tone, headline] = ["unknown", "Taking readings"];
   return h("header.summary", {},
     icon(tone),
     h("div", {},
@@ -45,8 +46,8 @@ function summary({ pipelines, live_hosts, host }, isCurrent) {
     ),
     h("dl.figures", {},
       figure("Produced", rate(total("produced_per_second"))),
-      figure("Finished", rate(total("finished_per_second"))),
-      figure("Lag", count(total("lag"))),
+      figure("Done", rate(total("succeeded_per_second"))),
+      figure("Lag", count(knowsLag ? total("lag") : null)),
     ),
   );
 }
@@ -61,10 +62,10 @@ function card(pipeline) {
     h("p.muted.clamp", {}, evidence[0]),
     what_to_do && h("p.clamp", {}, advice(what_to_do)),
     flags(pipeline),
-    figures.hosts > 0 && h("dl.figures", {},
+    figures.lag !== null && h("dl.figures", {},
       figure("Lag", count(figures.lag)),
       figure("Oldest", span(figures.oldest_age_ms), `SLA ${span(figures.sla_ms)}`),
-      figure("Finished", rate(figures.finished_per_second), `of ${rate(figures.produced_per_second)}`),
+      figure("Done", rate(figures.succeeded_per_second), `of ${rate(figures.produced_per_second)}`),
     ),
     trend(pipeline),
   );
@@ -80,14 +81,14 @@ function list(title, pipelines) {
     h("input", { type: "search", "aria-label": "Find a pipeline", placeholder: "Find a pipeline", value: search, oninput });
   const rows = pipelines.filter(({ name }) => name.toLowerCase().includes(search.trim().toLowerCase()));
   const known = (/** @type {(figures: GroupFigures) => string} */ say) => (/** @type {Glance} */ it) =>
-    it.figures.hosts ? say(it.figures) : "–";
+    it.figures.lag === null ? "unknown" : say(it.figures);
   return panel(title, box,
     rows.length === 0 ? empty("None of these has that name.") : table(rows, (it) => it.name, [
       ["Pipeline", ({ name }) => h("a.name", { href: link({ pipeline: name }) }, name)],
       ["State", badge],
       ["Notes", (it) => [it.needs_attention && `${sentence(verdict(it).title)} `, flags(it)], ".wide-only"],
       ["Produced", known((it) => rate(it.produced_per_second)), ".number.wide-only"],
-      ["Finished", known((it) => rate(it.finished_per_second)), ".number.wide-only"],
+      ["Done", known((it) => rate(it.succeeded_per_second)), ".number.wide-only"],
       ["Oldest", known((it) => span(it.oldest_age_ms)), ".number.wide-only"],
       ["Lag", known((it) => count(it.lag)), ".number"],
       ["Lag over 5m", trend, ".trend.wide-only"],

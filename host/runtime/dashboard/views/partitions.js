@@ -22,6 +22,7 @@ export function partitions({ figures }, { doctor, status }) {
     .filter((it) => isSource(it) || it.lag > 0)
     .sort((a, b) => a.topic.localeCompare(b.topic) || (a.partition ?? 0) - (b.partition ?? 0));
   if (!all.length) return panel("Lag by partition", null, empty("No live host has a partition."));
+  if (figures.lag === null) return panel("Lag by partition", null, empty("The lag is unknown."));
   const worst = all.toSorted((a, b) => b.lag - a.lag);
   const top = Math.max(worst[0].lag, LEAST_TOP);
   const listed = all.filter(isSource).length;

@@ -1,14 +1,16 @@
-// One pipeline: its heading and commands, and a tab each for its health, dead letters and journal.
+// One pipeline: its heading and commands, and its tabs.
 
 import { here, link } from "../address.js";
 import { h } from "../dom.js";
 import { badge, empty, flags } from "../parts.js";
+import { commands, controls } from "./controls.js";
+import { find } from "./find.js";
 import { health } from "./health.js";
+import { replays } from "./jobs.js";
 import { journal } from "./journal.js";
 import { deadLetters } from "./letters.js";
-import { commands } from "./commands.js";
 
-const TABS = [["", "Health"], ["dead-letters", "Dead letters"], ["journal", "Journal"]];
+const TABS = [["", "Health"], ["controls", "Controls"], ["dead-letters", "Dead letters"], ["find", "Find"], ["journal", "Journal"]];
 
 /** @param {Overview} overview @param {string} name */
 export function pipelinePage({ pipelines, detail, now_ms }, name) {
@@ -22,11 +24,14 @@ export function pipelinePage({ pipelines, detail, now_ms }, name) {
     h("a", { href: link({ pipeline: name, view: target }), "aria-current": view === target && "page" }, label);
   const content = () => {
     if (view === "dead-letters") return [deadLetters(name)];
-    return view === "journal" ? [journal(name)] : health(pipeline, detail, now_ms);
+    if (view === "controls") return controls(detail);
+    if (view === "find") return [find(name)];
+    return view === "journal" ? [journal(name, detail.controls?.has_log)] : health(pipeline, detail, now_ms);
   };
   return [
     h("header.heading", {}, h("h1", {}, name), badge(pipeline), flags(pipeline), commands(pipeline, detail)),
     h("nav.tabs.ruled", { "aria-label": name }, TABS.map(tab)),
+    replays(name, now_ms),
     h("div.content", { key: `tab ${view}` }, content()),
   ];
 }

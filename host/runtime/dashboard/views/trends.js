@@ -13,7 +13,7 @@ import { watchJournal } from "./journal.js";
 
 const PERIODS_MS = new Map([["5m", 300_000], ["15m", 900_000], ["1h", 3_600_000]]);
 const SHORTEST_FRAME_MS = 30_000;
-const MARKED = ["swap", "rollback", "promote", "revert", "pause", "resume", "mode", "set", "backlog", "replay"];
+const MARKED = ["swap", "rollback", "promote", "revert", "pause", "resume", "mode", "set", "backlog", "replay", "skip", "accept"];
 
 /** @param {Glance} pipeline @param {number} toMs */
 export function trends({ name, figures }, toMs) {
@@ -25,7 +25,7 @@ export function trends({ name, figures }, toMs) {
     h("a", { href: link({ pipeline: name, last: period }), "aria-current": period === last && "true" }, period),
   );
   const charts = (/** @type {Series} */ series) => {
-    if (!series.samples.length) return [empty("This host has no readings of that time.")];
+    if (!series.samples.length) return [empty("There are no readings of that time.")];
     // A host that has just started fills the charts with what it has.
     const fromMs = Math.min(series.samples[0].at_ms, toMs - SHORTEST_FRAME_MS);
     const marks = entries
@@ -36,7 +36,12 @@ export function trends({ name, figures }, toMs) {
       h("div.charts", {},
         chart(frame, {
           title: "Rates",
-          lines: [["Finished", "finished_per_second"], ["Produced", "produced_per_second"], ["Failed", "failed_per_second"]],
+          lines: [["Done", "succeeded_per_second"], ["Produced", "produced_per_second"], ["Failed", "failed_per_second"]],
+          say: rate, top: roundTop, tick: brief,
+        }),
+        chart(frame, {
+          title: "Set aside",
+          lines: [["Dropped", "dropped_per_second"], ["Deferred", "deferred_per_second"], ["Parked", "parked_per_second"], ["Filtered", "filtered_per_second"]],
           say: rate, top: roundTop, tick: brief,
         }),
         chart(frame, { title: "Lag", lines: [["Unfinished", "lag"]], say: count, top: roundTop, tick: brief }),

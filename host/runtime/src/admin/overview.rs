@@ -98,11 +98,16 @@ struct Controls {
 
 /// Every pipeline in brief, worst first
 #[utoipa::path(get, path = "/v1/overview", params(Focus), responses((status = OK, body = Overview)))]
-pub async fn overview(State(api): Shared, Extension(access): Extension<Access>, Query(Focus { detail }): Query<Focus>) -> Answer<Overview> {
+pub async fn overview(
+    State(api): Shared,
+    Extension(access): Extension<Access>,
+    Query(Focus { detail }): Query<Focus>,
+) -> Answer<Overview> {
     let control = api.control()?;
     let examinations = doctor::examine(&control, None).await?.pipelines;
     let may_change = access == Access::Change;
-    let status = if may_change { control.status.fleet_with_details().await } else { control.status.fleet().await };
+    let status =
+        if may_change { control.status.fleet_with_details().await } else { control.status.fleet().await };
     let mut pipelines: Vec<_> = examinations.iter().map(|it| glance(it, &status, &api.history)).collect();
     pipelines.sort_by_key(|it| Reverse((it.level.is_none(), it.level, it.breaker_open, it.needs_attention)));
     let doctor = examinations.into_iter().find(|it| Some(&it.pipeline) == detail.as_ref());
@@ -113,7 +118,10 @@ pub async fn overview(State(api): Shared, Extension(access): Extension<Access>, 
         store_problem: status.store_problem.clone(),
         pipelines,
         detail: doctor.map(|doctor| Detail {
- status: only(&doctor.pipeline, status), controls: controls(&control, &doctor.pipeline).filter(|_| may_change), doctor }),
+            status: only(&doctor.pipeline, status),
+            controls: controls(&control, &doctor.pipeline).filter(|_| may_change),
+            doctor,
+        }),
     }))
 }
 

@@ -62,13 +62,11 @@ pub async fn skip(
 
 fn skip_command(fleet: &FleetStatus, name: &str, target: &SkipBody) -> Result<Command, ControlError> {
     let listed = fleet.live_members(name).flat_map(|(_, status)| status.stuck.iter().chain(&status.failing));
-    let mut found = listed.filter(|stuck| {
-        match &target.position {
-            None => target.id.as_ref().is_some_and(|id| stuck.id.eq_ignore_ascii_case(id.trim())),
-            Some(Position { topic, partition, offset }) => {
-                (stuck.partition, stuck.offset) == (Some(*partition), *offset)
-                    && topic.as_ref().is_none_or(|topic| *topic == stuck.topic)
-            }
+    let mut found = listed.filter(|stuck| match &target.position {
+        None => target.id.as_ref().is_some_and(|id| stuck.id.eq_ignore_ascii_case(id.trim())),
+        Some(Position { topic, partition, offset }) => {
+            (stuck.partition, stuck.offset) == (Some(*partition), *offset)
+                && topic.as_ref().is_none_or(|topic| *topic == stuck.topic)
         }
     });
     let missing =

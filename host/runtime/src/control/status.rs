@@ -64,7 +64,8 @@ impl StatusBoard {
         };
         self.fleet_and_own(|status, pipeline| {
             let own = pipeline.report().status;
-            (status.stuck, status.failing) = by_blame(own.stuck.into_iter().map(with_detail).collect(), own.is_outage);
+            (status.stuck, status.failing) =
+                by_blame(own.stuck.into_iter().map(with_detail).collect(), own.is_outage);
             status.busiest_tenants = own.busiest_tenants;
         })
         .await
@@ -96,7 +97,8 @@ impl StatusBoard {
         problems.extend((pipeline.most_calls < concurrency).then(|| {
             format!("the limit of open files affords only {} calls at once; raise it", pipeline.most_calls)
         }));
-        let (stuck, failing) = by_blame(engine.stuck.drain(..).map(stuck_message).collect(), engine.is_outage);
+        let (stuck, failing) =
+            by_blame(engine.stuck.drain(..).map(stuck_message).collect(), engine.is_outage);
         PipelineStatus {
             name: config.name.clone(),
             group: config.group.clone(),

@@ -45,7 +45,11 @@ impl DeadLetters {
 
     pub(crate) fn on(control: &Control, pipeline: &str) -> Result<Self, ControlError> {
         let services = &control.services;
-        Ok(Self::of(&control.pipelines.get(pipeline)?.config, services.broker.clone(), services.registry.clone()))
+        Ok(Self::of(
+            &control.pipelines.get(pipeline)?.config,
+            services.broker.clone(),
+            services.registry.clone(),
+        ))
     }
 
     /// Gives the letter the JSON that its handler saw. A part that does not fit its schema stays as it is.

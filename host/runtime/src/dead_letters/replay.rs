@@ -104,7 +104,9 @@ impl<'a> Replay<'a> {
             }
         }
         self.send(progress).await?;
-        let Some(TooOld { letters, horizon }) = self.too_old.take().filter(|old| old.letters > 0) else { return Ok(()) };
+        let Some(TooOld { letters, horizon }) = self.too_old.take().filter(|old| old.letters > 0) else {
+            return Ok(());
+        };
         let cause = format!(
             "letters from before {horizon:.0} were left waiting ({letters}): ids that old may have expired, so a \
              message that was also done would run twice"

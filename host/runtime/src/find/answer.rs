@@ -102,10 +102,23 @@ pub(super) fn found(((produced_ms, topic, position), trace): (Identity, Trace)) 
     let (partition, offset) = position.ok().map(|(partition, offset)| (partition, offset.0)).unzip();
     let Trace { id, standing, copy, is_filtered, ending, failure, .. } = trace;
     let (produced, id) = (time(produced_ms), id.to_string());
-    let unknown = Found { id, topic, partition, offset, produced, state: None, at: None, why: None, plugin: None, entry: None };
+    let unknown = Found {
+        id,
+        topic,
+        partition,
+        offset,
+        produced,
+        state: None,
+        at: None,
+        why: None,
+        plugin: None,
+        entry: None,
+    };
     let failure = failure.map(|class| format!("it fails: {class}"));
     let (state, why) = match (standing, ending, &copy) {
-        (.., Some(Copy { side: SideTopic::DeadLetters, reason, .. })) => (State::DeadLetter, Some(reason.detail().to_owned())),
+        (.., Some(Copy { side: SideTopic::DeadLetters, reason, .. })) => {
+            (State::DeadLetter, Some(reason.detail().to_owned()))
+        }
         (_, Some(Ending::Dropped { entry, at, why }), _) => {
             // A run of drops is one entry, which has the time of its first.
             let at = Some(at).max(produced);
@@ -121,7 +134,9 @@ pub(super) fn found(((produced_ms, topic, position), trace): (Identity, Trace)) 
             let is_known = ending.is_some() || is_filtered;
             return Found { state: is_known.then_some(State::Done), why: why.map(str::to_owned), ..unknown };
         }
-        (Standing::Parked, ..) => (State::Parked, Some("it waits behind its key, its tenant or its class".to_owned())),
+        (Standing::Parked, ..) => {
+            (State::Parked, Some("it waits behind its key, its tenant or its class".to_owned()))
+        }
         (.., None) => (State::Unfinished, failure),
         (.., Some(Copy { side: SideTopic::Deferred(_), reason, .. })) => {
             (State::Deferred, failure.or_else(|| Some(reason.detail().to_owned())))

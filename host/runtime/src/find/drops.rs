@@ -31,9 +31,11 @@ pub(super) async fn consult(hosts: Hosts<'_>, pipeline: &str, messages: &mut Mes
     let since = Timestamp::from_millisecond(oldest_ms).ok().map(|oldest| oldest.min(Timestamp::now()));
     let entries = hosts.entries(pipeline, since.and_then(|since| since.checked_sub(MARGIN).ok())).await?;
     let is_cut_short = entries.len() == Hosts::MOST_ENTRIES;
-    let known_since = entries.first().filter(|_| is_cut_short).map_or(crate::pipeline::keep::ago(KEPT), |it| it.at);
+    let known_since =
+        entries.first().filter(|_| is_cut_short).map_or(crate::pipeline::keep::ago(KEPT), |it| it.at);
     let mut finished = BTreeMap::new();
-    for ((produced_ms, ..), trace) in messages.iter_mut().filter(|(_, it)| it.standing == Standing::Finished) {
+    for ((produced_ms, ..), trace) in messages.iter_mut().filter(|(_, it)| it.standing == Standing::Finished)
+    {
         let seen_ms = trace.copy.as_ref().map_or(*produced_ms, |copy| copy.at_ms);
         trace.ending = (seen_ms >= known_since.as_millisecond()).then_some(Ending::Done);
         finished.insert(trace.place.clone(), trace);
@@ -42,8 +44,11 @@ pub(super) async fn consult(hosts: Hosts<'_>, pipeline: &str, messages: &mut Mes
         let mut after = None;
         while !finished.is_empty() {
             let page = hosts.ranges(entry.id, after).await?;
-            for OffsetRange { topic, partition, from, to } in page.ranges.into_iter().filter(|it| it.from < it.to) {
-                for (_, trace) in finished.range_mut((topic.clone(), partition, from)..(topic, partition, to)) {
+            for OffsetRange { topic, partition, from, to } in
+                page.ranges.into_iter().filter(|it| it.from < it.to)
+            {
+                for (_, trace) in finished.range_mut((topic.clone(), partition, from)..(topic, partition, to))
+                {
                     let reason = entry.reason.iter().map(|reason| format!(": {reason}"));
                     let why = format!("{}{}", entry.detail, String::from_iter(reason));
                     trace.ending = Some(Ending::Dropped { entry: entry.id, at: entry.at, why });

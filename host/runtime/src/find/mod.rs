@@ -41,11 +41,16 @@ type Messages = BTreeMap<Identity, answer::Trace>;
 
 impl Question {
     pub fn check(&self) -> Result<(), &'static str> {
-        if self.period().is_empty() { Err("the time range is empty, since it ends before it begins") } else { Ok(()) }
+        if self.period().is_empty() {
+            Err("the time range is empty, since it ends before it begins")
+        } else {
+            Ok(())
+        }
     }
 
     fn period(&self) -> Range<i64> {
-        self.since.map_or(i64::MIN, Timestamp::as_millisecond)..self.until.map_or(i64::MAX, Timestamp::as_millisecond)
+        self.since.map_or(i64::MIN, Timestamp::as_millisecond)
+            ..self.until.map_or(i64::MAX, Timestamp::as_millisecond)
     }
 }
 
@@ -68,9 +73,13 @@ pub async fn find(
     let mut notes = Vec::from_iter(pipeline.broker.lacks(Ability::KeepLog).map(|why| {
         format!("{why}, so only dead letters are found; `weir status` lists the messages that fail now")
     }));
-    notes.extend(is_cut_short.then(|| format!("these are the newest {MOST_MESSAGES}; give a shorter time range")));
+    notes.extend(
+        is_cut_short.then(|| format!("these are the newest {MOST_MESSAGES}; give a shorter time range")),
+    );
     if pipeline.start == Start::Latest && !messages.is_empty() {
-        notes.push("`start` is \"latest\", so what came before the group's first run counts as done".to_owned());
+        notes.push(
+            "`start` is \"latest\", so what came before the group's first run counts as done".to_owned(),
+        );
     }
     let consulted = async { drops::consult(hosts?, &pipeline.name, &mut messages).await };
     if let Err(error) = progress.unless_stopped(consulted).await? {

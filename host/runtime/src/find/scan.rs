@@ -35,7 +35,12 @@ pub(super) struct Scan<'a> {
 }
 
 impl Topic {
-    pub async fn open(broker: &dyn Broker, pipeline: &Pipeline, name: String, side: Option<SideTopic>) -> Result<Self> {
+    pub async fn open(
+        broker: &dyn Broker,
+        pipeline: &Pipeline,
+        name: String,
+        side: Option<SideTopic>,
+    ) -> Result<Self> {
         let groups = pipeline.broker.groups(&pipeline.group);
         let group = match side {
             None => groups.first(),
@@ -56,7 +61,9 @@ impl Topic {
         let checkpoint = self.point(partition).filter(|it| it.committed.is_some()).map(|it| &it.checkpoint);
         match checkpoint {
             Some(checkpoint) if checkpoint.has_finished(record) => Standing::Finished,
-            Some(Checkpoint { parking: Some(parking), .. }) if parking.rest.has_finished(record) => Standing::Parked,
+            Some(Checkpoint { parking: Some(parking), .. }) if parking.rest.has_finished(record) => {
+                Standing::Parked
+            }
             _ => Standing::Unfinished,
         }
     }
@@ -116,7 +123,13 @@ impl<'a> Scan<'a> {
         Ok(())
     }
 
-    async fn see_original(&mut self, topic: &Topic, ids: &Namespace, partition: i32, mut record: Record) -> Result<()> {
+    async fn see_original(
+        &mut self,
+        topic: &Topic,
+        ids: &Namespace,
+        partition: i32,
+        mut record: Record,
+    ) -> Result<()> {
         if !self.question.period().contains(&record.timestamp_ms) {
             return Ok(());
         }
@@ -140,15 +153,29 @@ impl<'a> Scan<'a> {
         let Pipeline { tags, filter, .. } = self.pipeline;
         let trace = Trace {
             is_filtered: !(has_one_of(tags, &record) && filter.as_ref().is_none_or(|it| it.wants(&record))),
-            ..Trace::new(identify(&self.id_source, &record), &topic.name, partition, &record, topic.standing(partition, &record))
+            ..Trace::new(
+                identify(&self.id_source, &record),
+                &topic.name,
+                partition,
+                &record,
+                topic.standing(partition, &record),
+            )
         };
-        self.messages.insert((record.timestamp_ms, topic.name.clone(), Ok((partition, record.offset))), trace);
+        self.messages
+            .insert((record.timestamp_ms, topic.name.clone(), Ok((partition, record.offset))), trace);
         Ok(())
     }
 
-    async fn see_copy(&mut self, topic: &Topic, side: SideTopic, partition: i32, mut record: Record) -> Result<()> {
+    async fn see_copy(
+        &mut self,
+        topic: &Topic,
+        side: SideTopic,
+        partition: i32,
+        mut record: Record,
+    ) -> Result<()> {
         let Some(from) = Provenance::read(&record) else { return Ok(()) };
-        let identity = (from.timestamp_ms, from.topic.clone(), from.position.ok_or_else(|| from.id.to_string()));
+        let identity =
+            (from.timestamp_ms, from.topic.clone(), from.position.ok_or_else(|| from.id.to_string()));
         // A copy that was too large may have lost a part of its key.
         let is_wanted = self.messages.contains_key(&identity)
             || self.question.period().contains(&from.timestamp_ms)
@@ -159,7 +186,12 @@ impl<'a> Scan<'a> {
         let seen_at = self.messages.get(&identity).and_then(|trace| Some(trace.copy.as_ref()?.at_ms));
         if is_wanted && seen_at.is_none_or(|at_ms| at_ms <= record.timestamp_ms) {
             let trace = Trace {
-                copy: Some(Copy { side, at_ms: record.timestamp_ms, reason: from.reason, plugin: from.plugin }),
+                copy: Some(Copy {
+                    side,
+                    at_ms: record.timestamp_ms,
+                    reason: from.reason,
+                    plugin: from.plugin,
+                }),
                 ..Trace::new(from.id, &topic.name, partition, &record, topic.standing(partition, &record))
             };
             self.messages.insert(identity, trace);
@@ -177,9 +209,10 @@ impl<'a> Scan<'a> {
     /// To go on without the registry would leave messages out.
     async fn decode(&mut self, topic: &str, record: &mut Record) -> Result<()> {
         match &mut self.decoder {
-            Some(decoder) if record.decoded.is_none() => {
-                decoder.fill_in(topic, record).await.map_err(|why| anyhow!("cannot read the messages: {}", why.detail()))
-            }
+            Some(decoder) if record.decoded.is_none() => decoder
+                .fill_in(topic, record)
+                .await
+                .map_err(|why| anyhow!("cannot read the messages: {}", why.detail())),
             _ => Ok(()),
         }
     }

@@ -33,7 +33,8 @@ impl BrokerWatch {
     /// Asks unless the answers are recent.
     pub async fn refresh(&self, services: &Services) {
         let mut asked_at = self.asked_at.lock().await;
-        let Some(url) = services.prometheus_url.as_ref().filter(|_| asked_at.is_none_or(|at| at.elapsed() >= INTERVAL))
+        let Some(url) =
+            services.prometheus_url.as_ref().filter(|_| asked_at.is_none_or(|at| at.elapsed() >= INTERVAL))
         else {
             return;
         };

@@ -1,6 +1,9 @@
 //! Gives the doctor what the heartbeats and Prometheus say. Changes nothing.
 
-use std::{collections::{BTreeMap, BTreeSet}, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use weir_api::{
     ControlError, Examination, Examinations, ExaminedHost, FleetStatus, HostStatus, PipelineStatus,
@@ -31,7 +34,9 @@ pub async fn examine(control: &Control, only: Option<&str>) -> Result<Examinatio
         };
         names = [found].into();
     }
-    Ok(Examinations { pipelines: names.into_iter().map(|name| examination(control, name, &status)).collect() })
+    Ok(Examinations {
+        pipelines: names.into_iter().map(|name| examination(control, name, &status)).collect(),
+    })
 }
 
 /// Each pipeline that has a live host, as far as the heartbeats tell.
@@ -49,7 +54,8 @@ pub fn annotate(control: &Control, mut status: FleetStatus) -> FleetStatus {
         let Some(diagnosis) = diagnoses.get(&pipeline.name) else { continue };
         let (engine, open) = (&mut pipeline.engine, pipeline.figures.open_transaction.as_ref());
         pipeline.pressure_level = Some(engine.level);
-        engine.level = diagnosis.findings().map(|finding| finding.cause.level()).fold(engine.level, Level::max);
+        engine.level =
+            diagnosis.findings().map(|finding| finding.cause.level()).fold(engine.level, Level::max);
         engine.lag = engine.lag.saturating_add(open.map_or(0, |open| open.withheld));
         pipeline.advice = diagnosis.temper(&pipeline.advice);
     }

@@ -72,7 +72,8 @@ async fn advise(control: &Control, pipelines: &[Arc<ManagedPipeline>], status: &
         alerts::raise(control, &found, status);
         let diagnosis = &found.diagnosis;
         // Without the store, this host would take its own figures for the group's.
-        let Some(reading) = reading(name, status, diagnosis).filter(|_| status.store_problem.is_none()) else {
+        let Some(reading) = reading(name, status, diagnosis).filter(|_| status.store_problem.is_none())
+        else {
             guide(managed, Guidance::default());
             continue;
         };

@@ -13,7 +13,9 @@ pub fn define(all: &Catalogue) {
 }
 
 fn backlog(all: &Catalogue) {
-    all.group("weir_lag_messages", "Unfinished messages; absent while that is unknown", |it| it.diagnosis.figures.lag);
+    all.group("weir_lag_messages", "Unfinished messages; absent while that is unknown", |it| {
+        it.diagnosis.figures.lag
+    });
     all.group("weir_ready_messages", "Of a queue's messages, those still in the broker", |it| {
         it.diagnosis.figures.queues.map(|queues| queues.ready)
     });

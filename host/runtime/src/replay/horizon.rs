@@ -37,7 +37,13 @@ pub struct Horizon<'a> {
 impl<'a> Horizon<'a> {
     /// `None` if the pipeline keeps no ids, and so runs every copy.
     pub async fn of(hosts: Hosts<'a>, pipeline: &str) -> Result<Option<Self>> {
-        let horizon = |at_start| Self { hosts, pipeline: pipeline.to_owned(), at_start, latest: at_start, asked: Instant::now() };
+        let horizon = |at_start| Self {
+            hosts,
+            pipeline: pipeline.to_owned(),
+            at_start,
+            latest: at_start,
+            asked: Instant::now(),
+        };
         Ok(hosts.ids_kept_since(pipeline).await?.map(horizon))
     }
 
@@ -86,7 +92,8 @@ impl<'a> Horizon<'a> {
         self.check_age(timestamp_ms)?;
         if self.asked.elapsed() > ASK_EVERY {
             // A host that does not answer is no reason to stop halfway.
-            self.latest = self.hosts.ids_kept_since(&self.pipeline).await.ok().flatten().unwrap_or(self.latest);
+            self.latest =
+                self.hosts.ids_kept_since(&self.pipeline).await.ok().flatten().unwrap_or(self.latest);
             self.asked = Instant::now();
         }
         ensure!(

@@ -43,7 +43,11 @@ pub async fn copy(copier: &mut Copier<'_>, hosts: Hosts<'_>, entry: &JournalEntr
                 let boundary = if passed < wanted.start { wanted.start } else { share_end };
                 let count = range.to.abs_diff(range.from).min(boundary - passed);
                 let to = range.from.saturating_add_unsigned(count);
-                share.extend((passed >= wanted.start).then(|| OffsetRange { topic: range.topic.clone(), to, ..range }));
+                share.extend((passed >= wanted.start).then(|| OffsetRange {
+                    topic: range.topic.clone(),
+                    to,
+                    ..range
+                }));
                 (range.from, passed) = (to, passed + count);
                 if passed == share_end {
                     copy_share(copier, std::mem::take(&mut share)).await?;

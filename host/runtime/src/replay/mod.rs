@@ -46,8 +46,14 @@ impl Selection {
     pub async fn entry(hosts: Hosts<'_>, pipeline: &str, id: u64) -> Result<JournalEntry> {
         let entry = hosts.entry(id).await?;
         let theirs = &entry.pipeline;
-        ensure!(pipeline == theirs, "entry {id} is of pipeline {theirs:?}; `weir journal {pipeline}` lists this one's");
-        ensure!(entry.dropped > 0, "entry {id} dropped no messages; `weir journal {pipeline}` shows which did");
+        ensure!(
+            pipeline == theirs,
+            "entry {id} is of pipeline {theirs:?}; `weir journal {pipeline}` lists this one's"
+        );
+        ensure!(
+            entry.dropped > 0,
+            "entry {id} dropped no messages; `weir journal {pipeline}` shows which did"
+        );
         Ok(entry)
     }
 }
@@ -100,7 +106,9 @@ impl<'a> Replay<'a> {
     /// The tally holds even if it fails or is stopped.
     pub async fn run(mut self) -> (Tally, Result<()>) {
         let copied = match &self.selection {
-            Selection::Period { since, until } => period::copy(&mut self.copier, *since, *until, self.horizon).await,
+            Selection::Period { since, until } => {
+                period::copy(&mut self.copier, *since, *until, self.horizon).await
+            }
             Selection::Entry(entry) => journalled::copy(&mut self.copier, self.hosts, entry).await,
         };
         (self.copier.tally, copied)

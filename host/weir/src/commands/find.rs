@@ -44,7 +44,11 @@ pub struct Args {
 }
 
 pub async fn run(Args { pipeline, key, id, since, until, connection }: Args) -> Result<()> {
-    let question = Question { subject: id.map_or_else(|| Subject::Key(key.unwrap_or_default()), Subject::Id), since, until };
+    let question = Question {
+        subject: id.map_or_else(|| Subject::Key(key.unwrap_or_default()), Subject::Id),
+        since,
+        until,
+    };
     question.check().map_err(Error::msg)?;
     let config = connection.config.load_for_broker()?;
     let pipeline = config.pipeline(&pipeline)?;
@@ -69,7 +73,8 @@ pub async fn run(Args { pipeline, key, id, since, until, connection }: Args) -> 
 
 fn row(found: &Found) -> [String; 7] {
     let time = |time: Option<Timestamp>| time.map_or("-".to_owned(), |time| format!("{time:.0}"));
-    let place = found.partition.zip(found.offset).map(|(partition, offset)| format!("/{partition} at {offset}"));
+    let place =
+        found.partition.zip(found.offset).map(|(partition, offset)| format!("/{partition} at {offset}"));
     let entry = found.entry.map(|id| format!(" (journal entry {id})"));
     [
         time(found.produced),

@@ -74,14 +74,20 @@ fn show(entry: &JournalEntry, json: bool) -> Result<()> {
     if json {
         return Ok(say_json(entry)?);
     }
-    let JournalEntry { id, at, pipeline, host, by, action, detail, reason, followed, dropped, replayed } = entry;
+    let JournalEntry { id, at, pipeline, host, by, action, detail, reason, followed, dropped, replayed } =
+        entry;
     say(format!("{id:<5} {at:.0}  {pipeline}  {action}  by {by}, on {host}"))?;
     let replay = (*dropped > 0).then(|| {
         let all = HumanCount(*dropped);
         match dropped.saturating_sub(*replayed) {
             0 => format!("{all}, all replayed"),
-            left if left == *dropped => format!("{all}; `weir replay {pipeline} --entry {id}` runs them, except on RabbitMQ"),
-            left => format!("{all}; `weir replay {pipeline} --entry {id}` runs the {} not yet replayed", HumanCount(left)),
+            left if left == *dropped => {
+                format!("{all}; `weir replay {pipeline} --entry {id}` runs them, except on RabbitMQ")
+            }
+            left => format!(
+                "{all}; `weir replay {pipeline} --entry {id}` runs the {} not yet replayed",
+                HumanCount(left)
+            ),
         }
     });
     let followed = &followed.clone().filter(|_| *replayed == 0);

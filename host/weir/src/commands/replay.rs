@@ -53,9 +53,11 @@ pub async fn run(args: Args) -> Result<()> {
     let client = connection.open(if args.dry_run { Access::Read } else { Access::Change })?;
     let selection = args.selection(&client).await?;
     let (broker, registry) = (weir_runtime::connect(&config)?, crate::args::registry_for(&config, pipeline)?);
-    let (options, bar) = (Options { rate: args.rate, force: args.force, dry_run: args.dry_run }, Bar::show()?);
+    let (options, bar) =
+        (Options { rate: args.rate, force: args.force, dry_run: args.dry_run }, Bar::show()?);
     let (source, hosts) = ((&*broker, registry.as_ref()), Hosts::Remote(&client));
-    let replay = Replay::prepare(source, hosts, pipeline.clone(), selection, options, bar.progress.clone()).await?;
+    let replay =
+        Replay::prepare(source, hosts, pipeline.clone(), selection, options, bar.progress.clone()).await?;
 
     let key = if args.dry_run { None } else { Some(args.journal(&client, replay.describe()).await?) };
     let (tally, copied) = replay.run().await;

@@ -76,7 +76,10 @@ fn lines(status: &FleetStatus) -> Vec<String> {
             by_name.entry(pipeline.name.as_str()).or_default().push((host, pipeline));
         }
     }
-    let mut pipelines: Vec<_> = by_name.into_iter().map(|(name, hosts)| Spread { name, verdict: status.diagnoses.get(name), hosts }).collect();
+    let mut pipelines: Vec<_> = by_name
+        .into_iter()
+        .map(|(name, hosts)| Spread { name, verdict: status.diagnoses.get(name), hosts })
+        .collect();
     pipelines.sort_by_cached_key(|pipeline| Reverse((pipeline.level(), pipeline.alarms().len())));
 
     let store = status.store_problem.iter();
@@ -122,10 +125,14 @@ impl Spread<'_> {
     }
 
     fn diagnosis(&self) -> Vec<String> {
-        let Some(Verdict { finding, also, .. }) = self.verdict.filter(|_| self.cause().is_some()) else { return Vec::new() };
+        let Some(Verdict { finding, also, .. }) = self.verdict.filter(|_| self.cause().is_some()) else {
+            return Vec::new();
+        };
         let told = [finding].into_iter().chain(also).filter(|it| it.cause.level() > Level::Green);
-        let lines = told.flat_map(|it| Some(format!("{:9}{}: {}", "doctor", it.cause.words(), it.evidence.first()?)));
-        let to_do = (finding.cause.level() > Level::Green).then(|| format!("{:9}{}", "to do", finding.what_to_do));
+        let lines =
+            told.flat_map(|it| Some(format!("{:9}{}: {}", "doctor", it.cause.words(), it.evidence.first()?)));
+        let to_do =
+            (finding.cause.level() > Level::Green).then(|| format!("{:9}{}", "to do", finding.what_to_do));
         lines.chain(to_do).collect()
     }
 
@@ -213,7 +220,8 @@ impl Spread<'_> {
 
     fn host_table(&self) -> Vec<String> {
         let row = |(host, pipeline): &(&HostStatus, &PipelineStatus)| {
-            let knows_lag = pipeline.figures.knows_lag() && (pipeline.engine.partitions > 0 || self.knows_lag());
+            let knows_lag =
+                pipeline.figures.knows_lag() && (pipeline.engine.partitions > 0 || self.knows_lag());
             let state = match host.live {
                 true if pipeline.cannot_run => states(pipeline).join(", "),
                 true => [vec![level_name(pipeline.engine.level)], states(pipeline)].concat().join(", "),

@@ -127,8 +127,7 @@ fn answer(admin: &Arc<Client>, questions: &[Arc<Question>], with_sizes: bool) ->
         with_sizes.then(|| SizeLimits::ask(admin, &Vec::from_iter(reading().cloned())).ok()).flatten();
     for question in &questions {
         let state = |name: &String| (name.clone(), logs::answer(&topics, name));
-        let end =
-            |(epoch, partition): &(Epoch, Partition)| Some((*epoch, *ends.get(partition)?));
+        let end = |(epoch, partition): &(Epoch, Partition)| Some((*epoch, *ends.get(partition)?));
         *question.answer.lock() = Some(Answer {
             topics: question.topics.iter().map(state).collect(),
             ends: question.reading.iter().filter_map(end).collect(),

@@ -33,6 +33,8 @@ const SMALLEST_STEP: f64 = 0.08;
 const FINEST_STEP: f64 = 0.02;
 /// Round trips after which a scout that has not answered is not waited for.
 const SCOUTING: u32 = 4;
+/// Of the failures that one call too many would bring.
+const NOISE: f64 = 0.5;
 const CUT: f64 = 0.8;
 /// Where failures are slow to come back, each cut that falls short costs a whole round of them.
 const DEEP_CUT: f64 = 0.6;
@@ -222,7 +224,7 @@ impl Limiter {
         if let Phase::Scouting { scouts, .. } = &mut self.phase {
             scouts.hear(answer);
         }
-        let rings = self.alarm.rings(self.limit);
+        let rings = self.alarm.rings(self.limit) && !self.dismisses_as_noise();
         let is_slow = seconds > self.latency / 2.0;
         let deepest = if is_slow { DEEP_CUT } else { CUT };
         match self.phase {
@@ -312,6 +314,20 @@ impl Limiter {
     fn ends_slow_start(&self, seconds: f64) -> bool {
         let is_late = self.latency > 0.0 && seconds >= self.latency;
         self.limit >= LIMIT_TO_MEASURE || self.is_flood() || (is_late && self.alarm.severity() >= FLOOD)
+    }
+
+    /// Among a few calls, one too many would fail far more often. A cut would take long to show that, and cost much.
+    fn is_noise(&self, failure_share: f64) -> bool {
+        self.in_use() < FIRST_LIMIT && failure_share * (self.in_use() as f64) < NOISE
+    }
+
+    fn dismisses_as_noise(&mut self) -> bool {
+        let is_resting = matches!(self.phase, Phase::Rest | Phase::SlowStart);
+        let is_noise = is_resting && self.is_noise(self.alarm.severity());
+        if is_noise {
+            self.alarm.reset();
+        }
+        is_noise
     }
 
     /// Otherwise latency is the host's own doing.

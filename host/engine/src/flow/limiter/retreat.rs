@@ -43,7 +43,7 @@ impl Limiter {
                 || sample.failure_share() < before.failure_share() / 3.0
                 || merit(self.limit, &sample) > merit(limit, &before)
         });
-        if helped && self.limit > 1 {
+        if helped && self.limit > 1 && !self.is_noise(sample.failure_share()) {
             return self.cut(origin, Some((self.in_use(), sample)), 0.5, now);
         }
         let share_before = before.map_or(0.0, |(_, before)| before.failure_share());

@@ -117,7 +117,9 @@ impl History {
         let mut tracks = self.0.lock();
         let now_ms = Timestamp::now().as_millisecond();
         let is_recent = |sample: &Sample| now_ms - sample.at_ms < KEPT.as_millis() as i64;
-        tracks.retain(|name, track| counters.contains_key(name.as_str()) || track.samples.back().is_some_and(is_recent));
+        tracks.retain(|name, track| {
+            counters.contains_key(name.as_str()) || track.samples.back().is_some_and(is_recent)
+        });
         for (name, counters) in counters {
             let track = tracks.entry(name.to_owned()).or_default();
             // What another host had counted before this one first saw it may be of any age.

@@ -25,14 +25,21 @@ pub async fn keep(history: &History, control: &Control) {
     let mut is_restored = false;
     loop {
         if !is_restored && control.fleet().problem().is_none() {
-            is_restored = restore(history, &kv).await.inspect_err(|error| debug!(%error, "cannot read the charts")).is_ok();
+            is_restored = restore(history, &kv)
+                .await
+                .inspect_err(|error| debug!(%error, "cannot read the charts"))
+                .is_ok();
         }
         let now_ms = Timestamp::now().as_millisecond();
         sleep(Duration::from_millis((SLICE_MS - now_ms.rem_euclid(SLICE_MS)) as u64)).await;
         let status = control.status.fleet().await;
-        let leads = status.hosts.iter().find(|host| host.live).is_some_and(|host| host.host == control.host());
+        let leads =
+            status.hosts.iter().find(|host| host.live).is_some_and(|host| host.host == control.host());
         if leads && status.store_problem.is_none() {
-            save(history, &kv, now_ms / SLICE_MS).await.inspect_err(|error| debug!(%error, "cannot store the charts")).ok();
+            save(history, &kv, now_ms / SLICE_MS)
+                .await
+                .inspect_err(|error| debug!(%error, "cannot store the charts"))
+                .ok();
         }
     }
 }
@@ -40,12 +47,14 @@ pub async fn keep(history: &History, control: &Control) {
 async fn restore(history: &History, kv: &Kv) -> Result<(), StoreError> {
     let mut all = Slice::new();
     for place in 0..SLICES {
-        let slice = kv.get(&place.to_string()).await?.and_then(|json| serde_json::from_slice::<Slice>(&json).ok());
+        let slice =
+            kv.get(&place.to_string()).await?.and_then(|json| serde_json::from_slice::<Slice>(&json).ok());
         for (pipeline, rows) in slice.into_iter().flatten() {
             all.entry(pipeline).or_default().extend(rows);
         }
     }
-    all.into_iter().for_each(|(pipeline, rows)| history.prepend(pipeline, rows.into_iter().map(Into::into).collect()));
+    all.into_iter()
+        .for_each(|(pipeline, rows)| history.prepend(pipeline, rows.into_iter().map(Into::into).collect()));
     Ok(())
 }
 

@@ -73,7 +73,11 @@ impl From<anyhow::Error> for End {
 
 impl JobBoard {
     /// It runs to its end whether or not anybody waits.
-    pub fn start<F>(&self, job: Job, work: impl FnOnce(Progress) -> F) -> Result<(Job, JoinHandle<End>), ApiError>
+    pub fn start<F>(
+        &self,
+        job: Job,
+        work: impl FnOnce(Progress) -> F,
+    ) -> Result<(Job, JoinHandle<End>), ApiError>
     where
         F: Future<Output = anyhow::Result<End>> + Send + 'static,
     {
@@ -82,7 +86,9 @@ impl JobBoard {
         if running().count() >= RUNNING_AT_ONCE {
             return Err(ApiError::busy(RUNNING_AT_ONCE, "replays and searches"));
         }
-        if job.changes && running().any(|it| it.changes && (&it.pipeline, &it.what) == (&job.pipeline, &job.what)) {
+        if job.changes
+            && running().any(|it| it.changes && (&it.pipeline, &it.what) == (&job.pipeline, &job.what))
+        {
             return Err(ApiError::conflict("this replay is running already; wait for it, or stop it"));
         }
         let job = Job { id: Uuid::new_v4(), started: Timestamp::now(), ..job };
@@ -93,7 +99,8 @@ impl JobBoard {
             let end = work.await.unwrap_or_else(|crash| Err(crash.into())).unwrap_or_else(End::from);
             let mut jobs = board.lock();
             jobs.iter_mut().filter(|(job, _)| job.id == id).for_each(|(job, _)| job.end = Some(end.clone()));
-            let mut surplus = jobs.iter().filter(|(job, _)| job.end.is_some()).count().saturating_sub(ENDED_KEPT);
+            let mut surplus =
+                jobs.iter().filter(|(job, _)| job.end.is_some()).count().saturating_sub(ENDED_KEPT);
             jobs.retain(|(job, _)| {
                 let goes = surplus > 0 && job.end.is_some() && job.id != id;
                 surplus -= usize::from(goes);
@@ -114,7 +121,11 @@ impl JobBoard {
     }
 
     pub fn stop(&self, id: Uuid) {
-        self.jobs.lock().iter().filter(|(job, _)| job.id == id).for_each(|(_, progress)| progress.stop.cancel());
+        self.jobs
+            .lock()
+            .iter()
+            .filter(|(job, _)| job.id == id)
+            .for_each(|(_, progress)| progress.stop.cancel());
     }
 
     /// So that the journal learns how far each got.

@@ -9,11 +9,11 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 use weir_api::{Access, Caller};
 
+use self::work::{DropReplay, Search};
 pub use self::{
     board::{Job, JobBoard},
     work::{DeadLetterReplay, replay_dead_letters},
 };
-use self::work::{DropReplay, Search};
 use super::{
     Shared,
     auth::may_see_contents,
@@ -34,7 +34,11 @@ pub enum JobRequest {
     post, path = "/v1/pipelines/{pipeline}/jobs", params(("pipeline" = String, Path), Caller),
     request_body = JobRequest, responses((status = OK, body = Job))
 )]
-pub async fn start_job(State(api): Shared, order: Order, JsonBody(request): JsonBody<JobRequest>) -> Answer<Job> {
+pub async fn start_job(
+    State(api): Shared,
+    order: Order,
+    JsonBody(request): JsonBody<JobRequest>,
+) -> Answer<Job> {
     let (job, _) = match request {
         JobRequest::ReplayDeadLetters(request) => replay_dead_letters(&api, order, request),
         JobRequest::ReplayDrops(request) => work::replay_drops(&api, order, request),
@@ -55,10 +59,18 @@ pub async fn list_jobs(State(api): Shared, Path(pipeline): Path<String>) -> Answ
 
 /// One job, with its result once it has ended; not for the read-only token
 #[utoipa::path(get, path = "/v1/jobs/{id}", params(("id" = String, Path)), responses((status = OK, body = Job)))]
-pub async fn show_job(State(api): Shared, Extension(access): Extension<Access>, Path(id): Path<Uuid>) -> Answer<Job> {
+pub async fn show_job(
+    State(api): Shared,
+    Extension(access): Extension<Access>,
+    Path(id): Path<Uuid>,
+) -> Answer<Job> {
     may_see_contents(access)?;
     let unknown = "this host has no such job; it may have restarted, and the journal has what a replay did";
-    api.jobs.list(|job| job.id == id).pop().map(Json).ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, unknown))
+    api.jobs
+        .list(|job| job.id == id)
+        .pop()
+        .map(Json)
+        .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, unknown))
 }
 
 /// Stop a job; what it has done stays done

@@ -87,13 +87,23 @@ pub struct Search {
     until: Option<Timestamp>,
 }
 
-pub fn replay_dead_letters(api: &Api, Order { pipeline, intent }: Order, request: DeadLetterReplay) -> Started {
+pub fn replay_dead_letters(
+    api: &Api,
+    Order { pipeline, intent }: Order,
+    request: DeadLetterReplay,
+) -> Started {
     let DeadLetterReplay { reason, class, key, id, since, until, rate, dry_run, force } = request;
     within("the body's `reason`", reason.as_deref().unwrap_or_default(), MAX_TEXT_BYTES)?;
     let id = id.as_deref().map(dead_letters::parse_id).transpose().map_err(ApiError::bad)?;
     let (filter, control) = (Filter { since, until, reason, class, key, id }, api.control()?);
     let letters = DeadLetters::on(&control, &pipeline)?;
-    let job = Job { pipeline: pipeline.clone(), by: intent.by.clone(), what: describe(&filter), changes: !dry_run, ..Job::default() };
+    let job = Job {
+        pipeline: pipeline.clone(),
+        by: intent.by.clone(),
+        what: describe(&filter),
+        changes: !dry_run,
+        ..Job::default()
+    };
     api.jobs.start(job, |progress| async move {
         let options = dead_letters::replay::Options { dry_run, rate, force };
         let entry = match dry_run {
@@ -117,15 +127,23 @@ pub fn replay_drops(api: &Api, Order { pipeline, intent }: Order, request: DropR
     let (DropReplay { entry, up_to, rate, dry_run, force }, control) = (request, api.control()?);
     let config = control.pipelines.get(&pipeline)?.config.clone();
     let what = format!("the drops of entry {entry}");
-    let job = Job { pipeline: pipeline.clone(), by: intent.by.clone(), what, changes: !dry_run, ..Job::default() };
+    let job =
+        Job { pipeline: pipeline.clone(), by: intent.by.clone(), what, changes: !dry_run, ..Job::default() };
     api.jobs.start(job, |progress| async move {
         let (hosts, registry) = (Hosts::Here(&control), control.services.registry_of(&config));
         let mut entry = Selection::entry(hosts, &pipeline, entry).await?;
         entry.dropped = entry.dropped.min(up_to.unwrap_or(u64::MAX));
         let options = replay::Options { rate: rate.unwrap_or(USUAL_RATE), force, dry_run };
         let source = (&*control.services.broker, registry.as_ref());
-        let replay =
-            replay::Replay::prepare(source, hosts, (*config).clone(), Selection::Entry(entry), options, progress).await?;
+        let replay = replay::Replay::prepare(
+            source,
+            hosts,
+            (*config).clone(),
+            Selection::Entry(entry),
+            options,
+            progress,
+        )
+        .await?;
         let key = match dry_run {
             true => None,
             false => Some(commands::note(&control, &pipeline, "replay", replay.describe(), intent).await?),
@@ -135,7 +153,11 @@ pub fn replay_drops(api: &Api, Order { pipeline, intent }: Order, request: DropR
     })
 }
 
-pub fn find(api: &Api, Order { pipeline, intent }: Order, Search { key, id, since, until }: Search) -> Started {
+pub fn find(
+    api: &Api,
+    Order { pipeline, intent }: Order,
+    Search { key, id, since, until }: Search,
+) -> Started {
     let subject = match (key, id) {
         (Some(key), None) => Subject::Key(key),
         (None, Some(id)) => Subject::Id(dead_letters::parse_id(&id).map_err(ApiError::bad)?),
@@ -148,7 +170,8 @@ pub fn find(api: &Api, Order { pipeline, intent }: Order, Search { key, id, sinc
     api.jobs.start(job, |progress| async move {
         let registry = control.services.registry_of(&config);
         let source = (&*control.services.broker, registry.as_ref());
-        let answer = crate::find::find(source, Ok(Hosts::Here(&control)), &config, &question, &progress).await?;
+        let answer =
+            crate::find::find(source, Ok(Hosts::Here(&control)), &config, &question, &progress).await?;
         Ok(End::of(format!("Found {}.", answer.messages.len()), answer, Ok(())))
     })
 }

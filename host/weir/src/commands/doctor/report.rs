@@ -87,7 +87,8 @@ fn playbook(advice: &Advice, hosts: usize) -> String {
     let abnormal = if advice.abnormal { ", so this lag is abnormal" } else { "" };
     let parts = [
         advice.sign.map(|sign| sign.words().to_owned()),
-        (advice.replicas > 0 && advice.replicas != hosts).then(|| format!("advised replicas: {}", advice.replicas)),
+        (advice.replicas > 0 && advice.replicas != hosts)
+            .then(|| format!("advised replicas: {}", advice.replicas)),
         advice.partitions.map(|count| format!("advised partitions: {count}")),
         advice.baseline_lag.map(|lag| format!("the baseline lag is {lag}{abnormal}")),
         advice.forecast_per_second.map(|rate| format!("{rate:.1}/s are forecast")),
@@ -117,7 +118,8 @@ fn totals(group: &GroupFigures) -> [String; 3] {
     ];
     let diverted = diverted.into_iter().filter(|(_, rate)| *rate > 0.0);
     let rates = diverted.fold(rates, |rates, (name, rate)| format!("{rates}, {name} {rate:.1}"));
-    let (lag, age, window) = (group.lag.unwrap_or_default(), span(group.oldest_age), group.window_use * 100.0);
+    let (lag, age, window) =
+        (group.lag.unwrap_or_default(), span(group.oldest_age), group.window_use * 100.0);
     let places =
         group.queues.map(|it| format!(" ({} ready, {} unacknowledged)", it.ready, it.unacknowledged));
     let places = places.unwrap_or_default();

@@ -25,7 +25,9 @@ struct Look {
 /// `None` if the broker answers. A host that waits for it cannot say so itself.
 pub async fn unreachable(config: &Config, only: Option<&str>) -> Result<Option<Examinations>> {
     let pipelines = pipelines(config, only)?;
-    let Some(topic) = pipelines.first().map(|pipeline| pipeline.side_topic(SideTopic::DeadLetters)) else { return Ok(None) };
+    let Some(topic) = pipelines.first().map(|pipeline| pipeline.side_topic(SideTopic::DeadLetters)) else {
+        return Ok(None);
+    };
     let Err(BrokerError::Unavailable(why)) = weir_runtime::connect(config)?.describe(&topic).await else {
         return Ok(None);
     };
@@ -41,7 +43,8 @@ pub async fn unreachable(config: &Config, only: Option<&str>) -> Result<Option<E
 
 pub async fn examine(config: &Config, only: Option<&str>, address: &Url) -> Result<Examinations> {
     let broker = weir_runtime::connect(config)?;
-    let examinations = pipelines(config, only)?.into_iter().map(|pipeline| examine_group(&*broker, pipeline, address));
+    let examinations =
+        pipelines(config, only)?.into_iter().map(|pipeline| examine_group(&*broker, pipeline, address));
     let pipelines =
         try_join_all(examinations).await.with_context(|| format!("no host answers at {address}"))?;
     Ok(Examinations { pipelines })

@@ -4,6 +4,7 @@ import { query } from "../address.js";
 import { causeOf, pipelinePath, post } from "../api.js";
 import { propose, report } from "../dialog.js";
 import { h, redraw } from "../dom.js";
+import { changedSettings, runningPlugins } from "../fleet.js";
 import { roleName, sentence } from "../format.js";
 import { field, typed } from "../parts.js";
 
@@ -12,8 +13,9 @@ const BUILTINS = ["push", "webhook", "lite", "shed", "sample"].map((name) => `bu
 /** The host's own limit. It would close the connection, and the browser would not show its answer. */
 const MAX_PLUGIN_MIB = 64;
 
-/** @param {string} pipeline */
-export function proposeSwap(pipeline) {
+/** @param {Detail} detail */
+export function proposeSwap(detail) {
+  const { pipeline } = detail.doctor;
   let role = "handler";
   const onchange = (/** @type {Event} */ event) => {
     role = /** @type {HTMLSelectElement} */ (event.target).value;
@@ -23,8 +25,10 @@ export function proposeSwap(pipeline) {
     title: `Swap a plugin of ${pipeline}`,
     verb: "Swap",
     offersDryRun: true,
+    basis: { detail, name: "what runs", read: runningPlugins },
     content: () => [
       h("p", {}, "Every host starts it beside the old one, and switches between calls. A dry run changes nothing."),
+      h("p", {}, "Now: ", runningPlugins(detail).filter((it) => it.role === role).map((it) => it.name + changedSettings(it)).join("; ") || "none", "."),
       h("div.pair", {},
         field("Role", h("select", { name: "role", onchange }, ROLES.map((value) => h("option", { value }, sentence(roleName(value)))))),
         field("Plugin", h("input", { name: "plugin", type: "file", accept: ".wasm" }), "Leave it out to change only settings."),
@@ -50,6 +54,7 @@ export function proposeSwap(pipeline) {
       if (plugin && plugin.size > MAX_PLUGIN_MIB * 2 ** 20) throw new Error(`A plugin has ${MAX_PLUGIN_MIB} MiB at most.`);
       const builtin = typed(values, "builtin");
       if (plugin && builtin) throw new Error("Choose a file or a built-in plugin, not both.");
+      if (!plugin && !builtin && !typed(values, "settings")) throw new Error("Choose a plugin, or give some settings.");
       const terms = query({
         role,
         name: plugin?.name ?? builtin,
@@ -72,6 +77,7 @@ function settingsHeader(json) {
   } catch (error) {
     throw new Error(`The settings are not JSON: ${causeOf(error)}`, { cause: error });
   }
+  if (!json.startsWith("{")) throw new Error("The settings are not a JSON object, which begins with a brace.");
   const escaped = (/** @type {string} */ unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
   return json.replace(/[\t\r\n]/g, " ").replace(/[^ -~]/g, escaped);
 }
