@@ -10,7 +10,8 @@ from typing import Any, NoReturn
 from . import _exchange, _httpx, http
 
 # A plugin may make one of these clients while it is imported, which fails unless it is patched by then.
-PATCHED_EARLY = ("httpx",)
+# PyJWT cannot even be imported unaided.
+PATCHED_EARLY = ("httpx", "jwt")
 _WAIT_DIGITS = 9
 
 

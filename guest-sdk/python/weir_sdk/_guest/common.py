@@ -3,7 +3,9 @@
 import importlib
 import logging
 import os
+import sys
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import ClassVar, NoReturn
 
 from componentize_py_types import Err
@@ -67,16 +69,38 @@ class _LogHandler(logging.Handler):
 
 
 def load(name: str, clients: Sequence[str]) -> Plugin:
-    """Runs while the component is built. `clients` are patched before the plugin is imported."""
+    """Runs while the component is built, or in the `init` of a quick build."""
+    import_clients(clients)
+    module = importlib.import_module(name)
+    import_late()
+    logging.basicConfig(handlers=[_LogHandler()], format="%(name)s: %(message)s", force=True)
+    return Plugin.within(module)
+
+
+def import_clients(clients: Sequence[str]) -> None:
+    """These are patched before the plugin is imported."""
     for client in clients:
+        if client == "jwt":
+            _import_pyjwt()
         importlib.import_module(client)
         _patch_clients()
-    module = importlib.import_module(name)
+
+
+def import_late() -> None:
     for late in _LATE_IMPORTS:
         importlib.import_module(late)
     _patch_clients()
-    logging.basicConfig(handlers=[_LogHandler()], format="%(name)s: %(message)s", force=True)
-    return Plugin.within(module)
+
+
+def _import_pyjwt() -> None:
+    """It imports `ssl` for an annotation. No other module may see the stand-in, or it would try TLS."""
+    importlib.import_module("urllib.request")
+    sys.modules["ssl"] = stand_in = ModuleType("ssl")
+    vars(stand_in)["SSLContext"] = type("SSLContext", (), {})
+    try:
+        importlib.import_module("jwt")
+    finally:
+        del sys.modules["ssl"]
 
 
 def _patch_clients() -> None:
