@@ -3,7 +3,7 @@
 /** For each line of the bundle, an index into `files` and a line there. The build appends it. */
 declare function __weirOrigins(): Origins;
 
-interface Origins {
+export interface Origins {
   files: string[];
   lines: ([number, number] | 0)[];
 }
@@ -15,6 +15,14 @@ interface Frame {
 }
 
 let origins: Origins | undefined;
+/** The script that holds the plugin's own code. */
+let script = "bundle.js";
+
+/** In a quick build that is the overlay. Returns the name to run it under. */
+export function useOverlay(overlays: Origins): string {
+  origins = overlays;
+  return (script = "overlay.js");
+}
 
 /** Innermost first. */
 export function frames(stack: string): string[] {
@@ -36,8 +44,8 @@ export function place(error?: Error): string {
 function bundleFrames(stack: string): Frame[] {
   const { files, lines } = (origins ??= __weirOrigins());
   return stack.split("\n").flatMap((frame) => {
-    const [, name, line] = /^(?:async\*)?(.*)@bundle\.js:(\d+):\d+$/.exec(frame) ?? [];
-    const origin = lines[Number(line) - 1];
+    const [, name, file, line] = /^(?:async\*)?(.*)@(\w+\.js):(\d+):\d+$/.exec(frame) ?? [];
+    const origin = file === script && lines[Number(line) - 1];
     return origin ? [{ name: name || "<anonymous>", file: files[origin[0]], line: origin[1] }] : [];
   });
 }

@@ -15,11 +15,19 @@ export const commonHost: Host = {
   observe: (name, value, labels) => metrics.observe(name, value, labelList(labels)),
 };
 
-export async function start<T>(
-  plugin: { start(settings: Settings): Promise<T> },
-  host: Host,
-  json: string,
-): Promise<T> {
+export interface Startable<T> {
+  start(settings: Settings): Promise<T>;
+}
+
+let unwrap: ((argument: string) => Promise<string>) | undefined;
+
+/** `prepare` gets the argument of `init`, while no capability is offered yet, and gives the settings. */
+export function beforeStart(prepare: (argument: string) => Promise<string>): void {
+  unwrap = prepare;
+}
+
+export async function start<T>(plugin: Startable<T>, host: Host, argument: string): Promise<T> {
+  const json = unwrap ? await unwrap(argument) : argument;
   serveWith(() => host);
   try {
     return await plugin.start(parse(json));
