@@ -40,6 +40,21 @@ tests:
           - { labels: '{alertname="WeirRetentionAtRisk"}', value: 1 }
           - { labels: '{alertname="WeirMessagesExpired"}', value: 1 }
 
+  - name: a pipeline that rejects or sheds alerts without a backlog, and an open breaker alerts once
+    interval: 1m
+    input_series:
+      - { series: 'weir_finding{pipeline="orders",instance="a",cause="rejecting"}', values: 1x10 }
+      - { series: 'weir_finding{pipeline="clicks",instance="a",cause="shedding"}', values: 1x10 }
+      - { series: 'weir_finding{pipeline="audit",instance="a",cause="downstream_down"}', values: 1x10 }
+      - { series: 'weir_host_breaker_open{pipeline="audit",instance="a"}', values: 1x10 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - { labels: '{alertname="WeirWorkNotDone"}', value: 1 }
+          - { labels: '{alertname="WeirShedding"}', value: 1 }
+          - { labels: '{alertname="WeirBreakerOpen"}', value: 1 }
+
   - name: a short outage is quiet, and a long one is no stuck message
     interval: 1m
     input_series:

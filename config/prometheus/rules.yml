@@ -73,6 +73,25 @@ groups:
           summary: "Every call of {{ $labels.pipeline }} fails"
           description: "Only probes run, and messages wait in the broker. `weir journal {{ $labels.pipeline }}` has the failure."
 
+      - alert: WeirWorkNotDone
+        expr: |
+          max by (namespace, job, pipeline, cause) (
+            weir_finding{cause=~"downstream_down|rejecting|unreadable_messages|broker_unreachable|open_transaction"}
+          ) unless on (namespace, job, pipeline) weir_host_breaker_open == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.pipeline }} does not do its work: {{ $labels.cause }}"
+          description: "`weir doctor {{ $labels.pipeline }}` shows the evidence, and says what to do."
+
+      - alert: WeirShedding
+        expr: max by (namespace, job, pipeline) (weir_finding{cause="shedding"})
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.pipeline }} drops, defers or degrades messages"
+          description: "`weir status` names the policy, and `weir journal {{ $labels.pipeline }}` lists the drops."
+
       - alert: WeirDeadLetters
         expr: |
           count by (namespace, job, pipeline) (

@@ -2,11 +2,13 @@
 
 import assert from "node:assert/strict";
 import { createRequire } from "node:module";
+import path from "node:path";
 
 // Only `require` looks in NODE_PATH.
 const { chromium } = createRequire(import.meta.url)("playwright-core");
 
 const DEADLINE_MS = 90_000;
+let pictures = 0;
 
 /** What the Rust test has set up. */
 export const given = JSON.parse(process.argv[2]);
@@ -48,9 +50,14 @@ export async function confirm(page, verb, report) {
   await press(dialog, "Close");
 }
 
+/** With SCREENSHOTS set to a folder, it also saves the page there, at both widths. */
 export async function assertFitsPhone(page) {
-  const laptop = page.viewportSize();
+  const [laptop, number] = [page.viewportSize(), (pictures += 1)];
+  const picture = (width) => process.env.SCREENSHOTS &&
+    page.screenshot({ path: `${process.env.SCREENSHOTS}/${path.parse(process.argv[1]).name}-${number}-${width}.png`, fullPage: true });
+  await picture("laptop");
   await page.setViewportSize({ width: 360, height: 740 });
+  await picture("phone");
   assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 360);
   await page.setViewportSize(laptop);
 }

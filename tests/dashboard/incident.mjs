@@ -11,7 +11,7 @@ await visit(given.link, async (page) => {
   await sees(page, "orders needs attention");
   assert.doesNotMatch(page.url(), /token/);
   const card = page.getByRole("article", { name: "orders" });
-  for (const words of [/^Red$/, "Slow downstream", "Breaker open"]) await sees(card, words);
+  for (const words of [/^Red$/, "The downstream is down", "Breaker open"]) await sees(card, words);
   await sees(page.getByRole("row", { name: "audit" }), "Healthy");
   assert.equal(await page.title(), "(1) Weir");
   await assertFitsPhone(page);

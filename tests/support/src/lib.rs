@@ -17,6 +17,7 @@ mod record;
 mod relay;
 mod rocketmq;
 mod site;
+mod transaction;
 mod usage;
 mod wait;
 
@@ -34,5 +35,6 @@ pub use relay::{Condition, Relay};
 pub use rocketmq::{Rocketmq, RocketmqConnection};
 pub use rustix::process::Signal;
 pub use site::{Site, free_address, free_port};
+pub use transaction::Transaction;
 pub use usage::Usage;
 pub use wait::{DEADLINE, eventually, eventually_within, throughout};

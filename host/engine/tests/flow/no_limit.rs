@@ -50,6 +50,16 @@ fn chance_does_not_wear_a_small_ceiling_down() {
 }
 
 #[test]
+fn stray_failures_do_not_wear_a_small_ceiling_down() {
+    for seed in 0..8 {
+        let downstream =
+            |call: Arrival| (LATENCY, if call.rng.f64() < 0.02 { retry() } else { Verdict::Done });
+        let outcomes = Plant::adaptive(8, seed).run(200 * SECOND, downstream);
+        assert!(outcomes.goodput >= 0.9 * 160.0, "seed {seed}: {outcomes:?}");
+    }
+}
+
+#[test]
 fn failures_that_no_cut_cures_do_not_shrink_it() {
     let cases =
         [(0.1, LATENCY, retry()), (0.1, MS, unavailable()), (0.02, MS, unavailable()), (0.003, MS, retry())];

@@ -126,7 +126,7 @@ impl Case<'_> {
                 )),
                 // One message that holds all of a host's work is the lane's fault.
                 None if (is_still(host) || (is_down && host.affected() != 1)) && self.others_work(time) => {
-                    let why = is_down.then(|| format!(": {}", outage_in_words(host))).unwrap_or_default();
+                    let why = if is_down { format!(": {}", outage_in_words(host)) } else { String::new() };
                     Some(format!(
                         "{name} finished nothing in {} s on its {partitions} partitions, while other hosts work{why}",
                         time.as_secs()

@@ -3,6 +3,8 @@
 use std::{
     collections::{BTreeSet, HashMap},
     ops::Range,
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
     time::Duration,
 };
 
@@ -54,6 +56,31 @@ impl Scene {
 
     pub fn send(&self, records: impl IntoIterator<Item = Record>) {
         self.kafka.produce(&self.topic, records);
+    }
+
+    /// Sends about 200 messages a second while `test` runs. Gives how many.
+    pub fn under_load<Records: Iterator<Item = Record>>(
+        &self,
+        records: impl Fn(Range<u32>) -> Records + Sync,
+        test: impl FnOnce(),
+    ) -> u32 {
+        let (running, ended) = mpsc::channel::<()>();
+        let send = &|numbers| self.send(records(numbers));
+        thread::scope(|scope| {
+            let producer = scope.spawn(move || {
+                let mut sent = 0;
+                while ended.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
+                    send(sent..sent + 20);
+                    sent += 20;
+                }
+                sent
+            });
+            // A panic drops it too.
+            let running = running;
+            test();
+            drop(running);
+            producer.join().unwrap()
+        })
     }
 
     pub fn side_topic(&self, suffix: &str) -> String {

@@ -1,0 +1,5 @@
+//! `weir doctor` on real brokers.
+
+mod causes;
+mod clinic;
+mod verdicts;
