@@ -1,18 +1,16 @@
 # Weir alone. Add plugins in an image of your own: docs/deployment.md shows how.
 
 FROM rust:1.95-bookworm AS build
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends libcurl4-openssl-dev libssl-dev zlib1g-dev
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
     cargo build --locked --release --bin weir \
-    && cp target/release/weir /usr/local/bin/weir
+    && strip -o /usr/local/bin/weir target/release/weir
 
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates libcurl4 libssl3 zlib1g \
+    && apt-get install --yes --no-install-recommends ca-certificates \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 65532 weir \
     && useradd --uid 65532 --gid weir --no-log-init --home-dir /var/lib/weir weir \

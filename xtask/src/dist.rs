@@ -33,7 +33,9 @@ pub fn assemble(binary: &Path) -> Result<PathBuf> {
 
     sh.create_dir(folder)?;
     let weir = &folder.join("weir");
-    cmd!(sh, "strip --strip-debug -o {weir} {binary}").quiet().run()?;
+    cmd!(sh, "strip -o {weir} {binary}").quiet().run()?;
+    check_libraries(&cmd!(sh, "readelf --dynamic {weir}").read()?)?;
+    sh.write_file(folder.join("THIRD-PARTY-NOTICES.txt"), crate::notices::text()?)?;
     // Only what is committed: a checkout's config/ may hold secrets and a host's data.
     for file in cmd!(sh, "git ls-files -z -- {COPIED...}").read()?.split_terminator('\0') {
         sh.write_file(folder.join(file), sh.read_binary_file(file)?)?;
@@ -65,6 +67,16 @@ pub fn assemble(binary: &Path) -> Result<PathBuf> {
     sh.write_file(format!("{archive}.sha256"), cmd!(sh, "sha256sum {archive}").read()? + "\n")?;
     try_out(&output.join(&archive)).context("the archive does not work")?;
     Ok(output.join(archive))
+}
+
+/// The C library comes in several files, and libgcc with it.
+fn check_libraries(dynamic_section: &str) -> Result<()> {
+    const ALLOWED: [&str; 6] =
+        ["[libc.so", "[libm.so", "[libdl.so", "[libpthread.so", "[libgcc_s.so", "[ld-linux"];
+    let needed = dynamic_section.lines().filter(|line| line.contains("(NEEDED)"));
+    let others = Vec::from_iter(needed.filter(|line| !ALLOWED.iter().any(|name| line.contains(name))));
+    ensure!(others.is_empty(), "the binary needs more than the C library: {others:?}");
+    Ok(())
 }
 
 /// Unpacks it elsewhere, and uses the binary, the example and a sample plugin together.

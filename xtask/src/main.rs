@@ -3,6 +3,7 @@
 mod dist;
 mod imports;
 mod native;
+mod notices;
 mod old_host;
 mod packages;
 mod plugins;

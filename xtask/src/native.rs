@@ -1,22 +1,10 @@
-//! The C toolchain and headers that librdkafka's build needs.
-
-use std::process::Command;
+//! The C toolchain that the builds of librdkafka and OpenSSL need.
 
 use anyhow::Result;
-use weir_services::{install, process::run};
+use weir_services::install;
 
-const PROGRAMS: [(&str, &str); 3] = [("c++", "g++"), ("make", "make"), ("pkg-config", "pkg-config")];
-const LIBRARIES: [(&str, &str); 3] =
-    [("openssl", "libssl-dev"), ("libcurl", "libcurl4-openssl-dev"), ("zlib", "zlib1g-dev")];
+const PROGRAMS: [(&str, &str); 2] = [("c++", "build-essential"), ("make", "build-essential")];
 
 pub fn install_missing() -> Result<()> {
-    for (program, package) in PROGRAMS {
-        install::program(program, package)?;
-    }
-    for (library, package) in LIBRARIES {
-        if run(Command::new("pkg-config").args(["--exists", library])).is_err() {
-            install::debian_packages(&[package])?;
-        }
-    }
-    Ok(())
+    PROGRAMS.into_iter().try_for_each(|(program, package)| install::program(program, package).map(drop))
 }

@@ -11,7 +11,7 @@ use super::{
     msk,
     native::{Client, FULL_QUEUE, FULL_QUEUE_BYTES, Role},
     observer::Observer,
-    properties,
+    oidc, properties,
 };
 use crate::{BrokerError, BrokerSettings};
 
@@ -41,6 +41,7 @@ pub struct FetchLimits {
 pub struct Clients {
     setup: Mutex<Arc<Setup>>,
     logins: Logins,
+    oauth: Option<Arc<Mutex<oidc::Settings>>>,
     observer: Observer,
 }
 
@@ -54,11 +55,13 @@ impl Clients {
     pub fn new(settings: &BrokerSettings) -> Result<Self, BrokerError> {
         check_servers(&settings.servers)?;
         let mut properties = settings.properties.clone();
-        let iam = msk::Settings::take(&settings.servers, &mut properties)?.map(msk::Login::new);
+        let iam = msk::Settings::take(&settings.servers, &mut properties)?.map(msk::login);
+        let oauth = oidc::Settings::take(&mut properties)?.map(Mutex::new).map(Arc::new);
+        let login = iam.or_else(|| oauth.clone().map(oidc::login));
         properties::check(&properties)?;
-        let observer = Observer::new(&settings.servers, properties::secrets(&settings.properties), iam);
+        let observer = Observer::new(&settings.servers, properties::secrets(&settings.properties), login);
         let setup = Mutex::new(Arc::new(Setup { settings: settings.clone(), properties }));
-        let clients = Self { setup, logins: Logins::default(), observer };
+        let clients = Self { setup, logins: Logins::default(), oauth, observer };
         // Properties that contradict each other, or name a missing file, show only when a client is made.
         for (role, mut config) in
             [(Role::Consumer, clients.member_config("check")), (Role::Producer, clients.producer_config())]
@@ -75,11 +78,15 @@ impl Clients {
             return Ok(());
         }
         old.keeps(&FIXED, settings)?;
-        let checked = Self::new(settings)?.setup();
+        let checked = Self::new(settings)?;
+        if let Some((own, new)) = self.oauth.as_ref().zip(checked.oauth.as_ref()) {
+            *own.lock() = new.lock().clone();
+        }
         self.observer.renew(&settings.servers, properties::secrets(&settings.properties));
-        *self.setup.lock() = checked;
+        *self.setup.lock() = checked.setup();
         self.logins.renew(settings);
-        let others = old.changed(settings).filter(|name| !logins::PROPERTIES.contains(name));
+        let others =
+            old.changed(settings).filter(|name| !logins::PROPERTIES.contains(name) && *name != oidc::SECRET);
         for setting in others.chain((old.servers != settings.servers).then_some("broker.servers")) {
             warn!(setting, "only new Kafka clients get the new value; restart the host so that all do");
         }
@@ -234,6 +241,13 @@ impl Clients {
             common.iter().chain(defaults).map(|&(name, value)| (name.to_owned(), value.to_owned()));
         let setup = self.setup();
         let mut config: ClientConfig = defaults.chain(setup.properties.clone()).collect();
+        // The OpenSSL inside Weir does not know where this system keeps its authorities.
+        let names_authorities =
+            ["ssl.ca.location", "ssl.ca.pem"].iter().any(|name| config.get(name).is_some())
+                || ["SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|name| std::env::var_os(name).is_some());
+        if !names_authorities {
+            config.set("ssl.ca.location", "probe");
+        }
         config
             // Only a client that fetches sets it, along with the sizes that must fit in it.
             .remove(BATCH_LIMIT)
@@ -248,9 +262,10 @@ impl Clients {
         let client = Client::new(role, config, self.observer.sibling())
             .map_err(|fault| BrokerError::Config(format!("broker.properties: {}", fault.detail)))?;
         self.logins.serve(&client);
-        // A client that only checks the properties asks AWS for nothing.
-        if let Some(iam) = self.observer.iam().filter(|_| config.get("bootstrap.servers").is_some()) {
-            iam.serve(client.clone());
+        // A client that only checks the properties asks for no token.
+        if let Some(login) = self.observer.token_login().filter(|_| config.get("bootstrap.servers").is_some())
+        {
+            login.serve(client.clone());
         }
         Ok(client)
     }

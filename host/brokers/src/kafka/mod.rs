@@ -1,5 +1,6 @@
 //! Apache Kafka, through librdkafka.
 
+mod bearer;
 mod browser;
 mod clients;
 mod fault;
@@ -9,6 +10,7 @@ mod logs;
 mod msk;
 mod native;
 mod observer;
+mod oidc;
 mod policy;
 mod properties;
 mod reader;

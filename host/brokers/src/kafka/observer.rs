@@ -12,8 +12,8 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
+    bearer,
     fault::{Code, Fault},
-    msk,
 };
 use crate::BrokerError;
 
@@ -36,7 +36,7 @@ struct Shared {
     servers: Mutex<String>,
     /// The longest first, since one may be part of another.
     secrets: Mutex<Vec<String>>,
-    iam: Option<msk::Login>,
+    token_login: Option<bearer::Login>,
     recent_lines: Mutex<Vec<(Instant, String)>>,
 }
 
@@ -48,8 +48,9 @@ struct Connection {
 }
 
 impl Observer {
-    pub fn new(servers: &str, secrets: Vec<String>, iam: Option<msk::Login>) -> Self {
-        let observer = Self { shared: Arc::new(Shared { iam, ..Shared::default() }), ..Self::default() };
+    pub fn new(servers: &str, secrets: Vec<String>, token_login: Option<bearer::Login>) -> Self {
+        let observer =
+            Self { shared: Arc::new(Shared { token_login, ..Shared::default() }), ..Self::default() };
         observer.renew(servers, secrets);
         observer
     }
@@ -68,8 +69,8 @@ impl Observer {
         Self { shared: self.shared.clone(), connection: Mutex::default() }
     }
 
-    pub fn iam(&self) -> Option<&msk::Login> {
-        self.shared.iam.as_ref()
+    pub fn token_login(&self) -> Option<&bearer::Login> {
+        self.shared.token_login.as_ref()
     }
 
     pub fn redact(&self, text: &str) -> String {
@@ -106,7 +107,9 @@ impl Observer {
         let detail = self.redact(fault.detail.split(" (after ").next().unwrap_or_default());
         let failure = match fault.code {
             Code::AllBrokersDown => return self.connection.lock().all_down = true,
-            Code::Authentication if let Some(iam) = self.iam() => iam.note_refusal(servers, &detail),
+            Code::Authentication if let Some(token_login) = self.token_login() => {
+                token_login.note_refusal(servers, &detail)
+            }
             Code::Authentication if detail.contains("Failed to acquire") => Unavailable(format!(
                 "no token to log in to Kafka at {servers} ({detail}); check the `sasl.oauthbearer.*` properties"
             )),
@@ -146,7 +149,7 @@ impl Observer {
 
     pub fn is_hopeless(&self, waited: Duration) -> bool {
         match self.recent_failure() {
-            _ if self.iam().is_some_and(msk::Login::has_failed) => true,
+            _ if self.token_login().is_some_and(bearer::Login::has_failed) => true,
             Some(BrokerError::Refused(_)) => true,
             Some(_) => waited > OUTAGE_PATIENCE && self.connection.lock().all_down,
             None => false,
@@ -154,7 +157,7 @@ impl Observer {
     }
 
     fn recent_failure(&self) -> Option<BrokerError> {
-        if let Some(lack) = self.iam().and_then(msk::Login::lack) {
+        if let Some(lack) = self.token_login().and_then(bearer::Login::lack) {
             return Some(lack);
         }
         let failure = self.connection.lock().failure.clone();

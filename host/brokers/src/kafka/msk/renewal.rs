@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{credentials::Identity, token::Token};
-use crate::BrokerError;
+use super::{credentials::Identity, token::sign};
+use crate::{BrokerError, kafka::bearer::Step};
 
 const MIN_PAUSE: Duration = Duration::from_secs(1);
 /// A third of a token's life.
@@ -18,22 +18,15 @@ pub struct Renewal {
     backoff: Duration,
 }
 
-pub struct Step {
-    pub token: Option<Token>,
-    pub failure: Option<BrokerError>,
-    pub pause: Duration,
-}
-
 impl Renewal {
     /// The last credentials go on signing, even past their time: AWS honours some of those while
     /// their source is down, and this machine's clock may be wrong.
     pub fn advance(&mut self, loaded: Result<Identity, BrokerError>, now: SystemTime) -> Step {
         let pause = loaded.and_then(|identity| pause_for(self.identity.insert(identity), now));
-        let (token, pause) =
-            match self.identity.as_ref().map(|identity| Token::sign(identity, now)).transpose() {
-                Ok(token) => (token, pause),
-                Err(failure) => (None, Err(failure)),
-            };
+        let (token, pause) = match self.identity.as_ref().map(|identity| sign(identity, now)).transpose() {
+            Ok(token) => (token, pause),
+            Err(failure) => (None, Err(failure)),
+        };
         self.backoff = match pause {
             Ok(_) => Duration::ZERO,
             Err(_) => (2 * self.backoff).clamp(MIN_PAUSE, MAX_BACKOFF),

@@ -12,27 +12,20 @@ use aws_sigv4::{
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 
 use super::credentials::Identity;
-use crate::BrokerError;
+use crate::{BrokerError, kafka::bearer::Token};
 
 const LIFE: Duration = Duration::from_secs(900);
 const USER_AGENT: &str = concat!("weir/", env!("CARGO_PKG_VERSION"));
 
-/// It has no `Debug`: whoever reads the text can log in.
-#[derive(Clone)]
-pub struct Token {
-    pub text: String,
-    pub expires: SystemTime,
-    /// Completes "the credentials …".
-    pub origin: String,
-}
-
-impl Token {
-    pub fn sign(identity: &Identity, now: SystemTime) -> Result<Self, BrokerError> {
-        let url = signed_url(identity, now)
-            .map_err(|error| BrokerError::Config(format!("cannot sign an IAM token: {error}")))?;
-        let origin = format!("from {}, in region {},", identity.source, identity.region);
-        Ok(Self { text: URL_SAFE_NO_PAD.encode(url), expires: now + LIFE, origin })
-    }
+pub fn sign(identity: &Identity, now: SystemTime) -> Result<Token, BrokerError> {
+    let url = signed_url(identity, now)
+        .map_err(|error| BrokerError::Config(format!("cannot sign an IAM token: {error}")))?;
+    let advice = format!(
+        "check that the credentials from {}, in region {}, may `kafka-cluster:Connect`, that the port is the one for \
+         IAM, and this machine's clock",
+        identity.source, identity.region
+    );
+    Ok(Token { text: URL_SAFE_NO_PAD.encode(url), expires: now + LIFE, extensions: Vec::new(), advice })
 }
 
 fn signed_url(identity: &Identity, now: SystemTime) -> Result<String, Box<dyn Error>> {
@@ -82,7 +75,7 @@ mod tests {
             let credentials =
                 Credentials::new("KEYID", "a/secret+key", session.map(Into::into), None, "test");
             let identity = Identity { credentials, region: "eu-west-1".into(), source: String::new() };
-            let token = Token::sign(&identity, SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000));
+            let token = sign(&identity, SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000));
             let url = String::from_utf8(URL_SAFE_NO_PAD.decode(token.unwrap().text).unwrap()).unwrap();
             assert!(url.contains(&format!("&X-Amz-Signature={signature}&")), "{url}");
             assert_eq!(url.contains("&X-Amz-Security-Token=a%2Fsession%2Btoken%3D%3D&"), session.is_some());
