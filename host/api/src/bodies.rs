@@ -12,6 +12,9 @@ use weir_store::{DroppedRange, Entry};
 /// Holds a swap's settings. They may be secrets, and proxies log queries.
 pub const SETTINGS_HEADER: &str = "weir-settings";
 
+/// Holds what `cosign sign-blob` made for a swap's plugin, or what `weir swap` found in a registry.
+pub const SIGNATURE_HEADER: &str = "weir-signature";
+
 /// How the refusal of a host begins that has no pipelines yet.
 pub const STARTING: &str = "the host is still starting";
 
@@ -27,10 +30,6 @@ pub struct Refusal {
 pub enum Access {
     Read,
     Change,
-}
-
-impl Access {
-    pub const READ_ONLY: &str = "this token is read-only; use admin.token to change something";
 }
 
 #[derive(Clone, Serialize, Deserialize, IntoParams)]
@@ -68,6 +67,8 @@ pub struct SwapQuery {
     /// Load and check the plugin, and change nothing.
     #[serde(default)]
     pub dry_run: bool,
+    /// Run it beside the handler for this long, such as `30s`, with no effects, and change nothing.
+    pub shadow: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, IntoParams)]

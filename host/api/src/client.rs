@@ -18,7 +18,7 @@ use crate::bodies::{PageQuery, RangePage, Refusal};
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// Covers an upload, a compilation, and the wait for the other hosts.
-const CHANGE_TIMEOUT: Duration = Duration::from_mins(5);
+pub const CHANGE_TIMEOUT: Duration = Duration::from_mins(5);
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 
 pub struct Client {

@@ -28,6 +28,10 @@ pub struct SwapRequest {
     /// Revert by itself after this long.
     pub lasts: Option<Duration>,
     pub dry_run: bool,
+    /// Only compare it with the handler, for this long.
+    pub shadow: Option<Duration>,
+    /// What cosign made for the plugin.
+    pub signature: Option<String>,
 }
 
 /// Names one of the messages that the status lists as stuck, by its `id` or its `position`.
@@ -61,6 +65,21 @@ pub struct Change {
     pub warnings: Vec<String>,
     /// What a policy would decide for the messages that this host holds or just received: class, then decision.
     pub decisions: Option<BTreeMap<String, BTreeMap<String, u64>>>,
+    /// The `id` that a swap has in the status.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub swap: Option<uuid::Uuid>,
+    /// How a candidate differs from the handler.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    pub shadow: Option<weir_insight::shadow::Report>,
+}
+
+/// What an upload to a pipeline needs.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct UploadTerms {
+    /// The pipeline has a `public_key`.
+    pub needs_signature: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

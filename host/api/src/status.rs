@@ -9,7 +9,7 @@ use uuid::Uuid;
 use weir_core::Level;
 use weir_engine::{
     BusyTenant, Status,
-    control::{ModeChoice, Overrides, Role},
+    control::{CanaryVerdict, ModeChoice, Overrides, Role},
 };
 use weir_insight::doctor::{Diagnosis, Finding};
 
@@ -94,6 +94,8 @@ pub struct PipelineStatus {
     /// How often this host has gained or lost partitions.
     pub rebalances: u64,
     pub plugins: Vec<PluginStatus>,
+    /// How the latest canary that has ended did so.
+    pub last_canary: Option<CanaryVerdict>,
     pub instances: InstanceStatus,
     pub overrides: Overrides,
     pub stuck: Vec<StuckMessage>,

@@ -1,11 +1,11 @@
 //! The `[admin]` table.
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{collections::HashSet, net::SocketAddr, path::PathBuf};
 
 use crate::{
-    reader::{Reader, table},
+    reader::{Reader, list_of, map_of, table},
     secret::{Secret, bearer_token},
-    values::{path, text},
+    values::{choice, path, text},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -13,7 +13,26 @@ pub struct Admin {
     pub listen: SocketAddr,
     pub token: Option<Secret>,
     pub read_token: Option<Secret>,
+    pub tokens: Vec<NamedToken>,
     pub tls: Option<AdminTls>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NamedToken {
+    pub name: String,
+    /// `None` if a lenient load could not read it.
+    pub token: Option<Secret>,
+    pub role: TokenRole,
+    /// `None` for all.
+    pub pipelines: Option<Vec<String>>,
+}
+
+/// Each may do all that those before it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TokenRole {
+    Viewer,
+    Operator,
+    Deployer,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,15 +51,45 @@ pub fn admin() -> Reader<Admin> {
         token: token(),
         /// The token that may only read. It must differ from `token`.
         read_token: token(),
+        /// More tokens, by the name that the journal gives them.
+        tokens: named_tokens(),
         /// Serves [HTTPS](operating.md#tokens-and-tls) in place of HTTP.
         tls: tls().optional().unless_set("off"),
         => |node| {
             if token.is_some() && token == read_token {
                 return Err(node.get("read_token").error("is the same as admin.token; give it another value"));
             }
-            Ok(Admin { listen, token, read_token, tls })
+            let mut seen = HashSet::<&str>::from_iter([&token, &read_token].into_iter().flatten().map(|it| &*it.0));
+            if let Some(twice) = tokens.iter().find(|it| it.token.as_ref().is_some_and(|token| !seen.insert(&token.0))) {
+                let problem = "is the same as another token; give it a value of its own";
+                return Err(node.get("tokens").get(&twice.name).get("token").error(problem));
+            }
+            Ok(Admin { listen, token, read_token, tokens, tls })
         }
     }
+}
+
+fn named_tokens() -> Reader<Vec<NamedToken>> {
+    const ROLES: [(&str, TokenRole); 3] =
+        [("viewer", TokenRole::Viewer), ("operator", TokenRole::Operator), ("deployer", TokenRole::Deployer)];
+    const LONGEST_NAME: usize = 64;
+    let one = table! {
+        /// [What it may do](releasing.md#tokens).
+        role: choice(&ROLES).required("\"operator\""),
+        /// Its value. Use printable ASCII without spaces.
+        token: bearer_token().required("{ env = \"ONCALL_TOKEN\" }"),
+        /// The pipelines for which it has that role. For the others it is a viewer.
+        pipelines: list_of(text()).optional().unless_set("all"),
+        => |node| {
+            let name = node.name().to_owned();
+            let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-@".contains(c);
+            if !(1..=LONGEST_NAME).contains(&name.len()) || !name.chars().all(is_allowed) {
+                return Err(node.error(format!("a token's name has up to {LONGEST_NAME} letters, digits and `._-@`")));
+            }
+            Ok(NamedToken { name, token: token.map(Secret), role, pipelines })
+        }
+    };
+    map_of(one).map(|tokens| tokens.into_iter().map(|(_, token)| token).collect())
 }
 
 fn tls() -> Reader<AdminTls> {

@@ -150,11 +150,12 @@ impl Config {
         }
     }
 
-    /// Whether all but the pipelines is the same.
+    /// Whether all but the pipelines and the tokens is the same.
     pub fn same_host_as(&self, other: &Self) -> bool {
         let host = |config: &Self| {
             let (path, pipelines, secret_files) = Default::default();
-            Self { path, pipelines, secret_files, text: Secret(String::new()), ..config.clone() }
+            let admin = Admin { token: None, read_token: None, tokens: Vec::new(), ..config.admin.clone() };
+            Self { path, pipelines, secret_files, admin, text: Secret(String::new()), ..config.clone() }
         };
         host(self) == host(other)
     }

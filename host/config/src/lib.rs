@@ -44,7 +44,7 @@ mod units;
 mod values;
 
 pub use self::{
-    admin::{Admin, AdminTls},
+    admin::{Admin, AdminTls, NamedToken, TokenRole},
     alerts::Alerts,
     allow::Allow,
     config::Config,

@@ -1,4 +1,4 @@
-//! Where a plugin's bytes come from: a file or an HTTPS address, perhaps pinned to a digest, or the binary itself.
+//! Where a plugin's bytes come from: a file, an HTTPS address or a registry, perhaps pinned to a digest, or the binary itself.
 //!
 //! An address is shown without its user, password and query, which is where tokens are.
 
@@ -19,12 +19,15 @@ pub struct Source {
     pub sha256: Option<Digest>,
     /// Trusted for a download, in place of the system's roots.
     pub ca_pem: Option<String>,
+    /// In PEM. It holds for all the plugins of the pipeline.
+    pub public_key: Option<String>,
 }
 
 #[derive(Clone, PartialEq)]
 pub enum Place {
     File(PathBuf),
     Url(Url),
+    Oci(Url),
     Builtin(Builtin),
 }
 
@@ -63,16 +66,27 @@ impl Place {
     }
 
     pub fn url(text: &str) -> Result<Self, &'static str> {
-        let url = Url::parse(text).ok().filter(|url| url.scheme() == "https");
-        url.map(Self::Url).ok_or(
-            "a plugin is fetched only from an https:// URL, such as https://plugins.example.com/orders.wasm",
-        )
+        let is_reference = |url: &Url| {
+            let is_plain = url.username().is_empty() && url.password().is_none() && url.query().is_none();
+            is_plain && url.has_host() && url.path().len() > 1
+        };
+        match Url::parse(text.trim()) {
+            Ok(url) if url.scheme() == "https" => Ok(Self::Url(url)),
+            Ok(url) if url.scheme() == "oci" && is_reference(&url) => Ok(Self::Oci(url)),
+            _ if text.starts_with("oci:") => Err(
+                "write a registry's plugin as oci://registry.example.com/orders:1.2, and log in with `docker login`",
+            ),
+            _ => Err(
+                "a plugin is fetched only from an https:// URL, such as https://plugins.example.com/orders.wasm, \
+                 or from a registry, such as oci://registry.example.com/orders:1.2",
+            ),
+        }
     }
 
     pub fn path(&self) -> Option<&Path> {
         match self {
             Self::File(path) => Some(path),
-            Self::Url(_) | Self::Builtin(_) => None,
+            Self::Url(_) | Self::Oci(_) | Self::Builtin(_) => None,
         }
     }
 
@@ -80,7 +94,7 @@ impl Place {
     pub fn name(&self) -> String {
         match self {
             Self::File(path) => path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-            Self::Url(url) => {
+            Self::Url(url) | Self::Oci(url) => {
                 let last = url.path().rsplit('/').find(|segment| !segment.is_empty());
                 last.or(url.host_str()).unwrap_or_default().to_owned()
             }
@@ -94,6 +108,7 @@ impl fmt::Display for Place {
         match self {
             Self::File(path) => write!(f, "{}", path.display()),
             Self::Url(url) => write!(f, "https://{}", &url[Position::BeforeHost..Position::AfterPath]),
+            Self::Oci(url) => url.fmt(f),
             Self::Builtin(builtin) => builtin.fmt(f),
         }
     }
@@ -108,6 +123,12 @@ impl fmt::Debug for Place {
 /// As `sha256sum` prints it, or as registries do, after `sha256:`.
 pub fn parse_digest(text: &str) -> Result<Digest, weir_sandbox::ParseDigestError> {
     text.strip_prefix("sha256:").unwrap_or(text).parse()
+}
+
+impl From<Place> for Source {
+    fn from(place: Place) -> Self {
+        Self { place, sha256: None, ca_pem: None, public_key: None }
+    }
 }
 
 impl Source {

@@ -3,6 +3,7 @@
 mod checkpoint;
 mod contacts;
 mod decoded;
+mod effect;
 mod fair;
 mod field;
 mod filter;
@@ -24,6 +25,7 @@ pub mod text;
 pub use checkpoint::{Checkpoint, Epoch, Parking, Reader, ReaderKind};
 pub use contacts::{Contacts, Target};
 pub use decoded::{Decoded, FRAME_BYTES, FormatError, unframe};
+pub use effect::{Effect, EffectKind, is_same_json};
 pub use fair::FairRule;
 pub use field::{Field, Presence};
 pub use filter::Filter;

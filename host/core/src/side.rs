@@ -25,11 +25,12 @@ const ATTEMPTS: &str = "weir-attempts";
 const REASON: &str = "weir-reason";
 const REASON_CLASS: &str = "weir-reason-class";
 const PLUGIN: &str = "weir-plugin";
+const PLUGIN_NAME: &str = "weir-plugin-name";
 const PRIORITY: &str = "weir-priority";
 const FORCED: &str = "weir-forced";
 const SPAN: &str = "weir-span";
 const OMITTED: &str = "weir-omitted";
-const NAMES: [&str; 14] = [
+const NAMES: [&str; 15] = [
     ID,
     LACKS_ID,
     TOPIC,
@@ -40,6 +41,7 @@ const NAMES: [&str; 14] = [
     REASON,
     REASON_CLASS,
     PLUGIN,
+    PLUGIN_NAME,
     PRIORITY,
     FORCED,
     SPAN,
@@ -75,6 +77,8 @@ pub struct Provenance {
     pub reason: Reason,
     /// The digest of the plugin that ran or evaluated it last.
     pub plugin: String,
+    /// That plugin's name, version and commit, if it carries them.
+    pub plugin_name: Option<String>,
     /// As [`Message::forced`].
     pub forced: Option<Uuid>,
     /// The id of the span that made the copy, if its trace is recorded.
@@ -93,6 +97,7 @@ impl Provenance {
             attempts,
             reason: reason.clone(),
             plugin: plugin.to_owned(),
+            plugin_name: None,
             forced: message.forced,
             span: None,
         }
@@ -117,6 +122,7 @@ impl Provenance {
             attempts: 0,
             reason: Reason::plain("replayed"),
             plugin: String::new(),
+            plugin_name: None,
             forced: None,
             span: None,
         }
@@ -138,6 +144,7 @@ impl Provenance {
             attempts: parsed(record, ATTEMPTS).unwrap_or(0),
             reason: Reason::new(text(REASON_CLASS), text(REASON)),
             plugin: text(PLUGIN),
+            plugin_name: parsed(record, PLUGIN_NAME),
             forced: parsed(record, FORCED),
             span: parsed(record, SPAN).and_then(|id: String| u64::from_str_radix(&id, 16).ok()),
         })
@@ -162,6 +169,9 @@ impl Provenance {
         add(REASON, self.reason.detail());
         add(REASON_CLASS, self.reason.class());
         add(PLUGIN, &self.plugin);
+        if let Some(name) = &self.plugin_name {
+            add(PLUGIN_NAME, name);
+        }
         if let Some(log_id) = self.forced {
             add(FORCED, &log_id.to_string());
         }

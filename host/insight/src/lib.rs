@@ -8,6 +8,7 @@ pub mod forecast;
 mod group;
 mod host;
 pub mod playbook;
+pub mod shadow;
 
 pub use group::GroupFigures;
 pub use host::HostView;

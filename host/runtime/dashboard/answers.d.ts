@@ -182,6 +182,7 @@ interface Letter {
   offset: number | null;
   attempts: number | null;
   plugin: string | null;
+  plugin_name: string | null;
 }
 
 interface ListedLetter extends Letter {

@@ -65,14 +65,17 @@ impl Host {
         let store = Store::open(&config.store_location()).await.context("cannot open the store")?;
         let name = format!("{}:{}", gethostname::gethostname().to_string_lossy(), admin.address().port());
         let metrics = Metrics::new(&name)?;
+        let fleet = store.fleet(&config.data_dir).await.context("cannot open the store")?;
+        let interpreters = crate::compiler::Interpreters::in_data_dir(&config.data_dir)
+            .shared_through(&fleet, config.admin.token.as_ref().map(|token| token.0.as_str()));
         let services = Arc::new(Services {
             traces: Traces::start(&name, config.broker_settings().kind)?,
             webhook: config.alerts.as_ref().map(|alerts| Webhook::start(alerts, &name)).transpose()?,
             host: name,
-            fleet: store.fleet(&config.data_dir).await.context("cannot open the store")?,
+            fleet,
             broker,
             registry: open_registry(&config)?,
-            library: Library::new(sandbox.with_meters(metrics.of_plugins())),
+            library: Library::new(sandbox.with_meters(metrics.of_plugins()), Some(interpreters)),
             store,
             data_dir: config.data_dir.clone(),
             drain_timeout: config.drain_timeout,
@@ -202,9 +205,13 @@ impl Host {
 
     async fn plan_reload(&self) -> anyhow::Result<(Config, Vec<Ready>)> {
         let config = Config::load(&self.config.path)?;
-        ensure!(config.same_host_as(&self.config), "a change outside [pipelines] needs a restart");
+        ensure!(
+            config.same_host_as(&self.config),
+            "a change outside [pipelines] and the tokens needs a restart"
+        );
         weir_brokers::expect_pipelines(config.pipelines.len());
         let ready = startup::prepare_reload(&self.services, &self.control.pipelines, &config).await?;
+        self.admin.replace_tokens(&config)?;
         Ok((config, ready))
     }
 

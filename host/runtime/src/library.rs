@@ -9,11 +9,12 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use weir_sandbox::{Compiled, Sandbox};
 
-use crate::compiler;
+use crate::compiler::{self, Interpreters};
 
 #[derive(Clone)]
 pub struct Library {
     pub sandbox: Sandbox,
+    pub interpreters: Option<Interpreters>,
     by_digest: Arc<Mutex<HashMap<String, Weak<Code>>>>,
 }
 
@@ -23,8 +24,8 @@ pub struct Code {
 }
 
 impl Library {
-    pub fn new(sandbox: Sandbox) -> Self {
-        Self { sandbox, by_digest: Arc::default() }
+    pub fn new(sandbox: Sandbox, interpreters: Option<Interpreters>) -> Self {
+        Self { sandbox, interpreters, by_digest: Arc::default() }
     }
 
     /// `digest` must be that of `bytes`.
@@ -44,6 +45,11 @@ impl Library {
     }
 
     pub async fn compile(&self, code: &Code) -> anyhow::Result<Compiled> {
-        code.compiled.get_or_try_init(|| compiler::compile(&self.sandbox, code.bytes.clone())).await.cloned()
+        code.compiled.get_or_try_init(|| self.compile_once(code.bytes.clone())).await.cloned()
+    }
+
+    /// For a plugin that no configuration names.
+    pub async fn compile_once(&self, bytes: Arc<[u8]>) -> anyhow::Result<Compiled> {
+        compiler::compile(&self.sandbox, self.interpreters.as_ref(), bytes).await
     }
 }

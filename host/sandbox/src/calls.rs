@@ -9,7 +9,7 @@ use slab::Slab;
 use weir_sql::Transaction;
 
 use crate::{
-    Fault, Grants,
+    Fault, Grants, Tape,
     capabilities::{answers::Record, http::Caller},
     gauge::Gauge,
     limits::CALLS_PER_INSTANCE,
@@ -24,6 +24,7 @@ pub(crate) struct Call {
     /// When it is cut off.
     pub deadline: Instant,
     pub messages: usize,
+    pub tape: Option<Arc<Tape>>,
     /// From its first request or statement on.
     caller: Option<Arc<Caller>>,
 }
@@ -43,13 +44,27 @@ pub(crate) struct Effects {
     pub overspent: Option<Fault>,
 }
 
+/// What a caller sends along with the messages.
+#[derive(Clone, Copy, Default)]
+pub struct CallContext<'a> {
+    pub transaction: Option<&'a Transaction>,
+    pub tape: Option<&'a Arc<Tape>>,
+}
+
 impl Call {
     pub fn new(messages: usize, transaction: Option<Transaction>, deadline: Instant) -> Self {
-        Self { transaction, deadline, messages, caller: None }
+        Self { transaction, deadline, messages, tape: None, caller: None }
+    }
+
+    pub fn on(self, tape: Option<Arc<Tape>>) -> Self {
+        Self { tape, ..self }
     }
 
     pub fn io(&mut self, grants: &Arc<Grants>, gauge: &Gauge) -> Io {
-        let new = || Arc::new(Caller::new(grants.http.clone(), gauge.clone(), self.messages, self.deadline));
+        let tape = || self.tape.clone().or_else(|| grants.tape.clone());
+        let new = || {
+            Arc::new(Caller::new(grants.http.clone(), tape(), gauge.clone(), self.messages, self.deadline))
+        };
         let caller = self.caller.get_or_insert_with(new).clone();
         Io { grants: grants.clone(), transaction: self.transaction.clone(), caller }
     }
@@ -61,7 +76,7 @@ impl Call {
 
     /// Lets go of the transaction, and ends the `wasi:http` requests that still run.
     pub fn end(&mut self) -> Effects {
-        self.transaction = None;
+        (self.transaction, self.tape) = (None, None);
         self.caller.take().map_or_else(Effects::default, |caller| Effects {
             downstream: caller.flights.end(),
             record: caller.answers.take(),

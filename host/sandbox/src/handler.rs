@@ -6,7 +6,7 @@ use weir_core::{Contacts, Delivery};
 use weir_sql::Transaction;
 
 use crate::{
-    Compiled, Digest, Fault, Handled, LoadError, PluginOptions, Sandbox,
+    CallContext, Compiled, Digest, Exchange, Fault, Handled, Identity, LoadError, PluginOptions, Sandbox,
     handled::Ending,
     linker,
     linker::World,
@@ -20,7 +20,9 @@ pub struct Handler {
     pool: Arc<HandlerPool>,
     stepper: Option<Arc<Stepper>>,
     digest: Digest,
+    identity: Option<Arc<Identity>>,
     reaches_out: bool,
+    init_exchanges: Vec<Exchange>,
 }
 
 impl Handler {
@@ -33,7 +35,18 @@ impl Handler {
         let reaches_out = linker::reaches_out(&compiled.component, &options.grants);
         let pool = Arc::new(Pool::load(sandbox, compiled, World::Handler, options).await?);
         let stepper = pool.is_async().then(|| Stepper::new(pool.clone()));
-        Ok(Self { pool, stepper, digest: compiled.digest(), reaches_out })
+        let (identity, init_exchanges) =
+            (compiled.identity.clone(), pool.init_tape.take().unwrap_or_default());
+        Ok(Self { pool, stepper, digest: compiled.digest(), identity, reaches_out, init_exchanges })
+    }
+
+    pub fn identity(&self) -> Option<&Identity> {
+        self.identity.as_deref()
+    }
+
+    /// What its first instance asked as it started, and was answered.
+    pub fn init_exchanges(&self) -> &[Exchange] {
+        &self.init_exchanges
     }
 
     pub fn digest(&self) -> Digest {
@@ -62,36 +75,37 @@ impl Handler {
         batch: &[Delivery],
         transaction: Option<&Transaction>,
     ) -> Result<Handled, Fault> {
-        self.call_noting(batch, transaction, &mut Contacts::default()).await
+        self.call_noting(batch, CallContext { transaction, tape: None }, &mut Contacts::default()).await
     }
 
     /// The same, and tells which downstreams the call turned to, even if it ends in a fault.
     pub async fn call_noting(
         &self,
         batch: &[Delivery],
-        transaction: Option<&Transaction>,
+        context: CallContext<'_>,
         contacts: &mut Contacts,
     ) -> Result<Handled, Fault> {
         match &self.stepper {
             Some(stepper) => {
-                let (result, reached) = stepper.call(batch, transaction).await;
+                let (result, reached) = stepper.call(batch, context).await;
                 *contacts = reached;
                 result
             }
             // Boxed, so that the many futures of an async handler's calls stay small.
-            None => Box::pin(self.call_plain(batch, transaction, contacts)).await,
+            None => Box::pin(self.call_plain(batch, context, contacts)).await,
         }
     }
 
     async fn call_plain(
         &self,
         batch: &[Delivery],
-        transaction: Option<&Transaction>,
+        context: CallContext<'_>,
         contacts: &mut Contacts,
     ) -> Result<Handled, Fault> {
         let mut lease = self.pool.lease().await?;
         let call = &mut lease.instance.store.data_mut().call;
-        (call.messages, call.transaction) = (batch.len(), transaction.cloned());
+        call.messages = batch.len();
+        (call.transaction, call.tape) = (context.transaction.cloned(), context.tape.cloned());
         let packed = lease.instance.entries.packed.and_then(|entry| Some((entry, packed::pack(batch)?)));
         let answered = match packed {
             Some((entry, bytes)) => lease.call(entry, (bytes.as_slice(),)).await,

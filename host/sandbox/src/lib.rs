@@ -8,6 +8,7 @@ mod capabilities;
 mod digest;
 mod error;
 mod footprint;
+mod function_cache;
 mod gauge;
 mod handled;
 mod handler;
@@ -28,6 +29,7 @@ mod sandbox;
 mod state;
 mod stepped;
 mod tally;
+mod tape;
 mod throttle;
 mod ticker;
 pub mod trace;
@@ -36,17 +38,20 @@ mod turns;
 mod wire;
 
 pub use budget::{Budget, HeldResults};
+pub use calls::CallContext;
 pub use capabilities::{
     http::{Http, HttpGrant, OAuth2},
     metrics::{Meters, PluginMetrics, Refusal},
 };
 pub use digest::{Digest, ParseDigestError};
 pub use error::{Fault, InitError, LoadError};
+pub use function_cache::FunctionCache;
 pub use handled::Handled;
 pub use handler::Handler;
 pub use limits::MAX_PLUGIN_BYTES;
 pub use linker::World;
-pub use marks::handles_one_at_a_time;
+pub use marks::{Identity, Marks};
 pub use options::{Grants, PluginOptions};
 pub use policy::Policy;
 pub use sandbox::{Compiled, Sandbox};
+pub use tape::{Exchange, Reply, Tape};

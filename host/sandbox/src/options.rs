@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use weir_sql::Database;
 use weir_store::Kv;
 
-use crate::Http;
+use crate::{Http, Tape};
 
 #[derive(Clone)]
 pub struct PluginOptions {
@@ -27,4 +27,6 @@ pub struct Grants {
     pub publish: Vec<String>,
     pub sql: Option<Arc<Database>>,
     pub kv: Option<Kv>,
+    /// Takes all that passes no tape of its call's own, such as what `init` asks.
+    pub tape: Option<Arc<Tape>>,
 }

@@ -13,6 +13,7 @@ type Params = (Resource<Pressure>, &'static [wire::Message<'static>]);
 pub struct Policy {
     pool: Pool<Params, (Vec<wit::Decision>,)>,
     digest: Digest,
+    identity: Option<std::sync::Arc<crate::Identity>>,
 }
 
 impl Policy {
@@ -24,7 +25,11 @@ impl Policy {
     ) -> Result<Self, LoadError> {
         let options = PluginOptions { grants: Grants::default(), ..options };
         let pool = Pool::load(sandbox, compiled, World::Policy, options).await?;
-        Ok(Self { pool, digest: compiled.digest() })
+        Ok(Self { pool, digest: compiled.digest(), identity: compiled.identity.clone() })
+    }
+
+    pub fn identity(&self) -> Option<&crate::Identity> {
+        self.identity.as_deref()
     }
 
     pub fn digest(&self) -> Digest {

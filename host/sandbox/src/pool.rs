@@ -51,6 +51,8 @@ pub(crate) struct Pool<Params, Results> {
     pub options: PluginOptions,
     settings: String,
     grants: Arc<Grants>,
+    /// Notes what `init` asks, until it is taken.
+    pub init_tape: Arc<crate::Tape>,
     log: Arc<Log>,
     pub metrics: Arc<crate::PluginMetrics>,
     turns: Arc<Turns>,
@@ -119,7 +121,8 @@ where
             linked,
             has_locator: compiled.has_locator,
             is_async: false,
-            settings: if options.settings.is_null() { "{}".into() } else { options.settings.to_string() },
+            settings: init_argument(&options.settings, compiled.overlay.as_deref()),
+            init_tape: crate::Tape::recording(),
             grants: Arc::new(options.grants.clone()),
             log: Arc::new(Log::new(options.pipeline.clone())),
             metrics: sandbox.meters.of(&options.pipeline),
@@ -208,7 +211,8 @@ where
         let gauge = Gauge::new(charge, meter.clone());
         let limiter = Limiter::new(self.options.memory_bytes, gauge.clone());
         let (grants, log, metrics) = (self.grants.clone(), self.log.clone(), self.metrics.clone());
-        let state = State::new(&self.options, grants, log, metrics, limiter, deadline);
+        let mut state = State::new(&self.options, grants, log, metrics, limiter, deadline);
+        state.call.tape = self.grants.tape.is_none().then(|| self.init_tape.clone());
         let mut store = Store::new(self.linked.engine(), state);
         store.limiter_async(|state| &mut state.limiter);
         // Lists may overlap in the guest, so its memory alone does not bound what the host copies out.
@@ -342,5 +346,14 @@ where
             self.pool.idle.put(self.instance, last_used);
         }
         account.budget.enforce();
+    }
+}
+
+/// The base of a quick build takes a list of two texts: the code to run, and the settings.
+fn init_argument(settings: &serde_json::Value, overlay: Option<&str>) -> String {
+    let settings = if settings.is_null() { "{}".to_owned() } else { settings.to_string() };
+    match overlay {
+        Some(overlay) => serde_json::json!([overlay, settings]).to_string(),
+        None => settings,
     }
 }

@@ -1,11 +1,23 @@
 //! Turns bytes into machine code, once for each content, and never on an async worker.
 
-use std::{env, fmt::Display, fs::Permissions, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
+use std::{
+    env,
+    fmt::Display,
+    fs::Permissions,
+    hash::{DefaultHasher, Hash, Hasher},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    sync::Arc,
+};
 
 use tempfile::TempDir;
+use wasmparser::{Parser, Payload};
 use wasmtime::{Cache, CacheConfig, Config, Engine, component::Component};
 
-use crate::{Budget, Digest, LoadError, MAX_PLUGIN_BYTES, error::one_line, limits, locator, ticker::Ticker};
+use crate::{
+    Budget, Digest, FunctionCache, Identity, LoadError, MAX_PLUGIN_BYTES, Marks, error::one_line, limits,
+    locator, ticker::Ticker,
+};
 
 /// From this size on, instances share a component's initial memory rather than copy it. Sharing
 /// suits an interpreter's heap, but takes more of the 65,530 mappings that Linux allows a process.
@@ -28,6 +40,8 @@ pub struct Sandbox {
 pub struct Compiled {
     pub(crate) component: Component,
     pub(crate) has_locator: bool,
+    pub(crate) identity: Option<Arc<Identity>>,
+    pub(crate) overlay: Option<Arc<str>>,
     digest: Digest,
 }
 
@@ -41,6 +55,14 @@ impl Sandbox {
     /// The cache holds machine code, so only the host's user should be able to write there. Without
     /// a directory, it lasts as long as the sandbox.
     pub fn new(cache_dir: Option<&Path>) -> Result<Self, LoadError> {
+        Self::reusing(cache_dir, None)
+    }
+
+    /// With these functions at hand for what the cache does not have as a whole.
+    pub fn reusing(
+        cache_dir: Option<&Path>,
+        functions: Option<Arc<FunctionCache>>,
+    ) -> Result<Self, LoadError> {
         let (cache, _scratch) = match cache_dir {
             Some(path) => (open_cache(path)?, None),
             None => {
@@ -55,6 +77,9 @@ impl Sandbox {
             .async_stack_size(limits::FIBER_STACK_BYTES)
             .wasm_backtrace_max_frames(limits::TRAP_FRAMES.try_into().ok())
             .cache(Some(cache.clone()));
+        if let Some(functions) = functions {
+            config.enable_incremental_compilation(functions).map_err(engine_error)?;
+        }
         let copying = Engine::new(config.memory_init_cow(false)).map_err(engine_error)?;
         let sharing = Engine::new(config.memory_init_cow(true)).map_err(engine_error)?;
         crate::capabilities::clock::start().map_err(engine_error)?;
@@ -85,6 +110,19 @@ impl Sandbox {
         self.cache.directory()
     }
 
+    /// The same for all plugins on one interpreter, on machines that can share its code. `None` for a small plugin.
+    pub fn interpreter_of(&self, component: &[u8]) -> Option<Digest> {
+        let code =
+            Parser::new(0).parse_all(component).map_while(Result::ok).filter_map(|payload| match payload {
+                Payload::CodeSectionStart { range, .. } => component.get(range),
+                _ => None,
+            });
+        let largest = code.max_by_key(|code| code.len()).filter(|code| code.len() >= SHARED_IMAGE_BYTES)?;
+        let mut machine = DefaultHasher::new();
+        self.sharing.precompile_compatibility_hash().hash(&mut machine);
+        Some(Digest::of(format!("{} {}", Digest::of(largest), machine.finish()).as_bytes()))
+    }
+
     /// Refuses what is plainly no plugin.
     pub fn check_header(bytes: &[u8]) -> Result<(), LoadError> {
         match *bytes {
@@ -101,10 +139,18 @@ impl Sandbox {
         Self::check_header(&bytes)?;
         let engine = if bytes.len() < SHARED_IMAGE_BYTES { &self.copying } else { &self.sharing }.clone();
         let compile = move || {
-            let extended = locator::append_to(&bytes);
-            let component = Component::from_binary(&engine, extended.as_deref().unwrap_or(&bytes))
+            let marks = Marks::of(&bytes);
+            let extended = locator::append_to(marks.code);
+            let component = Component::from_binary(&engine, extended.as_deref().unwrap_or(marks.code))
                 .map_err(|error| LoadError::Invalid(one_line(&error)))?;
-            Ok(Compiled { component, has_locator: extended.is_some(), digest: Digest::of(&bytes) })
+            let (identity, overlay) = (marks.identity().map(Arc::new), marks.overlay().map(Arc::from));
+            Ok(Compiled {
+                component,
+                has_locator: extended.is_some(),
+                identity,
+                overlay,
+                digest: Digest::of(&bytes),
+            })
         };
         tokio::task::spawn_blocking(compile).await.map_err(|error| LoadError::Invalid(error.to_string()))?
     }

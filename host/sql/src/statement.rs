@@ -49,7 +49,7 @@ impl Statement<'_> {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Answer {
     pub changed: u64,
     pub columns: Vec<String>,
@@ -71,4 +71,11 @@ impl Answer {
 pub(crate) fn too_large() -> SqlError {
     let (rows, bytes) = (limits::ROWS, limits::VALUE_BYTES);
     SqlError::plain(SqlError::Limit, format!("a result may have {rows} rows and {bytes} bytes; ask for less"))
+}
+
+impl Answer {
+    /// The memory that its rows take.
+    pub fn bytes(&self) -> usize {
+        self.rows.iter().map(|row| crate::value::weight(row)).sum()
+    }
 }

@@ -11,6 +11,7 @@ pub mod kubernetes;
 pub mod mariadb;
 pub mod mysql;
 pub mod node;
+pub mod oci;
 pub mod opensearch;
 pub mod pgbouncer;
 pub mod postgres;

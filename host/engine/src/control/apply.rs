@@ -10,7 +10,7 @@ use super::{
     configured::Configured,
     desired::{Desired, Skip},
     overrides::Overrides,
-    plugin::{Choice, Role, Swap},
+    plugin::{CanaryVerdict, Choice, Role, Swap},
 };
 use crate::backlog::{self, Purge, Step, Strategy};
 
@@ -24,6 +24,26 @@ const OVERTAKEN: &str = "another host or a command was first";
 
 /// Gives what was done, in words. A refusal leaves `desired` as it was.
 pub fn apply(desired: &mut Desired, order: &Order, config: &Configured) -> Result<String, Refusal> {
+    let canary = desired.swaps.iter().rfind(|swap| swap.canary.is_some()).cloned();
+    let summary = carry_out(desired, order, config)?;
+    let goes_on =
+        |canary: &Swap| desired.swaps.iter().any(|swap| swap.id == canary.id && swap.canary.is_some());
+    if let Some(ended) = canary.filter(|canary| !goes_on(canary)) {
+        desired.last_canary = Some(verdict(&ended, order));
+    }
+    Ok(summary)
+}
+
+fn verdict(canary: &Swap, order: &Order) -> CanaryVerdict {
+    let why = match (&order.command, &order.reason) {
+        (Command::Promote(_) | Command::Withdraw { .. }, Some(reason)) => reason.clone(),
+        (command, _) => format!("a {} by {} ended it", command.action(), order.by),
+    };
+    let promoted = order.command == Command::Promote(canary.id);
+    CanaryVerdict { id: canary.id, plugin: canary.plugin.label(), promoted, why, at: order.at }
+}
+
+fn carry_out(desired: &mut Desired, order: &Order, config: &Configured) -> Result<String, Refusal> {
     let now = order.at;
     Ok(match &order.command {
         Command::Pause | Command::Resume => {
@@ -122,6 +142,7 @@ fn swap(desired: &mut Desired, new: &NewSwap, order: &Order, config: &Configured
         role,
         plugin: new.plugin.clone(),
         replaces: new.replaces.clone(),
+        replaces_source: new.replaces_source.clone(),
         canary: new.canary,
         at: now,
         until: new.lasts.map(|lasts| later(now, lasts)),

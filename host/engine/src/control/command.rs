@@ -73,6 +73,8 @@ pub struct NewSwap {
     pub plugin: Choice,
     /// The digest of the configured plugin.
     pub replaces: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces_source: Option<String>,
     /// The plugin that gets new settings, which must still have the role.
     pub based_on: Option<Choice>,
     /// The keys of the settings that the operator gave.

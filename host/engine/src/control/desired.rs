@@ -10,7 +10,7 @@ use weir_core::Offset;
 
 use super::{
     overrides::Overrides,
-    plugin::{Choice, Plugins, Role, Swap},
+    plugin::{CanaryVerdict, Choice, Plugins, Role, Swap},
 };
 use crate::backlog;
 
@@ -23,6 +23,8 @@ pub struct Desired {
     pub overrides: Overrides,
     /// Oldest first.
     pub swaps: Vec<Swap>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_canary: Option<CanaryVerdict>,
     pub skips: Vec<Skip>,
     /// Apart from `skips`, which an older host would drop.
     pub skips_to_dead_letters: Vec<Skip>,

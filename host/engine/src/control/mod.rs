@@ -22,6 +22,6 @@ pub use self::{
     document::{Document, join_overrides, split_overrides},
     orders::{Orders, Outcome, Unknown, Write},
     overrides::{MAX_CONCURRENCY, MAX_PRIORITY_VALUES, Overrides, RATES, WEIGHTS, fair_problem},
-    plugin::{CanaryTerms, Choice, Plugins, Role, Swap},
+    plugin::{CanaryTerms, CanaryVerdict, Choice, Plugins, Role, Swap},
     reconcile::{Assignment, Loaded, Plan, reconcile},
 };

@@ -30,11 +30,17 @@ impl Role {
 }
 
 /// A plugin, and what is laid over the pipeline's settings for it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Choice {
     pub name: String,
     pub digest: String,
     pub settings: BTreeMap<String, Value>,
+    /// Of a configured plugin: a hash that two builds of one source share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// What lets each host see for itself that the pipeline's key signed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
 }
 
 impl Choice {
@@ -71,6 +77,9 @@ pub struct Swap {
     /// The [release](Choice::release) of the configured plugin that it stands in for. Another supersedes it.
     #[serde(rename = "overrides")]
     pub replaces: Option<String>,
+    /// That plugin's [source](Choice::source). Another build of it supersedes nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replaces_source: Option<String>,
     pub canary: Option<CanaryTerms>,
     pub at: Timestamp,
     pub until: Option<Timestamp>,
@@ -84,6 +93,22 @@ impl Swap {
     }
 
     pub fn applies(&self, configured: &Plugins, now: Timestamp) -> bool {
-        !self.has_expired(now) && self.replaces.as_ref() == configured.get(&self.role).map(Choice::release)
+        let file = configured.get(&self.role);
+        let is_rebuilt =
+            file.is_some_and(|file| file.source.is_some() && file.source == self.replaces_source);
+        !self.has_expired(now) && (is_rebuilt || self.replaces.as_ref() == file.map(Choice::release))
     }
+}
+
+/// How a canary ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct CanaryVerdict {
+    /// Of its swap.
+    #[schema(value_type = String)]
+    pub id: Uuid,
+    pub plugin: String,
+    pub promoted: bool,
+    pub why: String,
+    #[schema(value_type = String)]
+    pub at: Timestamp,
 }

@@ -24,6 +24,7 @@ pub fn swap_to(name: &str) -> NewSwap {
         role: Role::Handler,
         plugin: plugin(name),
         replaces: Some("file".into()),
+        replaces_source: None,
         based_on,
         keys_set,
         canary,

@@ -66,3 +66,15 @@ fn after_a_write_by_0_1_0_a_late_resume_is_dropped_and_a_late_pause_holds() {
         assert!(orders.desired(&config()).unwrap().paused);
     }
 }
+
+#[test]
+fn a_frozen_swap_outlives_a_rebuild_and_not_other_source() {
+    let json = include_str!("../../../../tests/frozen/0.2.0-dev.1/releases.json").to_owned();
+    let desired = Document { version: 1, json }.read().unwrap();
+    assert!(desired.last_canary.unwrap().promoted && desired.swaps[0].plugin.signature.is_some());
+    for (source, applies) in [(Some("source"), true), (Some("fixed"), false), (None, false)] {
+        let mut files = config().plugins;
+        files.values_mut().for_each(|file| file.source = source.map(str::to_owned));
+        assert_eq!(desired.swaps[0].applies(&files, jiff::Timestamp::UNIX_EPOCH), applies);
+    }
+}

@@ -1,6 +1,6 @@
 //! One host's control plane, with its I/O played by the world, and the checks of what it runs.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use weir_core::Mode;
@@ -41,7 +41,7 @@ pub struct Host {
 }
 
 pub fn plugin(name: &str) -> Choice {
-    Choice { name: name.to_owned(), digest: name.to_owned(), settings: BTreeMap::new() }
+    Choice { name: name.to_owned(), digest: name.to_owned(), ..Choice::default() }
 }
 
 pub fn config() -> Configured {

@@ -239,6 +239,7 @@ impl World {
                 self.swaps += 1;
                 let role = if rng.u8(..4) == 0 { Role::Policy } else { Role::Handler };
                 Command::Swap(NewSwap {
+                    replaces_source: None,
                     role,
                     plugin: plugin(&format!("v{}", self.swaps)),
                     replaces: (role == Role::Handler).then(|| "file".to_owned()),

@@ -2,7 +2,7 @@
 
 import { propose } from "../dialog.js";
 import { h } from "../dom.js";
-import { count, rate, sentence } from "../format.js";
+import { counted, rate, sentence } from "../format.js";
 import { choices, field, select, typed } from "../parts.js";
 import { give } from "./orders.js";
 
@@ -23,7 +23,7 @@ export const NAMES = {
 /** @param {Overrides} values @param {Key} key */
 export function describe({ concurrency, rate: limit, priority, fair, reorder }, key) {
   return {
-    concurrency: `${count(concurrency ?? 0)} calls at once on each host`,
+    concurrency: `${counted(concurrency ?? 0, "call")} at once on each host`,
     rate: limit ? `${rate(limit)} for the whole fleet` : "no fixed limit",
     priority: priority ? `from ${priority.from}, and otherwise ${priority.default}` : "none, so every message is critical",
     fair: fair ? `by ${fair.by}` : "off",

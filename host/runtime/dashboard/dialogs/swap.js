@@ -12,6 +12,7 @@ const ROLES = ["handler", "degraded_handler", "policy"];
 const BUILTINS = ["push", "webhook", "lite", "shed", "sample"].map((name) => `builtin:${name}`);
 /** The host's own limit. It would close the connection, and the browser would not show its answer. */
 const MAX_PLUGIN_MIB = 64;
+const MAX_SIGNATURE_BYTES = 32_000;
 
 /** @param {Detail} detail */
 export function proposeSwap(detail) {
@@ -33,8 +34,11 @@ export function proposeSwap(detail) {
         field("Role", h("select", { name: "role", onchange }, ROLES.map((value) => h("option", { value }, sentence(roleName(value)))))),
         field("Plugin", h("input", { name: "plugin", type: "file", accept: ".wasm" }), "Leave it out to change only settings."),
       ),
-      field("Or a built-in plugin",
-        h("select", { name: "builtin" }, ["", ...BUILTINS].map((value) => h("option", { value }, value || "None"))),
+      h("div.pair", {},
+        field("Or a built-in plugin",
+          h("select", { name: "builtin" }, ["", ...BUILTINS].map((value) => h("option", { value }, value || "None"))),
+        ),
+        field("Signature", h("input", { name: "signature", type: "file" }), "Cosign's bundle, if the pipeline has a key."),
       ),
       field("Settings",
         h("textarea", { name: "settings", rows: 2, spellcheck: "false", placeholder: '{"url": "https://standby.example.com/hook"}' }),
@@ -64,13 +68,18 @@ export function proposeSwap(detail) {
         for: typed(values, "for").toLowerCase(),
         dry_run: String(dryRun),
       });
-      const headers = { "weir-settings": settingsHeader(typed(values, "settings") || "{}") };
+      const signature = /** @type {File} */ (values.get("signature"));
+      if (signature.size > MAX_SIGNATURE_BYTES) throw new Error("That file is too large to be a signature.");
+      const headers = {
+        "weir-settings": settingsHeader(typed(values, "settings") || "{}"),
+        ...(signature.size > 0 && { "weir-signature": asciiLine((await signature.text()).trim()) }),
+      };
       return report(await post(pipelinePath(pipeline, `swap?${terms}&${caller}`), plugin, headers));
     },
   });
 }
 
-/** One line of ASCII. The text itself is sent, since parsing would round a long number. @param {string} json */
+/** The text itself is sent, since parsing would round a long number. @param {string} json */
 function settingsHeader(json) {
   try {
     JSON.parse(json);
@@ -78,6 +87,11 @@ function settingsHeader(json) {
     throw new Error(`The settings are not JSON: ${causeOf(error)}`, { cause: error });
   }
   if (!json.startsWith("{")) throw new Error("The settings are not a JSON object, which begins with a brace.");
+  return asciiLine(json);
+}
+
+/** @param {string} json */
+function asciiLine(json) {
   const escaped = (/** @type {string} */ unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
   return json.replace(/[\t\r\n]/g, " ").replace(/[^ -~]/g, escaped);
 }

@@ -74,7 +74,7 @@ function show(pipeline, { place, id, replayed }, until) {
       fact("Message", letter.id),
       fact("Source", letter.topic && [partitionName(letter), letter.offset].filter((it) => it !== null).join(" at ")),
       fact("Attempts", letter.attempts !== null && String(letter.attempts)),
-      fact("Plugin", letter.plugin && letter.plugin.slice(0, 12)),
+      fact("Plugin", letter.plugin && `${letter.plugin_name ?? ""} ${letter.plugin.slice(0, 12)}`.trim()),
       fact("Key", text(letter.key)),
       letter.headers.flatMap(({ name, value }) => fact("Header", `${text(name)}: ${text(value)}`)),
     ),

@@ -15,8 +15,8 @@ use weir_core::Offset;
 
 use super::{
     Api, Shared,
-    auth::may_see_contents,
     error::{Answer, ApiError},
+    holder::Holder,
     input::{JsonBody, MAX_TEXT_BYTES, Order, Path, Query, within},
     jobs::{self, DeadLetterReplay},
 };
@@ -54,17 +54,22 @@ pub struct ReplayedDeadLetters {
 )]
 pub async fn list_dead_letters(
     State(api): Shared,
-    Extension(access): Extension<Access>,
+    Extension(holder): Extension<Holder>,
     Path(pipeline): Path<String>,
     Query(Search { reason, class, key }): Query<Search>,
 ) -> Answer<Newest> {
     within("`reason`", reason.as_deref().unwrap_or_default(), MAX_TEXT_BYTES)?;
     if key.is_some() {
-        may_see_contents(access)?;
+        holder.may_see_contents(Some(&pipeline))?;
     }
     let letters = DeadLetters::on(&*api.control()?, &pipeline)?;
     let filter = Filter { reason, class, key, ..Filter::default() };
-    read(&api, dead_letters::newest::list(&letters, &filter, access == Access::Change)).await.map(Json)
+    read(
+        &api,
+        dead_letters::newest::list(&letters, &filter, holder.access(Some(&pipeline)) == Access::Change),
+    )
+    .await
+    .map(Json)
 }
 
 /// One dead letter in full, by its place in the dead-letter topic; not for the read-only token
@@ -75,10 +80,10 @@ pub async fn list_dead_letters(
 )]
 pub async fn show_dead_letter(
     State(api): Shared,
-    Extension(access): Extension<Access>,
+    Extension(holder): Extension<Holder>,
     Path((pipeline, partition, offset)): Path<(String, i32, i64)>,
 ) -> Answer<Value> {
-    may_see_contents(access)?;
+    holder.may_see_contents(Some(&pipeline))?;
     let letters = DeadLetters::on(&*api.control()?, &pipeline)?;
     let letter = read(&api, dead_letters::newest::one(&letters, partition, Offset(offset))).await?;
     let gone = || ApiError::new(StatusCode::NOT_FOUND, "the dead-letter topic has no record at that place");

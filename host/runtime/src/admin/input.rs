@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use weir_api::{Caller, Intent};
 
-use super::error::ApiError;
+use super::{error::ApiError, holder::Holder};
 
 pub const MAX_NAME_BYTES: usize = 256;
 pub const MAX_TEXT_BYTES: usize = 1024;
@@ -63,12 +63,18 @@ impl<S: Send + Sync> FromRequestParts<S> for Order {
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
         let Path(pipeline) = Path::from_request_parts(parts, state).await?;
         let Query(Caller { by, reason }) = Query::from_request_parts(parts, state).await?;
-        Self::new(pipeline, by, reason)
+        let holder = parts.extensions.get().ok_or_else(|| ApiError::bad("this route takes no orders"))?;
+        Self::new(pipeline, holder, by, reason)
     }
 }
 
 impl Order {
-    pub fn new(pipeline: String, by: String, reason: Option<String>) -> Result<Self, ApiError> {
+    pub fn new(
+        pipeline: String,
+        holder: &Holder,
+        by: String,
+        reason: Option<String>,
+    ) -> Result<Self, ApiError> {
         within("the pipeline's name", &pipeline, MAX_NAME_BYTES)?;
         within("`by`", &by, MAX_NAME_BYTES)?;
         within("`reason`", reason.as_deref().unwrap_or_default(), MAX_TEXT_BYTES)?;
@@ -76,7 +82,7 @@ impl Order {
             return Err(ApiError::bad("`by` is empty; say who asks, for the journal"));
         }
         let reason = reason.filter(|reason| !reason.trim().is_empty());
-        Ok(Self { pipeline, intent: Intent { by, reason } })
+        Ok(Self { pipeline, intent: Intent { by: holder.sign(by), reason } })
     }
 }
 

@@ -13,6 +13,7 @@ mod doctor;
 mod error;
 mod health;
 mod history;
+mod holder;
 mod input;
 mod jobs;
 mod metrics;
@@ -75,6 +76,7 @@ struct Api {
     control: OnceLock<Arc<Control>>,
     history: history::History,
     jobs: jobs::JobBoard,
+    replays: replays::Started,
     readings: Arc<Semaphore>,
     changes: Arc<Semaphore>,
     swaps: Arc<Semaphore>,
@@ -103,6 +105,7 @@ impl Admin {
             control: OnceLock::new(),
             history: history::History::default(),
             jobs: jobs::JobBoard::default(),
+            replays: replays::Started::default(),
             readings: Arc::new(Semaphore::new(READINGS_AT_ONCE)),
             changes: Arc::new(Semaphore::new(CHANGES_AT_ONCE)),
             swaps: Arc::new(Semaphore::new(swap::SWAPS_AT_ONCE)),
@@ -129,6 +132,11 @@ impl Admin {
     /// From the next request on, only the tokens of `config` are let in.
     pub fn renew(&self, config: &Config) -> Result<(), ConfigError> {
         self.api.tokens.lock().renew(config)
+    }
+
+    /// The same after a reload, which may also have removed a token.
+    pub fn replace_tokens(&self, config: &Config) -> Result<(), ConfigError> {
+        Tokens::establish(config).map(|tokens| *self.api.tokens.lock() = tokens)
     }
 
     pub fn set_ready(&self) {

@@ -40,6 +40,7 @@ pub fn described_routes() -> Router<Arc<Api>> {
         .routes(routes!(dead_letters::show_dead_letter))
         .routes(routes!(dead_letters::replay_dead_letters))
         .routes(routes!(swap::swap))
+        .routes(routes!(swap::upload_terms))
         .routes(routes!(commands::rollback))
         .routes(routes!(commands::pause))
         .routes(routes!(commands::resume))

@@ -6,7 +6,7 @@ use axum::{Extension, Json, extract::State};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
-use weir_api::{Access, Examination, FleetStatus, PipelineStatus};
+use weir_api::{Examination, FleetStatus, PipelineStatus};
 use weir_brokers::Ability;
 use weir_core::{BreakerState, Level, Mode};
 use weir_engine::control::Overrides;
@@ -15,7 +15,7 @@ use weir_insight::{
     doctor::{Action, Cause, Diagnosis},
 };
 
-use super::{Shared, error::Answer, history::History, input::Query};
+use super::{Shared, error::Answer, history::History, holder::Holder, input::Query};
 use crate::{control::Control, insight::doctor};
 
 const RECENT: Duration = Duration::from_mins(5);
@@ -100,14 +100,12 @@ struct Controls {
 #[utoipa::path(get, path = "/v1/overview", params(Focus), responses((status = OK, body = Overview)))]
 pub async fn overview(
     State(api): Shared,
-    Extension(access): Extension<Access>,
+    Extension(holder): Extension<Holder>,
     Query(Focus { detail }): Query<Focus>,
 ) -> Answer<Overview> {
     let control = api.control()?;
     let examinations = doctor::examine(&control, None).await?.pipelines;
-    let may_change = access == Access::Change;
-    let status =
-        if may_change { control.status.fleet_with_details().await } else { control.status.fleet().await };
+    let status = holder.censor(control.status.fleet_with_details().await);
     let mut pipelines: Vec<_> = examinations.iter().map(|it| glance(it, &status, &api.history)).collect();
     pipelines.sort_by_key(|it| Reverse((it.level.is_none(), it.level, it.breaker_open, it.needs_attention)));
     let doctor = examinations.into_iter().find(|it| Some(&it.pipeline) == detail.as_ref());
@@ -119,7 +117,8 @@ pub async fn overview(
         pipelines,
         detail: doctor.map(|doctor| Detail {
             status: only(&doctor.pipeline, status),
-            controls: controls(&control, &doctor.pipeline).filter(|_| may_change),
+            controls: controls(&control, &doctor.pipeline)
+                .filter(|_| holder.may_change(Some(&doctor.pipeline)).is_ok()),
             doctor,
         }),
     }))

@@ -6,8 +6,8 @@ use weir_store::JournalQuery;
 
 use super::{
     Shared,
-    auth::may_see_contents,
     error::{Answer, ApiError},
+    holder::Holder,
     input::{MAX_NAME_BYTES, Path, Query, within},
 };
 use crate::{hosts::Hosts, insight::doctor};
@@ -17,8 +17,8 @@ const MAX_ENTRIES: usize = Hosts::MOST_ENTRIES;
 
 /// What this token may do
 #[utoipa::path(get, path = "/v1/access", responses((status = OK, body = Access)))]
-pub async fn access(State(api): Shared, Extension(access): Extension<Access>) -> Answer<Access> {
-    api.control().map(|_| Json(access))
+pub async fn access(State(api): Shared, Extension(holder): Extension<Holder>) -> Answer<Access> {
+    api.control().map(|_| Json(holder.access(None)))
 }
 
 /// Every host, and its pipelines
@@ -30,10 +30,10 @@ pub async fn status(State(api): Shared) -> Answer<FleetStatus> {
 
 /// The same, with the whole reasons of this host's stuck messages; not for the read-only token
 #[utoipa::path(get, path = "/v1/status/details", responses((status = OK, body = FleetStatus)))]
-pub async fn status_details(State(api): Shared, Extension(access): Extension<Access>) -> Answer<FleetStatus> {
-    may_see_contents(access)?;
+pub async fn status_details(State(api): Shared, Extension(holder): Extension<Holder>) -> Answer<FleetStatus> {
+    holder.may_see_contents(None)?;
     let control = api.control()?;
-    Ok(Json(doctor::annotate(&control, control.status.fleet_with_details().await)))
+    Ok(Json(doctor::annotate(&control, holder.censor(control.status.fleet_with_details().await))))
 }
 
 /// The newest entries of the journal, oldest first

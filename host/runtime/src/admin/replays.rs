@@ -1,15 +1,25 @@
 //! How far back a replay may reach, and the journal's record of it. The command copies the messages itself.
 
-use axum::{Json, extract::State, http::StatusCode};
+use std::collections::VecDeque;
+
+use axum::{Extension, Json, extract::State, http::StatusCode};
+use parking_lot::Mutex;
 use uuid::Uuid;
 use weir_api::{Caller, KeptIds, ReplayEnd, ReplayKey, ReplayStart, ReplayedDrops};
 
 use super::{
     Shared,
     error::{Answer, ApiError},
+    holder::Holder,
     input::{JsonBody, MAX_TEXT_BYTES, Order, Path, within},
 };
 use crate::{control::commands, hosts};
+
+const STARTS_KEPT: usize = 256;
+
+/// The latest replays' keys with their pipelines, so that a token writes only into the entries of its own.
+#[derive(Default)]
+pub struct Started(Mutex<VecDeque<(Uuid, String)>>);
 
 /// How far back the pipeline knows which messages were done
 #[utoipa::path(
@@ -31,9 +41,14 @@ pub async fn start_replay(
     JsonBody(ReplayStart { detail }): JsonBody<ReplayStart>,
 ) -> Answer<ReplayKey> {
     within("`detail`", &detail, MAX_TEXT_BYTES)?;
+    let name = pipeline.clone();
     let noted = api
         .change(|control| async move { commands::note(&control, &pipeline, "replay", detail, intent).await });
-    Ok(Json(ReplayKey { key: noted.await? }))
+    let key = noted.await?;
+    let mut started = api.replays.0.lock();
+    started.push_front((key, name));
+    started.truncate(STARTS_KEPT);
+    Ok(Json(ReplayKey { key }))
 }
 
 /// Journal what came of a replay
@@ -43,9 +58,12 @@ pub async fn start_replay(
 )]
 pub async fn end_replay(
     State(api): Shared,
+    Extension(holder): Extension<Holder>,
     Path(key): Path<Uuid>,
     JsonBody(ReplayEnd { followed }): JsonBody<ReplayEnd>,
 ) -> Result<StatusCode, ApiError> {
+    let pipeline = api.replays.0.lock().iter().find(|(other, _)| *other == key).map(|(_, name)| name.clone());
+    holder.may_change(Some(pipeline.as_deref().unwrap_or("a replay that this host did not begin")))?;
     within("`followed`", &followed, MAX_TEXT_BYTES)?;
     api.change(|control| async move { Ok(control.fleet().follow_up(key, &followed).await) }).await??;
     Ok(StatusCode::NO_CONTENT)
@@ -58,9 +76,13 @@ pub async fn end_replay(
 )]
 pub async fn mark_replayed(
     State(api): Shared,
+    Extension(holder): Extension<Holder>,
     Path(id): Path<u64>,
     JsonBody(ReplayedDrops { messages }): JsonBody<ReplayedDrops>,
 ) -> Result<StatusCode, ApiError> {
+    if let Some(entry) = api.control()?.fleet().entry(id).await? {
+        holder.may_change(Some(&weir_api::JournalEntry::from(entry).pipeline))?;
+    }
     api.change(|control| async move { Ok(control.fleet().mark_replayed(id, messages).await) }).await??;
     Ok(StatusCode::NO_CONTENT)
 }

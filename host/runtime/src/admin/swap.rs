@@ -4,21 +4,25 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use axum::{Json, body::Body, extract::State, http::HeaderMap};
+use axum::{Extension, Json, body::Body, extract::State, http::HeaderMap};
 use serde_json::Value;
 use utoipa::ToSchema;
-use weir_api::{Change, SETTINGS_HEADER, SwapQuery, SwapRequest};
+use weir_api::{Change, SETTINGS_HEADER, SIGNATURE_HEADER, SwapQuery, SwapRequest, UploadTerms};
 use weir_config::{durations, plugin::Builtin};
-use weir_engine::control::{CanaryTerms, Choice};
+use weir_engine::control::{CanaryTerms, Choice, Role};
 use weir_sandbox::MAX_PLUGIN_BYTES;
 
 use super::{
     Shared,
     error::{Answer, ApiError},
+    holder::Holder,
     input,
     input::{MAX_NAME_BYTES, Order, Path, Query, within},
 };
-use crate::{control::swap, plugins::builtin};
+use crate::{
+    control::{shadow, swap},
+    plugins::builtin,
+};
 
 /// Each holds a plugin in memory until it ends.
 pub const SWAPS_AT_ONCE: usize = 4;
@@ -38,19 +42,25 @@ struct Plugin(Arc<[u8]>);
         ("pipeline" = String, Path),
         SwapQuery,
         ("weir-settings" = Option<String>, Header, description = "A JSON object, laid over the pipeline's settings"),
+        ("weir-signature" = Option<String>, Header, description = "The bundle that `cosign sign-blob` made for the plugin"),
     ),
     request_body(content = Plugin, content_type = "application/wasm"),
     responses((status = OK, body = Change))
 )]
 pub async fn swap(
     State(api): Shared,
+    Extension(holder): Extension<Holder>,
     Path(pipeline): Path<String>,
     Query(query): Query<SwapQuery>,
     headers: HeaderMap,
     body: Body,
 ) -> Answer<Change> {
     let request = request(&query, &headers)?;
-    let Order { pipeline, intent } = Order::new(pipeline, query.by, query.reason)?;
+    let Order { pipeline, intent } = Order::new(pipeline, &holder, query.by, query.reason)?;
+    // No other bytes are admitted under the name of a built-in plugin.
+    if !query.settings_only && !query.name.as_deref().is_some_and(|name| name.starts_with(Choice::BUILTIN)) {
+        holder.may_upload(&pipeline)?;
+    }
     api.control()?;
     let turn = api.swaps.clone().try_acquire_owned().map_err(|_| ApiError::busy(SWAPS_AT_ONCE, "swaps"))?;
     let plugin = plugin(body, query.name.as_deref(), query.settings_only).await?.map(|plugin| plugin.0);
@@ -59,6 +69,36 @@ pub async fn swap(
         swap::swap(&control, &pipeline, request, plugin, intent).await
     });
     swapped.await.map(Json)
+}
+
+/// Whether this token may upload code, and what must come with it
+#[utoipa::path(
+    get, path = "/v1/pipelines/{pipeline}/upload", params(("pipeline" = String, Path)),
+    responses((status = OK, body = UploadTerms))
+)]
+pub async fn upload_terms(
+    State(api): Shared,
+    Extension(holder): Extension<Holder>,
+    Path(pipeline): Path<String>,
+) -> Answer<UploadTerms> {
+    holder.may_upload(&pipeline)?;
+    Ok(Json(UploadTerms {
+        needs_signature: api.control()?.pipelines.get(&pipeline)?.loader.needs_signatures(),
+    }))
+}
+
+fn shadow_time(query: &SwapQuery) -> Result<Option<Duration>, ApiError> {
+    let Some(text) = &query.shadow else { return Ok(None) };
+    if query.role != Role::Handler || query.canary.is_some() || query.lasts.is_some() || query.dry_run {
+        return Err(ApiError::bad(
+            "a shadow is only for the handler, and goes with no canary, `for` or dry run",
+        ));
+    }
+    let lasts = durations::parse(text)
+        .ok()
+        .filter(|lasts| (Duration::from_secs(1)..=shadow::LONGEST).contains(lasts));
+    let problem = format!("a shadow lasts from 1s to {}", humantime::format_duration(shadow::LONGEST));
+    lasts.map(Some).ok_or_else(|| ApiError::bad(problem))
 }
 
 fn request(query: &SwapQuery, headers: &HeaderMap) -> Result<SwapRequest, ApiError> {
@@ -80,6 +120,10 @@ fn request(query: &SwapQuery, headers: &HeaderMap) -> Result<SwapRequest, ApiErr
         canary,
         lasts,
         dry_run: query.dry_run,
+        shadow: shadow_time(query)?,
+        signature: headers
+            .get(SIGNATURE_HEADER)
+            .map(|text| String::from_utf8_lossy(text.as_bytes()).into_owned()),
     })
 }
 

@@ -1,4 +1,4 @@
-//! The two tokens: from the configuration, or else generated once into `data_dir`.
+//! The tokens. The two without a name come from the configuration, or else are generated once into `data_dir`.
 //!
 //! No error here quotes a token.
 
@@ -11,8 +11,9 @@ use std::{
 use subtle::ConstantTimeEq;
 use uuid::Uuid;
 use weir_api::Access;
-use weir_config::{Config, ConfigError};
+use weir_config::{Config, ConfigError, TokenRole};
 
+use super::holder::Holder;
 use crate::files;
 
 const MAX_TOKEN_BYTES: usize = 1024;
@@ -20,6 +21,7 @@ const MAX_TOKEN_BYTES: usize = 1024;
 pub(super) struct Tokens {
     change: String,
     read: String,
+    named: Vec<(String, Holder)>,
 }
 
 impl Tokens {
@@ -36,7 +38,7 @@ impl Tokens {
             }
             find(config, access).map_err(|problem| ConfigError::at(key(access), problem))
         };
-        Self::new(establish(Access::Change)?, establish(Access::Read)?)
+        Self::new(establish(Access::Change)?, establish(Access::Read)?, config)
     }
 
     /// Takes the tokens that `config` sets. A generated one stays.
@@ -45,25 +47,31 @@ impl Tokens {
             checked(configured(config, access).unwrap_or(old))
                 .map_err(|problem| ConfigError::at(key(access), problem))
         };
-        *self = Self::new(renewed(Access::Change, &self.change)?, renewed(Access::Read, &self.read)?)?;
+        *self =
+            Self::new(renewed(Access::Change, &self.change)?, renewed(Access::Read, &self.read)?, config)?;
         Ok(())
     }
 
-    fn new(change: String, read: String) -> Result<Self, ConfigError> {
+    fn new(change: String, read: String, config: &Config) -> Result<Self, ConfigError> {
         if change == read {
             let problem = "is the same as admin.token, so it could change everything; give it another value";
             return Err(ConfigError::at(key(Access::Read), problem));
         }
-        Ok(Self { change, read })
+        let named = config.admin.tokens.iter().filter_map(|it| {
+            let (name, pipelines) = (Some(it.name.as_str().into()), it.pipelines.as_deref().map(Into::into));
+            Some((it.token.clone()?.0, Holder { name, role: it.role, pipelines }))
+        });
+        Ok(Self { change, read, named: named.collect() })
     }
 
-    pub fn access(&self, given: &str) -> Option<Access> {
+    /// A named token comes first, in case it was given the value of a generated one.
+    pub fn holder(&self, given: &str) -> Option<Holder> {
         let is = |token: &str| bool::from(token.as_bytes().ct_eq(given.as_bytes()));
-        match (is(&self.change), is(&self.read)) {
-            (true, _) => Some(Access::Change),
-            (_, true) => Some(Access::Read),
-            _ => None,
-        }
+        let unnamed = |role| Holder { name: None, role, pipelines: None };
+        let named = self.named.iter().find(|(token, _)| is(token)).map(|(_, holder)| holder.clone());
+        named
+            .or_else(|| is(&self.change).then(|| unnamed(TokenRole::Deployer)))
+            .or_else(|| is(&self.read).then(|| unnamed(TokenRole::Viewer)))
     }
 }
 

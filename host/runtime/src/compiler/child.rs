@@ -6,14 +6,17 @@ use std::{
     env, fs,
     io::{self, Read, Write},
     path::PathBuf,
-    process, thread,
+    process,
+    sync::Arc,
+    thread,
     time::Duration,
 };
 
 use clap::Parser;
-use weir_sandbox::Sandbox;
+use weir_sandbox::{FunctionCache, Sandbox};
 
 use super::{Refusal, Verdict, memory};
+use crate::files;
 
 pub const COMMAND: &str = "compile-for-host";
 const LOOK_INTERVAL: Duration = Duration::from_millis(5);
@@ -27,6 +30,8 @@ pub struct Args {
     length: usize,
     memory_bytes: u64,
     cache_dir: PathBuf,
+    /// Has the functions of the plugin's interpreter, or is to get them.
+    functions: Option<PathBuf>,
 }
 
 impl Args {
@@ -50,8 +55,12 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         io::copy(&mut io::stdin(), &mut io::sink()).ok();
         process::exit(0)
     });
-    let sandbox = Sandbox::new(Some(&args.cache_dir))?;
+    let functions = args.functions.clone().map(FunctionCache::new).map(Arc::new);
+    let sandbox = Sandbox::reusing(Some(&args.cache_dir), functions.clone())?;
     let compiled = sandbox.compile(bytes.into()).await;
+    if let Some((file, Ok(Some(renewed)))) = args.functions.zip(functions.map(|it| it.renewed())) {
+        files::replace(&file, &renewed, files::PRIVATE).ok();
+    }
     answer(&compiled.map(drop).map_err(|error| Refusal::Load(error.to_string())));
     host_is_gone.await?
 }

@@ -4,12 +4,14 @@
 //! cannot be written, the host repeats work that is by then known to fit the limits.
 
 pub mod child;
+mod interpreters;
 mod limits;
 mod memory;
 
 use std::{
     collections::HashMap,
     io,
+    path::Path,
     process::{ExitStatus, Stdio},
     sync::{Arc, LazyLock},
     thread,
@@ -24,9 +26,13 @@ use tokio::{
     process::{Child, Command},
     sync::Semaphore,
 };
-use weir_sandbox::{Compiled, Digest, Sandbox};
+use weir_sandbox::{Compiled, Digest, Marks, Sandbox};
 
-use self::limits::{Limits, MEMORY_VARIABLE, TIMEOUT_VARIABLE};
+pub use self::interpreters::Interpreters;
+use self::{
+    interpreters::written_at,
+    limits::{Limits, MEMORY_VARIABLE, TIMEOUT_VARIABLE},
+};
 
 /// This very program, even after an upgrade has replaced its file.
 const PROGRAM: &str = "/proc/self/exe";
@@ -79,15 +85,33 @@ enum ChildError {
 }
 
 /// Dropping the future stops the child.
-pub async fn compile(sandbox: &Sandbox, bytes: Arc<[u8]>) -> anyhow::Result<Compiled> {
+pub async fn compile(
+    sandbox: &Sandbox,
+    interpreters: Option<&Interpreters>,
+    bytes: Arc<[u8]>,
+) -> anyhow::Result<Compiled> {
     Sandbox::check_header(&bytes)?;
-    let hashed = bytes.clone();
-    let last = last_verdict(tokio::task::spawn_blocking(move || Digest::of(&hashed)).await?);
+    let (hashed, own) = (bytes.clone(), sandbox.clone());
+    let hash = move || (Digest::of(Marks::of(&hashed).code), own.interpreter_of(&hashed));
+    let (code, interpreter) = tokio::task::spawn_blocking(hash).await?;
+    let last = last_verdict(code);
     let mut last = last.lock().await;
     let verdict = match &*last {
         Some((verdict, at)) if verdict.is_ok() || at.elapsed() < REFUSAL_KEPT => verdict.clone(),
         _ => {
-            let verdict = ask_child(sandbox, &bytes, Limits::from_environment()?).await?;
+            let limits = Limits::from_environment()?;
+            let verdict = match interpreters.zip(interpreter) {
+                None => ask_child(sandbox, &bytes, None, limits).await?,
+                Some((interpreters, interpreter)) => {
+                    let file = interpreters.prepare(interpreter).await;
+                    let before = written_at(&file).ok();
+                    let verdict = ask_child(sandbox, &bytes, Some(&file), limits).await?;
+                    if written_at(&file).ok() != before {
+                        tokio::spawn(interpreters.clone().publish(file));
+                    }
+                    verdict
+                }
+            };
             *last = Some((verdict.clone(), Instant::now()));
             verdict
         }
@@ -105,13 +129,19 @@ fn last_verdict(digest: Digest) -> Arc<LastVerdict> {
     verdicts.entry(digest).or_default().clone()
 }
 
-async fn ask_child(sandbox: &Sandbox, bytes: &[u8], limits: Limits) -> Result<Verdict, ChildError> {
+async fn ask_child(
+    sandbox: &Sandbox,
+    bytes: &[u8],
+    functions: Option<&Path>,
+    limits: Limits,
+) -> Result<Verdict, ChildError> {
     let _turn = TURNS.acquire().await;
     let threads = thread::available_parallelism().map_or(1, usize::from).min(THREADS);
     let mut child = Command::new(PROGRAM)
         .arg0("weir")
         .args([child::COMMAND, &bytes.len().to_string(), &limits.memory_bytes.to_string(), "--"])
         .arg(sandbox.cache_dir())
+        .args(functions)
         .env("RAYON_NUM_THREADS", threads.to_string())
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())

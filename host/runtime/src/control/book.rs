@@ -131,7 +131,8 @@ impl OrderBook {
             swaps.extend(document(stored).read()?.swaps);
         }
         swaps.extend(pipelines.iter().flat_map(|pipeline| pipeline.in_force.borrow().desired.swaps.clone()));
-        let in_use = Vec::from_iter(swaps.into_iter().map(|swap| swap.plugin.digest));
+        let interpreters = self.services.library.interpreters.iter().flat_map(|it| it.stored_names());
+        let in_use = Vec::from_iter(swaps.into_iter().map(|swap| swap.plugin.digest).chain(interpreters));
         Ok(self.services.fleet.prune(&in_use).await?)
     }
 

@@ -16,6 +16,7 @@ mod neighbours;
 mod pipelines;
 pub mod purge;
 mod reconciler;
+pub mod shadow;
 mod status;
 pub mod swap;
 pub mod watch;

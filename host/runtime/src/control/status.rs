@@ -113,6 +113,7 @@ impl StatusBoard {
             rebalances: report.rebalances,
             instances: budget::instances(&pipeline.loader.budget, &in_force),
             plugins: plugins(&in_force.plan),
+            last_canary: in_force.desired.last_canary.clone(),
             overrides: in_force.desired.overrides.clone(),
             stuck,
             failing,

@@ -8,7 +8,7 @@ use weir_config::plugin::Builtin;
 use weir_core::{Delivery, Pressure, Priority, PriorityRule};
 use weir_engine::{
     Steering,
-    control::{Choice, Command, NewSwap, Role},
+    control::{Command, NewSwap, Role},
 };
 use weir_sandbox::{Digest, Policy};
 
@@ -16,6 +16,7 @@ use super::{
     Control,
     commands::{ALL_CRITICAL, await_hosts},
     managed::ManagedPipeline,
+    shadow,
 };
 use crate::plugins::{Plugin, builtin};
 
@@ -33,6 +34,16 @@ pub async fn swap(
     let pipeline = control.pipelines.get(name)?;
     let new = resolve(&pipeline, &request, bytes.as_deref())?;
     new.check()?;
+    if let Some(lasts) = request.shadow {
+        let shadow = Some(shadow::run(&pipeline, &new.plugin, bytes, lasts).await?);
+        let warnings = pipeline.loader.unknown_settings(new.keys_set.iter());
+        return Ok(Change {
+            summary: format!("shadow of {}", new.plugin.label()),
+            warnings,
+            shadow,
+            ..Change::default()
+        });
+    }
     // Held to the end, so that this host switches to the very instance that was tried.
     let candidate = pipeline.loader.load(new.role, &new.plugin, bytes.clone()).await.map_err(|error| {
         ControlError::Refused(format!("{} is refused, and nothing has changed: {error:#}", new.plugin.name))
@@ -53,7 +64,7 @@ pub async fn swap(
     if let Some(canary) = ended_canary {
         control.fleet().follow_up(canary.id, "this canary was ended by another swap").await.ok();
     }
-    let at = receipt.at;
+    let (at, id) = (receipt.at, receipt.key);
     let objection = |status: &PipelineStatus| {
         let runs_it =
             status.plugins.iter().filter_map(|plugin| plugin.swap.as_ref()).any(|swap| swap.at == at);
@@ -62,7 +73,7 @@ pub async fn swap(
     };
     let mut change = await_hosts(control, &pipeline, receipt, objection).await;
     change.warnings.append(&mut preview.warnings);
-    Ok(change)
+    Ok(Change { swap: Some(id), ..change })
 }
 
 /// New bytes start from the file's settings. Without bytes, the running plugin keeps what it was given before.
@@ -75,7 +86,11 @@ fn resolve(
     let (mut plugin, based_on) = match bytes {
         Some(bytes) => {
             let name = request.name.clone().unwrap_or_else(|| "the plugin".to_owned());
-            (Choice { name, digest: Digest::of(bytes).to_string(), settings: BTreeMap::new() }, None)
+            let admitted = pipeline.loader.admit(name.clone(), bytes, request.signature.as_deref());
+            let refused = |error| {
+                ControlError::Refused(format!("{name} is refused, and nothing has changed: {error:#}"))
+            };
+            (admitted.map_err(refused)?, None)
         }
         None if request.settings.is_empty() => {
             return Err(ControlError::Refused("nothing to swap; give a plugin or a setting".to_owned()));
@@ -93,6 +108,7 @@ fn resolve(
         role,
         plugin,
         replaces: files.get(&role).map(|file| file.release().clone()),
+        replaces_source: files.get(&role).and_then(|file| file.source.clone()),
         based_on,
         keys_set: request.settings.keys().cloned().collect(),
         canary: request.canary,

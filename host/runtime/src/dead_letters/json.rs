@@ -24,6 +24,7 @@ pub fn summary(letter: &Letter, replayed: bool) -> Value {
         "produced": from.map(|from| time(from.timestamp_ms)),
         "attempts": from.map(|from| from.attempts),
         "plugin": from.map(|from| &from.plugin),
+        "plugin_name": from.map(|from| &from.plugin_name),
         "undecoded": letter.undecoded,
     })
 }

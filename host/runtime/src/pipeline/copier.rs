@@ -36,11 +36,15 @@ impl Copier {
         let mut sends = Sends::default();
         let records = copies.iter().enumerate().map(|(index, copy)| {
             let policy = plugins.policy.as_ref().filter(|_| matches!(copy.to, SideTopic::Deferred(_)));
-            let plugin = policy.map_or(plugins.on(copy.route).digest(), |policy| policy.digest());
+            let handler = plugins.on(copy.route);
+            let (plugin, identity) = policy.map_or((handler.digest(), handler.identity()), |policy| {
+                (policy.digest(), policy.identity())
+            });
             let provenance = Provenance::of(&copy.message, copy.attempts, &copy.reason, &plugin.to_string());
             let topic = self.config.side_topic(copy.to);
             let span = self.spans.copy(&mut sends, index, copy, &topic);
-            Provenance { span, ..provenance }.copy(&copy.message.record, &topic)
+            Provenance { span, plugin_name: identity.map(ToString::to_string), ..provenance }
+                .copy(&copy.message.record, &topic)
         });
         let records: Vec<_> = records.collect();
         // The broker may take long, and a plugin that was swapped out should not wait for it.

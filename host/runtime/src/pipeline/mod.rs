@@ -19,6 +19,7 @@ mod report;
 mod reporting;
 mod run;
 mod runner;
+mod sampler;
 mod side_topics;
 mod start;
 mod steps;
@@ -51,6 +52,7 @@ pub use self::{
     plugin_set::{Loaded, PluginSet},
     report::Report,
     run::encode,
+    sampler::{CallSampler, RecordedCall},
     start::Starts,
     topics::Topics,
 };
@@ -110,6 +112,7 @@ pub struct Pipeline {
     report: watch::Receiver<Report>,
     ended: Mutex<oneshot::Receiver<anyhow::Result<()>>>,
     sampling: Mutex<()>,
+    pub calls: Arc<CallSampler>,
 }
 
 impl Pipeline {
@@ -180,7 +183,8 @@ pub fn start(
     let once = Once::new(&config, services, database, topics);
     let spans = services.traces.of_pipeline(&config);
     let registry = services.registry_of(&config);
-    let outputs = Outputs::new(sink.clone(), registry.clone(), log.clone(), events.clone());
+    let calls = Arc::<CallSampler>::default();
+    let outputs = Outputs::new(sink.clone(), registry.clone(), log.clone(), events.clone(), calls.clone());
     let following = config.topic_pattern.is_some().then(|| {
         let (broker, known) = (services.broker.clone(), topics.sources.clone());
         AbortOnDropHandle::new(tokio::spawn(pattern::follow(
@@ -237,6 +241,7 @@ pub fn start(
         report,
         ended: Mutex::new(ended),
         sampling: Mutex::default(),
+        calls,
     })
 }
 

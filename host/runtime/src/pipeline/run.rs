@@ -5,12 +5,12 @@ use std::{sync::Arc, time::Instant};
 use tokio::sync::{Semaphore, mpsc};
 use weir_brokers::{SendError, Sink};
 use weir_core::{Contacts, Delivery, FormatError, Outcome, Publish, Reason};
-use weir_engine::{CallId, Verdict, monitor::Timing};
+use weir_engine::{CallId, Route, Verdict, monitor::Timing};
 use weir_formats::Registry;
-use weir_sandbox::{Fault, Handler, HeldResults};
+use weir_sandbox::{CallContext, Fault, Handler, HeldResults};
 use weir_sql::Transaction;
 
-use super::{Event, Loaded, Settled, Work, log::PipelineLog};
+use super::{CallSampler, Event, Loaded, Settled, Work, log::PipelineLog};
 use crate::telemetry::traces::CallSpans;
 
 /// What calls that have given up their slots may hold of unacknowledged records.
@@ -23,6 +23,7 @@ pub struct Outputs {
     log: Arc<PipelineLog>,
     events: mpsc::UnboundedSender<Event>,
     publishing: Semaphore,
+    sampler: Arc<CallSampler>,
 }
 
 impl Outputs {
@@ -31,8 +32,9 @@ impl Outputs {
         registry: Option<Registry>,
         log: Arc<PipelineLog>,
         events: mpsc::UnboundedSender<Event>,
+        sampler: Arc<CallSampler>,
     ) -> Self {
-        Self { sink, registry, log, events, publishing: Semaphore::new(PUBLISHING_BYTES) }
+        Self { sink, registry, log, events, sampler, publishing: Semaphore::new(PUBLISHING_BYTES) }
     }
 }
 
@@ -41,6 +43,7 @@ pub struct Run<'a> {
     outputs: &'a Outputs,
     handler: &'a Loaded<Handler>,
     id: CallId,
+    route: Route,
     spans: CallSpans<'a>,
     /// What the driver has yet to hear of.
     work: Option<Work>,
@@ -50,8 +53,13 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(outputs: &'a Outputs, handler: &'a Loaded<Handler>, id: CallId, spans: CallSpans<'a>) -> Self {
-        Self { outputs, handler, id, spans, work: None, contacts: Contacts::default(), results: None }
+    pub fn new(
+        outputs: &'a Outputs,
+        handler: &'a Loaded<Handler>,
+        (id, route): (CallId, Route),
+        spans: CallSpans<'a>,
+    ) -> Self {
+        Self { outputs, handler, id, route, spans, work: None, contacts: Contacts::default(), results: None }
     }
 
     pub fn settle(self, verdicts: Vec<Verdict>) -> Settled {
@@ -87,7 +95,12 @@ impl<'a> Run<'a> {
         transaction: Option<&Transaction>,
     ) -> Result<Vec<Outcome>, Fault> {
         let began = Instant::now();
-        let handled = self.handler.call_noting(deliveries, transaction, &mut self.contacts).await?;
+        let recording = if self.route == Route::Handler { self.outputs.sampler.begin() } else { None };
+        let context = CallContext { transaction, tape: recording.as_ref().map(|recording| &recording.tape) };
+        let handled = self.handler.call_noting(deliveries, context, &mut self.contacts).await?;
+        if let Some(mut recording) = recording {
+            recording.end(deliveries, &handled);
+        }
         self.handler.note_run();
         let whole = began.elapsed().saturating_sub(handled.queued);
         let timing = Timing { whole, downstream: handled.downstream, computing: handled.busy };

@@ -44,9 +44,9 @@ impl Runner {
     }
 
     pub async fn run(&self, handler: Arc<Loaded<Handler>>, call: Call) -> Settled {
-        let spans = self.spans.call(&call.deliveries, handler.digest());
+        let spans = self.spans.call(&call.deliveries, &handler);
         let scope = spans.scope();
-        let mut run = Run::new(&self.outputs, &handler, call.id, spans);
+        let mut run = Run::new(&self.outputs, &handler, (call.id, call.route), spans);
         // Without a verdict, a bug in the host would hold these lanes for ever.
         let verdicts =
             AssertUnwindSafe(scope.around(self.once.guard(&mut run, &call.deliveries))).catch_unwind().await;

@@ -11,3 +11,8 @@ pub fn bytes(builtin: Builtin) -> &'static [u8] {
         Builtin::Sample => include_bytes!("../../assets/sample.wasm"),
     }
 }
+
+/// Those that need no signature, and no right to upload code.
+pub fn is_carried(plugin: &[u8]) -> bool {
+    Builtin::ALL.into_iter().any(|builtin| bytes(builtin) == plugin)
+}

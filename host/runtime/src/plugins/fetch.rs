@@ -1,6 +1,12 @@
-//! Reads a plugin's bytes from a file, an HTTPS address or the binary.
+//! Reads a plugin and its signatures from a file, an HTTPS address, a registry or the binary.
 
-use std::{fs::File, io::Read, path::Path, sync::Arc, time::Duration};
+use std::{
+    fs::File,
+    io::{ErrorKind, Read},
+    path::Path,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use reqwest::{Certificate, Client, StatusCode, redirect};
@@ -8,26 +14,80 @@ use url::Url;
 use weir_config::plugin::{Place, Source, too_large};
 use weir_sandbox::MAX_PLUGIN_BYTES;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(15);
+use super::{
+    oci::Repository,
+    signature::{MAX_SIGNATURES_BYTES, Signature},
+};
+
+/// Added to the name of a plugin's file.
+const SIGNATURE_ENDINGS: [&str; 2] = [".sigstore.json", ".sig"];
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_secs(15);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_mins(2);
 const MAX_REDIRECTS: usize = 5;
 
-/// The bytes, not yet [checked](Source::check).
-pub async fn read(source: &Source) -> Result<Arc<[u8]>> {
-    match &source.place {
-        Place::File(path) => {
-            read_file(path).with_context(|| format!("cannot read the plugin {}", source.place))
-        }
-        Place::Builtin(builtin) => Ok(super::builtin::bytes(*builtin).into()),
-        Place::Url(url) => {
-            download(source, url).await.with_context(|| format!("cannot fetch the plugin {}", source.place))
-        }
-    }
+/// Not yet [checked](Source::check).
+#[derive(Clone)]
+pub struct Package {
+    pub bytes: Arc<[u8]>,
+    pub signatures: Vec<Signature>,
 }
 
-async fn download(source: &Source, url: &Url) -> Result<Arc<[u8]>> {
-    let mut response = client(source)?.get(url.clone()).send().await.map_err(describe)?;
+pub async fn read(source: &Source, with_signatures: bool) -> Result<Package> {
+    let (place, mut signatures) = (&source.place, Vec::new());
+    let beside = SIGNATURE_ENDINGS.into_iter().filter(|_| with_signatures);
+    let parse = |bytes: &[u8], ending| {
+        Signature::parse(&String::from_utf8_lossy(bytes))
+            .with_context(|| format!("cannot use {place}{ending}"))
+    };
+    let bytes = match place {
+        Place::Builtin(builtin) => super::builtin::bytes(*builtin).into(),
+        Place::File(path) => {
+            for ending in beside {
+                let mut name = path.clone().into_os_string();
+                name.push(ending);
+                match read_up_to(name.as_ref(), MAX_SIGNATURES_BYTES) {
+                    Err(error) if error.kind() == ErrorKind::NotFound => {}
+                    read => signatures.extend(parse(
+                        &read.with_context(|| format!("cannot read {place}{ending}"))?,
+                        ending,
+                    )?),
+                }
+            }
+            read_file(path).with_context(|| format!("cannot read the plugin {place}"))?
+        }
+        Place::Url(url) => {
+            let (unfetched, client) = (|| format!("cannot fetch the plugin {place}"), client(source));
+            let client = client.with_context(unfetched)?;
+            let bytes = download(&client, url).await.with_context(unfetched)?;
+            for ending in beside {
+                let mut other = url.clone();
+                other.set_path(&format!("{}{ending}", url.path()));
+                if let Ok(text) = download(&client, &other).await {
+                    signatures.extend(parse(&text, ending)?);
+                }
+            }
+            bytes
+        }
+        Place::Oci(url) => {
+            let pull = async {
+                let repository = Repository::open(url, source.ca_pem.as_deref()).await?;
+                let (bytes, manifest) = repository.pull().await?;
+                if with_signatures {
+                    signatures = repository.signatures(&manifest).await?;
+                }
+                Ok(bytes)
+            };
+            let pulled = tokio::time::timeout(DOWNLOAD_TIMEOUT, pull).await;
+            let pulled = pulled.unwrap_or_else(|_| Err(anyhow!("it takes longer than {DOWNLOAD_TIMEOUT:?}")));
+            pulled.with_context(|| format!("cannot fetch the plugin {place}"))?
+        }
+    };
+    Ok(Package { bytes, signatures })
+}
+
+async fn download(client: &Client, url: &Url) -> Result<Arc<[u8]>> {
+    let mut response = client.get(url.clone()).send().await.map_err(describe)?;
     ensure!(response.status() == StatusCode::OK, "the server answered {}", response.status());
     ensure!(response.content_length().unwrap_or(0) <= MAX_PLUGIN_BYTES as u64, "it {}", too_large());
     let mut bytes = Vec::new();
@@ -64,8 +124,12 @@ fn client(source: &Source) -> Result<Client> {
 
 /// Reads no more than it takes to see that a file is too large.
 pub fn read_file(path: &Path) -> std::io::Result<Arc<[u8]>> {
+    read_up_to(path, MAX_PLUGIN_BYTES)
+}
+
+fn read_up_to(path: &Path, most_bytes: usize) -> std::io::Result<Arc<[u8]>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_PLUGIN_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    File::open(path)?.take(most_bytes as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes.into())
 }
 

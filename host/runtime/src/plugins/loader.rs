@@ -16,22 +16,28 @@ use weir_config::{
     plugin::{Builtin, Source},
 };
 use weir_engine::control::{Choice, MAX_CONCURRENCY, Plugins, Role};
-use weir_sandbox::{Budget, Compiled, Grants, Handler, Http, LoadError, PluginOptions, Policy, Sandbox};
+use weir_sandbox::{
+    Budget, Compiled, Grants, Handler, Http, LoadError, Marks, PluginOptions, Policy, Sandbox, Tape,
+};
 use weir_sql::Database;
 use weir_store::{Fleet, Store};
 
 use super::{
+    builtin, choice,
+    fetch::Package,
     fetched::Fetched,
     settings::{self, overlay},
+    signature::{PublicKeys, Signature},
 };
 use crate::{
-    compiler,
     library::{Code, Library},
     pipeline::{Loaded, PluginSet},
 };
 
 /// Messages wait for the policy, so it gets little time.
 const POLICY_TIMEOUT: Duration = Duration::from_secs(1);
+/// A shadow waits for no service, and one that spins must not keep a core from the pipeline.
+const SHADOW_TIMEOUT: Duration = Duration::from_secs(3);
 /// A transaction may be silent for a whole call, and then while what it publishes is acknowledged.
 const TRANSACTION_MARGIN: Duration = Duration::from_secs(30);
 
@@ -45,6 +51,7 @@ pub struct Loader {
     pipeline: String,
     /// Their settings change when a secret in them does.
     options: Mutex<PluginOptions>,
+    keys: Mutex<PublicKeys>,
     has_batches: bool,
     pub budget: Arc<Budget>,
     data_dir: PathBuf,
@@ -75,10 +82,13 @@ struct Configured {
 }
 
 impl Configured {
-    fn new(library: &Library, source: &Source, bytes: Arc<[u8]>) -> anyhow::Result<Self> {
-        let digest = source.check(&bytes)?.to_string();
-        let code = library.share(&digest, bytes);
-        Ok(Self { choice: Choice { name: source.place.name(), digest, settings: BTreeMap::new() }, code })
+    fn new(library: &Library, source: &Source, package: Package, keys: &PublicKeys) -> anyhow::Result<Self> {
+        let Package { bytes, signatures } = package;
+        source.check(&bytes)?;
+        let choice = choice::admit(source.place.name(), &bytes, &signatures, keys);
+        let choice = choice.with_context(|| format!("{} is refused", source.place))?;
+        let choice = Choice { source: Some(Marks::of(&bytes).source().to_string()), ..choice };
+        Ok(Self { code: library.share(&choice.digest, bytes), choice })
     }
 }
 
@@ -90,16 +100,16 @@ impl Loader {
         data_dir: &Path,
         config: &weir_config::Pipeline,
     ) -> anyhow::Result<Self> {
-        let mut configured = BTreeMap::new();
+        let (mut configured, keys) = (BTreeMap::new(), public_keys(config)?);
         for (role, source) in sources(config) {
             let key = config.key(role.key());
             let refusal = |error: anyhow::Error| ConfigError::at(&key, format!("{error:#}"));
-            let bytes = match Fetched::of(source, data_dir, &config.name, role) {
+            let package = match Fetched::of(source, data_dir, &config.name, role) {
                 // A server that is down is no fault of the configuration.
-                Some(fetched) => fetched.read(source).await.context(key.clone())?,
-                None => super::fetch::read(source).await.map_err(refusal)?,
+                Some(fetched) => fetched.read(source, &keys).await.context(key.clone())?,
+                None => super::fetch::read(source, keys.are_set()).await.map_err(refusal)?,
             };
-            configured.insert(role, Configured::new(library, source, bytes).map_err(refusal)?);
+            configured.insert(role, Configured::new(library, source, package, &keys).map_err(refusal)?);
         }
         let options = PluginOptions {
             pipeline: config.name.as_str().into(),
@@ -117,6 +127,7 @@ impl Loader {
             fleet: fleet.clone(),
             pipeline: config.name.clone(),
             options: Mutex::new(options),
+            keys: Mutex::new(keys),
             has_batches: config.batch.is_some(),
             budget,
             data_dir: data_dir.to_owned(),
@@ -124,6 +135,23 @@ impl Loader {
             handlers: Cache::default(),
             policies: Cache::default(),
         })
+    }
+
+    /// Whatever a handler asks outside a call with a tape of its own passes this one.
+    pub fn with_tape(self, tape: Arc<Tape>) -> Self {
+        self.options.lock().grants.tape = Some(tape);
+        self
+    }
+
+    pub fn needs_signatures(&self) -> bool {
+        self.keys.lock().are_set()
+    }
+
+    /// Refuses a plugin that the pipeline's key did not sign.
+    pub fn admit(&self, name: String, bytes: &[u8], signature: Option<&str>) -> anyhow::Result<Choice> {
+        let keys = self.keys.lock().clone();
+        let signatures = signature.filter(|_| keys.are_set()).map(Signature::parse).transpose()?;
+        choice::admit(name, bytes, &signatures.unwrap_or_default(), &keys)
     }
 
     pub fn files(&self) -> Plugins {
@@ -145,7 +173,7 @@ impl Loader {
     /// Whether the file's handler is known to take the messages of a batch one by one.
     pub fn handles_one_at_a_time(&self) -> bool {
         let configured = self.configured.lock();
-        configured.get(&Role::Handler).is_some_and(|it| weir_sandbox::handles_one_at_a_time(&it.code.bytes))
+        configured.get(&Role::Handler).is_some_and(|it| Marks::of(&it.code.bytes).handles_one_at_a_time())
     }
 
     /// Takes the secrets of `config`. Grants follow at once, and plugins that are loaded from now on get its settings.
@@ -158,6 +186,7 @@ impl Loader {
             http.renew(config.allow.http.clone())
                 .map_err(|error| ConfigError::at(config.key("allow.http"), error))?;
         }
+        *self.keys.lock() = public_keys(config)?;
         self.options.lock().settings = config.settings.0.clone();
         Ok(())
     }
@@ -165,7 +194,7 @@ impl Loader {
     /// Runs none of them.
     pub async fn compile_configured(&self, config: &weir_config::Pipeline) -> anyhow::Result<()> {
         for (role, choice) in self.files() {
-            let compiled = self.compile(&choice.digest, None).await;
+            let compiled = self.compile(&choice, None).await;
             compiled.with_context(|| ConfigError::at(config.key(role.key()), &choice.name))?;
         }
         Ok(())
@@ -191,7 +220,7 @@ impl Loader {
         for (role, source) in sources(config) {
             if let Some(fetched) = Fetched::of(source, &self.data_dir, &config.name, role) {
                 let bytes = self.configured.lock()[&role].code.bytes.clone();
-                fetched.keep(&bytes);
+                fetched.keep(&bytes, files[&role].signature.as_deref());
             }
         }
         Ok(plugins)
@@ -199,7 +228,9 @@ impl Loader {
 
     /// Reads a role's plugin again. If it has changed and loads, it is the configured one from here on.
     pub async fn reconfigure(&self, role: Role, source: &Source) -> anyhow::Result<Option<(Choice, Plugin)>> {
-        let plugin = Configured::new(&self.library, source, super::fetch::read(source).await?)?;
+        let keys = self.keys.lock().clone();
+        let plugin =
+            Configured::new(&self.library, source, super::fetch::read(source, keys.are_set()).await?, &keys)?;
         let choice = plugin.choice.clone();
         if self.files().get(&role).is_some_and(|old| old.digest == choice.digest) {
             return Ok(None);
@@ -234,6 +265,25 @@ impl Loader {
         self.find_or_load(&self.handlers, choice, bytes, load).await
     }
 
+    /// With memory of its own, and no metrics. `tape` must answer all that it is asked, so that nothing goes out.
+    pub async fn shadow(
+        &self,
+        choice: &Choice,
+        bytes: Option<Arc<[u8]>>,
+        tape: Arc<Tape>,
+    ) -> anyhow::Result<Handler> {
+        let options = self.options_for(choice)?;
+        let budget = Budget::new(2 * options.memory_bytes);
+        let options = PluginOptions {
+            pipeline: format!("{} (shadow)", self.pipeline).into(),
+            timeout: options.timeout.min(SHADOW_TIMEOUT),
+            grants: Grants { tape: Some(tape), ..options.grants },
+            ..options
+        };
+        let sandbox = self.sandbox.within(budget).with_meters(Arc::default());
+        Ok(Handler::load(&sandbox, &self.compile(choice, bytes).await?, options).await?)
+    }
+
     pub async fn policy(
         &self,
         choice: &Choice,
@@ -252,6 +302,19 @@ impl Loader {
         bytes: Option<Arc<[u8]>>,
         load: impl FnOnce(Compiled, PluginOptions) -> Loading,
     ) -> anyhow::Result<Arc<Loaded<Kind>>> {
+        let options = self.options_for(choice)?;
+        let key = (choice.digest.clone(), options.settings.to_string());
+        if let Some(loaded) = cache.lock().get(&key).and_then(Weak::upgrade) {
+            return Ok(loaded);
+        }
+        let loaded = Loaded::new(load(self.compile(choice, bytes).await?, options).await?);
+        let mut cache = cache.lock();
+        cache.retain(|_, other| other.strong_count() > 0);
+        cache.insert(key, Arc::downgrade(&loaded));
+        Ok(loaded)
+    }
+
+    fn options_for(&self, choice: &Choice) -> anyhow::Result<PluginOptions> {
         let mut options = self.options.lock().clone();
         // A plugin cannot tell a batch of one from a single call.
         if let Some(settings) =
@@ -259,29 +322,28 @@ impl Loader {
         {
             settings.entry("batch").or_insert(self.has_batches.into());
         }
-        let settings = overlay(&options.settings, choice)?;
-        let key = (choice.digest.clone(), settings.to_string());
-        if let Some(loaded) = cache.lock().get(&key).and_then(Weak::upgrade) {
-            return Ok(loaded);
-        }
-        let compiled = self.compile(&choice.digest, bytes).await?;
-        ensure!(compiled.digest().to_string() == choice.digest, "the stored bytes do not match their digest");
-        let loaded = Loaded::new(load(compiled, PluginOptions { settings, ..options }).await?);
-        let mut cache = cache.lock();
-        cache.retain(|_, other| other.strong_count() > 0);
-        cache.insert(key, Arc::downgrade(&loaded));
-        Ok(loaded)
+        Ok(PluginOptions { settings: overlay(&options.settings, choice)?, ..options })
     }
 
-    async fn compile(&self, digest: &str, bytes: Option<Arc<[u8]>>) -> anyhow::Result<Compiled> {
+    /// Given `bytes` have been admitted. Those from the store are admitted here, whoever put them there.
+    async fn compile(&self, choice: &Choice, bytes: Option<Arc<[u8]>>) -> anyhow::Result<Compiled> {
+        let digest = &choice.digest;
         // An order must not reach a plugin that only another pipeline's configuration names.
-        let is_own = self.configured.lock().values().any(|plugin| plugin.choice.digest == digest);
-        let bytes = match (self.library.find(digest), bytes) {
-            (Some(code), bytes) if is_own || bytes.is_some() => return self.library.compile(&code).await,
-            (_, Some(bytes)) => bytes,
-            (_, None) => self.fleet.plugin(digest).await?.context("the store does not have this plugin")?,
+        let is_own = self.configured.lock().values().any(|plugin| plugin.choice.digest == *digest);
+        let bytes = match (self.library.find(digest), bytes, Builtin::named(&choice.name)) {
+            (Some(code), bytes, _) if is_own || bytes.is_some() => return self.library.compile(&code).await,
+            (_, Some(bytes), _) => bytes,
+            // Nobody has signed the one that an earlier release stored.
+            (.., Ok(carried)) if self.needs_signatures() => builtin::bytes(carried).into(),
+            _ => {
+                let bytes =
+                    self.fleet.plugin(digest).await?.context("the store does not have this plugin")?;
+                let stored = self.admit(String::new(), &bytes, choice.signature.as_deref())?;
+                ensure!(stored.digest == *digest, "the stored bytes do not match their digest");
+                bytes
+            }
         };
-        compiler::compile(&self.sandbox, bytes).await
+        self.library.compile_once(bytes).await
     }
 }
 
@@ -315,5 +377,19 @@ fn grants(store: &Store, config: &weir_config::Pipeline) -> Result<Grants, Confi
         sql: sql.map(|sql| Arc::new(sql.with_idle_limit(config.timeout + TRANSACTION_MARGIN))),
         kv: allow.kv.then(|| store.kv(&config.name)),
         publish: allow.publish.clone(),
+        tape: None,
+    })
+}
+
+fn public_keys(config: &weir_config::Pipeline) -> Result<PublicKeys, ConfigError> {
+    let keyed = || {
+        sources(config).into_iter().filter_map(|(role, source)| Some((role, source.public_key.as_deref()?)))
+    };
+    PublicKeys::from_pem(keyed().map(|(_, pem)| pem)).map_err(|error| {
+        let unsound = keyed().find(|(_, pem)| PublicKeys::from_pem([*pem]).is_err());
+        ConfigError::at(
+            format!("{}.public_key", config.key(unsound.map_or(Role::Handler, |it| it.0).key())),
+            error,
+        )
     })
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
+use weir_core::{Effect, EffectKind};
 use weir_store::{Kv, StoreError};
 
 use crate::{
@@ -9,6 +11,7 @@ use crate::{
     calls::Io,
     capabilities::answers::Failure,
     state::State,
+    tape::Answered,
 };
 
 impl Host for State {
@@ -27,15 +30,16 @@ impl Host for State {
 
 impl Io {
     pub async fn get(&self, key: &str) -> Result<Option<Vec<u8>>, Error> {
-        self.await_store(self.granted_kv()?.get(key)).await
+        self.pass(("kv get", key, None), self.granted_kv()?.get(key)).await
     }
 
     pub async fn set(&self, key: &str, value: &[u8], ttl_ms: Option<u64>) -> Result<(), Error> {
-        self.await_store(self.granted_kv()?.set(key, value, ttl_ms.map(Duration::from_millis))).await
+        let setting = self.granted_kv()?.set(key, value, ttl_ms.map(Duration::from_millis));
+        self.pass(("kv set", key, Some(value)), setting.map_ok(|()| None)).await.map(drop)
     }
 
     pub async fn delete(&self, key: &str) -> Result<(), Error> {
-        self.await_store(self.granted_kv()?.delete(key)).await
+        self.pass(("kv delete", key, None), self.granted_kv()?.delete(key).map_ok(|()| None)).await.map(drop)
     }
 
     fn granted_kv(&self) -> Result<&Kv, Error> {
@@ -43,6 +47,20 @@ impl Io {
         let kv = kv.ok_or_else(|| self.noted(Error::Denied("the pipeline does not set allow.kv".into())))?;
         self.caller.allowance.spend().map_err(Error::Limit)?;
         Ok(kv)
+    }
+
+    async fn pass(
+        &self,
+        (target, key, value): (&str, &str, Option<&[u8]>),
+        operation: impl Future<Output = Result<Option<Vec<u8>>, StoreError>>,
+    ) -> Result<Option<Vec<u8>>, Error> {
+        let Some(tape) = &self.caller.tape else { return self.await_store(operation).await };
+        let (target, key, body) = (target.to_owned(), Some(key.into()), value.map(<[u8]>::to_vec));
+        let effect = Effect { kind: EffectKind::Kv, target, key, headers: Vec::new(), body };
+        match Box::pin(tape.pass(effect, async { Answered::Kv(self.await_store(operation).await) })).await {
+            Answered::Kv(result) => result,
+            other => Err(Error::Unavailable(other.excuse())),
+        }
     }
 
     async fn await_store<T>(

@@ -1,6 +1,6 @@
 //! The `sql` import. `weir_sql` checks and runs the statements.
 
-use weir_core::{Reason, Target};
+use weir_core::{Effect, EffectKind, Reason, Target};
 use weir_sql::{Answer, Dialect, OtherValue, SqlError, Statement, Value};
 
 use crate::{
@@ -9,6 +9,7 @@ use crate::{
     calls::Io,
     capabilities::answers::Failure,
     state::State,
+    tape::{Answered, Tape},
     trace,
 };
 
@@ -67,13 +68,30 @@ async fn run(io: &Io, statement: Statement<'_>) -> Result<Answer, SqlError> {
     let _turn =
         io.caller.flights.statement_turn().await.map_err(|end| SqlError::Other(Reason::plain(end)))?;
     let mut reached = None;
-    let answer = admit_and_run(io, &statement, &mut reached).await;
+    let answer = match io.caller.tape.as_ref().filter(|_| io.grants.sql.is_some()) {
+        Some(tape) => Box::pin(run_taped(io, tape, &statement, &mut reached)).await,
+        None => admit_and_run(io, &statement, &mut reached).await,
+    };
     let failure = |error: &SqlError| {
         Failure::new(error.class(), &error.to_string(), error.is_blameless())
             .temporary_if(error.is_unavailable())
     };
     io.caller.answers.note(reached, answer.as_ref().err().map(failure));
     answer
+}
+
+async fn run_taped(
+    io: &Io,
+    tape: &Tape,
+    statement: &Statement<'_>,
+    reached: &mut Option<Target>,
+) -> Result<Answer, SqlError> {
+    let (target, body) = (statement.text.to_owned(), Some(format!("{:?}", statement.params).into()));
+    let effect = Effect { kind: EffectKind::Statement, target, key: None, headers: Vec::new(), body };
+    match tape.pass(effect, async { Answered::Sql(admit_and_run(io, statement, reached).await) }).await {
+        Answered::Sql(answer) => answer,
+        other => Err(SqlError::Unavailable(Reason::plain(other.excuse()))),
+    }
 }
 
 async fn admit_and_run(

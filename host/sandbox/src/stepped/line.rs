@@ -36,6 +36,7 @@ pub(super) type Answer = (Result<Handled, Fault>, Contacts);
 pub(super) struct Submission {
     batch: Batch,
     pub transaction: Option<Transaction>,
+    pub tape: Option<Arc<crate::Tape>>,
     pub scope: Scope,
     pub bytes: usize,
     pub is_apart: bool,
@@ -127,13 +128,14 @@ struct Queue {
 }
 
 impl Submission {
-    pub fn new(batch: &[Delivery], transaction: Option<&Transaction>) -> Self {
+    pub fn new(batch: &[Delivery], context: crate::CallContext<'_>) -> Self {
         Self {
             batch: match batch {
                 [one] => Batch::One(one.clone()),
                 _ => Batch::Many(batch.to_vec()),
             },
-            transaction: transaction.cloned(),
+            transaction: context.transaction.cloned(),
+            tape: context.tape.cloned(),
             scope: Scope::current(),
             bytes: packed::weight(batch),
             is_apart: batch.iter().any(|delivery| delivery.runs_apart),

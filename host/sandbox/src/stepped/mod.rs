@@ -22,7 +22,6 @@ use std::{
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use weir_core::{Delivery, Reason};
-use weir_sql::Transaction;
 
 use self::{
     line::{Answer, Line, Seat, Submission},
@@ -44,9 +43,9 @@ impl Stepper {
     pub fn call<'a>(
         self: &'a Arc<Self>,
         batch: &'a [Delivery],
-        transaction: Option<&'a Transaction>,
+        context: crate::CallContext<'a>,
     ) -> impl Future<Output = Answer> + 'a {
-        Call { stepper: self, unsent: Some((batch, transaction)), slot: None }
+        Call { stepper: self, unsent: Some((batch, context)), slot: None }
     }
 
     pub fn calls_per_instance(&self) -> usize {
@@ -96,7 +95,7 @@ impl Drop for Leaving<'_> {
 
 struct Call<'a> {
     stepper: &'a Arc<Stepper>,
-    unsent: Option<(&'a [Delivery], Option<&'a Transaction>)>,
+    unsent: Option<(&'a [Delivery], crate::CallContext<'a>)>,
     slot: Option<usize>,
 }
 
@@ -105,8 +104,8 @@ impl Future for Call<'_> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Answer> {
         let (stepper, waker) = (self.stepper, context.waker());
-        if let Some((batch, transaction)) = self.unsent.take() {
-            let submission = Submission::new(batch, transaction);
+        if let Some((batch, given)) = self.unsent.take() {
+            let submission = Submission::new(batch, given);
             let instance_bytes = submission.is_apart.then(|| stepper.pool.instance_bytes());
             self.slot = Some(stepper.change(|line| line.join(submission, instance_bytes, waker.clone())));
             return Poll::Pending;

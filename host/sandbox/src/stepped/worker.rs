@@ -212,7 +212,7 @@ impl<'a> Worker<'a> {
     fn begin(&mut self, Taken { slot, mut submission, since }: Taken, now: Instant) {
         let (messages, deadline) = (submission.batch().len(), now + self.timeout);
         let call = SteppedCall {
-            call: Call::new(messages, submission.transaction.take(), deadline),
+            call: Call::new(messages, submission.transaction.take(), deadline).on(submission.tape.take()),
             scope: take(&mut submission.scope),
             slot,
             queued: now.saturating_duration_since(since),

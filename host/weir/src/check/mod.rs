@@ -72,7 +72,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
             None
         }
     };
-    let library = Library::new(Sandbox::new(None)?);
+    let library = Library::new(Sandbox::new(None)?, None);
     // The real store may be locked by a running host, and a check must not write to it.
     let scratch = tempfile::tempdir().context("cannot make a temporary directory")?;
     let store = Store::open(&Location::Sqlite(scratch.path().to_owned())).await?;

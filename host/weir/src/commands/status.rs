@@ -148,6 +148,9 @@ impl Spread<'_> {
             self.host_table(),
             self.labelled("runs", |pipeline| pipeline.plugins.iter().map(plugin).collect()),
             self.labelled("changed", changes),
+            self.labelled("canary", |pipeline| {
+                pipeline.last_canary.iter().map(super::swap::canary::in_words).collect()
+            }),
             self.labelled("advice", |pipeline| advice(pipeline, self.live().count())),
             self.labelled("held to", |pipeline| {
                 let rate = pipeline.engine.rate_limit.filter(|_| pipeline.engine.limited_by == Limit::Rate);

@@ -34,6 +34,8 @@ impl Operator {
             canary: None,
             lasts: None,
             dry_run: false,
+            shadow: None,
+            signature: None,
         };
         swap::swap(
             &self.0,

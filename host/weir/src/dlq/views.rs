@@ -115,7 +115,8 @@ fn page(letter: &Letter, replayed: bool) -> String {
         line("source", (from.topic.clone() + &position.unwrap_or_default()).as_bytes());
         line("produced", time(from.timestamp_ms).as_bytes());
         line("attempts", from.attempts.to_string().as_bytes());
-        line("plugin", from.plugin.as_bytes());
+        let named = from.plugin_name.as_ref().map(|name| format!("{name} ({})", from.plugin));
+        line("plugin", named.as_ref().unwrap_or(&from.plugin).as_bytes());
     }
     let record = &letter.record;
     line("dead since", time(record.timestamp_ms).as_bytes());

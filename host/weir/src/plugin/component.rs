@@ -16,6 +16,7 @@ pub struct Component {
     pub is_async: bool,
     /// Of interfaces, sorted.
     pub imports: Vec<String>,
+    pub exports: Vec<String>,
 }
 
 impl Component {
@@ -47,7 +48,7 @@ impl Component {
         // The others are types that the world's own functions use.
         imports.retain(|name| name.contains(':'));
         imports.sort();
-        Ok(Self { digest: Digest::of(&bytes), bytes: bytes.into(), world, is_async, imports })
+        Ok(Self { digest: Digest::of(&bytes), bytes: bytes.into(), world, is_async, imports, exports })
     }
 
     /// Of the contract that it was built for.

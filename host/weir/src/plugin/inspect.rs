@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use bytesize::ByteSize;
 use serde_json::json;
+use weir_sandbox::Marks;
 
 use super::{component::Component, project};
 use crate::terminal::{say, say_json};
@@ -29,9 +30,12 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let path = args.file.map_or_else(project::built_component, Ok)?;
     let component = Component::read(&path)?;
-    let Component { bytes, digest, world, is_async, imports } = &component;
+    let Component { bytes, digest, world, is_async, imports, .. } = &component;
+    let marks = Marks::of(bytes);
     if args.json {
         return Ok(say_json(&json!({
+            "plugin": marks.identity(),
+            "quick": marks.overlay().is_some(),
             "world": world.name(),
             "async": is_async,
             "version": component.version(),
@@ -40,6 +44,8 @@ pub fn run(args: Args) -> Result<()> {
             "imports": imports,
         }))?);
     }
+    let quick = if marks.overlay().is_some() { ", a quick build" } else { "" };
+    marks.identity().iter().try_for_each(|identity| say(format!("plugin   {identity}{quick}")))?;
     say(format!("world    {}{}", world.name(), if *is_async { " (async)" } else { "" }))?;
     say(format!("version  {}", component.version().unwrap_or("unknown")))?;
     say(format!("digest   {digest}"))?;

@@ -1,11 +1,14 @@
 //! `weir plugin`: the loop of a plugin's author. Inside a plugin's folder it needs no arguments.
 
+mod assets;
 mod build;
 mod component;
 mod inspect;
 mod new;
 mod project;
+mod push;
 mod test;
+mod upgrade;
 
 use crate::terminal::ignore_closed_pipe;
 
@@ -17,8 +20,12 @@ pub enum Command {
     Build(build::Args),
     /// Run messages from files through the sandbox, with no broker
     Test(test::Args),
-    /// Show a component's world, version, imports and digest
+    /// Show a component's name, version, imports and digest
     Inspect(inspect::Args),
+    /// Put a component into an OCI registry
+    Push(push::Args),
+    /// Replace the project's copy of the SDK with this release's
+    Upgrade,
 }
 
 impl Command {
@@ -29,6 +36,8 @@ impl Command {
             // A test that was cut short has not passed.
             Self::Test(args) => test::run(args).await,
             Self::Inspect(args) => ignore_closed_pipe(inspect::run(args)),
+            Self::Push(args) => push::run(args).await,
+            Self::Upgrade => ignore_closed_pipe(upgrade::run()),
         }
     }
 }

@@ -2,8 +2,6 @@
 
 use std::{
     fs,
-    io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
@@ -11,13 +9,12 @@ use anyhow::{Context, Result, ensure};
 use weir_config::schema_text;
 use weir_sandbox::World;
 
-use super::project::{COMPONENT, Language};
+use super::{
+    assets::{Layout, assets_in, create},
+    project::{COMPONENT, Language},
+};
 use crate::terminal::say;
 
-/// The files under `assets/projects`, by their path there.
-const ASSETS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/projects.rs"));
-/// Keeps cargo from taking a manifest among the assets for a crate, which it would not pack.
-const DISGUISE: &str = ".in";
 const MAX_NAME_CHARS: usize = 100;
 
 #[derive(clap::Args)]
@@ -30,27 +27,6 @@ pub struct Args {
     /// Start a policy rather than a handler
     #[arg(long)]
     policy: bool,
-}
-
-struct Layout {
-    assets: &'static str,
-    sdk: &'static str,
-    source: &'static str,
-    native_test: &'static str,
-    ignored: &'static str,
-}
-
-impl Layout {
-    fn of(language: Language) -> Self {
-        let (assets, sdk, source, native_test, ignored) = match language {
-            Language::Rust => ("rust", "weir-sdk", "src/lib.rs", "cargo test", "/target"),
-            Language::Python => {
-                ("python", "weir_sdk", "plugin.py", ".venv/bin/python -m pytest", "/.venv\n__pycache__")
-            }
-            Language::Js => ("js", "weir-sdk", "plugin.ts", "npm test", "node_modules"),
-        };
-        Self { assets, sdk, source, native_test, ignored }
-    }
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -103,38 +79,29 @@ fn files(name: &str, layout: &Layout, world: World) -> Vec<(PathBuf, Vec<u8>)> {
             .iter()
             .fold(text.to_owned(), |text, (blank, value)| text.replace(&format!("{{{{{blank}}}}}"), value))
     };
-    let copies = [
-        (format!("{assets}/sdk"), PathBuf::from(sdk)),
-        ("wit".to_owned(), Path::new(sdk).join("wit")),
-        ("licences".to_owned(), sdk.into()),
-        (format!("{assets}/template/{}", world.name()), PathBuf::new()),
-    ];
-    let mut files: Vec<(PathBuf, Vec<u8>)> = Vec::new();
-    for (from, to) in copies {
-        files.extend(assets_in(&from).map(|(path, text)| (to.join(path), text.into())));
+    let mut files =
+        Vec::from_iter(layout.sdk_files().into_iter().map(|(path, text)| (Path::new(sdk).join(path), text)));
+    // The manifest names the plugin. Crates of one name that share a target directory can also be given each other's build.
+    let package = name.to_lowercase().replace('.', "-");
+    for (path, text) in assets_in(&format!("{assets}/template/{}", world.name())) {
+        let text = match path {
+            "Cargo.toml" => text.replacen("name = \"plugin\"", &format!("name = \"plugin-{package}\""), 1),
+            "package.json" => {
+                text.replacen('{', &format!("{{\n  \"name\": \"{package}\",\n  \"version\": \"0.1.0\","), 1)
+            }
+            _ => text.to_owned(),
+        };
+        files.push((path.into(), text.into()));
     }
-    // Crates of one name that share a target directory can be given each other's build.
-    if let Some((_, manifest)) = files.iter_mut().find(|(path, _)| path == "Cargo.toml") {
-        let named = format!("name = \"plugin-{}\"", name.to_lowercase().replace('.', "-"));
-        let renamed = String::from_utf8_lossy(manifest).replacen("name = \"plugin\"", &named, 1);
-        *manifest = renamed.into_bytes();
+    if assets == "python" {
+        files.push((
+            "pyproject.toml".into(),
+            format!("[project]\nname = \"{package}\"\nversion = \"0.1.0\"\n").into(),
+        ));
     }
     let own = assets_in(world.name()).chain(assets_in("any"));
     files.extend(own.map(|(path, text)| (path.into(), filled(text).into_bytes())));
     files.push((".gitignore".into(), format!("/{COMPONENT}\n/weir-data\n{ignored}\n").into()));
     files.push(("weir.schema.json".into(), schema_text().into()));
     files
-}
-
-fn assets_in(folder: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
-    ASSETS.iter().filter_map(move |&(path, text)| {
-        let path = path.strip_prefix(folder)?.strip_prefix('/')?;
-        Some((path.strip_suffix(DISGUISE).unwrap_or(path), text))
-    })
-}
-
-fn create(path: &Path, contents: &[u8]) -> io::Result<()> {
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
-    let mode = if contents.starts_with(b"#!/") { 0o777 } else { 0o666 };
-    fs::File::options().write(true).create_new(true).mode(mode).open(path)?.write_all(contents)
 }

@@ -6,7 +6,7 @@ use std::{
     time::SystemTime,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 /// What `build` writes. It does not follow the folder's name, which a checkout may change.
 pub const COMPONENT: &str = "plugin.wasm";
@@ -25,6 +25,13 @@ pub enum Language {
 }
 
 impl Language {
+    pub fn require() -> Result<Self> {
+        Self::of_this_folder().context(
+            "this folder has no Cargo.toml, plugin.py or package.json; \
+             change to a plugin's folder, or start one with `weir plugin new NAME`",
+        )
+    }
+
     pub fn of_this_folder() -> Option<Self> {
         // Other projects keep a package.json for their tools, so it comes last.
         let markers = [("plugin.py", Self::Python), ("Cargo.toml", Self::Rust), ("package.json", Self::Js)];
@@ -46,7 +53,9 @@ pub fn built_component() -> Result<PathBuf> {
     Ok(COMPONENT.into())
 }
 
-fn source_changed_since(built: SystemTime) -> Option<PathBuf> {
+pub fn source_changed_since(built: SystemTime) -> Option<PathBuf> {
+    const FOREIGN_FOLDERS: [&str; 7] =
+        ["node_modules", "target", "tests", "venv", "weir-data", "weir-sdk", "weir_sdk"];
     const MOST_ENTRIES: usize = 10_000;
     let list = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().take(MOST_ENTRIES);
     let mut pending: Vec<_> = list(Path::new(".")).collect();
@@ -54,7 +63,8 @@ fn source_changed_since(built: SystemTime) -> Option<PathBuf> {
         let entry = pending.pop()?;
         let path = entry.path();
         let name = entry.file_name().to_string_lossy().into_owned();
-        if path.starts_with("./src") && path.is_dir() {
+        let is_foreign = name.starts_with(['.', '_']) || FOREIGN_FOLDERS.contains(&&*name);
+        if !is_foreign && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             pending.extend(list(&path));
         }
         let is_test = name.starts_with("test_") || name.contains(".test.");

@@ -205,7 +205,7 @@ fn an_async_handler_is_tested_as_a_plain_one_is() {
     let lines = r#"{"payload": "first"}
         {"payload": "panic-at-once", "expect": "fault"}
         {"payload": "reject", "expect": {"outcome": "reject", "reason": "asked to reject"}}"#;
-    let answers = Folder::with("misbehave-async", &keys).answers(lines, &[]);
+    let answers = Folder::with("misbehave-async", &keys).answers(lines, &["--real-services"]);
     assert_eq!(outcomes(&answers), ["done", "fault", "reject"]);
     assert_eq!(receiver.requests().pop().unwrap().body, "reject");
 }
@@ -259,7 +259,8 @@ fn sql_writes_are_kept_only_when_asked() {
     let keys = format!("settings.dialect = \"postgres\"\nbatch.max = 9\nallow.sql = {:?}", postgres.url());
     let folder = Folder::with("payments", &keys);
     let lines = "{\"payload\": {\"account\": 1, \"amount\": 5}}\n{\"payload\": \"no payment\"}";
-    for (args, balance) in [([].as_slice(), "0"), (["--commit-sql"].as_slice(), "5")] {
+    assert_fails(&folder.test(lines, &[]), &["a test reaches no database"]);
+    for (args, balance) in [(["--real-services"].as_slice(), "0"), (["--commit-sql"].as_slice(), "5")] {
         assert_eq!(outcomes(&folder.answers(lines, args)), ["done", "reject"]);
         assert_eq!(postgres.sql("SELECT balance FROM accounts").unwrap().trim(), balance);
     }
@@ -334,4 +335,65 @@ fn bash_completes_commands_with_the_printed_script() {
         ". weir.bash; COMP_WORDS=(weir plugin ins); COMP_CWORD=2; _weir weir ins plugin; echo $COMPREPLY";
     bash.args(["-c", script]).current_dir(folder.0.path());
     assert_eq!(output_of(bash).stdout, "inspect\n");
+}
+
+#[test]
+fn requests_get_stubbed_answers_and_reach_a_service_only_when_asked() {
+    let service = Receiver::accepting();
+    let keys = format!("settings.url = \"{0}/orders\"\nallow.http = [\"{0}\"]", service.url());
+    let folder = Folder::with("webhook", &keys);
+    let stubbed = r#"
+        {"payload": {"id": 1}, "http": [{"status": 201}], "expect": {"outcome": "done", "requests": [{"method": "post", "url": "/orders", "body": {"id":1}, "headers": {"Content-Type": "application/json"}}]}}
+        {"http": [{"when": {"url": "/other"}}, {"status": 422, "body": "no such sku"}], "expect": {"outcome": "reject", "reason": "no such sku"}}
+        {"http": [{"status": 503, "headers": {"Retry-After": "7"}}], "expect": "unavailable"}
+        {"http": [{"error": "timeout"}], "expect": "retry"}"#;
+    let answers = folder.answers(stubbed, &[]);
+    assert_eq!(
+        (&answers[0]["requests"][0]["method"], &answers[2]["after_ms"]),
+        (&json!("POST"), &json!(7000))
+    );
+
+    let expecting =
+        |requests| format!(r#"{{"http": [{{}}], "expect": {{"outcome": "done", "requests": {requests}}}}}"#);
+    assert_fails(&folder.test(expecting(r#"[{"url": "/order"}]"#), &[]), &["the URL /order in request 1"]);
+    assert_fails(&folder.test(expecting("[]"), &[]), &["0 requests, not 1"]);
+    assert_fails(&folder.test(r#"{"http": [{"status": 7}]}"#, &[]), &["7 is no status"]);
+    assert_fails(&folder.test(r#"{"payload": "captured"}"#, &[]), &["/orders", "--real-services"]);
+    assert_eq!(outcomes(&folder.answers(r#"{"payload": "captured"}"#, &["--answer", "200"])), ["done"]);
+    assert!(service.requests().is_empty());
+    folder.answers(r#"{"payload": "meant"}"#, &["--real-services"]);
+    assert_eq!(service.accepted_bodies(), ["meant"]);
+}
+
+#[test]
+fn upgrade_renews_the_sdk_and_keeps_the_old_copy_and_the_projects_own_files() {
+    for (language, sdk, source) in [
+        ("python", "weir_sdk", "plugin.py"),
+        ("js", "weir-sdk", "plugin.ts"),
+        ("rust", "weir-sdk", "src/lib.rs"),
+    ] {
+        let folder = Folder::empty();
+        assert_eq!(folder.weir(&["plugin", "new", "orders", "--lang", language]).code, Some(0));
+        let project = folder.0.path().join("orders");
+        let upgrade = || {
+            let mut command = folder.command(&["plugin", "upgrade"]);
+            command.current_dir(&project);
+            output_of(command).text()
+        };
+        let (wit, own) = (project.join(sdk).join("wit/worker.wit"), project.join(source));
+        let current = fs::read(&wit).unwrap();
+        assert!(upgrade().contains("already"));
+        for file in [&wit, &own, &project.join(sdk).join("gone")] {
+            fs::write(file, "edited").unwrap();
+        }
+        let said = upgrade();
+        let kept = said.split([' ', ',']).find(|word| word.starts_with(".weir-sdk-old-")).expect(&said);
+        assert_eq!(
+            (fs::read(&wit).unwrap(), fs::read_to_string(&own).unwrap()),
+            (current, "edited".to_owned())
+        );
+        assert!(
+            project.join(kept).join(sdk).join("gone").exists() && !project.join(sdk).join("gone").exists()
+        );
+    }
 }

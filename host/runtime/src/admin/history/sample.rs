@@ -95,3 +95,20 @@ impl From<Row> for Sample {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    #[test]
+    fn the_frozen_row_is_read_and_written_alike() {
+        let frozen = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/frozen/0.2.0-dev.1/charts.json");
+        let rows: BTreeMap<String, Vec<Row>> =
+            serde_json::from_slice(&std::fs::read(frozen).unwrap()).unwrap();
+        let sample = Sample::from(rows["orders"][0].clone());
+        assert_eq!((sample.lag, sample.dropped_per_second, sample.failed_per_second), (420, 0.5, 1.0));
+        assert_eq!(sample.row(), rows["orders"][0]);
+    }
+}

@@ -7,7 +7,7 @@ use axum::{Extension, Json, extract::State, http::StatusCode};
 use serde::Deserialize;
 use utoipa::ToSchema;
 use uuid::Uuid;
-use weir_api::{Access, Caller};
+use weir_api::Caller;
 
 use self::work::{DropReplay, Search};
 pub use self::{
@@ -16,8 +16,8 @@ pub use self::{
 };
 use super::{
     Shared,
-    auth::may_see_contents,
     error::{Answer, ApiError},
+    holder::Holder,
     input::{JsonBody, Order, Path},
 };
 
@@ -61,21 +61,27 @@ pub async fn list_jobs(State(api): Shared, Path(pipeline): Path<String>) -> Answ
 #[utoipa::path(get, path = "/v1/jobs/{id}", params(("id" = String, Path)), responses((status = OK, body = Job)))]
 pub async fn show_job(
     State(api): Shared,
-    Extension(access): Extension<Access>,
+    Extension(holder): Extension<Holder>,
     Path(id): Path<Uuid>,
 ) -> Answer<Job> {
-    may_see_contents(access)?;
+    holder.may_see_contents(None)?;
     let unknown = "this host has no such job; it may have restarted, and the journal has what a replay did";
-    api.jobs
+    let job = api
+        .jobs
         .list(|job| job.id == id)
         .pop()
-        .map(Json)
-        .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, unknown))
+        .ok_or_else(|| ApiError::new(StatusCode::NOT_FOUND, unknown))?;
+    holder.may_see_contents(Some(&job.pipeline)).map(|()| Json(job))
 }
 
 /// Stop a job; what it has done stays done
 #[utoipa::path(post, path = "/v1/jobs/{id}/stop", params(("id" = String, Path)), responses((status = OK, body = Job)))]
-pub async fn stop_job(State(api): Shared, Path(id): Path<Uuid>) -> Answer<Job> {
+pub async fn stop_job(
+    State(api): Shared,
+    Extension(holder): Extension<Holder>,
+    Path(id): Path<Uuid>,
+) -> Answer<Job> {
+    api.jobs.list(|job| job.id == id).iter().try_for_each(|job| holder.may_change(Some(&job.pipeline)))?;
     api.jobs.stop(id);
-    show_job(State(api), Extension(Access::Change), Path(id)).await
+    show_job(State(api), Extension(holder), Path(id)).await
 }

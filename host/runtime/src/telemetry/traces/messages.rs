@@ -13,7 +13,7 @@ use weir_brokers::SendError;
 use weir_core::{Delivery, Header, Message, Publish, side::Provenance};
 use weir_engine::{SideCopy, Verdict};
 use weir_sandbox::{
-    Digest,
+    Handler,
     trace::{Scope, Span, w3c},
 };
 
@@ -43,14 +43,12 @@ impl PipelineSpans {
         Self { recorder, pipeline: config.name.as_str().into(), group: config.group.as_str().into() }
     }
 
-    pub fn call<'a>(&'a self, deliveries: &'a [Delivery], plugin: Digest) -> CallSpans<'a> {
+    pub fn call<'a>(&'a self, deliveries: &'a [Delivery], plugin: &Handler) -> CallSpans<'a> {
         let mut call = CallSpans { pipeline: self, deliveries, sampled: Vec::new(), batch: None };
         let Some(recorder) = &self.recorder else { return call };
-        let mut digest = None;
         for (index, Delivery { message, attempt, .. }) in deliveries.iter().enumerate() {
             let Some(origin) = recorder.sampler.sample(message) else { continue };
-            let digest: &Arc<str> = digest.get_or_insert_with(|| plugin.to_string().into());
-            let mut span = self.process(recorder, Some(&message.topic), &latest(message, &origin), digest);
+            let mut span = self.process(recorder, Some(&message.topic), &latest(message, &origin), plugin);
             span.set("messaging.message.id", message.id.to_string());
             if let Some((partition, offset)) = message.position {
                 span.set("messaging.destination.partition.id", partition.to_string());
@@ -62,7 +60,7 @@ impl PipelineSpans {
             span.set("weir.attempt", i64::from(*attempt));
             span.set("weir.priority", message.priority.name());
             if deliveries.len() > 1 {
-                let batch = call.batch.get_or_insert_with(|| self.batch(recorder, deliveries, digest));
+                let batch = call.batch.get_or_insert_with(|| self.batch(recorder, deliveries, plugin));
                 batch.link(if origin.is_valid() { &origin } else { span.context() });
                 span.link(batch.context());
             }
@@ -83,11 +81,11 @@ impl PipelineSpans {
         Some(id)
     }
 
-    fn batch(&self, recorder: &Recorder, deliveries: &[Delivery], digest: &Arc<str>) -> Box<Span> {
+    fn batch(&self, recorder: &Recorder, deliveries: &[Delivery], plugin: &Handler) -> Box<Span> {
         let mut topics = deliveries.iter().map(|delivery| &delivery.message.topic);
         let topic =
             topics.next().filter(|&first| topics.all(|topic| Arc::ptr_eq(topic, first) || topic == first));
-        let mut span = self.process(recorder, topic, &root_of(fastrand::u128(1..)), digest);
+        let mut span = self.process(recorder, topic, &root_of(fastrand::u128(1..)), plugin);
         span.set("messaging.batch.message_count", deliveries.len() as i64);
         Box::new(span)
     }
@@ -97,12 +95,17 @@ impl PipelineSpans {
         recorder: &Recorder,
         topic: Option<&Arc<str>>,
         parent: &SpanContext,
-        digest: &Arc<str>,
+        plugin: &Handler,
     ) -> Span {
         let topic = topic.map(|topic| topic.clone().into());
         let mut span = self.start(recorder, ("process", SpanKind::Consumer), topic, parent);
         span.set("messaging.consumer.group.name", self.group.clone());
-        span.set("weir.plugin.digest", digest.clone());
+        span.set("weir.plugin.digest", plugin.digest().to_string());
+        if let Some(identity) = plugin.identity() {
+            span.set("weir.plugin.name", identity.name.clone());
+            identity.version.iter().for_each(|version| span.set("weir.plugin.version", version.clone()));
+            identity.commit.iter().for_each(|commit| span.set("weir.plugin.commit", commit.clone()));
+        }
         span
     }
 

@@ -8,6 +8,7 @@ use super::{Error, wit};
 use crate::capabilities::answers::{Failure, Meaning};
 
 /// A request that got no response.
+#[derive(Clone)]
 pub(crate) struct Failed {
     /// For the guest.
     pub error: Error,

@@ -6,6 +6,7 @@ mod failure;
 mod grant;
 mod oauth2;
 mod redirect;
+mod taped;
 mod wasi;
 
 use std::{
@@ -24,9 +25,9 @@ use tokio::time::timeout_at;
 use url::Url;
 use weir_core::Target;
 
-pub(crate) use self::wasi::WasiHttp;
+pub(crate) use self::{failure::Failed, wasi::WasiHttp};
 use self::{
-    failure::{Failed, origin},
+    failure::origin,
     grant::{Route, has_credentials},
     oauth2::{Token, Tokens},
     redirect::Unfollowed,
@@ -34,7 +35,7 @@ use self::{
 pub use self::{grant::HttpGrant, oauth2::OAuth2};
 use super::{allowance::Allowance, answers::Answers, flights::Flights};
 use crate::{
-    LoadError,
+    LoadError, Tape,
     bindings::weir::worker::{
         http::{self as wit, Error},
         types::Header,
@@ -84,11 +85,13 @@ pub(crate) struct Caller {
     pub answers: Answers,
     pub flights: Flights,
     pub gauge: Gauge,
+    pub tape: Option<Arc<Tape>>,
     /// The call's last.
     unfollowed: Mutex<Option<Box<Unfollowed>>>,
 }
 
-struct Reply {
+#[derive(Clone)]
+pub(crate) struct HttpReply {
     status: StatusCode,
     response: wit::Response,
     /// Of a redirect.
@@ -96,7 +99,13 @@ struct Reply {
 }
 
 impl Caller {
-    pub fn new(http: Option<Arc<Http>>, gauge: Gauge, messages: usize, deadline: Instant) -> Self {
+    pub fn new(
+        http: Option<Arc<Http>>,
+        tape: Option<Arc<Tape>>,
+        gauge: Gauge,
+        messages: usize,
+        deadline: Instant,
+    ) -> Self {
         Self {
             http,
             deadline,
@@ -104,6 +113,7 @@ impl Caller {
             answers: Answers::default(),
             flights: Flights::new(messages),
             gauge,
+            tape,
             unfollowed: Mutex::default(),
         }
     }
@@ -118,7 +128,10 @@ impl Caller {
         let _turn = self.flights.request_turn().await.map_err(Error::Other)?;
         let _flight = self.http.is_some().then(|| self.flights.begin());
         let mut reached = None;
-        let result = self.exchange(request, &mut reached).await;
+        let result = match &self.tape {
+            Some(tape) => Box::pin(taped::exchange(self, tape, request, &mut reached)).await,
+            None => self.exchange(request, &mut reached).await,
+        };
         let failure = match &result {
             Ok(reply) => failure::of_response(&reply.response, reply.target.as_ref()),
             Err(failed) => Some((*failed.failure).clone()),
@@ -127,7 +140,11 @@ impl Caller {
         result.map(|reply| reply.response)
     }
 
-    async fn exchange(&self, request: wit::Request, reached: &mut Option<Target>) -> Result<Reply, Failed> {
+    async fn exchange(
+        &self,
+        request: wit::Request,
+        reached: &mut Option<Target>,
+    ) -> Result<HttpReply, Failed> {
         let http = self.http.as_ref().ok_or_else(|| Error::Denied(NO_GRANT.into()))?;
         let now = Instant::now();
         let left = self.deadline.saturating_duration_since(now);
@@ -204,7 +221,7 @@ impl Http {
         hop: &Hop,
         deadline: Instant,
         gauge: &Gauge,
-    ) -> Result<Reply, Failed> {
+    ) -> Result<HttpReply, Failed> {
         let mut is_first = true;
         loop {
             let token = tokens.current(deadline).await?;
@@ -224,7 +241,7 @@ impl Http {
         token: Option<&Token>,
         deadline: Instant,
         gauge: &Gauge,
-    ) -> Result<Reply, Failed> {
+    ) -> Result<HttpReply, Failed> {
         let pool = timeout_at(deadline.into(), route.connections.pool()).await;
         let pool = pool.map_err(|_| Error::Timeout)?.map_err(Error::Connect)?;
         let began = Instant::now();
@@ -277,7 +294,7 @@ impl Http {
         answer
     }
 
-    async fn read(&self, hop: &Hop, mut response: Response, gauge: &Gauge) -> Result<Reply, Failed> {
+    async fn read(&self, hop: &Hop, mut response: Response, gauge: &Gauge) -> Result<HttpReply, Failed> {
         let status = response.status();
         let target = redirect::target(&hop.url, status, response.headers());
         let (mut body, mut charge) = (Vec::new(), gauge.hold(0));
@@ -306,7 +323,7 @@ impl Http {
             retry_after_ms: retry_after(response.headers())
                 .map(|wait| wait.as_millis().try_into().unwrap_or(u32::MAX)),
         };
-        Ok(Reply { status, response, target })
+        Ok(HttpReply { status, response, target })
     }
 }
 

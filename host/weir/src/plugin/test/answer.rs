@@ -1,9 +1,9 @@
 //! What became of one message, in the same terms for handlers and policies.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use weir_core::{Decision, Outcome, Publish, Reason};
+use weir_core::{Decision, Effect, Outcome, Publish, Reason};
 
 use super::bytes::Bytes;
 
@@ -41,6 +41,10 @@ pub struct Answer {
     pub class: Option<String>,
     pub after: Option<Duration>,
     pub published: Vec<Publish>,
+    /// Of the whole call. `None` if they were too large to keep.
+    pub requests: Option<Arc<[Effect]>>,
+    /// What the call asked for, and a test may not reach.
+    pub unanswered: Option<String>,
     /// What a policy put in the payload's place.
     pub payload: Option<Bytes>,
     /// `None` if no call ended with an answer.

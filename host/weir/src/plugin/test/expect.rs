@@ -1,6 +1,6 @@
 //! A line's `expect`: an outcome's name, or an object that says more. What it leaves out is not checked.
 
-use std::{collections::BTreeMap, fmt};
+use std::fmt;
 
 use serde::{
     Deserialize, Deserializer,
@@ -9,12 +9,12 @@ use serde::{
         value::{MapAccessDeserializer, StrDeserializer},
     },
 };
-use serde_json::{Value, value::RawValue};
-use weir_core::Publish;
+use weir_core::{Publish, is_same_json};
 
 use super::{
     answer::{Answer, Kind},
     bytes::{Base64, Bytes, Headers, Written},
+    stubs::Pattern,
 };
 
 pub struct Expect(Details);
@@ -35,6 +35,8 @@ struct Details {
     reason: Option<String>,
     /// All of them, in order.
     published: Option<Vec<ExpectedRecord>>,
+    /// Likewise.
+    requests: Option<Vec<Pattern>>,
     #[serde(default, deserialize_with = "given")]
     payload: Option<Nullable>,
     payload_base64: Option<Base64>,
@@ -57,7 +59,10 @@ struct ExpectedRecord {
 impl Expect {
     /// What was expected and did not come about, if anything.
     pub fn miss(&self, answer: &Answer) -> Option<String> {
-        let Details { outcome, reason, published, payload, payload_base64 } = &self.0;
+        let Details { outcome, reason, published, requests, payload, payload_base64 } = &self.0;
+        if let Some(miss) = requests.as_ref().and_then(|expected| missed_request(expected, answer)) {
+            return Some(miss);
+        }
         if *outcome != answer.kind {
             return Some(outcome.to_string());
         }
@@ -78,6 +83,17 @@ impl Expect {
     }
 }
 
+fn missed_request(expected: &[Pattern], answer: &Answer) -> Option<String> {
+    let made = answer.requests.as_deref().unwrap_or_default();
+    let mut pairs = expected.iter().zip(made).zip(1..);
+    let differing = pairs.find_map(|((pattern, request), number)| {
+        Some(format!("{} in request {number}", pattern.miss(request)?))
+    });
+    differing.or_else(|| {
+        (expected.len() != made.len()).then(|| format!("{} requests, not {}", expected.len(), made.len()))
+    })
+}
+
 impl ExpectedRecord {
     fn miss(&self, record: &Publish) -> Option<&'static str> {
         let written = self.key.iter().map(|key| key.as_ref().map(|key| &key.0));
@@ -95,35 +111,12 @@ impl ExpectedRecord {
 
 /// JSON is the same in any spacing and order of members. Base64 asks for the very bytes.
 fn payload_matches(written: &Option<Nullable>, base64: &Option<Base64>, actual: &Option<Bytes>) -> bool {
-    let json = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).ok();
-    let is_same = |expected: &Bytes, actual: &Bytes| {
-        expected == actual
-            || json(expected).is_some_and(|expected| Some(expected) == json(actual))
-                && digits(expected) == digits(actual)
-    };
     let is_as_written = match (written, actual) {
         (None, _) | (Some(None), None) => true,
-        (Some(Some(expected)), Some(actual)) => is_same(&expected.0, actual),
+        (Some(Some(expected)), Some(actual)) => is_same_json(&expected.0, actual),
         _ => false,
     };
     is_as_written && base64.as_ref().is_none_or(|expected| Some(&expected.0) == actual.as_ref())
-}
-
-/// The significant digits of each number, of which a [`Value`] keeps only about 15.
-fn digits(json: &[u8]) -> Vec<String> {
-    let of_part = |part: &RawValue| digits(part.get().as_bytes());
-    if let Ok(members) = serde_json::from_slice::<BTreeMap<String, &RawValue>>(json) {
-        members.into_values().flat_map(of_part).collect()
-    } else if let Ok(items) = serde_json::from_slice::<Vec<&RawValue>>(json) {
-        items.into_iter().flat_map(of_part).collect()
-    } else if let [b'-' | b'0'..=b'9', ..] = json.trim_ascii_start() {
-        let mantissa = json.iter().take_while(|byte| !matches!(byte, b'e' | b'E'));
-        let all: String =
-            mantissa.filter(|byte| byte.is_ascii_digit()).map(|&byte| char::from(byte)).collect();
-        vec![all.trim_matches('0').to_owned()]
-    } else {
-        Vec::new()
-    }
 }
 
 impl<'de> Deserialize<'de> for Expect {

@@ -4,17 +4,18 @@ use std::{collections::HashSet, slice, sync::Arc};
 
 use anyhow::{Context, Result};
 use weir_config::Pipeline;
-use weir_core::MessageId;
+use weir_core::{Contacts, EffectKind, MessageId};
 use weir_engine::Ordering;
 use weir_formats::Registry;
 use weir_runtime::pipeline::encode;
-use weir_sandbox::{Handled, Handler};
+use weir_sandbox::{CallContext, Handled, Handler};
 use weir_sql::{Database, SqlError};
 
 use super::{
     answer::{Answer, Cost, Kind},
     messages::Sample,
     report::Report,
+    stubs::Otherwise,
 };
 
 pub struct Harness<'a> {
@@ -25,6 +26,7 @@ pub struct Harness<'a> {
     /// What the handler publishes must fit its schemas.
     pub registry: Option<Registry>,
     pub commits: bool,
+    pub otherwise: Otherwise,
 }
 
 impl Harness<'_> {
@@ -93,6 +95,19 @@ impl Harness<'_> {
     }
 
     async fn call(&self, batch: &[Sample]) -> Result<Vec<Answer>> {
+        let stubs = Vec::from_iter(batch.iter().flat_map(|sample| sample.stubs.clone()));
+        let tape = self.otherwise.tape(stubs.clone());
+        let answers = self.call_on(batch, &tape).await?;
+        let effects = tape.take().map(|all| Vec::from_iter(all.into_iter().map(|exchange| exchange.effect)));
+        let unanswered = effects.iter().flatten().find_map(|effect| self.otherwise.refusal(&stubs, effect));
+        let requests: Option<Arc<[_]>> =
+            effects.map(|all| all.into_iter().filter(|effect| effect.kind == EffectKind::Request).collect());
+        let complete =
+            |answer| Answer { requests: requests.clone(), unanswered: unanswered.clone(), ..answer };
+        Ok(answers.into_iter().map(complete).collect())
+    }
+
+    async fn call_on(&self, batch: &[Sample], tape: &Arc<weir_sandbox::Tape>) -> Result<Vec<Answer>> {
         let deliveries: Vec<_> = batch.iter().map(|sample| sample.delivery.clone()).collect();
         let transaction = match &self.database {
             // With no ids, so the idempotency log is neither created nor read nor written.
@@ -103,7 +118,9 @@ impl Harness<'_> {
             }
             None => None,
         };
-        let mut answers = match self.handler.call(&deliveries, transaction.as_ref()).await {
+        let context = CallContext { transaction: transaction.as_ref(), tape: Some(tape) };
+        let mut answers = match self.handler.call_noting(&deliveries, context, &mut Contacts::default()).await
+        {
             Ok(handled) => priced(handled),
             Err(fault) => batch.iter().map(|_| Answer::failed(Kind::Fault, &fault.reason())).collect(),
         };

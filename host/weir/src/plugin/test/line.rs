@@ -12,6 +12,7 @@ use weir_core::{BreakerState, Level, Mode, Priority};
 use super::{
     bytes::{Base64, Bytes, Headers},
     expect::Expect,
+    stubs::Stub,
 };
 
 #[derive(Deserialize)]
@@ -32,6 +33,7 @@ pub struct Line<Text> {
     pub attempt: Option<NonZeroU32>,
     pub priority: Option<Priority>,
     pub pressure: Option<Pressure>,
+    pub http: Option<Vec<Stub>>,
     pub expect: Option<Expect>,
     /// Only kcat writes these two.
     pub tstype: Option<IgnoredAny>,

@@ -19,6 +19,7 @@ use super::{
     bytes::{Bytes, Captured, Written, either},
     expect::Expect,
     line::Line,
+    stubs::Stub,
 };
 
 const MAX_BYTES: usize = 64 << 20;
@@ -40,6 +41,7 @@ pub struct Sample {
     /// What the pipeline would make of it without calling a plugin, and why.
     pub refusal: Option<(Kind, String)>,
     pub pressure: Pressure,
+    pub stubs: Vec<Arc<Stub>>,
     pub expect: Option<Expect>,
 }
 
@@ -116,6 +118,7 @@ impl Reader<'_> {
 
     fn sample(&self, file: &Arc<str>, number: usize, line: Line<impl Into<Bytes>>) -> Result<Sample, String> {
         let Self { pipeline, now_ms, .. } = *self;
+        line.http.iter().flatten().try_for_each(Stub::check)?;
         let timestamp_ms = match (line.ts, line.age) {
             (Some(_), Some(_)) => return Err("it has both `ts` and `age`; remove one".into()),
             // What kcat captured is the record's own, however odd.
@@ -171,6 +174,7 @@ impl Reader<'_> {
                 breaker: given.breaker,
                 now_ms,
             },
+            stubs: line.http.into_iter().flatten().map(Arc::new).collect(),
             expect: line.expect,
         })
     }

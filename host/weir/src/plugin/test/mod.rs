@@ -9,6 +9,7 @@ mod line;
 mod messages;
 mod policy;
 mod report;
+mod stubs;
 
 use std::{
     fs,
@@ -18,13 +19,17 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
-use weir_config::{Config, Pipeline};
+use weir_config::{Config, Pipeline, plugin::Place};
 use weir_engine::control::{Choice, Role};
-use weir_runtime::{Library, logging, plugins::Loader};
+use weir_runtime::{Library, compiler::Interpreters, logging, plugins::Loader};
 use weir_sandbox::{Sandbox, World};
 use weir_store::{Location, Store};
 
-use self::{handler::Harness, report::Report};
+use self::{
+    handler::Harness,
+    report::Report,
+    stubs::{Otherwise, Status},
+};
 use super::{
     component::Component,
     project::{self, COMPONENT, CONFIGURATION, Language, MESSAGES},
@@ -47,7 +52,13 @@ pub struct Args {
     /// A setting for the plugin. The value is JSON if it parses, and text otherwise
     #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
     set: Vec<(String, Value)>,
-    /// Keep the SQL writes of messages that are done, rather than roll them back
+    /// Answer each request that no line's `http` answers with this status
+    #[arg(long, value_name = "STATUS", value_parser = status, conflicts_with = "real_services")]
+    answer: Option<Status>,
+    /// Send such requests for real, and run statements on the database of allow.sql
+    #[arg(long)]
+    real_services: bool,
+    /// Run statements on that database, and keep the writes of messages that are done
     #[arg(long)]
     commit_sql: bool,
     /// Print one JSON object for each message, then one that sums up
@@ -77,7 +88,8 @@ pub async fn run(args: Args) -> Result<()> {
         Some(path) => Config::load(&path)?,
         None => default_config(scratch.path())?,
     };
-    let pipeline = choose_pipeline(&config, args.pipeline.as_deref())?;
+    let pipeline =
+        &under_test(choose_pipeline(&config, args.pipeline.as_deref())?, component_path.as_deref());
     let (mut samples, registry) = (messages::read(&files, pipeline)?, registry_for(&config, pipeline)?);
     intake::admit(&mut samples, pipeline, registry.as_ref()).await?;
     logging::init(&config.log);
@@ -90,7 +102,11 @@ pub async fn run(args: Args) -> Result<()> {
     let sandbox = Sandbox::new(is_project.then(|| config.data_dir.join("compiled")).as_deref())?;
     let store = Store::open(&Location::Sqlite(scratch.path().to_owned())).await?;
     let fleet = store.fleet(scratch.path()).await?;
-    let loader = Loader::new(&Library::new(sandbox), &store, &fleet, scratch.path(), pipeline).await?;
+    let library = Library::new(sandbox, is_project.then(|| Interpreters::in_data_dir(&config.data_dir)));
+    let real_sql = args.real_services || args.commit_sql;
+    let otherwise = Otherwise { answer: args.answer, real_http: args.real_services, real_sql };
+    let for_init = otherwise.tape(samples.first().map(|sample| sample.stubs.clone()).unwrap_or_default());
+    let loader = Loader::new(&library, &store, &fleet, scratch.path(), pipeline).await?.with_tape(for_init);
     let mut choice =
         Choice { settings: args.set.into_iter().collect(), ..loader.files()[&Role::Handler].clone() };
     if let Some((path, component)) = component_path.zip(component.as_ref()) {
@@ -103,9 +119,15 @@ pub async fn run(args: Args) -> Result<()> {
         World::Handler => {
             let handler = loader.handler(&choice, bytes).await.with_context(not_loaded)?;
             let mut report = Report::new(args.json, began.elapsed());
-            let database = loader.database().filter(|database| !database.is_read_only());
-            let harness =
-                Harness { handler: &handler, pipeline, database, registry, commits: args.commit_sql };
+            let database = loader.database().filter(|database| real_sql && !database.is_read_only());
+            let harness = Harness {
+                handler: &handler,
+                pipeline,
+                database,
+                registry,
+                commits: args.commit_sql,
+                otherwise,
+            };
             harness.run(&samples, &mut report).await?;
             report
         }
@@ -121,6 +143,20 @@ pub async fn run(args: Args) -> Result<()> {
     let failed = report.finish()?;
     ensure!(failed == 0, "{failed} of {} messages failed", samples.len());
     Ok(())
+}
+
+/// A component is tested before it is pushed and signed, so the pipeline's own plugins are left where they are.
+fn under_test(pipeline: &Pipeline, component: Option<&Path>) -> Pipeline {
+    let mut pipeline = pipeline.clone();
+    if let Some(file) = component {
+        (pipeline.handler, pipeline.degraded_handler, pipeline.policy) =
+            (Place::File(file.to_owned()).into(), None, None);
+    }
+    pipeline
+}
+
+fn status(text: &str) -> Result<Status, String> {
+    text.parse::<u16>().map_err(|_| "give a status such as 200".to_owned())?.try_into()
 }
 
 /// A pipeline with no settings and no grants. Its own handler is never loaded.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
-use weir_core::{Publish, text::printable};
+use weir_core::{Effect, Publish, text::printable};
 
 use super::{
     answer::{Answer, Kind},
@@ -33,6 +33,7 @@ impl Report {
 
     pub fn add(&mut self, sample: &Sample, answer: &Answer) -> io::Result<()> {
         let miss = match &sample.expect {
+            _ if answer.unanswered.is_some() => answer.unanswered.clone(),
             Some(expect) => expect.miss(answer),
             // The Python and JavaScript SDKs answer an exception with a retry.
             None if answer.kind == Kind::Retry => Some("no retry".to_owned()),
@@ -108,6 +109,9 @@ fn say_text(sample: &Sample, answer: &Answer, miss: Option<String>) -> io::Resul
     if answer.payload.is_some() {
         detail("payload", &shown(&answer.payload))?;
     }
+    for request in answer.requests.as_deref().unwrap_or_default() {
+        detail("request", &format!("{request}, body {}", shown(&request.body.clone().map(Into::into))))?;
+    }
     for Publish { topic, key, payload, .. } in &answer.published {
         detail("published", &format!("to {topic}, key {}, payload {}", shown(key), shown(payload)))?;
     }
@@ -133,6 +137,7 @@ fn as_json(sample: &Sample, answer: &Answer, miss: Option<String>) -> Value {
         "class": answer.class,
         "after_ms": answer.after.map(|after| micros(after) / 1000),
         "published": answer.published.iter().map(record_json).collect::<Value>(),
+        "requests": answer.requests.as_deref().unwrap_or_default().iter().map(request_json).collect::<Value>(),
         "computing_us": answer.cost.map(|cost| micros(cost.computing)),
         "waiting_us": answer.cost.map(|cost| micros(cost.waiting)),
         "passed": miss.is_none(),
@@ -149,6 +154,14 @@ fn record_json(record: &Publish) -> Value {
     let mut object = json!({ "topic": record.topic, "headers": headers });
     put_bytes(&mut object, "key", &record.key);
     put_bytes(&mut object, "payload", &record.payload);
+    object
+}
+
+/// Without its query and headers, which may hold a secret setting.
+fn request_json(request: &Effect) -> Value {
+    let (method, url) = request.target.split_once(' ').unwrap_or_default();
+    let mut object = json!({ "method": method, "url": url });
+    put_bytes(&mut object, "body", &request.body.clone().map(Into::into));
     object
 }
 

@@ -1,5 +1,8 @@
 //! `weir swap`: uploads a plugin, or gives the running one new settings.
 
+pub mod canary;
+mod shadow;
+
 use std::{
     collections::BTreeMap,
     fs,
@@ -14,13 +17,18 @@ use reqwest::{
     header::{CONTENT_TYPE, HeaderValue},
 };
 use serde_json::Value;
-use weir_api::{Access, Caller, SETTINGS_HEADER, SwapQuery};
+use weir_api::client::CHANGE_TIMEOUT;
+use weir_api::{Access, Caller, Change, SETTINGS_HEADER, SIGNATURE_HEADER, SwapQuery, UploadTerms};
 use weir_config::{
     durations,
     plugin::{Place, Source, parse_digest},
 };
 use weir_core::text::json_line;
 use weir_engine::control::Role;
+use weir_runtime::plugins::{
+    fetch::{self, Package},
+    signature::Signature,
+};
 use weir_sandbox::Digest;
 
 use super::change::Target;
@@ -31,7 +39,7 @@ const CHANGES: [&str; 4] = ["handler", "degraded_handler", "policy", "set"];
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("change").required(true).multiple(true).args(CHANGES))]
 pub struct Args {
-    /// The new handler, or a built-in one such as builtin:push
+    /// The new handler: a file, an https:// or oci:// URL, or a built-in one such as builtin:push
     #[arg(long, value_name = "FILE|URL", groups = ["plugin", "source"], value_parser = place)]
     handler: Option<Place>,
     /// The new degraded handler
@@ -58,6 +66,14 @@ pub struct Args {
     /// Promote the canary after this many outcomes [default: 1000]
     #[arg(long, value_name = "N", requires = "canary")]
     canary_outcomes: Option<u64>,
+    /// Wait for the canary's verdict, and exit with 1 unless it is promoted [default: for 30m at most]
+    #[arg(long, value_name = "DURATION", requires = "canary", conflicts_with = "dry_run", num_args = 0..=1)]
+    #[arg(require_equals = true, default_missing_value = "30m", value_parser = durations::parse)]
+    wait: Option<Duration>,
+    /// Run it beside the handler for this long, with no effects, and exit with 1 if it differs. Changes nothing
+    #[arg(long, value_name = "DURATION", value_parser = durations::parse)]
+    #[arg(conflicts_with_all = ["degraded_handler", "policy", "canary", "lasts", "dry_run"])]
+    shadow: Option<Duration>,
     /// Revert by itself after this long, such as 30m
     #[arg(long = "for", value_name = "DURATION", value_parser = durations::parse)]
     lasts: Option<Duration>,
@@ -75,44 +91,68 @@ pub async fn run(args: Args) -> Result<()> {
         .find(|(_, place)| place.is_some())
         .unwrap_or((args.role.unwrap_or(Role::Handler), None));
     let name = place.as_ref().map(Place::name);
-    let plugin = match place {
-        Some(place) => Some(read(place, args.sha256, args.plugin_ca.as_deref()).await?),
+    let (client, pipeline) = (args.target.connection.open(Access::Change)?, args.target.pipeline.as_str());
+    let package = match place {
+        // The host has its own, so any operator may name one.
+        Some(Place::Builtin(_)) if args.sha256.is_none() => None,
+        Some(place) => {
+            // A host refuses a token before it reads the body, and a broken upload would hide that answer.
+            let UploadTerms { needs_signature } = client.get(&["pipelines", pipeline, "upload"]).await?;
+            Some(read(place, args.sha256, args.plugin_ca.as_deref(), needs_signature).await?)
+        }
         None => None,
     };
-
-    let client = args.target.connection.open(Access::Change)?;
-    // A host refuses a token before it reads the body, and a broken upload would hide that answer.
-    ensure!(client.get::<Access>(&["access"]).await? == Access::Change, Access::READ_ONLY);
 
     let Caller { by, reason } = args.target.caller();
     let query = SwapQuery {
         role,
         by,
         reason,
+        settings_only: name.is_none(),
         name,
-        settings_only: plugin.is_none(),
         canary: args.canary,
         canary_outcomes: args.canary_outcomes,
         lasts: args.lasts.map(|lasts| humantime::format_duration(lasts).to_string()),
         dry_run: args.dry_run,
+        shadow: args.shadow.map(|lasts| humantime::format_duration(lasts).to_string()),
     };
     let settings = serde_json::to_value(BTreeMap::from_iter(args.set))?;
     let request = client
-        .request(Method::POST, &["pipelines", &args.target.pipeline, "swap"])
+        .request(Method::POST, &["pipelines", pipeline, "swap"])
         .query(&query)
         .header(SETTINGS_HEADER, HeaderValue::from_bytes(json_line(&settings).as_bytes())?)
         .header(CONTENT_TYPE, "application/wasm")
-        .body(plugin.unwrap_or_default());
-    args.target.report(&client.ask(request).await?)
+        .timeout(CHANGE_TIMEOUT + args.shadow.unwrap_or_default().min(CHANGE_TIMEOUT));
+    let request = match package {
+        Some(Package { bytes, signatures }) => {
+            request.header(SIGNATURE_HEADER, Signature::to_text(&signatures)).body(bytes.to_vec())
+        }
+        None => request,
+    };
+    let change: Change = client.ask(request).await?;
+    let json = args.target.connection.json;
+    if let Some(report) = &change.shadow {
+        return shadow::report(&change, report, json);
+    }
+    args.target.report(&change)?;
+    match args.wait.zip(change.swap) {
+        Some((patience, id)) => canary::await_verdict(&client, pipeline, id, patience, json).await,
+        None => Ok(()),
+    }
 }
 
-async fn read(place: Place, sha256: Option<Digest>, ca: Option<&Path>) -> Result<Vec<u8>> {
+async fn read(
+    place: Place,
+    sha256: Option<Digest>,
+    ca: Option<&Path>,
+    with_signatures: bool,
+) -> Result<Package> {
     let read_ca = |ca: &Path| fs::read_to_string(ca).with_context(|| format!("cannot read {}", ca.display()));
-    let source = Source { place, sha256, ca_pem: ca.map(read_ca).transpose()? };
-    let bytes = weir_runtime::plugins::fetch::read(&source).await?;
-    ensure!(!bytes.is_empty(), "{} is empty; build the plugin again", source.place);
-    source.check(&bytes)?;
-    Ok(bytes.to_vec())
+    let source = Source { sha256, ca_pem: ca.map(read_ca).transpose()?, ..place.into() };
+    let package = fetch::read(&source, with_signatures).await?;
+    ensure!(!package.bytes.is_empty(), "{} is empty; build the plugin again", source.place);
+    source.check(&package.bytes)?;
+    Ok(package)
 }
 
 fn place(text: &str) -> Result<Place, &'static str> {
