@@ -12,9 +12,9 @@ use crate::{
     shape::Shape,
 };
 
-/// Always an object. Its secrets are read, so `Debug` hides it.
+/// Always an object, and the values of the secrets in it. `Debug` hides both.
 #[derive(Clone, PartialEq)]
-pub struct Settings(pub Value);
+pub struct Settings(pub Value, pub Vec<String>);
 
 impl fmt::Debug for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -25,7 +25,29 @@ impl fmt::Debug for Settings {
 pub fn settings() -> Reader<Settings> {
     let secret = reference();
     let setting = Reader::new(Shape::new("", json!(true)), move |node| plain(node, &secret));
-    map_of(setting).map(|entries| Settings(Value::from_iter(entries)))
+    map_of(setting).then(|entries, node| {
+        let settings = Value::from_iter(entries);
+        let secrets = secrets(node.value.unwrap_or(&Value::Null), &settings);
+        Ok(Settings(settings, secrets))
+    })
+}
+
+/// Where a table was written and text was read.
+fn secrets(written: &Value, read: &Value) -> Vec<String> {
+    match (written, read) {
+        (Value::Object(table), Value::String(text))
+            if table.contains_key("env") || table.contains_key("file") =>
+        {
+            vec![text.clone()]
+        }
+        (Value::Object(table), _) => {
+            table.iter().flat_map(|(key, value)| secrets(value, &read[key])).collect()
+        }
+        (Value::Array(items), _) => {
+            items.iter().enumerate().flat_map(|(index, item)| secrets(item, &read[index])).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 fn plain(node: &Node, secret: &Reader<Option<String>>) -> Result<Value> {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use weir_core::{Effect, EffectKind, Outcome, is_same_json, text::printable};
+use weir_core::{Effect, EffectKind, Outcome, Reason, is_same_json, text::printable};
 
 /// After each piece of work the shadow rests this many times as long, so it takes 4% of one core.
 pub const REST_PER_WORK: u32 = 24;
@@ -81,6 +81,58 @@ impl Counterparts {
             .or_else(|| find(&has_target))?;
         self.0[place] = None;
         Some(place)
+    }
+}
+
+/// Takes secret settings out of what examples may quote. Each gets a number, so that two still differ.
+pub struct Secrets(Vec<(String, String)>);
+
+impl Secrets {
+    pub fn new(values: &[String]) -> Self {
+        let mut parts = Vec::new();
+        for (value, number) in values.iter().zip(1..) {
+            // Of a URL a request shows the path, and not the user or the query.
+            let path = value.split_once("://").and_then(|(_, rest)| rest.split('?').next()?.split_once('/'));
+            let found = [value.as_str(), path.map_or("", |(_, path)| path)];
+            parts.extend(
+                found
+                    .into_iter()
+                    .filter(|it| !it.is_empty())
+                    .map(|it| (it.to_owned(), format!("<secret {number}>"))),
+            );
+        }
+        Self(parts)
+    }
+
+    pub fn hide_in(&self, mut conduct: Conduct) -> Conduct {
+        let text = |text: &str| {
+            self.0.iter().fold(text.to_owned(), |text, (secret, name)| text.replace(secret, name))
+        };
+        let bytes = |bytes: &[u8]| {
+            Vec::from_iter(
+                bytes.utf8_chunks().flat_map(|part| [text(part.valid()).as_bytes(), part.invalid()].concat()),
+            )
+        };
+        for effect in &mut conduct.effects {
+            effect.target = text(&effect.target);
+            effect.key.iter_mut().chain(&mut effect.body).for_each(|part| *part = bytes(part));
+        }
+        for outcome in conduct.outcomes.iter_mut().flatten() {
+            match outcome {
+                Outcome::Done(records) => {
+                    let parts = records
+                        .iter_mut()
+                        .flat_map(|record| record.key.iter_mut().chain(&mut record.payload));
+                    parts.for_each(|part| *part = bytes(part).into());
+                }
+                Outcome::Retry { reason, .. }
+                | Outcome::Unavailable { reason, .. }
+                | Outcome::Reject { reason, .. } => {
+                    *reason = Reason::plain(text(reason.detail()));
+                }
+            }
+        }
+        Conduct { outcomes: conduct.outcomes.map_err(|fault| text(&fault)), ..conduct }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use weir_core::{Effect, EffectKind, Outcome, Publish, Reason};
-use weir_insight::shadow::{Aspect, Conduct, Report};
+use weir_insight::shadow::{Aspect, Conduct, Report, Secrets};
 
 fn post(path: &str, body: &str) -> Effect {
     let (target, body) = (format!("POST http://shop{path}"), Some(body.into()));
@@ -57,6 +57,16 @@ fn no_example_shows_a_query_or_the_value_of_a_header() {
     for tried in [queried, signed] {
         let found = differences(&done(std::slice::from_ref(&plain)), &done(&[tried]));
         assert!(found.len() == 1 && !format!("{found:?}").contains("hunter2"), "{found:?}");
+    }
+}
+
+#[test]
+fn secret_settings_are_hidden_and_still_told_apart() {
+    let secrets = Secrets::new(&["http://shop/hook/hunter2?key=1".to_owned(), "hunter3".to_owned()]);
+    let hidden = |path, body| secrets.hide_in(done(&[post(path, body)]));
+    for tried in [hidden("/other", ""), hidden("/hook/hunter2", "hunter3")] {
+        let found = differences(&hidden("/hook/hunter2", ""), &tried);
+        assert!(found.len() == 1 && !format!("{found:?}").contains("hunter"), "{found:?}");
     }
 }
 

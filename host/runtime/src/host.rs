@@ -130,7 +130,7 @@ impl Host {
         let (config, ready) = match self.plan_reload().await {
             Ok(plan) => plan,
             Err(error) => {
-                warn!(cause = loggable(&error), "the reload is refused, and nothing has changed");
+                warn!(cause = loggable(&error), "the reload is refused, and no pipeline has changed");
                 return Ok(());
             }
         };
@@ -160,7 +160,7 @@ impl Host {
             .await;
         }
         info!(started = starting.join(" "), removed = removed.join(" "), "reloaded");
-        self.config = config;
+        (self.config, self.secrets.tokens) = (config, None);
         Ok(())
     }
 
@@ -203,15 +203,17 @@ impl Host {
         result.and(self.services.supervisor.result())
     }
 
-    async fn plan_reload(&self) -> anyhow::Result<(Config, Vec<Ready>)> {
+    async fn plan_reload(&mut self) -> anyhow::Result<(Config, Vec<Ready>)> {
         let config = Config::load(&self.config.path)?;
+        // Revoking a token must not wait for some pipeline to start.
+        self.admin.replace_tokens(&config)?;
+        self.secrets.tokens = Some(config.clone());
         ensure!(
             config.same_host_as(&self.config),
             "a change outside [pipelines] and the tokens needs a restart"
         );
         weir_brokers::expect_pipelines(config.pipelines.len());
         let ready = startup::prepare_reload(&self.services, &self.control.pipelines, &config).await?;
-        self.admin.replace_tokens(&config)?;
         Ok((config, ready))
     }
 

@@ -15,6 +15,7 @@ use crate::compiler::{self, Interpreters};
 pub struct Library {
     pub sandbox: Sandbox,
     pub interpreters: Option<Interpreters>,
+    is_gentle: bool,
     by_digest: Arc<Mutex<HashMap<String, Weak<Code>>>>,
 }
 
@@ -25,7 +26,12 @@ pub struct Code {
 
 impl Library {
     pub fn new(sandbox: Sandbox, interpreters: Option<Interpreters>) -> Self {
-        Self { sandbox, interpreters, by_digest: Arc::default() }
+        Self { sandbox, interpreters, is_gentle: false, by_digest: Arc::default() }
+    }
+
+    /// The same library, whose compiler leaves the cores to the pipelines.
+    pub fn gently(&self) -> Self {
+        Self { is_gentle: true, ..self.clone() }
     }
 
     /// `digest` must be that of `bytes`.
@@ -50,6 +56,6 @@ impl Library {
 
     /// For a plugin that no configuration names.
     pub async fn compile_once(&self, bytes: Arc<[u8]>) -> anyhow::Result<Compiled> {
-        compiler::compile(&self.sandbox, self.interpreters.as_ref(), bytes).await
+        compiler::compile(&self.sandbox, self.interpreters.as_ref(), bytes, self.is_gentle).await
     }
 }

@@ -14,14 +14,23 @@ pub const LOOK_INTERVAL: Duration = Duration::from_secs(2);
 pub struct SecretWatch {
     /// So that the log tells of it once.
     problem: Option<String>,
+    /// Of a reload that changed only the tokens, since the rest of it was refused.
+    pub tokens: Option<Config>,
 }
 
 impl SecretWatch {
     /// Brings `config` and all that was made from it up to date. What cannot be used leaves the old secret in force.
     pub async fn look(&mut self, config: &mut Config, control: &Control, admin: &Admin) {
+        if let Some(known) = self.tokens.clone().filter(Config::has_secret_files)
+            && let Ok(Some(Ok(new))) = spawn_blocking(move || known.with_changed_secrets()).await
+            && admin.renew(&new).is_ok()
+        {
+            self.tokens = Some(new);
+        }
         if !config.has_secret_files() {
             return;
         }
+        let admin = self.tokens.is_none().then_some(admin);
         let known = config.clone();
         let changed = spawn_blocking(move || known.with_changed_secrets()).await.ok().flatten().transpose();
         // Even without a change: a pipeline may have started late, or a change that was taken in part may be undone.
@@ -42,10 +51,10 @@ impl SecretWatch {
 }
 
 /// Changes nothing that has these secrets already. A part that refuses its secret does not hold up the others.
-fn renew(config: &Config, control: &Control, admin: &Admin) -> Result<(), ConfigError> {
+fn renew(config: &Config, control: &Control, admin: Option<&Admin>) -> Result<(), ConfigError> {
     let Services { broker, store, registry, webhook, prometheus_url, .. } = &*control.services;
     let mut results = vec![
-        admin.renew(config),
+        admin.map_or(Ok(()), |admin| admin.renew(config)),
         broker.renew(&config.broker_settings()).map_err(|error| ConfigError::at("broker", error)),
         store.renew(&config.store_location()).map_err(|error| ConfigError::at("store.url", error)),
     ];

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use wasm_encoder::{ComponentSection, CustomSection};
-use wasmparser::BinaryReader;
+use wasmparser::{BinaryReader, Parser, Payload};
 
 use crate::Digest;
 
@@ -60,9 +60,12 @@ impl<'a> Marks<'a> {
         self.sections.iter().rfind(|(other, _)| *other == name).map(|(_, content)| *content)
     }
 
-    /// Whether the handler is known to take the messages of a batch one by one.
+    /// Whether the handler is known to take the messages of a batch one by one. Rust's SDK notes that in its module.
     pub fn handles_one_at_a_time(&self) -> bool {
+        let is_it =
+            |payload| matches!(payload, Payload::CustomSection(section) if section.name() == ONE_AT_A_TIME);
         self.get(ONE_AT_A_TIME).is_some()
+            || Parser::new(0).parse_all(self.code).map_while(Result::ok).any(is_it)
     }
 
     pub fn identity(&self) -> Option<Identity> {

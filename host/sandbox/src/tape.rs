@@ -64,6 +64,11 @@ impl Tape {
         self.0.lock().exchanges.take()
     }
 
+    /// Whether something of this size can be noted. If not, the tape has outgrown its room.
+    pub(crate) fn holds(&self, bytes: usize) -> bool {
+        bytes <= MOST_BYTES || self.0.lock().room(bytes).is_some()
+    }
+
     /// `live` is not begun if the stand-in answers.
     pub(crate) async fn pass(&self, effect: Effect, live: impl Future<Output = Answered>) -> Answered {
         let (stand_in, place) = {

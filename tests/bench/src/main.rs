@@ -31,6 +31,7 @@ mod rabbitmq;
 mod race;
 mod report;
 mod rocketmq;
+mod shadow;
 mod shed;
 mod skew;
 mod slow_downstream;
@@ -123,6 +124,8 @@ enum Benchmark {
     Languages,
     /// The cost of metrics and 1% of traces on the fast path
     Telemetry,
+    /// The cost of a shadow on the fast path
+    Shadow,
     /// Peak memory under a large backlog and under a tenth of it
     Memory,
     /// The pace of the idempotency log as it fills
@@ -167,6 +170,7 @@ impl Benchmark {
             Self::Idle => idle::run(stage),
             Self::Growth => growth::run(stage),
             Self::Telemetry => telemetry::run(stage),
+            Self::Shadow => shadow::run(stage),
             Self::Languages => languages::run(stage),
             Self::Memory => memory::run(stage),
             Self::Idempotency => idempotency::run(stage),

@@ -12,7 +12,7 @@ use std::{
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use parking_lot::Mutex;
-use reqwest::{Certificate, Client, Url, redirect::Policy};
+use reqwest::{Certificate, Client, Url, header::CONTENT_TYPE, redirect::Policy};
 use serde_json::Value;
 
 use super::bearer::{Login, Step, Token};
@@ -91,13 +91,12 @@ impl Settings {
             .cloned()
             .fold(client, |client, root| client.add_root_certificate(root))
             .build()?;
-        let form = [("grant_type", "client_credentials")]
-            .into_iter()
-            .chain(self.scope.as_deref().map(|scope| ("scope", scope)));
-        let request = client
-            .post(self.url.clone())
-            .basic_auth(&self.id, Some(&self.secret))
-            .form(&Vec::from_iter(form));
+        // As librdkafka sends it, so that a scope which is encoded already stays the same.
+        let scope = self.scope.as_ref().map(|scope| format!("&scope={scope}")).unwrap_or_default();
+        let request = client.post(self.url.clone()).basic_auth(&self.id, Some(&self.secret));
+        let request = request
+            .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+            .body(format!("grant_type=client_credentials{scope}"));
         let (mut response, mut body) =
             (request.send().await.map_err(reqwest::Error::without_url)?, Vec::new());
         if !response.status().is_success() {
@@ -157,9 +156,15 @@ pub fn login(settings: Arc<Mutex<Settings>>) -> Login {
 
 fn roots(properties: &mut BTreeMap<String, String>) -> Result<Vec<Certificate>, Box<dyn Error>> {
     let file =
-        properties.remove("https.ca.location").filter(|file| file != "probe").map(fs::read).transpose()?;
+        properties.remove("https.ca.location").filter(|file| file != "probe").map(read_pem).transpose()?;
     let pem = file.or(properties.remove("https.ca.pem").map(String::into_bytes));
     Ok(pem.map(|pem| Certificate::from_pem_bundle(&pem)).transpose()?.unwrap_or_default())
+}
+
+/// A file, or all those of a folder.
+fn read_pem(path: String) -> std::io::Result<Vec<u8>> {
+    let Ok(folder) = fs::read_dir(&path) else { return fs::read(path) };
+    Ok(Vec::from_iter(folder.flatten().flat_map(|entry| fs::read(entry.path()))).join(&b'\n'))
 }
 
 fn life_by_claim(jwt: &str) -> Option<Duration> {

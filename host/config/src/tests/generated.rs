@@ -63,7 +63,8 @@ fn rows(parent: &str, table: &Shape) -> Vec<(String, String)> {
     for key in &table.keys {
         let (name, Shape { default, values, .. }) = (format!("{parent}{}", key.name), &key.shape);
         if !(key.shape.is_table() && default.is_empty()) {
-            let shown = format!("`{}`", name.trim_start_matches("pipelines."));
+            let shown =
+                format!("`{}`", name.trim_start_matches("pipelines.").replace("tokens.", "tokens.NAME."));
             let cells = [&shown, default, values, &key.meaning].map(|cell| cell.replace('|', "\\|"));
             all.push((name.clone(), format!("| {} |\n", cells.join(" | "))));
         }

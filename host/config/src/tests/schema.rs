@@ -18,7 +18,7 @@ fn base() -> Value {
     json!({
         "schema_registry": { "url": "https://127.0.0.1" },
         "broker": { "servers": "127.0.0.1:9092" },
-        "admin": { "tls": { "certificate": "c", "key": "k" } },
+        "admin": { "tls": { "certificate": "c", "key": "k" }, "tokens": { "any": { "role": "viewer", "token": "t" } } },
         "prometheus": { "url": "http://127.0.0.1:9090" },
         "alerts": { "url": "http://127.0.0.1:9093" },
         "pipelines": { "any": {

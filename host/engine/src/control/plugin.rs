@@ -52,6 +52,12 @@ impl Choice {
         if self.name.starts_with(Self::BUILTIN) { &self.name } else { &self.digest }
     }
 
+    /// New settings for a configured plugin go on to apply to another build of it, which is all that a host has.
+    pub fn as_built(&self, file: Option<&Self>) -> Self {
+        let build = file.filter(|file| self.source.is_some() && file.source == self.source).unwrap_or(self);
+        Self { settings: self.settings.clone(), ..build.clone() }
+    }
+
     pub fn label(&self) -> String {
         format!("{} ({})", self.name, self.digest.get(..12).unwrap_or(&self.digest))
     }

@@ -96,6 +96,11 @@ pub fn reconcile(
             return Plan { problem: Some(waits_for_orders(unknown, config)), waits_for_orders: true, ..plan };
         }
     };
+    let desired = &mut desired.clone();
+    desired
+        .swaps
+        .iter_mut()
+        .for_each(|swap| swap.plugin = swap.plugin.as_built(config.plugins.get(&swap.role)));
     let was_running = !before.steering.paused && !desired.paused;
     let mut must_wait = false;
     for role in Role::ALL {

@@ -3,13 +3,14 @@
 use weir_core::{side::SideTopic, *};
 use weir_engine::Guidance;
 
-use crate::rig::*;
+use crate::{policies::by_header, rig::*};
 
 const REPLAYS: Epoch = Epoch(9);
 
 #[test]
 fn the_groups_red_degrades_a_calm_host_and_holds_its_replays_until_it_is_over() {
     let mut rig = Rig::new();
+    rig.steer(|steering| (steering.priority, steering.has_degraded_handler) = (by_header(), true));
     rig.assign(REPLAYS, Some(SideTopic::Replay));
     for (level, mode, replays_wait) in
         [(Level::Red, Mode::Degraded, true), (Level::Green, Mode::Normal, false)]

@@ -80,6 +80,7 @@ struct Api {
     readings: Arc<Semaphore>,
     changes: Arc<Semaphore>,
     swaps: Arc<Semaphore>,
+    shadows: Arc<Semaphore>,
     metrics: OnceLock<metrics::Page>,
 }
 
@@ -109,6 +110,7 @@ impl Admin {
             readings: Arc::new(Semaphore::new(READINGS_AT_ONCE)),
             changes: Arc::new(Semaphore::new(CHANGES_AT_ONCE)),
             swaps: Arc::new(Semaphore::new(swap::SWAPS_AT_ONCE)),
+            shadows: Arc::new(Semaphore::new(1)),
             metrics: OnceLock::new(),
         });
 

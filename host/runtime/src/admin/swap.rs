@@ -4,7 +4,12 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use axum::{Extension, Json, body::Body, extract::State, http::HeaderMap};
+use axum::{
+    Extension, Json,
+    body::Body,
+    extract::State,
+    http::{HeaderMap, StatusCode},
+};
 use serde_json::Value;
 use utoipa::ToSchema;
 use weir_api::{Change, SETTINGS_HEADER, SIGNATURE_HEADER, SwapQuery, SwapRequest, UploadTerms};
@@ -62,8 +67,20 @@ pub async fn swap(
         holder.may_upload(&pipeline)?;
     }
     api.control()?;
-    let turn = api.swaps.clone().try_acquire_owned().map_err(|_| ApiError::busy(SWAPS_AT_ONCE, "swaps"))?;
+    // A shadow takes minutes, and must keep out no swap that ends an incident.
+    let (turns, busy) = match request.shadow {
+        Some(_) => (
+            &api.shadows,
+            ApiError::new(StatusCode::TOO_MANY_REQUESTS, "another shadow runs on this host; wait for it"),
+        ),
+        None => (&api.swaps, ApiError::busy(SWAPS_AT_ONCE, "swaps")),
+    };
+    let turn = turns.clone().try_acquire_owned().map_err(|_| busy)?;
     let plugin = plugin(body, query.name.as_deref(), query.settings_only).await?.map(|plugin| plugin.0);
+    if request.shadow.is_some() {
+        // It changes nothing, so it ends when its client goes away.
+        return Ok(Json(swap::swap(&*api.control()?, &pipeline, request, plugin, intent).await?));
+    }
     let swapped = api.change(|control| async move {
         let _turn = turn;
         swap::swap(&control, &pipeline, request, plugin, intent).await

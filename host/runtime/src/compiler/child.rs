@@ -19,6 +19,8 @@ use super::{Refusal, Verdict, memory};
 use crate::files;
 
 pub const COMMAND: &str = "compile-for-host";
+/// A busy thread of the host then gets nine times as much of a core.
+const GENTLE_NICENESS: i32 = 10;
 const LOOK_INTERVAL: Duration = Duration::from_millis(5);
 /// What is left for the host of the memory that is free.
 const SPARE_BYTES: u64 = 32 << 20;
@@ -26,6 +28,8 @@ const SPARE_BYTES: u64 = 32 << 20;
 /// No part of the public commands, or shells would complete it.
 #[derive(Parser)]
 pub struct Args {
+    #[arg(long)]
+    gently: bool,
     /// Of the component, which comes on standard input.
     length: usize,
     memory_bytes: u64,
@@ -48,6 +52,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         answer(&Err(await_excess(args.memory_bytes)));
         process::exit(1)
     })?;
+    if args.gently {
+        // The threads that compile are started from this one, and inherit it.
+        rustix::process::nice(GENTLE_NICENESS).ok();
+    }
     let mut bytes = vec![0; args.length];
     io::stdin().read_exact(&mut bytes)?;
     // However the host ends, that closes the pipe.

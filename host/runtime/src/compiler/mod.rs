@@ -89,6 +89,7 @@ pub async fn compile(
     sandbox: &Sandbox,
     interpreters: Option<&Interpreters>,
     bytes: Arc<[u8]>,
+    is_gentle: bool,
 ) -> anyhow::Result<Compiled> {
     Sandbox::check_header(&bytes)?;
     let (hashed, own) = (bytes.clone(), sandbox.clone());
@@ -101,18 +102,20 @@ pub async fn compile(
         _ => {
             let limits = Limits::from_environment()?;
             let verdict = match interpreters.zip(interpreter) {
-                None => ask_child(sandbox, &bytes, None, limits).await?,
+                None => ask_child(sandbox, &bytes, None, limits, is_gentle).await?,
                 Some((interpreters, interpreter)) => {
                     let file = interpreters.prepare(interpreter).await;
                     let before = written_at(&file).ok();
-                    let verdict = ask_child(sandbox, &bytes, Some(&file), limits).await?;
+                    let verdict = ask_child(sandbox, &bytes, Some(&file), limits, is_gentle).await?;
                     if written_at(&file).ok() != before {
                         tokio::spawn(interpreters.clone().publish(file));
                     }
                     verdict
                 }
             };
-            *last = Some((verdict.clone(), Instant::now()));
+            // With the cores to itself it may well be in time.
+            let is_final = !(is_gentle && matches!(verdict, Err(Refusal::Time(_))));
+            *last = is_final.then(|| (verdict.clone(), Instant::now()));
             verdict
         }
     };
@@ -134,12 +137,15 @@ async fn ask_child(
     bytes: &[u8],
     functions: Option<&Path>,
     limits: Limits,
+    is_gentle: bool,
 ) -> Result<Verdict, ChildError> {
     let _turn = TURNS.acquire().await;
     let threads = thread::available_parallelism().map_or(1, usize::from).min(THREADS);
     let mut child = Command::new(PROGRAM)
         .arg0("weir")
-        .args([child::COMMAND, &bytes.len().to_string(), &limits.memory_bytes.to_string(), "--"])
+        .arg(child::COMMAND)
+        .args(is_gentle.then_some("--gently"))
+        .args([&bytes.len().to_string(), &limits.memory_bytes.to_string(), "--"])
         .arg(sandbox.cache_dir())
         .args(functions)
         .env("RAYON_NUM_THREADS", threads.to_string())

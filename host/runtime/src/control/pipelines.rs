@@ -72,9 +72,8 @@ impl Pipelines {
 
     /// Whether a pipeline runs with just this configuration and these plugin files.
     pub(crate) fn runs(&self, config: &weir_config::Pipeline, loader: &Loader) -> bool {
-        let digests = |loader: &Loader| Vec::from_iter(loader.files().into_values().map(|file| file.digest));
         self.get(&config.name)
-            .is_ok_and(|it| it.renewed.lock().same_as(config) && digests(&it.loader) == digests(loader))
+            .is_ok_and(|it| it.renewed.lock().same_as(config) && it.loader.files() == loader.files())
     }
 
     /// The orders are in force before the first message is fetched.

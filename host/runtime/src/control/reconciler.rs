@@ -28,7 +28,7 @@ use super::{
 };
 use crate::{
     pipeline::{self, PluginSet, Topics},
-    plugins::{Plugin, loggable},
+    plugins::{Plugin, loggable, signature::PublicKeys},
     services::Services,
 };
 
@@ -69,6 +69,7 @@ pub struct Reconciler {
     next_expiry: Option<Timestamp>,
     /// Those with which its plugins are loaded.
     settings: Settings,
+    keys: PublicKeys,
 }
 
 impl Reconciler {
@@ -80,7 +81,7 @@ impl Reconciler {
         has_news: Arc<Notify>,
     ) -> Self {
         let (jobs, tries, ceiling) = Default::default();
-        let settings = pipeline.config.settings.clone();
+        let (settings, keys) = (pipeline.config.settings.clone(), pipeline.loader.keys());
         Self {
             services,
             known,
@@ -92,6 +93,7 @@ impl Reconciler {
             ceiling,
             next_expiry: None,
             settings,
+            keys,
         }
     }
 
@@ -116,6 +118,11 @@ impl Reconciler {
         let (pipeline, config) = (self.pipeline.clone(), self.pipeline.configured());
         let Known { orders, revision } = self.known.borrow_and_update().clone();
         let (before, now) = (pipeline.in_force.borrow().clone(), Timestamp::now());
+        let keys = pipeline.loader.keys();
+        // Each plugin is admitted anew, and stops if the key that signed it has gone.
+        if std::mem::replace(&mut self.keys, keys.clone()) != keys {
+            self.jobs.drain(..).for_each(|job| job.running.abort());
+        }
         let desired = orders.desired(&config);
         let plan = reconcile(&config, desired.as_ref(), &self.loaded(), &before.plan, now);
         self.next_expiry = desired.as_ref().ok().and_then(|desired| desired.next_expiry(now));

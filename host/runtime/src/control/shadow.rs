@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use weir_api::ControlError;
 use weir_core::Contacts;
 use weir_engine::control::Choice;
-use weir_insight::shadow::{Conduct, Counterparts, REST_PER_WORK, Report};
+use weir_insight::shadow::{Conduct, Counterparts, REST_PER_WORK, Report, Secrets};
 use weir_sandbox::{CallContext, Exchange, Handler, Reply, Tape};
 
 use super::managed::ManagedPipeline;
@@ -31,18 +31,19 @@ pub(super) async fn run(
     let candidate = pipeline.loader.shadow(plugin, bytes, replaying_for_ever(at_start)).await;
     let candidate = candidate.map_err(|error| refused(&format!("{} is refused: {error:#}", plugin.name)))?;
 
+    let secrets = Secrets::new(&pipeline.renewed.lock().settings.1);
     let (end, mut report) = (Instant::now() + lasts, Report::default());
     while Instant::now() < end
         && let Ok(Some(call)) = timeout_at(end, calls.next()).await
     {
         let began = Instant::now();
-        compare(&candidate, call, &mut report).await;
+        compare(&candidate, call, &secrets, &mut report).await;
         sleep_until(end.min(Instant::now() + began.elapsed() * REST_PER_WORK)).await;
     }
     Ok(report)
 }
 
-async fn compare(candidate: &Handler, call: RecordedCall, report: &mut Report) {
+async fn compare(candidate: &Handler, call: RecordedCall, secrets: &Secrets, report: &mut Report) {
     let RecordedCall { deliveries, outcomes, computing, exchanges: Some(exchanges) } = call else {
         return report.too_large += 1;
     };
@@ -60,7 +61,7 @@ async fn compare(candidate: &Handler, call: RecordedCall, report: &mut Report) {
         None => Conduct { outcomes: Err("it asks for far more".to_owned()), effects: Vec::new(), computing },
     };
     let ids = Vec::from_iter(deliveries.iter().map(|delivery| delivery.message.id.to_string()));
-    report.add(&ids, &usual, &tried);
+    report.add(&ids, &secrets.hide_in(usual), &secrets.hide_in(tried));
 }
 
 /// For `init`, which each instance runs anew.

@@ -100,7 +100,7 @@ fn resolve(
                 pipeline.in_force.borrow().desired.plugin_of(role, &files, Timestamp::now()).cloned();
             let missing =
                 || ControlError::Refused(format!("the pipeline has no {}; give a plugin", role.key()));
-            (running.clone().ok_or_else(missing)?, running)
+            (running.as_ref().ok_or_else(missing)?.as_built(files.get(&role)), running)
         }
     };
     plugin.settings.extend(request.settings.clone());

@@ -21,6 +21,8 @@ pub(super) struct Topic {
     name: String,
     side: Option<SideTopic>,
     points: Vec<StartingPoint>,
+    /// Of the dead letters.
+    replayed: Option<weir_brokers::Replayed>,
 }
 
 pub(super) struct Scan<'a> {
@@ -50,7 +52,9 @@ impl Topic {
             Some(group) => broker.starting_points(group, &name, Start::Earliest).await?,
             None => Vec::new(),
         };
-        Ok(Self { name, side, points })
+        let replayed =
+            if side == Some(SideTopic::DeadLetters) { Some(broker.replayed(&name).await?) } else { None };
+        Ok(Self { name, side, points, replayed })
     }
 
     fn point(&self, partition: i32) -> Option<&StartingPoint> {
@@ -185,6 +189,13 @@ impl<'a> Scan<'a> {
                 };
         let seen_at = self.messages.get(&identity).and_then(|trace| Some(trace.copy.as_ref()?.at_ms));
         if is_wanted && seen_at.is_none_or(|at_ms| at_ms <= record.timestamp_ms) {
+            // A letter outlasts the copy that replayed it. While that is there, it is the later one.
+            let (side, standing) = match &topic.replayed {
+                Some(replayed) if replayed.contains(partition, record.offset) => {
+                    (SideTopic::Replay, Standing::Finished)
+                }
+                _ => (side, topic.standing(partition, &record)),
+            };
             let trace = Trace {
                 copy: Some(Copy {
                     side,
@@ -192,7 +203,7 @@ impl<'a> Scan<'a> {
                     reason: from.reason,
                     plugin: from.plugin,
                 }),
-                ..Trace::new(from.id, &topic.name, partition, &record, topic.standing(partition, &record))
+                ..Trace::new(from.id, &topic.name, partition, &record, standing)
             };
             self.messages.insert(identity, trace);
         }

@@ -26,6 +26,10 @@ pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_secs(15);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_mins(2);
 const MAX_REDIRECTS: usize = 5;
 
+#[derive(Debug, thiserror::Error)]
+#[error("the server answered {0}")]
+struct Answered(StatusCode);
+
 /// Not yet [checked](Source::check).
 #[derive(Clone)]
 pub struct Package {
@@ -63,8 +67,17 @@ pub async fn read(source: &Source, with_signatures: bool) -> Result<Package> {
             for ending in beside {
                 let mut other = url.clone();
                 other.set_path(&format!("{}{ending}", url.path()));
-                if let Ok(text) = download(&client, &other).await {
-                    signatures.extend(parse(&text, ending)?);
+                match download(&client, &other).await {
+                    // An object store forbids what it does not have.
+                    Err(error)
+                        if matches!(
+                            error.downcast_ref(),
+                            Some(Answered(StatusCode::NOT_FOUND | StatusCode::FORBIDDEN))
+                        ) => {}
+                    text => signatures.extend(parse(
+                        &text.with_context(|| format!("cannot fetch {place}{ending}"))?,
+                        ending,
+                    )?),
                 }
             }
             bytes
@@ -88,7 +101,7 @@ pub async fn read(source: &Source, with_signatures: bool) -> Result<Package> {
 
 async fn download(client: &Client, url: &Url) -> Result<Arc<[u8]>> {
     let mut response = client.get(url.clone()).send().await.map_err(describe)?;
-    ensure!(response.status() == StatusCode::OK, "the server answered {}", response.status());
+    ensure!(response.status() == StatusCode::OK, Answered(response.status()));
     ensure!(response.content_length().unwrap_or(0) <= MAX_PLUGIN_BYTES as u64, "it {}", too_large());
     let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(describe)? {

@@ -39,11 +39,12 @@ impl Fetched {
             read_file(&self.file).map(|bytes| Package { bytes, signatures: signatures.unwrap_or_default() });
         let is_sound =
             |it: &Package| source.check(&it.bytes).is_ok() && keys.admit(&it.bytes, &it.signatures).is_ok();
+        let admitted = |it: Package| keys.admit(&it.bytes, &it.signatures).map(|_| it);
         let fetch = super::fetch::read(source, keys.are_set());
         match copy.ok().filter(is_sound) {
             None => fetch.await,
             Some(copy) if source.sha256.is_some() => Ok(copy),
-            Some(copy) => Ok(fetch.await.unwrap_or_else(|error| {
+            Some(copy) => Ok(fetch.await.and_then(admitted).unwrap_or_else(|error| {
                 warn!(cause = format!("{error:#}"), "using the copy of a plugin that was fetched before");
                 copy
             })),

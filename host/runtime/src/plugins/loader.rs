@@ -143,6 +143,10 @@ impl Loader {
         self
     }
 
+    pub fn keys(&self) -> PublicKeys {
+        self.keys.lock().clone()
+    }
+
     pub fn needs_signatures(&self) -> bool {
         self.keys.lock().are_set()
     }
@@ -186,7 +190,11 @@ impl Loader {
             http.renew(config.allow.http.clone())
                 .map_err(|error| ConfigError::at(config.key("allow.http"), error))?;
         }
-        *self.keys.lock() = public_keys(config)?;
+        let keys = public_keys(config)?;
+        if std::mem::replace(&mut *self.keys.lock(), keys.clone()) != keys {
+            self.handlers.lock().clear();
+            self.policies.lock().clear();
+        }
         self.options.lock().settings = config.settings.0.clone();
         Ok(())
     }
@@ -194,7 +202,7 @@ impl Loader {
     /// Runs none of them.
     pub async fn compile_configured(&self, config: &weir_config::Pipeline) -> anyhow::Result<()> {
         for (role, choice) in self.files() {
-            let compiled = self.compile(&choice, None).await;
+            let compiled = self.compile(&self.library, &choice, None).await;
             compiled.with_context(|| ConfigError::at(config.key(role.key()), &choice.name))?;
         }
         Ok(())
@@ -281,7 +289,8 @@ impl Loader {
             ..options
         };
         let sandbox = self.sandbox.within(budget).with_meters(Arc::default());
-        Ok(Handler::load(&sandbox, &self.compile(choice, bytes).await?, options).await?)
+        Ok(Handler::load(&sandbox, &self.compile(&self.library.gently(), choice, bytes).await?, options)
+            .await?)
     }
 
     pub async fn policy(
@@ -307,7 +316,7 @@ impl Loader {
         if let Some(loaded) = cache.lock().get(&key).and_then(Weak::upgrade) {
             return Ok(loaded);
         }
-        let loaded = Loaded::new(load(self.compile(choice, bytes).await?, options).await?);
+        let loaded = Loaded::new(load(self.compile(&self.library, choice, bytes).await?, options).await?);
         let mut cache = cache.lock();
         cache.retain(|_, other| other.strong_count() > 0);
         cache.insert(key, Arc::downgrade(&loaded));
@@ -326,12 +335,31 @@ impl Loader {
     }
 
     /// Given `bytes` have been admitted. Those from the store are admitted here, whoever put them there.
-    async fn compile(&self, choice: &Choice, bytes: Option<Arc<[u8]>>) -> anyhow::Result<Compiled> {
+    async fn compile(
+        &self,
+        library: &Library,
+        choice: &Choice,
+        bytes: Option<Arc<[u8]>>,
+    ) -> anyhow::Result<Compiled> {
         let digest = &choice.digest;
         // An order must not reach a plugin that only another pipeline's configuration names.
-        let is_own = self.configured.lock().values().any(|plugin| plugin.choice.digest == *digest);
+        let own = self
+            .configured
+            .lock()
+            .values()
+            .map(|it| (it.choice.clone(), it.code.clone()))
+            .find(|it| it.0.digest == *digest);
+        let is_own = own.is_some();
+        // The keys may have changed since it was read.
+        if let Some((file, code)) = own.filter(|_| bytes.is_none() && self.needs_signatures()) {
+            self.admit(
+                String::new(),
+                &code.bytes,
+                choice.signature.as_deref().or(file.signature.as_deref()),
+            )?;
+        }
         let bytes = match (self.library.find(digest), bytes, Builtin::named(&choice.name)) {
-            (Some(code), bytes, _) if is_own || bytes.is_some() => return self.library.compile(&code).await,
+            (Some(code), bytes, _) if is_own || bytes.is_some() => return library.compile(&code).await,
             (_, Some(bytes), _) => bytes,
             // Nobody has signed the one that an earlier release stored.
             (.., Ok(carried)) if self.needs_signatures() => builtin::bytes(carried).into(),
@@ -343,7 +371,7 @@ impl Loader {
                 bytes
             }
         };
-        self.library.compile_once(bytes).await
+        library.compile_once(bytes).await
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use docker_credential::DockerCredential;
+use docker_credential::{CredentialRetrievalError, DockerCredential};
 use futures_util::StreamExt;
 use oci_client::{
     Client, Reference, RegistryOperation,
@@ -35,6 +35,8 @@ pub struct Repository {
     client: Client,
     reference: Reference,
     login: RegistryAuth,
+    /// Why there is none, if so.
+    no_login: &'static str,
 }
 
 /// A manifest, or an index of them.
@@ -73,7 +75,8 @@ impl Repository {
             user_agent: concat!("weir/", env!("CARGO_PKG_VERSION")),
             ..ClientConfig::default()
         })?;
-        Ok(Self { client, login: login(reference.resolve_registry().to_owned()).await?, reference })
+        let (login, no_login) = login(reference.resolve_registry()).await?;
+        Ok(Self { client, reference, login, no_login })
     }
 
     /// The component, and its manifest.
@@ -167,8 +170,15 @@ impl Repository {
     /// A registry without the API for this has an index under a tag.
     async fn referrers(&self, manifest: Digest) -> Result<Vec<String>> {
         let subject = self.reference.clone_with_digest(format!("sha256:{manifest}"));
-        if let Ok(index) = self.client.pull_referrers(&subject, None).await {
-            return Ok(index.manifests.into_iter().map(|entry| entry.digest).collect());
+        match self.client.pull_referrers(&subject, None).await {
+            Ok(index) => return Ok(index.manifests.into_iter().map(|entry| entry.digest).collect()),
+            Err(
+                error @ (OciDistributionError::RequestError(_)
+                | OciDistributionError::ServerError { code: 500 | 502.., .. }),
+            ) => {
+                return Err(self.explain(error));
+            }
+            Err(_) => {}
         }
         let index = self.manifest(&self.tag(format!("sha256-{manifest}"))).await?.unwrap_or_default();
         Ok(listing(&index)
@@ -204,7 +214,7 @@ impl Repository {
         ensure!(layer.size <= most_bytes as i64, too_large());
         let digest =
             weir_config::plugin::parse_digest(&layer.digest).context("a layer's digest is no SHA-256")?;
-        let chunks = self.client.pull_blob_stream(&self.reference, layer).await;
+        let chunks = self.client.pull_blob_stream(&self.reference, layer.digest.as_str()).await;
         let (mut chunks, mut bytes) = (chunks.map_err(|error| self.explain(error))?, Vec::new());
         while let Some(chunk) = chunks.next().await {
             bytes.extend(chunk.map_err(|error| {
@@ -233,9 +243,7 @@ impl Repository {
         };
         match error {
             _ if is_refusal && self.login == RegistryAuth::Anonymous => {
-                anyhow!(
-                    "{registry} wants a login, and Docker's credentials have none for it; run `docker login {registry}`"
-                )
+                anyhow!("{registry} wants a login, and {}; run `docker login {registry}`", self.no_login)
             }
             _ if is_refusal => {
                 anyhow!("{registry} refuses the login in Docker's credentials, or gives it no right to this")
@@ -260,17 +268,27 @@ fn listing(json: &str) -> Listing {
 }
 
 /// From `config.json` in `DOCKER_CONFIG` or `~/.docker`, or from the helper that it names.
-async fn login(registry: String) -> Result<RegistryAuth> {
+async fn login(registry: &str) -> Result<(RegistryAuth, &'static str)> {
+    use CredentialRetrievalError::*;
+    let server =
+        if registry == "index.docker.io" { "https://index.docker.io/v1/" } else { registry }.to_owned();
     let found = timeout(
         CREDENTIAL_HELPER_TIMEOUT,
-        spawn_blocking(move || docker_credential::get_credential(&registry)),
+        spawn_blocking(move || docker_credential::get_credential(&server)),
     );
     Ok(match found.await.context("Docker's credential helper does not answer")?? {
-        Ok(DockerCredential::UsernamePassword(user, password)) => RegistryAuth::Basic(user, password),
+        Ok(DockerCredential::UsernamePassword(user, password)) => (RegistryAuth::Basic(user, password), ""),
         // As Azure's registries take it.
         Ok(DockerCredential::IdentityToken(token)) => {
-            RegistryAuth::Basic(uuid::Uuid::nil().to_string(), token)
+            (RegistryAuth::Basic(uuid::Uuid::nil().to_string(), token), "")
         }
-        Err(_) => RegistryAuth::Anonymous,
+        Err(NoCredentialConfigured) => (RegistryAuth::Anonymous, "Docker's config.json has none for it"),
+        Err(HelperCommunicationError) => {
+            (RegistryAuth::Anonymous, "Docker's credential helper cannot be run")
+        }
+        Err(HelperFailure { .. } | MalformedHelperResponse) => {
+            (RegistryAuth::Anonymous, "Docker's credential helper gives none")
+        }
+        Err(_) => (RegistryAuth::Anonymous, "Docker's config.json is missing or not valid"),
     })
 }

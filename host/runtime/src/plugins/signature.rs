@@ -38,7 +38,7 @@ pub struct Document {
 }
 
 /// The points of the keys. With none, anything is admitted.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct PublicKeys(Vec<Vec<u8>>);
 
 impl Signature {

@@ -86,7 +86,8 @@ async fn run_taped(
     statement: &Statement<'_>,
     reached: &mut Option<Target>,
 ) -> Result<Answer, SqlError> {
-    let (target, body) = (statement.text.to_owned(), Some(format!("{:?}", statement.params).into()));
+    let body = tape.holds(statement.bytes()).then(|| format!("{:?}", statement.params).into());
+    let target = statement.text.to_owned();
     let effect = Effect { kind: EffectKind::Statement, target, key: None, headers: Vec::new(), body };
     match tape.pass(effect, async { Answered::Sql(admit_and_run(io, statement, reached).await) }).await {
         Answered::Sql(answer) => answer,

@@ -187,5 +187,7 @@ fn a_swap_that_makes_dead_letters_of_everything_shows_as_a_problem() {
     let host = Host::start(&scene.config(json!({})));
     scene.swap_to(&host, "/gone", &[]);
     scene.send((0..100).map(|number| Record::new(number.to_string())));
-    eventually("the status says so", || host.status()["problems"].to_string().contains("dead letters"));
+    eventually("the status says so", || {
+        host.weir(&["status"]).stdout.contains("ORANGE, rejecting its messages")
+    });
 }

@@ -52,6 +52,12 @@ fn each_message_of_a_key_has_its_state_and_its_reason() {
     host.make_good();
     eventually("the replays are done", || states(&find(&host, &["--key", "order-123"]))[..3] == ["done"; 3]);
 
+    let replays = scene.side_topic("replay");
+    (0..)
+        .zip(scene.kafka.end_offsets(&replays))
+        .for_each(|(partition, end)| scene.kafka.delete_records(&replays, partition, end));
+    assert_eq!(states(&find(&host, &["--key", "order-123"]))[1], "done");
+
     host.stop();
     let alone = host.weir(&["find", PIPELINE, "--key", "order-1234", "--json"]);
     assert_eq!(states(&alone.json_lines()), ["unknown"]);

@@ -109,7 +109,7 @@ fn follow_the_guide(language: &str, variables: Vec<(String, String)>) -> User {
     assert!(kafka.await_records(&format!("{}.dlq", user.name), 1)[0].text().contains("o-2"));
     kafka.group(&user.name, &user.name).await_no_lag();
     let seen = user.types(look);
-    assert!(seen.contains("plugin.wasm") && seen.contains("amount"), "{seen}");
+    assert!(seen.contains(&format!("handler {} 0.1.0", user.name)) && seen.contains("amount"), "{seen}");
     let replayed = user.types(replay);
     assert!(replayed.contains("1 done, 1 reject"), "{replayed}");
     host.signal(Signal::INT);

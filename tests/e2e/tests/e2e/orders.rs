@@ -93,7 +93,7 @@ fn a_host_that_has_never_read_the_store_waits_for_it_or_for_an_operator() {
     });
     assert_eq!((scene.group.members().len(), new.admin_status("/healthz")), (0, Some(200)));
     assert_says(&new.weir(&["status"]).stdout, "weir resume orders --without-store");
-    assert!(new.weir(&["status"]).stdout.contains("orders: NOT RUNNING"));
+    assert!(new.weir(&["status"]).stdout.contains("orders: RED, no live consumer, NOT RUNNING"));
     // It would end the fleet's pause once the store is back.
     assert_says(&new.refusal("resume", &[]), "--without-store");
 

@@ -26,8 +26,7 @@ fn a_payment_that_the_priority_rule_cannot_read_is_not_shed() {
     scene.group.await_no_lag();
     assert_eq!((scene.receiver.accepted_count(), host.dropped()), (502, 1));
 
-    eventually("the status has it as a problem", || host.status()["problems"] != json!([]));
-    assert_eq!(host.counter("unreadable"), 500);
+    eventually("the status counts them", || host.counter("unreadable") == 500);
     assert_says(&host.weir(&["status"]).stdout, "unreadable to the priority rule 500");
 }
 
@@ -58,7 +57,7 @@ fn a_few_absurd_timestamps_neither_degrade_the_pipeline_nor_get_their_messages_s
     eventually("all three run", || scene.receiver.requests().len() == 3);
     throughout(2 * A_WHILE, "the pipeline stays as it is", || {
         let status = host.status();
-        status["level"] == "green" && status["mode"] == "normal"
+        status["pressure_level"] == "green" && status["mode"] == "normal"
     });
     answer.turn_on();
     scene.group.await_no_lag();

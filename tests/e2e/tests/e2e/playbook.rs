@@ -33,17 +33,23 @@ fn a_backlog_brings_advice_and_partitions_and_holds_a_replay_until_it_is_gone() 
         let advice = &host.status()["advice"];
         advice["level"] == "red" && advice["replicas"] == 2
     });
-    eventually("a partition is added", || scene.kafka.partitions(&scene.topic) >= 3);
+    // That cannot be undone, so it takes a lag that keeps growing.
+    let mut sent = 900;
+    eventually("a partition is added", || {
+        scene.send(numbered(sent..sent + 5, 97));
+        sent += 5;
+        scene.kafka.partitions(&scene.topic) >= 3
+    });
     let replay = ["replay", PIPELINE, "--since", "1h", "--until", &until, "--json"];
     assert_eq!(host.weir(&replay).json_lines()[0]["replayed"], 5);
     throughout(A_WHILE, "the replay waits", || host.status()["replays_wait"] == true);
     assert_eq!(scene.numbers_at("/").iter().filter(|number| **number < 5).count(), 5);
 
     host.order("set", &["--concurrency", "200"]);
-    scene.await_accepted(905);
-    eventually("only the advice remembers", || {
+    scene.await_accepted(sent as usize + 5);
+    eventually("the advice has ended with its cause", || {
         let status = host.status();
-        status["advice"]["level"] == "yellow" && status["level"] == "green" && status["mode"] == "normal"
+        status["advice"]["replicas"] == 1 && status["level"] == "green" && status["mode"] == "normal"
     });
     let journal = host.weir(&["journal", "--json"]).json_lines();
     for (action, words) in [("advice", "red: run"), ("partitions", "grew from 2 to 3")] {

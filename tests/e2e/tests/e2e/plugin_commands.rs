@@ -176,7 +176,7 @@ fn what_kcat_captures_reaches_the_plugin_as_it_does_in_a_host() {
     eventually("the host has posted both", || receiver.accepted_count() == 2);
 
     let (folder, config) = (Folder::empty(), host.config_path().display().to_string());
-    assert_eq!(outcomes(&folder.answers(&captured, &["-c", &config])), ["done", "done"]);
+    assert_eq!(outcomes(&folder.answers(&captured, &["-c", &config, "--real-services"])), ["done", "done"]);
     let mut posts: Vec<_> =
         receiver.requests().into_iter().map(|post| (post.idempotency_key, post.body)).collect();
     posts.sort();

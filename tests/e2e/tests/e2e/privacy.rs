@@ -107,7 +107,8 @@ fn a_marker_in_messages_settings_and_answers_reaches_only_the_dead_letters_and_t
     let routes =
         description["paths"].as_object().unwrap().iter().filter(|(_, route)| route["get"].is_object());
     for (route, pipeline) in routes.flat_map(|(route, _)| [(route, PIPELINE), (route, "checks")]) {
-        let path = ["{id}", "{partition}", "{offset}"].iter().zip(["1", "0", "0"]);
+        let id = if route.contains("/jobs/") { "00000000-0000-0000-0000-000000000000" } else { "1" };
+        let path = ["{id}", "{partition}", "{offset}"].iter().zip([id, "0", "0"]);
         let path =
             path.fold(route.replace("{pipeline}", pipeline), |path, (name, value)| path.replace(name, value));
         let (status, answer) = ask(&path, READ_TOKEN);

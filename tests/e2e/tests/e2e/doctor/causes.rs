@@ -202,7 +202,7 @@ fn the_broker_is_blamed_by_the_configured_queries() {
         host.configure(&config);
         host.run();
         host.await_ready();
-        let report = examine(&host, "orders");
+        let report = await_report(&host, "orders", |report| report["cause"] != "joining");
         host.stop();
         report
     };

@@ -109,7 +109,7 @@ fn plugin_test_decodes_a_captured_record_and_filters_it() {
     let lines: String =
         orders(&scene, &["Ada", "Bo"]).into_iter().zip(["done", "filtered"]).map(line).collect();
     fs::write(host.dir().join("messages.jsonl"), lines).unwrap();
-    let output = host.weir(&["plugin", "test", "--answer", "200"]);
+    let output = host.weir(&["plugin", "test", "--real-services"]);
     assert_eq!(output.code, Some(0), "{}", output.text());
     assert_eq!(scene.receiver.accepted_bodies(), [r#"{"id":"for Ada","class":"normal"}"#]);
 }

@@ -130,6 +130,13 @@ fn prometheus_scrapes_all_that_the_rules_and_the_dashboard_ask_for() {
     let (rules, pickers) = (rules(&prometheus), list(&dashboard["templating"]["list"]));
     let others = rules.iter().chain(pickers).map(|it| it["query"].as_str().unwrap());
     for selector in others.chain(panels.iter().map(String::as_str)).flat_map(selectors) {
+        // The doctor's own tests bring these about.
+        if let Some((_, causes)) = selector.split_once("weir_finding{cause=") {
+            let manual = fs::read_to_string(in_repository("docs/doctor.md")).unwrap();
+            let mut causes = causes.trim_matches(['~', '"', '}']).split('|');
+            assert!(causes.all(|cause| manual.contains(&format!("| `{cause}` |"))), "{selector}");
+            continue;
+        }
         assert!(
             has_result(&prometheus, &format!("last_over_time({selector}[10m])")),
             "nothing is {selector}"

@@ -176,6 +176,21 @@ fn a_dead_letter_names_its_plugin_and_only_other_source_ends_a_swap() {
 }
 
 #[test]
+fn new_settings_alone_also_outlive_a_rebuild() {
+    let (folder, scene) = (tempfile::tempdir().unwrap(), Scene::new(1, Receiver::accepting()));
+    let mut host =
+        Host::start(&scene.config(json!({ "handler": build(folder.path(), "webhook", "1.0.0", "same") })));
+    host.order("swap", &["--set", &scene.url_setting("/standby")]);
+    host.stop();
+    build(folder.path(), "webhook", "1.0.0", "same");
+    host.run();
+    host.await_ready();
+    assert_eq!(scene.path_in_use(), "/standby");
+    host.order("swap", &["--set", "content_type=text/plain"]);
+    assert_eq!(scene.path_in_use(), "/standby");
+}
+
+#[test]
 fn a_wait_without_a_verdict_fails_and_says_that_the_canary_goes_on() {
     let scene = Scene::new(1, Receiver::accepting());
     let host = Host::start(&scene.config(json!({})));

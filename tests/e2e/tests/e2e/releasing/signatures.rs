@@ -96,13 +96,20 @@ fn only_what_the_key_signed_is_loaded_and_each_refusal_names_its_cause() {
         assert!(handler_name(&host).starts_with(name));
     }
 
-    team.registry.stop();
+    // The configured tag is unsigned for a while, and then the registry is down.
+    team.push("1.0.0");
+    for _ in 0..2 {
+        host.stop();
+        host.run();
+        host.await_ready();
+        assert!(handler_name(&host).starts_with("orders 2.0.0"));
+        team.registry.stop();
+    }
     assert_says(&host.refusal("swap", &["--handler", &url]), "does not answer");
-    host.stop();
-    host.run();
-    host.await_ready();
-    assert!(handler_name(&host).starts_with("orders 2.0.0"));
     assert_eq!(scene.path_in_use(), "/");
+
+    fs::copy(team.path("stranger.pub"), team.path("cosign.pub")).unwrap();
+    eventually("what the old key signed stops", || host.weir(&["status"]).stdout.contains("NOT RUNNING"));
 }
 
 #[test]

@@ -65,8 +65,10 @@ fn each_role_does_its_own_part_in_its_own_pipelines_and_a_reload_revokes_it() {
     }
     assert_eq!(host.journal().iter().filter(|entry| entry["by"] == "ada (token oncall)").count(), 2);
 
+    let unloadable = plain.pipeline("audit", json!({ "handler": host.config_path() }));
     host.reload(
-        &plain.with(json!({ "admin": { "tokens": { "oncall": { "token": "o2", "role": "operator" } } } })),
+        &unloadable
+            .with(json!({ "admin": { "tokens": { "oncall": { "token": "o2", "role": "operator" } } } })),
     );
     eventually("the new token works", || weir_as(&host, "o2", &["pause", "audit"]).code == Some(0));
     for old in ["o", "c", "root"] {
