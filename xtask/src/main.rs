@@ -194,8 +194,9 @@ fn lint() -> Result<()> {
     native::install_missing()?;
     execute(cargo("fmt")?.args(["--all", "--check"]))?;
     imports::check()?;
-    // `--all-targets` leaves out a test that does not run by default.
-    execute(cargo("clippy")?.args(WORKSPACE).args(["--test", "compat"]).args(STRICT))?;
+    execute(cargo("clippy")?.args(WORKSPACE).args(STRICT))?;
+    // `--all-targets` leaves out a test that does not run by default, even one that is named.
+    execute(cargo("clippy")?.args(WORKSPACE).args(["--test", "compat"]).args(&STRICT[1..]))?;
     execute(cargo("clippy")?.args(["-p", "xtask"]).args(STRICT))?;
     check_dependencies()?;
     plugins::lint()?;

@@ -20,8 +20,8 @@ use wasmtime::CacheStore;
 
 /// Inflated. An interpreter takes about a tenth.
 const MOST_BYTES: u64 = 512 << 20;
-/// A plugin's own glue is new each time, and not worth writing the file again.
-const FEW_MISSES_PERCENT: usize = 5;
+/// About a tenth of the functions get a new key in each compilation, which is not worth writing the file again.
+const FEW_MISSES_PERCENT: usize = 30;
 
 /// Each value, and whether it has been used.
 type Entries = HashMap<Vec<u8>, (Vec<u8>, AtomicBool)>;
@@ -31,7 +31,7 @@ pub struct FunctionCache {
     file: PathBuf,
     /// Read at the first question, since a plugin that is cached as a whole asks none.
     stored: OnceLock<Entries>,
-    new: Mutex<Vec<(Vec<u8>, Vec<u8>)>>,
+    new: Mutex<HashMap<Vec<u8>, Vec<u8>>>,
 }
 
 impl FunctionCache {
@@ -86,7 +86,7 @@ impl CacheStore for FunctionCache {
     }
 
     fn insert(&self, key: &[u8], value: Vec<u8>) -> bool {
-        self.new.lock().push((key.to_vec(), value));
+        self.new.lock().insert(key.to_vec(), value);
         true
     }
 }

@@ -72,7 +72,7 @@ fn sources() -> Vec<PathBuf> {
 #[test]
 fn the_image_builds_from_a_c_toolchain_alone_and_runs_a_pipeline_as_its_own_user() {
     install::debian_packages(&["netavark"]).unwrap();
-    let program = install::conda("buildah", &["buildah"]).unwrap().join("bin/buildah");
+    let program = install::program("buildah", "buildah").unwrap();
     let buildah = Buildah { program, storage: tempfile::tempdir().unwrap() };
     buildah.stand_in(
         "docker.io/library/rust:1.95-bookworm",
