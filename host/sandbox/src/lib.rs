@@ -29,7 +29,6 @@ mod sandbox;
 mod state;
 mod stepped;
 mod tally;
-mod tape;
 mod throttle;
 mod ticker;
 pub mod trace;
@@ -39,6 +38,7 @@ mod wire;
 
 pub use budget::{Budget, HeldResults};
 pub use calls::CallContext;
+pub use capabilities::tape::{Exchange, Reply, Tape};
 pub use capabilities::{
     http::{Http, HttpGrant, OAuth2},
     metrics::{Meters, PluginMetrics, Refusal},
@@ -54,4 +54,3 @@ pub use marks::{Identity, Marks};
 pub use options::{Grants, PluginOptions};
 pub use policy::Policy;
 pub use sandbox::{Compiled, Sandbox};
-pub use tape::{Exchange, Reply, Tape};

@@ -217,7 +217,7 @@ fn outage_in_words(host: &HostView) -> String {
     if !store_wait.is_zero() {
         format!("no call on {name} could begin for {} s: {}", store_wait.as_secs(), host.problems.join("; "))
     } else if host.calls_fail() {
-        format!("every call on {name} has failed for {} s ({class}){breaker}", failing_for.as_secs())
+        format!("every call on {name} has failed for {} s (latest: {class}){breaker}", failing_for.as_secs())
     } else {
         format!(
             "no call on {name} has returned for {} s, and {unanswered} wait for an answer",

@@ -7,6 +7,7 @@
 mod adviser;
 mod automatic;
 mod book;
+mod broker_health;
 mod budget;
 pub mod commands;
 mod copy;
@@ -36,14 +37,14 @@ pub use self::{
     pipelines::{Pipelines, Prepared},
     status::StatusBoard,
 };
-use crate::{insight::broker_health::BrokerWatch, services::Services};
+use crate::services::Services;
 
 pub struct Control {
     pub(crate) services: Arc<Services>,
     pub orders: Arc<OrderBook>,
     pub pipelines: Arc<Pipelines>,
     pub status: StatusBoard,
-    pub(crate) broker_watch: BrokerWatch,
+    pub(crate) broker_watch: broker_health::BrokerWatch,
 }
 
 impl Control {
@@ -52,7 +53,13 @@ impl Control {
         let has_news = Arc::new(Notify::new());
         let pipelines = Arc::new(Pipelines::new(services.clone(), orders.clone(), has_news.clone()));
         let status = StatusBoard::new(services.clone(), pipelines.clone(), has_news);
-        Arc::new(Self { services, orders, pipelines, status, broker_watch: BrokerWatch::default() })
+        Arc::new(Self {
+            services,
+            orders,
+            pipelines,
+            status,
+            broker_watch: broker_health::BrokerWatch::default(),
+        })
     }
 
     pub fn fleet(&self) -> &Fleet {

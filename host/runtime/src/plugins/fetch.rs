@@ -17,12 +17,11 @@ use weir_sandbox::MAX_PLUGIN_BYTES;
 use super::{
     oci::Repository,
     signature::{MAX_SIGNATURES_BYTES, Signature},
+    timeouts::{CONNECT_TIMEOUT, SILENCE_TIMEOUT},
 };
 
 /// Added to the name of a plugin's file.
 const SIGNATURE_ENDINGS: [&str; 2] = [".sigstore.json", ".sig"];
-pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-pub(super) const SILENCE_TIMEOUT: Duration = Duration::from_secs(15);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_mins(2);
 const MAX_REDIRECTS: usize = 5;
 
@@ -58,7 +57,9 @@ pub async fn read(source: &Source, with_signatures: bool) -> Result<Package> {
                     )?),
                 }
             }
-            read_file(path).with_context(|| format!("cannot read the plugin {place}"))?
+            let is_reference = path.to_string_lossy().contains("@sha256:");
+            let hint = if is_reference { " (a registry's address starts with oci://)" } else { "" };
+            read_file(path).with_context(|| format!("cannot read the plugin {place}{hint}"))?
         }
         Place::Url(url) => {
             let (unfetched, client) = (|| format!("cannot fetch the plugin {place}"), client(source));

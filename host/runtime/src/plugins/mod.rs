@@ -8,5 +8,6 @@ mod loader;
 pub mod oci;
 mod settings;
 pub mod signature;
+mod timeouts;
 
 pub use self::loader::{Loader, Plugin, loggable, sources};

@@ -19,8 +19,8 @@ use url::{Host, Position, Url};
 use weir_sandbox::{Digest, MAX_PLUGIN_BYTES, Marks};
 
 use super::{
-    fetch::{CONNECT_TIMEOUT, SILENCE_TIMEOUT},
     signature::{Document, MAX_SIGNATURES_BYTES, Signature},
+    timeouts::{CONNECT_TIMEOUT, SILENCE_TIMEOUT},
 };
 
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";

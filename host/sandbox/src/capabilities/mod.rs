@@ -9,3 +9,5 @@ pub(crate) mod log;
 pub(crate) mod metrics;
 pub(crate) mod origin;
 pub(crate) mod outcome;
+pub(crate) mod reply;
+pub(crate) mod tape;

@@ -10,8 +10,8 @@ use crate::{
     bindings::weir::worker::kv::{Error, Host},
     calls::Io,
     capabilities::answers::Failure,
+    capabilities::tape::Answered,
     state::State,
-    tape::Answered,
 };
 
 impl Host for State {

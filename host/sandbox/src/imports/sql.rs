@@ -8,8 +8,8 @@ use crate::{
     bindings::weir::worker::sql::{self as wit, OtherValue as WitOtherValue},
     calls::Io,
     capabilities::answers::Failure,
+    capabilities::tape::{Answered, Tape},
     state::State,
-    tape::{Answered, Tape},
     trace,
 };
 

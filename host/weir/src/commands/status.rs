@@ -148,9 +148,7 @@ impl Spread<'_> {
             self.host_table(),
             self.labelled("runs", |pipeline| pipeline.plugins.iter().map(plugin).collect()),
             self.labelled("changed", changes),
-            self.labelled("canary", |pipeline| {
-                pipeline.last_canary.iter().map(super::swap::canary::in_words).collect()
-            }),
+            self.labelled("canary", last_canary),
             self.labelled("advice", |pipeline| advice(pipeline, self.live().count())),
             self.labelled("held to", |pipeline| {
                 let rate = pipeline.engine.rate_limit.filter(|_| pipeline.engine.limited_by == Limit::Rate);
@@ -273,7 +271,15 @@ fn advice(pipeline: &PipelineStatus, hosts: usize) -> Vec<String> {
     let reason = advice.sign.map_or("the trouble is over", |sign| sign.words());
     let scaling = advice.usual_replicas.filter(|_| advice.replicas != hosts || advice.partitions.is_some());
     let scaling = scaling.map(|_| format!("{advice} ({reason})"));
-    scaling.into_iter().chain(pipeline.engine.replays_wait.then(|| "replays wait".to_owned())).collect()
+    scaling
+        .into_iter()
+        .chain(
+            pipeline
+                .engine
+                .replays_wait
+                .then(|| "replays of dead letters wait until the level falls".to_owned()),
+        )
+        .collect()
 }
 
 fn stuck(messages: &[StuckMessage]) -> Vec<String> {
@@ -339,6 +345,16 @@ fn plugin(plugin: &PluginStatus) -> String {
     let share = plugin.swap.as_ref().and_then(|swap| swap.canary_percent);
     let share = share.map(|percent| format!(", as a canary on {percent}% of the keys")).unwrap_or_default();
     format!("{} {} ({digest}){share}", plugin.role.key(), plugin.name)
+}
+
+fn last_canary(pipeline: &PipelineStatus) -> Vec<String> {
+    let swaps = || pipeline.plugins.iter().flat_map(|plugin| &plugin.swap);
+    let line = |verdict: &weir_engine::control::CanaryVerdict| {
+        let is_gone = verdict.promoted && !swaps().any(|swap| swap.id == Some(verdict.id));
+        let since = if is_gone { "; that swap is no longer in force" } else { "" };
+        format!("{}{since}", super::swap::canary::in_words(verdict))
+    };
+    pipeline.last_canary.iter().map(line).collect()
 }
 
 /// What differs from the file.

@@ -25,7 +25,7 @@ use tokio::time::timeout_at;
 use url::Url;
 use weir_core::Target;
 
-pub(crate) use self::{failure::Failed, wasi::WasiHttp};
+pub(crate) use self::wasi::WasiHttp;
 use self::{
     failure::origin,
     grant::{Route, has_credentials},
@@ -33,7 +33,12 @@ use self::{
     redirect::Unfollowed,
 };
 pub use self::{grant::HttpGrant, oauth2::OAuth2};
-use super::{allowance::Allowance, answers::Answers, flights::Flights};
+use super::{
+    allowance::Allowance,
+    answers::Answers,
+    flights::Flights,
+    reply::{Failed, HttpReply},
+};
 use crate::{
     LoadError, Tape,
     bindings::weir::worker::{
@@ -88,14 +93,6 @@ pub(crate) struct Caller {
     pub tape: Option<Arc<Tape>>,
     /// The call's last.
     unfollowed: Mutex<Option<Box<Unfollowed>>>,
-}
-
-#[derive(Clone)]
-pub(crate) struct HttpReply {
-    status: StatusCode,
-    response: wit::Response,
-    /// Of a redirect.
-    target: Option<Url>,
 }
 
 impl Caller {

@@ -18,8 +18,8 @@ use tokio::{sync::watch, time::timeout_at};
 use url::{Url, form_urlencoded};
 
 use super::{
-    Error,
-    failure::{Failed, describe, origin},
+    Error, Failed,
+    failure::{describe, origin},
     wit,
 };
 

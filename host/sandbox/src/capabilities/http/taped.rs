@@ -8,7 +8,7 @@ use url::Position;
 use weir_core::{Effect, EffectKind, Target};
 
 use super::{Caller, Error, Failed, Header, Hop, HttpReply, NO_GRANT, retry_after, wit};
-use crate::{Tape, tape::Answered};
+use crate::{Tape, capabilities::tape::Answered};
 
 /// What the grants refuse is refused here too, whoever would answer it.
 pub(super) async fn exchange(

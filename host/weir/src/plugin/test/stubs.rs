@@ -10,8 +10,8 @@ use weir_sandbox::{Reply, Tape};
 use super::bytes::{Headers, Written};
 
 const UNSTUBBED: &str =
-    "a test reaches no service; give the line `http` with an answer, or add --answer 200 or --real-services";
-const NO_DATABASE: &str = "a test reaches no database; add --real-services";
+    "the service: a test reaches no service, and no answer in the line's `http` fits this request";
+const NO_DATABASE: &str = "the database: a test reaches no database without --real-services";
 
 /// What it leaves out is not checked.
 #[derive(Default, Deserialize)]
@@ -146,7 +146,12 @@ impl Otherwise {
 
     /// Why the test could not answer this, if so.
     pub fn refusal(self, stubs: &[Arc<Stub>], effect: &Effect) -> Option<String> {
-        let why = self.objection(effect).filter(|_| !stubs.iter().any(|stub| fits(stub, effect)))?;
+        self.objection(effect).filter(|_| !stubs.iter().any(|stub| fits(stub, effect)))?;
+        let why = match stubs.iter().find_map(|stub| stub.when.miss(effect)) {
+            _ if effect.kind == EffectKind::Statement => "a test reaches no database; add --real-services".to_owned(),
+            Some(wanted) => format!("the line's `when` asks for {wanted}"),
+            None => "a test reaches no service; give the line `http` with an answer, or add --answer 200 or --real-services".to_owned(),
+        };
         Some(format!("an answer to {effect}, but {why}"))
     }
 

@@ -145,6 +145,7 @@ fn a_release_reaches_three_hosts_under_load_and_a_wrong_path_never_does() {
 
             host.order("rollback", &["--token-file", &team.path("token"), "--by", "ada"]);
             assert!(handler_name(host).starts_with("orders 1.0.0 at "));
+            assert_says(&host.weir(&["status"]).stdout, "that swap is no longer in force");
         },
     );
 

@@ -9,7 +9,7 @@ use weir_sql::SqlError;
 
 use crate::{
     bindings::weir::worker::{http, kv, types::Header},
-    capabilities::http::{Failed, HttpReply},
+    capabilities::reply::{Failed, HttpReply},
 };
 
 /// Of one call.
