@@ -171,11 +171,14 @@ impl Case<'_> {
         let hosts = self.live().filter(|host| blocks_lane(host) && !is_outage(host) && !is_in_doubt(host));
         let worst = hosts.filter_map(|host| host.figures.blocker.as_ref()).max_by_key(|it| it.behind)?;
         let (place, offset) = (place(&worst.topic, worst.partition), worst.offset);
-        let held_up = format!(
-            "{place} at offset {offset} has not finished in {} s, and {} messages of its lane wait behind it",
-            worst.duration.as_secs(),
-            worst.behind
-        );
+        let followers = match worst.behind {
+            0 => "nothing waits".to_owned(),
+            1 => "1 message of its lane waits".to_owned(),
+            many => format!("{many} messages of its lane wait"),
+        };
+        let seconds = worst.duration.as_secs();
+        let held_up =
+            format!("{place} at offset {offset} has not finished in {seconds} s, and {followers} behind it");
         let parked: u64 =
             self.live().map(|host| host.figures.parked_behind_failures).fold(0, u64::saturating_add);
         let parked = (parked > 0)
@@ -239,6 +242,17 @@ pub(super) fn blocks_lane(host: &HostView) -> bool {
         && host.status.breaker == BreakerState::Closed
         && figures.registry_problem.is_none()
         && !figures.is_recovering
+}
+
+/// What fails, or waits behind that, clears at no rate, and no host or producer can help it.
+pub(super) fn is_all_stuck(host: &HostView) -> bool {
+    let figures = &host.figures;
+    let followers = figures.blocker.as_ref().filter(|it| it.reason.is_some()).map_or(0, |it| it.behind);
+    let stuck = figures.failing.saturating_add(followers) as u64;
+    let others = figures.flow.lag.saturating_sub(stuck) as f64;
+    let are_few = figures.failing > 0 && failing_messages(host) < STORM_MESSAGES && !host.is_down();
+    (are_few && others <= figures.flow.finished_per_second + figures.calls.running as f64)
+        || (figures.parked_behind_failures > figures.flow.lag / 10 * 9 && blocks_lane(host))
 }
 
 /// Where tries fail at random, some message always has a long run of failures, and skipping it fixes nothing.

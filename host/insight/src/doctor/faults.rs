@@ -160,8 +160,12 @@ impl Case<'_> {
         let rate = self.group.diversions.degraded_per_second;
         let is_degraded =
             |host: &HostView| host.status.mode == Mode::Degraded && host.figures.setup.has_degraded_handler;
-        let evidence = (rate > 0.0 || self.live().any(is_degraded))
-            .then(|| format!("{rate:.1}/s run on the degraded handler"));
+        let evidence = if rate > 0.0 {
+            Some(format!("{rate:.1}/s run on the degraded handler"))
+        } else {
+            let words = "the mode is degraded, though no message runs on the degraded handler just now";
+            self.live().any(is_degraded).then(|| words.to_owned())
+        };
         let what_to_do = format!(
             "It ends with the pressure, unless an operator set the mode. `weir mode {} auto` undoes that.",
             self.pipeline

@@ -196,9 +196,8 @@ impl Case<'_> {
 
     pub(super) fn idle_hosts(&self) -> Option<Finding> {
         let (hosts, partitions) = (self.group.hosts, self.group.partitions);
-        let evidence = (hosts > partitions && partitions > 0).then(|| {
-            format!("{hosts} hosts share {partitions} partitions, so {} have none", hosts - partitions)
-        });
+        let evidence = (hosts > partitions && partitions > 0)
+            .then(|| format!("there are {hosts} hosts, and partitions for only {partitions}"));
         Finding::of(Cause::MoreHostsThanPartitions, evidence, "Nothing: they stand by, and add no speed.")
     }
 

@@ -67,11 +67,7 @@ struct Case<'a> {
 pub fn diagnose(pipeline: &str, hosts: &[HostView], advice: &Advice, broker: BrokerHealth) -> Diagnosis {
     let (group, live) = (GroupFigures::of(hosts), || hosts.iter().filter(|host| host.silent.is_none()));
     let measured = live().any(|host| host.figures.span >= SHORTEST_SPAN);
-    // What waits behind a failing message clears at no rate, and no host or producer can help it.
-    let is_all_stuck = |host: &HostView| {
-        host.figures.parked_behind_failures > host.figures.flow.lag / 10 * 9 && failures::blocks_lane(host)
-    };
-    let behind = live().any(|host| host.figures.is_behind() && !is_all_stuck(host));
+    let behind = live().any(|host| host.figures.is_behind() && !failures::is_all_stuck(host));
     let overloaded = live().any(|host| host.figures.overloaded && !host.is_stopped());
     let outlook = (measured && behind && group.lag.is_some()).then(|| Outlook::of(&group, overloaded));
     let suggested = Suggestion::of(&group, hosts);

@@ -154,6 +154,26 @@ fn one_message_that_fails_or_hangs_blocks_its_lane() {
 }
 
 #[test]
+fn a_stuck_message_on_a_quiet_topic_is_no_backlog_and_holds_no_producer_back() {
+    for keys in [u64::MAX, 5] {
+        let mut ward = Ward::new(1, 1, 8);
+        ward.produced_per_second = 0;
+        ward.key = if keys == 5 { |number| number % 5 } else { |number| number };
+        let stuck = Verdict::Unavailable { reason: Reason::plain("503"), after: None };
+        ward.handler = Box::new(move |_, number| {
+            (waits(5 * MS), if number == 3 { stuck.clone() } else { Verdict::Done })
+        });
+        for _ in 0..45 {
+            ward.produce(1);
+            let diagnosis = ward.run(2).diagnose();
+            assert!(diagnosis.outlook.is_none() && diagnosis.also.is_empty(), "{diagnosis:#?}");
+            assert_ne!(diagnosis.wants_hosts(), Some(true), "{diagnosis:#?}");
+        }
+        ward.expect(Cause::BlockedLane);
+    }
+}
+
+#[test]
 fn a_parked_key_is_a_blocked_lane_and_neither_a_slow_broker_nor_a_backlog_that_will_clear() {
     let mut ward = Ward::with(1, 1, 64, |settings| settings.window.messages = 400);
     ward.key = |number| if number % 10 < 3 { 0 } else { number };
