@@ -10,6 +10,10 @@ use slab::Slab;
 
 use crate::{Ordering, ids::EntryIndex};
 
+/// The table of lanes has room for at most this many times the lanes in it, or times `FEW_LANES`.
+const SPARSEST: usize = 8;
+const FEW_LANES: usize = 512;
+
 /// An entry's place in its lane.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Link {
@@ -149,9 +153,18 @@ impl Lanes {
         match (ahead, behind) {
             (_, Some(behind)) => entries[behind].as_mut().ahead = ahead,
             (Some(ahead), None) => drop(self.tails.insert(lane, ahead)),
-            (None, None) => drop(self.tails.remove(&lane)),
+            (None, None) => self.close(lane),
         }
         behind.filter(|_| ahead.is_none())
+    }
+
+    fn close(&mut self, lane: u64) {
+        self.tails.remove(&lane);
+        // In the table that a full window has left behind, each lookup would miss the CPU's caches.
+        let in_use = self.tails.len().max(FEW_LANES);
+        if self.tails.capacity() > SPARSEST * in_use {
+            self.tails.shrink_to(2 * in_use);
+        }
     }
 }
 
@@ -174,6 +187,18 @@ mod tests {
         let lanes = Lanes::new(Ordering::Key, 1, false);
         let of = |key: u8| [false, true].map(|fresh| lanes.lane_of(Some(&[key]), fresh).unwrap());
         assert_eq!((0..100).flat_map(of).collect::<std::collections::BTreeSet<_>>().len(), 200);
+    }
+
+    #[test]
+    fn a_crowd_of_keys_leaves_no_large_table_behind() {
+        let (mut lanes, mut entries) = (Lanes::new(Ordering::Key, 1, false), Slab::new());
+        for lane in 0..50_000 {
+            let index = entries.insert(Member(Link::default()));
+            lanes.join(&mut entries, index, Some(lane));
+        }
+        (1..50_000).for_each(|index| assert_eq!(lanes.leave(&mut entries, index), None));
+        assert!(lanes.tails.capacity() <= SPARSEST * FEW_LANES);
+        assert_eq!(lanes.head(&mut entries, 0), Some(0));
     }
 
     #[test]

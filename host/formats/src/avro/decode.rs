@@ -46,7 +46,7 @@ impl Decoder<'_> {
             Type::Long => integer(input.long()?, json),
             Type::Float => float(f32::from_le_bytes(input.array()?), json),
             Type::Double => float(f64::from_le_bytes(input.array()?), json),
-            Type::String => string(input.string()?, json),
+            Type::String => utf8_string(input.bytes()?, json)?,
             Type::Bytes(Some(size), meaning) => bytes_as_json(input.take(*size)?, *meaning, json)?,
             Type::Bytes(None, meaning) => bytes_as_json(input.bytes()?, *meaning, json)?,
             Type::Time(time) => {
@@ -68,7 +68,7 @@ impl Decoder<'_> {
                 decoder.value(items, depth + 1).map_err(|misfit| misfit.in_item(index))
             })?,
             Type::Map(values) => self.blocks(*b"{}", |decoder, _| {
-                let key = decoder.input.string()?;
+                let key = utf8(decoder.input.bytes()?)?;
                 string(key, decoder.json);
                 decoder.json.push(b':');
                 decoder.value(values, depth + 1).map_err(|misfit| misfit.in_item(key))
@@ -152,11 +152,6 @@ impl<'a> Input<'a> {
     }
 
     #[inline]
-    fn string(&mut self) -> Result<&'a str> {
-        str::from_utf8(self.bytes()?).map_err(|_| Misfit::new("a string is not UTF-8"))
-    }
-
-    #[inline]
     fn choice<'b, T>(&mut self, choices: &'b [T], otherwise: &'static str) -> Result<&'b T> {
         let index = usize::try_from(self.long()?).ok();
         index.and_then(|index| choices.get(index)).ok_or_else(|| Misfit::new(otherwise))
@@ -203,6 +198,26 @@ fn float<Number: Serialize + Into<f64> + Copy>(number: Number, json: &mut Vec<u8
         wide if wide.is_nan() => string("NaN", json),
         _ => drop(serde_json::to_writer(json, &number)),
     }
+}
+
+#[inline]
+fn utf8_string(bytes: &[u8], json: &mut Vec<u8>) -> Result {
+    // Most need no escape. With no early exit, this looks at many bytes at once.
+    let is_plain = |byte: &u8| (b' '..=b'~').contains(byte) & (*byte != b'"') & (*byte != b'\\');
+    if bytes.iter().fold(true, |all, byte| all & is_plain(byte)) {
+        json.reserve(bytes.len() + 2);
+        json.push(b'"');
+        json.extend_from_slice(bytes);
+        json.push(b'"');
+    } else {
+        string(utf8(bytes)?, json);
+    }
+    Ok(())
+}
+
+#[inline]
+fn utf8(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).map_err(|_| Misfit::new("a string is not UTF-8"))
 }
 
 #[inline]

@@ -214,3 +214,16 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn each_byte_in_a_string_is_written_as_serde_json_writes_it_or_refused() {
+    let avro = schema(&json!("string"));
+    for byte in 0..=u8::MAX {
+        let text = [&[b'a'; 40][..], &[byte]].concat();
+        let decoded = decode(&avro, &[&[2 * text.len() as u8][..], &text].concat());
+        match String::from_utf8(text) {
+            Ok(text) => assert_eq!(decoded, Ok(json!(text).to_string())),
+            Err(_) => assert!(decoded.unwrap_err().contains("not UTF-8")),
+        }
+    }
+}

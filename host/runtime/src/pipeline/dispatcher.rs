@@ -53,7 +53,7 @@ impl Dispatcher {
         let Some(registry) = self.registry.clone() else { return };
         // Nothing says which message made the host fail, so the first waits and the others are tried again.
         let failed = FormatError::Unavailable(Reason::plain("the host failed to decode a message"));
-        let on_panic = Event::Decoded(batch.reader, vec![Err(failed)]);
+        let on_panic = Event::Decoded(batch.reader, decoding::DecodedBatch::failed(failed));
         spawn_reporting(&self.events, decoding::decode(registry, batch), on_panic);
     }
 

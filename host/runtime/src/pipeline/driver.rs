@@ -31,8 +31,8 @@ const IDLE_PAUSE: Duration = Duration::from_millis(750);
 const IDLE_AFTER: Duration = Duration::from_secs(5);
 /// The most that one turn of the loop takes from a partition, so no duty waits long.
 const MAX_BATCH: usize = 2048;
-/// A turn stops taking from the inbox after this many calls, so that their permits are soon in use again.
-const CALLS_PER_TURN: usize = 256;
+/// A turn stops taking from the inbox after news of this many messages, so that the workers soon have calls again.
+const MESSAGES_PER_TURN: usize = 256;
 
 pub struct Driver {
     engine: Engine,
@@ -124,11 +124,15 @@ impl Driver {
                     self.on_source_event(event, now)?;
                 }
             }
-            let mut calls = 0;
-            while calls < CALLS_PER_TURN
+            let mut messages = 0;
+            while messages < MESSAGES_PER_TURN
                 && let Some(event) = first_event.take().or_else(|| inbox.try_recv().ok())
             {
-                calls += if let Event::Settled(settled) = &event { settled.len() } else { 1 };
+                messages += match &event {
+                    Event::Settled(calls) => calls.iter().map(|call| call.verdicts.len()).sum(),
+                    Event::Decoded(_, batch) => batch.messages(),
+                    _ => 1,
+                };
                 self.active_at = now;
                 self.on_event(event, now)?;
             }
@@ -293,7 +297,7 @@ impl Driver {
                     }
                 }
             }
-            Event::Decoded(reader, results) => self.engine.decoded(reader, results, now),
+            Event::Decoded(reader, batch) => self.engine.decoded(reader, batch.unpack(), now),
             Event::Evaluated(decisions) => self.engine.evaluated(decisions, now),
             Event::Crashed(task) => bail!("{task} crashed"),
             Event::DropsRecorded => self.engine.drops_recorded(now),

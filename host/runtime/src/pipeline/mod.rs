@@ -37,7 +37,7 @@ use anyhow::Context;
 use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 use weir_brokers::{SideRules, Subscription};
-use weir_core::{Decision, Decoded, Delivery, FormatError, Pressure, Reader, Room, side::SideTopic};
+use weir_core::{Decision, Delivery, Pressure, Reader, Room, side::SideTopic};
 use weir_engine::{CallId, CanaryResult, Engine, Ordering, Rejects, Settings, Steering, Ticket, Verdict};
 use weir_sql::Database;
 
@@ -70,7 +70,7 @@ enum Event {
     },
     Settled(Vec<Settled>),
     Copied(Vec<(Ticket, Result<(), weir_brokers::SendError>)>),
-    Decoded(Reader, Vec<Result<Box<Decoded>, FormatError>>),
+    Decoded(Reader, decoding::DecodedBatch),
     Evaluated(Option<Vec<Decision>>),
     DropsRecorded,
     /// A task panicked, and nothing can stand in for its result.
