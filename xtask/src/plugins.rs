@@ -15,10 +15,13 @@ use crate::root;
 
 /// From the guests' workspace, of which it is no member.
 const SDK: &str = "../guest-sdk/rust/Cargo.toml";
+/// As in a project from `weir plugin new`.
+const INLINING: &str = "-Cllvm-args=--inline-threshold=1000";
 
 /// Writes every guest to `target/plugins/NAME.wasm`.
 pub fn build() -> Result<()> {
     let sh = guest_shell()?;
+    sh.set_var("CARGO_ENCODED_RUSTFLAGS", format!("{}\x1f{INLINING}", sh.var("CARGO_ENCODED_RUSTFLAGS")?));
     cmd!(sh, "cargo build --quiet --locked --release --target {TARGET}").quiet().run()?;
     let output = root().join("target/plugins");
     fs::create_dir_all(&output)?;

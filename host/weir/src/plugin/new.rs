@@ -17,6 +17,11 @@ use crate::terminal::say;
 
 const MAX_NAME_CHARS: usize = 100;
 
+const CARGO_CONFIG: &str = r#"# The sandbox checks its limits at each function call, so code with fewer calls runs faster there.
+[target.'cfg(target_family = "wasm")']
+rustflags = ["-Cllvm-args=--inline-threshold=1000"]
+"#;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder to make. Its name is also the pipeline's and the topic's
@@ -92,6 +97,9 @@ fn files(name: &str, layout: &Layout, world: World) -> Vec<(PathBuf, Vec<u8>)> {
             _ => text.to_owned(),
         };
         files.push((path.into(), text.into()));
+    }
+    if assets == "rust" {
+        files.push((".cargo/config.toml".into(), CARGO_CONFIG.into()));
     }
     if assets == "python" {
         files.push((
