@@ -44,6 +44,12 @@ pub fn expect_pipelines(_count: usize) {
     kafka::expect_pipelines(_count);
 }
 
+/// Trades a little speed for memory, for the rest of the process's life.
+pub fn forgo_huge_pages() {
+    #[cfg(feature = "kafka")]
+    kafka::forgo_huge_pages();
+}
+
 /// Checks the settings and prepares a connection. The broker need not be up.
 pub fn connect(settings: &BrokerSettings) -> Result<Arc<dyn Broker>, BrokerError> {
     match settings.kind {

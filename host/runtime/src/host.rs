@@ -56,7 +56,7 @@ impl Host {
             ConfigError::at("data_dir", format!("cannot write {folder}: {error}; name a writable directory"))
         })?;
         open_files::raise_limit();
-        weir_brokers::expect_pipelines(config.pipelines.len());
+        fit_process(&config);
         let pulse = Arc::new(Pulse::default());
         let admin = Admin::listen(&config, pulse.clone()).await?;
         let broker = connect(&config)?;
@@ -212,7 +212,7 @@ impl Host {
             config.same_host_as(&self.config),
             "a change outside [pipelines] and the tokens needs a restart"
         );
-        weir_brokers::expect_pipelines(config.pipelines.len());
+        fit_process(&config);
         let ready = startup::prepare_reload(&self.services, &self.control.pipelines, &config).await?;
         Ok((config, ready))
     }
@@ -230,5 +230,13 @@ impl Host {
         {
             warn!(pipeline, %error, "the journal lacks this reload");
         }
+    }
+}
+
+fn fit_process(config: &Config) {
+    weir_brokers::expect_pipelines(config.pipelines.len());
+    // The log's large buffers come and go on several threads. As huge pages, they leave 150 MB unused.
+    if config.pipelines.values().any(|pipeline| pipeline.idempotency.is_some()) {
+        weir_brokers::forgo_huge_pages();
     }
 }

@@ -323,6 +323,12 @@ impl Host {
         self.process().usage()
     }
 
+    pub fn may_use_huge_pages(&mut self) -> bool {
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.process().0.id())).expect("its status");
+        status.contains("THP_enabled:\t1")
+    }
+
     /// What it holds now. The peak starts again from here, so that compiling a plugin hides no later growth.
     pub fn reset_peak_rss(&mut self) -> u64 {
         fs::write(format!("/proc/{}/clear_refs", self.process().0.id()), "5").expect("resetting the peak");

@@ -33,7 +33,7 @@ use clients::Clients;
 use fault::Fault;
 use groups::GroupAdmin;
 use native::{Client, Partition};
-pub use native::{EmbeddedCluster, expect_pipelines};
+pub use native::{EmbeddedCluster, expect_pipelines, forgo_huge_pages};
 use renewable::Renewable;
 use tokio::sync::{Notify, oneshot};
 use weir_core::Header;

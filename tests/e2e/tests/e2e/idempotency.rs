@@ -27,6 +27,7 @@ fn duplicates_run_once(source: &str, record: fn(u32, &str) -> Record) {
     scene.send((0..50).flat_map(|id| [record(id, "early"), record(id, "early too")]));
     let mut host = Host::start(&config);
     scene.group.await_no_lag();
+    assert!(!host.may_use_huge_pages(), "they would take 150 MB beside a large log");
     host.kill();
 
     scene.send((0..51).map(|id| record(id, "late")));

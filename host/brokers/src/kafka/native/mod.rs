@@ -34,7 +34,7 @@ pub use member::{GroupEvent, Member};
 pub use message::{Item, Message};
 pub use mock::EmbeddedCluster;
 pub use partitions::{Partition, Position};
-pub use process::expect_pipelines;
+pub use process::{expect_pipelines, forgo_huge_pages};
 use rdkafka::bindings as sys;
 pub use receipt::Receipt;
 

@@ -6,9 +6,16 @@ const FEW_PIPELINES: usize = 4;
 /// Linux may refuse either setting, which costs only memory or time.
 pub fn expect_pipelines(count: usize) {
     if count > FEW_PIPELINES {
+        // Each thread touches a little of many pages. As huge pages, those take over 10 MB for each pipeline.
+        forgo_huge_pages();
         #[cfg(target_os = "linux")]
-        linux::expect_many_threads();
+        linux::widen_futex_table();
     }
+}
+
+pub fn forgo_huge_pages() {
+    #[cfg(target_os = "linux")]
+    linux::disable_huge_pages();
 }
 
 #[cfg(target_os = "linux")]
@@ -21,13 +28,14 @@ mod linux {
     const YES: c_ulong = 1;
     const UNUSED: c_ulong = 0;
 
-    pub fn expect_many_threads() {
-        // SAFETY: both calls take only numbers.
-        unsafe {
-            // Each thread touches a little of many pages. As huge pages, those take over 10 MB for each pipeline.
-            prctl(PR_SET_THP_DISABLE, YES, UNUSED, UNUSED, UNUSED);
-            // Newer kernels size a process's table of sleeping threads by its cores, and search it at each wake-up.
-            prctl(PR_FUTEX_HASH, SET_SLOTS, FUTEX_SLOTS, UNUSED, UNUSED);
-        }
+    pub fn disable_huge_pages() {
+        // SAFETY: it takes only numbers.
+        unsafe { prctl(PR_SET_THP_DISABLE, YES, UNUSED, UNUSED, UNUSED) };
+    }
+
+    /// Newer kernels size a process's table of sleeping threads by its cores, and search it at each wake-up.
+    pub fn widen_futex_table() {
+        // SAFETY: it takes only numbers.
+        unsafe { prctl(PR_FUTEX_HASH, SET_SLOTS, FUTEX_SLOTS, UNUSED, UNUSED) };
     }
 }
