@@ -31,7 +31,9 @@ async fn prefetch_is_bounded_in_inflated_bytes_for_every_codec() {
         let mut member = Member::join(&stage, &[]);
         member.room = Room::default();
         member.owns(partitions as usize).await;
-        linger([&mut member], Duration::from_secs(2)).await;
+        // Even the narrowest fetch of this inflates past the budget, and is trimmed after half a second.
+        // That happens for a few partitions at a time.
+        linger([&mut member], Duration::from_millis(2000 + 150 * partitions as u64)).await;
 
         let mut all = TopicPartitionList::new();
         all.add_partition_range(&stage.topic, 0, partitions as i32 - 1);
