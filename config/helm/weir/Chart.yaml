@@ -2,6 +2,6 @@ apiVersion: v2
 name: weir
 description: A consumer worker for Kafka, RabbitMQ and RocketMQ that runs sandboxed WebAssembly handlers
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0-dev
+appVersion: 0.2.0-dev
 kubeVersion: ">=1.27.0-0"
