@@ -105,6 +105,10 @@ impl Client {
         let cause = anyhow::Error::from(error.without_url()).root_cause().to_string();
         let cause = printable(cause.as_bytes());
         match never_arrived {
+            true if cause.contains("CaUsedAsEndEntity") => anyhow!(
+                "cannot trust the host at {base}: its certificate is marked as an authority's, as `openssl req -x509` \
+                 does by default; make it again with `-addext basicConstraints=critical,CA:FALSE`"
+            ),
             true if cause.contains("certificate") => anyhow!(
                 "cannot trust the host at {base}: {cause}; name its authority with --ca, \
                  and give --admin a name that the certificate holds"

@@ -169,7 +169,11 @@ fn withdraw(
         Withdrawal::FailedCanary => format!("canary {} is withdrawn", plugin.label()),
         Withdrawal::Rollback => {
             let back = desired.plugin_of(role, &config.plugins, now).map_or("none".to_owned(), Choice::label);
-            format!("{} is {back}; the swap to {} is undone", role.key(), plugin.label())
+            let undone = match plugin.label() {
+                same if same == back => "the last change of its settings".to_owned(),
+                other => format!("the swap to {other}"),
+            };
+            format!("{} is {back}; {undone} is undone", role.key())
         }
     })
 }

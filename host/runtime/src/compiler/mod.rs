@@ -26,6 +26,7 @@ use tokio::{
     process::{Child, Command},
     sync::Semaphore,
 };
+use tokio_util::task::AbortOnDropHandle;
 use weir_sandbox::{Compiled, Digest, Marks, Sandbox};
 
 pub use self::interpreters::Interpreters;
@@ -42,6 +43,8 @@ const CHILDREN: usize = 2;
 const THREADS: usize = 8;
 /// A host tries a stored swap again every few seconds, and must not compile it each time.
 const REFUSAL_KEPT: Duration = Duration::from_mins(10);
+/// A start that is silent for longer seems to hang.
+const NOTICE_AFTER: Duration = Duration::from_secs(3);
 const PLUGINS_KEPT: usize = 1024;
 /// The child trims the cache in the background, after it has answered.
 const TRIM_TIME: Duration = Duration::from_millis(250);
@@ -154,6 +157,10 @@ async fn ask_child(
         .stderr(Stdio::null())
         .kill_on_drop(true)
         .spawn()?;
+    let _notice = AbortOnDropHandle::new(tokio::spawn(async {
+        tokio::time::sleep(NOTICE_AFTER).await;
+        tracing::info!("compiling a plugin; Python and JavaScript take up to half a minute the first time");
+    }));
     let Ok(verdict) = tokio::time::timeout(limits.timeout, exchange(&mut child, bytes)).await else {
         return Ok(Err(Refusal::Time(limits.timeout)));
     };

@@ -170,11 +170,14 @@ impl Report {
             .filter(|side| side.comes_back())
             .map(|side| config.side_topic(side))
             .chain(config.broker.read_to_keep(&config.side_topic(SideTopic::DeadLetters)));
+        let mut other_rights = config.broker.other_rights(&config.group, &config.topics);
+        let pattern = config.topic_pattern.as_ref().map(|pattern| printable(pattern.text.as_bytes()));
+        other_rights.extend(pattern.map(|pattern| format!("read on every topic that matches '{pattern}'")));
         Self {
             pipeline: config.name.clone(),
             group: config.group.clone(),
             groups: config.broker.groups(&config.group),
-            other_rights: config.broker.other_rights(&config.group, &config.topics),
+            other_rights,
             handler: handler.map(|digest| digest.to_string()),
             starts: Vec::new(),
             creates: Vec::new(),

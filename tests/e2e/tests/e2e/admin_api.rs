@@ -257,6 +257,16 @@ fn generated_tokens_are_private_and_outlive_a_restart() {
 }
 
 #[test]
+fn a_certificate_that_is_marked_as_an_authoritys_is_named_as_the_cause() {
+    let site = Site::reserve();
+    certificates::write(site.dir()).unwrap();
+    let [ca, key] = [certificates::CA, "ca.key"].map(|name| site.dir().join(name));
+    let mut door = Door::install(json!({ "tls": { "certificate": ca, "key": key, "ca": ca } }));
+    door.host.run();
+    eventually("it says what to change", || door.host.weir(&["status"]).stderr.contains("CA:FALSE"));
+}
+
+#[test]
 fn with_tls_the_commands_verify_the_host_whose_certificate_can_be_renewed() {
     let (ours, other) = (Site::reserve(), Site::reserve());
     for site in [&ours, &other] {

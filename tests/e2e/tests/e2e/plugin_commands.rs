@@ -355,13 +355,17 @@ fn requests_get_stubbed_answers_and_reach_a_service_only_when_asked() {
 
     let expecting =
         |requests| format!(r#"{{"http": [{{}}], "expect": {{"outcome": "done", "requests": {requests}}}}}"#);
-    assert_fails(&folder.test(expecting(r#"[{"url": "/order"}]"#), &[]), &["the URL /order in request 1"]);
+    assert_fails(
+        &folder.test(expecting(r#"[{"url": "/order"}]"#), &[]),
+        &[r#"the URL "/order" in request 1"#],
+    );
     assert_fails(&folder.test(expecting("[]"), &[]), &["0 requests, not 1"]);
     assert_fails(&folder.test(r#"{"http": [{"status": 7}]}"#, &[]), &["7 is no status"]);
+    assert_fails(&folder.test(r#"{"http": [{"status": "201"}]}"#, &[]), &["no status", "without quotes"]);
     assert_fails(&folder.test(r#"{"payload": "captured"}"#, &[]), &["/orders", "--real-services"]);
     assert_fails(
         &folder.test(r#"{"http": [{"when": {"url": "/order"}}]}"#, &[]),
-        &["`when` asks for the URL /order"],
+        &[r#"`when` asks for the URL "/order""#],
     );
     assert_eq!(outcomes(&folder.answers(r#"{"payload": "captured"}"#, &["--answer", "200"])), ["done"]);
     assert!(service.requests().is_empty());

@@ -25,6 +25,8 @@ fn a_pattern_follows_topics_as_they_come_and_go_on_two_hosts_and_matches_no_side
     }
     let config = kafka.config().client_properties(quick_rebalances()).pipeline(PIPELINE, keys);
     let hosts = [Host::start(&config), Host::start(&config)];
+    let rights = hosts[0].weir(&["check", "--offline"]).text();
+    assert!(rights.contains(&format!("read on every topic that matches '{}'", kafka.name(".*"))), "{rights}");
     let all_read = |topics: Value| {
         eventually("both hosts follow", || hosts.iter().all(|it| it.status()["topics"] == topics))
     };

@@ -37,7 +37,7 @@ impl Report {
             Some(expect) => expect.miss(answer),
             // The Python and JavaScript SDKs answer an exception with a retry.
             None if answer.kind == Kind::Retry => Some("no retry".to_owned()),
-            None => (answer.kind == Kind::Fault).then(|| "an answer".to_owned()),
+            None => (answer.kind == Kind::Fault).then(|| "no fault".to_owned()),
         };
         *self.outcomes.entry(answer.kind).or_default() += 1;
         self.expected += usize::from(sample.expect.is_some());
@@ -110,7 +110,8 @@ fn say_text(sample: &Sample, answer: &Answer, miss: Option<String>) -> io::Resul
         detail("payload", &shown(&answer.payload))?;
     }
     for request in answer.requests.as_deref().unwrap_or_default() {
-        detail("request", &format!("{request}, body {}", shown(&request.body.clone().map(Into::into))))?;
+        let body = request.body.clone().filter(|body| !body.is_empty()).map(Into::into);
+        detail("request", &format!("{request}, body {}", shown(&body)))?;
     }
     for Publish { topic, key, payload, .. } in &answer.published {
         detail("published", &format!("to {topic}, key {}, payload {}", shown(key), shown(payload)))?;

@@ -9,10 +9,6 @@ use weir_sandbox::{Reply, Tape};
 
 use super::bytes::{Headers, Written};
 
-const UNSTUBBED: &str =
-    "the service: a test reaches no service, and no answer in the line's `http` fits this request";
-const NO_DATABASE: &str = "the database: a test reaches no database without --real-services";
-
 /// What it leaves out is not checked.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a request such as {\"method\": \"POST\", \"url\": \"/orders\"}")]
@@ -37,7 +33,7 @@ pub struct Stub {
 }
 
 #[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "u16")]
+#[serde(try_from = "serde_json::Value")]
 pub struct Status(StatusCode);
 
 #[derive(Clone, Copy, Deserialize)]
@@ -55,12 +51,47 @@ pub struct Otherwise {
     pub real_sql: bool,
 }
 
+/// What a test would have to reach, and may not.
+#[derive(Clone, Copy)]
+enum Barred {
+    Service,
+    Database,
+}
+
+impl Barred {
+    fn remedy(self) -> &'static str {
+        match self {
+            Self::Service => {
+                "a test reaches no service; give the line `http` with an answer, or add --answer 200 or --real-services"
+            }
+            Self::Database => "a test reaches no database; add --real-services",
+        }
+    }
+
+    fn reply(self) -> Reply {
+        Reply::unreachable(match self {
+            Self::Service => "the service, which has no stub in this test",
+            Self::Database => "the database, which this test may not use",
+        })
+    }
+}
+
 impl TryFrom<u16> for Status {
     type Error = String;
 
     fn try_from(code: u16) -> Result<Self, String> {
         let status = StatusCode::from_u16(code).ok().filter(|_| (200..600).contains(&code));
         status.map(Self).ok_or_else(|| format!("{code} is no status from 200 to 599"))
+    }
+}
+
+impl TryFrom<serde_json::Value> for Status {
+    type Error = String;
+
+    fn try_from(written: serde_json::Value) -> Result<Self, String> {
+        let code = written.as_u64().and_then(|code| u16::try_from(code).ok());
+        code.ok_or_else(|| format!("{written} is no status; write a number from 200 to 599, without quotes"))?
+            .try_into()
     }
 }
 
@@ -89,8 +120,8 @@ impl Pattern {
             self.method
                 .as_ref()
                 .filter(|it| !it.eq_ignore_ascii_case(method))
-                .map(|it| format!("the method {it}")),
-            self.url.as_ref().filter(|it| !has_url(it)).map(|it| format!("the URL {it}")),
+                .map(|it| format!("the method {it:?}")),
+            self.url.as_ref().filter(|it| !has_url(it)).map(|it| format!("the URL {it:?}")),
             self.body.as_ref().filter(|it| !is_same_json(&it.0, body)).map(|_| "another body".to_owned()),
             lacking.map(|header| format!("another header {}", String::from_utf8_lossy(&header.name))),
         ];
@@ -135,7 +166,7 @@ impl Otherwise {
                     is_used[index] = true;
                     Some(stubs[index].reply())
                 }
-                None if let Some(why) = self.objection(effect) => Some(Reply::unreachable(why)),
+                None if let Some(barred) = self.barred(effect) => Some(barred.reply()),
                 None if effect.kind == EffectKind::Request => {
                     self.answer.map(|status| Reply::response(status.0, Vec::new(), Vec::new()))
                 }
@@ -146,19 +177,18 @@ impl Otherwise {
 
     /// Why the test could not answer this, if so.
     pub fn refusal(self, stubs: &[Arc<Stub>], effect: &Effect) -> Option<String> {
-        self.objection(effect).filter(|_| !stubs.iter().any(|stub| fits(stub, effect)))?;
-        let why = match stubs.iter().find_map(|stub| stub.when.miss(effect)) {
-            _ if effect.kind == EffectKind::Statement => "a test reaches no database; add --real-services".to_owned(),
-            Some(wanted) => format!("the line's `when` asks for {wanted}"),
-            None => "a test reaches no service; give the line `http` with an answer, or add --answer 200 or --real-services".to_owned(),
+        let barred = self.barred(effect).filter(|_| !stubs.iter().any(|stub| fits(stub, effect)))?;
+        let why = match (barred, stubs.iter().find_map(|stub| stub.when.miss(effect))) {
+            (Barred::Service, Some(wanted)) => &format!("the line's `when` asks for {wanted}"),
+            _ => barred.remedy(),
         };
         Some(format!("an answer to {effect}, but {why}"))
     }
 
-    fn objection(self, effect: &Effect) -> Option<&'static str> {
+    fn barred(self, effect: &Effect) -> Option<Barred> {
         match effect.kind {
-            EffectKind::Request if !self.real_http && self.answer.is_none() => Some(UNSTUBBED),
-            EffectKind::Statement if !self.real_sql => Some(NO_DATABASE),
+            EffectKind::Request if !self.real_http && self.answer.is_none() => Some(Barred::Service),
+            EffectKind::Statement if !self.real_sql => Some(Barred::Database),
             _ => None,
         }
     }
