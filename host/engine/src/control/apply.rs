@@ -170,7 +170,7 @@ fn withdraw(
         Withdrawal::Rollback => {
             let back = desired.plugin_of(role, &config.plugins, now).map_or("none".to_owned(), Choice::label);
             let undone = match plugin.label() {
-                same if same == back => "the last change of its settings".to_owned(),
+                same if same == back => "its last swap".to_owned(),
                 other => format!("the swap to {other}"),
             };
             format!("{} is {back}; {undone} is undone", role.key())

@@ -247,11 +247,17 @@ pub(super) fn blocks_lane(host: &HostView) -> bool {
 /// What fails, or waits behind that, clears at no rate, and no host or producer can help it.
 pub(super) fn is_all_stuck(host: &HostView) -> bool {
     let figures = &host.figures;
-    let followers = figures.blocker.as_ref().filter(|it| it.reason.is_some()).map_or(0, |it| it.behind);
+    let followers = figures
+        .blocker
+        .as_ref()
+        .filter(|it| it.reason.is_some() && blocks_lane(host))
+        .map_or(0, |it| it.behind);
     let stuck = figures.failing.saturating_add(followers) as u64;
     let others = figures.flow.lag.saturating_sub(stuck) as f64;
     let are_few = figures.failing > 0 && failing_messages(host) < STORM_MESSAGES && !host.is_down();
-    (are_few && others <= figures.flow.finished_per_second + figures.calls.running as f64)
+    // Only a blocker will be named, and no message may wait for long with nothing said.
+    let is_told = figures.blocker.is_some() || figures.flow.oldest_age < LONE_BLOCKER;
+    (are_few && is_told && others <= figures.flow.finished_per_second + figures.calls.running as f64)
         || (figures.parked_behind_failures > figures.flow.lag / 10 * 9 && blocks_lane(host))
 }
 

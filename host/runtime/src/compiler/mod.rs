@@ -159,7 +159,7 @@ async fn ask_child(
         .spawn()?;
     let _notice = AbortOnDropHandle::new(tokio::spawn(async {
         tokio::time::sleep(NOTICE_AFTER).await;
-        tracing::info!("compiling a plugin; Python and JavaScript take up to half a minute the first time");
+        tracing::info!("compiling a plugin; a large one takes up to half a minute the first time");
     }));
     let Ok(verdict) = tokio::time::timeout(limits.timeout, exchange(&mut child, bytes)).await else {
         return Ok(Err(Refusal::Time(limits.timeout)));

@@ -16,8 +16,6 @@ use super::Event;
 const SCHEMA_PATIENCE: Duration = Duration::from_secs(1);
 /// After this long, what is decoded goes to the driver, and other tasks get the thread.
 const TIME_SLICE: Duration = Duration::from_millis(2);
-/// Reading the clock costs a tenth of decoding a small message.
-const BYTES_BETWEEN_LOOKS: usize = 8192;
 const USUAL_JSON_BYTES: usize = 256;
 const LARGEST_COPY: usize = 2048;
 
@@ -72,19 +70,15 @@ pub async fn decode(registry: Registry, Decode { reader, messages, most_bytes }:
     let (parts, json) =
         (Vec::with_capacity(messages.len()), Vec::with_capacity(messages.len() * USUAL_JSON_BYTES));
     let mut batch = DecodedBatch { json, parts, messages: Vec::new() };
-    let (mut bytes, mut unclocked) = (0, 0);
+    let mut bytes = 0;
     for message in &messages {
         let result = decoder.decode(&message.topic, &message.record).await;
         bytes += result.as_ref().map_or(0, |decoded| decoded.weight());
-        // Much may be read to give little, as when Protobuf's unknown fields are skipped.
-        unclocked += message.record.weight() + result.as_ref().map_or(BYTES_BETWEEN_LOOKS, Decoded::weight);
         let parts = result.map(|Decoded { key, payload }| [batch.append(key), batch.append(payload)]);
         batch.parts.push(parts);
-        let looks = unclocked >= BYTES_BETWEEN_LOOKS;
-        if bytes >= most_bytes || (looks && began.elapsed() >= TIME_SLICE) {
+        if bytes >= most_bytes || began.elapsed() >= TIME_SLICE {
             break;
         }
-        unclocked *= usize::from(!looks);
     }
     Event::Decoded(reader, DecodedBatch { messages, ..batch })
 }
