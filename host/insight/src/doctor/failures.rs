@@ -166,8 +166,6 @@ impl Case<'_> {
 
     pub(super) fn blocked_lane(&self) -> Option<Finding> {
         let is_outage = |host: &HostView| host.is_down() && !self.others_work(host.stalled_for());
-        // A stall of several messages may yet turn out to be an outage.
-        let is_in_doubt = |host: &HostView| host.is_stalling() && host.affected() >= SEVERAL;
         let hosts = self.live().filter(|host| blocks_lane(host) && !is_outage(host) && !is_in_doubt(host));
         let worst = hosts.filter_map(|host| host.figures.blocker.as_ref()).max_by_key(|it| it.behind)?;
         let (place, offset) = (place(&worst.topic, worst.partition), worst.offset);
@@ -244,19 +242,21 @@ pub(super) fn blocks_lane(host: &HostView) -> bool {
         && !figures.is_recovering
 }
 
+/// A stall of several messages may yet turn out to be an outage.
+fn is_in_doubt(host: &HostView) -> bool {
+    host.is_stalling() && host.affected() >= SEVERAL
+}
+
 /// What fails, or waits behind that, clears at no rate, and no host or producer can help it.
 pub(super) fn is_all_stuck(host: &HostView) -> bool {
     let figures = &host.figures;
-    let followers = figures
-        .blocker
-        .as_ref()
-        .filter(|it| it.reason.is_some() && blocks_lane(host))
-        .map_or(0, |it| it.behind);
+    let (blocker, is_named) = (figures.blocker.as_ref(), blocks_lane(host) && !is_in_doubt(host));
+    let followers = blocker.filter(|it| it.reason.is_some() && is_named).map_or(0, |it| it.behind);
     let stuck = figures.failing.saturating_add(followers) as u64;
     let others = figures.flow.lag.saturating_sub(stuck) as f64;
     let are_few = figures.failing > 0 && failing_messages(host) < STORM_MESSAGES && !host.is_down();
-    // Only a blocker will be named, and no message may wait for long with nothing said.
-    let is_told = figures.blocker.is_some() || figures.flow.oldest_age < LONE_BLOCKER;
+    // No message may wait for long with nothing said.
+    let is_told = is_named || blocker.map_or(figures.flow.oldest_age, |it| it.duration) < LONE_BLOCKER;
     (are_few && is_told && others <= figures.flow.finished_per_second + figures.calls.running as f64)
         || (figures.parked_behind_failures > figures.flow.lag / 10 * 9 && blocks_lane(host))
 }
