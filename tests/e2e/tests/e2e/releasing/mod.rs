@@ -78,7 +78,7 @@ impl Team {
 }
 
 /// A sample with the marks of `weir plugin build`, as if from this source. Each has a digest of its own.
-fn build(folder: &Path, sample: &str, version: &str, source: &str) -> String {
+pub fn build(folder: &Path, sample: &str, version: &str, source: &str) -> String {
     let mut bytes = fs::read(plugin(sample)).unwrap();
     let identity = json!({ "name": "orders", "version": version, "commit": format!("{:07x}", fastrand::u32(..1 << 28)) });
     for (name, content) in

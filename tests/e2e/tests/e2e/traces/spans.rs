@@ -10,7 +10,10 @@ use weir_test_support::{Host, Receiver, Record, Reply, Site, Switch, eventually,
 use super::{
     Producer, assert_attributes, await_spans, await_trace, header, text, times, traced, traceparent,
 };
-use crate::scene::{PIPELINE, Scene, numbered, sorted};
+use crate::{
+    releasing,
+    scene::{PIPELINE, Scene, numbered, sorted},
+};
 
 const SERVER: u8 = 2;
 const CLIENT: u8 = 3;
@@ -64,7 +67,10 @@ fn one_trace_shows_the_producer_a_failed_attempt_the_retry_and_the_downstream_ca
     scene.send([sender
         .sends(Record::keyed("s3cret key", "s3cret payload"))
         .with_header("tracestate", "shop=1")]);
-    let _host = traced(&collector, &scene.posting_to("/s3cret?token=s3cret", &scene.config(json!({}))), &[]);
+    let folder = tempfile::tempdir().unwrap();
+    let handler = releasing::build(folder.path(), "webhook", "1.4.0", "traced");
+    let config = scene.config(json!({ "handler": handler }));
+    let _host = traced(&collector, &scene.posting_to("/s3cret?token=s3cret", &config), &[]);
     scene.group.await_no_lag();
 
     // The downstream continues the trace from the header that it got.
@@ -77,7 +83,7 @@ fn one_trace_shows_the_producer_a_failed_attempt_the_retry_and_the_downstream_ca
     report(&collector, served, jiff::Timestamp::now() - ago);
 
     let [produced, first, first_call, second, second_call, served] = &await_trace(&collector, &sender.trace);
-    let digest = hex::encode(Sha256::digest(std::fs::read(plugin("webhook")).unwrap()));
+    let digest = hex::encode(Sha256::digest(std::fs::read(handler).unwrap()));
     let tries = [
         (first, first_call, refused, "1", "retry", "500"),
         (second, second_call, accepted, "2", "done", "200"),
@@ -100,10 +106,13 @@ fn one_trace_shows_the_producer_a_failed_attempt_the_retry_and_the_downstream_ca
                 ("messaging.message.id", &request.idempotency_key),
                 ("weir.pipeline", PIPELINE),
                 ("weir.plugin.digest", &digest),
+                ("weir.plugin.name", "orders"),
+                ("weir.plugin.version", "1.4.0"),
                 ("weir.attempt", attempt),
                 ("weir.outcome", outcome),
             ],
         );
+        assert_eq!(attribute(process, "weir.plugin.commit").map(|commit| commit.len()), Some(7));
         assert_within(call, process);
         assert_eq!((text(call, "name"), &call["kind"]), ("POST", &json!(CLIENT)));
         assert_attributes(call, &[("server.address", "127.0.0.1"), ("http.response.status_code", status)]);
