@@ -20,8 +20,8 @@ use crate::{
     failures::Failures,
     ids::EntryIndex,
     monitor::{
-        Calls, Diversions, Flow, HostFigures, Latencies, Meter, Overload, Setup, Timing, Trend, Usual,
-        WorkDone,
+        Blocker, Calls, Diversions, Flow, HostFigures, Latencies, Meter, Overload, Setup, Timing, Trend,
+        Usual, WorkDone,
     },
     route::Queue,
     window::{Partition, Partitions, Window},
@@ -293,6 +293,9 @@ impl Monitor {
             held: window.entries().len(),
             blocked: window.entries().filter(|entry| !entry.link.is_head()).count(),
             failing: window.entries().filter(|entry| entry.has_failed()).count(),
+            behind_failures: (window.entries().filter(|entry| entry.has_failed() && entry.link.is_head()))
+                .map(|head| partitions::followers(head, window))
+                .sum(),
             always_lagged: self.meter.readings().all(|reading| reading.lagging),
             overloaded: false,
             is_losing_ground: false,
@@ -310,7 +313,7 @@ impl Monitor {
             .map(|entry| window.parked_behind(entry))
             .sum(),
             has_tenant_at_its_rate: window.has_resting_tenants(),
-            blocker: sources().filter_map(blocker).max_by_key(|blocker| blocker.behind),
+            blocker: sources().filter_map(blocker).max_by_key(Blocker::severity),
             hot_lane: sources()
                 .max_by_key(|it| it.held().messages)
                 .and_then(|it| partitions::hot_lane(it, window)),

@@ -1,6 +1,9 @@
 //! The figures of one partition, and what holds it up.
 
-use std::time::{Duration, Instant};
+use std::{
+    iter,
+    time::{Duration, Instant},
+};
 
 use weir_core::Room;
 
@@ -55,19 +58,21 @@ pub(super) fn blocker(
     // Where every call is slow, one retry takes this long by itself.
     let fails =
         failures.is_failing(oldest, &cx.steering) && (outlasts_its_kind || window.parked_behind(oldest) > 0);
-    let lane = oldest.link.lane();
-    let follows = |entry: &&Entry| lane.is_some() && entry.link.lane() == lane;
     ((duration >= BLOCKING_AFTER || window.parked_behind(oldest) > 0) && (hangs || fails)).then(|| Blocker {
         id: oldest.message.id.to_string(),
         topic: partition.topic.to_string(),
         partition: partition.number,
         offset: oldest.message.record.offset.0,
         duration,
-        behind: window.entries_of(partition).skip(1).filter(follows).count()
-            + window.parked_behind(oldest) as usize,
+        behind: followers(oldest, window) + window.parked_behind(oldest) as usize,
         failures: oldest.tries.failures(),
         reason: oldest.tries.retry.as_ref().map(|retry| retry.reason.class().to_owned()),
     })
+}
+
+/// How many messages in the window wait behind this one.
+pub(super) fn followers(entry: &Entry, window: &Window) -> usize {
+    iter::successors(entry.link.behind(), |index| window[*index].link.behind()).count()
 }
 
 /// A majority vote finds it in two passes, with no table of lanes.

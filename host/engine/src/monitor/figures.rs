@@ -107,6 +107,13 @@ pub struct Blocker {
     pub reason: Option<String>,
 }
 
+impl Blocker {
+    /// The worst of several holds up the most, and among equals has done so for longest.
+    pub fn severity(&self) -> (usize, Duration) {
+        (self.behind, self.duration)
+    }
+}
+
 /// The lane that holds most of a partition's messages in the window.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -155,6 +162,8 @@ pub struct HostFigures {
     pub held: usize,
     pub blocked: usize,
     pub failing: usize,
+    /// Of the blocked, those whose lane's head has failed.
+    pub behind_failures: usize,
     /// There was lag at every reading of the span.
     pub always_lagged: bool,
     /// The backlog has grown for longer than one burst explains, and has not yet fallen for as long.

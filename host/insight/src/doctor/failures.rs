@@ -167,7 +167,7 @@ impl Case<'_> {
     pub(super) fn blocked_lane(&self) -> Option<Finding> {
         let is_outage = |host: &HostView| host.is_down() && !self.others_work(host.stalled_for());
         let hosts = self.live().filter(|host| blocks_lane(host) && !is_outage(host) && !is_in_doubt(host));
-        let worst = hosts.filter_map(|host| host.figures.blocker.as_ref()).max_by_key(|it| it.behind)?;
+        let worst = hosts.filter_map(|host| host.figures.blocker.as_ref()).max_by_key(|it| it.severity())?;
         let (place, offset) = (place(&worst.topic, worst.partition), worst.offset);
         let followers = match worst.behind {
             0 => "nothing waits".to_owned(),
@@ -251,8 +251,8 @@ fn is_in_doubt(host: &HostView) -> bool {
 pub(super) fn is_all_stuck(host: &HostView) -> bool {
     let figures = &host.figures;
     let (blocker, is_named) = (figures.blocker.as_ref(), blocks_lane(host) && !is_in_doubt(host));
-    let followers = blocker.filter(|it| it.reason.is_some() && is_named).map_or(0, |it| it.behind);
-    let stuck = figures.failing.saturating_add(followers) as u64;
+    let followers = (figures.behind_failures as u64).saturating_add(figures.parked_behind_failures);
+    let stuck = (figures.failing as u64).saturating_add(if is_named { followers } else { 0 });
     let others = figures.flow.lag.saturating_sub(stuck) as f64;
     let are_few = figures.failing > 0 && failing_messages(host) < STORM_MESSAGES && !host.is_down();
     // No message may wait for long with nothing said.

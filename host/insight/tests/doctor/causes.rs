@@ -155,13 +155,13 @@ fn one_message_that_fails_or_hangs_blocks_its_lane() {
 
 #[test]
 fn a_stuck_message_on_a_quiet_topic_is_no_backlog_and_holds_no_producer_back() {
-    for keys in [u64::MAX, 5] {
+    for (keys, stuck_ones) in [(u64::MAX, 3..4), (5, 3..4), (5, 3..5)] {
         let mut ward = Ward::new(1, 1, 8);
         ward.produced_per_second = 0;
         ward.key = if keys == 5 { |number| number % 5 } else { |number| number };
         let stuck = Verdict::Unavailable { reason: Reason::plain("503"), after: None };
         ward.handler = Box::new(move |_, number| {
-            (waits(5 * MS), if number == 3 { stuck.clone() } else { Verdict::Done })
+            (waits(5 * MS), if stuck_ones.contains(&number) { stuck.clone() } else { Verdict::Done })
         });
         for _ in 0..45 {
             ward.produce(1);
@@ -170,6 +170,23 @@ fn a_stuck_message_on_a_quiet_topic_is_no_backlog_and_holds_no_producer_back() {
             assert_ne!(diagnosis.wants_hosts(), Some(true), "{diagnosis:#?}");
         }
         ward.expect(Cause::BlockedLane);
+    }
+}
+
+#[test]
+fn a_message_that_has_just_begun_to_fail_hides_none_that_has_been_stuck_for_long() {
+    let mut ward = Ward::new(1, 2, 8);
+    (ward.produced_per_second, ward.key) = (0, |number| number);
+    let stuck = Verdict::Unavailable { reason: Reason::plain("503"), after: None };
+    ward.handler = Box::new(move |_, number| {
+        (waits(5 * MS), if [2, 41].contains(&number) { stuck.clone() } else { Verdict::Done })
+    });
+    for second in 0..70 {
+        ward.produce(1);
+        ward.run(1);
+        if second >= 30 {
+            ward.expect(Cause::BlockedLane);
+        }
     }
 }
 
