@@ -21,6 +21,7 @@ mod reason;
 mod record;
 pub mod side;
 pub mod text;
+pub mod warm;
 
 pub use checkpoint::{Checkpoint, Epoch, Parking, Reader, ReaderKind};
 pub use contacts::{Contacts, Target};

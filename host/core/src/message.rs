@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr, sync::Arc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Offset, Record};
+use crate::{Decoded, Offset, Record};
 
 /// The same on every redelivery and replay of a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -93,4 +93,32 @@ pub struct Delivery {
     pub attempt: u32,
     /// It may have made an instance fail, so its call must share none with other calls.
     pub runs_apart: bool,
+    /// The message has no JSON yet, so its call must decode it into `decoded`.
+    pub is_framed: bool,
+    pub decoded: Option<Box<Decoded>>,
+}
+
+impl Delivery {
+    #[inline]
+    pub fn new(message: Arc<Message>, attempt: u32) -> Self {
+        Self { message, attempt, runs_apart: false, is_framed: false, decoded: None }
+    }
+
+    /// As plugins see it.
+    #[inline]
+    pub fn key(&self) -> Option<&[u8]> {
+        let own = self.decoded.as_ref().and_then(|decoded| decoded.key.as_deref());
+        own.or_else(|| self.message.record.plain_key())
+    }
+
+    #[inline]
+    pub fn payload(&self) -> Option<&[u8]> {
+        let own = self.decoded.as_ref().and_then(|decoded| decoded.payload.as_deref());
+        own.or_else(|| self.message.record.plain_payload())
+    }
+
+    #[inline]
+    pub fn weight(&self) -> usize {
+        self.message.record.weight() + self.decoded.as_deref().map_or(0, Decoded::weight)
+    }
 }

@@ -12,7 +12,7 @@ use crate::{CallId, CanaryResult, FlowStep, Route, Ticket};
 
 #[derive(Debug)]
 pub enum Action {
-    /// Answer with [`Engine::settle`](crate::Engine::settle).
+    /// Answer with [`Engine::returned`](crate::Engine::returned), and then [`Engine::settle`](crate::Engine::settle).
     Call(Call),
     /// Nobody wants this call's result any more.
     Cancel(CallId),
@@ -149,9 +149,17 @@ pub enum Verdict {
     DuplicateRuns,
     /// The store is out of reach, so nothing can run.
     StoreDown,
+    /// It has not run, since the call could not decode it or one before it.
+    Undecoded,
 }
 
 impl Verdict {
+    /// Whether the message leaves the window at once.
+    #[inline]
+    pub fn finishes(&self) -> bool {
+        matches!(self, Self::Done | Self::Duplicate)
+    }
+
     pub fn reason(&self) -> Option<&Reason> {
         match self {
             Self::Retry { reason, .. }

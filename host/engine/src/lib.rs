@@ -11,6 +11,7 @@ mod commits;
 mod context;
 pub mod control;
 mod decoding;
+mod decoding_in_calls;
 mod dispatch;
 mod engine;
 mod failures;
@@ -35,6 +36,7 @@ pub use action::{
     Action, Call, Decode, DropCause, Dropped, Notice, ParkKey, PerMessage, Review, SideCopy, Verdict,
 };
 pub use canary::{CanaryResult, Tally};
+pub use decoding_in_calls::MOST_JSON_IN_A_CALL;
 pub use dispatch::Batching;
 pub use engine::Engine;
 pub use flow::{FlowRules, FlowStep, Limit, PoolFigures, RateCause, Readings, Rejects};

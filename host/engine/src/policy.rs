@@ -157,6 +157,10 @@ impl PolicyQueue {
         }
     }
 
+    pub fn is_sampling(&self) -> bool {
+        self.sample.is_some()
+    }
+
     pub fn end_sample(&mut self) -> Vec<Delivery> {
         self.sample.take().map(|sample| sample.deliveries).unwrap_or_default()
     }

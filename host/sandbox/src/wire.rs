@@ -47,7 +47,7 @@ pub(crate) fn headers<'a>(batch: &'a [Delivery], names: &'a [Cow<'a, str>]) -> V
 
 /// `headers` is from [`headers`].
 pub(crate) fn messages<'a>(batch: &'a [Delivery], mut headers: &'a [Header<'a>]) -> Vec<Message<'a>> {
-    let lend = |Delivery { message, attempt, .. }: &'a Delivery| {
+    let lend = |delivery @ Delivery { message, attempt, .. }: &'a Delivery| {
         let (high, low) = message.id.0.as_u64_pair();
         Message {
             id: wit::MessageId { high, low },
@@ -56,8 +56,8 @@ pub(crate) fn messages<'a>(batch: &'a [Delivery], mut headers: &'a [Header<'a>])
                 .position
                 .map(|(partition, offset)| wit::Position { partition, offset: offset.0 }),
             timestamp_ms: message.timestamp_ms,
-            key: message.record.plain_key(),
-            payload: message.record.plain_payload(),
+            key: delivery.key(),
+            payload: delivery.payload(),
             headers: headers.split_off(..message.record.headers.len()).unwrap_or_default(),
             attempt: *attempt,
             priority: match message.priority {

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use crate::CallId;
 
 const TARGET_WORK: Duration = Duration::from_millis(1);
-const LARGEST_SIZED_BATCH: usize = 1024;
 /// A sized call this old is stuck, and must not keep the healthy messages from a core.
 const OVERDUE: Duration = Duration::from_millis(100);
 
@@ -13,9 +12,10 @@ const OVERDUE: Duration = Duration::from_millis(100);
 pub enum Batching {
     /// For a plugin that waits.
     Single,
-    /// For a plugin that only computes: about a millisecond of work, and this many calls at once.
+    /// For a plugin that only computes: about a millisecond of work in at most `max` messages, and this many calls at once.
     Sized {
         calls: usize,
+        max: usize,
     },
     Bulk {
         max: usize,
@@ -62,7 +62,9 @@ impl Batcher {
     pub fn messages_for(&self, permits: usize) -> usize {
         match self.batching {
             Batching::Single => permits,
-            Batching::Sized { calls } => permits.min(calls.saturating_sub(self.computing.len())) * self.size,
+            Batching::Sized { calls, .. } => {
+                permits.min(calls.saturating_sub(self.computing.len())) * self.size
+            }
             // A batch that is not full lingers, so the next must be there whole when a permit comes free.
             Batching::Bulk { max, .. } => permits.saturating_add(1).saturating_mul(max),
         }
@@ -72,7 +74,7 @@ impl Batcher {
     pub fn not_before(&self, ready: usize) -> Option<Instant> {
         match self.batching {
             Batching::Single => None,
-            Batching::Sized { calls } => {
+            Batching::Sized { calls, .. } => {
                 let (_, started) = self.computing.get(self.computing.len().checked_sub(calls)?)?;
                 Some(*started + OVERDUE)
             }
@@ -100,11 +102,9 @@ impl Batcher {
 
     /// Moves by at most a factor of two, since one measurement may have been descheduled.
     pub fn measured(&mut self, messages: usize, busy: Duration) {
-        if !self.only_computes() {
-            return;
-        }
+        let Batching::Sized { max, .. } = self.batching else { return };
         let fitting = TARGET_WORK.as_nanos() * messages as u128 / busy.as_nanos().max(1);
         let fitting = usize::try_from(fitting).unwrap_or(usize::MAX);
-        self.size = fitting.clamp(self.size.div_ceil(2), self.size * 2).min(LARGEST_SIZED_BATCH);
+        self.size = fitting.clamp(self.size.div_ceil(2), self.size * 2).min(max);
     }
 }

@@ -58,6 +58,10 @@ impl Dispatcher {
         &self.calls
     }
 
+    pub fn only_computes(&self) -> bool {
+        self.calls.batcher(Queue::Handler).only_computes()
+    }
+
     pub fn throttle(&self) -> &Throttle {
         &self.throttle
     }
@@ -69,7 +73,7 @@ impl Dispatcher {
 
     pub fn set_batching(&mut self, route: Route, batching: Batching) {
         self.calls.set_batching(route, batching);
-        self.throttle.set_only_computes(self.calls.batcher(Queue::Handler).only_computes());
+        self.throttle.set_only_computes(self.only_computes());
     }
 
     pub fn steer(&mut self, old: &Steering, new: &Steering, outbox: &mut Outbox, now: Instant) {
@@ -223,7 +227,7 @@ impl Dispatcher {
             () if running >= breaker.call_limit() => Limit::Breaker,
             () if running >= limit && self.throttle.is_held_by_cpu() => Limit::Cpu,
             () if running >= limit => Limit::Limiter,
-            () if self.calls.batcher(Queue::Handler).only_computes() && !is_paced => Limit::Cpu,
+            () if self.only_computes() && !is_paced => Limit::Cpu,
             () if self.throttle.group_rate(steering).is_some() => Limit::Rate,
             () => Limit::Nothing,
         }

@@ -2,11 +2,14 @@
 
 use std::time::Instant;
 
-use weir_core::{Decoded, Field, Filter, FormatError, Reader, ReaderKind, Reason, Record, side::SideTopic};
+use weir_core::{
+    Decoded, Delivery, Field, Filter, FormatError, Reader, ReaderKind, Reason, Record, side::SideTopic, warm,
+};
 
 use super::Engine;
 use crate::{
-    CallId, context::Context, failures::Failures, ids::EntryIndex, policy::PolicyQueue, window::Window,
+    CallId, PerMessage, context::Context, failures::Failures, ids::EntryIndex, policy::PolicyQueue,
+    window::Window,
 };
 
 impl Engine {
@@ -27,7 +30,9 @@ impl Engine {
     }
 
     fn take_in(&mut self, reader: Reader, records: impl IntoIterator<Item = (Record, bool)>, now: Instant) {
-        let Self { cx, window, decoding, policy, dispatcher, failures, .. } = self;
+        let Self { cx, window, decoding, decoding_in_calls, policy, dispatcher, failures, .. } = self;
+        let calls_decode =
+            dispatcher.only_computes() && !policy.is_sampling() && decoding_in_calls.is_open(window, cx);
         let mut admission = Admission { cx, policy, failures, latest_call: dispatcher.calls().latest(), now };
         let by_header =
             cx.settings.filter.as_ref().filter(|filter| matches!(filter.from, None | Some(Field::Header(_))));
@@ -37,7 +42,11 @@ impl Engine {
             } else if by_header.is_some_and(|filter| is_unwanted(filter, index, window)) {
                 window.finish_filtered(index, cx, now);
             } else if !window.skip_if_asked(index, cx, now) {
-                decoding.enqueue(index, window);
+                if calls_decode && decoding_in_calls.leave(index, window) {
+                    window.unblock(index, cx, now);
+                } else {
+                    decoding.enqueue(index, window);
+                }
             }
         });
     }
@@ -49,10 +58,13 @@ impl Engine {
             self.take_in(reader, records, now);
             return reached.into_iter().for_each(|offset| self.reached(reader, offset, now));
         }
-        let Self { cx, window, decoding, policy, dispatcher, failures, .. } = self;
+        let Self { cx, window, decoding, decoding_in_calls, policy, dispatcher, failures, .. } = self;
         let mut admission = Admission { cx, policy, failures, latest_call: dispatcher.calls().latest(), now };
-        for (ticket, result) in decoding.end_batch(reader, results.len()).into_iter().zip(results) {
+        let tickets = decoding.end_batch(reader, results.len());
+        window.warm(tickets.iter().map(|ticket| ticket.index));
+        for (ticket, result) in tickets.into_iter().zip(results) {
             let Some(index) = window.awaits_decoding(ticket) else { continue };
+            decoding_in_calls.note(result.as_deref().ok());
             match result {
                 Ok(decoded) => {
                     decoding.succeeded();
@@ -67,6 +79,37 @@ impl Engine {
                     }
                 }
             }
+        }
+    }
+
+    /// Comes before the call is settled. A framed message that ran and is not finished must bring its JSON.
+    pub fn returned(&mut self, call: CallId, deliveries: PerMessage<Delivery>) {
+        deliveries.iter().for_each(|delivery| warm::message(&delivery.message));
+        for (place, Delivery { message, decoded, .. }) in deliveries.into_iter().enumerate() {
+            // A message is changed in place only if nothing else holds it.
+            drop(message);
+            if let Some(decoded) = decoded
+                && let Some(call) = self.dispatcher.calls().get(call)
+                && let Some(index) = call.tickets.get(place).and_then(|ticket| self.window.redeem(*ticket))
+            {
+                self.window.set_decoded(index, decoded, &self.cx);
+            }
+        }
+        if self.window.is_full_of_json(&self.cx) {
+            self.recall_from_calls();
+        }
+    }
+
+    pub(super) fn recall_from_calls(&mut self) {
+        self.decoding_in_calls.recall(&mut self.decoding, &mut self.window);
+    }
+
+    /// Its call has not decoded it.
+    pub(super) fn decode_first(&mut self, index: EntryIndex, now: Instant) {
+        self.decoding_in_calls.note(None);
+        self.window.take_back_from_call(index);
+        if !self.window.skip_if_asked(index, &self.cx, now) {
+            self.decoding.enqueue(index, &self.window);
         }
     }
 }

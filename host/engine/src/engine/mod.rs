@@ -16,6 +16,7 @@ use crate::{
     commits::Commits,
     context::Context,
     decoding::DecodeQueue,
+    decoding_in_calls::DecodingInCalls,
     dispatch::{Conditions, Dispatcher},
     failures::Failures,
     inspection::Inspections,
@@ -37,6 +38,7 @@ pub struct Engine {
     window: Window,
     read_ahead: ReadAhead,
     decoding: DecodeQueue,
+    decoding_in_calls: DecodingInCalls,
     inspections: Inspections,
     /// The messages that wait for the policy.
     policy: PolicyQueue,
@@ -61,6 +63,7 @@ impl Engine {
             window: Window::new(seed),
             read_ahead: ReadAhead::new(now),
             decoding: DecodeQueue::default(),
+            decoding_in_calls: DecodingInCalls::default(),
             inspections: Inspections::default(),
             policy: PolicyQueue::default(),
             dispatcher: Dispatcher::new(steering.concurrency, now),
@@ -187,6 +190,7 @@ impl Engine {
 
     /// Keeps what is in the window and what arrives, up to a bound, until [`end_sample`](Self::end_sample).
     pub fn begin_sample(&mut self) {
+        self.recall_from_calls();
         self.policy.begin_sample(&self.window, &self.cx);
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use weir_core::Reason;
+use weir_core::{Reason, warm};
 
 use super::Engine;
 use crate::{
@@ -45,11 +45,17 @@ impl Engine {
             }
         }
         let mut verdicts = verdicts.into_iter();
-        for ticket in tickets {
-            let verdict =
-                verdicts.next().unwrap_or_else(|| Verdict::Faulted { reason: Reason::plain("no outcome") });
-            if let Some(index) = self.window.redeem(ticket) {
-                self.apply(index, verdict, ending);
+        for tickets in tickets.chunks(warm::AT_ONCE) {
+            if tickets.len() > 1 {
+                self.window.warm_leaving(tickets);
+            }
+            for ticket in tickets {
+                let verdict = verdicts
+                    .next()
+                    .unwrap_or_else(|| Verdict::Faulted { reason: Reason::plain("no outcome") });
+                if let Some(index) = self.window.redeem(*ticket) {
+                    self.apply(index, verdict, ending);
+                }
             }
         }
         self.failures.tell_breaker(queue, breaker_was, reason, &mut self.outbox);
@@ -86,6 +92,11 @@ impl Engine {
     }
 
     fn apply(&mut self, index: EntryIndex, verdict: Verdict, ending: Ending) {
+        // Only a message with its JSON may fail, since any rule may have to read it from then on.
+        if self.window[index].is_left_to_call && !verdict.finishes() {
+            self.failures.probe_again(ending.queue, ending.now);
+            return self.decode_first(index, ending.now);
+        }
         let Self { cx, window, dispatcher, failures, monitor, .. } = self;
         let Ending { queue, batch_len, now, .. } = ending;
         let failed = match verdict {
@@ -107,7 +118,7 @@ impl Engine {
         if matches!(verdict, Verdict::Duplicate | Verdict::Reject { .. }) {
             failures.probe_again(queue, now);
         }
-        if !matches!(verdict, Verdict::Done | Verdict::Duplicate) {
+        if !verdict.finishes() {
             policy::catch_up_with_rule(index, window, &cx.steering);
             if window.skip_if_asked(index, cx, now) {
                 return;
@@ -138,6 +149,8 @@ impl Engine {
                 window.tries_mut(index).runs_apart = true;
                 self.rerun(index, batch_len);
             }
+            // It has its JSON, and came after one that the call could not decode.
+            Verdict::Undecoded => window.make_ready(index),
             Verdict::DuplicateRuns => window.wait_for_duplicate(index, now),
             Verdict::StoreDown => {
                 dispatcher.rest_for_store(now);

@@ -7,6 +7,7 @@ use weir_core::BreakerState;
 use super::Engine;
 use crate::{
     Guidance, Readings, Steering, ages,
+    decoding_in_calls::needs_json,
     route::Queue,
     window::{Router, Signs},
 };
@@ -14,6 +15,9 @@ use crate::{
 impl Engine {
     pub fn steer(&mut self, steering: Steering, now: Instant) {
         let old = mem::replace(&mut self.cx.steering, steering);
+        if needs_json(&self.cx) {
+            self.recall_from_calls();
+        }
         let Self { cx, window, policy, dispatcher, failures, monitor, outbox, .. } = self;
         let new = &cx.steering;
         dispatcher.steer(&old, new, outbox, now);

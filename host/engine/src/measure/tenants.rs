@@ -36,8 +36,11 @@ impl TenantWatch {
             None => field.read(&entry.message.record).map(|name| fingerprint(&name)),
         };
         let stride = window.entries().len() / SAMPLED + 1;
-        let sample =
-            window.entries().step_by(stride).filter(|entry| !entry.is_undecoded).filter_map(tenant_of);
+        let sample = window
+            .entries()
+            .step_by(stride)
+            .filter(|entry| fair.is_none() || !entry.is_undecoded)
+            .filter_map(tenant_of);
         let mut counts = HashMap::<u64, u64>::default();
         for (tenant, count) in sample.map(|tenant| (tenant, stride as u64)).chain(window.parked_tenants()) {
             self.has_several |= *self.first_seen.get_or_insert(tenant) != tenant;

@@ -12,7 +12,31 @@ impl Window {
     #[inline]
     pub fn awaits_decoding(&self, ticket: Ticket) -> Option<EntryIndex> {
         let entry = self.find(ticket)?;
-        (entry.is_undecoded && entry.state == State::Blocked).then_some(ticket.index)
+        (entry.waits_for_json() && entry.state == State::Blocked).then_some(ticket.index)
+    }
+
+    /// It takes effect when the message is next unblocked.
+    pub fn leave_to_call(&mut self, index: EntryIndex) {
+        self.entries[index].is_left_to_call = true;
+    }
+
+    /// It waits for its JSON again.
+    pub fn take_back_from_call(&mut self, index: EntryIndex) {
+        self.entries[index].is_left_to_call = false;
+        self.set_state(index, State::Blocked);
+    }
+
+    /// In the order of each partition's offsets.
+    pub fn waiting_for_calls_to_decode(&self) -> Vec<EntryIndex> {
+        let all = self.partitions.values().flat_map(|partition| partition.ledger.unfinished());
+        all.filter(|index| self.entries[*index].is_left_to_call && self.entries[*index].state.is_waiting())
+            .collect()
+    }
+
+    /// Then only a message's JSON may tell whether it is parked too.
+    #[inline]
+    pub fn parks_some_of(&self, epoch: Epoch) -> bool {
+        self.partitions.get(epoch).is_some_and(|partition| partition.parking.is_active())
     }
 
     /// A reader's JSON may take as many bytes as its share of the window.
@@ -41,7 +65,7 @@ impl Window {
         let Some(partition) = self.partitions.get_mut(entry.epoch) else { return };
         let (message, bytes) = (Arc::make_mut(&mut entry.message), decoded.weight());
         message.record.decoded = Some(decoded);
-        entry.is_undecoded = false;
+        (entry.is_undecoded, entry.is_left_to_call) = (false, false);
         entry.tenant = tenant_of(&message.record, cx);
         partition.valve_of(entry.fresh).decoded_bytes += bytes;
         self.decoded_bytes += bytes;

@@ -80,6 +80,8 @@ pub(crate) struct Entry {
     pub fresh: bool,
     /// It is framed, and no rule can read it yet. Until then it counts as critical.
     pub is_undecoded: bool,
+    /// It is undecoded and may run all the same, since its call decodes it. It has never failed.
+    pub is_left_to_call: bool,
     /// The parked group whose room it takes.
     pub(super) group: Option<GroupId>,
     /// Its fingerprint, while tenants take turns.
@@ -127,7 +129,11 @@ impl Entry {
     }
 
     pub fn waits_for_others(&self) -> bool {
-        self.state == State::Blocked && !self.is_undecoded
+        self.state == State::Blocked && !self.waits_for_json()
+    }
+
+    pub fn waits_for_json(&self) -> bool {
+        self.is_undecoded && !self.is_left_to_call
     }
 
     pub fn has_failed(&self) -> bool {
@@ -140,16 +146,16 @@ impl Entry {
         if !is_plausible(message.timestamp_ms, now_ms) {
             Arc::make_mut(&mut message).timestamp_ms = now_ms;
         }
-        Delivery { message, attempt: self.tries.attempts_spent.saturating_add(1), runs_apart: false }
+        Delivery::new(message, self.tries.attempts_spent.saturating_add(1))
     }
 
     /// As a handler sees it.
     pub fn delivery(&self) -> Delivery {
         let message = self.rewritten.as_ref().unwrap_or(&self.message).clone();
         Delivery {
-            message,
-            attempt: self.tries.attempts_spent.saturating_add(1),
             runs_apart: self.tries.runs_apart,
+            is_framed: self.is_left_to_call,
+            ..Delivery::new(message, self.tries.attempts_spent.saturating_add(1))
         }
     }
 }

@@ -131,6 +131,7 @@ impl Window {
             origin,
             fresh,
             is_undecoded,
+            is_left_to_call: false,
             group,
             tenant,
             ruling: Ruling::Run,

@@ -3,7 +3,7 @@
 //! A lane is a list linked through its entries, so joining and leaving allocate nothing and a
 //! lane exists only while it has a message.
 
-use std::hash::BuildHasher;
+use std::{hash::BuildHasher, hint::black_box};
 
 use foldhash::{HashMap, quality::FixedState};
 use slab::Slab;
@@ -70,6 +70,11 @@ impl Lanes {
             Ordering::None => None,
         };
         lane.map(|lane| lane << 1 | u64::from(fresh))
+    }
+
+    #[inline]
+    pub fn warm(&self, link: &Link) {
+        black_box(link.lane.and_then(|lane| self.tails.get(&lane)).copied());
     }
 
     /// Every entry must join again.

@@ -4,6 +4,7 @@
 //! passes through `set_state`, which keeps the queues, timers and counts true. `intake` has the way
 //! in, as far as `shares` allows, `decoding` what a framed message still lacks then, and `exits` the ways out.
 //! `readers` has what fresh-first and unordered do to a partition, and `parking` what it sets aside.
+//! `warming` only saves time.
 
 mod arrival;
 mod decoding;
@@ -25,6 +26,7 @@ mod shares;
 mod tenants;
 mod turns;
 mod valve;
+mod warming;
 
 use std::{
     cmp::Reverse,
@@ -36,7 +38,7 @@ use std::{
 
 use fastrand::Rng;
 use slab::Slab;
-use weir_core::{Epoch, Message, PriorityRule, Room, side::SideTopic};
+use weir_core::{Epoch, Message, PriorityRule, Room, side::SideTopic, warm};
 
 pub use self::partition::NewPartition;
 use self::{drops::Drops, ready::Ready, schedule::Schedule, shares::Commons, tenants::Tally};
@@ -48,8 +50,8 @@ pub(crate) use self::{
     schedule::Router,
 };
 use crate::{
-    Counters, PerMessage, RetrySettings, SideCopy, Ticket, context::Context, ids::EntryIndex, retry,
-    route::Queue,
+    Counters, MOST_JSON_IN_A_CALL, PerMessage, RetrySettings, SideCopy, Ticket, context::Context,
+    ids::EntryIndex, retry, route::Queue,
 };
 
 /// The first and the longest wait for a running message with the same id.
@@ -205,7 +207,7 @@ impl Window {
     /// Lets a blocked message go if nothing holds it any more: at once, or when its retry topic's delay is over.
     pub fn unblock(&mut self, index: EntryIndex, cx: &Context, now: Instant) {
         let entry = &self.entries[index];
-        let is_unread = entry.is_undecoded || entry.ruling == Ruling::Pending;
+        let is_unread = entry.waits_for_json() || entry.ruling == Ruling::Pending;
         if entry.state != State::Blocked || !entry.link.is_head() || is_unread {
             return;
         }
@@ -284,9 +286,12 @@ impl Window {
         while batch.len() < limit
             && let Some(index) = self.schedule.peek(queue)
         {
+            if limit > 1 && batch.len().is_multiple_of(warm::AT_ONCE) {
+                self.warm_ready(queue, warm::AT_ONCE.min(limit - batch.len()));
+            }
             let entry = &self.entries[index];
             limit = limit.min(entry.tries.batch_limit);
-            bytes += entry.weight;
+            bytes += entry.weight + if entry.is_left_to_call { MOST_JSON_IN_A_CALL } else { 0 };
             if !batch.is_empty() && (batch.len() >= limit || bytes > cx.settings.batch_bytes) {
                 break;
             }

@@ -15,7 +15,7 @@ fn sizes(calls: &[Call]) -> Vec<usize> {
 
 #[test]
 fn sized_batches_settle_at_a_millisecond_of_work() {
-    let mut rig = Rig::with(Batching::Sized { calls: 1 }, |_| {});
+    let mut rig = Rig::with(Batching::Sized { calls: 1, max: 1024 }, |_| {});
     rig.feed((0..2000).map(key));
     let mut size = 0;
     for _ in 0..12 {
@@ -29,7 +29,7 @@ fn sized_batches_settle_at_a_millisecond_of_work() {
 
 #[test]
 fn a_sized_call_that_hangs_does_not_stop_the_others() {
-    let mut rig = Rig::with(Batching::Sized { calls: 1 }, |_| {});
+    let mut rig = Rig::with(Batching::Sized { calls: 1, max: 1024 }, |_| {});
     rig.feed((0..2).map(key));
     assert_eq!(offsets(&rig.calls()), [0]);
     assert_eq!(rig.serve(SECOND, |_| Verdict::Done), [1]);

@@ -67,7 +67,7 @@ fn a_failed_commit_is_made_again() {
 
 #[test]
 fn one_stuck_message_costs_one_range_however_many_finish_behind_it() {
-    let mut rig = Rig::with(Batching::Sized { calls: 2 }, |_| {});
+    let mut rig = Rig::with(Batching::Sized { calls: 2, max: 1024 }, |_| {});
     rig.feed([key("stuck")]);
     let _stuck = rig.calls();
     for _ in 0..200 {

@@ -7,6 +7,7 @@ mod batches;
 mod canaries;
 mod decoders;
 mod decoding;
+mod decoding_in_calls;
 mod failures;
 mod fair;
 mod formats;

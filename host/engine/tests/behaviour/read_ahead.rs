@@ -51,7 +51,9 @@ impl Backlog {
 #[test]
 fn a_fast_pipeline_fills_its_calls_and_holds_little_more() {
     let bulk = Batching::Bulk { max: 10, linger: SECOND };
-    for (batching, at_once) in [(Batching::Single, 64), (Batching::Sized { calls: 2 }, 2048), (bulk, 640)] {
+    for (batching, at_once) in
+        [(Batching::Single, 64), (Batching::Sized { calls: 2, max: 1024 }, 2048), (bulk, 640)]
+    {
         let mut backlog = Backlog::new(batching);
         assert_eq!(backlog.run(SECOND), at_once, "{batching:?}");
         assert!((1..=110).contains(&backlog.held()), "{batching:?} holds {}", backlog.held());

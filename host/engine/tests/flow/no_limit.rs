@@ -119,7 +119,7 @@ fn calls_that_hang_at_the_start_do_not_stop_the_rest() {
 #[test]
 fn a_plugin_that_only_computes_is_not_limited() {
     let mut plant = Plant::adaptive(1000, 1);
-    plant.engine.set_batching(Route::Handler, Batching::Sized { calls: 64 });
+    plant.engine.set_batching(Route::Handler, Batching::Sized { calls: 64, max: 1024 });
     assert_eq!(plant.run(MS, steady).most_running, 64);
     assert_eq!(plant.status().limit, 1000);
 }

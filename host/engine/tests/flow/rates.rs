@@ -70,7 +70,7 @@ fn a_fixed_rate_goes_before_it() {
 fn a_rate_that_a_computing_handler_never_reaches_is_not_what_limits_it() {
     for (rate, limit) in [(10.0, Limit::Rate), (1000.0, Limit::Cpu)] {
         let mut plant = Plant::adaptive(20, 1);
-        plant.engine.set_batching(Route::Handler, Batching::Sized { calls: 2 });
+        plant.engine.set_batching(Route::Handler, Batching::Sized { calls: 2, max: 1024 });
         plant.steer(|steering| steering.rate = Some(rate));
         plant.run(SECOND + LATENCY / 2, steady);
         assert_eq!(plant.status().limited_by, limit);

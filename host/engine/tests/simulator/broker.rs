@@ -98,7 +98,7 @@ pub fn logs(scenario: &Scenario, rng: &mut Rng) -> Vec<Log> {
         log.append(Record {
             timestamp_ms: number as i64 % 2,
             key: key.map(|key| key.to_be_bytes().into()),
-            payload: Some(vec![0; pick(rng, [0, 10, 10, 200, LARGEST_PAYLOAD])].into()),
+            payload: Some(vec![0; payload_bytes(scenario, rng)].into()),
             headers: vec![
                 Header::text("number", &number.to_string()),
                 Header::text("tenant", tenant),
@@ -113,4 +113,10 @@ pub fn logs(scenario: &Scenario, rng: &mut Rng) -> Vec<Log> {
     let deferrals = Priority::ALL[1..].iter().copied().map(SideTopic::Deferred);
     logs.extend(retries.chain(deferrals).map(|side| Log::new(&format!("{side:?}"), 0, Some(side))));
     logs
+}
+
+/// Calls decode only after a long run of small messages.
+fn payload_bytes(scenario: &Scenario, rng: &mut Rng) -> usize {
+    let bytes = pick(rng, [0, 10, 10, 200, LARGEST_PAYLOAD]);
+    if scenario.decodes_in_calls && rng.u8(..30) > 0 { bytes.min(200) } else { bytes }
 }

@@ -37,7 +37,7 @@ fn nothing_is_lost_keys_keep_their_order_healthy_ones_move_and_the_window_holds(
         let share = |core| scope.spawn(move || Vec::from_iter(seeds().skip(core).step_by(cores).map(run)));
         Vec::from_iter((0..cores).map(share)).into_iter().flat_map(|share| share.join().unwrap()).unzip()
     });
-    let ways: [fn(&Tally) -> usize; 11] = [
+    let ways: [fn(&Tally) -> usize; 13] = [
         |tally| tally.inherited_keys,
         |tally| tally.inherited_floods,
         |tally| tally.returns,
@@ -49,6 +49,8 @@ fn nothing_is_lost_keys_keep_their_order_healthy_ones_move_and_the_window_holds(
         |tally| tally.stops_for_rejects,
         |tally| tally.accepts,
         |tally| tally.breakers_opened_by_rejects,
+        |tally| tally.decoded_in_calls,
+        |tally| tally.given_back,
     ];
     let runs = ways.map(|way| tallies.iter().filter(|tally| way(tally) > 0).count());
     println!("runs that came to each way out of a backlog, and each way of stopping: {runs:?}");

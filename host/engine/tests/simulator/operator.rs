@@ -15,6 +15,14 @@ pub const REWRITTEN: &[u8] = b"rewritten";
 pub const PURGE_END: Offset = Offset(3_000_000);
 
 pub fn steering(scenario: &Scenario, rng: &mut Rng) -> Steering {
+    let steering = with_any_rules(scenario, rng);
+    if scenario.decodes_in_calls && rng.u8(..3) > 0 {
+        return Steering { priority: None, fair: None, has_policy: false, purges: Vec::new(), ..steering };
+    }
+    steering
+}
+
+fn with_any_rules(scenario: &Scenario, rng: &mut Rng) -> Steering {
     if !scenario.steered {
         return Steering {
             flow: flow(rng),

@@ -26,6 +26,8 @@ pub struct Scenario {
     pub is_fair: bool,
     /// One key has many of the messages, and they fail until all others have finished.
     pub has_stuck_key: bool,
+    /// There are spells with no rule that reads JSON, in which calls decode.
+    pub decodes_in_calls: bool,
     pub hosts: usize,
     pub messages: usize,
     pub keys: u32,
@@ -46,6 +48,20 @@ pub struct Scenario {
 
 impl Scenario {
     pub fn from_seed(seed: u64) -> Self {
+        let scenario = Self::of_any_kind(seed);
+        if seed % 8 != 6 {
+            return scenario;
+        }
+        Self {
+            decodes_in_calls: true,
+            batching: Batching::Sized { calls: 2, max: 16 },
+            messages: scenario.messages.max(300),
+            settings: Settings { keep_latest: None, ..scenario.settings.clone() },
+            ..scenario
+        }
+    }
+
+    fn of_any_kind(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(seed);
         let ms = Duration::from_millis;
         let gentle = rng.u8(..4) == 0;
@@ -87,11 +103,16 @@ impl Scenario {
             clears_backlog: steered && !seed.is_multiple_of(3),
             is_fair: seed % 11 < 4,
             has_stuck_key: false,
+            decodes_in_calls: false,
             concurrency: pick(rng, [1, 3, 16, 200]),
             settings,
             batching: pick(
                 rng,
-                [Batching::Single, Batching::Sized { calls: 2 }, Batching::Bulk { max: 9, linger: ms(20) }],
+                [
+                    Batching::Single,
+                    Batching::Sized { calls: 2, max: 1024 },
+                    Batching::Bulk { max: 9, linger: ms(20) },
+                ],
             ),
             hosts: rng.usize(1..=3),
             messages: rng.usize(1..400),

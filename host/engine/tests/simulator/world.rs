@@ -79,6 +79,8 @@ pub struct Tally {
     pub stops_for_rejects: usize,
     pub accepts: usize,
     pub breakers_opened_by_rejects: usize,
+    pub decoded_in_calls: usize,
+    pub given_back: usize,
 }
 
 pub struct World {
@@ -273,7 +275,9 @@ impl World {
                     self.backlog.unordered_starts += usize::from(matches!(licence, Licence::Any));
                     self.backlog.fresh_starts +=
                         usize::from(matches!(licence, Licence::Across(cut) if record.offset >= cut));
-                    self.checker.dispatched(*index, log, *epoch, record, licence);
+                    self.checker.dispatched(*index, log, *epoch, delivery, licence);
+                    let has_rules = self.steering.priority.is_some() || self.steering.fair.is_some();
+                    assert!(!(delivery.is_framed && has_rules), "a message ran that its rules had not read");
                     let intact = record.payload.as_deref() != Some(operator::REWRITTEN);
                     assert!(
                         !is_critical(record) || (intact && call.route != Route::Degraded),
@@ -338,10 +342,14 @@ impl World {
     fn answer(&mut self, host: usize, life: u32, answer: Answer) {
         let (alive, now) = (self.hosts[host].life == life, self.now);
         match answer {
-            Answer::Call(call, sources) => {
+            Answer::Call(mut call, sources) => {
+                let runnable = registry::decode_in_call(&mut call.deliveries, &mut self.rng);
+                self.backlog.decoded_in_calls += call.deliveries.iter().filter(|it| it.decoded.is_some()).count();
+                self.backlog.given_back += call.deliveries.len() - runnable;
                 let numbers: Vec<_> =
-                    call.deliveries.iter().map(|each| number_of(&each.message.record)).collect();
+                    call.deliveries[..runnable].iter().map(|each| number_of(&each.message.record)).collect();
                 let mut verdicts = match call.route {
+                    _ if numbers.is_empty() => Vec::new(),
                     Route::Canary if self.rng.bool() => {
                         vec![
                             Verdict::Reject {
@@ -365,6 +373,7 @@ impl World {
                         *verdict = Verdict::Unavailable { reason: Reason::plain("stuck"), after: None };
                     }
                 }
+                verdicts.resize(call.deliveries.len(), Verdict::Undecoded);
                 for ((delivery, (index, epoch)), verdict) in
                     call.deliveries.iter().zip(sources).zip(&verdicts)
                 {
@@ -376,6 +385,7 @@ impl World {
                 if alive {
                     let engine = &mut self.hosts[host].engine;
                     engine.ran(call.id, numbers.len(), Duration::from_micros(self.rng.u64(..2000)));
+                    engine.returned(call.id, call.deliveries);
                     engine.settle(call.id, verdicts, now);
                 }
             }

@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::{Avro, DURATION_PARTS, Field, Meaning, Type, decimal};
+use super::{Avro, DURATION_PARTS, Field, Meaning, Type, decimal, text};
 use crate::{
     limits::{self, MAX_DEPTH},
     misfit::Misfit,
@@ -33,7 +33,19 @@ struct Decoder<'a> {
 }
 
 impl Decoder<'_> {
+    /// The commonest kinds cost no call.
+    #[inline(always)]
     fn value(&mut self, kind: &Type, depth: usize) -> Result {
+        match kind {
+            Type::Long => integer(self.input.long()?, self.json),
+            Type::String => utf8_string(self.input.bytes()?, self.json)?,
+            _ => self.any_value(kind, depth)?,
+        }
+        // Every value writes something, so this also bounds the time.
+        if self.json.len() > self.most_bytes { Err(limits::too_large()) } else { Ok(()) }
+    }
+
+    fn any_value(&mut self, kind: &Type, depth: usize) -> Result {
         let Self { schema, input, json, .. } = self;
         match schema.resolve(kind) {
             Type::Null | Type::Named(_) => json.extend_from_slice(b"null"),
@@ -74,19 +86,16 @@ impl Decoder<'_> {
                 decoder.value(values, depth + 1).map_err(|misfit| misfit.in_item(key))
             })?,
         }
-        // Every value writes something, so this also bounds the time.
-        if self.json.len() > self.most_bytes { Err(limits::too_large()) } else { Ok(()) }
+        Ok(())
     }
 
     fn record(&mut self, fields: &[Field], depth: usize) -> Result {
-        self.json.push(b'{');
-        for (index, Field { label, kind, .. }) in fields.iter().enumerate() {
-            if index > 0 {
-                self.json.push(b',');
-            }
-            self.json.extend_from_slice(&label.json);
-            self.json.push(b':');
-            self.value(kind, depth).map_err(|misfit| misfit.in_field(&label.name))?;
+        if fields.is_empty() {
+            self.json.push(b'{');
+        }
+        for Field { name, opening, kind, .. } in fields {
+            text::append(opening, self.json);
+            self.value(kind, depth).map_err(|misfit| misfit.in_field(name))?;
         }
         self.json.push(b'}');
         Ok(())
@@ -126,7 +135,7 @@ impl<'a> Input<'a> {
         self.take(N)?.try_into().map_err(|_| cut_short())
     }
 
-    #[inline]
+    #[inline(always)]
     fn long(&mut self) -> Result<i64> {
         let mut zigzag = 0_u64;
         for shift in (0..64).step_by(7) {
@@ -187,7 +196,7 @@ fn bytes_as_json(bytes: &[u8], meaning: Meaning, json: &mut Vec<u8>) -> Result {
 
 #[inline]
 fn integer(number: i64, json: &mut Vec<u8>) {
-    json.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    text::append(itoa::Buffer::new().format(number).as_bytes(), json);
 }
 
 /// JSON has no number for these three, so they are spelt as in Protobuf's mapping.
@@ -202,12 +211,9 @@ fn float<Number: Serialize + Into<f64> + Copy>(number: Number, json: &mut Vec<u8
 
 #[inline]
 fn utf8_string(bytes: &[u8], json: &mut Vec<u8>) -> Result {
-    // Most need no escape. With no early exit, this looks at many bytes at once.
-    let is_plain = |byte: &u8| (b' '..=b'~').contains(byte) & (*byte != b'"') & (*byte != b'\\');
-    if bytes.iter().fold(true, |all, byte| all & is_plain(byte)) {
-        json.reserve(bytes.len() + 2);
+    if text::is_plain(bytes) {
         json.push(b'"');
-        json.extend_from_slice(bytes);
+        text::append(bytes, json);
         json.push(b'"');
     } else {
         string(utf8(bytes)?, json);

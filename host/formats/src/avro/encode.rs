@@ -128,20 +128,20 @@ impl Encoder<'_> {
 
     fn record(&mut self, fields: &[Field], mut members: Members, reading: Reading, depth: usize) -> Result {
         // To leave it out would lose it without a word. It is looked for first, since it tells a union's records apart.
-        let known = fields.iter().filter(|field| members.contains_key(&field.label.name)).count();
+        let known = fields.iter().filter(|field| members.contains_key(&field.name)).count();
         if known < members.len() {
             for field in fields {
-                members.remove(&field.label.name);
+                members.remove(&field.name);
             }
             return Err(members
                 .keys()
                 .take(1)
                 .fold(Misfit::new("the schema has no such field"), Misfit::in_item));
         }
-        for Field { label, kind, default } in fields {
+        for Field { name, kind, default, .. } in fields {
             let is_optional =
                 matches!(kind, Type::Union(branches) if branches.iter().any(|it| matches!(it, Type::Null)));
-            let written = match (members.remove(&label.name), default) {
+            let written = match (members.remove(name), default) {
                 (Some(value), _) => self.value(kind, value, reading, depth),
                 (None, Some(default)) if reading != Reading::Exact => to_raw_value(default)
                     .map_err(limits::not_json)
@@ -151,7 +151,7 @@ impl Encoder<'_> {
                 }
                 (None, _) => Err(Misfit::new("it is missing, and has no default")),
             };
-            written.map_err(|misfit| misfit.in_field(&label.name))?;
+            written.map_err(|misfit| misfit.in_field(name))?;
         }
         Ok(())
     }

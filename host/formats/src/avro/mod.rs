@@ -9,6 +9,7 @@ mod encode;
 mod parse;
 #[cfg(test)]
 mod tests;
+mod text;
 mod time;
 
 use self::time::Time;
@@ -49,7 +50,9 @@ enum Meaning {
 }
 
 struct Field {
-    label: Label,
+    name: String,
+    /// The JSON before its value: a brace or a comma, the name in quotes, and a colon.
+    opening: Box<[u8]>,
     kind: Type,
     default: Option<serde_json::Value>,
 }

@@ -84,9 +84,11 @@ impl Parser {
             }
             _ => {
                 let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
-                let fields = list("fields")?.iter().map(|field| {
-                    let (label, kind) = (label(&field["name"])?, self.parse(&field["type"], namespace)?);
-                    Ok(Field { label, kind, default: field.get("default").cloned() })
+                let fields = list("fields")?.iter().enumerate().map(|(index, field)| {
+                    let (Label { name, json }, kind) =
+                        (label(&field["name"])?, self.parse(&field["type"], namespace)?);
+                    let opening = [if index == 0 { b"{" } else { b"," }, &*json, b":"].concat().into();
+                    Ok(Field { name, opening, kind, default: field.get("default").cloned() })
                 });
                 Type::Record(fields.collect::<Result<_, String>>()?)
             }

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use weir_core::{Decoded, FormatError, Message};
+use weir_core::{Decoded, FormatError, Message, warm};
 use weir_engine::Decode;
 use weir_formats::{Decoder, Registry};
 
@@ -46,6 +46,7 @@ impl DecodedBatch {
     pub fn unpack(self) -> Vec<Result<Box<Decoded>, FormatError>> {
         let Self { json, parts, messages } = self;
         // The engine changes a message in place only if nothing else holds it.
+        messages.iter().for_each(warm::message);
         drop(messages);
         let copy = |part| match part? {
             Part::InBuffer(range) => Some(json[range].into()),
@@ -71,6 +72,7 @@ pub async fn decode(registry: Registry, Decode { reader, messages, most_bytes }:
         (Vec::with_capacity(messages.len()), Vec::with_capacity(messages.len() * USUAL_JSON_BYTES));
     let mut batch = DecodedBatch { json, parts, messages: Vec::new() };
     let mut bytes = 0;
+    warm::messages(messages.iter(), |record| warm::bytes(record.payload.as_deref()));
     for message in &messages {
         let result = decoder.decode(&message.topic, &message.record).await;
         bytes += result.as_ref().map_or(0, |decoded| decoded.weight());

@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use tokio::sync::{Notify, mpsc, watch};
 use tracing::{info, warn};
 use weir_brokers::{Assignment, BrokerError, SendError, Source, SourceEvent};
-use weir_core::{Checkpoint, Epoch, Quota, Reader, ReaderKind, Reason, Record, Room, side::SideTopic};
+use weir_core::{Checkpoint, Epoch, Quota, Reader, ReaderKind, Reason, Record, Room, side::SideTopic, warm};
 use weir_engine::{Action, CallId, Engine, NewPartition, Notice, ParkKey, Route};
 
 use super::{
@@ -29,8 +29,10 @@ const TICK: Duration = Duration::from_millis(250);
 /// A driver that has had nothing to do for `IDLE_AFTER` leaves its ticks out for this long, unless it is woken.
 const IDLE_PAUSE: Duration = Duration::from_millis(750);
 const IDLE_AFTER: Duration = Duration::from_secs(5);
-/// The most that one turn of the loop takes from a partition, so no duty waits long.
-const MAX_BATCH: usize = 2048;
+/// The most that one turn of the loop takes from a partition, so no duty waits long and the records stay in the cache.
+const MAX_BATCH: usize = 256;
+/// Most of what a returning reader brings is passed over.
+const MAX_RETURNING_BATCH: usize = 2048;
 /// A turn stops taking from the inbox after news of this many messages, so that the workers soon have calls again.
 const MESSAGES_PER_TURN: usize = 256;
 
@@ -280,12 +282,13 @@ impl Driver {
         match event {
             Event::Ran { call, work } => self.ran(call, work),
             Event::Settled(calls) => {
-                for Settled { call, work, contacts, verdicts } in calls {
+                for Settled { call, work, contacts, verdicts, deliveries } in calls {
                     if let Some(work) = work {
                         self.ran(call, work);
                     }
                     self.dispatcher.workers.note_settled(call);
                     self.engine.contacted(call, contacts);
+                    self.engine.returned(call, deliveries);
                     self.engine.settle(call, verdicts, now);
                 }
             }
@@ -376,9 +379,11 @@ impl Driver {
                 continue;
             }
             self.source.seek(reader, Some(position));
-            let mut left = Room { messages: room.messages.min(MAX_BATCH), ..room };
+            let most = if reader.kind == ReaderKind::Returning { MAX_RETURNING_BATCH } else { MAX_BATCH };
+            let mut left = Room { messages: room.messages.min(most), ..room };
             let reached = self.source.take(reader, Quota { room: left, is_strict }, &mut self.records);
             self.records.iter().for_each(|record| left.spend(record.weight()));
+            self.records.iter().for_each(warm::starts);
             self.engine.admit(reader, self.records.drain(..), now);
             if let Some(offset) = reached {
                 self.engine.reached(reader, offset, now);

@@ -9,6 +9,7 @@ mod copier;
 mod decoding;
 mod dispatcher;
 mod driver;
+mod framed;
 mod future_set;
 mod journal;
 mod log;
@@ -96,6 +97,16 @@ struct Settled {
     work: Option<Work>,
     contacts: weir_core::Contacts,
     verdicts: weir_engine::PerMessage<Verdict>,
+    /// They go back, so that only the driver's core writes their messages' counts of references.
+    deliveries: weir_engine::PerMessage<Delivery>,
+}
+
+impl Settled {
+    /// With no message handled.
+    fn empty(call: CallId) -> Self {
+        let (work, contacts, verdicts, deliveries) = Default::default();
+        Self { call, work, contacts, verdicts, deliveries }
+    }
 }
 
 /// What a plugin did in one call.

@@ -19,7 +19,7 @@ const PUBLISHING_BYTES: usize = 32 << 20;
 /// What all calls of a pipeline write to.
 pub struct Outputs {
     sink: Arc<dyn Sink>,
-    registry: Option<Registry>,
+    pub registry: Option<Registry>,
     log: Arc<PipelineLog>,
     events: mpsc::UnboundedSender<Event>,
     publishing: Semaphore,
@@ -65,7 +65,7 @@ impl<'a> Run<'a> {
     pub fn settle(self, verdicts: Vec<Verdict>) -> Settled {
         let Self { id, spans, work, contacts, results: _results, .. } = self;
         spans.end(&verdicts);
-        Settled { call: id, work, contacts, verdicts: verdicts.into() }
+        Settled { work, contacts, verdicts: verdicts.into(), ..Settled::empty(id) }
     }
 
     pub fn log(&self) -> &PipelineLog {

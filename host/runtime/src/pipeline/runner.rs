@@ -1,14 +1,14 @@
 //! One call, in the order effect, acknowledged publishes, durable log entry, verdict.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, thread};
+use std::{iter, panic::AssertUnwindSafe, sync::Arc, thread};
 
 use futures_util::FutureExt;
-use weir_core::Reason;
+use weir_core::{Delivery, Reason};
 use weir_engine::{Batching, Call, Verdict};
 use weir_sandbox::Handler;
 
 use super::{
-    Loaded, Settled,
+    Loaded, Settled, framed,
     once::Once,
     run::{Outputs, Run},
 };
@@ -30,11 +30,11 @@ impl Runner {
         outputs: Outputs,
     ) -> Self {
         let bulk = config.batch.as_ref().map(|batch| Batching::Bulk { max: batch.max, linger: batch.linger });
-        // One call on each core, and one behind it so that the core never waits for the driver. A log's claims
-        // wait for its disk, and the more of them share a round the less each one pays.
-        let per_core = if matches!(once, Once::Log { .. }) { 12 } else { 2 };
+        // One call on each core, and some behind it so that the core never waits for the driver. Small ones stay
+        // in its cache. A log's claims wait for its disk, and the more of them share a round the less each one pays.
+        let (per_core, max) = if matches!(once, Once::Log { .. }) { (12, 1024) } else { (3, 256) };
         let sized =
-            Batching::Sized { calls: per_core * thread::available_parallelism().map_or(1, usize::from) };
+            Batching::Sized { calls: per_core * thread::available_parallelism().map_or(1, usize::from), max };
         Self { once, spans, outputs, bulk, sized }
     }
 
@@ -43,18 +43,34 @@ impl Runner {
         self.bulk.unwrap_or(if handler.waits() || !handler.has_run() { Batching::Single } else { self.sized })
     }
 
-    pub async fn run(&self, handler: Arc<Loaded<Handler>>, call: Call) -> Settled {
-        let spans = self.spans.call(&call.deliveries, &handler);
+    pub async fn run(&self, handler: Arc<Loaded<Handler>>, mut call: Call) -> Settled {
+        let is_framed = call.deliveries.iter().any(|delivery| delivery.is_framed);
+        let runnable = match self.outputs.registry.as_ref().filter(|_| is_framed) {
+            // Boxed, so that the many futures of an async handler's calls stay small.
+            Some(registry) => Box::pin(framed::decode(&mut call.deliveries, registry)).await,
+            None => call.deliveries.len(),
+        };
+        let mut settled = match &call.deliveries[..runnable] {
+            [] => Settled::empty(call.id),
+            deliveries => self.handle(&handler, &call, deliveries).await,
+        };
+        settled.verdicts.extend(iter::repeat_n(Verdict::Undecoded, call.deliveries.len() - runnable));
+        for (delivery, _) in call.deliveries.iter_mut().zip(&settled.verdicts).filter(|(_, it)| it.finishes())
+        {
+            delivery.decoded = None;
+        }
+        Settled { deliveries: call.deliveries, ..settled }
+    }
+
+    async fn handle(&self, handler: &Loaded<Handler>, call: &Call, deliveries: &[Delivery]) -> Settled {
+        let spans = self.spans.call(deliveries, handler);
         let scope = spans.scope();
-        let mut run = Run::new(&self.outputs, &handler, (call.id, call.route), spans);
+        let mut run = Run::new(&self.outputs, handler, (call.id, call.route), spans);
         // Without a verdict, a bug in the host would hold these lanes for ever.
         let verdicts =
-            AssertUnwindSafe(scope.around(self.once.guard(&mut run, &call.deliveries))).catch_unwind().await;
+            AssertUnwindSafe(scope.around(self.once.guard(&mut run, deliveries))).catch_unwind().await;
         let verdicts = verdicts.unwrap_or_else(|_| {
-            vec![
-                Verdict::Faulted { reason: Reason::plain("the host failed in this call") };
-                call.deliveries.len()
-            ]
+            vec![Verdict::Faulted { reason: Reason::plain("the host failed in this call") }; deliveries.len()]
         });
         run.settle(verdicts)
     }

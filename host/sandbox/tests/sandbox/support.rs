@@ -58,7 +58,7 @@ pub fn delivery_of(record: Record) -> Delivery {
         forced: None,
         record,
     };
-    Delivery { message: Arc::new(message), attempt: 2, runs_apart: false }
+    Delivery::new(Arc::new(message), 2)
 }
 
 pub fn keyed(key: Option<&str>, payload: Option<&str>) -> Delivery {

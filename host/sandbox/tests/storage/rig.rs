@@ -171,7 +171,7 @@ impl Plugin {
         message: Message,
         transaction: Option<&Transaction>,
     ) -> Result<Outcome, Fault> {
-        let batch = [Delivery { message: Arc::new(message), attempt: 1, runs_apart: false }];
+        let batch = [Delivery::new(Arc::new(message), 1)];
         Ok(self.0.call(&batch, transaction).await?.outcomes.remove(0))
     }
 

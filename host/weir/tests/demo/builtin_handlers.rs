@@ -69,7 +69,7 @@ fn delivery(number: usize, payload: Option<Vec<u8>>) -> Delivery {
         forced: None,
         record: Record { payload: payload.map(Into::into), ..Record::default() },
     };
-    Delivery { message: Arc::new(message), attempt: 1, runs_apart: false }
+    Delivery::new(Arc::new(message), 1)
 }
 
 #[tokio::test]

@@ -39,7 +39,7 @@ async fn decisions(component: &[u8], settings: Value) -> Vec<Decision> {
             forced: None,
             record: Record { payload: Some(br#"{"id":1,"photo":2}"#.as_slice().into()), ..Record::default() },
         };
-        Delivery { message: Arc::new(message), attempt: 1, runs_apart: false }
+        Delivery::new(Arc::new(message), 1)
     };
     let batch: Vec<_> =
         CLASSES.into_iter().flat_map(|class| LATE_MS.map(|late| delivery(class, late))).collect();

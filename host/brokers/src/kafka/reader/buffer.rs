@@ -27,12 +27,14 @@ pub struct Buffer {
     pub(super) state: State,
     /// Since when, and since which round of fetches, it has waited. `None` at the log's end.
     pub(super) waiting: Option<(Instant, u64)>,
+    /// The bytes that were taken in this period of [`Flow`](super::flow::Flow), and in the one before.
+    pub(super) taken: [usize; 2],
 }
 
 impl Buffer {
     pub(super) fn new(next: Offset) -> Self {
         let (items, held) = (VecDeque::new(), Room::default());
-        Self { items, held, next, state: State::Fetching, waiting: None }
+        Self { items, held, next, state: State::Fetching, waiting: None, taken: [0; 2] }
     }
 
     /// Of the next item. Negative if it has none.
@@ -46,8 +48,14 @@ impl Buffer {
         let (item, _) = self.items.pop_front()?;
         if let Item::Record(record) = &item {
             self.held.spend(record.weight());
+            self.taken[0] += record.weight();
         }
         Some(item)
+    }
+
+    /// The bytes that will soon be taken, if its reader keeps its pace.
+    pub(super) fn flowing(&self) -> usize {
+        self.held.bytes.min(self.taken[0] + self.taken[1])
     }
 
     /// `None` also for a record that `quota` does not admit.

@@ -1,12 +1,13 @@
 //! Reads partitions outside any group, within a budget of inflated bytes.
 //!
-//! Records are copied from the client into a buffer for each partition while the budget has room, and the
+//! Records are copied from the client into a buffer for each partition while the budget has room and `flow.rs` wants more, and the
 //! client fetches nothing until it has given out all that it has. So a reader holds its budget, and one response from each
 //! broker. A client's settings are fixed, so it is replaced when `tuning.rs` wants others.
 //!
 //! A reader whose logs are silent has no client: the one in `standby.rs` waits for their next records.
 
 mod buffer;
+mod flow;
 mod oversize;
 mod prefetch;
 mod silence;

@@ -13,6 +13,7 @@ use weir_core::{Offset, Record, Room};
 
 use super::{
     buffer::{Buffer, State, fair_share},
+    flow::Flow,
     silence::Silence,
     standby::{Arrival, News, Standby, Watch, WatchState},
     tuning::{Expected, Fetched, Tuning, quiet_limits},
@@ -46,6 +47,7 @@ pub(super) struct Prefetch {
     wake: Arc<Notify>,
     budget: Room,
     held: Room,
+    flow: Flow,
     buffers: HashMap<Partition, Buffer>,
     /// `None` while the standby waits in its place.
     fetcher: Option<Fetcher>,
@@ -103,6 +105,7 @@ impl Prefetch {
             wake,
             budget,
             held: Room::default(),
+            flow: Flow::new(now),
             buffers: HashMap::new(),
             limits,
             tuning,
@@ -126,6 +129,7 @@ impl Prefetch {
     pub fn close(&mut self, partition: &Partition) {
         if let Some(buffer) = self.buffers.remove(partition) {
             account(&mut self.held, buffer.held, Room::default());
+            self.flow.follow(buffer.flowing(), 0);
             self.fetcher.iter_mut().for_each(|fetcher| fetcher.stop(partition));
             self.watch.take_if(|_| self.buffers.is_empty());
         }
@@ -146,8 +150,9 @@ impl Prefetch {
     ) -> Option<T> {
         self.advance(now);
         let buffer = self.buffers.get_mut(partition)?;
-        let before = buffer.held;
+        let (before, flowing) = (buffer.held, buffer.flowing());
         let taken = take(buffer);
+        self.flow.follow(flowing, buffer.flowing());
         account(&mut self.held, before, buffer.held);
         let has_freed_room = buffer.held != before;
         // Only here, so that what nobody reads is not fetched and dropped again and again.
@@ -164,6 +169,7 @@ impl Prefetch {
 
     pub fn advance(&mut self, now: Instant) {
         self.follow_standby(now);
+        self.flow.advance(self.buffers.values_mut(), now);
         if !self.collect(now) {
             return;
         }
@@ -268,9 +274,13 @@ impl Prefetch {
         loop {
             if next.is_none()
                 && share.is_none()
-                && self.held.bytes >= self.budget.bytes
+                && (self.held.bytes >= self.budget.bytes || self.flow.wanted() == 0)
                 && self.fetcher.as_ref().is_some_and(|fetcher| !fetcher.is_empty())
             {
+                if self.held.bytes < self.budget.bytes {
+                    self.jammed_since = None;
+                    return false;
+                }
                 if now - *self.jammed_since.get_or_insert(now) < LONGEST_JAM {
                     return false;
                 }
@@ -289,9 +299,9 @@ impl Prefetch {
     fn collect_run(&mut self, first: Message, share: Option<usize>, now: Instant) -> Option<Message> {
         let partition = first.partition();
         let (buffer, fetcher) = (self.buffers.get_mut(&partition)?, self.fetcher.as_mut()?);
-        let (before, was_empty) = (buffer.held, buffer.is_empty());
+        let (before, flowing, was_empty) = (buffer.held, buffer.flowing(), buffer.is_empty());
         let room = self.budget.bytes.saturating_sub(self.held.bytes.saturating_sub(before.bytes));
-        let room = room.min(share.unwrap_or(usize::MAX));
+        let room = room.min(share.unwrap_or(before.bytes + self.flow.wanted()));
         buffer.waiting = Some((now, self.rounds));
         let arrivals = self.round.entry(partition.clone()).or_default();
         let mut next = Some(first);
@@ -311,6 +321,7 @@ impl Prefetch {
             }
         }
         account(&mut self.held, before, buffer.held);
+        self.flow.follow(flowing, buffer.flowing());
         if was_empty && !buffer.is_empty() {
             self.wake.notify_one();
         }

@@ -248,5 +248,6 @@ fn outcome(verdict: &Verdict) -> &'static str {
         Verdict::Interrupted => "interrupted",
         Verdict::DuplicateRuns => "twin_runs",
         Verdict::StoreDown => "store_down",
+        Verdict::Undecoded => "undecoded",
     }
 }

@@ -163,6 +163,8 @@ impl Reader<'_> {
                 message: message.into(),
                 attempt: line.attempt.map_or(1, u32::from),
                 runs_apart: false,
+                is_framed: false,
+                decoded: None,
             },
             priority: line.priority,
             refusal: None,

@@ -1,5 +1,6 @@
 //! Avro, Protobuf and JSON Schema, with Apicurio as the registry.
 
+mod backlog;
 mod change_feed;
 mod commands;
 mod outages;
