@@ -34,7 +34,7 @@ impl DecodingInCalls {
     }
 
     pub fn is_open(&self, window: &Window, cx: &Context) -> bool {
-        self.fit_in_a_row >= PROOF && !needs_json(cx) && !window.is_full_of_json(cx)
+        self.fit_in_a_row >= PROOF && !needs_json(cx) && window.calls_have_room(cx)
     }
 
     /// While it [is open](Self::is_open). False if the message must be decoded first all the same.

@@ -95,9 +95,6 @@ impl Engine {
                 self.window.set_decoded(index, decoded, &self.cx);
             }
         }
-        if self.window.is_full_of_json(&self.cx) {
-            self.recall_from_calls();
-        }
     }
 
     pub(super) fn recall_from_calls(&mut self) {

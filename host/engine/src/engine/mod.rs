@@ -84,6 +84,9 @@ impl Engine {
 
     pub fn poll_action(&mut self, now: Instant) -> Option<Action> {
         self.window.advance(&self.cx, now);
+        if !self.window.calls_have_room(&self.cx) {
+            self.recall_from_calls();
+        }
         if now >= self.gauge.next_survey_at() {
             self.survey(now);
         }

@@ -294,7 +294,7 @@ impl Monitor {
             blocked: window.entries().filter(|entry| !entry.link.is_head()).count(),
             failing: window.entries().filter(|entry| entry.has_failed()).count(),
             behind_failures: (window.entries().filter(|entry| entry.has_failed() && entry.link.is_head()))
-                .map(|head| partitions::followers(head, window))
+                .map(|head| window.followers(head).count())
                 .sum(),
             always_lagged: self.meter.readings().all(|reading| reading.lagging),
             overloaded: false,

@@ -1,9 +1,6 @@
 //! The figures of one partition, and what holds it up.
 
-use std::{
-    iter,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use weir_core::Room;
 
@@ -12,7 +9,7 @@ use crate::{
     context::Context,
     failures::Failures,
     monitor::{Blocker, Calls, HotLane, PartitionFigures},
-    window::{Entry, Partition, State, Window},
+    window::{Partition, State, Window},
 };
 
 const BLOCKING_AFTER: Duration = Duration::from_secs(5);
@@ -64,15 +61,10 @@ pub(super) fn blocker(
         partition: partition.number,
         offset: oldest.message.record.offset.0,
         duration,
-        behind: followers(oldest, window) + window.parked_behind(oldest) as usize,
+        behind: window.followers(oldest).count() + window.parked_behind(oldest) as usize,
         failures: oldest.tries.failures(),
         reason: oldest.tries.retry.as_ref().map(|retry| retry.reason.class().to_owned()),
     })
-}
-
-/// How many messages in the window wait behind this one.
-pub(super) fn followers(entry: &Entry, window: &Window) -> usize {
-    iter::successors(entry.link.behind(), |index| window[*index].link.behind()).count()
 }
 
 /// A majority vote finds it in two passes, with no table of lanes.

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use weir_core::{Decoded, Epoch, Namespace, Priority, PriorityRule, Reader};
 
 use super::{Origin, State, Window, tenants::tenant_of, valve};
-use crate::{Ticket, context::Context, ids::EntryIndex};
+use crate::{MOST_JSON_IN_A_CALL, Ticket, context::Context, ids::EntryIndex};
+
+/// Calls decode only while JSON takes less than one part in this many of its room, so that no partition takes it all.
+const CALLS_PARTS: usize = 4;
 
 impl Window {
     /// `None` if it has gone, or an operator has skipped it, or its partition is going.
@@ -15,6 +18,13 @@ impl Window {
         (entry.waits_for_json() && entry.state == State::Blocked).then_some(ticket.index)
     }
 
+    /// Whether calls may decode more. What they hold counts at its largest, since it may all come back.
+    #[inline]
+    pub fn calls_have_room(&self, cx: &Context) -> bool {
+        self.decoded_bytes + self.running_framed * MOST_JSON_IN_A_CALL
+            < cx.settings.window.bytes / CALLS_PARTS
+    }
+
     /// It takes effect when the message is next unblocked.
     pub fn leave_to_call(&mut self, index: EntryIndex) {
         self.entries[index].is_left_to_call = true;
@@ -22,8 +32,8 @@ impl Window {
 
     /// It waits for its JSON again.
     pub fn take_back_from_call(&mut self, index: EntryIndex) {
-        self.entries[index].is_left_to_call = false;
         self.set_state(index, State::Blocked);
+        self.entries[index].is_left_to_call = false;
     }
 
     /// In the order of each partition's offsets.
@@ -65,6 +75,7 @@ impl Window {
         let Some(partition) = self.partitions.get_mut(entry.epoch) else { return };
         let (message, bytes) = (Arc::make_mut(&mut entry.message), decoded.weight());
         message.record.decoded = Some(decoded);
+        self.running_framed -= usize::from(entry.is_left_to_call && entry.state == State::Running);
         (entry.is_undecoded, entry.is_left_to_call) = (false, false);
         entry.tenant = tenant_of(&message.record, cx);
         partition.valve_of(entry.fresh).decoded_bytes += bytes;

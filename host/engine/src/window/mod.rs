@@ -30,7 +30,7 @@ mod warming;
 
 use std::{
     cmp::Reverse,
-    mem,
+    iter, mem,
     ops::Index,
     sync::Arc,
     time::{Duration, Instant},
@@ -66,6 +66,8 @@ pub(crate) struct Window {
     side_held: Room,
     /// The part of `held` that is JSON beside the messages' own bytes.
     decoded_bytes: usize,
+    /// The running messages whose JSON only their calls have.
+    running_framed: usize,
     commons: Commons,
     /// How many partitions had parked floods at the last survey.
     flooded: usize,
@@ -99,6 +101,7 @@ impl Window {
             held: Room::default(),
             side_held: Room::default(),
             decoded_bytes: 0,
+            running_framed: 0,
             commons: Commons::default(),
             flooded: 0,
             tenants: Tally::default(),
@@ -128,6 +131,11 @@ impl Window {
     /// In offset order.
     pub fn entries_of<'a>(&'a self, partition: &'a Partition) -> impl Iterator<Item = &'a Entry> {
         partition.ledger.unfinished().map(|index| &self.entries[index])
+    }
+
+    /// Those that wait behind it in its lane, in order.
+    pub fn followers(&self, entry: &Entry) -> impl Iterator<Item = EntryIndex> {
+        iter::successors(entry.link.behind(), |index| self.entries[*index].link.behind())
     }
 
     pub fn indices(&self) -> Vec<EntryIndex> {
@@ -292,7 +300,9 @@ impl Window {
             let entry = &self.entries[index];
             limit = limit.min(entry.tries.batch_limit);
             bytes += entry.weight + if entry.is_left_to_call { MOST_JSON_IN_A_CALL } else { 0 };
-            if !batch.is_empty() && (batch.len() >= limit || bytes > cx.settings.batch_bytes) {
+            let is_too_much =
+                bytes > cx.settings.batch_bytes || entry.is_left_to_call && !self.calls_have_room(cx);
+            if !batch.is_empty() && (batch.len() >= limit || is_too_much) {
                 break;
             }
             self.schedule.spend_turn(queue, entry);
@@ -407,6 +417,10 @@ impl Window {
             state => state,
         };
         let old = mem::replace(&mut entry.state, new);
+        if entry.is_left_to_call {
+            self.running_framed += usize::from(new == State::Running);
+            self.running_framed -= usize::from(old == State::Running);
+        }
         self.schedule.follow(entry, index, old);
         partition.follow(entry, old);
     }

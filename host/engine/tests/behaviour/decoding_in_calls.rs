@@ -132,5 +132,19 @@ fn the_json_that_failures_bring_back_stays_within_its_room() {
         rig.engine.settle(call.id, [Verdict::DuplicateRuns], rig.now);
         kept += 1;
     }
-    assert_eq!(kept, 25);
+    assert_eq!(kept, 7);
+}
+
+#[test]
+fn calls_that_wait_for_their_publishes_hold_no_more_json_than_its_room() {
+    let mut rig = proven(|settings| settings.window.bytes = 40 * MOST_JSON_IN_A_CALL);
+    rig.feed((0..100).map(|lane| framed(lane, NORMAL)));
+    let mut calls = Vec::new();
+    while let Some(call) = rig.calls().pop() {
+        rig.engine.ran(call.id, 1, SECOND / 1000);
+        calls.push(call);
+    }
+    assert_eq!((calls.len(), calls.iter().filter(|call| call.deliveries[0].is_framed).count()), (100, 10));
+    calls.iter().for_each(|call| rig.settle(call, Verdict::Done));
+    assert!(next_is_framed(&mut rig));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use weir_core::{Delivery, Checkpoint, Epoch, Offset, Record, Room};
+use weir_core::{Checkpoint, Delivery, Epoch, Offset, Record, Room};
 use weir_engine::Ordering;
 
 use crate::{
@@ -72,11 +72,21 @@ impl Checker {
     }
 
     /// Promise 2: all before it in its lane is finished, and an owner runs an unbroken tail of the lane.
-    pub fn dispatched(&mut self, index: usize, log: &Log, epoch: Epoch, delivery: &Delivery, licence: Licence) {
+    pub fn dispatched(
+        &mut self,
+        index: usize,
+        log: &Log,
+        epoch: Epoch,
+        delivery: &Delivery,
+        licence: Licence,
+    ) {
         let record = &delivery.message.record;
         assert!(!is_filtered(record, &self.scenario), "a filtered message ran");
         let is_read = record.decoded.is_some() || !(self.scenario.settings.decodes && record.is_framed());
-        assert!(is_read || delivery.is_framed || self.scenario.steered, "a framed message ran without its JSON");
+        assert!(
+            is_read || delivery.is_framed || self.scenario.steered,
+            "a framed message ran without its JSON"
+        );
         let Some(lane) = self.lane(epoch, record) else { return };
         let binds = |other: Offset| licence.binds(other, record.offset);
         let running = self.running.entry(lane.clone()).or_default();

@@ -344,7 +344,8 @@ impl World {
         match answer {
             Answer::Call(mut call, sources) => {
                 let runnable = registry::decode_in_call(&mut call.deliveries, &mut self.rng);
-                self.backlog.decoded_in_calls += call.deliveries.iter().filter(|it| it.decoded.is_some()).count();
+                self.backlog.decoded_in_calls +=
+                    call.deliveries.iter().filter(|it| it.decoded.is_some()).count();
                 self.backlog.given_back += call.deliveries.len() - runnable;
                 let numbers: Vec<_> =
                     call.deliveries[..runnable].iter().map(|each| number_of(&each.message.record)).collect();

@@ -154,7 +154,7 @@ impl<'a> Input<'a> {
         i32::try_from(number).map(|_| number).map_err(|_| Misfit::new("an int has more than 32 bits"))
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self) -> Result<&'a [u8]> {
         let length = self.long()?.try_into().map_err(|_| Misfit::new("a length is negative"))?;
         self.take(length)
@@ -209,7 +209,7 @@ fn float<Number: Serialize + Into<f64> + Copy>(number: Number, json: &mut Vec<u8
     }
 }
 
-#[inline]
+#[inline(always)]
 fn utf8_string(bytes: &[u8], json: &mut Vec<u8>) -> Result {
     if text::is_plain(bytes) {
         json.push(b'"');

@@ -1,16 +1,20 @@
 //! Decodes the messages that the engine has left to their call.
 
-use std::{panic::AssertUnwindSafe, time::Duration};
+use std::{
+    panic::AssertUnwindSafe,
+    time::{Duration, Instant},
+};
 
 use futures_util::FutureExt;
 use weir_core::{Delivery, warm};
 use weir_engine::MOST_JSON_IN_A_CALL;
 use weir_formats::{Decoder, Registry};
 
-/// Says how many may run: all before the first that fails or grows too large.
+/// Says how many may run, which is all before the first that fails or grows too large, and how long that took.
 ///
 /// It waits for no schema. The engine's own queue does that, and says what a failure means.
-pub async fn decode(deliveries: &mut [Delivery], registry: &Registry) -> usize {
+pub async fn decode(deliveries: &mut [Delivery], registry: &Registry) -> (usize, Duration) {
+    let began = Instant::now();
     let decoding = async {
         warm::messages(deliveries.iter().map(|delivery| &delivery.message), |record| {
             warm::bytes(record.key.as_deref());
@@ -25,5 +29,6 @@ pub async fn decode(deliveries: &mut [Delivery], registry: &Registry) -> usize {
         }
     };
     AssertUnwindSafe(decoding).catch_unwind().await.ok();
-    deliveries.iter().take_while(|delivery| !delivery.is_framed || delivery.decoded.is_some()).count()
+    let runnable = deliveries.iter().take_while(|delivery| !delivery.is_framed || delivery.decoded.is_some());
+    (runnable.count(), began.elapsed())
 }

@@ -1,6 +1,9 @@
 //! The steps of one call: the handler, and what it publishes.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::sync::{Semaphore, mpsc};
 use weir_brokers::{SendError, Sink};
@@ -45,6 +48,8 @@ pub struct Run<'a> {
     id: CallId,
     route: Route,
     spans: CallSpans<'a>,
+    /// It counts as computing, so that a costly schema makes for smaller calls.
+    decoding: Duration,
     /// What the driver has yet to hear of.
     work: Option<Work>,
     contacts: Contacts,
@@ -58,8 +63,10 @@ impl<'a> Run<'a> {
         handler: &'a Loaded<Handler>,
         (id, route): (CallId, Route),
         spans: CallSpans<'a>,
+        decoding: Duration,
     ) -> Self {
-        Self { outputs, handler, id, route, spans, work: None, contacts: Contacts::default(), results: None }
+        let contacts = Contacts::default();
+        Self { outputs, handler, id, route, spans, decoding, work: None, contacts, results: None }
     }
 
     pub fn settle(self, verdicts: Vec<Verdict>) -> Settled {
@@ -102,8 +109,9 @@ impl<'a> Run<'a> {
             recording.end(deliveries, &handled);
         }
         self.handler.note_run();
-        let whole = began.elapsed().saturating_sub(handled.queued);
-        let timing = Timing { whole, downstream: handled.downstream, computing: handled.busy };
+        let whole = began.elapsed().saturating_sub(handled.queued) + self.decoding;
+        let timing =
+            Timing { whole, downstream: handled.downstream, computing: handled.busy + self.decoding };
         self.work = Some(Work { messages: deliveries.len(), timing });
         self.results = Some(handled.held);
         Ok(handled.outcomes)

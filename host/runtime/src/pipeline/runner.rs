@@ -1,6 +1,6 @@
 //! One call, in the order effect, acknowledged publishes, durable log entry, verdict.
 
-use std::{iter, panic::AssertUnwindSafe, sync::Arc, thread};
+use std::{iter, panic::AssertUnwindSafe, sync::Arc, thread, time::Duration};
 
 use futures_util::FutureExt;
 use weir_core::{Delivery, Reason};
@@ -45,14 +45,14 @@ impl Runner {
 
     pub async fn run(&self, handler: Arc<Loaded<Handler>>, mut call: Call) -> Settled {
         let is_framed = call.deliveries.iter().any(|delivery| delivery.is_framed);
-        let runnable = match self.outputs.registry.as_ref().filter(|_| is_framed) {
+        let (runnable, decoding) = match self.outputs.registry.as_ref().filter(|_| is_framed) {
             // Boxed, so that the many futures of an async handler's calls stay small.
             Some(registry) => Box::pin(framed::decode(&mut call.deliveries, registry)).await,
-            None => call.deliveries.len(),
+            None => (call.deliveries.len(), Duration::ZERO),
         };
         let mut settled = match &call.deliveries[..runnable] {
             [] => Settled::empty(call.id),
-            deliveries => self.handle(&handler, &call, deliveries).await,
+            deliveries => self.handle(&handler, &call, deliveries, decoding).await,
         };
         settled.verdicts.extend(iter::repeat_n(Verdict::Undecoded, call.deliveries.len() - runnable));
         for (delivery, _) in call.deliveries.iter_mut().zip(&settled.verdicts).filter(|(_, it)| it.finishes())
@@ -62,10 +62,16 @@ impl Runner {
         Settled { deliveries: call.deliveries, ..settled }
     }
 
-    async fn handle(&self, handler: &Loaded<Handler>, call: &Call, deliveries: &[Delivery]) -> Settled {
+    async fn handle(
+        &self,
+        handler: &Loaded<Handler>,
+        call: &Call,
+        deliveries: &[Delivery],
+        decoding: Duration,
+    ) -> Settled {
         let spans = self.spans.call(deliveries, handler);
         let scope = spans.scope();
-        let mut run = Run::new(&self.outputs, handler, (call.id, call.route), spans);
+        let mut run = Run::new(&self.outputs, handler, (call.id, call.route), spans, decoding);
         // Without a verdict, a bug in the host would hold these lanes for ever.
         let verdicts =
             AssertUnwindSafe(scope.around(self.once.guard(&mut run, deliveries))).catch_unwind().await;

@@ -129,7 +129,7 @@ impl Fetcher {
         self.taken.pop_front().map(Message)
     }
 
-    fn queued(&self) -> usize {
+    pub fn queued(&self) -> usize {
         // SAFETY: the queue is alive.
         unsafe { sys::rd_kafka_queue_length(self.queue.raw) }
     }

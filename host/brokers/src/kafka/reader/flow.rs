@@ -2,11 +2,13 @@
 //!
 //! While that is enough to outlast a fetch, further records stay with the client. Copied earlier, they would only
 //! leave the CPU's caches again, and fill the budget, so that fetches would be stopped and their answers dropped.
-//! What a slow or stuck partition holds does not count, so it holds up no other.
+//! What a slow or stuck partition holds does not count. One that stops all at once holds up the others until the
+//! reader is next advanced, which is a few times a second.
 
 use std::time::{Duration, Instant};
 
 use super::buffer::Buffer;
+use crate::kafka::native::FULL_QUEUE;
 
 const ENOUGH_BYTES: usize = 2 << 20;
 /// So that records are copied in runs.
@@ -39,6 +41,11 @@ impl Flow {
                 self.bytes += buffer.flowing();
             }
         }
+    }
+
+    /// Never over the client's last few. It would fetch again behind them, and the round of fetches might never end.
+    pub fn pauses(&self, queued: impl FnOnce() -> usize) -> bool {
+        self.wanted() == 0 && queued() >= FULL_QUEUE
     }
 
     /// How many bytes are worth copying from the client before this is asked again.
@@ -82,11 +89,11 @@ mod tests {
     }
 
     #[test]
-    fn a_reader_that_stops_holds_up_the_others_for_two_periods() {
+    fn a_pause_spares_the_last_of_a_fetch_and_ends_two_periods_after_the_flow() {
         let (now, mut buffers) = (Instant::now(), [buffer(ENOUGH_BYTES)]);
         let mut flow = Flow::new(now);
         flow.follow(0, buffers[0].flowing());
-        assert_eq!(flow.wanted(), 0);
+        assert!(flow.pauses(|| FULL_QUEUE) && !flow.pauses(|| FULL_QUEUE - 1));
         flow.advance(buffers.iter_mut(), now + 2 * PERIOD);
         assert_eq!(flow.wanted(), ENOUGH_BYTES);
     }

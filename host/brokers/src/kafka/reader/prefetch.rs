@@ -274,17 +274,19 @@ impl Prefetch {
         loop {
             if next.is_none()
                 && share.is_none()
-                && (self.held.bytes >= self.budget.bytes || self.flow.wanted() == 0)
-                && self.fetcher.as_ref().is_some_and(|fetcher| !fetcher.is_empty())
+                && let Some(fetcher) = &self.fetcher
             {
                 if self.held.bytes < self.budget.bytes {
-                    self.jammed_since = None;
-                    return false;
+                    if self.flow.pauses(|| fetcher.queued()) {
+                        self.jammed_since = None;
+                        return false;
+                    }
+                } else if !fetcher.is_empty() {
+                    if now - *self.jammed_since.get_or_insert(now) < LONGEST_JAM {
+                        return false;
+                    }
+                    share = Some(self.make_room());
                 }
-                if now - *self.jammed_since.get_or_insert(now) < LONGEST_JAM {
-                    return false;
-                }
-                share = Some(self.make_room());
             }
             let Some(first) = next.or_else(|| self.fetcher.as_mut()?.next()) else { break };
             next = self.collect_run(first, share, now);

@@ -171,7 +171,7 @@ impl Window {
     }
 
     fn lane_from(&self, head: EntryIndex) -> Vec<EntryIndex> {
-        std::iter::successors(Some(head), |index| self.entries[*index].link.behind()).collect()
+        [head].into_iter().chain(self.followers(&self.entries[head])).collect()
     }
 
     /// Those behind them in their lanes become guarded.

@@ -80,7 +80,8 @@ fn odd_records_among_many_keep_their_places_and_their_reasons() {
     let mut published = BTreeMap::<_, Vec<_>>::new();
     for record in scene.kafka.await_records(&answers, (ORDERS - reasons.len()) as u64) {
         let order: Value = serde_json::from_slice(&record.payload.unwrap()).unwrap();
-        let order = (order["amount"].as_u64().unwrap() as usize, order["customer"].as_str().unwrap().to_owned());
+        let order =
+            (order["amount"].as_u64().unwrap() as usize, order["customer"].as_str().unwrap().to_owned());
         published.entry(String::from_utf8(record.key.unwrap()).unwrap()).or_default().push(order);
     }
     assert!(published == expected, "some key's orders are wrong, missing or out of turn");
