@@ -38,8 +38,9 @@ pub(crate) struct DecodeQueue {
     batches: usize,
     /// In all lines, or being decoded.
     queued: usize,
-    /// The one message that may be decoded while the window is full of JSON.
-    overdraft: Option<Ticket>,
+    /// The one message of the sources that may be decoded while the window is full of JSON, and the one of the side
+    /// topics. That may wait for hours, or until the sources have caught up.
+    overdrafts: [Option<Ticket>; 2],
     /// These wait for the registry, until `retry_at`.
     resting: Vec<Ticket>,
     retry_at: Option<Instant>,
@@ -139,8 +140,10 @@ impl DecodeQueue {
             _ if most_bytes > 0 => LARGEST_BATCH,
             false => usize::from(offset <= line.answered || is_oldest()),
             true if is_oldest() => {
-                self.overdraft.take_if(|ticket| window.find(*ticket).is_none_or(Entry::waits_for_others));
-                usize::from(*self.overdraft.get_or_insert(first) == first)
+                let is_side = window.partitions().side_of(reader.epoch).is_some();
+                let overdraft = &mut self.overdrafts[usize::from(is_side)];
+                overdraft.take_if(|ticket| window.find(*ticket).is_none_or(Entry::waits_for_others));
+                usize::from(*overdraft.get_or_insert(first) == first)
             }
             true => 0,
         };
@@ -211,7 +214,7 @@ impl DecodeQueue {
             FormatError::Unavailable(reason) => self.problem = Some((reason, now)),
         }
         self.resting.push(ticket);
-        self.overdraft.take_if(|overdraft| *overdraft == ticket);
+        self.overdrafts = self.overdrafts.map(|overdraft| overdraft.filter(|it| *it != ticket));
         self.retry_at.get_or_insert(now + RETRY);
         None
     }

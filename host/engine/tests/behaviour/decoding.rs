@@ -175,3 +175,17 @@ fn a_filtered_message_is_finished_and_counted_with_no_call_and_needs_no_id() {
     assert_eq!(rig.serve(SECOND, |_| Verdict::Done), [0, 3]);
     assert_eq!((rig.status().counters.filtered, rig.copies.len(), rig.commit.next), (2, 0, Offset(4)));
 }
+
+#[test]
+fn json_that_waits_in_a_side_topic_does_not_stop_the_source() {
+    let mut rig = decoding(|settings| settings.window.bytes = 100_000);
+    rig.registry = |_| Ok(Decoded { key: None, payload: Some([b' '; 200_000].into()) });
+    // The first fills the room, and the second gets in all the same.
+    for epoch in [Epoch(2), Epoch(3)] {
+        rig.assign(epoch, Some(SideTopic::Retry(3600 * SECOND)));
+        rig.engine.admit(epoch, [framed(KNOWN, "a", "")], rig.now);
+        assert_eq!(rig.serve(SECOND, |_| Verdict::Done), [0; 0]);
+    }
+    rig.feed([framed(KNOWN, "b", ""), framed(KNOWN, "c", "")]);
+    assert_eq!(rig.serve(SECOND, |_| Verdict::Done), [0, 1]);
+}
