@@ -19,6 +19,7 @@ use crate::{
 };
 
 const HANDLER: usize = Queue::Handler.breaker();
+const DEGRADED: usize = Queue::Degraded.breaker();
 /// How long the handler stands in for a degraded handler that is down.
 const DEGRADED_REST: Duration = Duration::from_secs(10);
 const MOST_STUCK_LISTED: usize = 20;
@@ -27,6 +28,8 @@ const MOST_STUCK_LISTED: usize = 20;
 pub(crate) struct Failures {
     /// By [`Queue::breaker`].
     breakers: [Breaker; 2],
+    /// Its last calls failed, and no success will ever say that this is over.
+    degraded_is_unused: bool,
     successes: u64,
     failed_tries: u64,
     accepted: Option<Acceptance>,
@@ -80,7 +83,8 @@ impl Failures {
     }
 
     pub fn suspects_outage(&self) -> bool {
-        self.breakers.iter().any(Breaker::suspects_outage)
+        self.breakers[HANDLER].suspects_outage()
+            || self.breakers[DEGRADED].suspects_outage() && !self.degraded_is_unused
     }
 
     pub fn probed(&mut self, queue: Queue, now: Instant) {
@@ -245,7 +249,11 @@ impl Failures {
 
     /// Gives the degraded handler and the held rejects their next try, when it is due.
     pub fn survey(&mut self, window: &mut Window, outbox: &mut Outbox, now: Instant) {
-        self.breakers[Queue::Degraded.breaker()].retry_after(DEGRADED_REST, now);
+        let degraded = &mut self.breakers[DEGRADED];
+        degraded.retry_after(DEGRADED_REST, now);
+        self.degraded_is_unused = degraded.suspects_outage()
+            && degraded.state() == BreakerState::Closed
+            && window.entries().all(|entry| entry.queue != Queue::Degraded);
         let was = self.breakers[HANDLER].state();
         let state_of = |ticket: Ticket| window.find(ticket).map(|entry| entry.state);
         let mut due = Vec::new();

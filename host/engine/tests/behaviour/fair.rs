@@ -128,3 +128,22 @@ fn the_busiest_are_found_among_tenants_that_each_send_one_message() {
     assert!(busiest.name == "busy" && (270.0..=310.0).contains(&busiest.per_second), "{busiest:?}");
     assert_eq!(status.parked, 0);
 }
+
+#[test]
+fn a_stuck_key_that_is_small_for_the_window_and_large_for_its_flood_does_not_stop_that() {
+    let tenant = |number: usize| format!("flood{}", number % 4);
+    let is_stuck = |number: usize| number > 10_000 && number.is_multiple_of(40);
+    let lane = |number: usize| if is_stuck(number) { "stuck".to_owned() } else { (number % 400).to_string() };
+    let mut reading = Reading::of((0..50_000).map(|number| of_tenant(&tenant(number), lane(number))));
+    // The others stay parked, so each flood's allowance stays small.
+    let rates = [1, 2, 3].map(|number| (tenant(number), 10.0)).into();
+    reading.rig.steer(|steering| steering.fair = Some(FairRule { rates, ..by_tenant() }));
+    let unless_stuck =
+        |record: &Record| if record.key.as_deref() == Some(b"stuck") { unavailable() } else { Verdict::Done };
+    reading.run(20 * SECOND, unless_stuck);
+    let healthy = (0..50_000).step_by(4).filter(|number| !is_stuck(*number));
+    assert_eq!(reading.times(is("flood0")).len(), healthy.count());
+    reading.rig.steer(|steering| steering.fair = Some(by_tenant()));
+    reading.run(60 * SECOND, |_| Verdict::Done);
+    reading.assert_all_ran_once_in_key_order();
+}

@@ -178,3 +178,18 @@ fn a_queues_source_gets_the_whole_lane_and_the_window_keeps_the_head() {
     rig.engine.queue_has_parked(epoch, vec![(fingerprint(b"stuck"), 598)]);
     assert_eq!((rig.status().lag, rig.status().stuck[0].parked), (599, 598));
 }
+
+#[test]
+fn a_degraded_handler_that_failed_and_is_no_longer_used_does_not_keep_a_key_from_being_parked() {
+    let mut reading = Reading::of((0..6).map(key));
+    reading.rig.steer(|steering| {
+        let from = "header:class".parse().unwrap();
+        steering.priority = Some(PriorityRule { from, default: Priority::Normal, map: [].into() });
+        (steering.has_degraded_handler, steering.mode) = (true, Some(Mode::Degraded));
+    });
+    reading.run(SECOND / 50, |_| unavailable());
+    reading.rig.steer(|steering| (steering.priority, steering.mode) = (None, Some(Mode::Normal)));
+    reading.produce(with_stuck_keys(1, 30_000).log);
+    reading.run(10 * SECOND, unless_stuck);
+    assert_eq!(reading.done.len(), 21_006);
+}

@@ -147,6 +147,12 @@ impl Groups {
         if group.is_key() { least.plus(group.finished.min(most.less(least))) } else { most }
     }
 
+    /// Whether it is a flood that holds too much to be brought more, and these are at least half of that.
+    pub fn is_filled_by(&self, id: GroupId, messages: usize) -> bool {
+        self.floods()
+            .any(|group| group.id == id && !self.wants_more(group) && 2 * messages >= group.held.messages)
+    }
+
     /// What the main reader must leave for those that come back.
     pub fn reserved(&self, share: Room) -> Room {
         let sum = |amount: &dyn Fn(&Group) -> Room| self.open().map(amount).fold(Room::default(), Room::plus);

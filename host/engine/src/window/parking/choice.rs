@@ -2,6 +2,7 @@
 
 use std::{
     cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
@@ -15,7 +16,7 @@ use crate::{
     ids::EntryIndex,
     window::{
         Entry, Partition, State, Window,
-        groups::{MOST_FLOODS, key_allowance},
+        groups::{GroupId, MOST_FLOODS, key_allowance},
         valve,
     },
 };
@@ -55,7 +56,12 @@ impl Window {
             }
             let heads =
                 if may_park(signs, cx) { self.blocked_heads(epoch, signs, cx, now) } else { Vec::new() };
-            for head in heads {
+            let in_floods = if heads.is_empty() && may_park(signs, cx) {
+                self.heads_that_fill_floods(epoch, signs, now)
+            } else {
+                Vec::new()
+            };
+            for head in heads.into_iter().chain(in_floods) {
                 match self.partitions.get(epoch).and_then(|partition| partition.number) {
                     Some(_) => self.park_key(head, cx, now),
                     None => {
@@ -111,6 +117,23 @@ impl Window {
             Vec::from_iter(lanes.into_values().filter(|(_, it)| all.reaches(room) && outgrows(it)));
         lanes.sort_by_key(|(head, followers)| (Reverse(followers.bytes), self.entries[*head].serial));
         lanes.into_iter().map(|(head, _)| head).collect()
+    }
+
+    /// A flood's allowance can be filled by lanes that are small for the window. Then nothing more of it comes back.
+    fn heads_that_fill_floods(&self, epoch: Epoch, signs: &Signs, now: Instant) -> Vec<EntryIndex> {
+        let partition = self.partitions.get(epoch).filter(|it| it.parking.floods().next().is_some());
+        let Some(Partition { ledger, parking, .. }) = partition else { return Vec::new() };
+        let is_head = |entry: &Entry| entry.link.is_head() && !entry.fresh;
+        let heads =
+            ledger.unfinished().filter(|it| is_head(&self.entries[*it]) && self.is_blocking(*it, signs, now));
+        let mut by_flood = BTreeMap::<GroupId, Vec<EntryIndex>>::new();
+        for head in heads {
+            for flood in self.followers(&self.entries[head]).filter_map(|index| self.entries[index].group) {
+                by_flood.entry(flood).or_default().push(head);
+            }
+        }
+        by_flood.retain(|flood, heads| parking.is_filled_by(*flood, heads.len()));
+        Vec::from_iter(BTreeSet::from_iter(by_flood.into_values().flatten()))
     }
 
     fn is_blocking(&self, index: EntryIndex, signs: &Signs, now: Instant) -> bool {
