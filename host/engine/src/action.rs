@@ -55,6 +55,9 @@ impl Outbox {
 /// One item for each of a call's messages. Most calls have one, and then this allocates nothing.
 pub type PerMessage<T> = SmallVec<[T; 1]>;
 
+/// The weight of one message's JSON. A call does not run a framed message that has more.
+pub const MOST_JSON_IN_A_CALL: usize = 4096;
+
 #[derive(Debug)]
 pub struct Call {
     pub id: CallId,

@@ -6,14 +6,13 @@
 use weir_core::{Decoded, Field};
 
 use crate::{
+    MOST_JSON_IN_A_CALL,
     context::Context,
     decoding::DecodeQueue,
     ids::EntryIndex,
     window::{Origin, Window},
 };
 
-/// By [`Decoded::weight`]. A call gives back a message that has more.
-pub const MOST_JSON_IN_A_CALL: usize = 4096;
 /// By the record's weight. It bounds the time that a call can lose on one that has too much JSON.
 const HEAVIEST_RECORD: usize = 2048;
 /// So many in a row must have been fit for a call.

@@ -33,10 +33,10 @@ mod steering;
 mod window;
 
 pub use action::{
-    Action, Call, Decode, DropCause, Dropped, Notice, ParkKey, PerMessage, Review, SideCopy, Verdict,
+    Action, Call, Decode, DropCause, Dropped, MOST_JSON_IN_A_CALL, Notice, ParkKey, PerMessage, Review,
+    SideCopy, Verdict,
 };
 pub use canary::{CanaryResult, Tally};
-pub use decoding_in_calls::MOST_JSON_IN_A_CALL;
 pub use dispatch::Batching;
 pub use engine::Engine;
 pub use flow::{FlowRules, FlowStep, Limit, PoolFigures, RateCause, Readings, Rejects};
