@@ -98,13 +98,13 @@ impl Namespace {
 
     /// The timestamp keeps apart the records that one offset has held, as before and after a truncation.
     pub fn by_position(&self, partition: i32, record: &Record) -> MessageId {
-        let (offset, timestamp) = (record.offset.0.to_be_bytes(), record.timestamp_ms.to_be_bytes());
-        let partition = partition.to_be_bytes();
+        let mut position = [0; 20];
+        position[..4].copy_from_slice(&partition.to_be_bytes());
+        position[4..12].copy_from_slice(&record.offset.0.to_be_bytes());
+        position[12..].copy_from_slice(&record.timestamp_ms.to_be_bytes());
         match self.incarnation {
-            None => self.id(&[b"p", &partition, &offset, &timestamp]),
-            Some(Incarnation(number)) => {
-                self.id(&[b"i", &number.to_be_bytes(), &partition, &offset, &timestamp])
-            }
+            None => self.id(&[b"p", &position]),
+            Some(Incarnation(number)) => self.id(&[b"i", &number.to_be_bytes(), &position]),
         }
     }
 
@@ -140,6 +140,7 @@ impl Namespace {
         Some(self.id(&[b"j", &joined]))
     }
 
+    #[inline(always)]
     fn id(&self, parts: &[&[u8]]) -> MessageId {
         let mut hash = self.hash.clone();
         parts.iter().for_each(|part| hash.update(part));

@@ -26,6 +26,11 @@ use super::{Event, PluginSet, Settled, future_set::FutureSet, reporting::spawn_r
 /// After this long a worker reports what has ended, and lets other tasks have its thread.
 const TIME_SLICE: Duration = Duration::from_micros(200);
 
+/// A report of this many messages is a good deal of work for the driver, which may have been woken on the worker's own
+/// core. Linux would leave it waiting there for milliseconds, while the other cores run out of calls. So the worker
+/// gives way. Slower handlers do not, since on a crowded machine that gives time to other programs too.
+const LARGE_REPORT: usize = 128;
+
 /// With only one for each core, two busy workers often wait on one thread while another thread is idle.
 const WORKERS_PER_CORE: usize = 4;
 
@@ -177,8 +182,12 @@ async fn serve(
             }
             if !ended.is_empty() {
                 load.fetch_sub(ended.len(), Ordering::Relaxed);
+                let messages: usize = ended.iter().map(|call| call.verdicts.len()).sum();
                 let next = Vec::with_capacity(ended.len());
                 events.send(Event::Settled(mem::replace(&mut ended, next))).ok();
+                if is_over && messages >= LARGE_REPORT {
+                    thread::yield_now();
+                }
             }
             if is_over { Poll::Ready(()) } else { Poll::Pending }
         });
