@@ -24,8 +24,12 @@ pub fn check(engine: &mut Engine, now: Instant) {
         && others as f64 <= figures.flow.finished_per_second
         && stuck_for < Duration::from_secs(20);
     let is_behind = figures.is_behind() && !is_hiccup;
-    let host = HostView { figures, status, ..HostView::default() };
-    let diagnosis = diagnose("orders", &[host], &Advice::default(), BrokerHealth::default());
-    assert!(!is_behind || diagnosis.finding.cause != Cause::Healthy, "a backlog was called healthy");
+    let hosts = [HostView { figures, status, ..HostView::default() }];
+    let diagnosis = diagnose("orders", &hosts, &Advice::default(), BrokerHealth::default());
+    assert!(
+        !is_behind || diagnosis.finding.cause != Cause::Healthy,
+        "a backlog was called healthy: {:#?}",
+        hosts[0].figures
+    );
     assert!(diagnosis.figures.net_drain_per_second.is_finite());
 }

@@ -243,7 +243,7 @@ pub(super) fn blocks_lane(host: &HostView) -> bool {
 }
 
 /// A stall of several messages may yet turn out to be an outage.
-fn is_in_doubt(host: &HostView) -> bool {
+pub(super) fn is_in_doubt(host: &HostView) -> bool {
     host.is_stalling() && host.affected() >= SEVERAL
 }
 
@@ -258,7 +258,7 @@ pub(super) fn is_all_stuck(host: &HostView) -> bool {
     // No message may wait for long with nothing said.
     let is_told = is_named || blocker.map_or(figures.flow.oldest_age, |it| it.duration) < LONE_BLOCKER;
     (are_few && is_told && others <= figures.flow.finished_per_second + figures.calls.running as f64)
-        || (figures.parked_behind_failures > figures.flow.lag / 10 * 9 && blocks_lane(host))
+        || (figures.parked_behind_failures > figures.flow.lag / 10 * 9 && is_named)
 }
 
 /// Where tries fail at random, some message always has a long run of failures, and skipping it fixes nothing.

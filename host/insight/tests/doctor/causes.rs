@@ -1,8 +1,14 @@
 //! A staged case of each cause.
 
 use weir_core::{Epoch, Reason};
-use weir_engine::{Ordering, PoolFigures, Verdict, monitor::Timing};
-use weir_insight::doctor::{BrokerHealth, Cause};
+use weir_engine::{
+    Ordering, PoolFigures, Verdict,
+    monitor::{Blocker, Stall, Timing},
+};
+use weir_insight::{
+    Advice, HostView,
+    doctor::{BrokerHealth, Cause, diagnose},
+};
 
 use crate::ward::{MS, SECOND, Ward, taking, waits};
 
@@ -387,4 +393,18 @@ fn the_rate_to_hold_producers_to_outlasts_their_pauses() {
         let rate = ward.run(1).diagnose().outlook.unwrap().hold_producers_to;
         assert!(rate.is_some_and(|rate| (300.0..330.0).contains(&rate)), "{rate:?} at {second}");
     }
+}
+
+#[test]
+fn a_backlog_behind_what_may_be_the_start_of_an_outage_is_not_called_healthy() {
+    let mut ward = Ward::new(1, 1, 8);
+    ward.run(30);
+    let mut figures = ward.hosts[0].engine.figures().clone();
+    (figures.flow.lag, figures.flow.oldest_age) = (1000, 600 * SECOND);
+    (figures.failing, figures.parked, figures.parked_behind_failures) = (4, 990, 990);
+    figures.stall = Some(Stall { failing: 4, failing_for: 2 * SECOND, ..Stall::default() });
+    figures.blocker = Some(Blocker { behind: 990, reason: Some("trap".into()), ..Blocker::default() });
+    let host = HostView { figures, ..HostView::default() };
+    let diagnosis = diagnose("orders", &[host], &Advice::default(), BrokerHealth::default());
+    assert_eq!(diagnosis.finding.cause, Cause::Measuring);
 }
