@@ -119,7 +119,9 @@ fn the_image_builds_from_a_c_toolchain_alone_and_runs_a_pipeline_as_its_own_user
                 .concat(),
         )
     };
-    let mut host = Process::spawn(&mut inside(&["timeout", "120", "weir", "run"]));
+    // buildah kills only `timeout`, which would leave the host running.
+    let mut host =
+        Process::spawn(&mut inside(&["timeout", "120", "setpriv", "--pdeathsig", "KILL", "weir", "run"]));
     scene.send(numbered(0..100, 10));
     eventually("the messages arrive", || scene.receiver.accepted_count() == 100);
     scene.assert_first_deliveries(0..100, 10);
