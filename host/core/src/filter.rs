@@ -13,6 +13,11 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// A key or a payload may be framed, and is then read as JSON.
+    pub fn may_need_json(&self) -> bool {
+        !matches!(self.from, None | Some(Field::Header(_)))
+    }
+
     /// A message that the rule cannot read is wanted, and so is a tombstone under a rule on the payload.
     #[inline]
     pub fn wants(&self, record: &Record) -> bool {

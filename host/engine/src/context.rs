@@ -22,4 +22,14 @@ impl Context {
     pub fn age(&self, timestamp_ms: i64, now: Instant) -> Duration {
         age_of(timestamp_ms, self.unix_ms(now))
     }
+
+    /// Whether some rule reads the messages that wait, to order them or to drop some.
+    pub fn has_rule_for_waiting_messages(&self) -> bool {
+        let Self { settings, steering, .. } = self;
+        steering.priority.is_some()
+            || steering.fair.is_some()
+            || steering.has_policy
+            || !steering.purges.is_empty()
+            || settings.keep_latest.is_some()
+    }
 }

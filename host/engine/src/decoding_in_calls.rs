@@ -3,7 +3,7 @@
 //! For a handler that only computes, a way of its own to the decoder and back costs a message more than decoding
 //! does. While no rule reads the JSON, that way is saved. Whatever is out of the ordinary still takes it.
 
-use weir_core::{Decoded, Field};
+use weir_core::{Decoded, Filter};
 
 use crate::{
     MOST_JSON_IN_A_CALL,
@@ -63,11 +63,6 @@ impl DecodingInCalls {
 }
 
 /// An id that is in the JSON shows in each message, as one that it lacks.
-pub(crate) fn needs_json(Context { settings, steering, .. }: &Context) -> bool {
-    settings.filter.as_ref().is_some_and(|filter| !matches!(filter.from, None | Some(Field::Header(_))))
-        || settings.keep_latest.is_some()
-        || steering.priority.is_some()
-        || steering.fair.is_some()
-        || steering.has_policy
-        || !steering.purges.is_empty()
+pub(crate) fn needs_json(cx: &Context) -> bool {
+    cx.has_rule_for_waiting_messages() || cx.settings.filter.as_ref().is_some_and(Filter::may_need_json)
 }

@@ -119,6 +119,12 @@ impl Inspections {
         std::mem::take(&mut self.has_ended)
     }
 
+    /// What is left of it must be read again.
+    pub fn abandon(&mut self, epoch: Epoch) {
+        self.forget(&[epoch]);
+        self.has_ended = true;
+    }
+
     pub fn forget(&mut self, epochs: &[Epoch]) {
         self.by_epoch.retain(|epoch, _| !epochs.contains(epoch));
         self.due.retain(|epoch| !epochs.contains(epoch));

@@ -149,7 +149,7 @@ impl PolicyQueue {
     pub fn offer_to_sample(&mut self, entry: &Entry, cx: &Context) {
         if let Some(sample) = &mut self.sample
             && entry.origin == Origin::Source
-            && !entry.is_undecoded
+            && !entry.is_undecoded()
             && !sample.room.is_spent()
         {
             sample.room.spend(entry.weight);

@@ -72,12 +72,6 @@ fn is_plain_log(partition: &Partition) -> bool {
 }
 
 /// Whether it matters which messages wait, and not only that enough do.
-fn chooses_among_waiting(window: &Window, Context { settings, steering, .. }: &Context) -> bool {
-    steering.priority.is_some()
-        || steering.fair.is_some()
-        || steering.has_policy
-        || steering.serves_fresh_first()
-        || !steering.purges.is_empty()
-        || settings.keep_latest.is_some()
-        || window.holds_side_messages()
+fn chooses_among_waiting(window: &Window, cx: &Context) -> bool {
+    cx.has_rule_for_waiting_messages() || cx.steering.serves_fresh_first() || window.holds_side_messages()
 }

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use weir_core::{
-    Decoded, Delivery, Field, Filter, FormatError, Reader, ReaderKind, Reason, Record, side::SideTopic, warm,
+    Decoded, Delivery, Filter, FormatError, Reader, ReaderKind, Reason, Record, side::SideTopic, warm,
 };
 
 use super::Engine;
@@ -34,10 +34,9 @@ impl Engine {
         let calls_decode =
             dispatcher.only_computes() && !policy.is_sampling() && decoding_in_calls.is_open(window, cx);
         let mut admission = Admission { cx, policy, failures, latest_call: dispatcher.calls().latest(), now };
-        let by_header =
-            cx.settings.filter.as_ref().filter(|filter| matches!(filter.from, None | Some(Field::Header(_))));
+        let by_header = cx.settings.filter.as_ref().filter(|filter| !filter.may_need_json());
         window.admit(reader, records, cx, now, |window, index| {
-            if !window[index].is_undecoded {
+            if !window[index].is_undecoded() {
                 admission.place(index, window);
             } else if by_header.is_some_and(|filter| is_unwanted(filter, index, window)) {
                 window.finish_filtered(index, cx, now);
@@ -54,9 +53,7 @@ impl Engine {
     /// The answers for the first messages of the reader's last [`Action::Decode`](crate::Action::Decode).
     pub fn decoded(&mut self, reader: Reader, results: Vec<Result<Box<Decoded>, FormatError>>, now: Instant) {
         if reader.kind == ReaderKind::Returning {
-            let (records, reached) = self.inspections.decoded(reader.epoch, results, now);
-            self.take_in(reader, records, now);
-            return reached.into_iter().for_each(|offset| self.reached(reader, offset, now));
+            return self.inspected(reader, results, now);
         }
         let Self { cx, window, decoding, decoding_in_calls, policy, dispatcher, failures, .. } = self;
         let mut admission = Admission { cx, policy, failures, latest_call: dispatcher.calls().latest(), now };
@@ -82,9 +79,23 @@ impl Engine {
         }
     }
 
+    fn inspected(&mut self, reader: Reader, results: Vec<Result<Box<Decoded>, FormatError>>, now: Instant) {
+        let (records, reached) = self.inspections.decoded(reader.epoch, results, now);
+        let end = records.last().map(|(last, _)| last.offset.next());
+        self.take_in(reader, records, now);
+        // Those beyond the main reader were turned away. It may park them before the rest is decoded,
+        // and taking the rest in would then pass over them.
+        if self.window.returning_at(reader.epoch) < end {
+            self.inspections.abandon(reader.epoch);
+        }
+        reached.into_iter().for_each(|offset| self.reached(reader, offset, now));
+    }
+
     /// Comes before the call is settled. A framed message that ran and is not finished must bring its JSON.
     pub fn returned(&mut self, call: CallId, deliveries: PerMessage<Delivery>) {
-        deliveries.iter().for_each(|delivery| warm::message(&delivery.message));
+        if deliveries.len() > 1 {
+            deliveries.iter().for_each(|delivery| warm::message(&delivery.message));
+        }
         for (place, Delivery { message, decoded, .. }) in deliveries.into_iter().enumerate() {
             // A message is changed in place only if nothing else holds it.
             drop(message);

@@ -93,7 +93,7 @@ impl Engine {
 
     fn apply(&mut self, index: EntryIndex, verdict: Verdict, ending: Ending) {
         // Only a message with its JSON may fail, since any rule may have to read it from then on.
-        if self.window[index].is_left_to_call && !verdict.finishes() {
+        if self.window[index].is_left_to_call() && !verdict.finishes() {
             self.failures.probe_again(ending.queue, ending.now);
             return self.decode_first(index, ending.now);
         }

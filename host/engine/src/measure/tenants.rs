@@ -39,7 +39,7 @@ impl TenantWatch {
         let sample = window
             .entries()
             .step_by(stride)
-            .filter(|entry| fair.is_none() || !entry.is_undecoded)
+            .filter(|entry| fair.is_none() || !entry.is_undecoded())
             .filter_map(tenant_of);
         let mut counts = HashMap::<u64, u64>::default();
         for (tenant, count) in sample.map(|tenant| (tenant, stride as u64)).chain(window.parked_tenants()) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use weir_core::{Decoded, Epoch, Namespace, Priority, PriorityRule, Reader};
 
-use super::{Origin, State, Window, tenants::tenant_of, valve};
+use super::{Origin, State, Window, entry::Form, tenants::tenant_of, valve};
 use crate::{MOST_JSON_IN_A_CALL, Ticket, context::Context, ids::EntryIndex};
 
 /// Calls decode only while JSON takes less than one part in this many of its room, so that no partition takes it all.
@@ -27,19 +27,19 @@ impl Window {
 
     /// It takes effect when the message is next unblocked.
     pub fn leave_to_call(&mut self, index: EntryIndex) {
-        self.entries[index].is_left_to_call = true;
+        self.entries[index].form = Form::LeftToCall;
     }
 
     /// It waits for its JSON again.
     pub fn take_back_from_call(&mut self, index: EntryIndex) {
         self.set_state(index, State::Blocked);
-        self.entries[index].is_left_to_call = false;
+        self.entries[index].form = Form::WaitsForJson;
     }
 
     /// In the order of each partition's offsets.
     pub fn waiting_for_calls_to_decode(&self) -> Vec<EntryIndex> {
         let all = self.partitions.values().flat_map(|partition| partition.ledger.unfinished());
-        all.filter(|index| self.entries[*index].is_left_to_call && self.entries[*index].state.is_waiting())
+        all.filter(|index| self.entries[*index].is_left_to_call() && self.entries[*index].state.is_waiting())
             .collect()
     }
 
@@ -73,10 +73,10 @@ impl Window {
     pub fn set_decoded(&mut self, index: EntryIndex, decoded: Box<Decoded>, cx: &Context) {
         let entry = &mut self.entries[index];
         let Some(partition) = self.partitions.get_mut(entry.epoch) else { return };
+        self.running_framed -= usize::from(entry.is_left_to_call() && entry.state == State::Running);
         let (message, bytes) = (Arc::make_mut(&mut entry.message), decoded.weight());
         message.record.decoded = Some(decoded);
-        self.running_framed -= usize::from(entry.is_left_to_call && entry.state == State::Running);
-        (entry.is_undecoded, entry.is_left_to_call) = (false, false);
+        entry.form = Form::Plain;
         entry.tenant = tenant_of(&message.record, cx);
         partition.valve_of(entry.fresh).decoded_bytes += bytes;
         self.decoded_bytes += bytes;

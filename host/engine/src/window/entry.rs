@@ -57,6 +57,16 @@ pub(crate) enum Origin {
     OtherSide,
 }
 
+/// No rule can read a message that is still framed. Until one can, it counts as critical.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// It has its JSON, or needs none.
+    Plain,
+    WaitsForJson,
+    /// It may run, since its call decodes it. It has never failed.
+    LeftToCall,
+}
+
 /// The policy's last word on where a message runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ruling {
@@ -78,10 +88,7 @@ pub(crate) struct Entry {
     pub origin: Origin,
     /// The fresh reader brought it, and has not merged yet.
     pub fresh: bool,
-    /// It is framed, and no rule can read it yet. Until then it counts as critical.
-    pub is_undecoded: bool,
-    /// It is undecoded and may run all the same, since its call decodes it. It has never failed.
-    pub is_left_to_call: bool,
+    pub form: Form,
     /// The parked group whose room it takes.
     pub(super) group: Option<GroupId>,
     /// Its fingerprint, while tenants take turns.
@@ -133,7 +140,15 @@ impl Entry {
     }
 
     pub fn waits_for_json(&self) -> bool {
-        self.is_undecoded && !self.is_left_to_call
+        self.form == Form::WaitsForJson
+    }
+
+    pub fn is_undecoded(&self) -> bool {
+        self.form != Form::Plain
+    }
+
+    pub fn is_left_to_call(&self) -> bool {
+        self.form == Form::LeftToCall
     }
 
     pub fn has_failed(&self) -> bool {
@@ -154,7 +169,7 @@ impl Entry {
         let message = self.rewritten.as_ref().unwrap_or(&self.message).clone();
         Delivery {
             runs_apart: self.tries.runs_apart,
-            is_framed: self.is_left_to_call,
+            is_framed: self.is_left_to_call(),
             ..Delivery::new(message, self.tries.attempts_spent.saturating_add(1))
         }
     }

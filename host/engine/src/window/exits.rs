@@ -122,7 +122,7 @@ impl Window {
             let end = source.and_then(|partition| purge.end_of(&partition.topic, partition.number));
             // A held message keeps the class that it came in with, and the rule may have changed since.
             let class = PriorityRule::classify(cx.steering.priority.as_ref(), record);
-            !entry.is_undecoded && purge.takes(class, record.timestamp_ms) && Some(record.offset) < end
+            !entry.is_undecoded() && purge.takes(class, record.timestamp_ms) && Some(record.offset) < end
         });
         let Some(reason) = purge.map(|purge| Reason::plain(&purge.reason)) else { return false };
         self.drop_message(index, DropCause::Purged, reason, now);

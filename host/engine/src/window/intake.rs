@@ -7,6 +7,7 @@ use weir_core::{Priority, Reader, ReaderKind, Reason, Record, side::SideTopic};
 use super::{
     Entry, NewPartition, Origin, Partition, Ruling, State, Tries, Window,
     arrival::{Arrival, arrival},
+    entry::Form,
     groups::GroupId,
     lanes::{Lanes, Link},
     tenants::tenant_of,
@@ -130,8 +131,7 @@ impl Window {
             link: Link::default(),
             origin,
             fresh,
-            is_undecoded,
-            is_left_to_call: false,
+            form: if is_undecoded { Form::WaitsForJson } else { Form::Plain },
             group,
             tenant,
             ruling: Ruling::Run,

@@ -299,9 +299,9 @@ impl Window {
             }
             let entry = &self.entries[index];
             limit = limit.min(entry.tries.batch_limit);
-            bytes += entry.weight + if entry.is_left_to_call { MOST_JSON_IN_A_CALL } else { 0 };
+            bytes += entry.weight + if entry.is_left_to_call() { MOST_JSON_IN_A_CALL } else { 0 };
             let is_too_much =
-                bytes > cx.settings.batch_bytes || entry.is_left_to_call && !self.calls_have_room(cx);
+                bytes > cx.settings.batch_bytes || entry.is_left_to_call() && !self.calls_have_room(cx);
             if !batch.is_empty() && (batch.len() >= limit || is_too_much) {
                 break;
             }
@@ -349,7 +349,7 @@ impl Window {
         let entry = &self.entries[index];
         let class = PriorityRule::classify(rule, &entry.message.record);
         if entry.origin != Origin::Source
-            || entry.is_undecoded
+            || entry.is_undecoded()
             || !(entry.state.is_waiting() || entry.state == State::Running)
             || class == entry.message.priority
         {
@@ -417,7 +417,7 @@ impl Window {
             state => state,
         };
         let old = mem::replace(&mut entry.state, new);
-        if entry.is_left_to_call {
+        if entry.is_left_to_call() {
             self.running_framed += usize::from(new == State::Running);
             self.running_framed -= usize::from(old == State::Running);
         }

@@ -167,7 +167,8 @@ impl Partition {
             let present = HashSet::from_iter(self.ledger.unfinished().map(|index| entries[index].tenant));
             named.retain(|tenant, _| present.contains(tenant));
             // What comes back, or waits for its JSON, may lie lower.
-            if self.parking.is_active() || self.ledger.unfinished().any(|index| entries[index].is_undecoded) {
+            if self.parking.is_active() || self.ledger.unfinished().any(|index| entries[index].is_undecoded())
+            {
                 *all = self.untouched_from;
             }
         }
@@ -222,7 +223,7 @@ impl Partition {
         self.untouched_from = self.untouched_from.max(offset.next());
         if let Some((named, all)) = &mut self.untouched_by_tenant {
             // An undecoded one may be any tenant's.
-            let from = if entry.is_undecoded { all } else { named.entry(entry.tenant).or_default() };
+            let from = if entry.is_undecoded() { all } else { named.entry(entry.tenant).or_default() };
             *from = offset.next().max(*from);
         }
         if may_overtake || entry.fresh || self.lanes.lifted {

@@ -189,3 +189,34 @@ fn json_that_waits_in_a_side_topic_does_not_stop_the_source() {
     rig.feed([framed(KNOWN, "b", ""), framed(KNOWN, "c", "")]);
     assert_eq!(rig.serve(SECOND, |_| Verdict::Done), [0, 1]);
 }
+
+/// Over a gap in the offsets, the returning reader can get ahead of the main one.
+#[test]
+fn a_parked_message_is_not_passed_over_when_the_main_reader_moves_between_two_answers_of_the_decoder() {
+    let mut rig = decoding(|settings| settings.ordering = Ordering::None);
+    let grouping = Grouping::Field { field: "json:/tenant".parse().unwrap(), decodes: true };
+    let flood =
+        Parked { grouping, value: fingerprint(b"flood"), offsets: Offset(0)..Parked::NO_END, count: 1 };
+    let rest = Checkpoint { finished: [Offset(20)..Offset(21)].into(), ..Checkpoint::at(Offset(5)) };
+    let (epoch, returning) = (Epoch(2), Reader { epoch: Epoch(2), kind: ReaderKind::Returning });
+    rig.engine.lose(&[FIRST]);
+    rig.commit = rest.with_parked(vec![flood]);
+    rig.assign(epoch, None);
+    let log =
+        [0, 10, 11].map(|at| Record { offset: Offset(at), ..framed(KNOWN, "a", r#"{"tenant":"flood"}"#) });
+    let read_again = |rig: &mut Rig| {
+        let from = rig.engine.position(returning, rig.now).unwrap();
+        let most = rig.engine.quota(returning).room.messages;
+        rig.engine.admit(returning, log.iter().filter(|it| it.offset >= from).take(most).cloned(), rig.now);
+    };
+    read_again(&mut rig);
+    let Some(Action::Decode(batch)) = rig.engine.poll_action(rig.now) else { panic!("nothing is decoded") };
+    let first_two = batch.messages[..2].iter().map(|message| plain(&message.record).map(Box::new));
+    rig.engine.decoded(returning, first_two.collect(), rig.now);
+
+    rig.engine.admit(epoch, log[1..].iter().cloned(), rig.now);
+    let mut ran = rig.serve(SECOND, |_| Verdict::Done);
+    read_again(&mut rig);
+    ran.extend(rig.serve(SECOND, |_| Verdict::Done));
+    assert_eq!(ran, [0, 10, 11]);
+}

@@ -54,14 +54,14 @@ impl Window {
                 self.divide_among_groups(epoch, cx);
                 self.after_returns(epoch, Default::default(), cx, now);
             }
-            let heads =
-                if may_park(signs, cx) { self.blocked_heads(epoch, signs, cx, now) } else { Vec::new() };
-            let in_floods = if heads.is_empty() && may_park(signs, cx) {
-                self.heads_that_fill_floods(epoch, signs, now)
-            } else {
-                Vec::new()
-            };
-            for head in heads.into_iter().chain(in_floods) {
+            if !may_park(signs, cx) {
+                continue;
+            }
+            let mut heads = self.blocked_heads(epoch, signs, cx, now);
+            if heads.is_empty() {
+                heads = self.heads_that_fill_floods(epoch, signs, now);
+            }
+            for head in heads {
                 match self.partitions.get(epoch).and_then(|partition| partition.number) {
                     Some(_) => self.park_key(head, cx, now),
                     None => {
@@ -216,7 +216,7 @@ impl Window {
         let Some(partition) = self.partitions.get(epoch) else { return Vec::new() };
         let (mut counts, mut all) = (HashMap::<_, usize>::default(), 0);
         for entry in
-            self.entries_of(partition).filter(|it| it.group.is_none() && !it.fresh && !it.is_undecoded)
+            self.entries_of(partition).filter(|it| it.group.is_none() && !it.fresh && !it.is_undecoded())
         {
             all += 1;
             value_of(entry).into_iter().for_each(|value| *counts.entry(value).or_default() += 1);

@@ -75,7 +75,7 @@ impl Expiry {
     }
 
     pub fn note(&self, verdicts: &[Verdict]) {
-        if verdicts.iter().any(|verdict| matches!(verdict, Verdict::Done | Verdict::Duplicate)) {
+        if verdicts.iter().any(Verdict::finishes) {
             self.has_progressed.store(true, Ordering::Relaxed);
         }
     }
