@@ -243,7 +243,7 @@ pub(super) fn blocks_lane(host: &HostView) -> bool {
 }
 
 /// A stall of several messages may yet turn out to be an outage.
-pub(super) fn is_in_doubt(host: &HostView) -> bool {
+fn is_in_doubt(host: &HostView) -> bool {
     host.is_stalling() && host.affected() >= SEVERAL
 }
 

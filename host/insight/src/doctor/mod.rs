@@ -195,8 +195,7 @@ impl Case<'_> {
     }
 
     fn nothing_found(&self, measured: bool) -> Finding {
-        let is_changing = self.outlook.is_some()
-            && (self.is_trying_fewer_calls() || self.live().any(failures::is_in_doubt));
+        let is_changing = self.outlook.is_some() && self.is_trying_fewer_calls();
         let (cause, what_to_do) = match self.outlook {
             _ if !measured || is_changing => (Cause::Measuring, "Ask again in a few seconds."),
             None => (Cause::Healthy, "Nothing."),
