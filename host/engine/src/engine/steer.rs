@@ -9,7 +9,7 @@ use crate::{
     Guidance, Readings, Steering, ages,
     decoding_in_calls::needs_json,
     route::Queue,
-    window::{Router, Signs},
+    window::{Outage, Router, Signs},
 };
 
 impl Engine {
@@ -106,9 +106,10 @@ impl Engine {
 
     fn signs(&self, now: Instant) -> Signs {
         let Self { window, read_ahead, dispatcher, failures, .. } = self;
+        let is_suspected =
+            failures.suspects_outage() || failures.breaker(Queue::Handler).state() == BreakerState::Open;
         Signs {
-            is_outage: failures.suspects_outage()
-                || failures.breaker(Queue::Handler).state() == BreakerState::Open,
+            outage: if is_suspected { window.outage() } else { Outage::None },
             successes: failures.successes(),
             hanging: dispatcher.calls().hanging(now).collect(),
             time_to_clear: read_ahead.time_for(window.partitions().source_lag()),

@@ -8,7 +8,7 @@ use super::run::Run;
 use crate::CallId;
 
 /// This many messages failing anew, with no success between them, look like an outage.
-const SUSPICIOUS_FAILURES: usize = 5;
+pub(crate) const SUSPICIOUS_FAILURES: usize = 5;
 /// Messages that `retry.patience` alone may give up on, between two successes.
 const LONE_MESSAGES: u32 = 3;
 

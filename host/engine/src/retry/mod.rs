@@ -8,6 +8,7 @@ mod state;
 
 pub(crate) use self::{
     breaker::Breaker,
+    evidence::SUSPICIOUS_FAILURES,
     reject_run::RejectRun,
     state::{Blame, Cost, RetryState, backoff, delay},
 };

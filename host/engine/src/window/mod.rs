@@ -44,7 +44,7 @@ pub use self::partition::NewPartition;
 use self::{drops::Drops, ready::Ready, schedule::Schedule, shares::Commons, tenants::Tally};
 pub(crate) use self::{
     entry::{Entry, Origin, Ruling, State, Tries},
-    parking::Signs,
+    parking::{Outage, Signs},
     partition::{Ownership, Partition},
     partitions::Partitions,
     schedule::Router,

@@ -99,6 +99,23 @@ fn neither_an_outage_nor_a_backlog_with_few_slow_keys_parks_anything() {
 }
 
 #[test]
+fn a_stuck_key_that_is_all_an_open_breaker_can_try_is_parked_so_that_others_close_it() {
+    let mut reading = Reading::of((0..12_000).map(|_| key("stuck")).chain((0..100).map(key)));
+    let other = Epoch(9);
+    reading.rig.assign(other, None);
+    let records = (0..10).map(|number| Record { offset: Offset(number), ..key(number) });
+    reading.rig.engine.admit(other, records, reading.rig.now);
+    reading.run(5 * SECOND, |_| unavailable());
+    assert_eq!((reading.rig.status().breaker, reading.rig.status().parked), (BreakerState::Open, 0));
+
+    reading.rig.engine.lose(&[other]);
+    reading.run(10 * SECOND, unless_stuck);
+    assert_eq!((reading.rig.status().breaker, reading.done.len()), (BreakerState::Closed, 100));
+    reading.run(150 * SECOND, |_| Verdict::Done);
+    reading.assert_all_ran_once_in_key_order();
+}
+
+#[test]
 fn a_key_whose_messages_all_become_dead_letters_does_not_lower_the_others_concurrency() {
     let mut reading = Reading::of((0..5000).map(|_| key("stuck")));
     reading.rig.steer(|steering| steering.flow.adaptive = true);

@@ -58,6 +58,12 @@ fn nothing_is_lost_keys_keep_their_order_healthy_ones_move_and_the_window_holds(
     println!("{} seeds, {} faults", tallies.len(), faults.iter().sum::<usize>());
 }
 
+/// JSON has overfilled the window, all of it waits for a flood, and a stuck key is parked below that flood.
+#[test]
+fn a_full_window_lets_in_what_it_waits_for_whatever_is_stuck_before_that() {
+    assert!(World::new(Scenario::from_seed(33_138)).run().backlog.returns > 0);
+}
+
 #[test]
 fn a_seed_replays_the_same_run() {
     for seed in 0..20 {

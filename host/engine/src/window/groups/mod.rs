@@ -294,10 +294,10 @@ impl Groups {
         )
     }
 
-    /// Whether the returning reader is with the first group, and some message waits for that.
+    /// Whether the returning reader is with the first group that has room, and some message waits for that.
     pub fn is_first_awaited(&self) -> bool {
-        !self.guarded.is_empty()
-            && (self.unlearnt.is_some() || self.reader.map(|(at, ..)| at) == self.first())
+        let first = self.open().filter(|group| self.wants_more(group)).map(Group::start).min();
+        !self.guarded.is_empty() && (self.unlearnt.is_some() || self.reader.map(|(at, ..)| at) == first)
     }
 
     /// Only once half is free, so that the reader need not go back and forth for a few.

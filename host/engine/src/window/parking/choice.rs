@@ -14,6 +14,7 @@ use crate::{
     action::Outbox,
     context::Context,
     ids::EntryIndex,
+    retry::SUSPICIOUS_FAILURES,
     window::{
         Entry, Partition, State, Window,
         groups::{GroupId, MOST_FLOODS, key_allowance},
@@ -38,7 +39,7 @@ const MOST_RULE_BYTES: usize = 600;
 
 /// What the engine's other parts know at a survey.
 pub(crate) struct Signs {
-    pub is_outage: bool,
+    pub outage: Outage,
     pub successes: u64,
     /// Messages whose calls have lasted far longer than others do.
     pub hanging: HashSet<Ticket>,
@@ -46,7 +47,21 @@ pub(crate) struct Signs {
     pub time_to_clear: Duration,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Outage {
+    None,
+    Likely,
+    /// Too few lanes are left to try. If those are stuck, only keys that lie behind them can show that it is over.
+    Untestable,
+}
+
 impl Window {
+    /// What to make of an outage that is suspected.
+    pub fn outage(&self) -> Outage {
+        let mut triable = self.entries().filter(|it| !matches!(it.state, State::Blocked | State::Stopped));
+        if triable.nth(SUSPICIOUS_FAILURES - 1).is_some() { Outage::Likely } else { Outage::Untestable }
+    }
+
     pub fn choose_parked(&mut self, signs: &Signs, outbox: &mut Outbox, cx: &Context, now: Instant) {
         self.flooded = self.partitions.sources().filter(|it| it.parking.floods().next().is_some()).count();
         for epoch in self.partitions.owned_sources() {
@@ -75,7 +90,8 @@ impl Window {
 
     /// Unlike a key on a queue, a flood needs no word to the source, so this may be done at any time.
     pub fn choose_floods(&mut self, signs: &Signs, cx: &Context, now: Instant) {
-        if may_park(signs, cx) && (cx.steering.fair.is_some() || cx.steering.priority.is_some()) {
+        let has_rule = cx.steering.fair.is_some() || cx.steering.priority.is_some();
+        if has_rule && may_park(signs, cx) && signs.outage == Outage::None {
             for epoch in self.partitions.owned_sources() {
                 for (grouping, value) in self.floods(epoch, signs, cx, now) {
                     self.park_flood(epoch, grouping, value, cx, now);
@@ -139,6 +155,7 @@ impl Window {
     fn is_blocking(&self, index: EntryIndex, signs: &Signs, now: Instant) -> bool {
         let entry = &self.entries[index];
         match &entry.tries.retry {
+            Some(retry) if signs.outage == Outage::Untestable => retry.has_failed_for(FAILING_ALONE_FOR, now),
             // What an outage held up only waits for its next try.
             Some(retry) if retry.last_failed_in_an_outage() && entry.state != State::Stopped => false,
             Some(retry) if retry.has_seen_success(signs.successes) => retry.has_failed_for(FAILING_FOR, now),
@@ -230,5 +247,5 @@ impl Window {
 }
 
 fn may_park(signs: &Signs, cx: &Context) -> bool {
-    !signs.is_outage && !cx.steering.paused && cx.settings.ordering != Ordering::Partition
+    signs.outage != Outage::Likely && !cx.steering.paused && cx.settings.ordering != Ordering::Partition
 }

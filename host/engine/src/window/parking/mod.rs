@@ -12,7 +12,7 @@ mod returns;
 
 use weir_core::{Checkpoint, Epoch, Grouping, Offset, Parked, Priority};
 
-pub(crate) use self::choice::Signs;
+pub(crate) use self::choice::{Outage, Signs};
 use super::{Entry, Partition, Window};
 use crate::{Behind, Ordering, ParkedGroup, context::Context, ids::EntryIndex};
 
