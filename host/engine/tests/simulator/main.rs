@@ -64,6 +64,12 @@ fn a_full_window_lets_in_what_it_waits_for_whatever_is_stuck_before_that() {
     assert!(World::new(Scenario::from_seed(33_138)).run().backlog.returns > 0);
 }
 
+/// It had no JSON yet when its tenant was parked, and then a partition is handed over in good order.
+#[test]
+fn a_message_that_runs_outside_its_flood_is_not_repeated_with_that() {
+    assert!(World::new(Scenario::from_seed(20_034)).run().backlog.inherited_floods > 0);
+}
+
 #[test]
 fn a_seed_replays_the_same_run() {
     for seed in 0..20 {

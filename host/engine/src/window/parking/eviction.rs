@@ -91,9 +91,12 @@ impl Window {
         let entry = &self.entries[index];
         let partition =
             self.partitions.get_mut(entry.epoch).filter(|it| it.parking.is_active() && !entry.fresh);
-        let is_parked = partition.is_some_and(|partition| partition.parking.park(&entry.message.record));
+        let Some(groups) = partition.map(|partition| &mut partition.parking) else { return false };
+        let is_parked = groups.park(&entry.message.record);
         if is_parked {
             self.take_all_out(&[index], cx, now);
+        } else {
+            groups.leave_to(entry.group, &entry.message.record);
         }
         is_parked
     }
