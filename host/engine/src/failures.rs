@@ -15,7 +15,7 @@ use crate::{
     ids::EntryIndex,
     retry::{Blame, Breaker, Cost, RejectRun, RetryState},
     route::Queue,
-    window::{Entry, State, Window},
+    window::{Entry, Partition, State, Window},
 };
 
 const HANDLER: usize = Queue::Handler.breaker();
@@ -271,12 +271,13 @@ impl Failures {
         if self.all_failing(window, cx, now).is_none() {
             return;
         }
-        let mut ends: BTreeMap<_, _> =
-            window.partitions().iter().map(|(epoch, it)| (epoch, it.end)).collect();
-        for entry in window.entries() {
-            let end = ends.entry(entry.epoch).or_default();
-            *end = (*end).max(entry.message.record.offset.next());
-        }
+        let end_of = |partition: &Partition| {
+            let end =
+                partition.end.max(partition.position(true).or(partition.position(false)).unwrap_or_default());
+            // What a queue has parked comes back under new numbers.
+            Offset(end.0.saturating_add_unsigned(partition.shelved_count()))
+        };
+        let ends = window.partitions().iter().map(|(epoch, it)| (epoch, end_of(it))).collect();
         self.accepted =
             Some(Acceptance { ends, doubted: self.breakers.iter().flat_map(Breaker::doubted).collect() });
         let was = self.breakers[HANDLER].state();

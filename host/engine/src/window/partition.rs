@@ -119,7 +119,11 @@ impl Partition {
     }
 
     pub fn parked(&self) -> u64 {
-        self.shelved.iter().map(|(_, count)| *count).fold(self.parking.count(), u64::saturating_add)
+        self.parking.count().saturating_add(self.shelved_count())
+    }
+
+    pub fn shelved_count(&self) -> u64 {
+        self.shelved.iter().map(|(_, count)| *count).fold(0, u64::saturating_add)
     }
 
     /// Each by its fingerprint, with how many of its messages are parked.

@@ -169,8 +169,7 @@ fn critical_messages_are_reached_behind_lower_classes_but_do_not_overtake_their_
     reading.assert_all_ran_once_in_key_order();
 }
 
-#[test]
-fn a_queues_source_gets_the_whole_lane_and_the_window_keeps_the_head() {
+fn on_a_queue() -> (Rig, Epoch) {
     let mut rig = Rig::with(Batching::Single, |settings| settings.window.messages = 1000);
     let (epoch, start) = (Epoch(2), Checkpoint::default());
     rig.engine.lose(&[FIRST]);
@@ -182,6 +181,29 @@ fn a_queues_source_gets_the_whole_lane_and_the_window_keeps_the_head() {
         start,
         end: Offset(0),
     });
+    (rig, epoch)
+}
+
+#[test]
+fn an_operator_who_accepts_poison_also_accepts_what_a_queue_has_parked() {
+    let (mut rig, epoch) = on_a_queue();
+    let records =
+        |offsets: std::ops::Range<i64>| offsets.map(|at| Record { offset: Offset(at), ..key("stuck") });
+    rig.engine.admit(epoch, records(0..600), rig.now);
+    rig.serve(400 * SECOND, |_| not_found());
+    let parked = rig.shelved[0].messages.len() - 1;
+    rig.engine.queue_has_parked(epoch, vec![(fingerprint(b"stuck"), parked as u64)]);
+
+    rig.steer(|steering| steering.accepted_at_ms = Some(1));
+    // They come back under new numbers.
+    rig.engine.admit(epoch, records(600..600 + parked as i64), rig.now);
+    rig.serve(90 * SECOND, |_| not_found());
+    assert_eq!(rig.copies.len(), 600);
+}
+
+#[test]
+fn a_queues_source_gets_the_whole_lane_and_the_window_keeps_the_head() {
+    let (mut rig, epoch) = on_a_queue();
     let records = (0..600)
         .map(|offset| Record { offset: Offset(offset), ..key(if offset == 1 { "other" } else { "stuck" }) });
     rig.engine.admit(epoch, records, rig.now);

@@ -176,10 +176,11 @@ impl Checker {
     }
 
     /// Promise 3: the window holds, give or take the one record that it admits at any size.
-    pub fn holding(&self, held: Room, calls: usize) {
+    pub fn holding(&self, held: Room, calls: usize, parked_groups: usize) {
         let settings = &self.scenario.settings;
-        // A full window that waits for a parked message lets that one in, and a stuck record may pass its end.
-        let extra = if self.has_parked { 2 * settings.partitions } else { 0 };
+        // A full window that waits for parked messages lets one of each group in, and a stuck record may pass its end.
+        let extra =
+            if self.has_parked { 2 * settings.partitions + parked_groups.saturating_sub(1) } else { 0 };
         let held = held.less(Room { messages: extra, bytes: (1 + extra) * (LARGEST_PAYLOAD + 1000) });
         assert!(held.messages <= settings.window.messages, "{held:?} is over the window");
         // A rewrite is held beside its original, and the degraded handler has permits of its own.

@@ -240,7 +240,7 @@ impl World {
         self.checker.has_parked = self.backlog.returns > 0;
         crate::monitor::check(&mut self.hosts[host].engine, self.now);
         let status = self.hosts[host].engine.status(self.now);
-        self.checker.holding(status.window, status.running);
+        self.checker.holding(status.window, status.running, status.parked_groups.len());
         // Only an operator can know that the downstream works, when nothing is left to succeed.
         let is_calm =
             self.now > self.began + self.scenario.storm + Duration::from_millis(2 * LONGEST_OUTAGE_MS);

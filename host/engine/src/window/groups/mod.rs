@@ -294,9 +294,9 @@ impl Groups {
         )
     }
 
-    /// Whether the returning reader is with the first group that has room, and some message waits for that.
+    /// Whether the returning reader is with the first group that has nothing in the window, and some message waits.
     pub fn is_first_awaited(&self) -> bool {
-        let first = self.open().filter(|group| self.wants_more(group)).map(Group::start).min();
+        let first = self.open().filter(|group| group.held.messages == 0).map(Group::start).min();
         !self.guarded.is_empty() && (self.unlearnt.is_some() || self.reader.map(|(at, ..)| at) == first)
     }
 
@@ -313,4 +313,24 @@ pub(super) fn key_allowance(share: Room, keys: usize) -> Room {
 
 pub(super) fn flood_allowance(share: Room, floods: usize) -> Room {
     share.map(|all| (all * 3 / 8 / floods.max(1)).max(1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_is_awaited_though_a_stuck_key_below_it_has_room() {
+        let (mut groups, now) = (Groups::default(), Instant::now());
+        let from =
+            |grouping, start| Parked { grouping, value: 0, offsets: Offset(start)..Parked::NO_END, count: 9 };
+        groups.add(from(Grouping::Key, 1));
+        groups.add(from(Grouping::Field { field: weir_core::Field::Key, decodes: false }, 50));
+        groups.divide(Room { messages: 1000, bytes: 1 << 20 }, None);
+        groups.guarded.insert(Offset(60));
+        groups.reader = Some((Offset(50), now, now));
+        assert!(!groups.is_first_awaited());
+        groups.all[0].held.add(500);
+        assert!(groups.is_first_awaited());
+    }
 }
