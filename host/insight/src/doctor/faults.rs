@@ -43,7 +43,8 @@ impl Case<'_> {
             Some(format!("messages wait for their schemas: {}", host.figures.registry_problem.as_ref()?))
         });
         let restore = "Bring the schema registry back, or correct `[schema_registry]`. Restart no host meanwhile, \
-                       since it would forget the schemas that it has.";
+                       since it would forget the schemas that it has. If the registry works and lacks only a \
+                       record's schema, that record becomes a dead letter by itself.";
         let dead = each(|host| {
             let letters = host.figures.rejecting.as_ref().filter(|it| it.never_ran)?;
             let share = letters.share * 100.0;
